@@ -1,0 +1,219 @@
+//! The ranks' parent: starts them, signals them, and says how the job ended.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::sched_setaffinity;
+use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getppid, setsid};
+
+use super::output::Output;
+use super::plan::Plan;
+use super::processes::{self, Ending};
+use super::{Options, awaited_signals};
+
+/// A crashing rank's sockets close before it can be reaped, so the ranks that fail because of it may be seen first.
+/// Failures this close together are all reported.
+const SETTLE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Running,
+    Settling { until: Instant },
+    Terminating { until: Instant },
+    Killing,
+}
+
+struct Failure {
+    rank: u32,
+    pid: Pid,
+    ending: Ending,
+}
+
+struct Job {
+    running: HashMap<Pid, u32>,
+    failures: Vec<Failure>,
+    phase: Phase,
+    grace: Duration,
+    /// How many ranks were still running when the job was told to end.
+    cut_short: usize,
+    interrupted: bool,
+}
+
+pub fn main(options: &Options, plan: &Plan, launcher: Pid) -> Result<ExitCode> {
+    // Out of the launcher's group, a SIGKILL for that group spares the clean-up, and Ctrl-C arrives only once.
+    setsid()?;
+    set_child_subreaper(true)?;
+    set_pdeathsig(Signal::SIGCHLD)?;
+    let signals = SignalFd::with_flags(&awaited_signals(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    // Each rank takes two pipes here. The ranks get the user's own limit back.
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, descriptors.1, descriptors.1)?;
+
+    let mut job = Job::new(options.grace);
+    let mut output = Output::new(options.label);
+    for rank in plan.ranks.clone() {
+        match start(options, plan, rank, descriptors) {
+            Ok(child) => {
+                job.running.insert(Pid::from_raw(child.id() as i32), rank);
+                output.add(rank, child);
+            }
+            Err(error) => {
+                job.kill();
+                drop(output);
+                processes::kill_descendants();
+                return Ok(explain_failed_start(options, rank, &error, descriptors.1));
+            }
+        }
+    }
+
+    let supervised = output.start().context("cannot start the thread that passes on output").and_then(|copier| {
+        job.supervise(&signals, launcher)?;
+        Ok(copier)
+    });
+    job.kill();
+    processes::kill_descendants();
+    let copier = supervised?;
+    // Only output is left, and a reader that has stalled must not make this process immortal.
+    set_pdeathsig(Signal::SIGKILL)?;
+    if getppid() != launcher {
+        return Ok(ExitCode::FAILURE);
+    }
+    SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]).thread_unblock()?;
+    let copied = copier.finish();
+    let status = job.report();
+    copied.context("some of the ranks' output was lost")?;
+    Ok(status)
+}
+
+fn start(options: &Options, plan: &Plan, rank: u32, descriptors: (u64, u64)) -> io::Result<Child> {
+    let (supervisor, binding) = (Pid::this(), plan.binding(rank));
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]).envs(plan.environment(rank)).process_group(0);
+    command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let prepare = move || {
+        set_pdeathsig(Signal::SIGKILL)?;
+        if getppid() != supervisor {
+            return Err(Errno::ESRCH.into());
+        }
+        if let Some(cpus) = &binding {
+            sched_setaffinity(Pid::this(), cpus)?;
+        }
+        setrlimit(Resource::RLIMIT_NOFILE, descriptors.0, descriptors.1)?;
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: `prepare` only makes system calls; it takes no lock and allocates nothing.
+    unsafe { command.pre_exec(prepare) }.spawn()
+}
+
+fn explain_failed_start(options: &Options, rank: u32, error: &io::Error, descriptor_limit: u64) -> ExitCode {
+    let advice = match error.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::EMFILE) => format!("; each rank takes 2 descriptors, and `ulimit -Hn` is {descriptor_limit}"),
+        Some(Errno::EAGAIN) => "; raise `ulimit -u`, or the container's limit on pids".to_owned(),
+        _ => String::new(),
+    };
+    eprintln!("nearwire run: cannot start {:?} as rank {rank}: {error}{advice}", options.command[0]);
+    ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+impl Job {
+    fn new(grace: Duration) -> Self {
+        let (running, failures) = Default::default();
+        Self { running, failures, phase: Phase::Running, grace, cut_short: 0, interrupted: false }
+    }
+
+    /// Returns when every rank has ended, or the launcher has.
+    fn supervise(&mut self, signals: &SignalFd, launcher: Pid) -> Result<()> {
+        while !self.running.is_empty() && getppid() == launcher {
+            let timeout = match self.phase {
+                Phase::Settling { until } | Phase::Terminating { until } => {
+                    PollTimeout::try_from(until.saturating_duration_since(Instant::now()) + Duration::from_millis(1))?
+                }
+                Phase::Running | Phase::Killing => PollTimeout::NONE,
+            };
+            match poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], timeout) {
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+            while let Some(info) = signals.read_signal()? {
+                self.forward(Signal::try_from(info.ssi_signo as i32)?);
+            }
+            while let Some((pid, ending)) = processes::reap() {
+                self.note(pid, ending);
+            }
+            self.escalate();
+        }
+        Ok(())
+    }
+
+    fn forward(&mut self, signal: Signal) {
+        match signal {
+            Signal::SIGCHLD => {}
+            Signal::SIGINT if self.interrupted => self.signal(Signal::SIGKILL),
+            _ => self.signal(signal),
+        }
+        self.interrupted |= signal == Signal::SIGINT;
+    }
+
+    fn note(&mut self, pid: Pid, ending: Ending) {
+        let Some(rank) = self.running.remove(&pid) else { return };
+        if ending != Ending::Exited(0) && matches!(self.phase, Phase::Running | Phase::Settling { .. }) {
+            self.failures.push(Failure { rank, pid, ending });
+        }
+    }
+
+    fn escalate(&mut self) {
+        let now = Instant::now();
+        match self.phase {
+            Phase::Running if !self.failures.is_empty() => self.phase = Phase::Settling { until: now + SETTLE },
+            Phase::Settling { until } if now >= until => {
+                self.cut_short = self.running.len();
+                self.signal(Signal::SIGTERM);
+                self.signal(Signal::SIGCONT);
+                self.phase = Phase::Terminating { until: now + self.grace };
+            }
+            Phase::Terminating { until } if now >= until => self.kill(),
+            _ => {}
+        }
+    }
+
+    fn kill(&mut self) {
+        self.signal(Signal::SIGKILL);
+        self.phase = Phase::Killing;
+    }
+
+    /// Signals each rank's process group, which reaches the program behind a wrapper script.
+    fn signal(&self, signal: Signal) {
+        for &pid in self.running.keys() {
+            // The rank may have left its group. If it has just ended instead, it will be reaped.
+            let _ = killpg(pid, signal).or_else(|_| kill(pid, signal));
+        }
+    }
+
+    /// Names the ranks that failed. A rank that a signal killed is the likelier cause, so it gives the status.
+    fn report(mut self) -> ExitCode {
+        const LISTED: usize = 4;
+        self.failures.sort_by_key(|failure| matches!(failure.ending, Ending::Exited(_)));
+        for Failure { rank, pid, ending } in self.failures.iter().take(LISTED) {
+            eprintln!("nearwire run: rank {rank} (pid {pid}) {ending}");
+        }
+        if self.failures.len() > LISTED {
+            eprintln!("nearwire run: {} more failed with them", self.failures.len() - LISTED);
+        }
+        if self.cut_short > 0 {
+            eprintln!("nearwire run: ended the {} still running", self.cut_short);
+        }
+        self.failures.first().map_or(ExitCode::SUCCESS, |failure| failure.ending.status().into())
+    }
+}

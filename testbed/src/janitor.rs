@@ -42,6 +42,10 @@ pub(crate) fn forget_group(leader: u32) {
     tell(format!("-{leader}"));
 }
 
+pub(crate) fn adopt_cgroup(directory: &Path) {
+    tell(format!("+{}", directory.display()));
+}
+
 /// Removes a cgroup, as soon as the processes that were killed in it are gone.
 pub(crate) fn remove_cgroup(directory: &Path) {
     poll_for(DEADLINE, || (std::fs::remove_dir(directory).is_ok() || !directory.exists()).then_some(()));

@@ -27,11 +27,20 @@ pub struct Process {
     channel: Channel,
     output: File,
     deadline: Duration,
+    /// Its node and cgroups, which cannot be taken down before it is reaped.
+    _surroundings: Box<dyn Send + Sync>,
 }
 
 impl Process {
-    pub(super) fn new(name: String, child: Child, channel: Channel, output: File, deadline: Duration) -> Self {
-        Self { name, child, channel, output, deadline }
+    pub(super) fn new(
+        name: String,
+        child: Child,
+        channel: Channel,
+        output: File,
+        deadline: Duration,
+        surroundings: Box<dyn Send + Sync>,
+    ) -> Self {
+        Self { name, child, channel, output, deadline, _surroundings: surroundings }
     }
 
     /// The rank's pid, as the test sees it.

@@ -10,3 +10,4 @@ pub use handle::Process;
 pub use spawn::Spawn;
 
 pub(crate) use entry::command_for;
+pub(crate) use spawn::Home;

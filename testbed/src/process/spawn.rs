@@ -2,12 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
-use std::sync::Once;
+use std::process::{Child, Command};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -19,7 +20,16 @@ use nix::unistd::Pid;
 use super::channel::Channel;
 use super::{Process, Test, command_for};
 use crate::seccomp::{Filter, Verdict};
-use crate::{DEADLINE, janitor};
+use crate::{Cgroup, DEADLINE, janitor};
+
+/// Where a rank runs, if not beside the test. It lasts as long as its ranks.
+pub(crate) trait Home: Send + Sync {
+    /// Calls `fork` on a thread whose children are born here.
+    fn give_birth(&self, fork: &mut (dyn FnMut() -> io::Result<Child> + Send)) -> io::Result<Child>;
+
+    /// Finishes the move in the child. It runs between fork and exec, so it may only make system calls.
+    fn settle(&self) -> nix::Result<()>;
+}
 
 /// How to start a rank.
 ///
@@ -33,15 +43,17 @@ pub struct Spawn {
     limits: Vec<(Resource, u64)>,
     cores: Option<CpuSet>,
     filter: Filter,
+    cgroups: Vec<Cgroup>,
+    home: Option<Arc<dyn Home>>,
 }
 
 impl Spawn {
     /// A rank beside the test, as the same user. `name` is its process name, and heads its output in a failure.
     pub fn new(name: impl Into<String>) -> Self {
-        Self::plain(name.into()).env("NEARWIRE_INTERFACES", "lo")
+        Self::at(None, name.into()).env("NEARWIRE_INTERFACES", "lo")
     }
 
-    fn plain(name: String) -> Self {
+    pub(crate) fn at(home: Option<Arc<dyn Home>>, name: String) -> Self {
         Self {
             name,
             environment: Vec::new(),
@@ -49,6 +61,8 @@ impl Spawn {
             limits: Vec::new(),
             cores: None,
             filter: Filter::default(),
+            cgroups: Vec::new(),
+            home,
         }
     }
 
@@ -81,6 +95,12 @@ impl Spawn {
         self
     }
 
+    /// Puts the rank in `cgroup` before it starts.
+    pub fn cgroup(mut self, cgroup: &Cgroup) -> Self {
+        self.cgroups.push(cgroup.clone());
+        self
+    }
+
     /// Has a seccomp filter answer a system call, such as `libc::SYS_process_vm_readv`.
     pub fn seccomp(mut self, call: libc::c_long, verdict: Verdict) -> Self {
         self.filter.add(call, verdict);
@@ -109,7 +129,7 @@ impl Spawn {
     #[track_caller]
     fn start(self, mut command: Command) -> Process {
         allow_many_descriptors();
-        let Self { name, environment, deadline, limits, cores, filter } = self;
+        let Self { name, environment, deadline, limits, cores, filter, cgroups, home } = self;
         let (ours, theirs) = UnixStream::pair().expect("make a rank's channel");
         ours.set_write_timeout(Some(deadline)).expect("set a deadline");
         let output = output_file();
@@ -120,7 +140,12 @@ impl Spawn {
         }
         command.envs(environment);
 
+        let surroundings = (cgroups.clone(), home.clone());
         let confine = move || {
+            cgroups.iter().try_for_each(Cgroup::join)?;
+            if let Some(home) = &home {
+                home.settle()?;
+            }
             for &(resource, value) in &limits {
                 setrlimit(resource, value, value)?;
             }
@@ -131,8 +156,12 @@ impl Spawn {
         };
         // SAFETY: `confine` only makes system calls, on data prepared before the fork.
         unsafe { command.pre_exec(confine) };
-        let child = janitor::adopt(|| command.spawn()).unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
-        Process::new(name, child, Channel::new(ours), output, deadline)
+        let child = janitor::adopt(|| match &surroundings.1 {
+            Some(home) => home.give_birth(&mut || command.spawn()),
+            None => command.spawn(),
+        });
+        let child = child.unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
+        Process::new(name, child, Channel::new(ours), output, deadline, Box::new(surroundings))
     }
 }
 

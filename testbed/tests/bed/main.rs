@@ -1,5 +1,8 @@
 //! The test bed's own tests: each condition that it claims to make is really there.
 
+mod cgroups;
+mod networks;
+mod nodes;
 mod ranks;
 
 /// Whether `pid` has ended. A zombie has: whoever inherits an orphan may be slow to reap it.

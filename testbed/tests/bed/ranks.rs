@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use nearwire_testbed::seccomp::Verdict;
-use nearwire_testbed::{Resource, Spawn, Test, eventually};
+use nearwire_testbed::{Resource, Spawn, Test, Trap, eventually};
 use nix::sys::resource::getrlimit;
 use nix::unistd::{ForkResult, Pid, fork};
 
@@ -87,6 +87,29 @@ fn limits_cores_and_filters_apply() {
 #[test]
 fn a_program_can_be_a_rank() {
     assert_eq!(Spawn::new("shell").exec("/bin/sh", &["-c", "echo $NEARWIRE_INTERFACES"]).finish(), "lo\n");
+}
+
+#[test]
+fn a_trap_holds_any_thread_before_its_chosen_call() {
+    let mut rank = Spawn::new("counter").run(|test| {
+        Trap::allow();
+        test.say("ready");
+        test.expect("go");
+        let count = || {
+            for number in 0..5 {
+                nix::unistd::getsid(None).unwrap();
+                println!("{number}");
+            }
+        };
+        std::thread::spawn(count).join().unwrap();
+    });
+    rank.expect("ready");
+    let Some(mut trap) = Trap::set(&rank, &[libc::SYS_getsid], 2) else { return };
+    rank.say("go");
+    eventually("the trap springs", || trap.has_sprung());
+    assert_eq!(rank.output(), "0\n1\n");
+    drop(trap);
+    assert_eq!(rank.finish(), "0\n1\n2\n3\n4\n");
 }
 
 fn fork_and_sleep(test: &mut Test) {

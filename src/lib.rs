@@ -1,1 +1,55 @@
-//! Tagged messages between processes.
+//! Tagged messages between processes: through shared memory on one node, and over the network between nodes.
+//!
+//! ```
+//! use nearwire::{Config, Endpoint, Source};
+//!
+//! let config = Config::from_env()?.interfaces(["lo"]);
+//! let (mut server, mut client) = (Endpoint::with_config(config.clone())?, Endpoint::with_config(config)?);
+//!
+//! // The address reaches the other process by any means, as text or as 64 bytes.
+//! let peer = client.connect(server.address())?;
+//! client.send(&peer, 7, b"hello")?;
+//!
+//! let (bytes, status) = server.recv_vec(Source::Any, 7)?;
+//! assert_eq!((&bytes[..], status.tag().bits()), (&b"hello"[..], 7));
+//! # Ok::<(), nearwire::Error>(())
+//! ```
+//!
+//! | to | use |
+//! |---|---|
+//! | block until a message has gone or come | [`Endpoint::send`], [`Endpoint::recv`] |
+//! | do so with a deadline | [`Endpoint::within`] |
+//! | overlap operations on owned buffers | [`Endpoint::start_send`], [`Endpoint::start_recv`] |
+//! | overlap operations on borrowed buffers | [`Endpoint::scope`] |
+//! | learn that peers come and go | [`Endpoint::watch`] |
+//! | build a runtime or a binding | [`raw`] |
+
+#![warn(missing_docs)]
+
+mod address;
+mod board;
+mod buffer;
+mod config;
+mod connect;
+mod endpoint;
+mod error;
+mod link;
+mod log;
+mod peer;
+mod proto;
+mod ring;
+mod route;
+mod status;
+mod sys;
+mod tag;
+mod wire;
+
+pub use address::Address;
+pub use config::Config;
+pub use endpoint::{Endpoint, Event, Finished, Request, Scope, Scoped, Timed, raw};
+pub use error::{Error, ErrorKind, Result};
+pub use peer::{Peer, PeerId, Source};
+pub use proto::Message;
+pub use route::{Refusal, Route, RouteKind, Transport};
+pub use status::Status;
+pub use tag::{Filter, Tag};

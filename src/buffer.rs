@@ -1,0 +1,315 @@
+//! Byte ranges that another process may be writing, and so are never Rust slices.
+
+use std::{alloc::Layout, marker::PhantomData, ptr};
+
+use crate::{Error, Result};
+
+/// Bytes to be read.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    start: *const u8,
+    len: usize,
+    lifetime: PhantomData<&'a [u8]>,
+}
+
+impl<'a> From<&'a [u8]> for Span<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { start: bytes.as_ptr(), len: bytes.len(), lifetime: PhantomData }
+    }
+}
+
+impl<'a> Span<'a> {
+    /// # Safety
+    /// `len` bytes at `start` must be readable for `'a`.
+    #[inline]
+    pub unsafe fn new(start: *const u8, len: usize) -> Self {
+        Self { start, len, lifetime: PhantomData }
+    }
+
+    #[inline]
+    pub fn as_ptr(self) -> *const u8 {
+        self.start
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// At most `len` bytes from `offset` on.
+    #[inline]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        let offset = offset.min(self.len);
+        Self { start: self.start.wrapping_add(offset), len: len.min(self.len - offset), ..self }
+    }
+
+    /// A private copy, if the span has exactly `N` bytes.
+    pub fn to_array<const N: usize>(self) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        (self.len == N).then(|| {
+            Room::from(&mut bytes[..]).fill(self);
+            bytes
+        })
+    }
+
+    pub fn append_to(self, bytes: &mut Vec<u8>) {
+        bytes.reserve(self.len);
+        // SAFETY: the span is readable, and the reserved bytes are initialised before the length covers them.
+        unsafe {
+            copy(self.start, bytes.as_mut_ptr().add(bytes.len()), self.len);
+            bytes.set_len(bytes.len() + self.len);
+        }
+    }
+
+    pub fn add_to(self, checksum: &mut crc32fast::Hasher) {
+        let mut private = [0; 4096];
+        for offset in (0..self.len).step_by(private.len()) {
+            let len = Room::from(&mut private[..]).fill(self.part(offset, usize::MAX));
+            checksum.update(&private[..len]);
+        }
+    }
+}
+
+/// Bytes to be written.
+pub(crate) struct Room<'a> {
+    start: *mut u8,
+    len: usize,
+    lifetime: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> From<&'a mut [u8]> for Room<'a> {
+    #[inline]
+    fn from(bytes: &'a mut [u8]) -> Self {
+        Self { start: bytes.as_mut_ptr(), len: bytes.len(), lifetime: PhantomData }
+    }
+}
+
+impl Room<'_> {
+    /// # Safety
+    /// `len` bytes at `start` must be writable for the room's lifetime, and no Rust reference may cover them.
+    #[inline]
+    pub unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self { start, len, lifetime: PhantomData }
+    }
+
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Copies as much of `source` as fits, and says how much that was.
+    #[inline]
+    pub fn fill(self, source: Span<'_>) -> usize {
+        let len = self.len.min(source.len);
+        // SAFETY: both ranges hold `len` bytes, by their constructors.
+        unsafe { copy(source.start, self.start, len) };
+        len
+    }
+}
+
+/// Copies short payloads without a call.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`], except that the pointers may be null when `len` is 0.
+#[inline]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    /// Covers any `len` from one `T` to two with two moves that may overlap.
+    #[inline]
+    unsafe fn both_ends<T>(from: *const u8, to: *mut u8, len: usize) {
+        let last = len - size_of::<T>();
+        // SAFETY: `len` is at least one `T`, so both moves are within the ranges.
+        unsafe {
+            let (head, tail) = (from.cast::<T>().read_unaligned(), from.add(last).cast::<T>().read_unaligned());
+            to.cast::<T>().write_unaligned(head);
+            to.add(last).cast::<T>().write_unaligned(tail);
+        }
+    }
+    // SAFETY: each arm stays within `len` bytes.
+    unsafe {
+        if len > 32 {
+            ptr::copy_nonoverlapping(from, to, len);
+        } else if len > 16 {
+            both_ends::<u128>(from, to, len);
+        } else if len >= 8 {
+            both_ends::<u64>(from, to, len);
+        } else if len >= 4 {
+            both_ends::<u32>(from, to, len);
+        } else if len >= 2 {
+            both_ends::<u16>(from, to, len);
+        } else if len == 1 {
+            to.write(from.read());
+        }
+    }
+}
+
+/// The memory of one operation: lent by the caller or owned, in one part or many.
+pub(crate) struct Buffer {
+    start: *mut u8,
+    len: usize,
+    backing: Backing,
+}
+
+enum Backing {
+    Lent,
+    /// `start` and `len` describe this vector's content.
+    Owned(Vec<u8>),
+    /// At least two, in order of `offset`.
+    Parts(Vec<Part>),
+}
+
+struct Part {
+    offset: usize,
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: the memory is owned, or lent on terms that do not depend on the thread.
+unsafe impl Send for Buffer {}
+
+impl Default for Buffer {
+    #[inline]
+    fn default() -> Self {
+        Self { start: ptr::null_mut(), len: 0, backing: Backing::Lent }
+    }
+}
+
+impl From<Vec<u8>> for Buffer {
+    fn from(mut bytes: Vec<u8>) -> Self {
+        Self { start: bytes.as_mut_ptr(), len: bytes.len(), backing: Backing::Owned(bytes) }
+    }
+}
+
+impl Buffer {
+    /// # Safety
+    /// `len` bytes at `start` must stay readable while the buffer is used. If it is given to a receive, they must
+    /// stay writable too, with no Rust reference to them in use.
+    #[inline]
+    pub unsafe fn lent(start: *const u8, len: usize) -> Self {
+        Self { start: start.cast_mut(), len, backing: Backing::Lent }
+    }
+
+    /// # Safety
+    /// As for [`Buffer::lent`], for each part.
+    pub unsafe fn lent_parts(parts: impl IntoIterator<Item = (*const u8, usize)>) -> Result<Self> {
+        let mut parts = parts.into_iter().filter(|&(_, len)| len > 0).peekable();
+        let Some(first) = parts.next() else { return Ok(Self::default()) };
+        if parts.peek().is_none() {
+            return Ok(Self { start: first.0.cast_mut(), len: first.1, backing: Backing::Lent });
+        }
+        let (mut total, mut list) = (0usize, Vec::new());
+        for (start, len) in [first].into_iter().chain(parts) {
+            list.push(Part { offset: total, start: start.cast_mut(), len });
+            total = total.checked_add(len).ok_or_else(|| Error::invalid("the lengths of the parts overflow"))?;
+        }
+        Ok(Self { start: ptr::null_mut(), len: total, backing: Backing::Parts(list) })
+    }
+
+    /// `None` if the memory cannot be had. Pages are touched only as they are written.
+    pub fn zeroed(len: usize) -> Option<Self> {
+        if len == 0 {
+            return Some(Vec::new().into());
+        }
+        let layout = Layout::array::<u8>(len).ok()?;
+        // SAFETY: the layout is not empty, and the vector gets an initialised allocation of its own layout.
+        unsafe {
+            let start = std::alloc::alloc_zeroed(layout);
+            (!start.is_null()).then(|| Vec::from_raw_parts(start, len, len).into())
+        }
+    }
+
+    /// An owned buffer's vector. Empty for any other buffer.
+    pub fn into_vec(self) -> Vec<u8> {
+        match self.backing {
+            Backing::Owned(bytes) => bytes,
+            _ => Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// How many separate ranges there are.
+    #[inline]
+    pub fn parts(&self) -> usize {
+        match &self.backing {
+            Backing::Parts(parts) => parts.len(),
+            _ => 1,
+        }
+    }
+
+    /// The contiguous range that starts at `offset`. Empty at or past the end.
+    #[inline]
+    fn range_at(&self, offset: usize) -> (*mut u8, usize) {
+        let (start, len, offset) = match &self.backing {
+            Backing::Parts(parts) => {
+                let part = &parts[parts.partition_point(|part| part.offset <= offset) - 1];
+                (part.start, part.len, offset - part.offset)
+            }
+            _ => (self.start, self.len, offset),
+        };
+        (start.wrapping_add(offset.min(len)), len.saturating_sub(offset))
+    }
+
+    /// Up to `most` contiguous bytes from `offset` on.
+    #[inline]
+    pub fn span_at(&self, offset: usize, most: usize) -> Span<'_> {
+        let (start, len) = self.range_at(offset);
+        Span { start, len: len.min(most), lifetime: PhantomData }
+    }
+
+    /// Up to `most` contiguous bytes from `offset` on.
+    #[inline]
+    pub fn room_at(&mut self, offset: usize, most: usize) -> Room<'_> {
+        let (start, len) = self.range_at(offset);
+        Room { start, len: len.min(most), lifetime: PhantomData }
+    }
+
+    /// The first `len` bytes, part by part.
+    pub fn spans(&self, len: usize) -> impl Iterator<Item = Span<'_>> {
+        let mut offset = 0;
+        std::iter::from_fn(move || {
+            let span = self.span_at(offset, len - offset);
+            offset += span.len;
+            (span.len > 0).then_some(span)
+        })
+    }
+
+    /// Copies `source` to `offset`, and drops what does not fit.
+    #[inline]
+    pub fn write(&mut self, offset: usize, source: Span<'_>) {
+        if offset == 0 && !matches!(self.backing, Backing::Parts(_)) {
+            Room { start: self.start, len: self.len, lifetime: PhantomData }.fill(source);
+        } else {
+            self.write_by_parts(offset, source);
+        }
+    }
+
+    fn write_by_parts(&mut self, offset: usize, source: Span<'_>) {
+        let mut done = 0;
+        while done < source.len && offset + done < self.len {
+            done += self.room_at(offset + done, usize::MAX).fill(source.part(done, usize::MAX));
+        }
+    }
+
+    /// A contiguous copy. `None` if the memory cannot be had.
+    pub fn packed(&self) -> Option<Self> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(self.len).ok()?;
+        self.spans(self.len).for_each(|span| span.append_to(&mut bytes));
+        Some(bytes.into())
+    }
+
+    pub fn checksum(&self, len: usize) -> u32 {
+        let mut checksum = crc32fast::Hasher::new();
+        self.spans(len).for_each(|span| span.add_to(&mut checksum));
+        checksum.finalize()
+    }
+}

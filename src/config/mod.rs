@@ -1,0 +1,149 @@
+//! An endpoint's settings.
+
+mod environment;
+mod text;
+
+use std::{fmt, ops::RangeInclusive, path::PathBuf, time::Duration};
+
+pub(crate) use environment::start_logging;
+
+use crate::{Error, Result, Transport};
+
+/// An endpoint's settings. The defaults suit most programs.
+///
+/// Each setting has a `NEARWIRE_*` variable. [`Config::from_env`] reads those, and [`Config::new`] does not.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(crate) name: Option<String>,
+    /// A bit for each [`Transport`].
+    pub(crate) transports: u8,
+    pub(crate) interfaces: Vec<String>,
+    pub(crate) ports: Option<RangeInclusive<u16>>,
+    pub(crate) key: Option<Key>,
+    pub(crate) shm_dir: Option<PathBuf>,
+    pub(crate) budget: usize,
+    pub(crate) envelopes: usize,
+    pub(crate) timeout: Duration,
+    pub(crate) checksum: bool,
+    pub(crate) cross_memory: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Key(pub Vec<u8>);
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(secret)")
+    }
+}
+
+/// Longer than any job, and short enough that no deadline overflows.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 86_400);
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: None,
+            transports: Transport::ALL.iter().map(|transport| transport.bit()).sum(),
+            interfaces: Vec::new(),
+            ports: None,
+            key: None,
+            shm_dir: Some("/dev/shm".into()),
+            budget: 64 << 20,
+            envelopes: 1_000_000,
+            timeout: Duration::from_secs(60),
+            checksum: false,
+            cross_memory: true,
+        }
+    }
+}
+
+impl Config {
+    /// The defaults, whatever the environment says.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What peers call this endpoint in their errors and logs. By default, the program's name. `NEARWIRE_NAME`.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Allows only these transports, so that a fallback to another is an error. `NEARWIRE_ROUTES`.
+    pub fn routes(self, transports: impl IntoIterator<Item = Transport>) -> Self {
+        Self { transports: transports.into_iter().fold(0, |bits, transport| bits | transport.bit()), ..self }
+    }
+
+    /// Listens on these interfaces alone, and puts only them in the address. Each is a name or one of this node's IP
+    /// addresses. By default, all. `NEARWIRE_INTERFACES`.
+    pub fn interfaces(self, interfaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { interfaces: interfaces.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Listens on this TCP port, for peers that [connect by `host:port`](crate::Endpoint::connect_to). With 0 the system
+    /// picks one, which [`Address::port`](crate::Address::port) gives. `NEARWIRE_PORT`.
+    pub fn port(self, port: u16) -> Self {
+        self.ports(port..=port)
+    }
+
+    /// Listens on a free port of this range, as a firewall may require. `NEARWIRE_PORT`.
+    pub fn ports(self, ports: RangeInclusive<u16>) -> Self {
+        Self { ports: Some(ports), ..self }
+    }
+
+    /// The job key, which both sides of a connection by `host:port` must have. Make it long and random. Without one,
+    /// such a connection works only for the same user on the same node. `NEARWIRE_KEY`.
+    pub fn key(self, key: impl Into<Vec<u8>>) -> Self {
+        Self { key: Some(Key(key.into())), ..self }
+    }
+
+    /// The directory for shared memory, /dev/shm by default. `None` goes straight to a memfd. `NEARWIRE_SHM_DIR`.
+    pub fn shm_dir(self, directory: Option<PathBuf>) -> Self {
+        Self { shm_dir: directory, ..self }
+    }
+
+    /// The most bytes that payloads may take while they wait for a receive, 64 MiB by default. Past it, payloads
+    /// stay with their senders. `NEARWIRE_BUDGET`.
+    pub fn budget(self, bytes: usize) -> Self {
+        Self { budget: bytes, ..self }
+    }
+
+    /// How many messages may wait for a receive before their senders must wait too, a million by default. Each peer
+    /// may have up to 1,024 more on their way. `NEARWIRE_ENVELOPES`.
+    pub fn envelopes(self, count: usize) -> Self {
+        Self { envelopes: count, ..self }
+    }
+
+    /// How long a peer's node may be out of reach, when connecting or later, and how long closing waits. 60 s by
+    /// default. A peer that is only busy or stopped never times out. `NEARWIRE_TIMEOUT`.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(LONGEST_TIMEOUT), ..self }
+    }
+
+    /// Checks every message with a CRC, from the sender's buffer on. A link has checksums if either side asks for
+    /// them. `NEARWIRE_CHECKSUM`.
+    pub fn checksum(self, on: bool) -> Self {
+        Self { checksum: on, ..self }
+    }
+
+    /// Whether local peers may read large messages from each other's memory, as they do by default. When off,
+    /// `process_vm_readv` is never called, by this process or on it. `NEARWIRE_CROSS_MEMORY`.
+    pub fn cross_memory(self, on: bool) -> Self {
+        Self { cross_memory: on, ..self }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let faults = [
+            (self.transports == 0, "routes: give at least one of shm, rdma and tcp"),
+            (self.ports.as_ref().is_some_and(RangeInclusive::is_empty), "port: a range goes from low to high"),
+            (self.key.as_ref().is_some_and(|key| key.0.is_empty()), "key: it must not be empty"),
+            (self.envelopes == 0, "envelopes: it must be at least 1"),
+            (self.timeout.is_zero(), "timeout: it must be more than 0"),
+        ];
+        match faults.iter().find(|(is_wrong, _)| *is_wrong) {
+            Some((_, fault)) => Err(Error::invalid(format!("bad setting {fault}"))),
+            None => Ok(()),
+        }
+    }
+}

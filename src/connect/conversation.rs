@@ -1,0 +1,145 @@
+//! Set-up messages on a control connection.
+
+use std::{
+    fmt, io,
+    os::fd::{BorrowedFd, OwnedFd},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::reactor::{Backoff, Reactor};
+use crate::{
+    log::log,
+    sys::{Credentials, Interest, Socket, limits},
+    wire::setup::{PREFIX_LEN, Setup, body_len},
+};
+
+const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+
+/// Why a conversation stopped short.
+pub(super) enum Breakdown {
+    HungUp(Option<io::Error>),
+    Silent,
+    Nonsense,
+}
+
+/// Worded to follow the name of the other side.
+impl fmt::Display for Breakdown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::HungUp(None) => f.write_str("closed the connection during set-up"),
+            Self::HungUp(Some(error)) => write!(f, "lost the connection during set-up: {}", limits::explain(error)),
+            Self::Silent => f.write_str("accepted the connection and then did not answer in time"),
+            Self::Nonsense => f.write_str("sent something that is not nearwire's handshake"),
+        }
+    }
+}
+
+pub(super) struct Conversation<'a> {
+    reactor: &'a Reactor,
+    pub socket: Arc<Socket>,
+    /// Present exactly if this is a Unix socket.
+    pub credentials: Option<Credentials>,
+    /// What to call the other side.
+    pub whom: String,
+    pub deadline: Instant,
+    /// When to log that set-up is still waiting. Never, for a stranger.
+    complain_at: Option<Instant>,
+    /// The descriptor that came with the last message.
+    pub descriptor: Option<io::Result<OwnedFd>>,
+}
+
+impl<'a> Conversation<'a> {
+    pub fn new(
+        reactor: &'a Reactor,
+        socket: Socket,
+        is_unix: bool,
+        whom: String,
+        deadline: Instant,
+    ) -> io::Result<Self> {
+        reactor.watch(&socket, Interest::AnyChange)?;
+        let credentials =
+            if is_unix { Some(socket.credentials()?) } else { socket.set_tcp_nodelay(true).map(|()| None)? };
+        Ok(Self { reactor, socket: Arc::new(socket), credentials, whom, deadline, complain_at: None, descriptor: None })
+    }
+
+    /// The other side is worth waiting for: it may be stopped, or its node overloaded.
+    pub fn be_patient(&mut self, patience: Duration) {
+        self.deadline = Instant::now() + patience;
+        self.complain_at = Some(Instant::now() + COMPLAIN_EVERY.min(patience / 10));
+    }
+
+    async fn pause(&mut self) -> Result<(), Breakdown> {
+        let now = Instant::now();
+        if now >= self.deadline {
+            return Err(Breakdown::Silent);
+        }
+        if self.complain_at.is_some_and(|at| at <= now) {
+            let left = (self.deadline - now).as_secs();
+            log!(
+                WARN,
+                "still waiting for {} to answer during set-up, for up to {left} s more. Is it stopped?",
+                self.whom
+            );
+            self.complain_at = Some(now + COMPLAIN_EVERY);
+        }
+        self.reactor.pause(Some(self.complain_at.map_or(self.deadline, |at| at.min(self.deadline)))).await;
+        Ok(())
+    }
+
+    pub async fn send(&mut self, message: &Setup) -> Result<(), Breakdown> {
+        self.send_with(message, None).await
+    }
+
+    pub async fn send_with(&mut self, message: &Setup, mut fd: Option<BorrowedFd<'_>>) -> Result<(), Breakdown> {
+        let (bytes, mut sent, mut backoff) = (message.encode(), 0, Backoff::new());
+        while sent < bytes.len() {
+            let rest = &bytes[sent..];
+            match fd.map_or_else(|| self.socket.write(rest), |fd| self.socket.write_with_descriptor(rest, fd)) {
+                Ok(len) => (sent, fd) = (sent + len, None),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.pause().await?,
+                // This user has too many descriptors in flight, which passes as their receivers catch up.
+                Err(error) if error.raw_os_error() == Some(libc::ETOOMANYREFS) && Instant::now() < self.deadline => {
+                    backoff.wait(self.reactor).await;
+                }
+                Err(error) => return Err(Breakdown::HungUp(Some(error))),
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn receive(&mut self) -> Result<Setup, Breakdown> {
+        Ok(self.receive_with_bytes().await?.0)
+    }
+
+    /// Reads no byte past the message, because what follows may belong to the link.
+    pub async fn receive_with_bytes(&mut self) -> Result<(Setup, Vec<u8>), Breakdown> {
+        let mut bytes = Vec::new();
+        self.descriptor = None;
+        self.read_up_to(&mut bytes, PREFIX_LEN).await?;
+        let len = bytes.first_chunk().and_then(body_len).ok_or(Breakdown::Nonsense)?;
+        self.read_up_to(&mut bytes, PREFIX_LEN + len).await?;
+        Ok((Setup::decode(&bytes).ok_or(Breakdown::Nonsense)?, bytes))
+    }
+
+    /// Takes memory only for bytes that have come.
+    async fn read_up_to(&mut self, bytes: &mut Vec<u8>, len: usize) -> Result<(), Breakdown> {
+        while bytes.len() < len {
+            match self.read_some(bytes, len - bytes.len()) {
+                Ok(0) => return Err(Breakdown::HungUp(None)),
+                Ok(_) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.pause().await?,
+                Err(error) => return Err(Breakdown::HungUp(Some(error))),
+            }
+        }
+        Ok(())
+    }
+
+    fn read_some(&mut self, bytes: &mut Vec<u8>, most: usize) -> io::Result<usize> {
+        let mut piece = [0; 1024];
+        let (len, descriptor) = self.socket.read_with_descriptor(&mut piece[..most.min(1024)])?;
+        bytes.extend_from_slice(&piece[..len]);
+        self.descriptor = self.descriptor.take().or(descriptor);
+        Ok(len)
+    }
+}

@@ -1,0 +1,150 @@
+//! The dialler's side of a connection.
+
+use std::{rc::Rc, time::Instant};
+
+use super::{
+    Target,
+    ladder::{self, Climb, Outcome},
+    reach::{Answer, Lesson, Miss, Search},
+    reactor::Backoff,
+    station::{Standing, Station},
+};
+use crate::{
+    Address, Error, ErrorKind, Refusal, Result, address::Identity, proto::handshake::Role, wire::setup::Setup,
+};
+
+enum Setback {
+    Missed(Vec<Miss>),
+    Final(Error),
+}
+
+enum Step {
+    Linked(Identity),
+    Redirected(Address, Vec<Refusal>),
+}
+
+/// Tries until there is a link to the target, whoever made it, or until that is hopeless.
+pub(super) async fn dial(station: &Rc<Station>, target: &Target) -> Result<Identity> {
+    let (deadline, mut backoff) = (Instant::now() + station.common.config.timeout, Backoff::new());
+    // A peer that dies during set-up is refused at the next attempt, and this tells the two apart.
+    let mut interrupted = None;
+    loop {
+        if let Some(identity) = await_other_connection(station, target).await {
+            return Ok(identity);
+        }
+        let mut misses = match attempt(station, target, deadline).await {
+            Ok(identity) => return Ok(identity),
+            Err(Setback::Final(error)) => return Err(error),
+            Err(Setback::Missed(misses)) => misses,
+        };
+        let lesson = misses.iter().map(|miss| miss.lesson).max().unwrap_or(Lesson::NoPath);
+        // An address exists only once its endpoint listens, but a server at a known port may start late.
+        let may_come = matches!(target, Target::HostAndPort(..)) && lesson <= Lesson::NobodyThere;
+        let give_up = if lesson == Lesson::Retry { deadline + station.patience() / 10 } else { deadline };
+        if !(lesson == Lesson::Retry || may_come) || Instant::now() >= give_up {
+            misses.extend(interrupted.filter(|_| lesson != Lesson::Retry));
+            let linked = await_other_connection(station, target).await;
+            return linked.ok_or_else(|| failure(station, target, lesson, &misses));
+        }
+        if let Some(miss) = misses.into_iter().find(|miss| miss.lesson == Lesson::Retry) {
+            interrupted = Some(Miss { place: format!("earlier, {}", miss.place), ..miss });
+        }
+        backoff.wait(&station.reactor).await;
+    }
+}
+
+/// Waits out any other connection with the target that is being set up. The identity, if that made a link.
+async fn await_other_connection(station: &Station, target: &Target) -> Option<Identity> {
+    let Target::Address(address) = target else { return None };
+    let (identity, mut backoff) = (address.identity(), Backoff::new());
+    while !matches!(station.standing(identity)?, Standing::Linked(_)) {
+        backoff.wait(&station.reactor).await;
+    }
+    Some(identity)
+}
+
+async fn attempt(station: &Rc<Station>, target: &Target, deadline: Instant) -> Result<Identity, Setback> {
+    let answer = Search::for_target(station, target, deadline).await.map_err(Setback::Missed)?;
+    let (address, refusals) = match introduce(station, answer, Vec::new()).await? {
+        Step::Linked(identity) => return Ok(identity),
+        Step::Redirected(address, refusals) => (address, refusals),
+    };
+    let deadline = Instant::now() + station.common.config.timeout;
+    let answer = Search::for_redirect(station, &address, deadline).await.map_err(|mut misses| {
+        if misses.is_empty() {
+            misses.push(Miss::new("TCP", Lesson::Denied, "the peer has no IP address. Try `ip link set lo up`"));
+        }
+        let refused =
+            refusals.iter().map(|refusal| Miss::new(&refusal.kind.to_string(), Lesson::NoPath, &refusal.reason));
+        Setback::Missed(refused.chain(misses).collect())
+    })?;
+    match introduce(station, answer, refusals).await? {
+        Step::Linked(identity) => Ok(identity),
+        Step::Redirected(..) => Err(Setback::Final(Error::protocol("it redirected twice").said_of(describe(target)))),
+    }
+}
+
+async fn introduce(station: &Rc<Station>, answer: Answer<'_>, refusals: Vec<Refusal>) -> Result<Step, Setback> {
+    let Answer { mut talk, identity, transcript } = answer;
+    let place = talk.whom.clone();
+    let missed = |miss| Setback::Missed(vec![miss]);
+    let broke = |breakdown| missed(Miss::of_breakdown(&place, &breakdown));
+    match station.standing(identity) {
+        None if identity != station.common.identity => {}
+        None | Some(Standing::Linked(_)) => return Ok(Step::Linked(identity)),
+        Some(_) => return Err(missed(Miss::new(&place, Lesson::Retry, "another connection to it is being set up"))),
+    }
+    let claim = station.claim(identity, Standing::Dialling);
+    talk.send(&transcript.prove(Role::Dialler, &station.intro(&claim, refusals.clone()))).await.map_err(broke)?;
+    let theirs = match talk.receive().await.map_err(broke)? {
+        Setup::Reject { verdict, reason } => return Err(missed(Miss::of_rejection(&place, verdict, &reason))),
+        proof => transcript.verify(Role::Listener, &proof),
+    };
+    let theirs =
+        theirs.ok_or_else(|| missed(Miss::new(&place, Lesson::Denied, "it could not prove that it has the secret")))?;
+    talk.whom = format!("peer {}", theirs.profile);
+    match ladder::follow(Climb { station, talk: &mut talk, claim: &claim, theirs: &theirs, refusals }).await {
+        Ok(Outcome::Linked(link)) => {
+            station.hand_over(claim, *link);
+            Ok(Step::Linked(identity))
+        }
+        Ok(Outcome::Redirected(address, refusals)) => Ok(Step::Redirected(address, refusals)),
+        Ok(Outcome::NoRoute(error)) => Err(Setback::Final(error)),
+        Err(breakdown) => Err(missed(Miss::of_breakdown(&talk.whom, &breakdown))),
+    }
+}
+
+fn describe(target: &Target) -> String {
+    match target {
+        Target::Address(address) => format!("peer {}", address.identity()),
+        Target::HostAndPort(text, _) => text.clone(),
+    }
+}
+
+fn failure(station: &Station, target: &Target, lesson: Lesson, misses: &[Miss]) -> Error {
+    let timeout = station.common.config.timeout;
+    let (kind, advice) = match (lesson, target) {
+        (Lesson::Denied, _) => (ErrorKind::Refused, String::new()),
+        (Lesson::Exhausted, _) => (ErrorKind::System, String::new()),
+        (Lesson::NobodyThere, Target::Address(_)) => (
+            ErrorKind::Refused,
+            ". Its endpoint has closed or died, or it is on another node and its NEARWIRE_INTERFACES leaves no way in"
+                .into(),
+        ),
+        (Lesson::NobodyThere, Target::HostAndPort(..)) => (
+            ErrorKind::Refused,
+            format!(". No nearwire endpoint came to listen there within {timeout:?} (NEARWIRE_TIMEOUT)"),
+        ),
+        _ => (
+            ErrorKind::Unreachable,
+            format!(
+                ". Check routes and firewalls, NEARWIRE_INTERFACES and NEARWIRE_PORT. NEARWIRE_TIMEOUT is {timeout:?}"
+            ),
+        ),
+    };
+    let attempts: Vec<_> = misses.iter().map(Miss::to_string).collect();
+    let error =
+        Error::new(kind, format!("cannot connect to {}. Tried {}{advice}", describe(target), attempts.join("; ")));
+    let cause = misses.iter().filter(|miss| miss.lesson == lesson).find_map(|miss| miss.cause.as_ref());
+    cause.into_iter().fold(error, Error::caused_by)
+}

@@ -1,0 +1,62 @@
+//! Noticing that a peer has gone, and saying how.
+
+use std::{
+    io,
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use socket2::TcpKeepalive;
+
+use super::{Report, station::Station};
+use crate::{
+    Error, ErrorKind,
+    address::Identity,
+    sys::{Interest, Socket},
+};
+
+/// The most that Linux allows, so that the time-out here decides and not the kernel's count.
+const KEEPALIVE_PROBES: u32 = 127;
+
+/// Tells the endpoint when the link's socket is closed from the other side, or its node falls silent. The endpoint
+/// thus needs no system call to notice either while it polls shared memory.
+pub(super) async fn watch(station: Rc<Station>, identity: Identity, socket: Arc<Socket>) {
+    let (reactor, timeout) = (&station.reactor, station.common.config.timeout);
+    // The kernel counts this in whole seconds, of which it takes at most 32,767.
+    let interval = Duration::from_secs((timeout / 8).as_secs().clamp(1, 3600));
+    let keepalive = TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(KEEPALIVE_PROBES);
+    let is_tcp = socket.set_tcp_keepalive(&keepalive).is_ok();
+    socket.limit_backoff(interval);
+    let _ = reactor.watch(&*socket, Interest::Hangup);
+    let report = loop {
+        if reactor.pause(is_tcp.then(|| Instant::now() + interval / 2)).await {
+            break Report::HungUp(identity);
+        }
+        // An idle connection may have heard nothing for one interval before the cut began.
+        if let Some(silence) = socket.silence().filter(|&silence| silence >= timeout + interval) {
+            let message = format!(
+                "is unreachable: its node has not answered for {} s. Check the network and that node; \
+                 NEARWIRE_TIMEOUT is {timeout:?}",
+                silence.as_secs()
+            );
+            break Report::Unreachable(identity, Error::new(ErrorKind::Unreachable, message));
+        }
+    };
+    reactor.forget(&*socket);
+    station.common.reports.post(report);
+}
+
+/// Why a connection ended without an orderly close, worded to follow the peer's name.
+pub(crate) fn explain_loss(cause: Option<io::Error>) -> Error {
+    match cause {
+        Some(cause) if !matches!(cause.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe) => {
+            let message = format!("is unreachable: {cause}. Check the network and that node");
+            Error::new(ErrorKind::Unreachable, message).caused_by(&cause)
+        }
+        _ => Error::new(
+            ErrorKind::Died,
+            "went away without closing its endpoint: it was killed, crashed, exited, or gave up on the link",
+        ),
+    }
+}

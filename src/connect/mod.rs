@@ -1,0 +1,143 @@
+//! Control connections, the choice of route, and liveness. All of it runs on an endpoint's one background thread,
+//! so that peers can connect while the program computes.
+
+mod accept;
+mod conversation;
+mod dial;
+mod ladder;
+mod listeners;
+pub(crate) mod liveness;
+mod mailbox;
+mod reach;
+mod reactor;
+mod shm_rung;
+mod station;
+
+use std::{net::SocketAddr, sync::Arc, thread::JoinHandle};
+
+pub(crate) use mailbox::Mailbox;
+
+use self::{listeners::system_error, station::Station};
+use crate::{
+    Address, Config, Error, ErrorKind, PeerId, Result, Route,
+    address::{Identity, Secret},
+    board::Board,
+    link::Link,
+    peer::Profile,
+    proto::{Budget, Terms},
+    sys::{Poller, Socket, barrier, cross_memory::Beacon, fork::Birth, host, limits, segment},
+};
+
+/// Whom to dial.
+pub(crate) enum Target {
+    Address(Address),
+    /// What the user wrote, and what it resolves to.
+    HostAndPort(String, Vec<SocketAddr>),
+}
+
+/// On whose behalf a dial is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Caller {
+    Peer(PeerId),
+    Ticket(u64),
+}
+
+pub(crate) enum Command {
+    Dial(Caller, Target),
+    /// The endpoint has ended its link to this peer.
+    Release(Identity),
+    Stop,
+}
+
+pub(crate) enum Report {
+    Linked(Box<Established>),
+    /// A dial is over. If it succeeded, the peer was reported as linked before this.
+    Dialled(Caller, Result<Identity>),
+    /// The control socket of a link has been closed from the other side.
+    HungUp(Identity),
+    /// The peer's node has been silent for too long. The error is worded to follow the peer's name.
+    Unreachable(Identity, Error),
+}
+
+pub(crate) struct Established {
+    pub identity: Identity,
+    pub profile: Profile,
+    pub route: Route,
+    pub terms: Terms,
+    pub link: Link,
+    pub socket: Arc<Socket>,
+}
+
+/// What the endpoint and its background thread both know.
+pub(crate) struct Common {
+    pub config: Config,
+    pub secret: Secret,
+    pub identity: Identity,
+    pub profile: Profile,
+    pub budget: Arc<Budget>,
+    pub board: Arc<Board>,
+    /// Whether this process is registered for the barrier, and can make it.
+    pub has_barrier: bool,
+    pub beacon: Beacon,
+    pub commands: Mailbox<Command>,
+    pub reports: Mailbox<Report>,
+}
+
+/// The endpoint's handle on its background thread.
+pub(crate) struct Service {
+    pub common: Arc<Common>,
+    pub address: Address,
+    thread: Option<JoinHandle<()>>,
+    birth: Birth,
+}
+
+impl Service {
+    pub fn start(config: Config) -> Result<Self> {
+        config.validate()?;
+        let prepare = |error| system_error("open an endpoint", &error);
+        let (secret, beacon) = (host::random().map_err(prepare)?, host::random().map_err(prepare)?);
+        let listeners = listeners::open(&config, secret)?;
+        config.shm_dir.as_deref().inspect(|directory| segment::sweep(directory));
+        let name = config.name.clone().unwrap_or_else(host::program_name);
+        let common = Arc::new(Common {
+            secret,
+            identity: Identity::of(&secret),
+            profile: Profile { host: host::name(), pid: std::process::id(), name },
+            budget: Arc::new(Budget::new(config.budget, config.envelopes)),
+            board: Arc::default(),
+            // Before the thread starts: registering takes milliseconds in a process that has threads.
+            has_barrier: barrier::register(),
+            beacon: Beacon::new(u64::from_le_bytes(beacon)),
+            commands: Mailbox::new().map_err(prepare)?,
+            reports: Mailbox::new().map_err(prepare)?,
+            config,
+        });
+        let (address, poller, shared) = (listeners.address.clone(), Poller::new().map_err(prepare)?, common.clone());
+        accept::keep_a_spare_descriptor();
+        let thread = host::spawn_without_signals("nearwire", move || Station::run(shared, poller, listeners));
+        let thread = thread.map_err(|error| {
+            let message = format!("cannot start the endpoint's thread: {}", limits::explain_thread_failure(&error));
+            Error::new(ErrorKind::System, message).caused_by(&error)
+        })?;
+        Ok(Self { common, address, thread: Some(thread), birth: Birth::now() })
+    }
+
+    /// Stops listening and dialling. Handshakes that the other side may think complete are finished first.
+    pub fn stop(&mut self) {
+        match self.thread.take() {
+            // The thread was not forked with the rest.
+            Some(thread) if self.birth.is_inherited() => std::mem::forget(thread),
+            Some(thread) => {
+                self.common.commands.post(Command::Stop);
+                let _ = thread.join();
+            }
+            None => {}
+        }
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,285 @@
+//! Finding a listener: from a target to a connection on which the right endpoint has answered.
+
+use std::{
+    fmt, io,
+    net::{IpAddr, SocketAddr},
+    time::{Duration, Instant},
+};
+
+use socket2::Domain;
+
+use super::{
+    Target,
+    conversation::{Breakdown, Conversation},
+    listeners::LocalName,
+    reactor::{Backoff, Boxed, race},
+    station::Station,
+};
+use crate::{
+    Address,
+    address::Identity,
+    proto::handshake::Transcript,
+    sys::{
+        Interest, Socket, host,
+        interfaces::{self, Interface, is_link_local},
+        limits,
+    },
+    wire::setup::{NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket, Verdict},
+};
+
+/// Each candidate starts this long after the one before it.
+const HEAD_START: Duration = Duration::from_millis(25);
+/// A fresh connect after this long beats the kernel's ever longer waits between SYNs.
+const ONE_CONNECT: Duration = Duration::from_millis(2500);
+
+/// A listener that has sent its challenge.
+pub(super) struct Answer<'a> {
+    pub talk: Conversation<'a>,
+    pub identity: Identity,
+    pub transcript: Transcript,
+}
+
+/// What a failed attempt means, in rising order of what it says about the peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lesson {
+    /// The attempt was pointless, or has no path.
+    NoPath,
+    /// Something else is there, or nothing is.
+    NobodyThere,
+    /// Nothing came back before the deadline.
+    Silence,
+    /// The connection broke or was put off, and another may work.
+    Retry,
+    /// A limit of this system's or the listener's.
+    Exhausted,
+    /// The listener said no.
+    Denied,
+}
+
+pub(super) struct Miss {
+    pub place: String,
+    pub lesson: Lesson,
+    pub what: String,
+    pub cause: Option<io::Error>,
+}
+
+impl fmt::Display for Miss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.place, self.what)
+    }
+}
+
+impl Miss {
+    pub fn new(place: &str, lesson: Lesson, what: impl Into<String>) -> Self {
+        Self { place: place.into(), lesson, what: what.into(), cause: None }
+    }
+
+    fn of_connect(place: &str, error: io::Error) -> Self {
+        let lesson = match error.raw_os_error() {
+            Some(libc::ECONNREFUSED) => Lesson::NobodyThere,
+            Some(libc::ETIMEDOUT | libc::EHOSTUNREACH | libc::EAGAIN) => Lesson::Silence,
+            Some(libc::ECONNRESET | libc::EPIPE) => Lesson::Retry,
+            Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS) => Lesson::Exhausted,
+            _ => Lesson::NoPath,
+        };
+        Self { place: place.into(), lesson, what: limits::explain(&error), cause: Some(error) }
+    }
+
+    pub fn of_breakdown(place: &str, breakdown: &Breakdown) -> Self {
+        let lesson = match breakdown {
+            Breakdown::HungUp(_) => Lesson::Retry,
+            Breakdown::Silent => Lesson::Silence,
+            Breakdown::Nonsense => Lesson::NobodyThere,
+        };
+        Self::new(place, lesson, format!("it {breakdown}"))
+    }
+
+    pub fn of_rejection(place: &str, verdict: Verdict, reason: &str) -> Self {
+        let lesson = match verdict {
+            Verdict::Refused => Lesson::Denied,
+            Verdict::TryAgain => Lesson::Retry,
+            Verdict::NotHere => Lesson::NobodyThere,
+            Verdict::Exhausted => Lesson::Exhausted,
+        };
+        Self::new(place, lesson, format!("it {reason}"))
+    }
+}
+
+/// One round of attempts at every place where a target may be.
+pub(super) struct Search<'a> {
+    station: &'a Station,
+    ticket: Ticket,
+    key: Vec<u8>,
+    deadline: Instant,
+}
+
+impl<'a> Search<'a> {
+    pub async fn for_target(station: &'a Station, target: &Target, deadline: Instant) -> Result<Answer<'a>, Vec<Miss>> {
+        match target {
+            Target::Address(address) => Self::with_secret(station, address, deadline).by_address(address).await,
+            Target::HostAndPort(_, places) => {
+                let key = station.common.config.key.as_ref().map(|key| key.0.clone());
+                let ticket = if key.is_some() { Ticket::Key } else { Ticket::SameUser };
+                Self { station, ticket, key: key.unwrap_or_default(), deadline }.by_host_and_port(places).await
+            }
+        }
+    }
+
+    /// For an address that a listener in this network namespace has just given out.
+    pub async fn for_redirect(
+        station: &'a Station,
+        address: &Address,
+        deadline: Instant,
+    ) -> Result<Answer<'a>, Vec<Miss>> {
+        let places = places_of(address.candidates(), address.port(), &interfaces::list().unwrap_or_default());
+        Self::with_secret(station, address, deadline).over_tcp(places, Vec::new()).await
+    }
+
+    fn with_secret(station: &'a Station, address: &Address, deadline: Instant) -> Self {
+        Self { station, ticket: Ticket::Secret(address.identity()), key: address.secret().to_vec(), deadline }
+    }
+
+    async fn by_address(&self, address: &Address) -> Result<Answer<'a>, Vec<Miss>> {
+        let mut local = match self.over_unix(LocalName::Endpoint(address.identity())).await {
+            Err(miss) if miss.lesson <= Lesson::NobodyThere => miss,
+            found => return found.map_err(|miss| vec![miss]),
+        };
+        // A peer at one of this namespace's own addresses would have answered on the Unix socket.
+        let is_elsewhere = local.lesson == Lesson::NobodyThere;
+        let own = interfaces::list().unwrap_or_default();
+        let (futile, candidates): (Vec<_>, Vec<_>) =
+            address.candidates().iter().partition(|&&ip| is_elsewhere && is_own(ip, &own));
+        if !candidates.is_empty() {
+            local.lesson = Lesson::NoPath;
+        }
+        let skip =
+            |ip: IpAddr| Miss::new(&ip.to_string(), Lesson::NoPath, "not tried, as it is this node's own address");
+        let misses = [local].into_iter().chain(futile.into_iter().map(skip)).collect();
+        self.over_tcp(places_of(&candidates, address.port(), &own), misses).await
+    }
+
+    async fn by_host_and_port(&self, places: &[SocketAddr]) -> Result<Answer<'a>, Vec<Miss>> {
+        let own = interfaces::list().unwrap_or_default();
+        let mut misses = Vec::new();
+        if let Some(place) = places.iter().find(|place| is_own(place.ip(), &own)) {
+            match self.over_unix(LocalName::Port(place.port())).await {
+                Err(miss) if miss.lesson <= Lesson::NobodyThere => misses.push(miss),
+                found => return found.map_err(|miss| vec![miss]),
+            }
+        }
+        if self.ticket == Ticket::SameUser {
+            let lesson = if misses.is_empty() { Lesson::Denied } else { Lesson::NoPath };
+            misses.push(Miss::new(
+                "TCP",
+                lesson,
+                "not tried without a job key. Set the same NEARWIRE_KEY on both sides",
+            ));
+            return Err(misses);
+        }
+        self.over_tcp(places.to_vec(), misses).await
+    }
+
+    async fn over_unix(&self, name: LocalName) -> Result<Answer<'a>, Miss> {
+        let place = "the Unix socket in this network namespace";
+        let failed = |error| Miss::of_connect(place, error);
+        let (socket, address) = (Socket::new(Domain::UNIX).map_err(failed)?, name.address().map_err(failed)?);
+        let (mut backoff, give_up) = (Backoff::new(), Instant::now() + self.station.patience());
+        while let Err(error) = socket.connect(&address) {
+            // A full backlog: the listener exists, and is only slow.
+            if error.kind() != io::ErrorKind::WouldBlock || Instant::now() > give_up {
+                return Err(failed(error));
+            }
+            backoff.wait(&self.station.reactor).await;
+        }
+        self.say_hello(socket, true, place).await
+    }
+
+    async fn over_tcp(&self, places: Vec<SocketAddr>, mut misses: Vec<Miss>) -> Result<Answer<'a>, Vec<Miss>> {
+        let runners = places.into_iter().zip(0..).map(|(place, rank)| -> Boxed<'_, _> {
+            Box::pin(async move {
+                self.station.reactor.sleep(HEAD_START * rank).await;
+                self.keep_trying(place).await
+            })
+        });
+        race(runners.collect()).await.map_err(|more| {
+            misses.extend(more);
+            misses
+        })
+    }
+
+    async fn keep_trying(&self, address: SocketAddr) -> Result<Answer<'a>, Miss> {
+        let (place, mut backoff) = (address.to_string(), Backoff::new());
+        loop {
+            match self.connect_tcp(address).await.map_err(|error| Miss::of_connect(&place, error)) {
+                Ok(socket) => return self.say_hello(socket, false, &place).await,
+                Err(miss) if miss.lesson == Lesson::Silence && Instant::now() < self.deadline => {
+                    backoff.wait(&self.station.reactor).await;
+                }
+                Err(miss) => return Err(miss),
+            }
+        }
+    }
+
+    async fn connect_tcp(&self, address: SocketAddr) -> io::Result<Socket> {
+        let (reactor, socket) = (&self.station.reactor, Socket::new(Domain::for_address(address))?);
+        let give_up = (Instant::now() + ONE_CONNECT).min(self.deadline.max(Instant::now() + HEAD_START));
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => reactor.watch(&socket, Interest::AnyChange)?,
+        }
+        while socket.peer_addr().is_err() {
+            if let Some(error) = socket.take_error()? {
+                return Err(error);
+            }
+            if Instant::now() >= give_up {
+                return Err(io::Error::from_raw_os_error(libc::ETIMEDOUT));
+            }
+            reactor.pause(Some(give_up)).await;
+        }
+        reactor.forget(&socket);
+        // Dialling a free local port can pick that same port as the source, and so connect the socket to itself.
+        if socket.local_addr()?.as_socket() == Some(address) {
+            return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED));
+        }
+        Ok(socket)
+    }
+
+    async fn say_hello(&self, socket: Socket, is_unix: bool, place: &str) -> Result<Answer<'a>, Miss> {
+        let failed = |error| Miss::of_connect(place, error);
+        let mut talk =
+            Conversation::new(&self.station.reactor, socket, is_unix, place.into(), self.deadline).map_err(failed)?;
+        talk.be_patient(self.station.patience());
+        if self.ticket == Ticket::SameUser && !talk.credentials.is_some_and(|other| host::is_own_user(other.uid)) {
+            let what = "it belongs to another user, which needs a job key. Set the same NEARWIRE_KEY on both sides";
+            return Err(Miss::new(place, Lesson::Denied, what));
+        }
+        let (identity, nonce) = (self.station.common.identity, host::random().map_err(failed)?);
+        let hello =
+            Setup::Hello { oldest: OLDEST_VERSION, newest: NEWEST_VERSION, identity, nonce, ticket: self.ticket };
+        // A listener that turns us away may close before this is sent, and its reason is still there to be read.
+        let _ = talk.send(&hello).await;
+        match talk.receive_with_bytes().await {
+            Ok((Setup::Challenge { version: OLDEST_VERSION..=NEWEST_VERSION, identity, .. }, challenge)) if !matches!(self.ticket, Ticket::Secret(wanted) if wanted != identity) => {
+                Ok(Answer { talk, identity, transcript: Transcript::new(&self.key, &hello.encode(), &challenge) })
+            }
+            Ok((Setup::Reject { verdict, reason }, _)) => Err(Miss::of_rejection(place, verdict, &reason)),
+            Ok(_) => Err(Miss::of_breakdown(place, &Breakdown::Nonsense)),
+            Err(breakdown) => Err(Miss::of_breakdown(place, &breakdown)),
+        }
+    }
+}
+
+fn is_own(ip: IpAddr, own: &[Interface]) -> bool {
+    ip.is_loopback() || ip.is_unspecified() || own.iter().any(|interface| interface.ip == ip)
+}
+
+/// A link-local IPv6 address may be on any of this node's links, so it is tried on each.
+fn places_of(candidates: &[IpAddr], port: u16, own: &[Interface]) -> Vec<SocketAddr> {
+    let needs_scope = |ip: IpAddr| ip.is_ipv6() && is_link_local(ip);
+    let places = candidates.iter().flat_map(|&ip| {
+        let links =
+            own.iter().filter(|link| needs_scope(link.ip)).map(|link| Interface { ip, ..link.clone() }.with_port(port));
+        if needs_scope(ip) { links.collect() } else { vec![SocketAddr::new(ip, port)] }
+    });
+    places.collect()
+}

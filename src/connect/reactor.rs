@@ -1,0 +1,156 @@
+//! Runs the background thread's tasks, so that each handshake can be written as a sequence of steps.
+//!
+//! A task is polled again when any descriptor that it watches changes, or when its earliest deadline passes. So every
+//! wait is a loop that tries its operation first, and early wake-ups are harmless.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeSet, HashMap, VecDeque},
+    future::poll_fn,
+    io,
+    os::fd::AsFd,
+    pin::Pin,
+    task::{Context, Poll, Waker},
+    time::{Duration, Instant},
+};
+
+use crate::sys::{Interest, Poller};
+
+pub(super) type TaskId = u64;
+pub(super) type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
+
+struct Task {
+    future: Boxed<'static, ()>,
+    wake_at: Option<Instant>,
+}
+
+pub(super) struct Reactor {
+    poller: Poller,
+    tasks: RefCell<HashMap<TaskId, Task>>,
+    timers: RefCell<BTreeSet<(Instant, TaskId)>>,
+    /// With each task, whether a descriptor woke it.
+    ready: RefCell<VecDeque<(TaskId, bool)>>,
+    last_id: Cell<TaskId>,
+    running: Cell<(TaskId, bool)>,
+    wake_running_at: Cell<Option<Instant>>,
+}
+
+impl Reactor {
+    pub fn new(poller: Poller) -> Self {
+        let (tasks, timers, ready, last_id, running, wake_running_at) = Default::default();
+        Self { poller, tasks, timers, ready, last_id, running, wake_running_at }
+    }
+
+    pub fn spawn(&self, future: impl Future<Output = ()> + 'static) -> TaskId {
+        let id = self.last_id.get() + 1;
+        self.last_id.set(id);
+        self.tasks.borrow_mut().insert(id, Task { future: Box::pin(future), wake_at: None });
+        self.ready.borrow_mut().push_back((id, false));
+        id
+    }
+
+    /// Drops a task other than the running one.
+    pub fn cancel(&self, id: TaskId) {
+        drop(self.take(id));
+    }
+
+    pub fn cancel_all(&self) {
+        drop(self.tasks.take());
+    }
+
+    pub fn running(&self) -> TaskId {
+        self.running.get().0
+    }
+
+    /// Wakes the running task on changes of `fd`, until that is closed or forgotten.
+    pub fn watch(&self, fd: impl AsFd, interest: Interest) -> io::Result<()> {
+        self.poller.add(fd, self.running(), interest)
+    }
+
+    pub fn forget(&self, fd: impl AsFd) {
+        self.poller.remove(fd);
+    }
+
+    /// Lets other tasks run, until a watched descriptor changes or at most until `deadline`. True for a descriptor.
+    pub async fn pause(&self, deadline: Option<Instant>) -> bool {
+        self.wake_running_at.set([self.wake_running_at.get(), deadline].into_iter().flatten().min());
+        let mut paused = false;
+        poll_fn(|_| if std::mem::replace(&mut paused, true) { Poll::Ready(()) } else { Poll::Pending }).await;
+        self.running.get().1
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        let until = Instant::now() + duration;
+        while Instant::now() < until {
+            self.pause(Some(until)).await;
+        }
+    }
+
+    /// Waits for something to happen, and runs the tasks that it concerns.
+    pub fn turn(&self) {
+        let next_timer = self.timers.borrow().first().map(|(at, _)| at.saturating_duration_since(Instant::now()));
+        let timeout = if self.ready.borrow().is_empty() { next_timer } else { Some(Duration::ZERO) };
+        let woken = self.poller.wait(timeout).map(|id| (id, true));
+        let now = Instant::now();
+        let mut ready = self.ready.take();
+        ready.extend(woken);
+        ready.extend(self.timers.borrow().iter().take_while(|(at, _)| *at <= now).map(|&(_, id)| (id, false)));
+        ready.into_iter().for_each(|(id, by_descriptor)| self.run(id, by_descriptor));
+    }
+
+    fn run(&self, id: TaskId, by_descriptor: bool) {
+        let Some(mut task) = self.take(id) else { return };
+        self.running.set((id, by_descriptor));
+        let outcome = task.future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        task.wake_at = self.wake_running_at.take();
+        if outcome.is_pending() {
+            self.timers.borrow_mut().extend(task.wake_at.map(|at| (at, id)));
+            self.tasks.borrow_mut().insert(id, task);
+        }
+    }
+
+    fn take(&self, id: TaskId) -> Option<Task> {
+        let task = self.tasks.borrow_mut().remove(&id)?;
+        if let Some(at) = task.wake_at {
+            self.timers.borrow_mut().remove(&(at, id));
+        }
+        Some(task)
+    }
+}
+
+/// The first success, or if all fail, every failure.
+pub(super) async fn race<T, E>(mut runners: Vec<Boxed<'_, Result<T, E>>>) -> Result<T, Vec<E>> {
+    let mut failures = Vec::new();
+    poll_fn(|context| {
+        let mut next = 0;
+        while let Some(runner) = runners.get_mut(next) {
+            match runner.as_mut().poll(context) {
+                Poll::Pending => next += 1,
+                Poll::Ready(Ok(winner)) => return Poll::Ready(Ok(winner)),
+                Poll::Ready(Err(failure)) => {
+                    failures.push(failure);
+                    drop(runners.remove(next));
+                }
+            }
+        }
+        if runners.is_empty() { Poll::Ready(Err(std::mem::take(&mut failures))) } else { Poll::Pending }
+    })
+    .await
+}
+
+/// Waits that grow, with jitter so that a crowd does not come back all at once.
+pub(super) struct Backoff(Duration);
+
+impl Backoff {
+    const LONGEST: Duration = Duration::from_millis(500);
+
+    pub fn new() -> Self {
+        Self(Duration::from_millis(1))
+    }
+
+    pub async fn wait(&mut self, reactor: &Reactor) {
+        let [jitter] = crate::sys::host::random().unwrap_or_default();
+        reactor.sleep(self.0.mul_f32(0.5 + f32::from(jitter) / 256.0)).await;
+        self.0 = (2 * self.0).min(Self::LONGEST);
+    }
+}

@@ -1,0 +1,207 @@
+//! The background thread: its state, and the tasks that last as long as it does.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Caller, Command, Common, Established, Report, Target, accept, dial,
+    listeners::Listeners,
+    liveness,
+    reactor::{Reactor, TaskId},
+};
+use crate::{
+    Address, Refusal,
+    address::Identity,
+    link::{shm::LanePool, tcp::Flusher},
+    log::{first_time, log},
+    proto::Grant,
+    sys::{Interest, Poller, host},
+    wire::setup::Intro,
+};
+
+/// How long a closing endpoint lets accepted handshakes run on.
+const STOP_GRACE: Duration = Duration::from_secs(2);
+/// Set-up waits this many times the time-out for a process whose kernel has accepted.
+const PATIENCE: u32 = 10;
+
+/// How far a connection to one identity has come. There is at most one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// This side has sent its proof as the dialler.
+    Dialling,
+    /// This side has checked a dialler's proof.
+    Accepting,
+    /// With the task that watches the link.
+    Linked(TaskId),
+}
+
+pub(super) struct Station {
+    pub common: Arc<Common>,
+    pub reactor: Reactor,
+    pub local_address: Address,
+    pub boot_id: String,
+    pub lanes: Arc<LanePool>,
+    pub flusher: Arc<Flusher>,
+    pub strangers: accept::Strangers,
+    standings: RefCell<HashMap<Identity, Standing>>,
+    /// Dials by address, which a link made in any other way makes needless.
+    dials: RefCell<HashMap<Identity, TaskId>>,
+    stopped: Cell<bool>,
+}
+
+/// The right to set up the one connection with an identity, and the credit set aside for it.
+pub(super) struct Claim<'a> {
+    station: &'a Station,
+    pub identity: Identity,
+    pub grant: Grant,
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        if !matches!(self.station.standing(self.identity), Some(Standing::Linked(_))) {
+            self.station.standings.borrow_mut().remove(&self.identity);
+            self.station.common.budget.give_back(self.grant.bytes);
+        }
+    }
+}
+
+impl Station {
+    pub fn run(common: Arc<Common>, poller: Poller, listeners: Listeners) {
+        let station = Rc::new(Self {
+            reactor: Reactor::new(poller),
+            local_address: listeners.local_address,
+            boot_id: host::boot_id(),
+            lanes: Arc::default(),
+            flusher: Arc::new(Flusher::new(common.commands.bell.clone())),
+            strangers: accept::Strangers::default(),
+            standings: RefCell::default(),
+            dials: RefCell::default(),
+            stopped: Cell::new(false),
+            common,
+        });
+        let reactor = &station.reactor;
+        let doors =
+            listeners.sockets.into_iter().map(|listener| reactor.spawn(accept::serve(station.clone(), listener)));
+        reactor.spawn(station.clone().obey(doors.collect()));
+        reactor.spawn(station.clone().keep_time());
+        while !station.stopped.get() {
+            reactor.turn();
+        }
+        reactor.cancel_all();
+    }
+
+    async fn obey(self: Rc<Self>, doors: Vec<TaskId>) {
+        let commands = &self.common.commands;
+        let is_woken = self.reactor.watch(&*commands.bell, Interest::Input).is_ok();
+        let mut tick_at = None;
+        loop {
+            for command in commands.collect() {
+                match command {
+                    Command::Dial(caller, target) => self.start_dial(caller, target),
+                    Command::Release(identity) => self.release(identity),
+                    Command::Stop => return self.stop(doors).await,
+                }
+            }
+            let now = Instant::now();
+            if tick_at.take_if(|at| *at <= now).is_some() {
+                self.flusher.tick();
+            }
+            let pause = self.flusher.pause().or((!is_woken).then_some(Duration::from_millis(1)));
+            tick_at = pause.map(|pause| tick_at.map_or(now + pause, |at: Instant| at.min(now + pause)));
+            self.reactor.pause(tick_at).await;
+        }
+    }
+
+    async fn keep_time(self: Rc<Self>) {
+        let opened = Instant::now();
+        loop {
+            self.reactor.sleep(Duration::from_secs(1)).await;
+            self.common.board.seconds.set(opened.elapsed().as_secs());
+        }
+    }
+
+    async fn stop(&self, doors: Vec<TaskId>) {
+        self.reactor.forget(&*self.common.commands.bell);
+        doors.into_iter().chain(self.dials.take().into_values()).for_each(|task| self.reactor.cancel(task));
+        let deadline = Instant::now() + STOP_GRACE;
+        while Instant::now() < deadline
+            && self.standings.borrow().values().any(|&standing| standing == Standing::Accepting)
+        {
+            self.reactor.sleep(Duration::from_millis(1)).await;
+        }
+        self.stopped.set(true);
+    }
+
+    fn start_dial(self: &Rc<Self>, caller: Caller, target: Target) {
+        let identity = match &target {
+            Target::Address(address) => Some(address.identity()),
+            Target::HostAndPort(..) => None,
+        };
+        let station = self.clone();
+        let task = self.reactor.spawn(async move {
+            let outcome = dial::dial(&station, &target).await;
+            if let Some(identity) = identity {
+                station.dials.borrow_mut().remove(&identity);
+            }
+            station.common.reports.post(Report::Dialled(caller, outcome));
+        });
+        self.dials.borrow_mut().extend(identity.map(|identity| (identity, task)));
+    }
+
+    fn release(&self, identity: Identity) {
+        if let Some(Standing::Linked(watcher)) = self.standing(identity) {
+            self.standings.borrow_mut().remove(&identity);
+            self.reactor.cancel(watcher);
+        }
+    }
+
+    pub fn standing(&self, identity: Identity) -> Option<Standing> {
+        self.standings.borrow().get(&identity).copied()
+    }
+
+    /// The identity must have no standing.
+    pub fn claim(&self, identity: Identity, standing: Standing) -> Claim<'_> {
+        self.standings.borrow_mut().insert(identity, standing);
+        Claim { station: self, identity, grant: self.common.budget.first_grant() }
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.common.config.timeout * PATIENCE
+    }
+
+    pub fn intro(&self, claim: &Claim<'_>, refusals: Vec<Refusal>) -> Intro {
+        let Common { config, profile, beacon, has_barrier, .. } = &*self.common;
+        let sign = if config.cross_memory { beacon.sign() } else { Default::default() };
+        Intro {
+            profile: profile.clone(),
+            boot_id: self.boot_id.clone(),
+            transports: config.transports,
+            wants_checksum: config.checksum,
+            has_barrier: *has_barrier,
+            credit_bytes: claim.grant.bytes as u64,
+            credit_envelopes: claim.grant.envelopes as u64,
+            beacon: (sign.address, sign.complement),
+            refusals,
+        }
+    }
+
+    /// Gives a finished link to the endpoint, and goes on watching it.
+    pub fn hand_over(self: &Rc<Self>, claim: Claim<'_>, link: Established) {
+        let (profile, route) = (&link.profile, &link.route);
+        log!(INFO, "connected to peer {profile} over {route}");
+        for refusal in route.refusals.iter().filter(|refusal| refusal.surprising && first_time(&refusal.reason)) {
+            log!(WARN, "using {} with peer {profile}, {refusal}", route.kind);
+        }
+        self.reactor.forget(&*link.socket);
+        let watcher = self.reactor.spawn(liveness::watch(self.clone(), claim.identity, link.socket.clone()));
+        self.standings.borrow_mut().insert(claim.identity, Standing::Linked(watcher));
+        let dial = self.dials.borrow_mut().remove(&claim.identity);
+        dial.inspect(|&dial| self.reactor.cancel(dial));
+        self.common.reports.post(Report::Linked(Box::new(link)));
+    }
+}

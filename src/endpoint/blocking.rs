@@ -1,0 +1,129 @@
+//! Sends, receives and probes on borrowed buffers.
+
+use std::io::{IoSlice, IoSliceMut};
+
+use super::Endpoint;
+use crate::{
+    Error, Filter, Message, PeerId, Result, Source, Status, Tag,
+    proto::{Attempt, Owner, SendMode},
+    wire::WHOLE_FRAME,
+};
+
+impl Endpoint {
+    /// The longest message that [`try_send`](Self::try_send) takes.
+    pub const TRY_SEND_LIMIT: usize = WHOLE_FRAME;
+
+    /// Sends a message. When this returns, the message needs no further call from this side to arrive.
+    ///
+    /// A message of up to 64 KiB does not wait for its receive while the receiver has [budget](crate::Config::budget)
+    /// left. A longer one may, so two peers must not both send one before either receives.
+    #[inline]
+    pub fn send(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
+        self.forever().send(peer, tag, bytes)
+    }
+
+    /// Sends a message, and waits until a receive has matched it.
+    pub fn send_sync(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
+        self.forever().send_sync(peer, tag, bytes)
+    }
+
+    /// Sends the parts, in order, as one message.
+    pub fn send_vectored(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, parts: &[IoSlice<'_>]) -> Result<()> {
+        self.forever().send_vectored(peer, tag, parts)
+    }
+
+    /// Sends a short message if its envelope can leave at once, and says whether it did. It has no completion.
+    ///
+    /// False means that the peer is still connecting, or that the link is full: make progress, and try again.
+    #[inline]
+    pub fn try_send(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<bool> {
+        let (peer, tag) = (peer.into(), tag.into());
+        if bytes.len() > Self::TRY_SEND_LIMIT {
+            return Err(Error::invalid(format!(
+                "try_send takes up to {} bytes, not {}",
+                Self::TRY_SEND_LIMIT,
+                bytes.len()
+            )));
+        }
+        match self.attempt_send(peer, tag, bytes.into())? {
+            Attempt::Delivered => Ok(true),
+            Attempt::Buffered(_) => {
+                self.proto.stir(peer.index);
+                Ok(true)
+            }
+            attempt => self.try_send_a_copy(Status { peer, tag, len: bytes.len() }, bytes, attempt),
+        }
+    }
+
+    /// When the receiver's budget is spent, the envelope can still leave, and the copy waits here.
+    #[cold]
+    fn try_send_a_copy(&mut self, status: Status, bytes: &[u8], attempt: Attempt) -> Result<bool> {
+        self.progress();
+        if let Some(ending) = self.proto.peer(status.peer.index).ending() {
+            return Err(ending.clone());
+        }
+        let id = self.continue_send(status, bytes.to_vec().into(), SendMode::Standard, Owner::NOBODY, attempt);
+        let is_stuck = self.proto.is_queued(id);
+        if is_stuck {
+            self.proto.cancel(id);
+        }
+        Ok(!is_stuck)
+    }
+
+    /// Receives the oldest message from `source` that `filter` accepts, into the start of `buffer`.
+    ///
+    /// If the buffer is too short, this receive alone fails, with [`Truncated`](crate::ErrorKind::Truncated).
+    #[inline]
+    pub fn recv(&mut self, source: impl Into<Source>, filter: impl Into<Filter>, buffer: &mut [u8]) -> Result<Status> {
+        self.forever().recv(source, filter, buffer)
+    }
+
+    /// Receives one message into the parts, in order.
+    pub fn recv_vectored(
+        &mut self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        parts: &mut [IoSliceMut<'_>],
+    ) -> Result<Status> {
+        self.forever().recv_vectored(source, filter, parts)
+    }
+
+    /// Receives a message of any length, into a new vector.
+    pub fn recv_vec(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
+        self.forever().recv_vec(source, filter)
+    }
+
+    /// Waits until such a receive would match, and gives that message's envelope. The message stays where it is.
+    pub fn probe(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Status> {
+        self.forever().probe(source, filter)
+    }
+
+    /// As [`probe`](Self::probe), without waiting.
+    pub fn try_probe(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Option<Status>> {
+        let source = self.use_source(source.into())?;
+        self.progress();
+        self.proto.probe(source, filter.into())
+    }
+
+    /// A matched probe: as [`probe`](Self::probe), and no other receive or probe will see the message.
+    pub fn claim(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Message> {
+        self.forever().claim(source, filter)
+    }
+
+    /// As [`claim`](Self::claim), without waiting.
+    pub fn try_claim(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Option<Message>> {
+        let source = self.use_source(source.into())?;
+        self.progress();
+        self.proto.claim(source, filter.into())
+    }
+
+    /// Receives a claimed message into the start of `buffer`.
+    pub fn recv_claimed(&mut self, message: Message, buffer: &mut [u8]) -> Result<Status> {
+        self.forever().recv_claimed(message, buffer)
+    }
+
+    /// Receives a claimed message into a new vector.
+    pub fn recv_claimed_vec(&mut self, message: Message) -> Result<(Vec<u8>, Status)> {
+        self.forever().recv_claimed_vec(message)
+    }
+}

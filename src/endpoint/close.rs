@@ -1,0 +1,80 @@
+//! Orderly close.
+
+use std::time::{Duration, Instant};
+
+use super::Endpoint;
+use crate::{Error, ErrorKind, Result};
+
+/// The kernel does not say when a socket's bytes are acknowledged, so closing asks this often.
+const SETTLE_POLL: Duration = Duration::from_millis(1);
+/// A close that has run out of time still gives its goodbyes this long, for the sake of the peers that are well.
+const GOODBYE_GRACE: Duration = Duration::from_millis(200);
+const CLOSE_WHILE_PANICKING: Duration = Duration::from_secs(1);
+
+impl Endpoint {
+    /// Closes in order: cancels receives, finishes sends, and waits until each peer's side has everything.
+    ///
+    /// It waits up to the [time-out](crate::Config::timeout), and fails if anything may not have been delivered.
+    /// Dropping the endpoint does the same, and can only log such a failure.
+    pub fn close(mut self) -> Result<()> {
+        self.close_by(None)
+    }
+
+    /// As [`close`](Self::close), and waits up to `timeout`.
+    pub fn close_within(mut self, timeout: Duration) -> Result<()> {
+        self.close_by(Instant::now().checked_add(timeout))
+    }
+
+    fn close_by(&mut self, deadline: Option<Instant>) -> Result<()> {
+        if self.closed || self.birth.is_inherited() {
+            return Ok(());
+        }
+        let deadline = deadline.unwrap_or_else(|| Instant::now() + self.common.config.timeout);
+        self.proto.begin_close();
+        let mut next = 0;
+        self.wait_until(Some(deadline), |endpoint| {
+            next = (next..endpoint.links.count()).find(|&index| endpoint.proto.is_sending(index)).unwrap_or(u32::MAX);
+            next == u32::MAX
+        });
+        self.service.stop();
+        self.closed = true;
+        self.read_reports();
+        let unsettled = self.say_goodbye(deadline);
+        let late =
+            Error::new(ErrorKind::TimedOut, "had not taken all that was sent to it when this endpoint had to close");
+        unsettled.iter().for_each(|&index| self.end(index, late.clone()));
+        let late = unsettled.first().and_then(|&index| self.proto.peer(index).ending().cloned());
+        let failure = self.proto.take_undelivered().or(late);
+        for index in 0..self.links.count() {
+            self.end(index, Error::new(ErrorKind::Closed, "is out of reach, because this endpoint has closed"));
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Returns the peers whose side may lack something.
+    fn say_goodbye(&mut self, deadline: Instant) -> Vec<u32> {
+        let deadline = deadline.max(Instant::now() + GOODBYE_GRACE);
+        let is_open = |&index: &u32| self.links.is_linked(index) || self.proto.is_sending(index);
+        let mut open: Vec<u32> = (0..self.links.count()).filter(is_open).collect();
+        open.iter().for_each(|&index| self.proto.say_bye(index));
+        loop {
+            self.progress();
+            open.retain(|&index| self.proto.is_sending(index) || !self.links[index].link.is_settled());
+            if open.is_empty() || Instant::now() >= deadline {
+                return open;
+            }
+            self.wait_until(Some(Instant::now() + SETTLE_POLL), |_| false);
+        }
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if self.birth.is_inherited() {
+            // Taking a link down could act on what the parent still uses.
+            (0..self.links.count()).for_each(|index| std::mem::forget(std::mem::take(&mut self.links[index])));
+            return;
+        }
+        let _ = self.close_by(std::thread::panicking().then(|| Instant::now() + CLOSE_WHILE_PANICKING));
+    }
+}

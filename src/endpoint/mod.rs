@@ -1,0 +1,107 @@
+//! The public API, progress, and who holds which buffer.
+
+mod blocking;
+mod close;
+mod events;
+mod pacer;
+mod peers;
+mod polling;
+mod progress;
+mod pull;
+pub mod raw;
+mod request;
+mod scope;
+mod sleep;
+mod start;
+mod timed;
+
+use std::{cell::Cell, fmt, marker::PhantomData, sync::Arc};
+
+pub use events::Event;
+pub use request::{Finished, Request};
+pub use scope::{Scope, Scoped};
+pub use timed::Timed;
+
+use self::{events::Events, pacer::Pacer, peers::Directory, polling::Links};
+use crate::{
+    Address, Config, Error, ErrorKind, Result,
+    config::start_logging,
+    connect::{Common, Service},
+    proto::Proto,
+    sys::{fork::Birth, limits},
+};
+
+/// One participant: it has an address, and sends to and receives from any number of peers.
+///
+/// An endpoint can move between threads, and is used by one at a time. Messages move only inside its calls, so a
+/// program with operations under way should keep calling. Dropping it [closes](Self::close) it.
+///
+/// A forked child cannot use its parent's endpoints. It may drop them, and open its own.
+pub struct Endpoint {
+    proto: Proto,
+    links: Links,
+    common: Arc<Common>,
+    birth: Birth,
+    pacer: Pacer,
+    directory: Directory,
+    events: Events,
+    service: Service,
+    /// Requests that have been started and not yet collected.
+    requests: usize,
+    /// The list of a scope's operations, kept for its capacity.
+    scoped: Vec<crate::proto::OpId>,
+    closed: bool,
+    not_sync: PhantomData<Cell<()>>,
+}
+
+impl Endpoint {
+    /// Opens an endpoint with the settings of the `NEARWIRE_*` variables.
+    pub fn open() -> Result<Self> {
+        Self::with_config(Config::from_env()?)
+    }
+
+    /// Opens an endpoint with exactly these settings.
+    pub fn with_config(config: Config) -> Result<Self> {
+        start_logging()?;
+        let service = Service::start(config)?;
+        let common = service.common.clone();
+        let links = Links::new(&common.reports.bell).map_err(|error| {
+            let message = format!("cannot open an endpoint: {}", limits::explain(&error));
+            Error::new(ErrorKind::System, message).caused_by(&error)
+        })?;
+        let [a, b, c, d, ..] = common.identity.0;
+        Ok(Self {
+            proto: Proto::new(common.budget.clone(), common.board.clone(), u32::from_le_bytes([a, b, c, d])),
+            links,
+            common,
+            birth: Birth::now(),
+            pacer: Pacer::default(),
+            directory: Directory::default(),
+            events: Events::default(),
+            service,
+            requests: 0,
+            scoped: Vec::new(),
+            closed: false,
+            not_sync: PhantomData,
+        })
+    }
+
+    /// What another endpoint needs to [`connect`](Self::connect) to this one.
+    pub fn address(&self) -> &Address {
+        &self.service.address
+    }
+
+    #[inline(always)]
+    fn check_not_inherited(&self) -> Result<()> {
+        if self.birth.is_inherited() {
+            return Err(Error::invalid("this endpoint belongs to the process that forked this one. Open a new one"));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint").field("address", self.address()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,87 @@
+//! How to wait: spin briefly, then yield, then sleep, and less of the first two when cores are short.
+
+use std::time::{Duration, Instant};
+
+/// The clock is read once in this many spins.
+const SPINS_PER_GLANCE: u32 = 64;
+const SPIN_FOR: Duration = Duration::from_micros(20);
+const YIELD_FOR: Duration = Duration::from_millis(2);
+/// A yield that takes this long has let another thread run.
+const CONTESTED_YIELD: Duration = Duration::from_nanos(1200);
+/// A yield that takes this long has given a whole time slice to a thread that does not yield back.
+const LOST_SLICE: Duration = Duration::from_micros(700);
+/// A sleeper is woken ahead of such a thread, so this many waits then go straight to sleep.
+const SLEEPS_AFTER_A_LOST_SLICE: u32 = 16;
+const CROWDED: u32 = 8;
+
+/// What the endpoint has learnt of its node's load.
+#[derive(Default)]
+pub(super) struct Pacer {
+    /// Rises with each contested yield and falls with each free one.
+    contention: u32,
+    sleeps_owed: u32,
+}
+
+/// One stretch of waiting in which nothing has moved.
+#[derive(Default)]
+pub(super) struct Lull {
+    spins: u32,
+    since: Option<Instant>,
+    yielding: bool,
+}
+
+pub(super) enum Pace {
+    Spin,
+    /// The clock has been read, so a deadline can be checked for free.
+    Glanced(Instant),
+    Sleep,
+}
+
+impl Pacer {
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.contention >= CROWDED
+    }
+
+    /// Called after a round that found nothing.
+    #[inline(always)]
+    pub fn idle(&mut self, lull: &mut Lull) -> Pace {
+        lull.spins += 1;
+        if lull.spins < SPINS_PER_GLANCE && !lull.yielding && !self.is_crowded() {
+            Pace::Spin
+        } else {
+            self.glance(lull)
+        }
+    }
+
+    #[inline(never)]
+    fn glance(&mut self, lull: &mut Lull) -> Pace {
+        let now = Instant::now();
+        let waited = now - *lull.since.get_or_insert(now);
+        lull.spins = 0;
+        if waited < SPIN_FOR && !self.is_crowded() {
+            std::hint::spin_loop();
+            return Pace::Glanced(now);
+        }
+        if waited >= YIELD_FOR || self.sleeps_owed > 0 {
+            self.sleeps_owed = self.sleeps_owed.saturating_sub(1);
+            return Pace::Sleep;
+        }
+        lull.yielding = true;
+        std::thread::yield_now();
+        let after = Instant::now();
+        self.learn(after - now);
+        Pace::Glanced(after)
+    }
+
+    fn learn(&mut self, took: Duration) {
+        self.contention = if took >= CONTESTED_YIELD {
+            (self.contention + 3).min(2 * CROWDED)
+        } else {
+            self.contention.saturating_sub(1)
+        };
+        if took >= LOST_SLICE && self.is_crowded() {
+            self.sleeps_owed = SLEEPS_AFTER_A_LOST_SLICE;
+        }
+    }
+}

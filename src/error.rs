@@ -1,0 +1,123 @@
+//! What went wrong, in a form that a program can branch on and a person can act on.
+
+use std::{fmt, io, sync::Arc};
+
+use crate::{PeerId, Status};
+
+/// The result of a nearwire call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument, address or setting is not valid.
+    InvalidInput,
+    /// The operation was withdrawn, and had no effect.
+    Cancelled,
+    /// The deadline passed.
+    TimedOut,
+    /// The receive buffer was too short. It holds the start of the message, and [`Error::status`] the full length.
+    Truncated,
+    /// The peer closed its endpoint in order.
+    Closed,
+    /// The peer went away without closing.
+    Died,
+    /// The peer's node does not answer.
+    Unreachable,
+    /// Nothing listens there, the secret is wrong, or the two sides have no route in common.
+    Refused,
+    /// The peer sent something that no correct peer sends.
+    Protocol,
+    /// A checksum shows that bytes changed on the way.
+    Corrupt,
+    /// This side gave the link up, because a deadline passed while the peer still had a claim on a buffer.
+    Abandoned,
+    /// The system refused a resource, such as memory, a descriptor or a thread.
+    System,
+}
+
+/// A failure and its explanation: which peer, which step, the system's error, and what to change.
+#[derive(Clone)]
+pub struct Error(Arc<Detail>);
+
+#[derive(Clone)]
+struct Detail {
+    kind: ErrorKind,
+    message: String,
+    os_error: Option<i32>,
+    peer: Option<PeerId>,
+    status: Option<Status>,
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Detail { kind, message: message.into(), os_error: None, peer: None, status: None }))
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn protocol(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Protocol, format!("broke the protocol: {message}"))
+    }
+
+    pub(crate) fn caused_by(mut self, cause: &io::Error) -> Self {
+        Arc::make_mut(&mut self.0).os_error = cause.raw_os_error();
+        self
+    }
+
+    /// Makes `subject` the subject of the message, which must read as a predicate.
+    pub(crate) fn said_of(mut self, subject: impl fmt::Display) -> Self {
+        let detail = Arc::make_mut(&mut self.0);
+        detail.message = format!("{subject} {}", detail.message);
+        self
+    }
+
+    pub(crate) fn concerning(mut self, peer: PeerId) -> Self {
+        Arc::make_mut(&mut self.0).peer = Some(peer);
+        self
+    }
+
+    pub(crate) fn with_status(mut self, status: Status) -> Self {
+        Arc::make_mut(&mut self.0).status = Some(status);
+        self.concerning(status.source())
+    }
+
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The peer that the failure concerns, if it concerns one.
+    pub fn peer(&self) -> Option<PeerId> {
+        self.0.peer
+    }
+
+    /// The source, tag and full length of the message that did not fit.
+    pub fn status(&self) -> Option<Status> {
+        self.0.status
+    }
+
+    /// The `errno` behind the failure, if there is one.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.0.os_error
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+/// Reads well, because this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,91 @@
+//! Where everything lies in the segment that two local peers share.
+//!
+//! | offset | what |
+//! |---|---|
+//! | 0 | magic, version, nonce |
+//! | 128, 512 | a side's nap word and revocation flag; 128 on, its position in the ring it reads; 256 on, in the lane |
+//! | 1024, 8704 | the small ring that a side writes |
+//! | 64 KiB, 576 KiB | the lane that a side writes: a hole, except while it is in use |
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::{
+    ring::Placement,
+    sys::{Mapping, host::page_size},
+};
+
+const MAGIC: u64 = u64::from_le_bytes(*b"nearwire");
+const VERSION: u64 = 1;
+
+const SIDES_AT: usize = 128;
+const SIDE_LEN: usize = 384;
+const RINGS_AT: usize = 1024;
+const RING_LEN: usize = 7680;
+const RING_SLOTS: u32 = 32;
+/// A multiple of every page size.
+const LANES_AT: usize = 64 << 10;
+pub(super) const SMALLEST_LANE: usize = 64 << 10;
+pub(super) const LARGEST_LANE: usize = 512 << 10;
+
+/// The length of a segment with room for lanes.
+pub(crate) const FULL_LEN: usize = LANES_AT + 2 * LARGEST_LANE;
+
+/// The part that is always reserved. It is also the length of a segment without lanes.
+pub(crate) fn reserved_len() -> usize {
+    (RINGS_AT + 2 * RING_LEN).next_multiple_of(page_size())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Creator,
+    Opener,
+}
+
+impl Side {
+    pub(super) fn other(self) -> Self {
+        if self == Self::Creator { Self::Opener } else { Self::Creator }
+    }
+
+    #[inline]
+    pub(super) fn nap_at(self) -> usize {
+        SIDES_AT + self as usize * SIDE_LEN
+    }
+
+    pub(super) fn revoked_at(self) -> usize {
+        self.nap_at() + 8
+    }
+
+    /// The small ring that this side writes.
+    pub(super) fn ring(self) -> Placement {
+        let at = RINGS_AT + self as usize * RING_LEN;
+        Placement { position_at: self.other().nap_at() + 128, at, len: RING_LEN, slots: RING_SLOTS }
+    }
+
+    /// The lane that this side writes, if a lane can have this length.
+    pub(super) fn lane(self, len: usize) -> Option<Placement> {
+        (len.is_power_of_two() && (SMALLEST_LANE..=LARGEST_LANE).contains(&len)).then(|| Placement {
+            position_at: self.other().nap_at() + 256,
+            at: LANES_AT + self as usize * LARGEST_LANE,
+            len,
+            slots: (len / 2048).max(128) as u32,
+        })
+    }
+}
+
+fn header(nonce: u128) -> [u64; 4] {
+    [MAGIC, VERSION, nonce as u64, (nonce >> 64) as u64]
+}
+
+/// The message that offers the segment orders this before the opener's check.
+pub(crate) fn write_header(mapping: &Mapping, nonce: u128) {
+    header(nonce).into_iter().enumerate().for_each(|(index, word)| mapping.word(8 * index).store(word, Relaxed));
+}
+
+pub(crate) fn check_header(mapping: &Mapping, nonce: u128) -> Result<(), String> {
+    match [0, 8, 16, 24].map(|at| mapping.word(at).load(Relaxed)) {
+        found if found == header(nonce) => Ok(()),
+        [MAGIC, VERSION, ..] => Err("found another segment than the one offered: the nonce differs".into()),
+        [MAGIC, version, ..] => Err(format!("reads segments of version {VERSION}, and this one has version {version}")),
+        _ => Err("found a file that is not a nearwire segment".into()),
+    }
+}

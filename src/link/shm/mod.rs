@@ -1,0 +1,234 @@
+//! The link between two processes that share memory: a ring each way, and the control socket as a doorbell.
+
+mod lane;
+pub(crate) mod layout;
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{Ordering, fence},
+    },
+    time::Duration,
+};
+
+pub(crate) use lane::LanePool;
+
+use self::{lane::Lane, layout::Side};
+use super::{Fault, Sizes};
+use crate::{
+    Error, Result,
+    buffer::{Room, Span},
+    ring::{Assembler, Cause, Mapped, Reader, Sleeper, Step, Waker, Writer, write_frame},
+    sys::{
+        Mapping, Socket,
+        cross_memory::{self, BeaconSign},
+    },
+    wire::{Header, Inbox, Sent, WHOLE_FRAME},
+};
+
+pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 256 << 10 };
+/// So that one busy peer cannot keep the others waiting.
+const RECORDS_PER_POLL: usize = 64;
+/// More than the small ring and the largest lane hold together.
+const RECORDS_PER_DRAIN: usize = 512;
+
+/// What the handshake learnt about the other process.
+#[derive(Clone, Copy)]
+pub(crate) struct Neighbour {
+    pub pid: i32,
+    pub beacon: BeaconSign,
+    /// Whether both processes are registered for the barrier, so that the sleeper can pay for both fences.
+    pub shares_barrier: bool,
+}
+
+pub(crate) struct ShmLink {
+    writer: Writer<Mapped>,
+    reader: Reader<Mapped>,
+    assembler: Assembler,
+    waker: Waker,
+    mapping: Arc<Mapping>,
+    side: Side,
+    cold: Box<Cold>,
+}
+
+/// What a small message does not touch.
+struct Cold {
+    lane: Lane,
+    /// The small ring, while the peer writes to its lane.
+    parked_reader: Option<Reader<Mapped>>,
+    sleeper: Sleeper,
+    socket: Arc<Socket>,
+    neighbour: Neighbour,
+}
+
+impl ShmLink {
+    pub fn new(mapping: Mapping, side: Side, socket: Arc<Socket>, neighbour: Neighbour, pool: Arc<LanePool>) -> Self {
+        let mapping = Arc::new(mapping);
+        let lane = Lane::new(pool, mapping.clone(), side);
+        Self {
+            writer: Writer::new(Mapped::new(&mapping, side.ring())),
+            reader: Reader::new(Mapped::new(&mapping, side.other().ring())),
+            assembler: Assembler::default(),
+            waker: Waker::new(neighbour.shares_barrier),
+            mapping,
+            side,
+            cold: Box::new(Cold { lane, parked_reader: None, sleeper: Sleeper::default(), socket, neighbour }),
+        }
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        if payload.len() <= WHOLE_FRAME && write_frame(&mut self.writer, header, payload, progress) {
+            self.wake(Cause::Records);
+            return Sent::Delivered;
+        }
+        self.send_long_or_blocked(header, payload, progress)
+    }
+
+    #[inline(never)]
+    fn send_long_or_blocked(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        let (lane, writer) = (&mut self.cold.lane, &mut self.writer);
+        let records_before = writer.records_written();
+        let mut switched = *progress == 0 && lane.earn(payload.len()) && lane.widen(writer);
+        let mut done = write_frame(writer, header, payload, progress);
+        if !done && lane.widen(writer) {
+            switched = true;
+            done = write_frame(writer, header, payload, progress);
+        }
+        if switched || writer.records_written() != records_before {
+            self.wake(Cause::Records);
+        }
+        if done { Sent::Delivered } else { Sent::Blocked }
+    }
+
+    #[inline(always)]
+    fn wake(&mut self, cause: Cause) {
+        if self.waker.must_ring(self.mapping.word(self.side.other().nap_at()), cause) {
+            self.ring_doorbell();
+        }
+    }
+
+    /// A full socket already holds a ring, and a broken one is noticed by reading.
+    #[cold]
+    fn ring_doorbell(&self) {
+        let _ = self.cold.socket.write(&[0]);
+    }
+
+    #[inline(always)]
+    pub fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
+        for taken in 0..RECORDS_PER_POLL {
+            match self.step(inbox)? {
+                Step::Empty => return Ok(taken > 0),
+                Step::Frame if inbox.is_sated() => break,
+                _ => {}
+            }
+        }
+        Ok(true)
+    }
+
+    /// Takes in at least all that was in the rings when it was called. True if there was anything.
+    #[inline(never)]
+    pub fn drain(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
+        for taken in 0..RECORDS_PER_DRAIN {
+            if let Step::Empty = self.step(inbox)? {
+                return Ok(taken > 0);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn step(&mut self, inbox: &mut impl Inbox) -> Result<Step> {
+        let step = self.assembler.step(&mut self.reader, inbox)?;
+        match step {
+            Step::Empty => {}
+            Step::Switch(lane_len) => self.follow_switch(lane_len as usize)?,
+            Step::Piece | Step::Frame => {
+                if self.reader.publish_if_due() {
+                    self.wake(Cause::Room);
+                }
+            }
+        }
+        Ok(step)
+    }
+
+    #[cold]
+    fn follow_switch(&mut self, lane_len: usize) -> Result<()> {
+        self.reader.publish();
+        self.wake(Cause::Room);
+        let lane = self.side.other().lane(lane_len).filter(|lane| lane.at + lane.len <= self.mapping.len());
+        match (self.cold.parked_reader.take(), lane) {
+            (Some(small), None) if lane_len == 0 => self.reader = small,
+            (None, Some(lane)) => {
+                self.mapping
+                    .reserve(lane.at, lane.len)
+                    .map_err(|error| Error::protocol(format_args!("it moved to a lane that has no pages: {error}")))?;
+                let reader = Reader::new(Mapped::new(&self.mapping, lane));
+                self.cold.parked_reader = Some(std::mem::replace(&mut self.reader, reader));
+            }
+            _ => return Err(Error::protocol(format_args!("its ring is corrupt, with a lane of {lane_len} bytes"))),
+        }
+        Ok(())
+    }
+
+    pub fn on_ready(&mut self, inbox: &mut impl Inbox) -> Result<bool, Fault> {
+        let mut rings = [0; 256];
+        let lost = loop {
+            match self.cold.socket.read(&mut rings) {
+                Ok(0) => break None,
+                Ok(len) if len < rings.len() => {}
+                Ok(_) => return Ok(self.poll(inbox)?),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(self.poll(inbox)?),
+                Err(error) => break Some(error),
+            }
+        };
+        self.drain(inbox)?;
+        Err(Fault::Lost(lost))
+    }
+
+    #[inline]
+    pub fn check_reader(&self) -> Result<()> {
+        if self.writer.reader_lied() {
+            return Err(Error::protocol("its ring is corrupt, with a position past what was written"));
+        }
+        Ok(())
+    }
+
+    pub fn is_narrow(&self) -> bool {
+        self.cold.lane.is_out_of_reach()
+    }
+
+    pub fn announce_nap(&mut self, wants_room: bool) {
+        self.cold.sleeper.announce(self.mapping.word(self.side.nap_at()), wants_room);
+    }
+
+    pub fn retract_nap(&mut self) {
+        self.cold.sleeper.retract(self.mapping.word(self.side.nap_at()));
+    }
+
+    pub fn trim(&mut self, now: Duration) -> bool {
+        if self.cold.lane.narrow_if_idle(&mut self.writer, now) {
+            self.wake(Cause::Records);
+        }
+        self.cold.lane.is_held()
+    }
+
+    /// Fills the start of `room` from `address` in the peer's memory, and says how much it filled.
+    ///
+    /// 0 means that the peer no longer lends those bytes. An error means that no later read will work either.
+    pub fn read_peer(&self, address: u64, room: Room<'_>) -> io::Result<usize> {
+        let Neighbour { pid, beacon, .. } = self.cold.neighbour;
+        let len = cross_memory::read(pid, beacon, address, room)?;
+        // Pairs with the fence in `revoke`: if the read saw the buffer reused, this load sees the flag.
+        fence(Ordering::SeqCst);
+        let revoked = self.mapping.word(self.side.other().revoked_at()).load(Ordering::Relaxed) != 0;
+        Ok(if revoked { 0 } else { len })
+    }
+
+    /// Withdraws every buffer that was lent to the peer.
+    pub fn revoke(&self) {
+        self.mapping.word(self.side.revoked_at()).store(1, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+    }
+}

@@ -1,0 +1,96 @@
+//! The reading half of a TCP link.
+
+use std::io;
+
+use super::mark_for;
+use crate::{
+    Error, Result,
+    link::Fault,
+    sys::Socket,
+    wire::{Header, Inbox, WHOLE_FRAME},
+};
+
+const SCRATCH_LEN: usize = 256 << 10;
+/// Payloads longer than this are read straight into their buffer.
+const LONG_PAYLOAD: usize = 16 << 10;
+/// How much to read into the scratch buffer when a long payload is likely to come next.
+const PEEK_LEN: usize = 2048;
+const _: () = assert!(PEEK_LEN > Header::LEN + WHOLE_FRAME);
+
+#[derive(Default)]
+pub(super) struct Inlet {
+    /// The start of a header, or of a frame that must be delivered whole.
+    carried: Vec<u8>,
+    /// Payload bytes of the current frame that are still to come.
+    remaining: usize,
+    last_was_long: bool,
+}
+
+impl Inlet {
+    pub fn poll(&mut self, socket: &Socket, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
+        if scratch.is_empty() {
+            *scratch = vec![0; SCRATCH_LEN];
+        }
+        let was_between_frames = self.remaining == 0;
+        let moved = self.read(socket, inbox, scratch)?;
+        // The rest of a payload is usually there already when its header is.
+        if was_between_frames && self.remaining > 0 {
+            self.read(socket, inbox, scratch)?;
+        }
+        Ok(moved)
+    }
+
+    fn read(&mut self, socket: &Socket, inbox: &mut impl Inbox, scratch: &mut [u8]) -> Result<bool, Fault> {
+        let carried = self.carried.len();
+        let room = if self.remaining > 0 && self.last_was_long { inbox.room() } else { None };
+        let direct = room.as_ref().map_or(0, |room| room.len());
+        let is_peek = self.last_was_long && (self.remaining == 0 || direct == self.remaining);
+        let scratch = if is_peek { &mut scratch[..PEEK_LEN] } else { scratch };
+        let result = match room {
+            Some(room) => socket.read_scattered([room, (&mut *scratch).into()]),
+            None => socket.read(&mut scratch[carried..]),
+        };
+        let len = match result {
+            Ok(0) => return Err(Fault::Lost(None)),
+            Ok(len) => len,
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
+                return Ok(false);
+            }
+            Err(error) => return Err(Fault::Lost(Some(error))),
+        };
+        let direct = direct.min(len);
+        if direct > 0 {
+            self.remaining -= direct;
+            inbox.filled(direct)?;
+        }
+        scratch[..carried].copy_from_slice(&self.carried);
+        self.parse(&scratch[..carried + len - direct], inbox)?;
+        Ok(true)
+    }
+
+    fn parse(&mut self, mut bytes: &[u8], inbox: &mut impl Inbox) -> Result<()> {
+        if self.remaining > 0 && !bytes.is_empty() {
+            let piece;
+            (piece, bytes) = bytes.split_at(self.remaining.min(bytes.len()));
+            self.remaining -= piece.len();
+            inbox.more(piece.into())?;
+        }
+        while let Some((header, rest)) = bytes.split_first_chunk() {
+            let header = Header::from_bytes(header);
+            if header.mark() != mark_for(header) {
+                return Err(Error::protocol("the bytes on its connection are not a frame, or changed on the way"));
+            }
+            if rest.len() < header.len() && header.len() <= WHOLE_FRAME {
+                break;
+            }
+            let piece;
+            (piece, bytes) = rest.split_at(header.len().min(rest.len()));
+            self.remaining = header.len() - piece.len();
+            self.last_was_long = header.len() > LONG_PAYLOAD;
+            inbox.frame(header, piece.into())?;
+        }
+        self.carried.clear();
+        self.carried.extend_from_slice(bytes);
+        Ok(())
+    }
+}

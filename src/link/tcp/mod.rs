@@ -1,0 +1,116 @@
+//! The link over a TCP connection: each frame is its header and then its payload.
+
+mod flusher;
+mod inlet;
+mod outlet;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub(crate) use flusher::Flusher;
+
+use self::{inlet::Inlet, outlet::Outlet};
+use super::{Fault, Sizes};
+use crate::{
+    buffer::Span,
+    sys::Socket,
+    wire::{Header, Inbox, Sent},
+};
+
+pub(super) const SIZES: Sizes = Sizes { eager: 1 << 20, data_frame: 4 << 20 };
+/// Up to this length, copying a payload costs less than a system call of its own.
+const LONGEST_GATHERED: usize = 16 << 10;
+const GATHER_LIMIT: usize = 128 << 10;
+/// A frame that follows a write this closely, with no progress call between them, is part of a burst.
+const BURST_GAP: Duration = Duration::from_micros(5);
+
+pub(crate) struct TcpLink {
+    socket: Arc<Socket>,
+    inlet: Inlet,
+    outlet: Arc<Outlet>,
+    flusher: Arc<Flusher>,
+    /// The end of the last write, until the next progress call.
+    last_write: Option<Instant>,
+    may_hold_bytes: bool,
+    sent_since_trim: bool,
+}
+
+/// The link's mark in a header is a check of the rest, so that a stream which has lost its place is caught at once.
+fn mark_for(header: Header) -> u16 {
+    let folded = header.with_mark(0).0.iter().fold(0x6e77, |sum: u64, word| sum.rotate_left(5) ^ word);
+    (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16
+}
+
+impl TcpLink {
+    pub fn new(socket: Arc<Socket>, flusher: Arc<Flusher>) -> Self {
+        let outlet = Arc::new(Outlet::new(socket.clone()));
+        let inlet = Inlet::default();
+        Self { socket, inlet, outlet, flusher, last_write: None, may_hold_bytes: false, sent_since_trim: false }
+    }
+
+    pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        let header = header.with_mark(mark_for(header)).to_bytes();
+        let mut outlet = self.outlet.lock();
+        self.sent_since_trim = true;
+        if payload.len() > LONGEST_GATHERED {
+            return if outlet.write_with(&header, payload, progress) { Sent::Delivered } else { Sent::Blocked };
+        }
+        if outlet.waiting() >= GATHER_LIMIT {
+            outlet.write();
+            if outlet.waiting() > 0 {
+                return Sent::Blocked;
+            }
+            self.last_write = Some(Instant::now());
+        }
+        let is_first = outlet.waiting() == 0;
+        let ticket = outlet.gather(&header, payload);
+        if is_first {
+            if self.last_write.is_none_or(|last| last.elapsed() > BURST_GAP) {
+                outlet.write();
+                self.last_write = Some(Instant::now());
+                if outlet.waiting() == 0 {
+                    return Sent::Delivered;
+                }
+            }
+            drop(outlet);
+            self.may_hold_bytes = true;
+            self.flusher.watch(&self.outlet);
+        }
+        Sent::Buffered(ticket)
+    }
+
+    pub fn delivered(&self) -> u64 {
+        self.outlet.lock().written()
+    }
+
+    pub fn flush(&mut self) -> bool {
+        self.last_write = None;
+        if self.may_hold_bytes {
+            let mut outlet = self.outlet.lock();
+            outlet.write();
+            self.may_hold_bytes = outlet.waiting() > 0;
+        }
+        self.may_hold_bytes
+    }
+
+    #[inline(never)]
+    pub fn poll(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
+        self.last_write = None;
+        self.inlet.poll(&self.socket, inbox, scratch).map_err(|fault| match fault {
+            // A write may have taken the socket's error, and left only the end of the stream to be read.
+            Fault::Lost(None) => Fault::Lost(self.outlet.lock().take_error()),
+            fault => fault,
+        })
+    }
+
+    pub fn trim(&mut self) -> bool {
+        std::mem::take(&mut self.sent_since_trim) || self.outlet.lock().trim()
+    }
+
+    /// Closing with unread input resets the connection, which drops whatever the peer's kernel has not acknowledged.
+    pub fn is_settled(&self) -> bool {
+        self.outlet.lock().waiting() == 0 && self.socket.unacknowledged() == 0
+    }
+}

@@ -1,0 +1,101 @@
+//! The writing half of a TCP link. The background thread shares it, to send what a busy program leaves gathered.
+
+use std::{
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use crate::{buffer::Span, sys::Socket};
+
+pub(super) struct Outlet(Mutex<Gathered>);
+
+pub(super) struct Gathered {
+    socket: Arc<Socket>,
+    bytes: Vec<u8>,
+    /// How many of `bytes` the kernel has.
+    taken: usize,
+    /// How many gathered bytes the kernel has taken in all.
+    written: u64,
+    /// A failed write does not end the link: what the peer sent before it went must be read first.
+    error: Option<io::Error>,
+}
+
+impl Outlet {
+    pub fn new(socket: Arc<Socket>) -> Self {
+        Self(Mutex::new(Gathered { socket, bytes: Vec::new(), taken: 0, written: 0, error: None }))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Gathered> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Gathered {
+    pub fn waiting(&self) -> usize {
+        self.bytes.len() - self.taken
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// Returns what [`written`](Self::written) will be once the kernel has this frame.
+    pub fn gather(&mut self, header: &[u8], payload: Span<'_>) -> u64 {
+        if self.taken > self.bytes.len() / 2 {
+            self.bytes.drain(..std::mem::take(&mut self.taken));
+        }
+        self.bytes.extend_from_slice(header);
+        payload.append_to(&mut self.bytes);
+        self.written + self.waiting() as u64
+    }
+
+    pub fn write(&mut self) {
+        if self.waiting() > 0 {
+            let result = self.socket.write(&self.bytes[self.taken..]);
+            self.account_for(result);
+        }
+    }
+
+    /// Writes what is gathered and then a frame, from where it lies. True once the kernel has all of the frame.
+    pub fn write_with(&mut self, header: &[u8], payload: Span<'_>, progress: &mut usize) -> bool {
+        let rest_of_header = Span::from(header).part(*progress, usize::MAX);
+        let rest_of_payload = payload.part(progress.saturating_sub(header.len()), usize::MAX);
+        let result = self.socket.write_gathered([self.bytes[self.taken..].into(), rest_of_header, rest_of_payload]);
+        *progress += self.account_for(result);
+        *progress == header.len() + payload.len()
+    }
+
+    /// Returns how many bytes were written beyond the gathered ones.
+    fn account_for(&mut self, result: io::Result<usize>) -> usize {
+        let len = result.unwrap_or_else(|error| {
+            if !matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) {
+                self.error.get_or_insert(error);
+            }
+            0
+        });
+        let gathered = len.min(self.waiting());
+        self.taken += gathered;
+        self.written += gathered as u64;
+        if self.waiting() == 0 {
+            self.bytes.clear();
+            self.taken = 0;
+        }
+        len - gathered
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.error.is_some()
+    }
+
+    pub fn take_error(&mut self) -> Option<io::Error> {
+        self.error.take()
+    }
+
+    /// Frees the buffer if it is empty. True if it was not.
+    pub fn trim(&mut self) -> bool {
+        if self.bytes.is_empty() {
+            self.bytes = Vec::new();
+        }
+        !self.bytes.is_empty()
+    }
+}

@@ -1,0 +1,86 @@
+//! Events go to `tracing`, and with `NEARWIRE_LOG` to standard error as well.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    io::Write,
+    sync::{Mutex, OnceLock, PoisonError},
+};
+
+use tracing::{Level, level_filters::LevelFilter};
+
+static STDERR_LEVEL: OnceLock<LevelFilter> = OnceLock::new();
+
+/// Logs at `ERROR`, `WARN`, `INFO` or `DEBUG`.
+macro_rules! log {
+    ($level:ident, $($message:tt)+) => {{
+        tracing::event!(tracing::Level::$level, $($message)+);
+        if $crate::log::reaches_stderr(tracing::Level::$level) {
+            $crate::log::print(tracing::Level::$level, format_args!($($message)+));
+        }
+    }};
+}
+pub(crate) use log;
+
+pub(crate) fn set_stderr_level(level: LevelFilter) {
+    STDERR_LEVEL.get_or_init(|| level);
+}
+
+pub(crate) fn reaches_stderr(level: Level) -> bool {
+    STDERR_LEVEL.get().is_some_and(|&limit| level <= limit)
+}
+
+pub(crate) fn print(level: Level, message: fmt::Arguments<'_>) {
+    // One write, so that the lines of many ranks do not mix.
+    let line = format!("nearwire[{}] {level}: {message}\n", std::process::id());
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// Whether this process meets `cause` for the first time. Digits are ignored, as they vary from peer to peer.
+pub(crate) fn first_time(cause: &str) -> bool {
+    const MOST_CAUSES: usize = 256;
+    static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let mut seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
+    seen.len() < MOST_CAUSES && seen.insert(cause.chars().filter(|c| !c.is_ascii_digit()).collect())
+}
+
+/// A byte count as people read it.
+pub(crate) struct Size(pub u64);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| self.0 >> shift > 0) {
+            Some((shift, unit)) if self.0.trailing_zeros() >= shift => write!(f, "{} {unit}", self.0 >> shift),
+            Some((shift, unit)) => write!(f, "{:.1} {unit}", self.0 as f64 / (1u64 << shift) as f64),
+            None => write!(f, "{} bytes", self.0),
+        }
+    }
+}
+
+/// `text` with everything escaped that could steer a terminal or forge a log line.
+pub(crate) fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '"' | '\'' | '\\' => safe.push(character),
+            _ => safe.extend(character.escape_debug()),
+        }
+    }
+    safe
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_become_text() {
+        assert_eq!(printable("a\x1b[2J\n\u{202e}é\"\u{9b}"), r#"a\u{1b}[2J\n\u{202e}é"\u{9b}"#);
+    }
+
+    #[test]
+    fn sizes_read_as_people_write_them() {
+        let shown = [0, 1023, 1024, 1536, 64 << 20].map(|bytes| Size(bytes).to_string());
+        assert_eq!(shown, ["0 bytes", "1023 bytes", "1 KiB", "1.5 KiB", "64 MiB"]);
+    }
+}

@@ -1,0 +1,166 @@
+//! Handles for the other side of a conversation.
+
+use std::{
+    fmt,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use crate::{Error, Route, address::Identity, board::Traffic};
+
+/// Names a peer of one endpoint. It costs nothing to copy; [`Endpoint::peer`](crate::Endpoint::peer) has the details.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PeerId {
+    /// The peer's place in its endpoint's tables. Places are reused.
+    pub(crate) index: u32,
+    /// Unique in the process, so that an id that is stale or another endpoint's is refused.
+    pub(crate) serial: u32,
+}
+
+impl PeerId {
+    pub(crate) const NOBODY: Self = Self { index: u32::MAX, serial: 0 };
+
+    pub(crate) fn fresh(index: usize) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(1);
+        Self { index: index as u32, serial: NEXT.fetch_add(1, Ordering::Relaxed).max(1) }
+    }
+
+    /// The id as one word, which is never 0. It has a meaning in this process only.
+    #[inline]
+    pub const fn to_bits(self) -> u64 {
+        (self.serial as u64) << 32 | self.index as u64
+    }
+
+    /// The reverse of [`to_bits`](Self::to_bits). An endpoint refuses an id that it did not give out.
+    #[inline]
+    pub const fn from_bits(bits: u64) -> Self {
+        Self { index: bits as u32, serial: (bits >> 32) as u32 }
+    }
+}
+
+/// Whom a receive listens to. A [`&Peer`](Peer) or a [`PeerId`] converts to one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// Any peer, known yet or not. Such a receive does not fail when a peer ends.
+    Any,
+    /// This peer alone.
+    Peer(PeerId),
+}
+
+impl From<PeerId> for Source {
+    #[inline]
+    fn from(peer: PeerId) -> Self {
+        Self::Peer(peer)
+    }
+}
+
+impl From<&Peer> for Source {
+    #[inline]
+    fn from(peer: &Peer) -> Self {
+        Self::Peer(peer.id())
+    }
+}
+
+impl From<&Peer> for PeerId {
+    #[inline]
+    fn from(peer: &Peer) -> Self {
+        peer.id()
+    }
+}
+
+/// What a process says about itself. Text from a peer is made printable when it is decoded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Profile {
+    pub host: String,
+    pub pid: u32,
+    pub name: String,
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\" (host {}, pid {})", self.name, self.host, self.pid)
+    }
+}
+
+/// Another endpoint, or this one, as a destination and a source. It connects on first use.
+#[derive(Clone)]
+pub struct Peer(pub(crate) Arc<PeerRecord>);
+
+pub(crate) struct PeerRecord {
+    pub id: PeerId,
+    pub identity: Identity,
+    pub profile: OnceLock<Profile>,
+    pub route: OnceLock<Route>,
+    pub ending: OnceLock<Error>,
+    pub traffic: Traffic,
+}
+
+impl Peer {
+    pub(crate) fn new(id: PeerId, identity: Identity) -> Self {
+        Self(Arc::new(PeerRecord {
+            id,
+            identity,
+            profile: OnceLock::new(),
+            route: OnceLock::new(),
+            ending: OnceLock::new(),
+            traffic: Traffic::default(),
+        }))
+    }
+
+    /// The id that statuses and errors give for this peer.
+    #[inline]
+    pub fn id(&self) -> PeerId {
+        self.0.id
+    }
+
+    /// The route that was chosen, and why each better one was refused. `None` until the peer has connected.
+    pub fn route(&self) -> Option<&Route> {
+        self.0.route.get()
+    }
+
+    /// How the peer ended, once its endpoint has noticed. An orderly close has the kind
+    /// [`Closed`](crate::ErrorKind::Closed).
+    pub fn ending(&self) -> Option<&Error> {
+        self.0.ending.get()
+    }
+
+    /// The [name](crate::Config::name) that the peer gave, once it has connected.
+    pub fn name(&self) -> Option<&str> {
+        self.0.profile.get().map(|profile| profile.name.as_str())
+    }
+
+    /// The host name that the peer gave, once it has connected.
+    pub fn host(&self) -> Option<&str> {
+        self.0.profile.get().map(|profile| profile.host.as_str())
+    }
+
+    /// The peer's process id in its own namespace, once it has connected.
+    pub fn pid(&self) -> Option<u32> {
+        self.0.profile.get().map(|profile| profile.pid)
+    }
+}
+
+impl PartialEq for Peer {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Peer {}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.profile.get() {
+            Some(profile) => write!(f, "peer {profile}"),
+            None => write!(f, "peer {}", self.0.identity),
+        }
+    }
+}
+
+impl fmt::Debug for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

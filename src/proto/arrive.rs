@@ -1,0 +1,266 @@
+//! Frames as they come in from a link.
+
+use super::{
+    Proto,
+    channel::{Incoming, Target},
+    credit::cost,
+    held::{Held, Payload},
+    matching::Key,
+};
+use crate::{
+    Error, ErrorKind, PeerId, Result, Status, Tag,
+    buffer::{Room, Span},
+    log::{Size, first_time, log},
+    wire::{Control, Header, Inbox, Kind},
+};
+
+/// The protocol, as the link to one peer sees it.
+pub(crate) struct Arrivals<'a> {
+    proto: &'a mut Proto,
+    index: u32,
+    had_receives: bool,
+}
+
+impl Inbox for Arrivals<'_> {
+    #[inline(always)]
+    fn frame(&mut self, header: Header, first: Span<'_>) -> Result<()> {
+        let channel = &self.proto.channels[self.index as usize];
+        if header.is(Kind::Eager) && first.len() == header.len() && !channel.terms.checksum {
+            self.proto.eager_arrived(self.index, header, first).map(drop)
+        } else {
+            self.proto.frame_arrived(self.index, header, first)
+        }
+    }
+
+    fn more(&mut self, piece: Span<'_>) -> Result<()> {
+        let incoming = &mut self.proto.channels[self.index as usize].incoming;
+        if let Some((checksum, _)) = &mut incoming.checksum {
+            piece.add_to(checksum);
+        }
+        if let Some((buffer, offset)) = self.proto.incoming_place(self.index) {
+            buffer.write(offset, piece);
+        }
+        self.proto.advance_incoming(self.index, piece.len())
+    }
+
+    fn room(&mut self) -> Option<Room<'_>> {
+        let remaining = self.proto.channels[self.index as usize].incoming.remaining;
+        let (buffer, offset) = self.proto.incoming_place(self.index)?;
+        Some(buffer.room_at(offset, remaining)).filter(|room| room.len() > 0)
+    }
+
+    fn filled(&mut self, len: usize) -> Result<()> {
+        if let Some((mut checksum, expected)) = self.proto.channels[self.index as usize].incoming.checksum.take()
+            && let Some((buffer, offset)) = self.proto.incoming_place(self.index)
+            && buffer.span_at(offset, len).len() == len
+        {
+            buffer.span_at(offset, len).add_to(&mut checksum);
+            self.proto.channels[self.index as usize].incoming.checksum = Some((checksum, expected));
+        }
+        self.proto.advance_incoming(self.index, len)
+    }
+
+    #[inline]
+    fn is_sated(&self) -> bool {
+        self.had_receives && self.proto.posted.is_empty()
+    }
+}
+
+impl Proto {
+    #[inline]
+    pub fn inbox(&mut self, index: u32) -> Arrivals<'_> {
+        Arrivals { had_receives: !self.posted.is_empty(), proto: self, index }
+    }
+
+    #[inline(never)]
+    fn frame_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<()> {
+        let remaining = header.len() - first.len();
+        let mut checksum = self.channels[index as usize].terms.checksum.then(|| {
+            let mut checksum = header.begin_checksum();
+            first.add_to(&mut checksum);
+            (checksum, header.checksum())
+        });
+        if remaining == 0 {
+            verify(checksum.take())?;
+        }
+        let target = match header.kind() {
+            Some(Kind::Eager) => self.eager_arrived(index, header, first)?,
+            Some(Kind::Data) => self.data_arrived(index, header, first)?,
+            _ => return self.control_arrived(index, Control::decode(header, first)?),
+        };
+        if remaining > 0 {
+            self.channels[index as usize].incoming = Incoming { target, remaining, checksum };
+        }
+        Ok(())
+    }
+
+    /// Says where the rest of the payload goes, if there is more.
+    #[inline(always)]
+    fn eager_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<Target> {
+        let status = self.envelope_arrived(index, header.tag(), header.len(), header.len())?;
+        let target = match self.posted.take(Key::new(index, status.tag)) {
+            Some(slot) => {
+                self.channels[index as usize].account.release(cost(status.len), &self.budget);
+                self.deliver_eager(slot, status, first);
+                Target::Receive(slot)
+            }
+            None => self.hold_eager(status, first)?,
+        };
+        self.refill_if_low(index);
+        Ok(target)
+    }
+
+    /// Books an envelope that came with `eager` of the message's `len` bytes.
+    #[inline(always)]
+    pub(super) fn envelope_arrived(&mut self, index: u32, tag: Tag, eager: usize, len: usize) -> Result<Status> {
+        let channel = &mut self.channels[index as usize];
+        if !channel.account.charge(eager) {
+            return Err(overdrawn(eager));
+        }
+        channel.peer.0.traffic.messages_received.add(1);
+        channel.peer.0.traffic.bytes_received.add(len);
+        Ok(Status { peer: PeerId { index, serial: channel.serial }, tag, len })
+    }
+
+    #[inline(never)]
+    fn hold_eager(&mut self, status: Status, first: Span<'_>) -> Result<Target> {
+        let buffer = if self.closing { None } else { self.held.buffer_for(status.len) };
+        let Some(mut buffer) = buffer else {
+            self.channels[status.peer.index as usize].account.release(cost(status.len), &self.budget);
+            if self.closing {
+                return Ok(Target::Nowhere);
+            }
+            let size = Size(status.len as u64);
+            let message = format!("was dropped: cannot allocate {size} to hold its message. Lower NEARWIRE_BUDGET");
+            return Err(Error::new(ErrorKind::System, message));
+        };
+        buffer.write(0, first);
+        self.ops.board.bytes_held.add(status.len);
+        Ok(Target::Held(self.hold(status, Payload::Here { buffer, arrived: first.len() })))
+    }
+
+    pub(super) fn hold(&mut self, status: Status, payload: Payload) -> u32 {
+        let slot = self.held.insert(Held { status, payload });
+        self.unexpected.push(Key::new(status.peer.index, status.tag), slot);
+        self.peer(status.peer.index).0.traffic.messages_held.add(1);
+        self.ops.board.messages_held.add(1);
+        slot
+    }
+
+    fn incoming_place(&mut self, index: u32) -> Option<(&mut crate::buffer::Buffer, usize)> {
+        match self.channels[index as usize].incoming.target {
+            Target::Nowhere => None,
+            Target::Receive(slot) => {
+                let op = &mut self.ops[slot];
+                Some((&mut op.buffer, op.moved))
+            }
+            Target::Held(slot) => match &mut self.held[slot].payload {
+                Payload::Here { buffer, arrived } => Some((buffer, *arrived)),
+                Payload::Offered(_) => None,
+            },
+        }
+    }
+
+    fn advance_incoming(&mut self, index: u32, len: usize) -> Result<()> {
+        let incoming = &mut self.channels[index as usize].incoming;
+        let target = incoming.target;
+        incoming.remaining -= len;
+        if incoming.remaining == 0 {
+            // Before the bytes count as arrived, so that a corrupt message is never handed over.
+            verify(std::mem::take(incoming).checksum)?;
+        }
+        match target {
+            Target::Nowhere => {}
+            Target::Receive(slot) => self.payload_arrived(slot, len),
+            Target::Held(slot) => {
+                if let Payload::Here { arrived, .. } = &mut self.held[slot].payload {
+                    *arrived += len;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn control_arrived(&mut self, index: u32, control: Control) -> Result<()> {
+        match control {
+            Control::Offer(tag, offer) => self.offer_arrived(index, tag, offer)?,
+            Control::Fetch { send, receive, len } => self.fetch_arrived(index, send, receive, len)?,
+            Control::Taken { send } => self.taken_arrived(index, send),
+            Control::Withdraw { tag, send } => self.withdraw_arrived(index, tag, send),
+            Control::Withdrawn { send } => self.withdrawn_arrived(index, send)?,
+            Control::Declined { send } => self.declined_arrived(index, send)?,
+            Control::Ask { len } => {
+                self.channels[index as usize].account.widen(len as usize);
+                self.refill(index, true);
+            }
+            Control::Credit { bytes, envelopes, answer } => {
+                let channel = &mut self.channels[index as usize];
+                channel.allowance.add(bytes, envelopes, answer);
+                if !channel.queued.is_empty() {
+                    self.stir(index);
+                }
+            }
+            Control::Bye => return Err(Error::new(ErrorKind::Closed, "closed its endpoint in order")),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn refill_if_low(&mut self, index: u32) {
+        if self.channels[index as usize].account.is_low() {
+            self.refill(index, false);
+        }
+    }
+
+    #[inline(never)]
+    fn refill(&mut self, index: u32, answer: bool) {
+        let channel = &mut self.channels[index as usize];
+        let at_cap = self.ops.board.messages_held.get() >= self.budget.envelope_cap as u64;
+        // At the cap, a peer whose messages find their receives goes on as before.
+        let withheld = if at_cap { channel.peer.0.traffic.messages_held.get() as usize } else { 0 };
+        let grant = channel.account.refill(&self.budget, withheld, answer);
+        if channel.account.is_low_on_envelopes() && !std::mem::replace(&mut channel.pushed_back, true) {
+            self.pushed_back.push(index);
+            if first_time("envelope cap") {
+                log!(
+                    WARN,
+                    "{} messages wait for a receive, which is the cap, so {} must wait before it sends more. \
+                     Receive them, or raise NEARWIRE_ENVELOPES",
+                    self.budget.envelope_cap,
+                    channel.peer
+                );
+            }
+        }
+        if answer || grant.bytes > 0 || grant.envelopes > 0 {
+            self.tell(index, Control::Credit { bytes: grant.bytes as u64, envelopes: grant.envelopes as u64, answer });
+        }
+    }
+
+    #[cold]
+    pub(super) fn relieve_pushed_back(&mut self) {
+        for index in std::mem::take(&mut self.pushed_back) {
+            self.channels[index as usize].pushed_back = false;
+            self.refill(index, false);
+        }
+    }
+}
+
+fn verify(checksum: Option<(crc32fast::Hasher, u32)>) -> Result<()> {
+    match checksum.map(|(checksum, expected)| (checksum.finalize(), expected)) {
+        Some((found, expected)) if found != expected => Err(corrupt(found, expected)),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn corrupt(found: u32, expected: u32) -> Error {
+    let message = format!(
+        "sent bytes that changed on the way: their checksum is {found:08x}, not {expected:08x}. \
+         Check the network and the memory, and that no program writes a buffer while it is being sent"
+    );
+    Error::new(ErrorKind::Corrupt, message)
+}
+
+#[cold]
+fn overdrawn(len: usize) -> Error {
+    Error::protocol(format_args!("it sent a message of {len} bytes without the credit for it"))
+}

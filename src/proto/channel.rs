@@ -1,0 +1,132 @@
+//! The protocol's state for one peer.
+
+use std::collections::VecDeque;
+
+use super::credit::{Account, Allowance, Grant};
+use crate::{
+    Peer,
+    buffer::Span,
+    wire::{Control, Header},
+};
+
+/// What the handshake and the link have settled.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Terms {
+    /// The longest payload that travels with its envelope.
+    pub eager_limit: usize,
+    /// The longest data frame. Control frames pass between data frames.
+    pub data_limit: usize,
+    pub checksum: bool,
+    /// What the peer granted this side.
+    pub may_send: Grant,
+    /// What this side granted the peer, out of its budget.
+    pub may_receive: Grant,
+    /// Whether offers say where their payload is.
+    pub lends: bool,
+    /// Whether this side tries to read offered payloads from the peer's memory.
+    pub pulls: bool,
+}
+
+/// A frame that is committed to the link, and that nothing may overtake.
+pub(super) struct Outgoing {
+    pub header: Header,
+    pub body: Body,
+    pub progress: usize,
+}
+
+pub(super) enum Body {
+    Control([u8; 32]),
+    Payload { slot: u32, offset: usize },
+}
+
+/// Where the rest of the current frame goes.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Target {
+    #[default]
+    Nowhere,
+    Receive(u32),
+    Held(u32),
+}
+
+#[derive(Default)]
+pub(super) struct Incoming {
+    pub target: Target,
+    pub remaining: usize,
+    /// The running checksum, and what it must come to.
+    pub checksum: Option<(crc32fast::Hasher, u32)>,
+}
+
+pub(super) struct Channel {
+    /// A copy of the peer's serial, which spares the hot path a pointer.
+    pub serial: u32,
+    pub peer: Peer,
+    pub terms: Terms,
+    pub allowance: Allowance,
+    pub account: Account,
+    /// Sends whose envelope has not left, oldest first.
+    pub queued: VecDeque<u32>,
+    pub outbox: VecDeque<Outgoing>,
+    /// Matched sends with payload still to frame.
+    pub streams: VecDeque<u32>,
+    /// Sends that end when the link has delivered their ticket.
+    pub unconfirmed: VecDeque<(u64, u32)>,
+    /// Receives that have matched an offer of this peer's.
+    pub fetches: VecDeque<u32>,
+    pub incoming: Incoming,
+    /// Whether the channel is in the list of those that need pumping.
+    pub stirred: bool,
+    /// Whether a receive in `fetches` may be waiting to be pulled.
+    pub pull_due: bool,
+    /// Whether the peer is denied envelopes because the endpoint holds too many.
+    pub pushed_back: bool,
+    /// Sends that are offered and not yet matched.
+    pub offers: usize,
+}
+
+impl Channel {
+    /// Until it has terms it has no credit, so nothing is sent.
+    pub fn new(peer: Peer) -> Self {
+        Self {
+            serial: peer.id().serial,
+            peer,
+            terms: Terms::default(),
+            allowance: Allowance::default(),
+            account: Account::default(),
+            queued: VecDeque::new(),
+            outbox: VecDeque::new(),
+            streams: VecDeque::new(),
+            unconfirmed: VecDeque::new(),
+            fetches: VecDeque::new(),
+            incoming: Incoming::default(),
+            stirred: false,
+            pull_due: false,
+            pushed_back: false,
+            offers: 0,
+        }
+    }
+
+    #[inline]
+    pub fn seal(&self, header: Header, payload: Span<'_>) -> Header {
+        if self.terms.checksum { header.with_checksum_of(payload) } else { header }
+    }
+
+    pub fn frame(&self, control: Control) -> Outgoing {
+        let (header, body) = control.encode();
+        Outgoing { header: self.seal(header, body[..header.len()].into()), body: Body::Control(body), progress: 0 }
+    }
+
+    /// Books an envelope that has left with `eager` of the message's `len` bytes.
+    #[inline]
+    pub fn envelope_left(&mut self, eager: usize, len: usize) {
+        self.allowance.spend(eager);
+        self.peer.0.traffic.messages_sent.add(1);
+        self.peer.0.traffic.bytes_sent.add(len);
+    }
+}
+
+/// Removes `slot` from a queue in which it is usually first.
+pub(super) fn remove_from(queue: &mut VecDeque<u32>, slot: u32) {
+    if let Some(place) = queue.iter().position(|&member| member == slot) {
+        queue.remove(place);
+    }
+}

@@ -1,0 +1,180 @@
+//! Flow control: how much a sender may push at a receiver that has not asked for it.
+//!
+//! Every envelope costs one envelope credit. An eager payload costs its length in byte credit as well, unless it is
+//! tiny. Byte credit that is out, plus payloads that are held, never exceeds the budget.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// A payload of up to this length counts as part of its envelope.
+const FREE_PAYLOAD: usize = 32;
+const ENVELOPE_WINDOW: usize = 1024;
+const FIRST_WINDOW: usize = 256 << 10;
+const SMALLEST_WINDOW: usize = 4 << 10;
+const LARGEST_WINDOW: usize = 8 << 20;
+
+#[inline]
+pub(super) fn cost(len: usize) -> usize {
+    if len > FREE_PAYLOAD { len } else { 0 }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Grant {
+    pub bytes: usize,
+    pub envelopes: usize,
+}
+
+/// An endpoint's limits. The background thread shares it, so that a new peer can send while the program computes.
+pub(crate) struct Budget {
+    total: usize,
+    free: AtomicUsize,
+    pub envelope_cap: usize,
+}
+
+impl Budget {
+    pub fn new(bytes: usize, envelope_cap: usize) -> Self {
+        Self { total: bytes, free: AtomicUsize::new(bytes), envelope_cap }
+    }
+
+    /// A new peer's credit. It shrinks as peers come, so that about half of the budget is left to follow demand.
+    pub fn first_grant(&self) -> Grant {
+        let free = self.free.load(Relaxed);
+        let share = (free.saturating_sub(self.total / 2) / 64).clamp(SMALLEST_WINDOW, FIRST_WINDOW);
+        Grant { bytes: self.take(share.min(free / 16), 0), envelopes: self.envelope_window() }
+    }
+
+    pub fn give_back(&self, bytes: usize) {
+        self.free.fetch_add(bytes, Relaxed);
+    }
+
+    fn envelope_window(&self) -> usize {
+        ENVELOPE_WINDOW.min(self.envelope_cap)
+    }
+
+    fn take(&self, wanted: usize, leaving: usize) -> usize {
+        let share = |free: usize| wanted.min(free.saturating_sub(leaving));
+        self.free.fetch_update(Relaxed, Relaxed, |free| Some(free - share(free))).map_or(0, share)
+    }
+}
+
+/// A sender's view: what it may still send.
+#[derive(Default)]
+pub(super) struct Allowance {
+    pub left: Grant,
+    pub plea: Plea,
+}
+
+/// Where the sender's request for more byte credit stands.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Plea {
+    #[default]
+    NotMade,
+    Unanswered,
+    /// What the answer did not cover goes as an offer, until the receiver shows that it is consuming again.
+    Answered,
+}
+
+impl Allowance {
+    #[inline]
+    pub fn covers(&self, len: usize) -> bool {
+        self.left.envelopes > 0 && cost(len) <= self.left.bytes
+    }
+
+    #[inline]
+    pub fn spend(&mut self, len: usize) {
+        self.left.envelopes -= 1;
+        self.left.bytes -= cost(len);
+    }
+
+    pub fn add(&mut self, bytes: u64, envelopes: u64, answer: bool) {
+        self.left.bytes = self.left.bytes.saturating_add(bytes as usize);
+        self.left.envelopes = self.left.envelopes.saturating_add(envelopes as usize);
+        if answer {
+            self.plea = Plea::Answered;
+        } else if bytes > 0 {
+            self.may_ask_again();
+        }
+    }
+
+    pub fn may_ask_again(&mut self) {
+        if self.plea == Plea::Answered {
+            self.plea = Plea::NotMade;
+        }
+    }
+}
+
+/// A receiver's view: what one peer may still send.
+#[derive(Default)]
+pub(super) struct Account {
+    out: Grant,
+    window: Grant,
+    /// Credit that was spent on payloads which no longer take memory, and is not yet back in the budget.
+    released: usize,
+}
+
+impl Account {
+    pub fn new(first: Grant) -> Self {
+        Self { out: first, window: first, released: 0 }
+    }
+
+    /// False if the peer lacked the credit.
+    #[inline]
+    pub fn charge(&mut self, len: usize) -> bool {
+        let covered = self.out.envelopes > 0 && cost(len) <= self.out.bytes;
+        if covered {
+            self.out.envelopes -= 1;
+            self.out.bytes -= cost(len);
+        }
+        covered
+    }
+
+    #[inline]
+    pub fn is_low(&self) -> bool {
+        self.is_low_on_envelopes() || 2 * self.out.bytes < self.window.bytes
+    }
+
+    #[inline]
+    pub fn is_low_on_envelopes(&self) -> bool {
+        2 * self.out.envelopes <= self.window.envelopes
+    }
+
+    /// The peer lacked the credit for `len` bytes.
+    pub fn widen(&mut self, len: usize) {
+        self.window.bytes = self.window.bytes.max(len).saturating_mul(2).min(LARGEST_WINDOW);
+    }
+
+    /// Tops the peer's credit up, as far as the budget allows. `withheld` envelopes are left out.
+    ///
+    /// Unless the peer has `asked`, this grants nothing that is not worth a frame.
+    pub fn refill(&mut self, budget: &Budget, withheld: usize, asked: bool) -> Grant {
+        self.settle(budget);
+        // The window shrinks with the budget, so that a few peers cannot sit on all of it.
+        let share = (budget.free.load(Relaxed) + self.out.bytes) / 4;
+        self.window.bytes = self.window.bytes.min(share.max(SMALLEST_WINDOW));
+        let bytes = budget.take(self.window.bytes.saturating_sub(self.out.bytes), budget.total / 32);
+        let envelopes = self.window.envelopes.saturating_sub(withheld).saturating_sub(self.out.envelopes);
+        let worth_a_frame = asked || bytes > 0 || self.is_low_on_envelopes();
+        let grant = Grant { bytes, envelopes: if worth_a_frame { envelopes } else { 0 } };
+        self.out.bytes += grant.bytes;
+        self.out.envelopes += grant.envelopes;
+        grant
+    }
+
+    /// A payload no longer takes memory. The budget hears in batches, because telling it is a locked instruction.
+    #[inline]
+    pub fn release(&mut self, cost: usize, budget: &Budget) {
+        self.released += cost;
+        if self.released > self.window.bytes {
+            self.settle(budget);
+        }
+    }
+
+    fn settle(&mut self, budget: &Budget) {
+        budget.give_back(std::mem::take(&mut self.released));
+    }
+
+    /// The peer will send no more.
+    pub fn close(&mut self, budget: &Budget) {
+        budget.give_back(self.out.bytes + self.released);
+        *self = Self::default();
+    }
+}

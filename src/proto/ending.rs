@@ -1,0 +1,127 @@
+//! The ways in which operations end early: cancel, the end of a peer, and close.
+
+use super::{
+    OpId, Proto,
+    channel::{Channel, Target, remove_from},
+    held::Payload,
+    matching::Unexpected,
+    ops::Stage,
+};
+use crate::{Error, ErrorKind, PeerId, wire::Control};
+
+impl Proto {
+    /// Withdraws the operation if that is still possible. An offered send ends when its receiver has answered.
+    pub fn cancel(&mut self, id: OpId) {
+        let Some(slot) = self.ops.find(id) else { return };
+        let op = &mut self.ops[slot];
+        let (index, tag) = (op.status.peer.index, op.status.tag);
+        match op.stage {
+            Stage::Posted => {
+                self.posted.remove(slot);
+                self.fail_cancelled(slot);
+            }
+            Stage::Queued => {
+                remove_from(&mut self.channels[index as usize].queued, slot);
+                self.stir(index);
+                self.fail_cancelled(slot);
+            }
+            Stage::Offered => {
+                op.stage = Stage::Withdrawing;
+                self.tell(index, Control::Withdraw { tag, send: id.to_bits() });
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether this is a send whose envelope has not left.
+    pub fn is_queued(&self, id: OpId) -> bool {
+        self.ops.find(id).is_some_and(|slot| self.ops[slot].stage == Stage::Queued)
+    }
+
+    pub fn cancel_receives(&mut self) {
+        for slot in self.ops.pending(|op| op.stage == Stage::Posted) {
+            self.cancel(self.ops.id(slot));
+        }
+    }
+
+    /// The peer of an operation that has not ended, unless it is a receive from anyone that has not matched.
+    pub fn waits_for(&self, id: OpId) -> Option<PeerId> {
+        let peer = self.ops[self.ops.find(id).filter(|_| self.ops.is_pending(id))?].status.peer;
+        (peer != PeerId::NOBODY).then_some(peer)
+    }
+
+    /// An operation that has not ended, in words.
+    pub fn describe(&self, id: OpId) -> String {
+        let Some(op) = self.ops.find(id).map(|slot| &self.ops[slot]) else { return "an operation".into() };
+        let (peer, tag) = (self.waits_for(id).map(|peer| self.peer(peer.index)), op.status.tag);
+        let connecting =
+            if peer.is_some_and(|peer| peer.route().is_none()) { ", which has not connected yet" } else { "" };
+        let peer = peer.map_or("any peer".into(), ToString::to_string);
+        if op.is_send() {
+            format!("a send of {} bytes with {tag:?} to {peer}{connecting}", op.status.len)
+        } else {
+            format!("a receive of {tag:?} from {peer}{connecting}")
+        }
+    }
+
+    pub(super) fn fail_cancelled(&mut self, slot: u32) {
+        self.ops.fail(slot, Error::new(ErrorKind::Cancelled, "the operation was cancelled"));
+    }
+
+    pub(super) fn fail(&mut self, slot: u32, error: Error) {
+        if self.closing && self.ops[slot].is_send() {
+            self.undelivered.get_or_insert_with(|| error.clone());
+        }
+        self.ops.fail(slot, error);
+    }
+
+    /// Fails every operation that names the peer. Its link must be gone already, because buffers go back here.
+    ///
+    /// Messages that have arrived stay.
+    pub fn end_peer(&mut self, index: u32, ending: Error) {
+        let channel = &mut self.channels[index as usize];
+        let ending = channel.peer.0.ending.get_or_init(|| ending).clone();
+        channel.account.close(&self.budget);
+        *channel = Channel { stirred: channel.stirred, ..Channel::new(channel.peer.clone()) };
+        self.pushed_back.retain(|&other| other != index);
+        for slot in self.ops.pending(|op| op.status.peer.index == index) {
+            if self.ops[slot].stage == Stage::Posted {
+                self.posted.remove(slot);
+            }
+            self.fail(slot, ending.clone());
+        }
+    }
+
+    /// Receives nothing more, and lets senders know. Sends go on.
+    pub fn begin_close(&mut self) {
+        self.closing = true;
+        self.cancel_receives();
+        self.unexpected = Unexpected::default();
+        for slot in self.held.slots() {
+            let held = self.release_held(slot);
+            let index = held.status.peer.index;
+            if let Payload::Offered(offer) = held.payload {
+                self.tell(index, Control::Declined { send: offer.send });
+            }
+            let incoming = &mut self.channels[index as usize].incoming;
+            if incoming.target == Target::Held(slot) {
+                incoming.target = Target::Nowhere;
+            }
+        }
+    }
+
+    /// Whether any send to this peer has not ended.
+    pub fn is_sending(&self, index: u32) -> bool {
+        let Channel { queued, outbox, streams, unconfirmed, offers, .. } = &self.channels[index as usize];
+        queued.len() + outbox.len() + streams.len() + unconfirmed.len() + offers > 0
+    }
+
+    pub fn say_bye(&mut self, index: u32) {
+        self.tell(index, Control::Bye);
+    }
+
+    /// The first send to have failed since [`begin_close`](Self::begin_close).
+    pub fn take_undelivered(&mut self) -> Option<Error> {
+        self.undelivered.take()
+    }
+}

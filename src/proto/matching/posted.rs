@@ -1,0 +1,93 @@
+//! Receives that wait for a message.
+
+use std::collections::VecDeque;
+
+use super::{
+    Key, Want,
+    chains::{Chain, KeyedChains, grown},
+};
+
+#[derive(Default)]
+pub(crate) struct Posted {
+    /// All newer than every indexed receive.
+    recent: VecDeque<(Want, u32)>,
+    indexed: usize,
+    directed: KeyedChains,
+    from_anyone: KeyedChains,
+    masked: Chain,
+    /// By slot: what an indexed receive wants, and its place in the order of posting.
+    entries: Vec<(Want, u64)>,
+    next_place: u64,
+}
+
+impl Posted {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.indexed == 0
+    }
+
+    #[inline]
+    pub fn push(&mut self, want: Want, slot: u32) {
+        self.recent.push_back((want, slot));
+    }
+
+    /// Removes the oldest receive that accepts `key`.
+    #[inline]
+    pub fn take(&mut self, key: Key) -> Option<u32> {
+        if self.indexed != 0
+            && let Some(slot) = self.take_indexed(key)
+        {
+            return Some(slot);
+        }
+        loop {
+            let (want, slot) = self.recent.pop_front()?;
+            if want.accepts(key) {
+                return Some(slot);
+            }
+            self.index(want, slot);
+        }
+    }
+
+    /// Removes a receive that is in the queue.
+    pub fn remove(&mut self, slot: u32) {
+        while let Some((want, slot)) = self.recent.pop_front() {
+            self.index(want, slot);
+        }
+        self.unindex(slot);
+    }
+
+    #[inline(never)]
+    fn take_indexed(&mut self, key: Key) -> Option<u32> {
+        let place = |slot: u32| self.entries[slot as usize].1;
+        let exact = [self.directed.first(key), self.from_anyone.first(key.without_source())];
+        let exact = exact.into_iter().flatten().min_by_key(|&slot| place(slot));
+        let mut older = self.masked.iter().take_while(|&slot| exact.is_none_or(|exact| place(slot) < place(exact)));
+        let slot = older.find(|&slot| self.entries[slot as usize].0.accepts(key)).or(exact);
+        drop(older);
+        slot.inspect(|&slot| self.unindex(slot))
+    }
+
+    #[inline(never)]
+    fn index(&mut self, want: Want, slot: u32) {
+        *grown(&mut self.entries, slot) = (want, self.next_place);
+        self.next_place += 1;
+        self.indexed += 1;
+        match self.chains_for(&want) {
+            Some(chains) => chains.push(want.key, slot),
+            None => self.masked.push(slot),
+        }
+    }
+
+    fn unindex(&mut self, slot: u32) {
+        let (want, _) = self.entries[slot as usize];
+        self.indexed -= 1;
+        match self.chains_for(&want) {
+            Some(chains) => chains.remove(want.key, slot),
+            None => self.masked.remove(slot),
+        }
+    }
+
+    fn chains_for(&mut self, want: &Want) -> Option<&mut KeyedChains> {
+        want.has_exact_tag().then_some(if want.is_from_anyone() { &mut self.from_anyone } else { &mut self.directed })
+    }
+}

@@ -1,0 +1,136 @@
+//! The protocol: matching, credits and rendezvous. It does no I/O and reads no clock, so a simulator can drive it.
+//!
+//! Frames come in through [`Proto::inbox`]. What that makes due waits until the caller [pumps](Proto::pump) each
+//! [stirred](Proto::take_stirred) channel into its link.
+
+#![forbid(unsafe_code)]
+
+mod arrive;
+mod channel;
+mod credit;
+mod ending;
+pub(crate) mod handshake;
+mod held;
+pub(crate) mod matching;
+mod ops;
+mod receive;
+mod rendezvous;
+mod send;
+
+use std::sync::Arc;
+
+pub(crate) use channel::Terms;
+pub(crate) use credit::{Budget, Grant};
+pub use held::Message;
+pub use ops::OpId;
+pub(crate) use ops::{Notify, Outcome, Owner};
+pub(crate) use receive::Destination;
+pub(crate) use rendezvous::Pull;
+pub(crate) use send::{Attempt, SendMode};
+
+use self::{
+    channel::Channel,
+    credit::Account,
+    held::Store,
+    matching::{Posted, Unexpected},
+    ops::Ops,
+};
+use crate::{Error, Peer, PeerId, board::Board, wire::Control};
+
+pub(crate) struct Proto {
+    pub ops: Ops,
+    /// By peer index.
+    channels: Vec<Channel>,
+    posted: Posted,
+    unexpected: Unexpected,
+    held: Store,
+    budget: Arc<Budget>,
+    stirred: Vec<u32>,
+    pushed_back: Vec<u32>,
+    /// Whether to read offers from the sender's memory rather than wait for it, as suits a node short of cores.
+    pub prefers_pull: bool,
+    closing: bool,
+    /// The first send to fail since closing began.
+    undelivered: Option<Error>,
+}
+
+impl Proto {
+    /// `seed` sets this endpoint's operation ids apart from those of others.
+    pub fn new(budget: Arc<Budget>, board: Arc<Board>, seed: u32) -> Self {
+        Self {
+            ops: Ops::new(board, seed),
+            channels: Vec::new(),
+            posted: Posted::default(),
+            unexpected: Unexpected::default(),
+            held: Store::default(),
+            budget,
+            stirred: Vec::new(),
+            pushed_back: Vec::new(),
+            prefers_pull: false,
+            closing: false,
+            undelivered: None,
+        }
+    }
+
+    /// The peer's index is the next unused one, or that of a peer which has ended and holds nothing.
+    pub fn add_peer(&mut self, peer: Peer) {
+        match self.channels.get_mut(peer.id().index as usize) {
+            Some(channel) => *channel = Channel::new(peer),
+            None => self.channels.push(Channel::new(peer)),
+        }
+    }
+
+    pub fn connected(&mut self, index: u32, terms: Terms) {
+        let channel = &mut self.channels[index as usize];
+        (channel.terms, channel.allowance.left) = (terms, terms.may_send);
+        channel.account = Account::new(terms.may_receive);
+        self.stir(index);
+    }
+
+    #[inline]
+    pub fn knows(&self, peer: PeerId) -> bool {
+        self.channels.get(peer.index as usize).is_some_and(|channel| channel.serial == peer.serial)
+    }
+
+    #[inline]
+    pub fn peer(&self, index: u32) -> &Peer {
+        &self.channels[index as usize].peer
+    }
+
+    #[inline]
+    pub fn is_stirred(&self) -> bool {
+        !self.stirred.is_empty()
+    }
+
+    /// Moves the indices of the channels that need pumping into `indices`, which is empty.
+    pub fn take_stirred(&mut self, indices: &mut Vec<u32>) {
+        std::mem::swap(&mut self.stirred, indices);
+        indices.iter().for_each(|&index| self.channels[index as usize].stirred = false);
+    }
+
+    pub fn is_channel_stirred(&self, index: u32) -> bool {
+        self.channels[index as usize].stirred
+    }
+
+    /// The channels that need pumping.
+    pub fn stirred(&self) -> &[u32] {
+        &self.stirred
+    }
+
+    #[inline]
+    pub fn stir(&mut self, index: u32) {
+        if !std::mem::replace(&mut self.channels[index as usize].stirred, true) {
+            self.stirred.push(index);
+        }
+    }
+
+    /// Control frames wait behind no credit.
+    fn tell(&mut self, index: u32, control: Control) {
+        let channel = &mut self.channels[index as usize];
+        if channel.peer.ending().is_none() {
+            let frame = channel.frame(control);
+            channel.outbox.push_back(frame);
+            self.stir(index);
+        }
+    }
+}

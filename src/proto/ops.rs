@@ -1,0 +1,289 @@
+//! The table of operations, and the one place where each of them ends.
+
+use std::{
+    collections::VecDeque,
+    ops::{Index, IndexMut},
+    sync::Arc,
+};
+
+use crate::{
+    Error, Result, Status,
+    board::{Activity, Board},
+    buffer::Buffer,
+    status::Completion,
+    wire::Offer,
+};
+
+/// Names an operation that was started. Once that has ended, the id names nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct OpId(u64);
+
+impl OpId {
+    /// The id as one word.
+    pub const fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// The reverse of [`to_bits`](Self::to_bits).
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Stage {
+    #[default]
+    Vacant,
+    /// A send whose envelope waits for the connection, for credit or for room.
+    Queued,
+    /// A send whose envelope has left without the payload.
+    Offered,
+    /// An offered send that has asked for its envelope back.
+    Withdrawing,
+    /// A matched send with payload still to frame.
+    Streaming,
+    /// A send whose last frame is with the link or next for it.
+    Leaving,
+    /// A receive that has not matched.
+    Posted,
+    /// A matched receive whose eager payload is coming in.
+    Arriving,
+    /// A matched receive that will read the sender's memory, and has not asked for data frames.
+    Pulling,
+    /// A matched receive that has asked for data frames.
+    Fetching,
+    /// Ended, and waiting for its owner.
+    Finished,
+}
+
+/// How an operation's owner learns of its ending.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Notify {
+    /// By a [`Completion`] in the queue.
+    #[default]
+    Queue,
+    /// By asking for it with its id.
+    Keep,
+    /// As `Keep`, or from the list of finished operations.
+    List,
+    /// Not at all.
+    Never,
+}
+
+/// Who started an operation, and how it wants to be served.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Owner {
+    pub notify: Notify,
+    pub context: u64,
+}
+
+impl Owner {
+    pub const KEEP: Self = Self { notify: Notify::Keep, context: 0 };
+    pub const NOBODY: Self = Self { notify: Notify::Never, context: 0 };
+}
+
+pub(crate) struct Op {
+    generation: u32,
+    pub stage: Stage,
+    notify: Notify,
+    /// A send that may not go eagerly, or a receive whose buffer is made when it matches.
+    pub special: bool,
+    context: u64,
+    pub buffer: Buffer,
+    /// For a receive that has not matched, only the peer has a meaning: nobody stands for anyone.
+    pub status: Status,
+    /// Payload bytes framed or received so far, of `goal`.
+    pub moved: usize,
+    pub goal: usize,
+    /// A receive keeps the offer that it matched. A streaming send keeps the receive's name in `send`.
+    pub remote: Offer,
+    error: Option<Error>,
+}
+
+impl Op {
+    pub fn is_send(&self) -> bool {
+        use Stage::*;
+        matches!(self.stage, Queued | Offered | Withdrawing | Streaming | Leaving)
+    }
+}
+
+/// What an owner collects.
+pub(crate) struct Outcome {
+    pub result: Result<Status>,
+    pub buffer: Buffer,
+}
+
+pub(crate) struct Ops {
+    table: Vec<Op>,
+    vacant: Vec<u32>,
+    completions: VecDeque<Completion>,
+    /// May also hold operations that were since collected by id.
+    listed: VecDeque<OpId>,
+    /// Differs between endpoints, so that one's ids mean nothing to another.
+    first_generation: u32,
+    pub(super) board: Arc<Board>,
+}
+
+impl Ops {
+    pub(super) fn new(board: Arc<Board>, first_generation: u32) -> Self {
+        let (table, vacant, completions, listed) = Default::default();
+        Self { table, vacant, completions, listed, first_generation, board }
+    }
+
+    #[inline]
+    pub(super) fn begin(&mut self, stage: Stage, status: Status, buffer: Buffer, owner: Owner, special: bool) -> u32 {
+        let slot = self.vacant.pop().unwrap_or_else(|| self.grow());
+        let activity = if stage == Stage::Posted { Activity::Receive } else { Activity::Send };
+        self.board.operation_began(slot, activity, status.peer.index, status.tag.bits);
+        let op = &mut self.table[slot as usize];
+        (op.stage, op.status, op.special) = (stage, status, special);
+        (op.notify, op.context) = (owner.notify, owner.context);
+        // A vacant slot owns no memory, so there is nothing to drop.
+        std::mem::forget(std::mem::replace(&mut op.buffer, buffer));
+        slot
+    }
+
+    /// An operation that could not be started, for an owner that takes its errors as endings.
+    #[cold]
+    pub fn stillborn(&mut self, error: Error, buffer: Buffer, owner: Owner) -> OpId {
+        let slot = self.begin(Stage::Queued, Status::NONE, buffer, owner, false);
+        let id = self.id(slot);
+        self.fail(slot, error);
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        self.table.push(Op {
+            generation: self.first_generation,
+            stage: Stage::Vacant,
+            notify: Notify::Never,
+            special: false,
+            context: 0,
+            buffer: Buffer::default(),
+            status: Status::NONE,
+            moved: 0,
+            goal: 0,
+            remote: Offer::default(),
+            error: None,
+        });
+        self.table.len() as u32 - 1
+    }
+
+    #[inline]
+    pub(super) fn id(&self, slot: u32) -> OpId {
+        OpId(u64::from(self[slot].generation) << 32 | u64::from(slot))
+    }
+
+    /// The slot of an operation that has not been collected.
+    #[inline]
+    pub(super) fn find(&self, id: OpId) -> Option<u32> {
+        let op = self.table.get(id.0 as u32 as usize)?;
+        (op.generation == (id.0 >> 32) as u32 && op.stage != Stage::Vacant).then_some(id.0 as u32)
+    }
+
+    /// The slots of operations that have not ended and pass `test`.
+    pub(super) fn pending(&self, test: impl Fn(&Op) -> bool) -> Vec<u32> {
+        let is_pending = |op: &Op| !matches!(op.stage, Stage::Vacant | Stage::Finished);
+        (0..self.table.len() as u32).filter(|&slot| is_pending(&self[slot]) && test(&self[slot])).collect()
+    }
+
+    #[inline]
+    pub(super) fn succeed(&mut self, slot: u32) {
+        let status = self[slot].status;
+        self.finish(slot, status, None);
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, slot: u32, error: Error) {
+        self.finish(slot, Status::NONE, Some(error));
+    }
+
+    #[inline(always)]
+    pub(super) fn finish(&mut self, slot: u32, status: Status, error: Option<Error>) {
+        self.board.operation_ended(slot);
+        let op = &mut self.table[slot as usize];
+        match op.notify {
+            Notify::Queue => {
+                self.completions.push_back(Completion { context: op.context, result: error.map_or(Ok(status), Err) });
+                self.vacate(slot);
+            }
+            Notify::Keep => (op.stage, op.status, op.error) = (Stage::Finished, status, error),
+            Notify::List => {
+                (op.stage, op.status, op.error) = (Stage::Finished, status, error);
+                self.list(slot);
+            }
+            Notify::Never => drop(self.vacate(slot)),
+        }
+    }
+
+    fn list(&mut self, slot: u32) {
+        if self.listed.len() > 2 * self.table.len() {
+            let mut listed = std::mem::take(&mut self.listed);
+            listed.retain(|&id| self.find(id).is_some());
+            self.listed = listed;
+        }
+        self.listed.push_back(self.id(slot));
+    }
+
+    #[inline]
+    fn vacate(&mut self, slot: u32) -> Buffer {
+        self.vacant.push(slot);
+        let op = &mut self.table[slot as usize];
+        op.stage = Stage::Vacant;
+        op.generation = op.generation.wrapping_add(1);
+        std::mem::take(&mut op.buffer)
+    }
+
+    #[inline]
+    pub fn is_pending(&self, id: OpId) -> bool {
+        self.find(id).is_some_and(|slot| self[slot].stage != Stage::Finished)
+    }
+
+    /// Whether the operation is one that ends with a [`Completion`].
+    pub fn reports_to_queue(&self, id: OpId) -> bool {
+        self.find(id).is_some_and(|slot| self[slot].notify == Notify::Queue)
+    }
+
+    /// Hands over a kept operation that has ended.
+    #[inline]
+    pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
+        let slot = self.find(id).filter(|&slot| self[slot].stage == Stage::Finished)?;
+        let result = self[slot].error.take().map_or(Ok(self[slot].status), Err);
+        Some(Outcome { result, buffer: self.vacate(slot) })
+    }
+
+    /// The listed operation that ended first, of those not yet collected.
+    pub fn oldest_listed(&mut self) -> Option<OpId> {
+        while self.find(*self.listed.front()?).is_none() {
+            self.listed.pop_front();
+        }
+        self.listed.front().copied()
+    }
+
+    #[inline]
+    pub fn has_completion(&self) -> bool {
+        !self.completions.is_empty()
+    }
+
+    #[inline]
+    pub fn next_completion(&mut self) -> Option<Completion> {
+        self.completions.pop_front()
+    }
+}
+
+impl Index<u32> for Ops {
+    type Output = Op;
+
+    #[inline]
+    fn index(&self, slot: u32) -> &Op {
+        &self.table[slot as usize]
+    }
+}
+
+impl IndexMut<u32> for Ops {
+    #[inline]
+    fn index_mut(&mut self, slot: u32) -> &mut Op {
+        &mut self.table[slot as usize]
+    }
+}

@@ -1,0 +1,168 @@
+//! Receives and probes, from the call to the match.
+
+use super::{
+    Message, OpId, Owner, Proto,
+    channel::Target,
+    credit::cost,
+    held::{Held, Payload},
+    matching::Want,
+    ops::Stage,
+};
+use crate::{
+    Error, ErrorKind, Filter, PeerId, Result, Status,
+    buffer::{Buffer, Span},
+    log::Size,
+};
+
+/// Where a receive puts its payload.
+pub(crate) enum Destination {
+    Buffer(Buffer),
+    /// A vector of the message's length, made when it matches.
+    NewVec,
+}
+
+impl Proto {
+    /// `source` is a peer that this endpoint knows, or anyone.
+    #[inline(always)]
+    pub fn receive(&mut self, source: Option<PeerId>, filter: Filter, into: Destination, owner: Owner) -> OpId {
+        let want = Want::new(source.map(|peer| peer.index), filter);
+        let status = Status { peer: source.unwrap_or(PeerId::NOBODY), tag: filter.tag, len: 0 };
+        let slot = self.begin_receive(status, into, owner);
+        let id = self.ops.id(slot);
+        if !self.unexpected.is_empty() && self.match_held(slot, &want) {
+            return id;
+        }
+        match source.and_then(|peer| self.peer(peer.index).ending()) {
+            Some(ending) => self.ops.fail(slot, ending.clone()),
+            None => self.posted.push(want, slot),
+        }
+        id
+    }
+
+    pub fn receive_claimed(&mut self, message: Message, into: Destination, owner: Owner) -> Result<OpId> {
+        if self.held.get(message.slot).is_none_or(|held| held.status != message.status) {
+            return Err(Error::invalid("the message was claimed on another endpoint"));
+        }
+        let slot = self.begin_receive(message.status, into, owner);
+        let id = self.ops.id(slot);
+        self.deliver_held(message.slot, slot);
+        Ok(id)
+    }
+
+    /// The oldest message that such a receive would get. An error if none can ever come.
+    pub fn probe(&mut self, source: Option<PeerId>, filter: Filter) -> Result<Option<Status>> {
+        Ok(self.find_held(source, filter)?.map(|slot| self.held[slot].status))
+    }
+
+    /// As [`probe`](Self::probe), and takes the message out of matching.
+    pub fn claim(&mut self, source: Option<PeerId>, filter: Filter) -> Result<Option<Message>> {
+        Ok(self.find_held(source, filter)?.map(|slot| {
+            self.unexpected.remove(slot);
+            Message { slot, status: self.held[slot].status }
+        }))
+    }
+
+    fn find_held(&mut self, source: Option<PeerId>, filter: Filter) -> Result<Option<u32>> {
+        let found = self.unexpected.find(&Want::new(source.map(|peer| peer.index), filter));
+        match source.and_then(|peer| self.peer(peer.index).ending()) {
+            Some(ending) if found.is_none() => Err(ending.clone()),
+            _ => Ok(found),
+        }
+    }
+
+    #[inline(always)]
+    fn begin_receive(&mut self, status: Status, into: Destination, owner: Owner) -> u32 {
+        match into {
+            Destination::Buffer(buffer) => self.ops.begin(Stage::Posted, status, buffer, owner, false),
+            Destination::NewVec => self.ops.begin(Stage::Posted, status, Buffer::default(), owner, true),
+        }
+    }
+
+    #[inline(never)]
+    fn match_held(&mut self, slot: u32, want: &Want) -> bool {
+        let Some(held) = self.unexpected.find(want) else { return false };
+        self.unexpected.remove(held);
+        self.deliver_held(held, slot);
+        true
+    }
+
+    fn deliver_held(&mut self, held: u32, slot: u32) {
+        let Held { status, payload } = self.release_held(held);
+        let index = status.peer.index;
+        match payload {
+            Payload::Here { buffer, arrived } => {
+                self.deliver_eager(slot, status, buffer.span_at(0, arrived));
+                self.held.recycle(buffer);
+                if arrived == status.len {
+                    return;
+                }
+                self.channels[index as usize].incoming.target = Target::Receive(slot);
+            }
+            Payload::Offered(offer) if self.peer(index).ending().is_none() => {
+                return self.accept_offer(slot, status, offer);
+            }
+            Payload::Offered(_) => {}
+        }
+        // The payload was lost with its sender. Skipping the message would put later ones out of order.
+        if let Some(ending) = self.peer(index).ending() {
+            self.ops.fail(slot, ending.clone());
+        }
+    }
+
+    /// Takes a message out of the store, and frees its share of the limits.
+    pub(super) fn release_held(&mut self, slot: u32) -> Held {
+        let held = self.held.remove(slot);
+        let channel = &mut self.channels[held.status.peer.index as usize];
+        channel.peer.0.traffic.messages_held.sub(1);
+        self.ops.board.messages_held.sub(1);
+        if let Payload::Here { .. } = held.payload {
+            self.ops.board.bytes_held.sub(held.status.len);
+            channel.account.release(cost(held.status.len), &self.budget);
+        }
+        if !self.pushed_back.is_empty() {
+            self.relieve_pushed_back();
+        }
+        held
+    }
+
+    /// Gives a receive an eager message, of which `first` has arrived.
+    #[inline(always)]
+    pub(super) fn deliver_eager(&mut self, slot: u32, status: Status, first: Span<'_>) {
+        let op = &mut self.ops[slot];
+        if op.special {
+            op.buffer = Buffer::zeroed(status.len).unwrap_or_default();
+        }
+        op.buffer.write(0, first);
+        if first.len() == status.len {
+            self.finish_receive(slot, status);
+        } else {
+            (op.stage, op.status, op.moved, op.goal) = (Stage::Arriving, status, first.len(), status.len);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn finish_receive(&mut self, slot: u32, status: Status) {
+        if status.len <= self.ops[slot].buffer.len() {
+            self.ops.finish(slot, status, None);
+        } else {
+            self.fail_short_receive(slot, status);
+        }
+    }
+
+    #[cold]
+    fn fail_short_receive(&mut self, slot: u32, status: Status) {
+        let (op, peer, Status { tag, len, .. }) = (&self.ops[slot], self.peer(status.peer.index), status);
+        let error = if op.special {
+            let size = Size(len as u64);
+            Error::new(ErrorKind::System, format!("cannot allocate {size} for the message with {tag:?} from {peer}"))
+        } else {
+            let room = op.buffer.len();
+            let message = format!(
+                "the message with {tag:?} from {peer} has {len} bytes, and the receive buffer only {room}. \
+                 Give a longer buffer, probe for the length first, or receive into a new Vec"
+            );
+            Error::new(ErrorKind::Truncated, message)
+        };
+        self.ops.fail(slot, error.with_status(status));
+    }
+}

@@ -1,0 +1,229 @@
+//! Payloads that stay with their sender until a receive has matched.
+//!
+//! The receiver then fetches them as data frames, or pulls them from the sender's memory. It may start to pull what
+//! it has already asked for, if the sender has gone off to compute.
+
+use super::{
+    OpId, Proto,
+    arrive::corrupt,
+    channel::{Body, Target, remove_from},
+    held::Payload,
+    matching::Key,
+    ops::Stage,
+};
+use crate::{
+    Error, ErrorKind, Result, Status, Tag,
+    buffer::{Buffer, Span},
+    wire::{Control, Header, Offer},
+};
+
+/// Bytes `offset..end` of the payload at `address` in the peer's memory belong at the same offsets of `buffer`.
+pub(crate) struct Pull<'a> {
+    pub receive: OpId,
+    pub address: u64,
+    pub offset: usize,
+    pub end: usize,
+    pub buffer: &'a mut Buffer,
+}
+
+/// The receiver's side.
+impl Proto {
+    pub(super) fn offer_arrived(&mut self, index: u32, tag: Tag, offer: Offer) -> Result<()> {
+        let status = self.envelope_arrived(index, tag, 0, offer.len as usize)?;
+        match self.posted.take(Key::new(index, tag)) {
+            Some(slot) => self.accept_offer(slot, status, offer),
+            None if self.closing => self.tell(index, Control::Declined { send: offer.send }),
+            None => drop(self.hold(status, Payload::Offered(offer))),
+        }
+        self.refill_if_low(index);
+        Ok(())
+    }
+
+    pub(super) fn accept_offer(&mut self, slot: u32, status: Status, offer: Offer) {
+        let (index, op) = (status.peer.index, &mut self.ops[slot]);
+        let channel = &mut self.channels[index as usize];
+        if op.special {
+            op.buffer = Buffer::zeroed(status.len).unwrap_or_default();
+        }
+        let goal = status.len.min(op.buffer.len());
+        (op.stage, op.status, op.moved, op.goal, op.remote) = (Stage::Pulling, status, 0, goal, offer);
+        if goal == 0 {
+            self.tell(index, Control::Taken { send: offer.send });
+            return self.finish_receive(slot, status);
+        }
+        // The offer's checksum covers the whole payload, so it cannot vouch for a part.
+        if !channel.terms.pulls || (channel.terms.checksum && goal < status.len) {
+            op.remote.address = 0;
+        }
+        channel.fetches.push_back(slot);
+        if op.remote.address != 0 && (offer.pull || self.prefers_pull) {
+            channel.pull_due = true;
+            self.stir(index);
+        } else {
+            self.fetch(index, slot);
+        }
+    }
+
+    fn fetch(&mut self, index: u32, slot: u32) {
+        let receive = self.ops.id(slot).to_bits();
+        let op = &mut self.ops[slot];
+        op.stage = Stage::Fetching;
+        let fetch = Control::Fetch { send: op.remote.send, receive, len: op.goal as u64 };
+        self.tell(index, fetch);
+    }
+
+    pub(super) fn data_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<Target> {
+        let (receive, offset) = header.arguments();
+        // A receive that has pulled the rest is gone by the time that the sender learns of it.
+        let Some(slot) = self.peers_op(index, receive, &[Stage::Fetching]) else { return Ok(Target::Nowhere) };
+        let op = &mut self.ops[slot];
+        if offset != op.moved as u64 || header.len() > op.goal - op.moved {
+            let (len, moved, goal) = (header.len(), op.moved, op.goal);
+            return Err(Error::protocol(format_args!("{len} bytes at {offset} do not follow {moved} of {goal}")));
+        }
+        op.buffer.write(op.moved, first);
+        self.payload_arrived(slot, first.len());
+        Ok(Target::Receive(slot))
+    }
+
+    pub(super) fn payload_arrived(&mut self, slot: u32, len: usize) {
+        let op = &mut self.ops[slot];
+        op.moved += len;
+        if op.moved == op.goal {
+            let status = op.status;
+            if op.stage == Stage::Fetching {
+                remove_from(&mut self.channels[status.peer.index as usize].fetches, slot);
+            }
+            self.finish_receive(slot, status);
+        }
+    }
+
+    /// Whether a receive waits for this peer's data frames and could pull instead.
+    #[inline]
+    pub fn could_pull(&self, index: u32) -> bool {
+        let channel = &self.channels[index as usize];
+        !channel.fetches.is_empty() && channel.terms.pulls
+    }
+
+    /// The next payload to read from the peer's memory. If the peer has `stalled`, those asked of it count too.
+    pub fn next_pull(&mut self, index: u32, stalled: bool) -> Option<Pull<'_>> {
+        let channel = &mut self.channels[index as usize];
+        if !channel.pull_due && !stalled {
+            return None;
+        }
+        let is_due =
+            |&slot: &u32| self.ops[slot].remote.address != 0 && (stalled || self.ops[slot].stage == Stage::Pulling);
+        let found = channel.fetches.iter().copied().find(is_due);
+        channel.pull_due = found.is_some();
+        let receive = self.ops.id(found?);
+        let op = &mut self.ops[found?];
+        Some(Pull { receive, address: op.remote.address, offset: op.moved, end: op.goal, buffer: &mut op.buffer })
+    }
+
+    /// Ends a receive whose bytes were pulled.
+    ///
+    /// The caller must first take in every frame that was in the link when the pull ended. If those finished the
+    /// receive, the sender may have reused its buffer under the pull, and they have replaced what the pull read.
+    pub fn pulled(&mut self, index: u32, receive: OpId) -> Result<()> {
+        let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::Fetching]) else {
+            return Ok(());
+        };
+        let (channel, op) = (&mut self.channels[index as usize], &self.ops[slot]);
+        if channel.terms.checksum {
+            let found = op.buffer.checksum(op.goal);
+            if found != op.remote.checksum {
+                return Err(corrupt(found, op.remote.checksum));
+            }
+        }
+        if channel.incoming.target == Target::Receive(slot) {
+            channel.incoming.target = Target::Nowhere;
+        }
+        channel.peer.0.traffic.bytes_pulled.add(op.goal - op.moved);
+        remove_from(&mut channel.fetches, slot);
+        let (status, send) = (op.status, op.remote.send);
+        self.tell(index, Control::Taken { send });
+        self.finish_receive(slot, status);
+        Ok(())
+    }
+
+    /// The receive goes on by data frames. With `for_good`, so do all later ones from this peer.
+    pub fn pull_failed(&mut self, index: u32, receive: OpId, for_good: bool) {
+        self.channels[index as usize].terms.pulls &= !for_good;
+        if let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::Fetching]) {
+            self.ops[slot].remote.address = 0;
+            if self.ops[slot].stage == Stage::Pulling {
+                self.fetch(index, slot);
+            }
+        }
+    }
+
+    pub(super) fn withdraw_arrived(&mut self, index: u32, tag: Tag, send: u64) {
+        let is_it = |&slot: &u32| matches!(self.held[slot].payload, Payload::Offered(offer) if offer.send == send);
+        if let Some(slot) = self.unexpected.find_where(Key::new(index, tag), is_it) {
+            self.unexpected.remove(slot);
+            self.release_held(slot);
+            self.tell(index, Control::Withdrawn { send });
+        }
+    }
+
+    /// The operation that a peer names, if it is one with that peer and in one of `stages`.
+    fn peers_op(&self, index: u32, id: u64, stages: &[Stage]) -> Option<u32> {
+        let slot = self.ops.find(OpId::from_bits(id))?;
+        (self.ops[slot].status.peer.index == index && stages.contains(&self.ops[slot].stage)).then_some(slot)
+    }
+}
+
+/// The sender's side.
+impl Proto {
+    /// The send whose offer the peer answers.
+    fn answered_offer(&mut self, index: u32, send: u64, stages: &[Stage]) -> Result<u32> {
+        let slot = self.peers_op(index, send, stages);
+        let slot = slot.ok_or_else(|| Error::protocol("it answered an offer that is not open"))?;
+        let channel = &mut self.channels[index as usize];
+        channel.offers -= 1;
+        channel.allowance.may_ask_again();
+        Ok(slot)
+    }
+
+    pub(super) fn fetch_arrived(&mut self, index: u32, send: u64, receive: u64, len: u64) -> Result<()> {
+        let slot = self.answered_offer(index, send, &[Stage::Offered, Stage::Withdrawing])?;
+        let op = &mut self.ops[slot];
+        if len == 0 || len > op.status.len as u64 {
+            return Err(Error::protocol(format_args!("it asked for {len} bytes of a message of {}", op.status.len)));
+        }
+        (op.stage, op.moved, op.goal, op.remote.send) = (Stage::Streaming, 0, len as usize, receive);
+        self.channels[index as usize].streams.push_back(slot);
+        self.stir(index);
+        Ok(())
+    }
+
+    /// Ignored for a send that has framed all of its payload, or has ended, since the receiver began to pull.
+    pub(super) fn taken_arrived(&mut self, index: u32, send: u64) {
+        if let Some(slot) = self.peers_op(index, send, &[Stage::Streaming]) {
+            let channel = &mut self.channels[index as usize];
+            remove_from(&mut channel.streams, slot);
+            let is_its = |body: &Body| matches!(*body, Body::Payload { slot: owner, .. } if owner == slot);
+            if channel.outbox.iter().any(|frame| is_its(&frame.body)) {
+                self.ops[slot].stage = Stage::Leaving;
+            } else {
+                self.ops.succeed(slot);
+            }
+        } else if let Ok(slot) = self.answered_offer(index, send, &[Stage::Offered, Stage::Withdrawing]) {
+            self.ops.succeed(slot);
+        }
+    }
+
+    pub(super) fn withdrawn_arrived(&mut self, index: u32, send: u64) -> Result<()> {
+        let slot = self.answered_offer(index, send, &[Stage::Withdrawing])?;
+        self.fail_cancelled(slot);
+        Ok(())
+    }
+
+    pub(super) fn declined_arrived(&mut self, index: u32, send: u64) -> Result<()> {
+        let slot = self.answered_offer(index, send, &[Stage::Offered, Stage::Withdrawing])?;
+        let (peer, tag) = (self.peer(index), self.ops[slot].status.tag);
+        let message = format!("{peer} closed its endpoint without receiving the message with {tag:?}");
+        self.fail(slot, Error::new(ErrorKind::Closed, message).concerning(peer.id()));
+        Ok(())
+    }
+}

@@ -1,0 +1,235 @@
+//! Sends, from the call to the link.
+
+use std::sync::atomic::{Ordering, fence};
+
+use super::{
+    OpId, Owner, Proto,
+    channel::{Body, Outgoing},
+    credit::Plea,
+    ops::Stage,
+};
+use crate::{
+    Status, Tag,
+    buffer::{Buffer, Span},
+    wire::{Control, Header, Kind, Offer, Sent, Sink},
+};
+
+/// One pump frames no more than this many pieces of large messages, so that other peers get their turn.
+const DATA_FRAMES_PER_PUMP: usize = 8;
+/// A gather list whose parts average less than this is packed, rather than sent as a frame a part.
+const SMALLEST_WORTHWHILE_PART: usize = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SendMode {
+    Standard,
+    /// Ends only once a receive has matched.
+    Synchronous,
+}
+
+/// How far [`Proto::try_send`] got. Anything but `Delivered` must be followed by [`Proto::send`], unless it is `Nothing`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Attempt {
+    Delivered,
+    Nothing,
+    Buffered(u64),
+    Begun(usize),
+}
+
+impl Proto {
+    /// The fast path: straight into the link, with no operation made.
+    #[inline(always)]
+    pub fn try_send(&mut self, link: &mut impl Sink, index: u32, tag: Tag, payload: Span<'_>) -> Attempt {
+        let channel = &mut self.channels[index as usize];
+        let len = payload.len();
+        let is_next = channel.queued.is_empty() && channel.outbox.is_empty();
+        if !is_next || len > channel.terms.eager_limit || !channel.allowance.covers(len) {
+            return Attempt::Nothing;
+        }
+        let mut progress = 0;
+        let header = channel.seal(Header::envelope(Kind::Eager, len, tag), payload);
+        let attempt = match link.send(header, payload, &mut progress) {
+            Sent::Delivered => Attempt::Delivered,
+            Sent::Buffered(ticket) => Attempt::Buffered(ticket),
+            Sent::Blocked if progress == 0 => return Attempt::Nothing,
+            Sent::Blocked => Attempt::Begun(progress),
+        };
+        channel.envelope_left(len, len);
+        attempt
+    }
+
+    /// Makes an operation that takes over where `attempt` stopped.
+    pub fn send(&mut self, status: Status, buffer: Buffer, mode: SendMode, owner: Owner, attempt: Attempt) -> OpId {
+        let index = status.peer.index;
+        let slot = self.ops.begin(Stage::Leaving, status, buffer, owner, mode == SendMode::Synchronous);
+        let id = self.ops.id(slot);
+        let channel = &mut self.channels[index as usize];
+        match attempt {
+            Attempt::Delivered => self.ops.succeed(slot),
+            Attempt::Buffered(ticket) => channel.unconfirmed.push_back((ticket, slot)),
+            Attempt::Begun(progress) => {
+                let frame = Outgoing { progress, ..self.eager_frame(index, slot) };
+                self.channels[index as usize].outbox.push_back(frame);
+            }
+            Attempt::Nothing => match channel.peer.ending() {
+                Some(ending) => self.ops.fail(slot, ending.clone()),
+                None => {
+                    self.ops[slot].stage = Stage::Queued;
+                    channel.queued.push_back(slot);
+                }
+            },
+        }
+        self.stir(index);
+        id
+    }
+
+    /// Gives the link all that it will take. True if anything moved.
+    ///
+    /// A channel that waits only for its link stays stirred. One that waits for credit does not.
+    pub fn pump(&mut self, link: &mut impl Sink, index: u32) -> bool {
+        let mut moved = false;
+        let mut data_frames = 0;
+        let blocked = loop {
+            if !self.drain_outbox(link, index, &mut moved) {
+                break true;
+            }
+            match self.launch_next(link, index) {
+                Some(true) => moved = true,
+                Some(false) => break true,
+                None if data_frames == DATA_FRAMES_PER_PUMP => break true,
+                None if self.frame_next_data(index) => data_frames += 1,
+                None => break false,
+            }
+        };
+        moved |= self.confirm(link, index);
+        if blocked || !self.channels[index as usize].unconfirmed.is_empty() {
+            self.stir(index);
+        }
+        moved
+    }
+
+    /// Ends the sends that the link has delivered since it took them. True if there were any.
+    pub fn confirm(&mut self, link: &impl Sink, index: u32) -> bool {
+        let unconfirmed = &mut self.channels[index as usize].unconfirmed;
+        let delivered = if unconfirmed.is_empty() { return false } else { link.delivered() };
+        let count = unconfirmed.iter().take_while(|&&(ticket, _)| ticket <= delivered).count();
+        unconfirmed.drain(..count).for_each(|(_, slot)| self.ops.succeed(slot));
+        count > 0
+    }
+
+    /// False if the link is blocked.
+    fn drain_outbox(&mut self, link: &mut impl Sink, index: u32, moved: &mut bool) -> bool {
+        while let Some(frame) = self.channels[index as usize].outbox.front_mut() {
+            let before = frame.progress;
+            let sent = offer_to(link, frame, &self.ops);
+            if sent == Sent::Blocked {
+                *moved |= frame.progress != before;
+                return false;
+            }
+            *moved = true;
+            if let Some(frame) = self.channels[index as usize].outbox.pop_front() {
+                self.frame_left(index, &frame, sent);
+            }
+        }
+        true
+    }
+
+    fn frame_left(&mut self, index: u32, frame: &Outgoing, sent: Sent) {
+        let Body::Payload { slot, .. } = frame.body else { return };
+        match sent {
+            _ if self.ops[slot].stage != Stage::Leaving => {}
+            Sent::Buffered(ticket) => self.channels[index as usize].unconfirmed.push_back((ticket, slot)),
+            _ => {
+                // A receiver that reads our memory must see this frame before it can see the buffer reused.
+                fence(Ordering::Release);
+                self.ops.succeed(slot);
+            }
+        }
+    }
+
+    /// Tries the oldest queued send. `None` if there is none or it waits for credit, false if the link is blocked.
+    fn launch_next(&mut self, link: &mut impl Sink, index: u32) -> Option<bool> {
+        let channel = &mut self.channels[index as usize];
+        let slot = *channel.queued.front().filter(|_| channel.allowance.left.envelopes > 0)?;
+        let op = &mut self.ops[slot];
+        let len = op.status.len;
+        let mut eager = !op.special && len <= channel.terms.eager_limit;
+        if eager && !channel.allowance.covers(len) {
+            match channel.allowance.plea {
+                Plea::Unanswered => return None,
+                Plea::Answered => eager = false,
+                Plea::NotMade => {
+                    channel.allowance.plea = Plea::Unanswered;
+                    self.tell(index, Control::Ask { len: len as u64 });
+                    return Some(true);
+                }
+            }
+        }
+        if op.buffer.parts() > 1 && (eager || len / op.buffer.parts() < SMALLEST_WORTHWHILE_PART) {
+            match op.buffer.packed() {
+                Some(packed) => op.buffer = packed,
+                None => eager = false,
+            }
+        }
+        let mut frame = if eager { self.eager_frame(index, slot) } else { self.offer_frame(link, index, slot) };
+        let sent = offer_to(link, &mut frame, &self.ops);
+        if sent == Sent::Blocked && frame.progress == 0 {
+            return Some(false);
+        }
+        let channel = &mut self.channels[index as usize];
+        channel.queued.pop_front();
+        channel.envelope_left(if eager { len } else { 0 }, len);
+        channel.offers += usize::from(!eager);
+        self.ops[slot].stage = if eager { Stage::Leaving } else { Stage::Offered };
+        match sent {
+            Sent::Blocked => channel.outbox.push_front(frame),
+            _ => self.frame_left(index, &frame, sent),
+        }
+        Some(true)
+    }
+
+    fn eager_frame(&self, index: u32, slot: u32) -> Outgoing {
+        let op = &self.ops[slot];
+        let header = Header::envelope(Kind::Eager, op.status.len, op.status.tag);
+        let header = self.channels[index as usize].seal(header, op.buffer.span_at(0, op.status.len));
+        Outgoing { header, body: Body::Payload { slot, offset: 0 }, progress: 0 }
+    }
+
+    fn offer_frame(&self, link: &impl Sink, index: u32, slot: u32) -> Outgoing {
+        let (channel, op) = (&self.channels[index as usize], &self.ops[slot]);
+        let lends = channel.terms.lends && op.buffer.parts() == 1;
+        let offer = Offer {
+            len: op.status.len as u64,
+            send: self.ops.id(slot).to_bits(),
+            address: if lends { op.buffer.span_at(0, 0).as_ptr() as u64 } else { 0 },
+            checksum: if lends && channel.terms.checksum { op.buffer.checksum(op.status.len) } else { 0 },
+            pull: link.is_narrow(),
+        };
+        channel.frame(Control::Offer(op.status.tag, offer))
+    }
+
+    /// False if no matched send has payload left.
+    fn frame_next_data(&mut self, index: u32) -> bool {
+        let channel = &mut self.channels[index as usize];
+        let Some(&slot) = channel.streams.front() else { return false };
+        let op = &mut self.ops[slot];
+        let offset = op.moved;
+        let payload = op.buffer.span_at(offset, channel.terms.data_limit.min(op.goal - offset));
+        let header = channel.seal(Header::new(Kind::Data, payload.len(), op.remote.send, offset as u64), payload);
+        channel.outbox.push_back(Outgoing { header, body: Body::Payload { slot, offset }, progress: 0 });
+        op.moved += header.len();
+        if op.moved == op.goal {
+            op.stage = Stage::Leaving;
+            channel.streams.pop_front();
+        }
+        true
+    }
+}
+
+fn offer_to(link: &mut impl Sink, frame: &mut Outgoing, ops: &super::Ops) -> Sent {
+    let len = frame.header.len();
+    let payload = match &frame.body {
+        Body::Control(bytes) => Span::from(&bytes[..len]),
+        Body::Payload { slot, offset } => ops[*slot].buffer.span_at(*offset, len),
+    };
+    link.send(frame.header, payload, &mut frame.progress)
+}

@@ -1,0 +1,76 @@
+//! The reading side of a ring.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::{Cursor, INLINE, Memory, Position, Record, Word, longest_piece};
+use crate::{Error, Result, buffer::Span, wire::Header};
+
+const RECORD_BITS: u16 = 3;
+
+pub(crate) struct Reader<M> {
+    memory: M,
+    cursor: Cursor,
+    published: Position,
+}
+
+impl<M: Memory> Reader<M> {
+    pub fn new(memory: M) -> Self {
+        Self { memory, cursor: Cursor::default(), published: Position::default() }
+    }
+
+    /// Passes the next record to `read`. `None` if the ring is empty.
+    #[inline(always)]
+    pub fn pop<R>(&mut self, read: impl FnOnce(Record, Header, Span<'_>) -> Result<R>) -> Result<Option<R>> {
+        let Self { memory, cursor, .. } = self;
+        let (slot, lap) = (cursor.position.slots, cursor.lap(memory.slots()));
+        // Pairs with the release store in `Writer::push`.
+        let lead = memory.lead(slot).load(Acquire);
+        let mark = lead as u16;
+        if mark & !RECORD_BITS != lap {
+            let is_last_lap = mark & !RECORD_BITS == lap.wrapping_sub(RECORD_BITS + 1);
+            return if is_last_lap { Ok(None) } else { Err(corrupt("a mark", mark.into())) };
+        }
+        let record = [Record::Whole, Record::Head, Record::More, Record::Switch][usize::from(mark & RECORD_BITS)];
+        *cursor = cursor.after_slot();
+        memory
+            .read_slot(slot, |[second, third, fourth], inline| {
+                let header = Header([lead, second, third, fourth]);
+                let len = match record {
+                    Record::Head => inline.part(0, 8).to_array().map_or(usize::MAX, usize::from_le_bytes),
+                    _ if header.len() <= INLINE => return read(record, header, inline.part(0, header.len())),
+                    _ => header.len(),
+                };
+                if len > longest_piece(memory).min(header.len()) {
+                    return Err(corrupt("a length", len));
+                }
+                let at;
+                (at, *cursor) = cursor.after_piece(len, memory.data_len());
+                memory.read_data(at, len, |payload| read(record, header, payload))
+            })
+            .map(Some)
+    }
+
+    /// Publishes once a quarter of the ring has been read, and says whether it did. Each publication costs the writer a
+    /// cache miss.
+    #[inline(always)]
+    pub fn publish_if_due(&mut self) -> bool {
+        let read = self.cursor.position.since(self.published);
+        let due = read.slots >= self.memory.slots().div_ceil(4) || read.data as usize >= longest_piece(&self.memory);
+        if due {
+            self.publish();
+        }
+        due
+    }
+
+    #[inline]
+    pub fn publish(&mut self) {
+        self.published = self.cursor.position;
+        // Pairs with the acquire load in `Writer::refresh`, and gives up all that was read.
+        self.memory.position().store(self.published.to_word(), Release);
+    }
+}
+
+#[cold]
+fn corrupt(what: &str, value: usize) -> Error {
+    Error::protocol(format_args!("its ring is corrupt, with {what} of {value:#x}"))
+}

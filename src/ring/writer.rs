@@ -1,0 +1,97 @@
+//! The writing side of a ring.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::{Cursor, INLINE, Memory, Position, Record, Word, longest_piece};
+use crate::{buffer::Span, wire::Header};
+
+pub(crate) struct Writer<M> {
+    memory: M,
+    cursor: Cursor,
+    /// The reader's position when last read. It is read again only when the ring looks full.
+    freed: Position,
+    reader_lied: bool,
+}
+
+impl<M: Memory> Writer<M> {
+    /// The slots and the position must be zero.
+    pub fn new(memory: M) -> Self {
+        Self { memory, cursor: Cursor::default(), freed: Position::default(), reader_lied: false }
+    }
+
+    #[inline]
+    pub fn longest_piece(&self) -> usize {
+        longest_piece(&self.memory)
+    }
+
+    /// Changes with every record written.
+    pub fn records_written(&self) -> u32 {
+        self.cursor.position.slots
+    }
+
+    /// Whether the reader has published a position that it cannot have reached.
+    pub fn reader_lied(&self) -> bool {
+        self.reader_lied
+    }
+
+    /// Whether the reader has published that it has read everything.
+    pub fn is_drained(&mut self) -> bool {
+        self.refresh();
+        self.freed == self.cursor.position
+    }
+
+    /// False if there is no room. The payload is no longer than [`longest_piece`](Self::longest_piece).
+    #[inline(always)]
+    pub fn push(&mut self, record: Record, header: Header, payload: Span<'_>) -> bool {
+        let Header([lead, words @ ..]) = header.with_mark(self.cursor.lap(self.memory.slots()) | record as u16);
+        let slot = self.cursor.position.slots;
+        if payload.len() <= INLINE && record != Record::Head {
+            if !self.claim(self.cursor.after_slot(), record) {
+                return false;
+            }
+            self.memory.write_slot(slot, words, payload);
+        } else {
+            let (at, next) = self.cursor.after_slot().after_piece(payload.len(), self.memory.data_len());
+            if !self.claim(next, record) {
+                return false;
+            }
+            // The slot comes last: the reader polls its line, and would take it back between two writes.
+            self.memory.write_data(at, payload);
+            self.memory.write_slot(slot, words, payload.len().to_le_bytes()[..].into());
+        }
+        // Pairs with the acquire load in `Reader::pop`, and publishes the slot and its data.
+        self.memory.lead(slot).store(lead, Release);
+        true
+    }
+
+    #[inline(always)]
+    fn claim(&mut self, next: Cursor, record: Record) -> bool {
+        let fits = self.fits(next, record) || {
+            self.refresh();
+            self.fits(next, record)
+        };
+        if fits {
+            self.cursor = next;
+        }
+        fits
+    }
+
+    /// The last slot is kept for a switch, which is most needed when the ring is full.
+    #[inline(always)]
+    fn fits(&self, next: Cursor, record: Record) -> bool {
+        let used = next.position.since(self.freed);
+        used.slots + u32::from(record != Record::Switch) <= self.memory.slots() && used.data <= self.memory.data_len()
+    }
+
+    #[inline(never)]
+    fn refresh(&mut self) {
+        // Pairs with the release store in `Reader::publish`: what the reader has passed may be overwritten.
+        let position = Position::from_word(self.memory.position().load(Acquire));
+        let (claimed, written) = (position.since(self.freed), self.cursor.position.since(self.freed));
+        if claimed.slots <= written.slots && claimed.data <= written.data {
+            self.freed = position;
+        } else {
+            self.reader_lied = true;
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Closes nearwire's sockets in a forked child, which would otherwise hide its parent's death from every peer.
+
+use std::{
+    mem::ManuallyDrop,
+    ops::Deref,
+    os::fd::{AsRawFd, RawFd},
+    sync::{
+        Once,
+        atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+/// One bit a descriptor, up to Linux's default ceiling. The handler may take no lock, and untouched pages cost nothing.
+static GUARDED: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
+static WORDS_IN_USE: AtomicUsize = AtomicUsize::new(0);
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// Tells the process that made it from any forked child.
+#[derive(Clone, Copy)]
+pub(crate) struct Birth(u32);
+
+impl Birth {
+    pub fn now() -> Self {
+        static HANDLER: Once = Once::new();
+        HANDLER.call_once(|| {
+            // SAFETY: the handler touches only atomics and calls `close`, which a forked child may do.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        });
+        Self(FORKS.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn is_inherited(self) -> bool {
+        self.0 != FORKS.load(Relaxed)
+    }
+}
+
+extern "C" fn in_child() {
+    FORKS.fetch_add(1, Relaxed);
+    for (index, word) in GUARDED[..WORDS_IN_USE.load(Relaxed)].iter().enumerate() {
+        let bits = word.swap(0, Relaxed);
+        for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {
+            // SAFETY: a `Guarded` owns the descriptor, and in the child will neither use nor close it.
+            unsafe { libc::close((index * 64 + bit) as RawFd) };
+        }
+    }
+}
+
+/// A descriptor that a forked child does not inherit.
+pub(crate) struct Guarded<T: AsRawFd> {
+    inner: ManuallyDrop<T>,
+    birth: Birth,
+}
+
+impl<T: AsRawFd> Guarded<T> {
+    pub fn new(inner: T) -> Self {
+        let (birth, fd) = (Birth::now(), inner.as_raw_fd() as usize);
+        if let Some(word) = GUARDED.get(fd / 64) {
+            WORDS_IN_USE.fetch_max(fd / 64 + 1, Relaxed);
+            word.fetch_or(1 << (fd % 64), Relaxed);
+        }
+        Self { inner: ManuallyDrop::new(inner), birth }
+    }
+}
+
+impl<T: AsRawFd> Deref for Guarded<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.inner
+    }
+}
+
+impl<T: AsRawFd> Drop for Guarded<T> {
+    fn drop(&mut self) {
+        if self.birth.is_inherited() {
+            return;
+        }
+        let fd = self.inner.as_raw_fd() as usize;
+        if let Some(word) = GUARDED.get(fd / 64) {
+            word.fetch_and(!(1 << (fd % 64)), Relaxed);
+        }
+        // SAFETY: `inner` is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.inner) };
+    }
+}

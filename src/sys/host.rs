@@ -1,0 +1,59 @@
+//! Facts about this process and its machine, and the services of the kernel that need no more than a line.
+
+use std::{fs, io, thread::JoinHandle, time::Duration};
+
+use nix::{
+    sys::signal::{SigSet, SigmaskHow},
+    time::{ClockId, clock_gettime},
+    unistd::{SysconfVar, sysconf},
+};
+
+pub(crate) fn name() -> String {
+    nix::unistd::gethostname().map_or_else(|_| "unknown".into(), |name| name.to_string_lossy().into_owned())
+}
+
+pub(crate) fn program_name() -> String {
+    fs::read_to_string("/proc/self/comm").map_or_else(|_| "unnamed".into(), |name| name.trim_end().into())
+}
+
+/// Differs between machines. Empty if /proc does not say.
+pub(crate) fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
+}
+
+pub(crate) fn user() -> u32 {
+    nix::unistd::geteuid().as_raw()
+}
+
+/// Whether `uid`, as the kernel reports it for another process, is certainly this process's user.
+pub(crate) fn is_own_user(uid: u32) -> bool {
+    // Every user that a user namespace does not map appears in it as the overflow user.
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let is_overflow = || read("/proc/sys/kernel/overflowuid").trim().parse().unwrap_or(65534) == uid;
+    let maps_everyone = || read("/proc/self/uid_map").split_whitespace().nth(2) == Some("4294967295");
+    uid == user() && (!is_overflow() || maps_everyone())
+}
+
+pub(crate) fn page_size() -> usize {
+    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |size| size as usize)
+}
+
+pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(format!("no random bytes: {error}")))?;
+    Ok(bytes)
+}
+
+/// A monotonic clock that ticks every few milliseconds, and is several times cheaper to read than `Instant`.
+#[inline]
+pub(crate) fn coarse_now() -> Duration {
+    clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE).map_or(Duration::ZERO, Duration::from)
+}
+
+/// Starts a thread that never takes one of the program's signals.
+pub(crate) fn spawn_without_signals(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let thread = std::thread::Builder::new().name(name.into()).spawn(run);
+    before.thread_set_mask()?;
+    thread
+}

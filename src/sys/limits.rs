@@ -1,0 +1,38 @@
+//! Resource limits, and what to tell a user who has hit one.
+
+use std::io;
+
+pub(crate) use nix::sys::resource::Resource;
+
+/// The soft limit. `u64::MAX` if there is none.
+pub(crate) fn soft(resource: Resource) -> u64 {
+    nix::sys::resource::getrlimit(resource).map_or(u64::MAX, |(soft, _)| soft)
+}
+
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+/// The system's error, and if it is about a limit, that limit's name and value.
+pub(crate) fn explain(error: &io::Error) -> String {
+    match error.raw_os_error() {
+        Some(libc::EMFILE) => format!(
+            "{error}. RLIMIT_NOFILE is {}, and nearwire needs one descriptor a peer and about ten an endpoint. \
+             Raise it with `ulimit -n`",
+            soft(Resource::RLIMIT_NOFILE)
+        ),
+        Some(libc::ENFILE) => format!("{error}. Raise the sysctl fs.file-max"),
+        _ => error.to_string(),
+    }
+}
+
+pub(crate) fn explain_thread_failure(error: &io::Error) -> String {
+    let limit = match soft(Resource::RLIMIT_NPROC) {
+        u64::MAX => "unlimited".into(),
+        limit => limit.to_string(),
+    };
+    format!(
+        "{error}. An endpoint needs one thread, and RLIMIT_NPROC is {limit}. Raise it with `ulimit -u`, or raise the \
+         cgroup's pids.max (`docker run --pids-limit`)"
+    )
+}

@@ -1,0 +1,96 @@
+//! Mapped memory that another process may write, and whose pages are reserved before they are touched.
+
+use std::{fs::File, io, sync::atomic::AtomicU64};
+
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
+
+use super::host::page_size;
+
+/// Since Linux 5.14.
+const MADV_POPULATE_WRITE: libc::c_int = 23;
+
+pub(crate) struct Mapping(MmapRaw);
+
+impl Mapping {
+    pub fn shared(file: &File, len: usize) -> io::Result<Self> {
+        MmapOptions::new().len(len).map_raw(file).map(Self)
+    }
+
+    pub fn private(len: usize) -> io::Result<Self> {
+        MmapOptions::new().len(len).map_anon().map(|map| Self(map.into()))
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.as_mut_ptr()
+    }
+
+    #[inline]
+    pub fn word(&self, at: usize) -> &AtomicU64 {
+        assert!(at.is_multiple_of(8) && at + 8 <= self.len());
+        // SAFETY: the word is aligned and in the mapping, and this process uses it only atomically.
+        unsafe { AtomicU64::from_ptr(self.as_ptr().add(at).cast()) }
+    }
+
+    /// Makes sure that these pages exist, and changes none of their bytes. `at` starts a page.
+    ///
+    /// The kernel touches them, so a full file system gives an error where a touch from here would give SIGBUS.
+    pub fn reserve(&self, at: usize, len: usize) -> io::Result<()> {
+        assert!(at + len <= self.len());
+        // SAFETY: the range is in the mapping, and its content does not change.
+        if unsafe { libc::madvise(self.as_ptr().add(at).cast(), len, MADV_POPULATE_WRITE) } == 0 {
+            return Ok(());
+        }
+        match io::Error::last_os_error() {
+            error if error.raw_os_error() == Some(libc::EINVAL) => self.reserve_page_by_page(at, len),
+            error => Err(error),
+        }
+    }
+
+    /// For old kernels. A futex wait faults its page in, and returns at once when given no time.
+    fn reserve_page_by_page(&self, at: usize, len: usize) -> io::Result<()> {
+        let no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        for page in (at..at + len).step_by(page_size()) {
+            // SAFETY: the address is in the mapping, and the kernel only reads it.
+            let failed = unsafe {
+                libc::syscall(libc::SYS_futex, self.as_ptr().add(page), libc::FUTEX_WAIT, u32::MAX, &raw const no_time)
+                    < 0
+            };
+            let error = io::Error::last_os_error();
+            if failed && !matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ETIMEDOUT | libc::EINTR)) {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives these pages back to the system. They must be reserved again before either process touches them.
+    pub fn release(&self, at: usize, len: usize) {
+        assert!(at + len <= self.len());
+        // SAFETY: the range is in the mapping, and no reference to plain data covers it.
+        let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::Remove, at, len) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::sys::memfd::{MFdFlags, memfd_create};
+
+    use super::*;
+
+    #[test]
+    fn a_page_that_cannot_exist_is_an_error_by_either_method() {
+        let (file, page) = (File::from(memfd_create("test", MFdFlags::MFD_CLOEXEC).unwrap()), page_size());
+        file.set_len(page as u64).unwrap();
+        let mapping = Mapping::shared(&file, 2 * page).unwrap();
+        for reserve in [Mapping::reserve, Mapping::reserve_page_by_page] {
+            reserve(&mapping, 0, page).unwrap();
+            assert_eq!(reserve(&mapping, 0, 2 * page).unwrap_err().raw_os_error(), Some(libc::EFAULT));
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! System calls, behind safe functions.
+
+pub(crate) mod barrier;
+pub(crate) mod cgroup;
+pub(crate) mod cross_memory;
+pub(crate) mod fork;
+pub(crate) mod host;
+pub(crate) mod interfaces;
+pub(crate) mod limits;
+mod mapping;
+mod poller;
+pub(crate) mod segment;
+mod socket;
+
+pub(crate) use mapping::Mapping;
+pub(crate) use poller::{Bell, Interest, Poller};
+pub(crate) use socket::{Credentials, Socket};

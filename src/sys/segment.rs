@@ -1,0 +1,244 @@
+//! Files that hold shared memory. Each step is logged, and each failure says which step it was and what to change.
+
+use std::{
+    fmt,
+    fs::{self, File, OpenOptions},
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use nix::{
+    errno::Errno,
+    fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl},
+    sys::memfd::{MFdFlags, memfd_create},
+};
+
+use super::{
+    Mapping, cgroup,
+    fork::Guarded,
+    host,
+    limits::{self, Resource},
+};
+use crate::log::{Size, log};
+
+const NAME_PREFIX: &str = "nearwire-";
+/// Left free under a cgroup's limit, for page tables and for what the program does next.
+const CGROUP_MARGIN: u64 = 1 << 20;
+const MORE_SPACE: &str = "Give it more space (`docker run --shm-size`, or in Kubernetes an emptyDir with \
+                          `medium: Memory`), or set NEARWIRE_SHM_DIR";
+
+/// What could not be done, worded to follow the name of the process that tried.
+pub(crate) type Step<T> = Result<T, String>;
+
+fn step<T>(action: fmt::Arguments<'_>, result: io::Result<T>, advice: impl FnOnce(&io::Error) -> String) -> Step<T> {
+    match &result {
+        Ok(_) => log!(DEBUG, "segment: {action}: done"),
+        Err(error) => log!(DEBUG, "segment: {action}: {error}"),
+    }
+    result.map_err(|error| match advice(&error) {
+        advice if advice.is_empty() || limits::is_out_of_descriptors(&error) => {
+            format!("cannot {action}: {}", limits::explain(&error))
+        }
+        advice => format!("cannot {action}: {error}. {advice}"),
+    })
+}
+
+fn no_advice(_: &io::Error) -> String {
+    String::new()
+}
+
+fn directory_advice(error: &io::Error) -> String {
+    match error.raw_os_error() {
+        Some(libc::ENOSPC) => MORE_SPACE.into(),
+        _ => "Mount a writable tmpfs there (`docker run --shm-size`), or set NEARWIRE_SHM_DIR".into(),
+    }
+}
+
+/// The longest file that this process may make. Going past it raises SIGXFSZ, even on a memfd.
+pub(crate) fn longest_file() -> u64 {
+    limits::soft(Resource::RLIMIT_FSIZE)
+}
+
+/// Refuses what would get this process killed for memory, as reserving pages past a cgroup's limit does.
+pub(crate) fn check_memory(len: usize) -> Step<()> {
+    match cgroup::tightest_memory() {
+        Some(memory) if memory.free() < len as u64 + CGROUP_MARGIN => Err(format!(
+            "cannot reserve {}: its cgroup has {} free of a limit of {}. Raise the limit (`docker run --memory`)",
+            Size(len as u64),
+            Size(memory.free()),
+            Size(memory.limit)
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) struct Segment {
+    /// Guarded, because a child that kept a name's lock would keep the name from being swept.
+    file: Guarded<File>,
+    /// The directory, or "a memfd".
+    place: String,
+    name: Option<PathBuf>,
+    sealable: bool,
+}
+
+impl Segment {
+    fn new(file: File, place: impl fmt::Display) -> Self {
+        Self { file: Guarded::new(file), place: place.to_string(), name: None, sealable: false }
+    }
+
+    pub fn memfd() -> Step<Self> {
+        let fd = memfd_create("nearwire", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING).map_err(Into::into);
+        let fd = step(format_args!("create a memfd"), fd, |_| "Allow memfd_create in its seccomp profile".into())?;
+        let mut segment = Self::new(fd.into(), "a memfd");
+        segment.sealable = true;
+        Ok(segment)
+    }
+
+    /// A file that has no name, and so cannot be left behind.
+    pub fn unnamed(directory: &Path) -> Step<Self> {
+        match owner_only().custom_flags(libc::O_TMPFILE).open(directory) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => {
+                let mut segment = Self::named(directory)?;
+                segment.remove_name();
+                Ok(segment)
+            }
+            opened => {
+                let place = directory.display();
+                step(format_args!("create a file in {place}"), opened, directory_advice)
+                    .map(|file| Self::new(file, place))
+            }
+        }
+    }
+
+    /// A file whose name lasts until this is dropped. It is locked, which tells [`sweep`] that its owner lives.
+    pub fn named(directory: &Path) -> Step<Self> {
+        let create = || {
+            let name = format!("{NAME_PREFIX}{:032x}", u128::from_le_bytes(host::random()?));
+            let mut segment =
+                Self::new(owner_only().create_new(true).open(directory.join(&name))?, directory.display());
+            segment.name = Some(directory.join(name));
+            // A sweep may have come between the two calls.
+            Ok((segment.file.try_lock().is_ok() && segment.file.metadata()?.nlink() > 0).then_some(segment))
+        };
+        let created = (0..8).find_map(|_| create().transpose());
+        let created = created.unwrap_or_else(|| Err(io::Error::other("each one was removed at once")));
+        step(format_args!("create a file in {}", directory.display()), created, directory_advice)
+    }
+
+    /// Opens a name that a peer made. The name lasts until this is dropped.
+    pub fn open(directory: &Path, name: &str, advice: impl FnOnce(&io::Error) -> String) -> Step<Self> {
+        if !is_segment_name(name) {
+            return Err(format!("will not open \"{name}\", which is no segment's name"));
+        }
+        let path = directory.join(name);
+        let opened = owner_only().custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&path);
+        let mut segment =
+            Self::new(step(format_args!("open {}", path.display()), opened, advice)?, directory.display());
+        segment.name = Some(path);
+        Ok(segment)
+    }
+
+    pub fn received(file: io::Result<File>, place: &str) -> Step<Self> {
+        step(format_args!("receive the descriptor of the segment"), file, no_advice).map(|file| Self::new(file, place))
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_ref()?.file_name()?.to_str()
+    }
+
+    /// Sets the length, reserves the first `reserved` bytes, and seals the length if the file can be sealed.
+    pub fn allocate(&self, len: usize, reserved: usize) -> Step<()> {
+        let (place, size) = (&self.place, Size(reserved as u64));
+        if longest_file() < len as u64 {
+            let (len, limit) = (Size(len as u64), Size(longest_file()));
+            return Err(format!("cannot make a file of {len}: RLIMIT_FSIZE is {limit}. Raise it with `ulimit -f`"));
+        }
+        check_memory(reserved)?;
+        let reserve = || loop {
+            match fallocate(self.file(), FallocateFlags::empty(), 0, reserved as libc::off_t) {
+                Err(Errno::EINTR) => {}
+                result => break result.map_err(io::Error::from).and_then(|()| self.file.set_len(len as u64)),
+            }
+        };
+        step(format_args!("reserve {size} in {place}"), reserve(), |error| self.space_advice(error))?;
+        if self.sealable {
+            let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+            let sealed = fcntl(self.file(), FcntlArg::F_ADD_SEALS(seals)).map_err(Into::into);
+            step(format_args!("seal the memfd"), sealed, no_advice)?;
+        }
+        Ok(())
+    }
+
+    /// Whether no process can shorten the file, which would give SIGBUS here.
+    pub fn is_sealed(&self) -> bool {
+        fcntl(self.file(), FcntlArg::F_GET_SEALS).is_ok_and(|seals| seals & libc::F_SEAL_SHRINK != 0)
+    }
+
+    /// Maps the file if it has exactly `len` bytes, with the first `reserved` of them safe to touch.
+    pub fn map(&self, len: usize, reserved: usize) -> Step<Mapping> {
+        let checked = self.file.metadata().and_then(|found| match found.len() {
+            size if found.is_file() && size == len as u64 => Ok(()),
+            size => Err(io::Error::other(format!("it has {size} bytes, not {len}"))),
+        });
+        step(format_args!("check the size of the segment"), checked, no_advice)?;
+        let mapping = step(format_args!("map the segment"), Mapping::shared(&self.file, len), |_| {
+            "Check `ulimit -v` and the sysctl vm.max_map_count".into()
+        })?;
+        step(format_args!("touch the pages of the segment"), mapping.reserve(0, reserved), |_| MORE_SPACE.into())?;
+        Ok(mapping)
+    }
+
+    fn space_advice(&self, error: &io::Error) -> String {
+        match nix::sys::statvfs::fstatvfs(self.file()) {
+            Ok(space) if error.raw_os_error() == Some(libc::ENOSPC) && !self.sealable => {
+                let [free, size] =
+                    [space.blocks_available(), space.blocks()].map(|count| Size(count * space.fragment_size()));
+                format!("It has {free} free of {size}. {MORE_SPACE}")
+            }
+            _ => String::new(),
+        }
+    }
+
+    fn remove_name(&mut self) {
+        if let Some(path) = self.name.take()
+            && fs::remove_file(&path).is_ok()
+        {
+            log!(DEBUG, "segment: remove the name {}: done", path.display());
+        }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        self.remove_name();
+    }
+}
+
+fn owner_only() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600);
+    options
+}
+
+fn is_segment_name(name: &str) -> bool {
+    name.strip_prefix(NAME_PREFIX)
+        .is_some_and(|rest| rest.len() == 32 && rest.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// Removes the names whose two peers both died during their handshake.
+pub(crate) fn sweep(directory: &Path) {
+    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+        if entry.file_name().to_str().is_some_and(is_segment_name)
+            && let Ok(file) = owner_only().custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(entry.path())
+            && file.try_lock().is_ok()
+            && fs::remove_file(entry.path()).is_ok()
+        {
+            log!(INFO, "removed {}, whose owner died while it was connecting", entry.path().display());
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Non-blocking stream sockets that raise no SIGPIPE and that a forked child does not keep.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut},
+    mem::MaybeUninit,
+    ops::Deref,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    time::Duration,
+};
+
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, getsockopt, recvmsg, sendmsg, sockopt};
+use socket2::{Domain, Type};
+
+use super::fork::Guarded;
+use crate::buffer::{Room, Span};
+
+pub(crate) struct Socket(Guarded<socket2::Socket>);
+
+/// The process at the other end of a Unix socket, as the kernel names it in this process's namespaces.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Credentials {
+    /// 0 if the process is not visible from here.
+    pub pid: i32,
+    pub uid: u32,
+}
+
+impl Socket {
+    pub fn new(domain: Domain) -> io::Result<Self> {
+        socket2::Socket::new(domain, Type::STREAM.nonblocking(), None).map(|socket| Self(Guarded::new(socket)))
+    }
+
+    pub fn accept(&self) -> io::Result<Self> {
+        self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK).map(|(socket, _)| Self(Guarded::new(socket)))
+    }
+
+    pub fn credentials(&self) -> io::Result<Credentials> {
+        let found = getsockopt(self, sockopt::PeerCredentials)?;
+        Ok(Credentials { pid: found.pid(), uid: found.uid() })
+    }
+
+    #[inline]
+    pub fn write(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.send_with_flags(bytes, libc::MSG_NOSIGNAL)
+    }
+
+    #[inline]
+    pub fn read(&self, bytes: &mut [u8]) -> io::Result<usize> {
+        Ok(nix::sys::socket::recv(self.as_raw_fd(), bytes, MsgFlags::empty())?)
+    }
+
+    pub fn write_gathered<const N: usize>(&self, parts: [Span<'_>; N]) -> io::Result<usize> {
+        let mut ranges = parts.map(|part| libc::iovec { iov_base: part.as_ptr() as _, iov_len: part.len() });
+        // SAFETY: the header lists only `ranges`, which are readable.
+        counted(unsafe { libc::sendmsg(self.as_raw_fd(), &header_for(&mut ranges), libc::MSG_NOSIGNAL) })
+    }
+
+    pub fn read_scattered<const N: usize>(&self, parts: [Room<'_>; N]) -> io::Result<usize> {
+        let mut ranges = parts.map(|part| libc::iovec { iov_base: part.as_ptr().cast(), iov_len: part.len() });
+        // SAFETY: the header lists only `ranges`, which are writable.
+        counted(unsafe { libc::recvmsg(self.as_raw_fd(), &mut header_for(&mut ranges), 0) })
+    }
+
+    pub fn write_with_descriptor(&self, bytes: &[u8], fd: BorrowedFd<'_>) -> io::Result<usize> {
+        let rights = [ControlMessage::ScmRights(&[fd.as_raw_fd()])];
+        Ok(sendmsg::<()>(self.as_raw_fd(), &[IoSlice::new(bytes)], &rights, MsgFlags::MSG_NOSIGNAL, None)?)
+    }
+
+    /// Reads bytes, and the descriptor that came with them. That is an error if the kernel could not deliver it.
+    pub fn read_with_descriptor(&self, bytes: &mut [u8]) -> io::Result<(usize, Option<io::Result<OwnedFd>>)> {
+        // Room for as many as one message can carry, so that none is left open unseen.
+        let mut control = nix::cmsg_space!([RawFd; 253]);
+        let mut parts = [IoSliceMut::new(bytes)];
+        let message = recvmsg::<()>(self.as_raw_fd(), &mut parts, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;
+        let Ok(controls) = message.cmsgs() else {
+            return Ok((message.bytes, Some(Err(io::Error::from_raw_os_error(libc::EMFILE)))));
+        };
+        let numbers = controls.flat_map(|control| match control {
+            ControlMessageOwned::ScmRights(numbers) => numbers,
+            _ => Vec::new(),
+        });
+        // SAFETY: the kernel has just made these descriptors, and nothing else owns them.
+        let mut descriptors: Vec<_> = numbers.map(|number| unsafe { OwnedFd::from_raw_fd(number) }).collect();
+        Ok((message.bytes, descriptors.pop().map(Ok)))
+    }
+
+    /// Bytes of a TCP connection that the other side's kernel has not acknowledged.
+    pub fn unacknowledged(&self) -> usize {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the request writes one int.
+        unsafe { libc::ioctl(self.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        bytes as usize
+    }
+
+    /// For how long the other side's kernel has left this TCP connection without an answer that it owes.
+    ///
+    /// A peer that is only busy or stopped does not count, even with a closed window: its kernel answers every probe.
+    pub fn silence(&self) -> Option<Duration> {
+        let mut info = MaybeUninit::<libc::tcp_info>::zeroed();
+        let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
+        // SAFETY: the kernel writes at most `len` bytes, and zeros are a valid `tcp_info`.
+        let info = unsafe {
+            libc::getsockopt(self.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, info.as_mut_ptr().cast(), &mut len);
+            info.assume_init()
+        };
+        let since = Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
+        (info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2).then_some(since)
+    }
+
+    /// Keeps retransmissions and window probes at most this far apart. Kernels before 6.15 back off to two minutes.
+    pub fn limit_backoff(&self, most: Duration) {
+        const TCP_RTO_MAX_MS: libc::c_int = 44;
+        let value = most.as_millis().clamp(1_000, 120_000) as libc::c_int;
+        let len = size_of_val(&value) as libc::socklen_t;
+        // SAFETY: the kernel reads one int.
+        unsafe {
+            libc::setsockopt(self.as_raw_fd(), libc::IPPROTO_TCP, TCP_RTO_MAX_MS, (&raw const value).cast(), len)
+        };
+    }
+}
+
+fn header_for(ranges: &mut [libc::iovec]) -> libc::msghdr {
+    // SAFETY: zeros are a valid, empty `msghdr`.
+    let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
+    (header.msg_iov, header.msg_iovlen) = (ranges.as_mut_ptr(), ranges.len() as _);
+    header
+}
+
+fn counted(result: isize) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+impl Deref for Socket {
+    type Target = socket2::Socket;
+
+    #[inline]
+    fn deref(&self) -> &socket2::Socket {
+        &self.0
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,113 @@
+//! The frames that steer messages, as opposed to those that carry their bytes.
+
+use super::{
+    Header, Kind,
+    codec::{bytes_to_words, words_to_bytes},
+};
+use crate::{Error, Result, Tag, buffer::Span};
+
+/// A payload that waits in the sender's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Offer {
+    pub len: u64,
+    /// The sender's name for the operation.
+    pub send: u64,
+    /// Where a local receiver may read it, or 0.
+    pub address: u64,
+    /// Of the whole payload, on a link with checksums.
+    pub checksum: u32,
+    /// The sender's advice to read it rather than fetch it.
+    pub pull: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Control {
+    Offer(Tag, Offer),
+    /// The offer has matched: send its first `len` bytes.
+    Fetch {
+        send: u64,
+        receive: u64,
+        len: u64,
+    },
+    /// The receiver has all that it wants of the offer.
+    Taken {
+        send: u64,
+    },
+    /// The sender would like an offer back. If it has matched, this gets no answer of its own.
+    Withdraw {
+        tag: Tag,
+        send: u64,
+    },
+    Withdrawn {
+        send: u64,
+    },
+    /// The receiver is closing, so the offer will never match.
+    Declined {
+        send: u64,
+    },
+    /// The sender lacks the credit for a payload of this length.
+    Ask {
+        len: u64,
+    },
+    Credit {
+        bytes: u64,
+        envelopes: u64,
+        answer: bool,
+    },
+    /// The last frame of an orderly close.
+    Bye,
+}
+
+impl Control {
+    /// The header, and a block that starts with the payload.
+    pub fn encode(self) -> (Header, [u8; 32]) {
+        let bare = |kind, first, second| (Header::new(kind, 0, first, second), [0; 32]);
+        match self {
+            Self::Offer(tag, Offer { len, send, address, checksum, pull }) => (
+                Header::envelope(Kind::Offer, 32, tag).with_option(pull),
+                words_to_bytes([len, send, address, checksum.into()]),
+            ),
+            Self::Fetch { send, receive, len } => {
+                (Header::new(Kind::Fetch, 8, send, receive), words_to_bytes([len, 0, 0, 0]))
+            }
+            Self::Taken { send } => bare(Kind::Taken, send, 0),
+            Self::Withdraw { tag, send } => (Header::envelope(Kind::Withdraw, 8, tag), words_to_bytes([send, 0, 0, 0])),
+            Self::Withdrawn { send } => bare(Kind::Withdrawn, send, 0),
+            Self::Declined { send } => bare(Kind::Declined, send, 0),
+            Self::Ask { len } => bare(Kind::Ask, len, 0),
+            Self::Credit { bytes, envelopes, answer } => {
+                (Header::new(Kind::Credit, 0, bytes, envelopes).with_option(answer), [0; 32])
+            }
+            Self::Bye => bare(Kind::Bye, 0, 0),
+        }
+    }
+
+    pub fn decode(header: Header, payload: Span<'_>) -> Result<Self> {
+        Self::try_decode(header, payload).ok_or_else(|| {
+            Error::protocol(format_args!("no frame has kind {} and {} bytes", header.kind_number(), header.len()))
+        })
+    }
+
+    fn try_decode(header: Header, payload: Span<'_>) -> Option<Self> {
+        let (first, second) = header.arguments();
+        let word = || payload.to_array().map(u64::from_le_bytes);
+        Some(match (header.kind()?, header.len()) {
+            (Kind::Offer, 32) => {
+                let [len, send, address, checksum] = bytes_to_words(&payload.to_array()?);
+                Self::Offer(
+                    header.tag(),
+                    Offer { len, send, address, checksum: checksum as u32, pull: header.option() },
+                )
+            }
+            (Kind::Fetch, 8) => Self::Fetch { send: first, receive: second, len: word()? },
+            (Kind::Taken, 0) => Self::Taken { send: first },
+            (Kind::Withdraw, 8) => Self::Withdraw { tag: header.tag(), send: word()? },
+            (Kind::Withdrawn, 0) => Self::Withdrawn { send: first },
+            (Kind::Declined, 0) => Self::Declined { send: first },
+            (Kind::Ask, 0) => Self::Ask { len: first },
+            (Kind::Credit, 0) => Self::Credit { bytes: first, envelopes: second, answer: header.option() },
+            (Kind::Bye, 0) => Self::Bye,
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! The contract between the protocol and a link.
+
+use super::Header;
+use crate::{
+    Result,
+    buffer::{Room, Span},
+};
+
+/// A link takes a payload of up to this many bytes whole or not at all, and delivers it in one piece.
+pub(crate) const WHOLE_FRAME: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sent {
+    /// The frame will arrive with no further call.
+    Delivered,
+    /// The link has its own copy. The frame counts as delivered once [`Sink::delivered`] reaches this ticket.
+    Buffered(u64),
+    /// There is no room. If `progress` is not 0 the frame is begun, and must be the next to be offered.
+    Blocked,
+}
+
+/// The sending half of a link.
+pub(crate) trait Sink {
+    /// `progress` starts at 0, and is the link's own note of how far it has come with this frame.
+    fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent;
+
+    /// The highest ticket that has been delivered.
+    fn delivered(&self) -> u64;
+
+    /// Whether a large payload would go faster if the receiver read it from this process's memory.
+    fn is_narrow(&self) -> bool;
+}
+
+/// Where a link puts what it receives. An error ends the link.
+pub(crate) trait Inbox {
+    /// A frame starts. `first` is its payload, or the start of it.
+    fn frame(&mut self, header: Header, first: Span<'_>) -> Result<()>;
+
+    /// The payload goes on.
+    fn more(&mut self, piece: Span<'_>) -> Result<()>;
+
+    /// The place for the payload's next bytes, for a link that can put them there itself. `None` if they are not
+    /// wanted.
+    fn room(&mut self) -> Option<Room<'_>>;
+
+    /// The link has written this many bytes to [`room`](Self::room), or passed them over if there was none.
+    fn filled(&mut self, len: usize) -> Result<()>;
+
+    /// Whether the last waiting receive has just been served. Further frames are better left in the link, where the
+    /// next receive can take them with one copy.
+    fn is_sated(&self) -> bool;
+}

@@ -1,0 +1,137 @@
+//! The 32 bytes that start every frame, on every link.
+
+use crate::{Tag, buffer::Span};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    /// An envelope with its payload.
+    Eager = 1,
+    /// An envelope whose payload stays with the sender.
+    Offer = 2,
+    Fetch = 3,
+    /// Part of an offered payload: the receiver's operation, and the offset.
+    Data = 4,
+    Taken = 5,
+    Withdraw = 6,
+    Withdrawn = 7,
+    Declined = 8,
+    Ask = 9,
+    Credit = 10,
+    Bye = 11,
+}
+
+impl Kind {
+    const ALL: [Self; 11] = {
+        use Kind::*;
+        [Eager, Offer, Fetch, Data, Taken, Withdraw, Withdrawn, Declined, Ask, Credit, Bye]
+    };
+}
+
+/// | word | from the low bits up |
+/// |---|---|
+/// | 0 | the link's mark: 16, kind: 8, flags: 8, payload length: 32 |
+/// | 1 | tag space: 32, checksum: 32 |
+/// | 2, 3 | two arguments; in an envelope, the tag's match bits and data bits |
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header(pub [u64; 4]);
+
+impl Header {
+    pub const LEN: usize = 32;
+    const TAG_FLAGS: u32 = Tag::HAS_DATA | Tag::RESERVED;
+    /// A flag whose meaning depends on the kind.
+    const OPTION: u64 = 4 << 24;
+
+    #[inline]
+    pub fn new(kind: Kind, len: usize, first: u64, second: u64) -> Self {
+        debug_assert!(u32::try_from(len).is_ok());
+        Self([(kind as u64) << 16 | (len as u64) << 32, 0, first, second])
+    }
+
+    #[inline]
+    pub fn envelope(kind: Kind, len: usize, tag: Tag) -> Self {
+        let Self([lead, ..]) = Self::new(kind, len, 0, 0);
+        Self([lead | u64::from(tag.flags) << 24, tag.space.into(), tag.bits, tag.data])
+    }
+
+    #[inline]
+    pub fn is(self, kind: Kind) -> bool {
+        self.kind_number() == kind as u8
+    }
+
+    #[inline]
+    pub fn kind_number(self) -> u8 {
+        (self.0[0] >> 16) as u8
+    }
+
+    pub fn kind(self) -> Option<Kind> {
+        Kind::ALL.get(usize::from(self.kind_number()).wrapping_sub(1)).copied()
+    }
+
+    /// The payload's length.
+    #[inline]
+    pub fn len(self) -> usize {
+        (self.0[0] >> 32) as usize
+    }
+
+    #[inline]
+    pub fn tag(self) -> Tag {
+        let [lead, space, bits, data] = self.0;
+        Tag { bits, data, space: space as u32, flags: (lead >> 24) as u32 & Self::TAG_FLAGS }
+    }
+
+    #[inline]
+    pub fn arguments(self) -> (u64, u64) {
+        (self.0[2], self.0[3])
+    }
+
+    pub fn option(self) -> bool {
+        self.0[0] & Self::OPTION != 0
+    }
+
+    pub fn with_option(mut self, set: bool) -> Self {
+        self.0[0] |= if set { Self::OPTION } else { 0 };
+        self
+    }
+
+    #[inline]
+    pub fn mark(self) -> u16 {
+        self.0[0] as u16
+    }
+
+    #[inline]
+    pub fn with_mark(mut self, mark: u16) -> Self {
+        self.0[0] = self.0[0] & !0xffff | u64::from(mark);
+        self
+    }
+
+    pub fn checksum(self) -> u32 {
+        (self.0[1] >> 32) as u32
+    }
+
+    /// The checksum's state after the header, to which the payload is then added.
+    pub fn begin_checksum(self) -> crc32fast::Hasher {
+        let mut covered = self.with_mark(0);
+        covered.0[1] &= u64::from(u32::MAX);
+        let mut checksum = crc32fast::Hasher::new();
+        checksum.update(&covered.to_bytes());
+        checksum
+    }
+
+    pub fn with_checksum_of(mut self, payload: Span<'_>) -> Self {
+        let mut checksum = self.begin_checksum();
+        payload.add_to(&mut checksum);
+        self.0[1] |= u64::from(checksum.finalize()) << 32;
+        self
+    }
+
+    #[inline]
+    pub fn to_bytes(self) -> [u8; Self::LEN] {
+        super::codec::words_to_bytes(self.0)
+    }
+
+    #[inline]
+    pub fn from_bytes(bytes: &[u8; Self::LEN]) -> Self {
+        Self(super::codec::bytes_to_words(bytes))
+    }
+}

@@ -1,0 +1,14 @@
+//! What crosses between processes, and its checked decoding. All numbers are little-endian.
+
+mod codec;
+mod control;
+mod flow;
+mod header;
+pub(crate) mod setup;
+
+pub(crate) use control::{Control, Offer};
+pub(crate) use flow::{Inbox, Sent, Sink, WHOLE_FRAME};
+pub(crate) use header::{Header, Kind};
+
+#[cfg(target_endian = "big")]
+compile_error!("nearwire supports little-endian machines only");

@@ -1,0 +1,225 @@
+//! The messages of a control connection, up to the moment when it becomes a link.
+//!
+//! Each is the magic, a kind, a spare byte, a 16-bit length and a body. A later version may add fields at the end of a
+//! body. `Hello` and `Reject` keep their layout in every version, so that any two peers can say why they cannot talk.
+
+use super::codec::{Reader, Writer};
+use crate::{Address, Refusal, RouteKind, address::Identity, peer::Profile};
+
+pub(crate) const OLDEST_VERSION: u8 = 1;
+pub(crate) const NEWEST_VERSION: u8 = 1;
+pub(crate) const PREFIX_LEN: usize = 8;
+const MAGIC: [u8; 4] = *b"NWIR";
+const LONGEST_BODY: usize = 16 << 10;
+
+pub(crate) type Nonce = [u8; 16];
+pub(crate) type Mac = [u8; 32];
+
+/// What entitles a dialler to get in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ticket {
+    /// The secret in the address of the endpoint with this identity.
+    Secret(Identity),
+    Key,
+    SameUser,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Refused,
+    /// Another connection between the two is being set up or taken down.
+    TryAgain,
+    /// The address is that of another endpoint.
+    NotHere,
+    /// The listener has hit a limit of its system's.
+    Exhausted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Setup {
+    Hello {
+        oldest: u8,
+        newest: u8,
+        identity: Identity,
+        nonce: Nonce,
+        ticket: Ticket,
+    },
+    Challenge {
+        version: u8,
+        identity: Identity,
+        nonce: Nonce,
+    },
+    /// The dialler sends this first, and then the listener. The MAC covers the encoded [`Intro`].
+    Proof {
+        mac: Mac,
+        intro: Vec<u8>,
+    },
+    Reject {
+        verdict: Verdict,
+        reason: String,
+    },
+    /// The listener has prepared this rung. What the details mean depends on the rung.
+    Offer {
+        rung: RouteKind,
+        details: Vec<u8>,
+    },
+    Refuse(Refusal),
+    Accept,
+    /// TCP is the rung, and this is a Unix socket: dial again, there.
+    Redirect(Address),
+}
+
+/// What each side tells the other, once it is safe to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Intro {
+    pub profile: Profile,
+    pub boot_id: String,
+    /// A bit for each transport that is allowed.
+    pub transports: u8,
+    pub wants_checksum: bool,
+    pub has_barrier: bool,
+    pub credit_bytes: u64,
+    pub credit_envelopes: u64,
+    /// The address of the beacon, or 0 if this side takes no part in cross-memory reads, and its value's complement.
+    pub beacon: (u64, u64),
+    /// What was refused on the connection that was redirected to this one.
+    pub refusals: Vec<Refusal>,
+}
+
+/// The details of an offer of shared memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct SegmentOffer {
+    pub len: u64,
+    pub nonce: u128,
+    pub directory: String,
+    /// Empty if the descriptor comes with the message.
+    pub name: String,
+    /// The file's device and owner, which explain a failure to open it.
+    pub device: u64,
+    pub owner: u64,
+}
+
+/// The length of the body that follows, or `None` if these bytes do not start a message.
+pub(crate) fn body_len(prefix: &[u8; PREFIX_LEN]) -> Option<usize> {
+    let len = u16::from_le_bytes([prefix[6], prefix[7]]).into();
+    (prefix.starts_with(&MAGIC) && len <= LONGEST_BODY).then_some(len)
+}
+
+impl Setup {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut body = Writer::default();
+        let (kind, _) = match self {
+            Self::Hello { oldest, newest, identity, nonce, ticket } => {
+                let (ticket, target) = match ticket {
+                    Ticket::Secret(target) => (0, target.0),
+                    Ticket::Key => (1, [0; 16]),
+                    Ticket::SameUser => (2, [0; 16]),
+                };
+                (1, body.byte(*oldest).byte(*newest).fixed(&identity.0).fixed(nonce).byte(ticket).fixed(&target))
+            }
+            Self::Challenge { version, identity, nonce } => (2, body.byte(*version).fixed(&identity.0).fixed(nonce)),
+            Self::Proof { mac, intro } => (3, body.fixed(mac).counted(intro)),
+            Self::Reject { verdict, reason } => (4, body.byte(*verdict as u8).text(reason)),
+            Self::Offer { rung, details } => (5, body.byte(*rung as u8).counted(details)),
+            Self::Refuse(refusal) => (6, write_refusal(&mut body, refusal)),
+            Self::Accept => (7, &mut body),
+            Self::Redirect(address) => (8, body.fixed(&address.to_bytes())),
+        };
+        let mut message = Writer::default();
+        message.fixed(&MAGIC).byte(kind).byte(0).counted(&body.0);
+        message.0
+    }
+
+    pub fn decode(message: &[u8]) -> Option<Self> {
+        let (prefix, body) = message.split_first_chunk()?;
+        let body = &mut Reader((body_len(prefix)? == body.len()).then_some(body)?);
+        Some(match prefix[4] {
+            1 => Self::Hello {
+                oldest: body.byte()?,
+                newest: body.byte()?,
+                identity: Identity(body.fixed()?),
+                nonce: body.fixed()?,
+                ticket: read_ticket(body)?,
+            },
+            2 => Self::Challenge { version: body.byte()?, identity: Identity(body.fixed()?), nonce: body.fixed()? },
+            3 => Self::Proof { mac: body.fixed()?, intro: body.counted()?.to_vec() },
+            4 => {
+                let verdicts = [Verdict::Refused, Verdict::TryAgain, Verdict::NotHere, Verdict::Exhausted];
+                let verdict = verdicts.get(usize::from(body.byte()?)).copied().unwrap_or(Verdict::Refused);
+                Self::Reject { verdict, reason: body.text()? }
+            }
+            5 => Self::Offer { rung: read_rung(body)?, details: body.counted()?.to_vec() },
+            6 => Self::Refuse(read_refusal(body)?),
+            7 => Self::Accept,
+            8 => Self::Redirect(Address::from_bytes(&body.fixed::<{ Address::LEN }>()?).ok()?),
+            _ => return None,
+        })
+    }
+}
+
+fn read_ticket(body: &mut Reader<'_>) -> Option<Ticket> {
+    let (number, target) = (body.byte()?, Identity(body.fixed()?));
+    [Ticket::Secret(target), Ticket::Key, Ticket::SameUser].get(usize::from(number)).copied()
+}
+
+fn read_rung(body: &mut Reader<'_>) -> Option<RouteKind> {
+    RouteKind::LADDER.get(usize::from(body.byte()?)).copied()
+}
+
+fn write_refusal<'a>(body: &'a mut Writer, refusal: &Refusal) -> &'a mut Writer {
+    body.byte(refusal.kind as u8).byte(refusal.surprising.into()).text(&refusal.reason)
+}
+
+fn read_refusal(body: &mut Reader<'_>) -> Option<Refusal> {
+    Some(Refusal { kind: read_rung(body)?, surprising: body.byte()? != 0, reason: body.text()? })
+}
+
+impl Intro {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut body = Writer::default();
+        body.text(&self.profile.host).word(self.profile.pid.into()).text(&self.profile.name).text(&self.boot_id);
+        body.byte(self.transports).byte(u8::from(self.wants_checksum) | u8::from(self.has_barrier) << 1);
+        body.word(self.credit_bytes).word(self.credit_envelopes).word(self.beacon.0).word(self.beacon.1);
+        self.refusals.iter().fold(body.byte(self.refusals.len() as u8), write_refusal);
+        body.0
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let body = &mut Reader(bytes);
+        let profile = Profile { host: body.text()?, pid: body.word()? as u32, name: body.text()? };
+        let (boot_id, transports, flags) = (body.text()?, body.byte()?, body.byte()?);
+        Some(Self {
+            profile,
+            boot_id,
+            transports,
+            wants_checksum: flags & 1 != 0,
+            has_barrier: flags & 2 != 0,
+            credit_bytes: body.word()?,
+            credit_envelopes: body.word()?,
+            beacon: (body.word()?, body.word()?),
+            refusals: (0..body.byte()?).map(|_| read_refusal(body)).collect::<Option<_>>()?,
+        })
+    }
+}
+
+impl SegmentOffer {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut body = Writer::default();
+        body.word(self.len).fixed(&self.nonce.to_le_bytes()).text(&self.directory).text(&self.name);
+        body.word(self.device).word(self.owner);
+        body.0
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let body = &mut Reader(bytes);
+        let (len, nonce) = (body.word()?, u128::from_le_bytes(body.fixed()?));
+        Some(Self {
+            len,
+            nonce,
+            directory: body.text()?,
+            name: body.text()?,
+            device: body.word()?,
+            owner: body.word()?,
+        })
+    }
+}

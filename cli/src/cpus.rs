@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
 /// The CPUs that this process may use: one of each core first, and then their hardware-thread siblings.
@@ -23,6 +23,11 @@ pub fn share(cpus: &[usize], index: usize, count: usize) -> Result<CpuSet> {
         set.set(cpus[at % cpus.len()])?;
     }
     Ok(set)
+}
+
+/// Binds this thread, and those that it starts later, to one CPU.
+pub fn pin(cpu: usize) -> Result<()> {
+    sched_setaffinity(Pid::this(), &share(&[cpu], 0, 1)?).with_context(|| format!("cannot bind to CPU {cpu}"))
 }
 
 fn cores_first(cpus: impl Iterator<Item = usize>, core_of: impl Fn(usize) -> String) -> Vec<usize> {

@@ -1,10 +1,16 @@
 //! The `nearwire` command.
 
+mod bench;
 mod cpus;
+mod doctor;
 mod key;
+mod pair;
+mod route;
 mod run;
+mod table;
 mod units;
 
+use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -13,16 +19,29 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "nearwire", version)]
 enum Command {
+    /// Measure latency, message rate and bandwidth between two processes
+    Bench(bench::Options),
+    /// Find what would slow or break a job on this node
+    Doctor(doctor::Options),
     /// Start the ranks of a job
     Run(run::Options),
+    /// The second process of a local `bench` or `doctor`
+    #[command(hide = true)]
+    Partner(pair::PartnerOptions),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Bench(options) => bench::main(&options),
+        Command::Doctor(options) => doctor::main(&options),
         Command::Run(options) => run::main(&options),
+        Command::Partner(options) => pair::partner(&options),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("nearwire: {error:#}");
+        // A reader that has seen enough, such as `head`, needs no explanation.
+        if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            eprintln!("nearwire: {error:#}");
+        }
         ExitCode::FAILURE
     })
 }

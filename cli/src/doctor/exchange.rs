@@ -1,0 +1,68 @@
+//! Real exchanges, with every byte checked.
+
+use anyhow::Result;
+use nearwire::{Config, ErrorKind, Transport};
+
+use super::finding::{Finding, Level};
+use crate::pair::Pair;
+use crate::pair::work::{Order, Work};
+use crate::{route, units};
+
+/// From one packet to many, and through each of the library's protocols.
+const SIZES: [usize; 5] = [0, 8, 4 << 10, 64 << 10, 4 << 20];
+
+/// Tries each route with a second process on this node. A broken one is a failure only when none works.
+pub fn on_each_route(config: &Config) -> Vec<(Transport, Finding)> {
+    let allowed = std::env::var("NEARWIRE_ROUTES").unwrap_or_default().to_lowercase();
+    let mut one_works = false;
+    let mut findings = [Transport::Shm, Transport::Rdma, Transport::Tcp].map(|transport| {
+        let finding = if !allowed.trim().is_empty() && !allowed.contains(&transport.to_string()) {
+            Finding::ok("not tried: NEARWIRE_ROUTES leaves it out")
+        } else if transport == Transport::Rdma && !super::has_rdma_device() {
+            Finding::ok("not tried: this node has no RDMA device")
+        } else {
+            let outcome = Pair::local(config.clone(), Some(transport), None).and_then(exchange);
+            one_works |= outcome.is_ok();
+            outcome.unwrap_or_else(failure)
+        };
+        (transport, finding)
+    });
+    for (_, finding) in findings.iter_mut().filter(|(_, finding)| one_works && finding.level == Level::Failure) {
+        finding.level = Level::Warning;
+    }
+    findings.into()
+}
+
+pub fn with_host(config: Config, host_and_port: &str) -> Finding {
+    Pair::remote(config, host_and_port).and_then(exchange).unwrap_or_else(|error| {
+        let kind = error.downcast_ref::<nearwire::Error>().map(nearwire::Error::kind);
+        let finding = failure(error);
+        let Some((_, port)) = host_and_port.trim().rsplit_once(':') else { return finding };
+        match kind {
+            Some(ErrorKind::Refused | ErrorKind::Unreachable | ErrorKind::TimedOut) => finding
+                .fix(format!("on that host, with the same NEARWIRE_KEY: nearwire doctor --listen {port}"))
+                .fix(format!("let TCP port {port} through its firewall")),
+            _ => finding,
+        }
+    })
+}
+
+pub fn failure(error: anyhow::Error) -> Finding {
+    Finding::failure(format!("{error:#}"))
+}
+
+fn exchange(mut pair: Pair) -> Result<Finding> {
+    for bytes in SIZES {
+        pair.side.time(Order { work: Work::Verify, bytes, rounds: 2 })?;
+    }
+    let mut round_trips = pair.side.time_each(Order { work: Work::PingPong, bytes: 8, rounds: 51 })?;
+    round_trips.sort_unstable();
+    let detail = format!(
+        "{}\nevery byte arrived right, up to {}; a round trip takes {}",
+        route::lines(pair.side.route()).join("\n"),
+        units::bytes(SIZES[SIZES.len() - 1] as u64),
+        units::time(round_trips[round_trips.len() / 2].as_secs_f64()),
+    );
+    pair.finish()?;
+    Ok(Finding::ok(detail))
+}

@@ -53,3 +53,12 @@ pub use proto::Message;
 pub use route::{Refusal, Route, RouteKind, Transport};
 pub use status::Status;
 pub use tag::{Filter, Tag};
+
+/// Has `cargo test` check the code in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+}

@@ -33,6 +33,9 @@ mod config;
 mod connect;
 mod endpoint;
 mod error;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod link;
 mod log;
 mod peer;

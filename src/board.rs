@@ -1,14 +1,14 @@
 //! Figures that the endpoint's thread writes and any thread may read, even while the endpoint's thread is hung.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     sync::{
         Mutex, MutexGuard, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
-use crate::Peer;
+use crate::{Error, Peer};
 
 /// A number with one writer, so that changing it takes a load and a store, and no read-modify-write.
 #[derive(Default)]
@@ -75,6 +75,7 @@ pub(crate) struct Board {
     /// The operations in the lowest slots. Free slots are reused first, so long-standing ones are mostly here.
     pub waiting: [Waiting; 256],
     peers: Mutex<BTreeMap<u32, Peer>>,
+    errors: Mutex<VecDeque<(u64, Error)>>,
 }
 
 impl Default for Board {
@@ -87,6 +88,7 @@ impl Default for Board {
             strangers: Gauge::default(),
             waiting: std::array::from_fn(|_| Waiting::default()),
             peers: Mutex::default(),
+            errors: Mutex::default(),
         }
     }
 }
@@ -107,6 +109,20 @@ impl Board {
         if let Some(entry) = self.waiting.get(slot as usize) {
             entry.summary.set(0);
         }
+    }
+
+    pub fn peer_failed(&self, error: &Error) {
+        const KEPT: usize = 16;
+        let mut errors = self.errors();
+        if errors.len() == KEPT {
+            errors.pop_front();
+        }
+        errors.push_back((self.seconds.get(), error.clone()));
+    }
+
+    /// The latest failures of peers, each with [`Board::seconds`] at the time.
+    pub fn errors(&self) -> MutexGuard<'_, VecDeque<(u64, Error)>> {
+        self.errors.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Every peer that the endpoint remembers, by index.

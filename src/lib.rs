@@ -22,6 +22,7 @@
 //! | overlap operations on owned buffers | [`Endpoint::start_send`], [`Endpoint::start_recv`] |
 //! | overlap operations on borrowed buffers | [`Endpoint::scope`] |
 //! | learn that peers come and go | [`Endpoint::watch`] |
+//! | read counters, or see what another process waits for | [`inspect`] |
 //! | build a runtime or a binding | [`raw`] |
 
 #![warn(missing_docs)]
@@ -33,6 +34,7 @@ mod config;
 mod connect;
 mod endpoint;
 mod error;
+pub mod inspect;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;

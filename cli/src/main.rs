@@ -8,6 +8,7 @@ mod pair;
 mod route;
 mod run;
 mod table;
+mod top;
 mod units;
 
 use std::io;
@@ -23,6 +24,8 @@ enum Command {
     Bench(bench::Options),
     /// Find what would slow or break a job on this node
     Doctor(doctor::Options),
+    /// Watch the endpoints of this user on this node
+    Top(top::Options),
     /// Start the ranks of a job
     Run(run::Options),
     /// The second process of a local `bench` or `doctor`
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Bench(options) => bench::main(&options),
         Command::Doctor(options) => doctor::main(&options),
+        Command::Top(options) => top::main(&options),
         Command::Run(options) => run::main(&options),
         Command::Partner(options) => pair::partner(&options),
     };

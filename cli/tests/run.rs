@@ -5,7 +5,7 @@ mod common;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use common::{Running, eventually, finish, nearwire, shell};
+use common::{Running, eventually, finish, is_gone, nearwire, shell, state};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
@@ -13,14 +13,6 @@ fn run(options: &str, script: &str) -> Command {
     let mut command = nearwire(&format!("run {options} -- sh -c"));
     command.arg(script);
     command
-}
-
-fn state(pid: &str) -> Option<char> {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
-}
-
-fn is_gone(pid: &str) -> bool {
-    matches!(state(pid), None | Some('Z'))
 }
 
 fn words(job: &Running, lines: usize) -> Vec<String> {

@@ -4,6 +4,7 @@
 mod accept;
 mod conversation;
 mod dial;
+mod inspection;
 mod ladder;
 mod listeners;
 pub(crate) mod liveness;
@@ -114,7 +115,9 @@ impl Service {
         });
         let (address, poller, shared) = (listeners.address.clone(), Poller::new().map_err(prepare)?, common.clone());
         accept::keep_a_spare_descriptor();
-        let thread = host::spawn_without_signals("nearwire", move || Station::run(shared, poller, listeners));
+        let responder = inspection::open();
+        let thread =
+            host::spawn_without_signals("nearwire", move || Station::run(shared, poller, listeners, responder));
         let thread = thread.map_err(|error| {
             let message = format!("cannot start the endpoint's thread: {}", limits::explain_thread_failure(&error));
             Error::new(ErrorKind::System, message).caused_by(&error)

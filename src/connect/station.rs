@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Caller, Command, Common, Established, Report, Target, accept, dial,
+    Caller, Command, Common, Established, Report, Target, accept, dial, inspection,
     listeners::Listeners,
     liveness,
     reactor::{Reactor, TaskId},
@@ -17,6 +17,7 @@ use super::{
 use crate::{
     Address, Refusal,
     address::Identity,
+    inspect::Responder,
     link::{shm::LanePool, tcp::Flusher},
     log::{first_time, log},
     proto::Grant,
@@ -71,7 +72,7 @@ impl Drop for Claim<'_> {
 }
 
 impl Station {
-    pub fn run(common: Arc<Common>, poller: Poller, listeners: Listeners) {
+    pub fn run(common: Arc<Common>, poller: Poller, listeners: Listeners, responder: Option<Responder>) {
         let station = Rc::new(Self {
             reactor: Reactor::new(poller),
             local_address: listeners.local_address,
@@ -89,6 +90,9 @@ impl Station {
             listeners.sockets.into_iter().map(|listener| reactor.spawn(accept::serve(station.clone(), listener)));
         reactor.spawn(station.clone().obey(doors.collect()));
         reactor.spawn(station.clone().keep_time());
+        if let Some(responder) = responder {
+            reactor.spawn(inspection::serve(station.clone(), responder));
+        }
         while !station.stopped.get() {
             reactor.turn();
         }

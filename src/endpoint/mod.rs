@@ -27,6 +27,7 @@ use crate::{
     Address, Config, Error, ErrorKind, Result,
     config::start_logging,
     connect::{Common, Service},
+    inspect::Snapshot,
     proto::Proto,
     sys::{fork::Birth, limits},
 };
@@ -89,6 +90,11 @@ impl Endpoint {
     /// What another endpoint needs to [`connect`](Self::connect) to this one.
     pub fn address(&self) -> &Address {
         &self.service.address
+    }
+
+    /// The endpoint's counters, peers and waiting operations, as `nearwire top` shows them.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::of(&self.common.board, &self.common.profile.name)
     }
 
     #[inline(always)]

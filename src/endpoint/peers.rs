@@ -262,7 +262,10 @@ impl Endpoint {
         self.proto.end_peer(index, ending.clone());
         match ending.kind() {
             ErrorKind::Closed => log!(DEBUG, "{ending}"),
-            _ => log!(WARN, "{ending}"),
+            _ => {
+                log!(WARN, "{ending}");
+                self.common.board.peer_failed(&ending);
+            }
         }
         self.events.push(Event::Ended(peer));
     }

@@ -20,7 +20,7 @@ pub(super) fn bytes_to_words(bytes: &[u8; 32]) -> [u64; 4] {
 }
 
 #[derive(Default)]
-pub(super) struct Writer(pub Vec<u8>);
+pub(crate) struct Writer(pub Vec<u8>);
 
 impl Writer {
     pub fn fixed(&mut self, bytes: &[u8]) -> &mut Self {
@@ -46,7 +46,7 @@ impl Writer {
 }
 
 /// Each read gives `None` if the bytes run out. Bytes left at the end are fields of a later version.
-pub(super) struct Reader<'a>(pub &'a [u8]);
+pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     pub fn fixed<const N: usize>(&mut self) -> Option<[u8; N]> {

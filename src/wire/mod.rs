@@ -1,6 +1,6 @@
 //! What crosses between processes, and its checked decoding. All numbers are little-endian.
 
-mod codec;
+pub(crate) mod codec;
 mod control;
 mod flow;
 mod header;

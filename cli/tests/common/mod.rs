@@ -6,8 +6,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+pub use nearwire_testbed::eventually;
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
 
@@ -52,12 +53,13 @@ pub fn finish(command: &mut Command) -> Finished {
     Running::start(command).finish()
 }
 
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + DEADLINE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "timed out waiting until {what}");
-        thread::sleep(Duration::from_millis(10));
-    }
+/// The letter for the state of a process.
+pub fn state(pid: &str) -> Option<char> {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+}
+
+pub fn is_gone(pid: &str) -> bool {
+    matches!(state(pid), None | Some('Z'))
 }
 
 #[derive(Debug)]
@@ -78,6 +80,10 @@ impl Finished {
     pub fn failed(self, status: i32, message: &str) -> Self {
         assert!(self.status == Some(status) && self.stderr.contains(message), "not {status}, {message:?}: {self:#?}");
         self
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:#?}"))
     }
 
     pub fn sorted_lines(&self) -> Vec<&str> {
@@ -116,8 +122,9 @@ impl Running {
     }
 
     pub fn finish(mut self) -> Finished {
+        let (stdout, stderr) = (rest(&self.stdout), rest(&self.stderr));
         eventually("the command ends", || self.child.try_wait().unwrap().is_some());
-        Finished { status: self.child.wait().unwrap().code(), stdout: rest(&self.stdout), stderr: rest(&self.stderr) }
+        Finished { status: self.child.wait().unwrap().code(), stdout, stderr }
     }
 }
 
@@ -143,7 +150,7 @@ fn rest(lines: &Receiver<String>) -> String {
         match lines.recv_timeout(DEADLINE) {
             Ok(line) => text += &line,
             Err(RecvTimeoutError::Disconnected) => return text,
-            Err(RecvTimeoutError::Timeout) => panic!("the command left a process that holds its output open"),
+            Err(RecvTimeoutError::Timeout) => panic!("the command's output stays open, after: {text}"),
         }
     }
 }

@@ -1,0 +1,23 @@
+//! What endpoints are doing, seen from inside or from another process. `nearwire top` is built on this.
+//!
+//! An endpoint's background thread answers, so this works while the program is hung in its own code. It answers its own
+//! user only, and tells no secret and no payload.
+//!
+//! ```
+//! let endpoint = nearwire::Endpoint::with_config(nearwire::Config::new().interfaces(["lo"]).name("trainer"))?;
+//! assert_eq!(endpoint.snapshot().operations, 0);
+//!
+//! let seen = nearwire::inspect::processes(&[std::process::id()])?;
+//! assert_eq!(seen[0].snapshot.clone()?.name, "trainer");
+//! # Ok::<(), nearwire::Error>(())
+//! ```
+
+mod client;
+mod pages;
+mod search;
+mod service;
+mod snapshot;
+
+pub use search::{Sighting, node, processes};
+pub(crate) use service::Responder;
+pub use snapshot::{Counters, PastError, PeerSnapshot, Snapshot, WaitingOperation};

@@ -1,0 +1,199 @@
+//! A snapshot as datagrams. Each page is asked for by number, so the endpoint keeps nothing between requests.
+//!
+//! Page 0 has all but the peers. Page `n + 1` has the peers from index `n` on, as many as fit. A page starts with the
+//! version and the number of the next page, which is 0 after the last.
+
+use std::time::Duration;
+
+use super::{Counters, PastError, PeerSnapshot, Snapshot, WaitingOperation};
+use crate::{
+    Error, ErrorKind, PeerId, Refusal, Route, RouteKind,
+    board::Board,
+    wire::codec::{Reader, Writer},
+};
+
+pub(super) const VERSION: u8 = 1;
+/// A page takes no further peer once it is this long. A peer is under 16 KiB.
+const FULL: usize = 32 << 10;
+pub(super) const LONGEST_PAGE: usize = 64 << 10;
+
+const ROUTE_KINDS: [RouteKind; 5] =
+    [RouteKind::ShmFile, RouteKind::Memfd, RouteKind::Rdma, RouteKind::Tcp, RouteKind::Loopback];
+/// The ways in which a peer ends. Any other kind travels as the first.
+const ERROR_KINDS: [ErrorKind; 10] = {
+    use ErrorKind::*;
+    [System, Closed, Died, Unreachable, Refused, Protocol, Corrupt, Abandoned, TimedOut, InvalidInput]
+};
+
+pub(super) fn write(board: &Board, name: &str, page: u32) -> Vec<u8> {
+    let mut body = Writer::default();
+    let mut next = 0;
+    if page == 0 {
+        write_summary(&mut body, &Snapshot::without_peers(board, name));
+        next = 1;
+    } else {
+        for (&index, peer) in board.peers().range(page - 1..) {
+            if body.0.len() >= FULL {
+                next = index + 1;
+                break;
+            }
+            write_peer(&mut body, &PeerSnapshot::of(peer));
+        }
+    }
+    [&[VERSION], &next.to_le_bytes()[..], &body.0].concat()
+}
+
+/// Adds a page to `snapshot`, and gives the number of the next.
+pub(super) fn read(bytes: &[u8], page: u32, snapshot: &mut Snapshot) -> Option<u32> {
+    let mut reader = Reader(bytes.strip_prefix(&[VERSION])?);
+    let next = u32::from_le_bytes(reader.fixed()?);
+    if page == 0 {
+        *snapshot = read_summary(&mut reader)?;
+    }
+    while !reader.0.is_empty() {
+        snapshot.peers.push(read_peer(&mut reader)?);
+    }
+    (next == 0 || next > page).then_some(next)
+}
+
+fn write_summary(out: &mut Writer, snapshot: &Snapshot) {
+    out.text(&snapshot.name).word(snapshot.uptime.as_secs()).word(snapshot.operations);
+    out.word(snapshot.messages_held).word(snapshot.bytes_held).word(snapshot.strangers);
+    write_list(out, &snapshot.waiting, |out, operation| {
+        out.byte(operation.is_send.into()).word(operation.peer.map_or(0, PeerId::to_bits));
+        out.word(operation.tag).word(operation.age.as_secs());
+    });
+    write_list(out, &snapshot.errors, |out, past| write_error(out.word(past.age.as_secs()), &past.error));
+}
+
+fn read_summary(from: &mut Reader<'_>) -> Option<Snapshot> {
+    Some(Snapshot {
+        name: from.text()?,
+        uptime: Duration::from_secs(from.word()?),
+        operations: from.word()?,
+        messages_held: from.word()?,
+        bytes_held: from.word()?,
+        strangers: from.word()?,
+        waiting: read_list(from, |from| {
+            Some(WaitingOperation {
+                is_send: from.byte()? != 0,
+                peer: Some(from.word()?).filter(|&bits| bits != 0).map(PeerId::from_bits),
+                tag: from.word()?,
+                age: Duration::from_secs(from.word()?),
+            })
+        })?,
+        errors: read_list(from, |from| {
+            Some(PastError { age: Duration::from_secs(from.word()?), error: read_error(from)? })
+        })?,
+        peers: Vec::new(),
+    })
+}
+
+fn write_peer(out: &mut Writer, peer: &PeerSnapshot) {
+    out.word(peer.id.to_bits()).text(&peer.name);
+    write_list(out, peer.host.as_slice(), |out, host| _ = out.text(host));
+    write_list(out, peer.pid.as_slice(), |out, &pid| _ = out.word(pid.into()));
+    write_list(out, peer.route.as_slice(), |out, route| {
+        out.byte(place(&ROUTE_KINDS, route.kind)).text(&route.detail);
+        write_list(out, &route.refusals, |out, refusal| {
+            out.byte(place(&ROUTE_KINDS, refusal.kind)).text(&refusal.reason).byte(refusal.surprising.into());
+        });
+    });
+    write_list(out, peer.ending.as_slice(), write_error);
+    let counters = &peer.counters;
+    out.word(counters.messages_sent).word(counters.bytes_sent);
+    out.word(counters.messages_received).word(counters.bytes_received);
+    out.word(counters.bytes_pulled).word(counters.messages_held);
+}
+
+fn read_peer(from: &mut Reader<'_>) -> Option<PeerSnapshot> {
+    Some(PeerSnapshot {
+        id: PeerId::from_bits(from.word()?),
+        name: from.text()?,
+        host: read_list(from, Reader::text)?.pop(),
+        pid: read_list(from, |from| from.word()?.try_into().ok())?.pop(),
+        route: read_list(from, read_route)?.pop(),
+        ending: read_list(from, read_error)?.pop(),
+        counters: Counters {
+            messages_sent: from.word()?,
+            bytes_sent: from.word()?,
+            messages_received: from.word()?,
+            bytes_received: from.word()?,
+            bytes_pulled: from.word()?,
+            messages_held: from.word()?,
+        },
+    })
+}
+
+fn read_route(from: &mut Reader<'_>) -> Option<Route> {
+    let kind = |from: &mut Reader<'_>| ROUTE_KINDS.get(usize::from(from.byte()?)).copied();
+    let refusal = |from: &mut Reader<'_>| {
+        Some(Refusal { kind: kind(from)?, reason: from.text()?, surprising: from.byte()? != 0 })
+    };
+    Some(Route { kind: kind(from)?, detail: from.text()?, refusals: read_list(from, refusal)? })
+}
+
+fn write_error(out: &mut Writer, error: &Error) {
+    out.byte(place(&ERROR_KINDS, error.kind())).text(&error.to_string());
+}
+
+fn read_error(from: &mut Reader<'_>) -> Option<Error> {
+    Some(Error::new(*ERROR_KINDS.get(usize::from(from.byte()?))?, from.text()?))
+}
+
+fn place<T: PartialEq>(table: &[T], value: T) -> u8 {
+    table.iter().position(|entry| *entry == value).unwrap_or(0) as u8
+}
+
+fn write_list<T>(out: &mut Writer, items: &[T], write: impl Fn(&mut Writer, &T)) {
+    out.fixed(&(items.len() as u16).to_le_bytes());
+    items.iter().for_each(|item| write(out, item));
+}
+
+fn read_list<'a, T>(from: &mut Reader<'a>, read: impl Fn(&mut Reader<'a>) -> Option<T>) -> Option<Vec<T>> {
+    (0..u16::from_le_bytes(from.fixed()?)).map(|_| read(from)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Peer, address::Identity, board::Activity, peer::Profile};
+
+    fn crowded_board() -> Board {
+        let board = Board::default();
+        for index in (0..600).step_by(2) {
+            let peer = Peer::new(PeerId::fresh(index), Identity([0; 16]));
+            let refusals = vec![Refusal { kind: RouteKind::ShmFile, reason: "full ".repeat(200), surprising: true }];
+            peer.0.route.set(Route { kind: RouteKind::Tcp, detail: "there".into(), refusals }).unwrap();
+            peer.0.profile.set(Profile { host: "node".into(), pid: 7, name: "worker".into() }).unwrap();
+            peer.0.ending.set(Error::new(ErrorKind::Died, "died")).unwrap();
+            peer.0.traffic.bytes_received.add(index);
+            board.peers().insert(index as u32, peer);
+        }
+        board.operation_began(0, Activity::Send, 4, 9);
+        board.seconds.set(3);
+        board.operation_began(1, Activity::Receive, u32::MAX, 10);
+        (0..40).for_each(|_| board.peer_failed(&Error::protocol("x".repeat(1400))));
+        board
+    }
+
+    #[test]
+    fn pages_add_up_to_the_snapshot() {
+        let (board, mut seen, mut asked) = (crowded_board(), Snapshot::default(), vec![0]);
+        while let Some(&page) = asked.last().filter(|&&page| page > 0 || asked.len() == 1) {
+            let bytes = write(&board, "server", page);
+            assert!(bytes.len() <= LONGEST_PAGE);
+            asked.push(read(&bytes, page, &mut seen).unwrap());
+        }
+        assert!(asked.len() > 5);
+        assert_eq!(format!("{seen:?}"), format!("{:?}", Snapshot::of(&board, "server")));
+    }
+
+    #[test]
+    fn a_cut_summary_or_another_version_is_refused() {
+        let mut bytes = write(&crowded_board(), "server", 0);
+        assert!((0..bytes.len()).step_by(97).all(|end| read(&bytes[..end], 0, &mut Snapshot::default()).is_none()));
+        bytes[0] += 1;
+        assert_eq!(read(&bytes, 0, &mut Snapshot::default()), None);
+    }
+}

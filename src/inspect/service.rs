@@ -1,0 +1,81 @@
+//! The endpoint's side: one datagram socket, which needs no further descriptor and never makes its thread wait.
+
+use std::{
+    io::{self, IoSliceMut},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixDatagram},
+    },
+};
+
+use nix::sys::socket::{
+    ControlMessageOwned, MsgFlags, UnixAddr, UnixCredentials, recvmsg, sendto, setsockopt, sockopt,
+};
+
+use super::pages;
+use crate::{
+    board::Board,
+    sys::{fork::Guarded, host},
+};
+
+/// The socket's abstract name is this, the process id, a dash and a random number.
+pub(super) const NAME_PREFIX: &str = "nearwire-inspect-";
+/// A flood of requests must leave the thread time for handshakes.
+const REQUESTS_A_TURN: usize = 16;
+
+pub(crate) struct Responder {
+    socket: Guarded<UnixDatagram>,
+}
+
+impl Responder {
+    pub fn open() -> io::Result<Self> {
+        let random = u64::from_le_bytes(host::random()?);
+        let name = format!("{NAME_PREFIX}{}-{random:016x}", std::process::id());
+        let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+        setsockopt(&socket, sockopt::PassCred, &true)?;
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket: Guarded::new(socket) })
+    }
+
+    /// Call this while the socket is readable.
+    pub fn answer(&self, board: &Board, name: &str) {
+        for _ in 0..REQUESTS_A_TURN {
+            let mut page = [0; 4];
+            let Ok(request) = receive(&self.socket, &mut page) else { return };
+            let Some(asker) = request.from else { continue };
+            // An empty answer tells another user not to wait.
+            let answer = match request.own_users_pid {
+                Some(_) => pages::write(board, name, u32::from_le_bytes(page)),
+                None => Vec::new(),
+            };
+            // An asker that has left or does not read goes without.
+            let _ = sendto(self.socket.as_raw_fd(), &answer, &asker, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
+        }
+    }
+}
+
+impl AsFd for Responder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+pub(super) struct Datagram {
+    pub len: usize,
+    from: Option<UnixAddr>,
+    /// The sender's process id, if the kernel says that it is of this user. 0 when it is in another pid namespace.
+    pub own_users_pid: Option<u32>,
+}
+
+pub(super) fn receive(socket: &UnixDatagram, buffer: &mut [u8]) -> nix::Result<Datagram> {
+    // There is room for credentials only, so the kernel closes any descriptor that was sent along.
+    let mut control = nix::cmsg_space!(UnixCredentials);
+    let mut buffers = [IoSliceMut::new(buffer)];
+    let message = recvmsg(socket.as_raw_fd(), &mut buffers, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let own_users_pid = message.cmsgs().into_iter().flatten().find_map(|control| match control {
+        ControlMessageOwned::ScmCredentials(sender) if host::is_own_user(sender.uid()) => Some(sender.pid() as u32),
+        _ => None,
+    });
+    Ok(Datagram { len: message.bytes, from: message.address, own_users_pid })
+}

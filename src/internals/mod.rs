@@ -1,1 +1,3 @@
 //! Ways into private code for the fuzz targets and benchmarks, which are crates of their own. Not part of the API.
+
+pub mod fuzz;

@@ -5,6 +5,7 @@ use std::io;
 use super::mark_for;
 use crate::{
     Error, Result,
+    buffer::Room,
     link::Fault,
     sys::Socket,
     wire::{Header, Inbox, WHOLE_FRAME},
@@ -17,8 +18,25 @@ const LONG_PAYLOAD: usize = 16 << 10;
 const PEEK_LEN: usize = 2048;
 const _: () = assert!(PEEK_LEN > Header::LEN + WHOLE_FRAME);
 
+/// Where the bytes come from. The fuzzer supplies its own.
+pub(crate) trait Stream {
+    fn read(&self, bytes: &mut [u8]) -> io::Result<usize>;
+    fn read_scattered(&self, parts: [Room<'_>; 2]) -> io::Result<usize>;
+}
+
+impl Stream for Socket {
+    #[inline]
+    fn read(&self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.read(bytes)
+    }
+
+    fn read_scattered(&self, parts: [Room<'_>; 2]) -> io::Result<usize> {
+        self.read_scattered(parts)
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Inlet {
+pub(crate) struct Inlet {
     /// The start of a header, or of a frame that must be delivered whole.
     carried: Vec<u8>,
     /// Payload bytes of the current frame that are still to come.
@@ -27,7 +45,7 @@ pub(super) struct Inlet {
 }
 
 impl Inlet {
-    pub fn poll(&mut self, socket: &Socket, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
+    pub fn poll(&mut self, socket: &impl Stream, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
         if scratch.is_empty() {
             *scratch = vec![0; SCRATCH_LEN];
         }
@@ -40,7 +58,7 @@ impl Inlet {
         Ok(moved)
     }
 
-    fn read(&mut self, socket: &Socket, inbox: &mut impl Inbox, scratch: &mut [u8]) -> Result<bool, Fault> {
+    fn read(&mut self, socket: &impl Stream, inbox: &mut impl Inbox, scratch: &mut [u8]) -> Result<bool, Fault> {
         let carried = self.carried.len();
         let room = if self.remaining > 0 && self.last_was_long { inbox.room() } else { None };
         let direct = room.as_ref().map_or(0, |room| room.len());

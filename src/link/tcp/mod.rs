@@ -1,7 +1,7 @@
 //! The link over a TCP connection: each frame is its header and then its payload.
 
 mod flusher;
-mod inlet;
+pub(crate) mod inlet;
 mod outlet;
 
 use std::{
@@ -38,7 +38,7 @@ pub(crate) struct TcpLink {
 }
 
 /// The link's mark in a header is a check of the rest, so that a stream which has lost its place is caught at once.
-fn mark_for(header: Header) -> u16 {
+pub(crate) fn mark_for(header: Header) -> u16 {
     let folded = header.with_mark(0).0.iter().fold(0x6e77, |sum: u64, word| sum.rotate_left(5) ^ word);
     (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16
 }
@@ -98,7 +98,7 @@ impl TcpLink {
     #[inline(never)]
     pub fn poll(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
         self.last_write = None;
-        self.inlet.poll(&self.socket, inbox, scratch).map_err(|fault| match fault {
+        self.inlet.poll(&*self.socket, inbox, scratch).map_err(|fault| match fault {
             // A write may have taken the socket's error, and left only the end of the stream to be read.
             Fault::Lost(None) => Fault::Lost(self.outlet.lock().take_error()),
             fault => fault,

@@ -1,0 +1,245 @@
+//! Arbitrary frames and bytes, through the TCP parser, into a protocol with sends and receives under way.
+
+use std::sync::Arc;
+
+use super::{
+    assert_printable,
+    input::{Input, pattern},
+    stream::Pipe,
+};
+use crate::{
+    Error, ErrorKind, Filter, Peer, PeerId, Result, Status, Tag,
+    address::Identity,
+    board::Board,
+    buffer::Span,
+    proto::{Attempt, Budget, Destination, OpId, Owner, Proto, SendMode, Terms},
+    wire::{Control, Header, Kind, Offer, Sent, Sink, WHOLE_FRAME},
+};
+
+/// The peer that the input speaks for.
+const BAD: u32 = 0;
+/// The endpoint itself, which follows the protocol and has a tag space of its own.
+const GOOD: u32 = 1;
+/// So small that credit runs out, and that a first grant shows how much of it is free.
+const BUDGET: usize = 48 << 10;
+const MOST_STEPS: usize = 200;
+
+/// Whatever one peer sends, every operation ends, the other's messages are right, and no credit or message is leaked.
+pub fn frames(bytes: &[u8]) {
+    let input = &mut Input(bytes);
+    let mut scene = Scene::new(input);
+    for _ in 0..MOST_STEPS {
+        if input.is_empty() {
+            break;
+        }
+        if let Err(error) = scene.step(input) {
+            assert!(matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Corrupt | ErrorKind::Closed), "{error:?}");
+            assert_printable(&error);
+            scene.proto.end_peer(BAD, error);
+        }
+    }
+    scene.finish();
+}
+
+struct Scene {
+    proto: Proto,
+    budget: Arc<Budget>,
+    board: Arc<Board>,
+    checksum: bool,
+    from_bad: Pipe,
+    to_bad: SlowLink,
+    to_self: Pipe,
+    /// Operations that the bad peer can reach.
+    exposed: Vec<OpId>,
+    /// The good peer's sends, with their lengths, and the receives for the first of them.
+    good_sends: Vec<(OpId, usize)>,
+    good_receives: Vec<OpId>,
+}
+
+impl Scene {
+    fn new(input: &mut Input<'_>) -> Self {
+        let (budget, board) = (Arc::new(Budget::new(BUDGET, 1 + input.below(64))), Arc::<Board>::default());
+        let mut proto = Proto::new(budget.clone(), board.clone(), 0);
+        let (checksum, lends) = (input.flag(), input.flag());
+        for index in [BAD, GOOD] {
+            let (grant, pulls) = (budget.first_grant(), lends && index == BAD);
+            proto.add_peer(Peer::new(PeerId::fresh(index as usize), Identity([index as u8; 16])));
+            let sizes = Terms { eager_limit: 8 << 10, data_limit: 20 << 10, ..Terms::default() };
+            proto.connected(index, Terms { checksum, may_send: grant, may_receive: grant, lends, pulls, ..sizes });
+        }
+        let (from_bad, to_bad, to_self, exposed, good_sends, good_receives) = Default::default();
+        Self { proto, budget, board, checksum, from_bad, to_bad, to_self, exposed, good_sends, good_receives }
+    }
+
+    /// An error is the bad peer's ending.
+    fn step(&mut self, input: &mut Input<'_>) -> Result<()> {
+        match input.below(16) {
+            0 | 1 => self.send_to_bad(input),
+            2 | 3 => self.receive_from_bad(input),
+            4 => input.pick(&self.exposed).into_iter().for_each(|id| self.proto.cancel(id)),
+            5 => self.send_to_good(input.size()),
+            6 => self.receive_from_good(),
+            7 => self.serve_good(input.size()),
+            _ if self.proto.peer(BAD).ending().is_some() => {}
+            8 => {
+                (self.to_bad.room, self.to_bad.buffers) = (input.size(), input.flag());
+                self.to_bad.delivered = self.to_bad.tickets;
+                self.proto.pump(&mut self.to_bad, BAD);
+            }
+            9 => self.pull(input)?,
+            10 => self.from_bad.bytes.extend(input.bytes()),
+            _ => {
+                let (header, payload) = self.any_frame(input);
+                let is_sealed = self.checksum && input.byte() != u8::MAX;
+                let header = if is_sealed { header.with_checksum_of(payload[..].into()) } else { header };
+                self.from_bad.push(header, payload[..].into());
+                let most = if input.flag() { input.size() } else { usize::MAX };
+                self.from_bad.deliver(most, &mut self.proto.inbox(BAD))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn any_frame(&self, input: &mut Input<'_>) -> (Header, Vec<u8>) {
+        let mut name = || match input.below(8) {
+            0 => input.number(),
+            1 => input.pick(&self.good_receives).map_or(0, OpId::to_bits),
+            2 => input.pick(&self.good_sends).map_or(0, |(id, _)| id.to_bits()),
+            _ => input.pick(&self.exposed).map_or(0, OpId::to_bits),
+        };
+        let (send, tag) = (name(), any_tag(input));
+        let with_payload = |header: Header| (header, pattern(0, header.len().min(64 << 10)).to_vec());
+        let control = match input.below(13) {
+            0 => return with_payload(Header::envelope(Kind::Eager, input.size(), tag)),
+            1 | 2 => return with_payload(Header::new(Kind::Data, input.size(), send, input.number())),
+            3 => return with_payload(Header([u64::from_le_bytes(input.array()), 0, send, input.number()])),
+            4 | 5 => {
+                let (len, address, pull) = (input.number(), input.number(), input.flag());
+                Control::Offer(tag, Offer { len, send, address, checksum: 0, pull })
+            }
+            6 => Control::Fetch { send, receive: input.number(), len: input.number() },
+            7 => Control::Taken { send },
+            8 => Control::Withdraw { tag, send },
+            9 => Control::Withdrawn { send },
+            10 => Control::Declined { send },
+            11 => Control::Ask { len: input.number() },
+            _ => Control::Credit { bytes: input.number(), envelopes: input.number(), answer: input.flag() },
+        };
+        let (header, body) = control.encode();
+        (header, body[..header.len()].to_vec())
+    }
+
+    fn send_to_bad(&mut self, input: &mut Input<'_>) {
+        let (tag, payload) = (any_tag(input), pattern(0, input.size()));
+        let (mode, attempt) = match input.flag() {
+            true => (SendMode::Synchronous, Attempt::Nothing),
+            false => (SendMode::Standard, self.proto.try_send(&mut self.to_bad, BAD, tag, payload.into())),
+        };
+        let status = Status { peer: self.proto.peer(BAD).id(), tag, len: payload.len() };
+        self.exposed.push(self.proto.send(status, payload.to_vec().into(), mode, Owner::KEEP, attempt));
+    }
+
+    fn receive_from_bad(&mut self, input: &mut Input<'_>) {
+        let source = input.flag().then(|| self.proto.peer(BAD).id());
+        let filter = Filter::masked(any_tag(input), input.below(4) as u64);
+        let into = if input.flag() { Destination::NewVec } else { Destination::Buffer(vec![0; input.size()].into()) };
+        let claimed = if input.flag() { self.proto.claim(source, filter).ok().flatten() } else { None };
+        self.exposed.push(match claimed {
+            Some(message) => self.proto.receive_claimed(message, into, Owner::KEEP).unwrap(),
+            None => self.proto.receive(source, filter, into, Owner::KEEP),
+        });
+    }
+
+    fn pull(&mut self, input: &mut Input<'_>) -> Result<()> {
+        let Some(pull) = self.proto.next_pull(BAD, input.flag()) else { return Ok(()) };
+        assert!(pull.offset <= pull.end && pull.end <= pull.buffer.len());
+        let receive = pull.receive;
+        // A checksum of gigabytes would only be slow.
+        if pull.end > 1 << 20 || input.flag() {
+            self.proto.pull_failed(BAD, receive, input.flag());
+            return Ok(());
+        }
+        self.from_bad.deliver(input.size(), &mut self.proto.inbox(BAD))?;
+        self.proto.pulled(BAD, receive)
+    }
+
+    fn send_to_good(&mut self, len: usize) {
+        let status = Status { peer: self.proto.peer(GOOD).id(), tag: GOOD_TAG, len };
+        let payload = pattern(self.good_sends.len(), len).to_vec().into();
+        self.good_sends
+            .push((self.proto.send(status, payload, SendMode::Standard, Owner::KEEP, Attempt::Nothing), len));
+    }
+
+    fn receive_from_good(&mut self) {
+        if self.good_receives.len() < self.good_sends.len() {
+            let source = Some(self.proto.peer(GOOD).id());
+            self.good_receives.push(self.proto.receive(source, GOOD_TAG.into(), Destination::NewVec, Owner::KEEP));
+        }
+    }
+
+    fn serve_good(&mut self, most: usize) {
+        self.proto.pump(&mut self.to_self, GOOD);
+        self.to_self.deliver(most, &mut self.proto.inbox(GOOD)).expect("the good peer is not blamed");
+    }
+
+    fn finish(mut self) {
+        self.good_sends.clone().iter().for_each(|_| self.receive_from_good());
+        while self.proto.pump(&mut self.to_self, GOOD) || !self.to_self.bytes.is_empty() {
+            self.serve_good(usize::MAX);
+        }
+        for (number, (&(send, len), &receive)) in self.good_sends.iter().zip(&self.good_receives).enumerate() {
+            let [sent, received] = [send, receive].map(|id| self.proto.ops.collect(id).expect("a message is stuck"));
+            assert_eq!((sent.result.unwrap().len, received.result.unwrap().len), (len, len));
+            assert!(received.buffer.into_vec() == pattern(number, len), "wrong bytes");
+        }
+        for index in [BAD, GOOD] {
+            self.proto.end_peer(index, Error::new(ErrorKind::Died, "died"));
+        }
+        self.proto.begin_close();
+        for id in self.exposed {
+            assert!(self.proto.ops.collect(id).is_some(), "an operation never ended");
+        }
+        let Board { operations, messages_held, bytes_held, .. } = &*self.board;
+        assert_eq!([operations.get(), messages_held.get(), bytes_held.get()], [0; 3]);
+        assert_eq!(self.budget.first_grant(), Budget::new(BUDGET, self.budget.envelope_cap).first_grant());
+    }
+}
+
+const GOOD_TAG: Tag = Tag::new(0).in_space(1);
+
+fn any_tag(input: &mut Input<'_>) -> Tag {
+    Tag::new(input.below(4) as u64)
+}
+
+/// A link that takes as much as it has room for, and may hold on to it.
+#[derive(Default)]
+struct SlowLink {
+    room: usize,
+    buffers: bool,
+    tickets: u64,
+    delivered: u64,
+}
+
+impl Sink for SlowLink {
+    fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        assert_eq!(payload.len(), header.len());
+        let rest = Header::LEN + payload.len() - *progress;
+        if rest > self.room {
+            if payload.len() > WHOLE_FRAME {
+                *progress += std::mem::take(&mut self.room);
+            }
+            return Sent::Blocked;
+        }
+        self.room -= rest;
+        self.tickets += 1;
+        if self.buffers { Sent::Buffered(self.tickets) } else { Sent::Delivered }
+    }
+
+    fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
+    fn is_narrow(&self) -> bool {
+        self.buffers
+    }
+}

@@ -42,6 +42,7 @@ mod link;
 mod log;
 mod peer;
 mod proto;
+mod registered;
 mod ring;
 mod route;
 mod status;
@@ -55,6 +56,7 @@ pub use endpoint::{Endpoint, Event, Finished, Request, Scope, Scoped, Timed, raw
 pub use error::{Error, ErrorKind, Result};
 pub use peer::{Peer, PeerId, Source};
 pub use proto::Message;
+pub use registered::RegisteredBuffer;
 pub use route::{Refusal, Route, RouteKind, Transport};
 pub use status::Status;
 pub use tag::{Filter, Tag};

@@ -36,6 +36,7 @@ const SETTINGS: &[Setting] = &[
         takes: "a port such as 7000, or a range such as 7000-7100",
         apply: |config, value| Some(config.ports(text::ports(value)?)),
     },
+    Setting { name: "DEVICE", takes: "an RDMA device's name", apply: |config, value| Some(config.device(value)) },
     Setting { name: "KEY", takes: "any text", apply: |config, value| Some(config.key(value)) },
     Setting {
         name: "SHM_DIR",

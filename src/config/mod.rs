@@ -19,6 +19,7 @@ pub struct Config {
     /// A bit for each [`Transport`].
     pub(crate) transports: u8,
     pub(crate) interfaces: Vec<String>,
+    pub(crate) device: Option<String>,
     pub(crate) ports: Option<RangeInclusive<u16>>,
     pub(crate) key: Option<Key>,
     pub(crate) shm_dir: Option<PathBuf>,
@@ -47,6 +48,7 @@ impl Default for Config {
             name: None,
             transports: Transport::ALL.iter().map(|transport| transport.bit()).sum(),
             interfaces: Vec::new(),
+            device: None,
             ports: None,
             key: None,
             shm_dir: Some("/dev/shm".into()),
@@ -79,6 +81,11 @@ impl Config {
     /// addresses. By default, all. `NEARWIRE_INTERFACES`.
     pub fn interfaces(self, interfaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { interfaces: interfaces.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Uses this RDMA device alone, such as `mlx5_0`. By default, the best that reaches each peer. `NEARWIRE_DEVICE`.
+    pub fn device(self, name: impl Into<String>) -> Self {
+        Self { device: Some(name.into()), ..self }
     }
 
     /// Listens on this TCP port, for peers that [connect by `host:port`](crate::Endpoint::connect_to). With 0 the system

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use super::{
     Established,
     conversation::{Breakdown, Conversation},
-    shm_rung,
+    rdma_rung, shm_rung,
     station::{Claim, Station},
 };
 use crate::{
@@ -60,7 +60,8 @@ pub(super) async fn lead(mut climb: Climb<'_, '_>) -> Result<Outcome, Breakdown>
                 return Ok(Outcome::Redirected(address, climb.refusals));
             }
             (_, RouteKind::Tcp) => climb.offer(kind, Vec::new(), None).await.map(|()| climb.tcp_rung()),
-            (_, RouteKind::Rdma | RouteKind::Loopback) => Err(climb.expected(kind, "has no RDMA support")),
+            (_, RouteKind::Rdma) => rdma_rung::lead(&mut climb).await,
+            (_, RouteKind::Loopback) => Err(Breakdown::Nonsense.into()),
         };
         if let Some(outcome) = climb.conclude(kind, taken).await? {
             return Ok(outcome);
@@ -80,7 +81,8 @@ pub(super) async fn follow(mut climb: Climb<'_, '_>) -> Result<Outcome, Breakdow
                 (Err(slip), _) => Err(slip),
                 (_, RouteKind::ShmFile | RouteKind::Memfd) => shm_rung::open(&mut climb, kind, &details),
                 (_, RouteKind::Tcp) => Ok(climb.tcp_rung()),
-                (_, RouteKind::Rdma | RouteKind::Loopback) => Err(climb.expected(kind, "has no RDMA support")),
+                (_, RouteKind::Rdma) => rdma_rung::follow(&mut climb, &details).await,
+                (_, RouteKind::Loopback) => Err(Breakdown::Nonsense.into()),
             },
             _ => return Err(Breakdown::Nonsense),
         };

@@ -9,6 +9,7 @@ mod ladder;
 mod listeners;
 pub(crate) mod liveness;
 mod mailbox;
+mod rdma_rung;
 mod reach;
 mod reactor;
 mod shm_rung;
@@ -95,6 +96,7 @@ pub(crate) struct Service {
 impl Service {
     pub fn start(config: Config) -> Result<Self> {
         config.validate()?;
+        config.device.as_deref().map_or(Ok(()), crate::link::verbs::setup::check_device_name)?;
         let prepare = |error| system_error("open an endpoint", &error);
         let (secret, beacon) = (host::random().map_err(prepare)?, host::random().map_err(prepare)?);
         let listeners = listeners::open(&config, secret)?;

@@ -11,12 +11,13 @@ use std::{
 };
 
 use crate::{
-    link::Link,
+    link::{Link, verbs::Channels},
     ring::Sleeper,
     sys::{Bell, Interest, Poller, Socket, barrier},
 };
 
 pub(super) const MAIL: u64 = u64::MAX;
+pub(super) const CARDS: u64 = MAIL - 1;
 /// Up to this many links that are cheap to poll stay hot when idle.
 const ALWAYS_HOT: usize = 4;
 /// Beyond this many busy sockets, one `epoll_wait` is cheaper than a read of each.
@@ -64,6 +65,7 @@ pub(super) struct Links {
     pub last_look: Duration,
     pub last_upkeep: Duration,
     pub poller: Poller,
+    pub cards: Channels,
     pub scratch: Vec<u8>,
     /// A list of indices, kept for its capacity.
     pub spare_list: Vec<u32>,
@@ -89,6 +91,7 @@ impl Links {
             last_look: Duration::ZERO,
             last_upkeep: Duration::ZERO,
             poller,
+            cards: Channels::default(),
             scratch: Vec::new(),
             spare_list: Vec::new(),
         })
@@ -113,6 +116,10 @@ impl Links {
 
     pub fn attach(&mut self, index: u32, link: Link, socket: Option<Arc<Socket>>) -> io::Result<()> {
         let watched = socket.as_deref().map_or(Ok(()), |socket| self.poller.add(socket, index.into(), Interest::Input));
+        let watched = match &link {
+            Link::Rdma(link) => watched.and_then(|()| self.cards.adopt(link, index, &self.poller, CARDS)),
+            _ => watched,
+        };
         self.quiet += usize::from(socket.is_some());
         let slot = &mut self[index];
         (slot.link, slot.socket, slot.undialled) = (link, socket, false);

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Endpoint, polling::MAIL};
+use super::{
+    Endpoint,
+    polling::{CARDS, MAIL},
+};
 use crate::{link::Fault, sys::host::coarse_now};
 
 const UPKEEP_EVERY: Duration = Duration::from_millis(10);
@@ -112,9 +115,21 @@ impl Endpoint {
         }
         let mut moved = false;
         for token in ready {
-            moved |= if token == MAIL { self.read_reports() } else { self.serve_ready(token as u32) };
+            moved |= match token {
+                MAIL => self.read_reports(),
+                CARDS => self.serve_cards(),
+                _ => self.serve_ready(token as u32),
+            };
         }
         moved | (self.proto.is_stirred() && self.settle())
+    }
+
+    /// Serves the RDMA links that have had completions.
+    pub(super) fn serve_cards(&mut self) -> bool {
+        self.links.cards.wake().into_iter().fold(false, |moved, index| {
+            self.links.heat(index);
+            moved | self.serve(index)
+        })
     }
 
     pub(super) fn serve_ready(&mut self, index: u32) -> bool {
@@ -143,6 +158,9 @@ impl Endpoint {
 
     pub(super) fn may_cool(&self, index: u32) -> bool {
         let is_needed = self.proto.could_pull(index) || self.proto.is_channel_stirred(index);
-        !is_needed && !self.links.may_miss_wakeups && self.links.is_worth_cooling(index)
+        !is_needed
+            && !self.links[index].link.must_stay_hot()
+            && !self.links.may_miss_wakeups
+            && self.links.is_worth_cooling(index)
     }
 }

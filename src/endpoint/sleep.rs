@@ -35,7 +35,7 @@ impl Endpoint {
         }
         let hot = self.links.hot.clone();
         self.links.announce_naps(&hot, &blocked, self.common.has_barrier);
-        if self.serve_hot_links() {
+        if self.serve_cards() | self.serve_hot_links() {
             self.links.disarm();
             return false;
         }

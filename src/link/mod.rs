@@ -3,12 +3,13 @@
 mod loopback;
 pub(crate) mod shm;
 pub(crate) mod tcp;
+pub(crate) mod verbs;
 
 use std::{io, time::Duration};
 
 pub(crate) use loopback::Loopback;
 
-use self::{shm::ShmLink, tcp::TcpLink};
+use self::{shm::ShmLink, tcp::TcpLink, verbs::VerbsLink};
 use crate::{
     Error,
     buffer::Span,
@@ -41,6 +42,7 @@ pub(crate) struct Sizes {
 pub(crate) enum Link {
     Shm(ShmLink),
     Tcp(TcpLink),
+    Rdma(Box<VerbsLink>),
     Loopback(Loopback),
     /// Not yet connected, or ended.
     #[default]
@@ -59,6 +61,7 @@ impl Sink for Link {
     fn delivered(&self) -> u64 {
         match self {
             Self::Tcp(link) => link.delivered(),
+            Self::Rdma(link) => link.delivered(),
             Self::Shm(_) | Self::Loopback(_) | Self::Absent => 0,
         }
     }
@@ -72,6 +75,7 @@ impl Link {
     pub fn sizes(&self) -> Sizes {
         match self {
             Self::Tcp(_) => tcp::SIZES,
+            Self::Rdma(_) => verbs::SIZES,
             Self::Shm(_) | Self::Loopback(_) | Self::Absent => shm::SIZES,
         }
     }
@@ -80,6 +84,7 @@ impl Link {
     fn send_other(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
         match self {
             Self::Tcp(link) => link.send(header, payload, progress),
+            Self::Rdma(link) => link.send(header, payload, progress),
             Self::Loopback(link) => link.send(header, payload, progress),
             Self::Shm(_) | Self::Absent => Sent::Blocked,
         }
@@ -91,6 +96,7 @@ impl Link {
         match self {
             Self::Shm(link) => Ok(link.poll(inbox)?),
             Self::Tcp(link) => link.poll(inbox, scratch),
+            Self::Rdma(link) => link.poll(inbox),
             Self::Loopback(link) => Ok(link.poll(inbox)?),
             Self::Absent => Ok(false),
         }
@@ -101,6 +107,7 @@ impl Link {
     pub fn on_ready(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
         match self {
             Self::Shm(link) => link.on_ready(inbox),
+            Self::Rdma(link) => link.on_ready(inbox),
             _ => self.poll(inbox, scratch),
         }
     }
@@ -111,6 +118,7 @@ impl Link {
         match self {
             Self::Shm(link) => Ok(link.check_reader().map(|()| false)?),
             Self::Tcp(link) => Ok(link.flush()),
+            Self::Rdma(link) => link.flush(),
             Self::Loopback(_) | Self::Absent => Ok(false),
         }
     }
@@ -120,12 +128,17 @@ impl Link {
         matches!(self, Self::Tcp(_))
     }
 
+    /// Whether the link has something to do that no descriptor will announce.
+    pub fn must_stay_hot(&self) -> bool {
+        matches!(self, Self::Rdma(link) if link.has_work_left())
+    }
+
     /// Asks for a descriptor to become ready when there is next something to do. The caller must then make the
     /// sleeper's fence, if this returns true, and poll once more.
     pub fn announce_nap(&mut self, wants_room: bool) -> bool {
         match self {
             Self::Shm(link) => link.announce_nap(wants_room),
-            Self::Tcp(_) | Self::Loopback(_) | Self::Absent => return false,
+            Self::Tcp(_) | Self::Rdma(_) | Self::Loopback(_) | Self::Absent => return false,
         }
         true
     }
@@ -141,7 +154,7 @@ impl Link {
         match self {
             Self::Shm(link) => link.trim(now),
             Self::Tcp(link) => link.trim(),
-            Self::Loopback(_) | Self::Absent => false,
+            Self::Rdma(_) | Self::Loopback(_) | Self::Absent => false,
         }
     }
 
@@ -149,6 +162,7 @@ impl Link {
     pub fn is_settled(&self) -> bool {
         match self {
             Self::Tcp(link) => link.is_settled(),
+            Self::Rdma(link) => link.is_settled(),
             Self::Shm(_) | Self::Loopback(_) | Self::Absent => true,
         }
     }

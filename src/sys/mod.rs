@@ -11,6 +11,7 @@ mod mapping;
 mod poller;
 pub(crate) mod segment;
 mod socket;
+pub(crate) mod verbs;
 
 pub(crate) use mapping::Mapping;
 pub(crate) use poller::{Bell, Interest, Poller};

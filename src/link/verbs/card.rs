@@ -1,0 +1,169 @@
+//! What all the links of one endpoint share on one device: the queues, the buffer pools and the credits.
+
+use std::{
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use foldhash::HashMap;
+
+use super::{credit::Bank, packet::PACKET};
+use crate::sys::verbs::{Access, Device, Pages, SharedQueues, abi, locked_memory_limit};
+
+/// Marks a receive's identifier, whose other bits are its buffer's number.
+pub const RECEIVE: u64 = 1 << 63;
+/// Completions taken from the card in one call.
+const BATCH: usize = 32;
+
+pub struct Card {
+    pub queues: Arc<SharedQueues>,
+    /// The receive buffers, then the send buffers.
+    pool: Pages,
+    /// What peers read, and where we read theirs to, to prove a path. Its bytes mean nothing.
+    pub landmark: Pages,
+    /// The endpoint's thread takes it for a few instructions at a time, and meets the background thread in set-up only.
+    state: Mutex<State>,
+}
+
+pub struct State {
+    pub bank: Bank,
+    /// Every request holds one until it completes, even if it needs no buffer. That bounds the completion queue.
+    pub send_buffers: Vec<u32>,
+    /// Completions that wait for their link, by queue pair.
+    pub mailboxes: HashMap<u32, Mailbox>,
+    /// The mailboxes that have had completions since the endpoint last looked.
+    stirred: Vec<u32>,
+    /// Why the shared queues stopped working.
+    pub broken: Option<String>,
+    batch: [abi::Wc; BATCH],
+}
+
+#[derive(Default)]
+pub struct Mailbox {
+    pub completions: Vec<abi::Wc>,
+    /// The endpoint's name for the link, once it has one.
+    pub owner: Option<u32>,
+    listed: bool,
+}
+
+impl Card {
+    pub fn open(device: &Arc<Device>) -> Result<Card, String> {
+        let (limit, most) = (locked_memory_limit(), device.attributes);
+        // An eighth of the limit leaves room for transfers, for other endpoints and for other libraries.
+        let receives = (limit / 8 / PACKET).clamp(64, 4096).min(most.max_srq_wr.min(most.max_cqe / 4).max(0) as usize);
+        if most.max_srq <= 0 || receives < 64 || most.max_qp_rd_atom.min(most.max_qp_init_rd_atom) <= 0 {
+            return Err(format!("{} has no shared receive queue or no RDMA read", device.name));
+        }
+        let sends = receives / 4;
+        let bytes = (receives + sends) * PACKET;
+        let failed = |step| move |error| explain(&device.name, step, &error, bytes + PACKET);
+        let pool = Pages::new(device, bytes, Access::LOCAL_WRITE).map_err(failed("register buffers"))?;
+        let landmark =
+            Pages::new(device, PACKET, Access::LOCAL_WRITE_REMOTE_READ).map_err(failed("register a page"))?;
+        // A failing pair flushes every request: a marker for each send, and two more a link.
+        let queues = SharedQueues::new(device, receives, 2 * receives + 2 * sends).map_err(failed("create queues"))?;
+        let state = Mutex::new(State {
+            bank: Bank::new(receives),
+            send_buffers: (receives as u32..(receives + sends) as u32).collect(),
+            mailboxes: HashMap::default(),
+            stirred: Vec::new(),
+            broken: None,
+            batch: [abi::Wc::default(); BATCH],
+        });
+        let card = Card { queues: Arc::new(queues), pool, landmark, state };
+        card.post_receives(0..receives as u32).map_err(failed("post receives"))?;
+        Ok(card)
+    }
+
+    pub fn device(&self) -> &Arc<Device> {
+        &self.queues.device
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn buffer(&self, number: u32) -> *mut u8 {
+        self.pool.at(number as usize * PACKET)
+    }
+
+    pub fn describe_buffer(&self, number: u32, len: usize) -> abi::Sge {
+        abi::Sge { addr: self.buffer(number) as u64, length: len as u32, lkey: self.pool.registration.local_key }
+    }
+
+    fn post_receives(&self, numbers: impl Iterator<Item = u32>) -> io::Result<()> {
+        let buffers = numbers.map(|number| (RECEIVE | u64::from(number), self.describe_buffer(number, PACKET)));
+        // SAFETY: nothing reads a receive buffer between its posting and its completion, and the pool outlives the queues.
+        unsafe { self.queues.post_receives(buffers) }
+    }
+
+    /// Gives the card back the buffers of these completions, which must not be read again.
+    pub fn repost(&self, completions: &[abi::Wc]) -> io::Result<()> {
+        let mut receives = completions.iter().filter(|done| done.wr_id & RECEIVE != 0).peekable();
+        if receives.peek().is_none() { Ok(()) } else { self.post_receives(receives.map(|done| done.wr_id as u32)) }
+    }
+
+    /// Moves all completions from the card to their mailboxes.
+    pub fn reap(&self, state: &mut State) {
+        // Credits and send buffers come back only through the links, so this ends.
+        loop {
+            match self.reap_batch(state) {
+                Ok(BATCH) => {}
+                Ok(_) => return,
+                Err(error) => return state.break_down(&error),
+            }
+        }
+    }
+
+    fn reap_batch(&self, state: &mut State) -> io::Result<usize> {
+        let completions = self.queues.poll(&mut state.batch)?;
+        for completion in completions {
+            let Some(mailbox) = state.mailboxes.get_mut(&completion.qp_num) else {
+                self.repost(&[*completion])?;
+                continue;
+            };
+            mailbox.completions.push(*completion);
+            if !std::mem::replace(&mut mailbox.listed, true) {
+                state.stirred.push(completion.qp_num);
+            }
+        }
+        Ok(completions.len())
+    }
+}
+
+impl State {
+    pub fn mailbox(&mut self, queue_pair: u32) -> &mut Mailbox {
+        self.mailboxes.entry(queue_pair).or_default()
+    }
+
+    pub fn take_stirred(&mut self, owners: &mut Vec<u32>) {
+        for queue_pair in self.stirred.drain(..) {
+            if let Some(mailbox) = self.mailboxes.get_mut(&queue_pair) {
+                mailbox.listed = false;
+                owners.extend(mailbox.owner);
+            }
+        }
+    }
+
+    pub fn break_down(&mut self, error: &io::Error) {
+        if self.broken.is_none() {
+            self.broken = Some(error.to_string());
+            self.stirred.extend(self.mailboxes.keys());
+        }
+    }
+}
+
+/// Words for a failure to get `bytes` or so from a device, with the cure if the cause may be locked memory.
+pub fn explain(device: &str, step: &str, error: &io::Error, bytes: usize) -> String {
+    let limit = locked_memory_limit();
+    let mut words = format!("cannot {step} on {device}: {error}");
+    if matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM)) && limit != usize::MAX {
+        words += &format!(
+            "; it needs {} KiB of locked memory, and RLIMIT_MEMLOCK is {} KiB for the whole process: \
+             raise `ulimit -l` (in Docker, --ulimit memlock=-1)",
+            bytes.div_ceil(1024),
+            limit / 1024
+        );
+    }
+    words
+}

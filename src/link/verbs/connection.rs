@@ -1,0 +1,301 @@
+//! One reliable connection: packets out under credit, one-sided requests, and the count of what has completed.
+
+use std::{
+    collections::VecDeque,
+    io,
+    mem::ManuallyDrop,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    card::{Card, Mailbox, RECEIVE, State, explain},
+    credit::Window,
+    packet::{Kind, Label, Loan, PACKET},
+};
+use crate::{
+    buffer::{Room, Span},
+    sys::verbs::{Path, QueuePair, abi},
+};
+
+/// Requests in flight. The queue has room for two markers more.
+const DEPTH: usize = 62;
+/// In a burst, one request in this many asks for a completion.
+const SIGNAL_EVERY: usize = 16;
+const LAST_WORD: u64 = RECEIVE - 1;
+
+/// A posted request.
+struct Work {
+    buffer: Option<u32>,
+    /// The packets sent up to and including it.
+    packets: u64,
+}
+
+pub struct Connection {
+    pair: ManuallyDrop<QueuePair>,
+    pub card: Arc<Card>,
+    pub window: Window,
+    /// The first thing that went wrong. Nothing is posted after it.
+    pub fault: Option<String>,
+    chain: Vec<(abi::SendWr, abi::Sge)>,
+    in_flight: VecDeque<Work>,
+    /// Requests that have completed. They do so in order, and each has its number as its identifier.
+    pub completed: u64,
+    unsignalled: usize,
+    /// Whether anything was posted since the last poll.
+    bursting: bool,
+    pub packets_sent: u64,
+    packets_received: u16,
+    acknowledged_by_card: u64,
+    /// The peer's own count. It stands in for the card's when the peer leaves before a marker is answered.
+    acknowledged_by_peer: u64,
+}
+
+impl Connection {
+    pub fn new(card: &Arc<Card>) -> Result<Connection, String> {
+        let name = &card.device().name;
+        let pair = QueuePair::new(&card.queues, DEPTH + 2);
+        let pair = pair.map_err(|error| explain(name, "create a queue pair", &error, 32 << 10))?;
+        let mut state = card.lock();
+        let Some(window) = state.bank.open() else {
+            let links = state.bank.links();
+            return Err(format!(
+                "the receive queue on {name} is shared out among {links} peers; it grows with `ulimit -l`, up to 128 MiB"
+            ));
+        };
+        state.mailboxes.insert(pair.number, Mailbox::default());
+        Ok(Connection {
+            pair: ManuallyDrop::new(pair),
+            card: card.clone(),
+            window,
+            fault: None,
+            chain: Vec::new(),
+            in_flight: VecDeque::new(),
+            completed: 0,
+            unsignalled: 0,
+            bursting: false,
+            packets_sent: 0,
+            packets_received: 0,
+            acknowledged_by_card: 0,
+            acknowledged_by_peer: 0,
+        })
+    }
+
+    pub fn pair(&self) -> &QueuePair {
+        &self.pair
+    }
+
+    pub fn connect(&mut self, path: &Path, credits: u8) -> io::Result<()> {
+        self.window.start(credits);
+        self.pair.connect(path)
+    }
+
+    pub fn acknowledged(&self) -> u64 {
+        self.acknowledged_by_card.max(self.acknowledged_by_peer)
+    }
+
+    fn has_room(&self) -> bool {
+        self.in_flight.len() < DEPTH && self.fault.is_none()
+    }
+
+    pub fn can_post(&self) -> bool {
+        self.has_room() && !self.card.lock().send_buffers.is_empty()
+    }
+
+    pub fn can_send(&self) -> bool {
+        self.window.sendable() > 0 && self.can_post()
+    }
+
+    fn take_buffer(&mut self) -> Option<u32> {
+        if self.has_room() { self.card.lock().send_buffers.pop() } else { None }
+    }
+
+    /// Adds a packet made of `head` and `body` to the chain, if there is a credit and a buffer for it.
+    pub fn stage_with(&mut self, kind: Kind, head: &[u8], body: Span<'_>) -> bool {
+        let len = head.len() + body.len();
+        assert!(len <= PACKET);
+        if kind != Kind::Credit && self.window.sendable() == 0 {
+            return false;
+        }
+        let Some(buffer) = self.take_buffer() else { return false };
+        let place = self.card.buffer(buffer);
+        // SAFETY: the buffer is ours until its request completes, and holds a packet.
+        unsafe {
+            Room::new(place, head.len()).fill(head.into());
+            Room::new(place.add(head.len()), body.len()).fill(body);
+        }
+        self.packets_sent += 1;
+        let request = abi::SendWr {
+            opcode: abi::WR_SEND_WITH_IMM,
+            imm_data: self.window.spend(kind, self.packets_received).encode(),
+            send_flags: if (1..=self.pair.max_inline).contains(&len) { abi::SEND_INLINE } else { 0 },
+            ..Default::default()
+        };
+        self.push(request, self.card.describe_buffer(buffer, len), Some(buffer));
+        true
+    }
+
+    pub fn stage(&mut self, kind: Kind, bytes: &[u8]) -> bool {
+        self.stage_with(kind, &[], bytes.into())
+    }
+
+    /// Adds an RDMA read or write to the chain. It is over when `completed` reaches the result.
+    ///
+    /// # Safety
+    /// `local` must be registered under `key`, and left to the card until then or until the connection is dropped.
+    pub unsafe fn stage_one_sided(&mut self, opcode: u32, local: *const u8, key: u32, remote: Loan) -> Option<u64> {
+        let buffer = self.take_buffer()?;
+        let sge = abi::Sge { addr: local as u64, length: remote.len, lkey: key };
+        Some(self.push(signalled(opcode, remote.address, remote.key), sge, Some(buffer)))
+    }
+
+    /// Reads a whole packet from the peer's landmark, which also shows that the path carries the MTU.
+    pub fn probe(&mut self, address: u64, key: u32) {
+        let page = &self.card.landmark;
+        let sge = abi::Sge { addr: page.at(0) as u64, length: PACKET as u32, lkey: page.registration.local_key };
+        self.push(signalled(abi::WR_RDMA_READ, address, key), sge, None);
+        self.post();
+    }
+
+    fn push(&mut self, mut request: abi::SendWr, sge: abi::Sge, buffer: Option<u32>) -> u64 {
+        self.in_flight.push_back(Work { buffer, packets: self.packets_sent });
+        request.wr_id = self.completed + self.in_flight.len() as u64;
+        self.unsignalled += 1;
+        if self.unsignalled == SIGNAL_EVERY || request.send_flags & abi::SEND_SIGNALED != 0 {
+            request.send_flags |= abi::SEND_SIGNALED;
+            self.unsignalled = 0;
+        }
+        self.chain.push((request, sge));
+        request.wr_id
+    }
+
+    /// Hands the chain to the card. A lone chain ends signalled; the later ones of a burst wait for [`Self::settle`].
+    pub fn post(&mut self) {
+        let Some((last, _)) = self.chain.last_mut() else { return };
+        if !std::mem::replace(&mut self.bursting, true) {
+            last.send_flags |= abi::SEND_SIGNALED;
+            self.unsignalled = 0;
+        }
+        // SAFETY: send buffers are held in `in_flight`, and the callers of `stage_one_sided` answer for the rest.
+        if let Err(error) = unsafe { self.pair.post(&mut self.chain) } {
+            self.fail(format!("refused a request: {error}"));
+        }
+        self.chain.clear();
+    }
+
+    /// Ends a burst: returns credits if the peer needs them, and makes sure that all in flight will be reported.
+    pub fn settle(&mut self) {
+        if self.window.must_grant() {
+            self.stage(Kind::Credit, &[]);
+        }
+        if self.chain.is_empty() && self.unsignalled > 0 && self.fault.is_none() {
+            // A write of nothing needs no key, no credit and no receive, yet the peer's card answers it.
+            self.push(signalled(abi::WR_RDMA_WRITE, 0, 0), abi::Sge::default(), None);
+        }
+        self.bursting = false;
+        self.post();
+        self.bursting = false;
+    }
+
+    /// Swaps the empty `completions` for those that wait, and books the ones that end our own requests.
+    pub fn collect(&mut self, completions: &mut Vec<abi::Wc>) {
+        let card = &*self.card;
+        let mut state = card.lock();
+        card.reap(&mut state);
+        std::mem::swap(completions, &mut state.mailbox(self.pair.number).completions);
+        let done = completions.iter().rev().find(|done| done.wr_id & RECEIVE == 0 && done.status == abi::WC_SUCCESS);
+        while self.completed < done.map_or(0, |done| done.wr_id) {
+            let Some(work) = self.in_flight.pop_front() else { break };
+            state.send_buffers.extend(work.buffer);
+            (self.completed, self.acknowledged_by_card) = (self.completed + 1, work.packets);
+        }
+        let broken = state.broken.clone();
+        drop(state);
+        let errors = completions.iter().filter(|done| done.status != abi::WC_SUCCESS);
+        if let Some(error) = errors.min_by_key(|done| done.status == abi::WC_WR_FLUSH_ERR) {
+            let status = self.card.device().library.status_in_words(error.status);
+            let hint = match error.status {
+                abi::WC_RETRY_EXC_ERR => "; the peer's card does not answer",
+                _ => "",
+            };
+            self.fail(format!("reports \"{status}\" (vendor code {:#x}){hint}", error.vendor_err));
+        } else if let Some(why) = broken {
+            self.fail(format!("stopped working: {why}"));
+        }
+    }
+
+    /// Books the label of a packet that has arrived, and gives its kind and bytes.
+    pub fn open(&mut self, completion: &abi::Wc) -> Result<(Kind, Span<'_>), &'static str> {
+        let label = Label::decode(completion.imm_data).ok_or("a packet of unknown kind")?;
+        self.window.receive(label)?;
+        self.packets_received = self.packets_received.wrapping_add(1);
+        let acknowledged = self.acknowledged_by_peer;
+        let acknowledged = acknowledged + u64::from(label.received.wrapping_sub(acknowledged as u16));
+        if acknowledged > self.packets_sent {
+            return Err("an acknowledgement of a packet that was never sent");
+        }
+        self.acknowledged_by_peer = acknowledged;
+        let len = PACKET.min(completion.byte_len as usize);
+        // SAFETY: the card is done with the buffer, and `recycle` cannot give it back while the span lives.
+        Ok((label.kind, unsafe { Span::new(self.card.buffer(completion.wr_id as u32), len) }))
+    }
+
+    /// Posts the buffers of `completions` again. Only then may their credits go back to the peer.
+    pub fn recycle(&mut self, completions: &mut Vec<abi::Wc>) {
+        if completions.iter().any(|done| done.wr_id & RECEIVE != 0) {
+            if let Err(error) = self.card.repost(completions) {
+                self.fail(format!("refused a receive: {error}"));
+            }
+            self.card.lock().bank.adjust(&mut self.window);
+        }
+        completions.clear();
+    }
+
+    #[cold]
+    fn fail(&mut self, what: String) {
+        self.fault.get_or_insert(format!("{} {what}", self.card.device().name));
+    }
+
+    /// Waits, briefly, until the card has reported all that it did with the pair. Destroying a pair may wipe its
+    /// completions, and the receive buffers that they name would be lost.
+    fn drain(&self) {
+        let mut last_word =
+            [(abi::SendWr { wr_id: LAST_WORD, ..signalled(abi::WR_RDMA_WRITE, 0, 0) }, abi::Sge::default())];
+        // SAFETY: the request has no buffer.
+        if self.pair.halt().and_then(|()| unsafe { self.pair.post(&mut last_word) }).is_err() {
+            return;
+        }
+        let deadline = Instant::now() + Duration::from_millis(20);
+        let heard = |state: &mut State| {
+            self.card.reap(state);
+            state.mailbox(self.pair.number).completions.iter().any(|done| done.wr_id == LAST_WORD)
+        };
+        while !heard(&mut self.card.lock()) && Instant::now() < deadline {
+            std::thread::yield_now();
+        }
+    }
+}
+
+fn signalled(opcode: u32, remote_addr: u64, rkey: u32) -> abi::SendWr {
+    abi::SendWr { opcode, send_flags: abi::SEND_SIGNALED, remote_addr, rkey, ..Default::default() }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if self.card.device().is_inherited() {
+            return;
+        }
+        self.drain();
+        // Under the lock, so that a new pair with the same number cannot get this one's mailbox.
+        let (mut state, number) = (self.card.lock(), self.pair.number);
+        // SAFETY: the pair is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.pair) };
+        self.card.reap(&mut state);
+        let unread = state.mailboxes.remove(&number).unwrap_or_default().completions;
+        if let Err(error) = self.card.repost(&unread) {
+            state.break_down(&error);
+        }
+        state.send_buffers.extend(self.in_flight.iter().filter_map(|work| work.buffer));
+        state.bank.close(&self.window);
+    }
+}

@@ -1,0 +1,196 @@
+//! Credits. One credit is one posted receive, and all links together never get more than the shared queue holds,
+//! so no packet finds it empty.
+
+use super::packet::{Kind, Label};
+
+/// The least window. The last credit is kept for returning credits; with only one more, each return would call for
+/// another.
+pub const FLOOR: usize = 3;
+const START: usize = 32;
+const CEILING: usize = 128;
+/// Never promised: a queue pair that dies in the middle of a packet may take the receive with it.
+const SLACK: usize = 8;
+
+/// Shares out the receives of one queue.
+pub struct Bank {
+    free: usize,
+    links: usize,
+    /// How many links are sure of their floor, whatever the others have borrowed.
+    seats: usize,
+    spare: usize,
+}
+
+impl Bank {
+    pub fn new(receives: usize) -> Bank {
+        let (free, seats) = (receives - SLACK, receives / 5);
+        Bank { free, links: 0, seats, spare: free - seats * FLOOR }
+    }
+
+    pub fn links(&self) -> usize {
+        self.links
+    }
+
+    fn lendable(&self) -> usize {
+        self.free - self.seats.saturating_sub(self.links) * FLOOR
+    }
+
+    /// Lends no more than a third of what is left, since an idle link never gives anything back.
+    fn lend(&mut self, wanted: usize) -> usize {
+        let lent = wanted.min(self.lendable() / 3);
+        self.free -= lent;
+        lent
+    }
+
+    pub fn open(&mut self) -> Option<Window> {
+        self.free = self.free.checked_sub(FLOOR)?;
+        self.links += 1;
+        let size = FLOOR + self.lend(START - FLOOR);
+        Some(Window { size, granted: size, starved: false, credits: 0 })
+    }
+
+    pub fn close(&mut self, window: &Window) {
+        self.free += window.size;
+        self.links -= 1;
+    }
+
+    /// Follows demand. Call it when every packet that the window has counted is posted again.
+    pub fn adjust(&mut self, window: &mut Window) {
+        let share = FLOOR + self.spare / self.links;
+        if window.size > share && self.lendable() < self.spare / 8 {
+            let size = share.max(window.granted);
+            self.free += window.size - size;
+            window.size = size;
+        } else if window.starved {
+            window.size += self.lend(window.size.min(CEILING - window.size));
+        }
+        window.starved = false;
+    }
+}
+
+/// The credits of one link, in both directions.
+pub struct Window {
+    /// The receives set aside for the peer.
+    size: usize,
+    /// The part of them that the peer has been told of, and has not yet been seen to use.
+    granted: usize,
+    starved: bool,
+    /// What the peer has granted us.
+    credits: usize,
+}
+
+impl Window {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Takes the peer's first grant.
+    pub fn start(&mut self, credits: u8) {
+        self.credits = credits.into();
+    }
+
+    /// How many packets other than [`Kind::Credit`] may go now.
+    pub fn sendable(&self) -> usize {
+        self.credits.saturating_sub(1)
+    }
+
+    /// Whether the peer runs so low that credits must go even with nothing to ride on.
+    pub fn must_grant(&self) -> bool {
+        self.granted <= self.size / 2 && self.credits > 0
+    }
+
+    /// Spends a credit on a packet, which carries all that the peer is owed.
+    pub fn spend(&mut self, kind: Kind, received: u16) -> Label {
+        self.credits -= 1;
+        let credits = (self.size - std::mem::replace(&mut self.granted, self.size)) as u8;
+        Label { kind, starved: kind != Kind::Credit && self.credits == 1, credits, received }
+    }
+
+    pub fn receive(&mut self, label: Label) -> Result<(), &'static str> {
+        self.granted = self.granted.checked_sub(1).ok_or("a packet with no credit")?;
+        self.credits += usize::from(label.credits);
+        self.starved |= label.starved;
+        if self.credits > CEILING { Err("more credits than a window holds") } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    struct Side {
+        window: Window,
+        inbound: VecDeque<Label>,
+        unsent: usize,
+    }
+
+    /// Lets one side of a link receive up to `batch` packets and send what it can. Says whether anything moved.
+    fn step(bank: &mut Bank, side: &mut Side, other: &mut Side, batch: usize) -> bool {
+        let (received, before) = (batch.min(side.inbound.len()), other.inbound.len());
+        side.inbound.drain(..received).for_each(|label| side.window.receive(label).unwrap());
+        bank.adjust(&mut side.window);
+        for _ in 0..side.window.sendable().min(side.unsent).min(batch) {
+            side.unsent -= 1;
+            other.inbound.push_back(side.window.spend(Kind::First, 0));
+        }
+        if side.window.must_grant() {
+            other.inbound.push_back(side.window.spend(Kind::Credit, 0));
+        }
+        assert!(other.inbound.len() <= other.window.size, "a packet would find no receive");
+        received > 0 || other.inbound.len() > before
+    }
+
+    #[test]
+    fn every_packet_finds_a_receive_and_links_neither_stall_nor_chatter() {
+        for (seed, count) in (1..200_u64).zip([1, 2, 7, 51].into_iter().cycle()) {
+            let mut state = seed;
+            let mut random = |below: usize| {
+                state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+                (state >> 33) as usize % below
+            };
+            let mut banks = [Bank::new(256), Bank::new(256)];
+            let mut links = Vec::new();
+            for _ in 0..count {
+                let side = |bank: &mut Bank| Side { window: bank.open().unwrap(), inbound: [].into(), unsent: 0 };
+                let [mut a, mut b] = banks.each_mut().map(side);
+                a.window.start(b.window.size as u8);
+                b.window.start(a.window.size as u8);
+                (a.unsent, b.unsent) = (random(400), random(2) * random(400));
+                links.push([a, b]);
+                for _ in 0..100 {
+                    let (link, batch) = (random(links.len()), random(40));
+                    let [a, b] = &mut links[link];
+                    _ = if random(2) == 0 {
+                        step(&mut banks[0], a, b, batch)
+                    } else {
+                        step(&mut banks[1], b, a, batch)
+                    };
+                    assert!(links.iter().map(|[a, _]| a.window.size).sum::<usize>() <= 256 - SLACK);
+                }
+            }
+            for [a, b] in &mut links {
+                let quiet = (0..2000).any(|_| !(step(&mut banks[0], a, b, 999) | step(&mut banks[1], b, a, 999)));
+                assert!(quiet && a.unsent + b.unsent == 0, "seed {seed}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_full_bank_refuses_until_a_link_closes() {
+        let mut bank = Bank::new(64);
+        let windows: Vec<_> = std::iter::from_fn(|| bank.open()).collect();
+        assert!(windows.len() >= 64 / 5);
+        bank.close(&windows[0]);
+        assert!(bank.open().is_some());
+    }
+
+    #[test]
+    fn a_peer_cannot_overdraw_or_inflate() {
+        let label = |credits| Label { kind: Kind::First, starved: false, credits, received: 0 };
+        let mut window = Bank::new(64).open().unwrap();
+        (0..window.size).for_each(|_| window.receive(label(0)).unwrap());
+        assert!(window.receive(label(0)).is_err());
+        assert!(Bank::new(64).open().unwrap().receive(label(255)).is_err());
+    }
+}

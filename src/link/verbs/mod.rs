@@ -1,0 +1,149 @@
+//! The RDMA link: a reliable connection over InfiniBand or RoCE. `docs/rdma.md` describes the protocol.
+
+mod card;
+mod cards;
+mod connection;
+mod credit;
+mod inbound;
+mod outbound;
+mod packet;
+pub(crate) mod path;
+mod pin;
+pub(crate) mod setup;
+
+use std::{io, sync::Arc};
+
+pub(crate) use cards::{Cards, Channels};
+pub(crate) use pin::Resident;
+
+use self::{
+    connection::Connection,
+    inbound::Inbound,
+    outbound::Outbound,
+    packet::{Kind, Loan},
+};
+use super::{Fault, Sizes};
+use crate::{
+    Error, ErrorKind, Result,
+    buffer::Span,
+    log::printable,
+    sys::{Socket, verbs::abi},
+    wire::{Header, Inbox, Sent},
+};
+
+/// Loans drain at the end of each data frame, and other frames wait for it.
+pub(super) const SIZES: Sizes = Sizes { eager: 16 << 10, data_frame: 16 << 20 };
+
+pub(crate) struct VerbsLink {
+    /// Dropped first: the card stops before anything that it used is unpinned.
+    wire: Connection,
+    outbound: Outbound,
+    inbound: Inbound,
+    chunk: usize,
+    completions: Vec<abi::Wc>,
+    /// Tells of the peer's end, with the last words of its card if that was the cause.
+    control: Arc<Socket>,
+    /// Found, and not yet reported.
+    ending: Option<Fault>,
+}
+
+// SAFETY: the raw pointers in a link's requests are used only inside the call that sets them.
+unsafe impl Send for VerbsLink {}
+
+impl VerbsLink {
+    fn new(wire: Connection, chunk: usize, control: Arc<Socket>) -> Self {
+        let (outbound, inbound) = (Outbound::new(chunk), Inbound::default());
+        Self { wire, outbound, inbound, chunk, completions: Vec::new(), control, ending: None }
+    }
+
+    pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        let sent = self.outbound.stage(&mut self.wire, header, payload, progress);
+        self.wire.post();
+        sent
+    }
+
+    pub fn delivered(&self) -> u64 {
+        self.wire.acknowledged()
+    }
+
+    pub fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool, Fault> {
+        let moved = self.take_in(inbox);
+        self.flush().map(|_| moved)
+    }
+
+    pub fn on_ready(&mut self, inbox: &mut impl Inbox) -> Result<bool, Fault> {
+        let mut words = [0; 512];
+        let gone = match self.control.read(&mut words) {
+            Ok(0) => Some(Fault::Lost(None)),
+            Ok(len) => {
+                let why = printable(&String::from_utf8_lossy(&words[..len]));
+                Some(Error::new(ErrorKind::Unreachable, format!("gave up its RDMA link, because there {why}")).into())
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+            Err(error) => Some(Fault::Lost(Some(error))),
+        };
+        let moved = self.take_in(inbox);
+        // If the peer is gone, that is the cause of whatever the card says.
+        self.ending = self.ending.take().or(gone);
+        self.flush().map(|_| moved)
+    }
+
+    /// True if the link [has work left](Self::has_work_left).
+    pub fn flush(&mut self) -> Result<bool, Fault> {
+        if self.ending.is_none() {
+            self.wire.settle();
+            if let Some(why) = &self.wire.fault {
+                // The peer's card may have seen nothing, and the peer would take the hang-up for a death.
+                let _ = self.control.write(why.as_bytes());
+                let message = format!("cannot be reached over RDMA: {why}");
+                self.ending = Some(Error::new(ErrorKind::Unreachable, message).into());
+            }
+        }
+        // A frame that the peer has read to its end is a send that succeeded, and only `send` can say so.
+        self.ending.take_if(|_| !self.outbound.is_read()).map_or(Ok(self.has_work_left()), Err)
+    }
+
+    /// Whether the link must be polled even if it has no completion, as when it waits for another's send buffer.
+    pub fn has_work_left(&self) -> bool {
+        self.wire.window.must_grant() || self.inbound.is_reading() || self.ending.is_some()
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.wire.acknowledged() == self.wire.packets_sent
+    }
+
+    /// Says whether anything happened.
+    fn take_in(&mut self, inbox: &mut impl Inbox) -> bool {
+        if self.ending.is_some() {
+            return false;
+        }
+        let mut completions = std::mem::take(&mut self.completions);
+        self.wire.collect(&mut completions);
+        let any = !completions.is_empty();
+        let is_packet = |done: &&abi::Wc| done.wr_id & card::RECEIVE != 0 && done.status == abi::WC_SUCCESS;
+        let received = completions.iter().filter(is_packet).try_for_each(|packet| self.receive(packet, inbox));
+        self.wire.recycle(&mut completions);
+        self.completions = completions;
+        match received.and_then(|()| self.inbound.advance(&mut self.wire, inbox)) {
+            Ok(advanced) => any | advanced,
+            Err(error) => {
+                self.ending = Some(error.into());
+                true
+            }
+        }
+    }
+
+    fn receive(&mut self, completion: &abi::Wc, inbox: &mut impl Inbox) -> Result<()> {
+        let (kind, packet) = self.wire.open(completion).map_err(Error::protocol)?;
+        match kind {
+            Kind::Credit => Ok(()),
+            Kind::First => self.inbound.first(packet, inbox),
+            Kind::More => self.inbound.more(packet, inbox),
+            Kind::Lend => self.inbound.lend(packet.to_array().map(Loan::decode), self.chunk),
+            Kind::Took | Kind::Decline => {
+                let taken = packet.to_array().map_or(usize::MAX, |bytes| u32::from_le_bytes(bytes) as usize);
+                self.outbound.answered(taken, kind == Kind::Decline).map_err(Error::protocol)
+            }
+        }
+    }
+}

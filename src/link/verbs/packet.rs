@@ -1,0 +1,80 @@
+//! What travels over a queue pair. Each packet is one send, described by its 32 bits of immediate data.
+
+/// The largest packet, and the size of each buffer in the pools. It is also the largest MTU, so a card would cut
+/// anything longer itself.
+pub const PACKET: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Nothing but the label.
+    Credit,
+    /// A frame's header and the start of its payload.
+    First,
+    /// The next bytes of the payload.
+    More,
+    /// A [`Loan`] of the next bytes of the payload.
+    Lend,
+    /// The receiver has read this many bytes of the payload (a `u32`).
+    Took,
+    /// As `Took`, and it wants the rest sent.
+    Decline,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label {
+    pub kind: Kind,
+    /// The sender has run out of credits with this packet.
+    pub starved: bool,
+    pub credits: u8,
+    /// How many packets the sender has received, modulo 2^16.
+    pub received: u16,
+}
+
+impl Label {
+    pub fn encode(self) -> u32 {
+        let [low, high] = self.received.to_le_bytes();
+        u32::from_ne_bytes([self.kind as u8 | u8::from(self.starved) << 7, self.credits, low, high])
+    }
+
+    pub fn decode(immediate: u32) -> Option<Label> {
+        use Kind::*;
+        let [first, credits, low, high] = immediate.to_ne_bytes();
+        let kind = *[Credit, First, More, Lend, Took, Decline].get(usize::from(first & 0x7f))?;
+        Some(Label { kind, starved: first >> 7 != 0, credits, received: u16::from_le_bytes([low, high]) })
+    }
+}
+
+/// Registered memory that the peer may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loan {
+    pub address: u64,
+    pub key: u32,
+    pub len: u32,
+}
+
+impl Loan {
+    pub fn encode(self) -> [u8; 16] {
+        (u128::from(self.address) | u128::from(self.key) << 64 | u128::from(self.len) << 96).to_le_bytes()
+    }
+
+    pub fn decode(bytes: [u8; 16]) -> Loan {
+        let bits = u128::from_le_bytes(bytes);
+        Loan { address: bits as u64, key: (bits >> 64) as u32, len: (bits >> 96) as u32 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_and_loans_survive_the_wire_and_junk_does_not() {
+        for kind in [Kind::Credit, Kind::First, Kind::More, Kind::Lend, Kind::Took, Kind::Decline] {
+            let label = Label { kind, starved: kind == Kind::More, credits: 200, received: 0xfedc };
+            assert_eq!(Label::decode(label.encode()), Some(label));
+        }
+        let loan = Loan { address: u64::MAX - 1, key: 7, len: 1 << 31 };
+        assert_eq!(Loan::decode(loan.encode()), loan);
+        assert_eq!(Label::decode(u32::from_ne_bytes([6, 0, 0, 0])), None);
+    }
+}

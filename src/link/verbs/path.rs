@@ -1,0 +1,103 @@
+//! The choice of port, GID and MTU from what both sides have.
+
+use std::net::{IpAddr, Ipv6Addr, UdpSocket};
+
+/// One address of an active port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Door {
+    pub gid: Ipv6Addr,
+    /// Zero on Ethernet.
+    pub lid: u16,
+    pub mtu: u16,
+    pub gigabits: u16,
+    pub needs_route_header: bool,
+}
+
+impl Door {
+    pub const LEN: usize = 23;
+
+    pub fn encode(&self) -> Vec<u8> {
+        let words = [self.lid, self.mtu, self.gigabits].map(u16::to_le_bytes);
+        [&self.gid.octets(), words.as_flattened(), &[self.needs_route_header.into()]].concat()
+    }
+
+    pub fn decode(bytes: &[u8; Door::LEN]) -> Door {
+        let word = |at: usize| u16::from_le_bytes([bytes[at], bytes[at + 1]]);
+        let gid = Ipv6Addr::from(std::array::from_fn::<u8, 16, _>(|at| bytes[at]));
+        Door { gid, lid: word(16), mtu: word(18), gigabits: word(20), needs_route_header: bytes[22] != 0 }
+    }
+
+    fn ip(&self) -> IpAddr {
+        self.gid.to_canonical()
+    }
+}
+
+impl std::fmt::Display for Door {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.lid {
+            0 => write!(out, "RoCE v2 {}", self.ip()),
+            lid => write!(out, "InfiniBand LID {lid}"),
+        }
+    }
+}
+
+/// The address that the routing table would send from. No packet leaves.
+pub fn source_towards(peer: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr = if peer.is_ipv4() { [0; 4].into() } else { [0_u16; 8].into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((peer, 4791)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
+}
+
+/// The pairs worth trying, as indices into `ours` and `theirs`, best first.
+pub fn rank(ours: &[Door], theirs: &[Door], source_towards: impl Fn(IpAddr) -> Option<IpAddr>) -> Vec<(usize, usize)> {
+    let mut pairs = Vec::new();
+    for (their_index, far) in theirs.iter().enumerate() {
+        let link_local = far.gid.is_unicast_link_local();
+        let source = (far.lid == 0 && !link_local).then(|| source_towards(far.ip())).flatten();
+        for (our_index, near) in ours.iter().enumerate() {
+            let promise = match (near.lid, far.lid) {
+                (1.., 1..) if near.gid.segments()[..4] == far.gid.segments()[..4] => 2,
+                (0, 0) if link_local != near.gid.is_unicast_link_local() => continue,
+                (0, 0) if near.ip().is_ipv4() != far.ip().is_ipv4() => continue,
+                (0, 0) if link_local => 0,
+                (0, 0) if near.gid == far.gid || source == Some(near.ip()) => 2,
+                // The card's routes need not be this network namespace's.
+                (0, 0) => 1,
+                _ => continue,
+            };
+            let common_prefix = (near.gid.to_bits() ^ far.gid.to_bits()).leading_zeros();
+            pairs.push(((promise, near.gigabits.min(far.gigabits), common_prefix), (our_index, their_index)));
+        }
+    }
+    pairs.sort_by_key(|&(merit, _)| std::cmp::Reverse(merit));
+    pairs.into_iter().map(|(_, pair)| pair).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn door(gid: &str, lid: u16, gigabits: u16) -> Door {
+        Door { gid: gid.parse().unwrap(), lid, mtu: 1024, gigabits, needs_route_header: lid == 0 }
+    }
+
+    #[test]
+    fn roce_prefers_the_address_that_has_a_route_and_keeps_link_local_for_last() {
+        let ours = [door("fe80::1", 0, 100), door("::ffff:10.0.0.1", 0, 100), door("::ffff:10.9.0.1", 0, 25)];
+        let theirs = [door("fe80::2", 0, 100), door("2001:db8::2", 0, 100), door("::ffff:10.1.0.2", 0, 100)];
+        assert_eq!(rank(&ours, &theirs, |_| Some([10, 9, 0, 1].into())), [(2, 2), (1, 2), (0, 0)]);
+    }
+
+    #[test]
+    fn infiniband_pairs_within_a_subnet_fastest_first_and_never_with_ethernet() {
+        let ours = [door("fe80::1", 4, 100), door("fe80::2", 5, 400), door("fec0::3", 6, 400), door("fe80::4", 0, 400)];
+        assert_eq!(rank(&ours, &[door("fe80::9", 7, 400)], |_| None), [(1, 0), (0, 0)]);
+    }
+
+    #[test]
+    fn a_door_survives_the_wire() {
+        let door = door("fe80::9", 7, 400);
+        assert_eq!(Door::decode(&door.encode().try_into().unwrap()), door);
+    }
+}

@@ -1,0 +1,17 @@
+//! libibverbs, loaded at run time, behind owners that free what they hold.
+//!
+//! The `ibverbs` crate does not fit: it links the library at load time, and has no RDMA read or write, shared receive
+//! queue, inline send or completion channel.
+
+pub mod abi;
+mod device;
+mod handle;
+#[cfg(test)]
+mod layout;
+mod library;
+mod memory;
+mod queues;
+
+pub use device::Device;
+pub use memory::{Access, Pages, Registration, locked_memory_limit};
+pub use queues::{Path, QueuePair, SharedQueues};

@@ -1,0 +1,237 @@
+//! Completion queues, shared receive queues and queue pairs.
+
+use std::{ffi::c_void, io, net::Ipv6Addr, os::fd::BorrowedFd, ptr, sync::Arc, time::Duration};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
+use super::{
+    abi,
+    device::Device,
+    handle::{Handle, check},
+};
+
+/// Soft-RoCE takes 7 to mean for ever.
+const RETRIES: u8 = 6;
+
+/// A completion queue with its channel, and a shared receive queue: all that the queue pairs of an endpoint share.
+pub struct SharedQueues {
+    receives: Handle<c_void>,
+    completions: Handle<abi::Cq>,
+    channel: Handle<abi::CompChannel>,
+    poll: abi::PollCq,
+    notify: abi::ReqNotifyCq,
+    post_receive: abi::PostSrqRecv,
+    post_send: abi::PostSend,
+    pub device: Arc<Device>,
+}
+
+impl SharedQueues {
+    pub fn new(device: &Arc<Device>, receives: usize, completions: usize) -> io::Result<Self> {
+        let (library, context) = (device.library, device.context.as_ptr());
+        let table = device.operations();
+        let (Some(poll), Some(notify), Some(post_receive), Some(post_send)) =
+            (table.poll_cq, table.req_notify_cq, table.post_srq_recv, table.post_send)
+        else {
+            return Err(io::ErrorKind::Unsupported.into());
+        };
+        let mut wanted = abi::SrqInitAttr { max_wr: receives as u32, max_sge: 1, ..Default::default() };
+        // SAFETY: each object is made from live ones, and is declared, and so dropped, before them.
+        let queues = unsafe {
+            let channel = Handle::new((library.ibv_create_comp_channel)(context), library.ibv_destroy_comp_channel)?;
+            let queue = (library.ibv_create_cq)(context, completions as i32, ptr::null_mut(), channel.as_ptr(), 0);
+            let completions = Handle::new(queue, library.ibv_destroy_cq)?;
+            let receives = (library.ibv_create_srq)(device.domain.as_ptr(), &mut wanted);
+            let receives = Handle::new(receives, library.ibv_destroy_srq)?;
+            let device = device.clone();
+            SharedQueues { receives, completions, channel, poll, notify, post_receive, post_send, device }
+        };
+        fcntl(queues.channel(), FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(queues)
+    }
+
+    /// Becomes readable at the first completion after [`Self::arm`].
+    pub fn channel(&self) -> BorrowedFd<'_> {
+        // SAFETY: the channel is live, and owns the descriptor.
+        unsafe { BorrowedFd::borrow_raw((*self.channel.as_ptr()).fd) }
+    }
+
+    pub fn arm(&self) -> io::Result<()> {
+        // SAFETY: the queue is live.
+        check(unsafe { (self.notify)(self.completions.as_ptr(), 0) })
+    }
+
+    /// Empties the channel, and says whether it had fired.
+    pub fn take_events(&self) -> bool {
+        let (library, mut queue, mut context) = (self.device.library, ptr::null_mut(), ptr::null_mut());
+        let mut fired = false;
+        // SAFETY: the channel is live and does not block, and names our queue.
+        unsafe {
+            while (library.ibv_get_cq_event)(self.channel.as_ptr(), &mut queue, &mut context) == 0 {
+                (library.ibv_ack_cq_events)(queue, 1);
+                fired = true;
+            }
+        }
+        fired
+    }
+
+    pub fn poll<'a>(&self, batch: &'a mut [abi::Wc]) -> io::Result<&'a [abi::Wc]> {
+        // SAFETY: the queue is live, and the batch has room for that many.
+        let count = unsafe { (self.poll)(self.completions.as_ptr(), batch.len() as i32, batch.as_mut_ptr()) };
+        usize::try_from(count).map(|count| &batch[..count]).map_err(|_| io::Error::other("the completion queue failed"))
+    }
+
+    /// Posts receives, given as identifier and buffer, in chains.
+    ///
+    /// # Safety
+    /// Each buffer must be left to the card until its completion, or until these queues are dropped.
+    pub unsafe fn post_receives(&self, mut buffers: impl Iterator<Item = (u64, abi::Sge)>) -> io::Result<()> {
+        let mut chain = [(abi::RecvWr::default(), abi::Sge::default()); 16];
+        loop {
+            let mut head = ptr::null_mut();
+            for ((request, place), (wr_id, buffer)) in chain.iter_mut().zip(&mut buffers) {
+                *place = buffer;
+                *request = abi::RecvWr { wr_id, next: head, sg_list: place, num_sge: 1 };
+                head = request;
+            }
+            if head.is_null() {
+                return Ok(());
+            }
+            // SAFETY: the chain is well formed and outlives the call; the caller answers for the buffers.
+            check(unsafe { (self.post_receive)(self.receives.as_ptr(), head, &mut ptr::null_mut()) })?;
+        }
+    }
+}
+
+/// How a queue pair reaches its peer.
+pub struct Path {
+    pub port: u8,
+    pub lid: u16,
+    /// Our GID's index and the peer's GID, where packets carry a global route header.
+    pub global: Option<(u8, Ipv6Addr)>,
+    pub mtu: u32,
+    pub queue_pair: u32,
+    pub send_sequence: u32,
+    pub receive_sequence: u32,
+    /// How many reads the peer serves at once.
+    pub reads: u8,
+    /// How long the peer's card may stay silent.
+    pub patience: Duration,
+}
+
+/// One end of a reliable connection.
+pub struct QueuePair {
+    pub number: u32,
+    pub max_inline: usize,
+    pair: Handle<abi::Qp>,
+    shared: Arc<SharedQueues>,
+}
+
+impl QueuePair {
+    pub fn new(shared: &Arc<SharedQueues>, depth: usize) -> io::Result<QueuePair> {
+        let (device, completions) = (&shared.device, shared.completions.as_ptr());
+        let create = |max_inline_data| {
+            let mut wanted = abi::QpInitAttr {
+                send_cq: completions,
+                recv_cq: completions,
+                srq: shared.receives.as_ptr(),
+                max_send_wr: depth as u32,
+                max_send_sge: 1,
+                max_inline_data,
+                qp_type: abi::QPT_RC,
+                ..Default::default()
+            };
+            // SAFETY: the pair is made from live objects, which `shared` keeps for longer than the pair.
+            unsafe {
+                let pair = (device.library.ibv_create_qp)(device.domain.as_ptr(), &mut wanted);
+                let pair = Handle::new(pair, device.library.ibv_destroy_qp)?;
+                let (number, max_inline) = ((*pair.as_ptr()).qp_num, wanted.max_inline_data as usize);
+                io::Result::Ok(QueuePair { number, max_inline, pair, shared: shared.clone() })
+            }
+        };
+        // No verb tells how much a card takes inline.
+        create(160).or_else(|_| create(48)).or_else(|_| create(0))
+    }
+
+    /// How many reads a pair on this device serves at once.
+    pub fn reads_served(&self) -> u8 {
+        self.shared.device.attributes.max_qp_rd_atom.clamp(0, 16) as u8
+    }
+
+    pub fn connect(&self, path: &Path) -> io::Result<()> {
+        let (sgid_index, gid) = path.global.unwrap_or((0, Ipv6Addr::UNSPECIFIED));
+        let mut settings = abi::QpAttr {
+            port_num: path.port,
+            qp_access_flags: abi::ACCESS_REMOTE_READ | abi::ACCESS_REMOTE_WRITE,
+            ah_attr: abi::AhAttr {
+                dgid: gid.octets(),
+                sgid_index,
+                hop_limit: 64,
+                dlid: path.lid,
+                is_global: path.global.is_some().into(),
+                port_num: path.port,
+                ..Default::default()
+            },
+            path_mtu: (path.mtu / 128).max(2).ilog2(),
+            dest_qp_num: path.queue_pair,
+            rq_psn: path.receive_sequence,
+            sq_psn: path.send_sequence,
+            max_dest_rd_atomic: self.reads_served(),
+            max_rd_atomic: self.shared.device.attributes.max_qp_init_rd_atom.clamp(0, path.reads.into()) as u8,
+            timeout: timeout_code(path.patience),
+            retry_cnt: RETRIES,
+            // Credits keep a receive posted for every packet. These retries, 41 ms apart, only shield a link
+            // from another peer that overruns its credits.
+            rnr_retry: RETRIES,
+            min_rnr_timer: 24,
+            ..Default::default()
+        };
+        let to_receive = abi::QP_AV | abi::QP_PATH_MTU | abi::QP_DEST_QPN | abi::QP_RQ_PSN;
+        let to_send = abi::QP_TIMEOUT | abi::QP_RETRY_CNT | abi::QP_RNR_RETRY | abi::QP_SQ_PSN;
+        self.enter(abi::QPS_INIT, &mut settings, abi::QP_PKEY_INDEX | abi::QP_PORT | abi::QP_ACCESS_FLAGS)?;
+        self.enter(abi::QPS_RTR, &mut settings, to_receive | abi::QP_MAX_DEST_RD_ATOMIC | abi::QP_MIN_RNR_TIMER)?;
+        self.enter(abi::QPS_RTS, &mut settings, to_send | abi::QP_MAX_QP_RD_ATOMIC)
+    }
+
+    /// Stops the pair. Whatever is posted, now or later, completes as flushed.
+    pub fn halt(&self) -> io::Result<()> {
+        self.enter(abi::QPS_ERR, &mut abi::QpAttr::default(), 0)
+    }
+
+    fn enter(&self, state: u32, settings: &mut abi::QpAttr, mask: i32) -> io::Result<()> {
+        settings.qp_state = state;
+        let modify = self.shared.device.library.ibv_modify_qp;
+        // SAFETY: the pair is live, and the settings hold no pointers.
+        check(unsafe { modify(self.pair.as_ptr(), settings, mask | abi::QP_STATE) })
+    }
+
+    /// Posts the requests, each with its buffer, as one chain: the card's doorbell rings once.
+    ///
+    /// # Safety
+    /// Each buffer must be left to the card until its request, or a later one, completes, or the pair is dropped.
+    pub unsafe fn post(&self, chain: &mut [(abi::SendWr, abi::Sge)]) -> io::Result<()> {
+        let mut head = ptr::null_mut();
+        for (request, buffer) in chain.iter_mut().rev() {
+            // Some cards read a length of zero as 2 GiB.
+            (request.next, request.num_sge) = (head, (buffer.length > 0).into());
+            request.sg_list = buffer;
+            head = request;
+        }
+        // SAFETY: the chain is well formed and outlives the call; the caller answers for the buffers.
+        check(unsafe { (self.shared.post_send)(self.pair.as_ptr(), head, &mut ptr::null_mut()) })
+    }
+}
+
+/// The least code, which stands for 4.096 µs × 2^code a try, with which all the tries together outlast `patience`.
+fn timeout_code(patience: Duration) -> u8 {
+    (14..31).find(|code| Duration::from_nanos(4096 << code) * u32::from(RETRIES + 1) >= patience).unwrap_or(31)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_card_outwaits_the_patience_asked_for() {
+        assert_eq!([0, 1, 30, u64::MAX].map(|seconds| timeout_code(Duration::from_secs(seconds))), [14, 16, 20, 31]);
+    }
+}

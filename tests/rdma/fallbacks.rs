@@ -1,0 +1,95 @@
+//! Each reason not to use RDMA leads to TCP, and both sides can say why.
+
+use nearwire::{Config, Endpoint, ErrorKind, RouteKind};
+use nearwire_testbed::{Bed, Resource, Spawn, Test};
+
+use crate::rig::*;
+
+fn report_refusal(test: &mut Test) {
+    let mut endpoint = open();
+    let peer = greet(test, &mut endpoint);
+    let route = peer.route().unwrap();
+    assert_eq!(route.kind(), RouteKind::Tcp, "{route}");
+    test.say(route.refusals().iter().find(|refusal| refusal.kind() == RouteKind::Rdma).unwrap().reason());
+}
+
+#[track_caller]
+fn falls_back(hindered: Spawn, other: Spawn, words: &[&str]) {
+    let (mut hindered, mut other) = (hindered.run(report_refusal), other.run(report_refusal));
+    introduce(&mut hindered, &mut other);
+    for mut rank in [hindered, other] {
+        let (reason, log) = (rank.hear(), rank.finish());
+        for word in words {
+            assert!(reason.contains(word) && log.contains(word), "no {word:?} in {reason:?} or in {log:?}");
+        }
+    }
+}
+
+#[test]
+fn without_the_library() {
+    let bed = Bed::new().unwrap();
+    let (bare, other) = (bed.node("bare").start(), bed.node("other").start());
+    bare.replace_file("/usr/lib/x86_64-linux-gnu/libibverbs.so.1", "");
+    let bare = limited(bare.spawn("bare")).env("NEARWIRE_DEVICE", "");
+    falls_back(bare, limited(other.spawn("other")), &["cannot load libibverbs", "install"]);
+}
+
+#[test]
+fn without_a_device() {
+    let bed = Bed::new().unwrap();
+    let (bare, other) = (bed.node("bare").start(), bed.node("other").start());
+    bare.inside(|| shell("mount -t tmpfs none /dev/infiniband"));
+    let bare = limited(bare.spawn("bare")).env("NEARWIRE_DEVICE", "");
+    falls_back(bare, limited(other.spawn("other")), &["no RDMA device", "/dev/infiniband"]);
+}
+
+#[test]
+fn with_a_port_that_is_down() {
+    let _cable = Cable::new("down", 1);
+    shell("ip link set down0 down");
+    falls_back(rank("down").env("NEARWIRE_DEVICE", "down0"), rank("other"), &["port 1 of down0 is down", "bring"]);
+}
+
+#[test]
+fn with_too_little_locked_memory() {
+    let poor = rank("poor").limit(Resource::RLIMIT_MEMLOCK, 64 << 10);
+    falls_back(poor, rank("other"), &["RLIMIT_MEMLOCK is 64 KiB", "ulimit -l"]);
+}
+
+#[test]
+fn with_a_path_that_does_not_answer() {
+    let _cable = Cable::new("mute", 2);
+    shell(
+        "nft 'add table ip mute; add chain ip mute in { type filter hook input priority 0; }
+                add rule ip mute in iifname mute1 udp dport 4791 drop'",
+    );
+    let on = |device| rank(device).env("NEARWIRE_DEVICE", device);
+    falls_back(on("mute0"), on("mute1"), &["does not answer", "10.78.2.10", "10.78.2.11", "4791"]);
+}
+
+#[test]
+fn a_fallback_can_be_made_an_error() {
+    let poor = rank("poor").limit(Resource::RLIMIT_MEMLOCK, 64 << 10).env("NEARWIRE_ROUTES", "rdma");
+    let mut other = rank("other").run(|test| {
+        let endpoint = open();
+        test.say(endpoint.address());
+        test.idle()
+    });
+    let mut poor = poor.run(|test| {
+        let mut endpoint = open();
+        let peer = endpoint.connect(&test.read()).unwrap();
+        let error = endpoint.send(&peer, 1, b"hello").unwrap_err();
+        assert!(error.kind() == ErrorKind::Refused && error.to_string().contains("RLIMIT_MEMLOCK"), "{error:?}");
+    });
+    poor.say(other.hear());
+    poor.finish();
+}
+
+#[test]
+fn a_wrong_device_name_lists_the_right_ones() {
+    let Err(error) = Endpoint::with_config(Config::new().interfaces(["lo"]).device("mlx9")) else {
+        panic!("it opened")
+    };
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert!(["NEARWIRE_DEVICE", "mlx9", "rxe0"].iter().all(|word| error.to_string().contains(word)), "{error}");
+}

@@ -40,6 +40,7 @@ pub(crate) fn print(level: Level, message: fmt::Arguments<'_>) {
 pub(crate) fn first_time(cause: &str) -> bool {
     const MOST_CAUSES: usize = 256;
     static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let _no_fork = crate::sys::fork::hold_off();
     let mut seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
     seen.len() < MOST_CAUSES && seen.insert(cause.chars().filter(|c| !c.is_ascii_digit()).collect())
 }

@@ -40,7 +40,7 @@ impl fmt::Debug for Key {
 }
 
 /// Longer than any job, and short enough that no deadline overflows.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 86_400);
+pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 impl Default for Config {
     fn default() -> Self {

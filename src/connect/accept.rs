@@ -21,7 +21,7 @@ use crate::{
     address::Identity,
     log::{first_time, log},
     proto::handshake::{Door, Rejection, Role, Transcript},
-    sys::{Interest, Socket, host, limits},
+    sys::{Interest, Socket, fork, host, limits},
     wire::setup::{Intro, Setup, Verdict},
 };
 
@@ -36,6 +36,7 @@ const ACCEPTS_PER_TURN: usize = 64;
 static SPARE: Mutex<Option<File>> = Mutex::new(None);
 
 pub(super) fn keep_a_spare_descriptor() {
+    let _no_fork = fork::hold_off();
     let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
     *spare = spare.take().or_else(|| File::open("/").ok());
 }
@@ -101,7 +102,9 @@ pub(super) async fn serve(station: Rc<Station>, listener: Listener) {
 }
 
 fn turn_away(station: &Station, listener: &Listener, cause: &io::Error) -> io::Result<()> {
+    let no_fork = fork::hold_off();
     drop(SPARE.lock().unwrap_or_else(PoisonError::into_inner).take());
+    drop(no_fork);
     let told = listener.socket.accept().map(|socket| {
         let reason = format!("cannot accept a connection: {}", limits::explain(cause));
         if first_time(&reason) {
@@ -170,6 +173,11 @@ async fn authenticate(station: &Station, talk: &mut Conversation<'_>) -> Result<
         proof => proof.map_err(|breakdown| breakdown.to_string())?,
     };
     match transcript.verify(Role::Dialler, &proof) {
+        // A dialler that allows no route has a link already, and wants only to be sure who listens here.
+        Some(intro) if intro.transports == 0 => {
+            let _ = talk.send(&transcript.prove(Role::Listener, &Intro::default())).await;
+            Ok(None)
+        }
         Some(intro) if identity != common.identity => Ok(Some(Dialler { identity, intro, transcript })),
         _ => {
             let reason = "has another key or secret than the dialler. Set the same NEARWIRE_KEY on both sides";

@@ -40,8 +40,12 @@ pub(super) async fn dial(station: &Rc<Station>, target: &Target) -> Result<Ident
         let lesson = misses.iter().map(|miss| miss.lesson).max().unwrap_or(Lesson::NoPath);
         // An address exists only once its endpoint listens, but a server at a known port may start late.
         let may_come = matches!(target, Target::HostAndPort(..)) && lesson <= Lesson::NobodyThere;
-        let give_up = if lesson == Lesson::Retry { deadline + station.patience() / 10 } else { deadline };
-        if !(lesson == Lesson::Retry || may_come) || Instant::now() >= give_up {
+        let give_up = match lesson {
+            Lesson::Busy => Some(deadline + station.patience()),
+            Lesson::Retry => Some(deadline + station.common.config.timeout),
+            _ => may_come.then_some(deadline),
+        };
+        if give_up.is_none_or(|give_up| Instant::now() >= give_up) {
             misses.extend(interrupted.filter(|_| lesson != Lesson::Retry));
             let linked = await_other_connection(station, target).await;
             return linked.ok_or_else(|| failure(station, target, lesson, &misses));
@@ -89,19 +93,21 @@ async fn introduce(station: &Rc<Station>, answer: Answer<'_>, refusals: Vec<Refu
     let place = talk.whom.clone();
     let missed = |miss| Setback::Missed(vec![miss]);
     let broke = |breakdown| missed(Miss::of_breakdown(&place, &breakdown));
-    match station.standing(identity) {
-        None if identity != station.common.identity => {}
-        None | Some(Standing::Linked(_)) => return Ok(Step::Linked(identity)),
-        Some(_) => return Err(missed(Miss::new(&place, Lesson::Retry, "another connection to it is being set up"))),
-    }
-    let claim = station.claim(identity, Standing::Dialling);
-    talk.send(&transcript.prove(Role::Dialler, &station.intro(&claim, refusals.clone()))).await.map_err(broke)?;
+    let claim = match station.standing(identity) {
+        None if identity != station.common.identity => Some(station.claim(identity, Standing::Dialling)),
+        // So far the identity is only the listener's word, so it must prove itself even if no link is needed.
+        None | Some(Standing::Linked(_)) => None,
+        Some(_) => return Err(missed(Miss::new(&place, Lesson::Busy, "another connection to it is being set up"))),
+    };
+    let ours = claim.as_ref().map(|claim| station.intro(claim, refusals.clone())).unwrap_or_default();
+    talk.send(&transcript.prove(Role::Dialler, &ours)).await.map_err(broke)?;
     let theirs = match talk.receive().await.map_err(broke)? {
         Setup::Reject { verdict, reason } => return Err(missed(Miss::of_rejection(&place, verdict, &reason))),
         proof => transcript.verify(Role::Listener, &proof),
     };
     let theirs =
         theirs.ok_or_else(|| missed(Miss::new(&place, Lesson::Denied, "it could not prove that it has the secret")))?;
+    let Some(claim) = claim else { return Ok(Step::Linked(identity)) };
     talk.whom = format!("peer {}", theirs.profile);
     match ladder::follow(Climb { station, talk: &mut talk, claim: &claim, theirs: &theirs, refusals }).await {
         Ok(Outcome::Linked(link)) => {
@@ -125,6 +131,7 @@ fn failure(station: &Station, target: &Target, lesson: Lesson, misses: &[Miss]) 
     let timeout = station.common.config.timeout;
     let (kind, advice) = match (lesson, target) {
         (Lesson::Denied, _) => (ErrorKind::Refused, String::new()),
+        (Lesson::Busy, _) => (ErrorKind::TimedOut, ". It must make a nearwire call to let go of its old link".into()),
         (Lesson::Exhausted, _) => (ErrorKind::System, String::new()),
         (Lesson::NobodyThere, Target::Address(_)) => (
             ErrorKind::Refused,

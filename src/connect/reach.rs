@@ -48,8 +48,10 @@ pub(super) enum Lesson {
     NobodyThere,
     /// Nothing came back before the deadline.
     Silence,
-    /// The connection broke or was put off, and another may work.
+    /// The connection broke, and another may work.
     Retry,
+    /// The listener is there, and has put this connection off.
+    Busy,
     /// A limit of this system's or the listener's.
     Exhausted,
     /// The listener said no.
@@ -97,7 +99,7 @@ impl Miss {
     pub fn of_rejection(place: &str, verdict: Verdict, reason: &str) -> Self {
         let lesson = match verdict {
             Verdict::Refused => Lesson::Denied,
-            Verdict::TryAgain => Lesson::Retry,
+            Verdict::TryAgain => Lesson::Busy,
             Verdict::NotHere => Lesson::NobodyThere,
             Verdict::Exhausted => Lesson::Exhausted,
         };

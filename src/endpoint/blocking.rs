@@ -59,6 +59,7 @@ impl Endpoint {
     #[cold]
     fn try_send_a_copy(&mut self, status: Status, bytes: &[u8], attempt: Attempt) -> Result<bool> {
         self.progress();
+        self.use_peer(status.peer)?;
         if let Some(ending) = self.proto.peer(status.peer.index).ending() {
             return Err(ending.clone());
         }
@@ -100,8 +101,8 @@ impl Endpoint {
 
     /// As [`probe`](Self::probe), without waiting.
     pub fn try_probe(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Option<Status>> {
-        let source = self.use_source(source.into())?;
         self.progress();
+        let source = self.use_source(source.into())?;
         self.proto.probe(source, filter.into())
     }
 
@@ -112,8 +113,8 @@ impl Endpoint {
 
     /// As [`claim`](Self::claim), without waiting.
     pub fn try_claim(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Option<Message>> {
-        let source = self.use_source(source.into())?;
         self.progress();
+        let source = self.use_source(source.into())?;
         self.proto.claim(source, filter.into())
     }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Endpoint;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, config::LONGEST_TIMEOUT};
 
 /// The kernel does not say when a socket's bytes are acknowledged, so closing asks this often.
 const SETTLE_POLL: Duration = Duration::from_millis(1);
@@ -22,7 +22,7 @@ impl Endpoint {
 
     /// As [`close`](Self::close), and waits up to `timeout`.
     pub fn close_within(mut self, timeout: Duration) -> Result<()> {
-        self.close_by(Instant::now().checked_add(timeout))
+        self.close_by(Some(Instant::now() + timeout.min(LONGEST_TIMEOUT)))
     }
 
     fn close_by(&mut self, deadline: Option<Instant>) -> Result<()> {
@@ -54,17 +54,38 @@ impl Endpoint {
     /// Returns the peers whose side may lack something.
     fn say_goodbye(&mut self, deadline: Instant) -> Vec<u32> {
         let deadline = deadline.max(Instant::now() + GOODBYE_GRACE);
+        self.progress();
         let is_open = |&index: &u32| self.links.is_linked(index) || self.proto.is_sending(index);
-        let mut open: Vec<u32> = (0..self.links.count()).filter(is_open).collect();
-        open.iter().for_each(|&index| self.proto.say_bye(index));
+        // With each peer, whether it has been told.
+        let mut open: Vec<_> = (0..self.links.count()).filter(is_open).map(|index| (index, false)).collect();
+        let mut lacking: Vec<_> =
+            open.iter().map(|&(index, _)| index).filter(|&index| !self.has_everything(index)).collect();
         loop {
+            // The peer reads nothing past a goodbye, so that must not overtake a send.
+            for (index, told) in &mut open {
+                if !*told && !self.proto.is_sending(*index) {
+                    self.proto.say_bye(*index);
+                    *told = true;
+                }
+            }
             self.progress();
-            open.retain(|&index| self.proto.is_sending(index) || !self.links[index].link.is_settled());
+            open.retain(|&(index, told)| {
+                let is_done = self.has_everything(index) && (told || !self.links.is_linked(index));
+                let is_lost = self.proto.peer(index).ending().is_some_and(|ending| ending.kind() != ErrorKind::Closed);
+                if is_done && !is_lost {
+                    lacking.retain(|&other| other != index);
+                }
+                !is_done
+            });
             if open.is_empty() || Instant::now() >= deadline {
-                return open;
+                return lacking;
             }
             self.wait_until(Some(Instant::now() + SETTLE_POLL), |_| false);
         }
+    }
+
+    fn has_everything(&self, index: u32) -> bool {
+        !self.proto.is_sending(index) && self.links[index].link.is_settled()
     }
 }
 
@@ -76,5 +97,9 @@ impl Drop for Endpoint {
             return;
         }
         let _ = self.close_by(std::thread::panicking().then(|| Instant::now() + CLOSE_WHILE_PANICKING));
+        // A panic may have cut an earlier close short, and no peer may read a buffer once it is freed.
+        for index in 0..self.links.count() {
+            std::mem::take(&mut self.links[index].link).shut();
+        }
     }
 }

@@ -24,6 +24,11 @@ impl Endpoint {
     /// something has just moved: look for completions, and arm again. Any other call on the endpoint undoes the arming.
     /// Completions that are already waiting do not make the descriptor readable.
     pub fn arm(&mut self) -> bool {
+        // The program's sleep has no time limit of ours to make up for a barrier that has failed.
+        self.announce_sleep() && !self.links.may_miss_wakeups
+    }
+
+    fn announce_sleep(&mut self) -> bool {
         if self.birth.is_inherited() || self.round() || self.pull_all_that_wait() {
             return false;
         }
@@ -92,7 +97,7 @@ impl Endpoint {
     #[cold]
     fn sleep(&mut self, deadline: Option<Instant>, lull: &mut Lull) -> Instant {
         let trim = self.links.trim(coarse_now()).then_some(TRIM_EVERY);
-        let moved = !self.arm() || {
+        let moved = !self.announce_sleep() || {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             let nap = self.links.may_miss_wakeups.then_some(NAP_WITHOUT_BARRIER);
             self.serve_ready_links([left, trim, nap].into_iter().flatten().min())

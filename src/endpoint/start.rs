@@ -41,6 +41,8 @@ impl Endpoint {
         // So that a program which only sends learns that its peer has died.
         if self.common.reports.has_mail() {
             self.read_reports();
+            // A new peer may have taken the place of one that ended long ago.
+            self.use_peer(peer)?;
         }
         // A reply is likely, and the link should not have to ring for it.
         self.links.heat(peer.index);

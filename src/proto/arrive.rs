@@ -190,7 +190,11 @@ impl Proto {
             Control::Withdrawn { send } => self.withdrawn_arrived(index, send)?,
             Control::Declined { send } => self.declined_arrived(index, send)?,
             Control::Ask { len } => {
-                self.channels[index as usize].account.widen(len as usize);
+                let channel = &mut self.channels[index as usize];
+                if channel.outbox.iter().rev().any(|frame| frame.header.is(Kind::Credit) && frame.header.option()) {
+                    return Err(Error::protocol("it asked for credit again before it had its answer"));
+                }
+                channel.account.widen(len as usize);
                 self.refill(index, true);
             }
             Control::Credit { bytes, envelopes, answer } => {

@@ -36,7 +36,12 @@ pub(super) struct Outgoing {
 
 pub(super) enum Body {
     Control([u8; 32]),
-    Payload { slot: u32, offset: usize },
+    Payload {
+        slot: u32,
+        offset: usize,
+    },
+    /// The payload of a begun frame whose send has ended.
+    Copy(Vec<u8>),
 }
 
 /// Where the rest of the current frame goes.

@@ -68,9 +68,10 @@ pub(super) struct Allowance {
 pub(super) enum Plea {
     #[default]
     NotMade,
-    Unanswered,
-    /// What the answer did not cover goes as an offer, until the receiver shows that it is consuming again.
-    Answered,
+    /// For a payload of this length.
+    Unanswered(usize),
+    /// The answer fell short. What lacks credit goes as an offer, until the receiver shows that it is consuming again.
+    Denied,
 }
 
 impl Allowance {
@@ -88,15 +89,17 @@ impl Allowance {
     pub fn add(&mut self, bytes: u64, envelopes: u64, answer: bool) {
         self.left.bytes = self.left.bytes.saturating_add(bytes as usize);
         self.left.envelopes = self.left.envelopes.saturating_add(envelopes as usize);
-        if answer {
-            self.plea = Plea::Answered;
-        } else if bytes > 0 {
-            self.may_ask_again();
+        match self.plea {
+            Plea::Unanswered(len) if answer => {
+                self.plea = if len <= self.left.bytes { Plea::NotMade } else { Plea::Denied }
+            }
+            _ if bytes > 0 => self.may_ask_again(),
+            _ => {}
         }
     }
 
     pub fn may_ask_again(&mut self) {
-        if self.plea == Plea::Answered {
+        if self.plea == Plea::Denied {
             self.plea = Plea::NotMade;
         }
     }

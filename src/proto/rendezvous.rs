@@ -197,17 +197,24 @@ impl Proto {
         Ok(())
     }
 
-    /// Ignored for a send that has framed all of its payload, or has ended, since the receiver began to pull.
+    /// Ignored for a send that has ended since the receiver began to pull.
     pub(super) fn taken_arrived(&mut self, index: u32, send: u64) {
-        if let Some(slot) = self.peers_op(index, send, &[Stage::Streaming]) {
+        let lends = self.channels[index as usize].terms.lends;
+        if let Some(slot) = self.peers_op(index, send, &[Stage::Streaming, Stage::Leaving]).filter(|_| lends) {
             let channel = &mut self.channels[index as usize];
             remove_from(&mut channel.streams, slot);
-            let is_its = |body: &Body| matches!(*body, Body::Payload { slot: owner, .. } if owner == slot);
-            if channel.outbox.iter().any(|frame| is_its(&frame.body)) {
-                self.ops[slot].stage = Stage::Leaving;
-            } else {
-                self.ops.succeed(slot);
+            channel.unconfirmed.retain(|&(_, other)| other != slot);
+            // The link must finish a frame, and the send should not wait for a receiver that has all it wants.
+            for frame in &mut channel.outbox {
+                if let Body::Payload { slot: owner, offset } = frame.body
+                    && owner == slot
+                {
+                    let mut bytes = Vec::new();
+                    self.ops[slot].buffer.span_at(offset, frame.header.len()).append_to(&mut bytes);
+                    frame.body = Body::Copy(bytes);
+                }
             }
+            self.ops.succeed(slot);
         } else if let Ok(slot) = self.answered_offer(index, send, &[Stage::Offered, Stage::Withdrawing]) {
             self.ops.succeed(slot);
         }

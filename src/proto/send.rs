@@ -155,10 +155,10 @@ impl Proto {
         let mut eager = !op.special && len <= channel.terms.eager_limit;
         if eager && !channel.allowance.covers(len) {
             match channel.allowance.plea {
-                Plea::Unanswered => return None,
-                Plea::Answered => eager = false,
+                Plea::Unanswered(_) => return None,
+                Plea::Denied => eager = false,
                 Plea::NotMade => {
-                    channel.allowance.plea = Plea::Unanswered;
+                    channel.allowance.plea = Plea::Unanswered(len);
                     self.tell(index, Control::Ask { len: len as u64 });
                     return Some(true);
                 }
@@ -229,6 +229,7 @@ fn offer_to(link: &mut impl Sink, frame: &mut Outgoing, ops: &super::Ops) -> Sen
     let len = frame.header.len();
     let payload = match &frame.body {
         Body::Control(bytes) => Span::from(&bytes[..len]),
+        Body::Copy(bytes) => Span::from(&bytes[..]),
         Body::Payload { slot, offset } => ops[*slot].buffer.span_at(*offset, len),
     };
     link.send(frame.header, payload, &mut frame.progress)

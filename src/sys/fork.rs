@@ -6,7 +6,10 @@ use std::{
     os::fd::{AsRawFd, RawFd},
     sync::{
         Once,
-        atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{
+            AtomicU32, AtomicU64, AtomicUsize,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
 };
 
@@ -14,6 +17,36 @@ use std::{
 static GUARDED: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
 static WORDS_IN_USE: AtomicUsize = AtomicUsize::new(0);
 static FORKS: AtomicU32 = AtomicU32::new(0);
+/// How many threads are holding forks off, or `FORKING`.
+static HOLDERS: AtomicU32 = AtomicU32::new(0);
+const FORKING: u32 = u32::MAX;
+
+/// While this exists no fork begins, so a child inherits neither a socket that is not yet guarded nor a held lock.
+pub(crate) struct NoFork(());
+
+pub(crate) fn hold_off() -> NoFork {
+    Birth::now();
+    while HOLDERS.fetch_update(Acquire, Relaxed, |holders| holders.checked_add(1)).is_err() {
+        std::thread::yield_now();
+    }
+    NoFork(())
+}
+
+impl Drop for NoFork {
+    fn drop(&mut self) {
+        HOLDERS.fetch_sub(1, Release);
+    }
+}
+
+extern "C" fn before_fork() {
+    while HOLDERS.compare_exchange(0, FORKING, Acquire, Relaxed).is_err() {
+        std::thread::yield_now();
+    }
+}
+
+extern "C" fn after_fork() {
+    HOLDERS.store(0, Release);
+}
 
 /// Tells the process that made it from any forked child.
 #[derive(Clone, Copy)]
@@ -23,8 +56,8 @@ impl Birth {
     pub fn now() -> Self {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(|| {
-            // SAFETY: the handler touches only atomics and calls `close`, which a forked child may do.
-            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+            // SAFETY: the handlers only use atomics, yield and call `close`, which a forked child may do.
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child)) };
         });
         Self(FORKS.load(Relaxed))
     }
@@ -37,6 +70,7 @@ impl Birth {
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Relaxed);
+    after_fork();
     for (index, word) in GUARDED[..WORDS_IN_USE.load(Relaxed)].iter().enumerate() {
         let bits = word.swap(0, Relaxed);
         for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {
@@ -77,6 +111,7 @@ impl<T: AsRawFd> Drop for Guarded<T> {
         if self.birth.is_inherited() {
             return;
         }
+        let _no_fork = hold_off();
         let fd = self.inner.as_raw_fd() as usize;
         if let Some(word) = GUARDED.get(fd / 64) {
             word.fetch_and(!(1 << (fd % 64)), Relaxed);

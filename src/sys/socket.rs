@@ -11,7 +11,7 @@ use std::{
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, getsockopt, recvmsg, sendmsg, sockopt};
 use socket2::{Domain, Type};
 
-use super::fork::Guarded;
+use super::fork::{self, Guarded};
 use crate::buffer::{Room, Span};
 
 pub(crate) struct Socket(Guarded<socket2::Socket>);
@@ -26,10 +26,12 @@ pub(crate) struct Credentials {
 
 impl Socket {
     pub fn new(domain: Domain) -> io::Result<Self> {
+        let _no_fork = fork::hold_off();
         socket2::Socket::new(domain, Type::STREAM.nonblocking(), None).map(|socket| Self(Guarded::new(socket)))
     }
 
     pub fn accept(&self) -> io::Result<Self> {
+        let _no_fork = fork::hold_off();
         self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK).map(|(socket, _)| Self(Guarded::new(socket)))
     }
 

@@ -173,15 +173,12 @@ impl ShmLink {
     }
 
     pub fn on_ready(&mut self, inbox: &mut impl Inbox) -> Result<bool, Fault> {
-        let mut rings = [0; 256];
-        let lost = loop {
-            match self.cold.socket.read(&mut rings) {
-                Ok(0) => break None,
-                Ok(len) if len < rings.len() => {}
-                Ok(_) => return Ok(self.poll(inbox)?),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(self.poll(inbox)?),
-                Err(error) => break Some(error),
-            }
+        // Reads to the end, because a hang-up is reported only once. The bound is for a peer that rings without pause.
+        let last = (0..1024).map(|_| self.cold.socket.read(&mut [0; 4096])).find(|read| !matches!(read, Ok(1..)));
+        let lost = match last {
+            Some(Ok(_)) => None,
+            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => Some(error),
+            _ => return Ok(self.poll(inbox)?),
         };
         self.drain(inbox)?;
         Err(Fault::Lost(lost))

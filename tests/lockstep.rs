@@ -1,0 +1,69 @@
+//! Two endpoints in one process, stepped by hand through orders of events that two processes meet only by chance.
+
+use std::{thread, time::Duration};
+
+use nearwire::{Config, Endpoint, ErrorKind, Peer, Transport};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+fn pair(transport: Transport) -> [(Endpoint, Peer); 2] {
+    let open = || Endpoint::with_config(Config::new().interfaces(["lo"]).routes([transport])).unwrap();
+    let (a, b) = (open(), open());
+    let (of_a, of_b) = (a.address().clone(), b.address().clone());
+    [(a, of_b), (b, of_a)].map(|(mut endpoint, address)| {
+        let peer = endpoint.connect(&address).unwrap();
+        assert_eq!(endpoint.within(DEADLINE).establish(&peer).unwrap().kind().transport(), Some(transport));
+        (endpoint, peer)
+    })
+}
+
+#[test]
+fn a_close_that_runs_late_succeeds_only_if_everything_arrives() {
+    const COUNT: usize = 300;
+    let [(mut sender, to_receiver), (mut receiver, to_sender)] = pair(Transport::Shm);
+    for _ in 0..COUNT {
+        sender.start_send(&to_receiver, 1, vec![0; 8]);
+    }
+    let closing = thread::spawn(move || sender.close_within(Duration::from_millis(10)));
+    thread::sleep(Duration::from_millis(60));
+    let received = (0..COUNT).take_while(|_| receiver.within(DEADLINE).recv_vec(&to_sender, 1).is_ok()).count();
+    let closed = closing.join().unwrap();
+    assert!(closed.is_err() || received == COUNT, "close succeeded, and {received} of {COUNT} arrived");
+}
+
+#[test]
+fn blocking_sends_within_the_budget_never_wait_for_their_receive() {
+    for (transport, len) in [(Transport::Shm, 16 << 10), (Transport::Tcp, 1 << 10), (Transport::Tcp, 64 << 10)] {
+        let [(mut sender, to_receiver), (mut receiver, to_sender)] = pair(transport);
+        let receiving = thread::spawn(move || receiver.within(DEADLINE).recv_vec(&to_sender, 2).map(|_| receiver));
+        for _ in 0..(16 << 20) / len {
+            sender.within(DEADLINE).send(&to_receiver, 1, &vec![0; len]).unwrap();
+        }
+        sender.within(DEADLINE).send(&to_receiver, 2, &[]).unwrap();
+        assert_eq!(receiving.join().unwrap().unwrap().snapshot().bytes_held, 16 << 20);
+    }
+}
+
+#[test]
+fn a_send_that_is_pulled_in_mid_frame_succeeds_though_its_receiver_closes() {
+    let [(mut sender, to_receiver), (mut receiver, to_sender)] = pair(Transport::Shm);
+    let payload = vec![7; 8 << 20];
+    let send = sender.start_send(&to_receiver, 1, payload.clone());
+    let receive = receiver.start_recv_vec(&to_sender, 1);
+    receiver.progress();
+    sender.progress();
+    assert!(receiver.within(DEADLINE).wait(receive).unwrap().buffer == payload);
+    assert!(to_sender.counters().bytes_pulled > 0);
+    receiver.close().unwrap();
+    sender.within(DEADLINE).wait(send).unwrap().result.unwrap();
+}
+
+#[test]
+fn a_dial_to_a_known_identity_still_checks_the_key() {
+    let open = |key: &str| Endpoint::with_config(Config::new().interfaces(["lo"]).port(0).key(key)).unwrap();
+    let (server, mut client) = (open("one key"), open("another key"));
+    let by_address = client.connect(server.address()).unwrap();
+    client.within(DEADLINE).establish(&by_address).unwrap();
+    let error = client.within(DEADLINE).connect_to(&format!("127.0.0.1:{}", server.address().port())).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Refused, "{error}");
+}

@@ -2,10 +2,12 @@
 
 mod common;
 
+use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use common::{Running, eventually, finish, is_gone, nearwire, shell, state};
+use nearwire::{Config, Endpoint, Filter, Source};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
@@ -33,6 +35,38 @@ fn ranks_learn_their_place_and_share_a_new_key_and_root() {
 fn rank_0_can_listen_at_the_root() {
     let job = Running::start(&mut run("-n 1", "echo $NEARWIRE_ROOT; sleep 600"));
     std::net::TcpListener::bind(job.line()).unwrap();
+}
+
+/// Run alone, it starts two `run`s as the nodes of one job, whose ranks are this same test.
+#[test]
+fn the_ranks_of_two_nodes_meet_at_the_root() {
+    let variable = |name| std::env::var(format!("NEARWIRE_{name}"));
+    if let (Ok(rank), Ok(root), Ok(size)) = (variable("RANK"), variable("ROOT"), variable("SIZE")) {
+        return meet(rank.parse().unwrap(), &root, size.parse().unwrap());
+    }
+    // This job only keeps a port free for the other.
+    let reservation = Running::start(&mut run("-n 1", "echo $NEARWIRE_ROOT; sleep 600"));
+    let root = reservation.line();
+    let nodes = [1, 0].map(|node| {
+        let mut command = nearwire(&format!("run -n 2 --nodes 2 --node {node} --root {root} --"));
+        command.arg(std::env::current_exe().unwrap()).args(["--nocapture", "the_ranks_of_two_nodes_meet_at_the_root"]);
+        Running::start(command.env("NEARWIRE_KEY", "k"))
+    });
+    let [_, first] = nodes.map(|node| node.finish().succeeded());
+    assert!(first.stdout.contains("met [1, 2, 3]"), "{first:?}");
+}
+
+fn meet(rank: u64, root: &str, size: u64) {
+    let config = Config::from_env().unwrap();
+    if rank > 0 {
+        let mut endpoint = Endpoint::with_config(config).unwrap();
+        let root = endpoint.connect_to(root).unwrap();
+        return endpoint.send_sync(&root, rank, &[]).unwrap();
+    }
+    let mut endpoint = Endpoint::with_config(config.set("port", root.rsplit_once(':').unwrap().1).unwrap()).unwrap();
+    let met: BTreeSet<_> =
+        (1..size).map(|_| endpoint.recv(Source::Any, Filter::ANY, &mut []).unwrap().tag().bits()).collect();
+    println!("met {:?}", Vec::from_iter(met));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod exchange;
 mod finding;
 mod limits;
 mod network;
+mod settings;
 mod shared_memory;
 
 use std::io::{self, Write};
@@ -43,7 +44,7 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     let mut report = Report { json: options.json.then(Vec::new), warnings: 0, failures: 0 };
     let ranks = options.ranks;
     let config = Config::from_env();
-    report.add("settings", settings(&config))?;
+    report.add("settings", settings::variables(&config))?;
     // These fork, so they come before the first thread.
     report.add("shm directory", shared_memory::directory(ranks))?;
     report.add("memfd", shared_memory::memfd())?;
@@ -56,6 +57,7 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     report.add("somaxconn", network::backlog(ranks))?;
     report.add("interfaces", network::interfaces())?;
     if let Ok(config) = config {
+        report.add("endpoint", settings::endpoint(config.clone()))?;
         for (transport, finding) in exchange::on_each_route(&config) {
             report.add(&format!("route {transport}"), finding)?;
         }
@@ -70,18 +72,6 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     let passed = report.failures == 0 && !(options.strict && report.warnings > 0);
     report.finish(ranks)?;
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn settings(config: &nearwire::Result<Config>) -> Finding {
-    // Names only, since one of the values is the key.
-    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    let names: Vec<_> =
-        names.filter(|name| name.starts_with("NEARWIRE_")).map(|name| name.escape_debug().to_string()).collect();
-    match config {
-        Err(error) => Finding::failure(format!("{error}\nno route can be tried until this is mended")),
-        Ok(_) if names.is_empty() => Finding::ok("the defaults"),
-        Ok(_) => Finding::ok(names.join(", ")),
-    }
 }
 
 impl Report {

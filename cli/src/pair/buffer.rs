@@ -58,30 +58,36 @@ pub fn lines_are_marked(buffer: &[u8], value: u8) -> bool {
     wrong == 0
 }
 
-/// Each word depends on its place, so that a piece that was moved or repeated shows too.
-fn pattern(seed: u64, word: usize) -> [u8; 8] {
-    ((seed << 40) + word as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes()
+/// The pattern repeats after a prime number of bytes, so that a piece that was moved or repeated shows too.
+const PERIOD: usize = 65_521;
+
+fn pattern(seed: u64, length: usize) -> Vec<u8> {
+    let byte = |at: usize| (((seed << 32) + at as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8;
+    (0..length.min(PERIOD)).map(byte).collect()
 }
 
 pub fn write_pattern(buffer: &mut [u8], seed: u64) {
-    for (at, word) in buffer.chunks_mut(8).enumerate() {
-        word.copy_from_slice(&pattern(seed, at)[..word.len()]);
-    }
+    let pattern = pattern(seed, buffer.len());
+    buffer.chunks_mut(PERIOD).for_each(|piece| piece.copy_from_slice(&pattern[..piece.len()]));
 }
 
-/// The offset of the first word that is not as `write_pattern` left it.
+/// The offset of the first byte that is not as `write_pattern` left it.
 pub fn find_damage(buffer: &[u8], seed: u64) -> Option<usize> {
-    buffer.chunks(8).enumerate().position(|(at, word)| word != &pattern(seed, at)[..word.len()]).map(|at| at * 8)
+    let pattern = pattern(seed, buffer.len());
+    let start = PERIOD * buffer.chunks(PERIOD).position(|piece| !pattern.starts_with(piece))?;
+    buffer[start..].iter().zip(&pattern).position(|(found, wanted)| found != wanted).map(|at| start + at)
 }
 
 #[test]
 fn the_checks_notice_wrong_bytes() {
-    let mut buffer = Buffer::new(131, 0).unwrap();
-    assert_eq!((buffer.as_ptr().addr() % ALIGNMENT, buffer.len()), (0, 131));
+    let mut buffer = Buffer::new(200_000, 0).unwrap();
+    assert_eq!((buffer.as_ptr().addr() % ALIGNMENT, buffer.len()), (0, 200_000));
     write_pattern(&mut buffer, 1);
     assert_eq!((find_damage(&buffer, 1), find_damage(&buffer, 2)), (None, Some(0)));
-    buffer[130] ^= 1;
-    assert_eq!(find_damage(&buffer, 1), Some(128));
+    buffer[199_999] ^= 1;
+    assert_eq!(find_damage(&buffer, 1), Some(199_999));
+    buffer.copy_within(..4096, 65_536);
+    assert_eq!(find_damage(&buffer, 1), Some(65_536));
     mark_lines(&mut buffer, 7);
     assert!(lines_are_marked(&buffer, 7));
     buffer[128] = 6;

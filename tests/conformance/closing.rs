@@ -1,0 +1,135 @@
+//! Close loses nothing, says so when it must, and is never taken for a death.
+
+use std::time::Duration;
+
+use nearwire::{ErrorKind, Event, Filter, Source};
+
+use crate::{
+    pair::{Side, fails, mentions},
+    pattern,
+    sizes::{KINDS, LARGE, MIB},
+    ways::scaled,
+};
+
+#[test]
+fn close_finishes_the_sends_that_are_in_flight() {
+    pair!(
+        |side| {
+            let (mut end, peer) = side.fresh(|config| config);
+            for (tag, len) in (0..).zip(KINDS.repeat(3)) {
+                end.start_send(&peer, tag, pattern::make(tag, len));
+            }
+            end.close().unwrap();
+        },
+        |side| {
+            let (mut end, peer) = side.fresh(|config| config);
+            for (tag, len) in (0..).zip(KINDS.repeat(3)) {
+                pattern::check(tag, len, &end.recv_vec(&peer, Filter::ANY).unwrap().0);
+            }
+            fails(end.recv_vec(&peer, Filter::ANY), ErrorKind::Closed);
+            fails(end.send(&peer, 0, b"late"), ErrorKind::Closed);
+            side.assert_route(&peer);
+        },
+    );
+}
+
+#[test]
+fn unread_data_inbound_costs_nothing_that_was_sent() {
+    pair!(
+        |side| {
+            for round in 0..scaled(20) as u64 {
+                let (mut end, peer) = side.fresh(|config| config);
+                end.send(&peer, 1, &pattern::make(round, MIB)).unwrap();
+                end.send(&peer, 1, b"last").unwrap();
+                end.close().unwrap();
+            }
+        },
+        |side| {
+            for round in 0..scaled(20) as u64 {
+                let (mut end, peer) = side.fresh(|config| config);
+                let requests = [(); 2].map(|()| end.start_recv_vec(&peer, 1));
+                let ending = loop {
+                    if let Err(error) = end.send(&peer, 2, &[7; 500]) {
+                        break error;
+                    }
+                };
+                assert_eq!(ending.kind(), ErrorKind::Closed, "{ending}");
+                pattern::check(round, MIB, &end.wait(requests[0]).unwrap().buffer);
+                assert_eq!(end.wait(requests[1]).unwrap().buffer, b"last");
+                side.assert_route(&peer);
+            }
+        },
+    );
+}
+
+#[test]
+fn what_has_arrived_can_be_received_after_its_sender_has_closed() {
+    pair!(
+        |side| {
+            let (mut end, peer) = side.fresh(|config| config);
+            (0..5).for_each(|tag| end.send(&peer, tag, &pattern::make(tag, 200)).unwrap());
+            drop(end);
+            side.meet_idle();
+        },
+        |side| {
+            let (mut end, peer) = side.fresh(|config| config);
+            side.meet_idle();
+            assert!(matches!(end.watch(None).unwrap(), Event::Arrived(found) if found == peer));
+            assert!(matches!(end.watch(None).unwrap(), Event::Ended(found) if found == peer));
+            assert_eq!(peer.ending().unwrap().kind(), ErrorKind::Closed);
+            (0..5).rev().for_each(|tag| pattern::check(tag, 200, &end.recv_vec(&peer, tag).unwrap().0));
+            fails(end.probe(&peer, Filter::ANY), ErrorKind::Closed);
+            assert_eq!(end.try_probe(Source::Any, Filter::ANY).unwrap(), None);
+            side.assert_route(&peer);
+        },
+    );
+}
+
+#[test]
+fn close_says_so_when_a_message_was_never_taken() {
+    pair!(
+        |side| {
+            let (mut end, peer) = side.fresh(|config| config);
+            side.assert_route(&end.establish(&peer).map(|_| peer.clone()).unwrap());
+            end.start_send(&peer, 1, vec![0; LARGE]);
+            let error = fails(end.close_within(Duration::from_millis(20)), ErrorKind::TimedOut);
+            assert_eq!(error.peer(), Some(peer.id()));
+            side.meet_idle();
+        },
+        |side| {
+            let (mut end, peer) = side.fresh(|config| config);
+            side.meet_idle();
+            assert!(end.recv_vec(&peer, 1).is_err(), "a send that failed was delivered");
+        },
+    );
+}
+
+#[test]
+fn a_send_that_waits_fails_when_its_receiver_closes() {
+    pair!(
+        |side| {
+            let (mut end, peer) = side.fresh(|config| config);
+            mentions(fails(end.send(&peer, 1, &vec![0; LARGE]), ErrorKind::Closed), &["closed its endpoint"]);
+        },
+        |side| {
+            let (mut end, peer) = side.fresh(|config| config);
+            end.probe(&peer, 1).unwrap();
+            side.assert_route(&peer);
+            end.close().unwrap();
+        },
+    );
+}
+
+#[test]
+fn two_sides_that_close_on_each_others_offers_do_not_wait_for_ever() {
+    fn offer_and_close(side: &mut Side<'_>) {
+        let (mut end, peer) = side.fresh(|config| config);
+        end.start_send(&peer, 1, vec![0; LARGE]);
+        end.probe(&peer, 1).unwrap();
+        side.assert_route(&peer);
+        end.progress();
+        side.meet_idle();
+        fails(end.close(), ErrorKind::Closed);
+    }
+    pair!(offer_and_close, offer_and_close);
+}

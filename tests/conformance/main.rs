@@ -1,0 +1,16 @@
+//! What must hold between two real processes on every route.
+//!
+//! `NEARWIRE_TEST_ROUTES` chooses the routes, out of those in `ways.rs`: by default all but `rdma`.
+//! `NEARWIRE_TEST_BRIEF=1` suits an emulated machine: fewer rounds, shorter messages and longer deadlines.
+
+#[macro_use]
+mod pair;
+mod pattern;
+mod ways;
+
+mod cancel;
+mod closing;
+mod matching;
+mod nonblocking;
+mod progress;
+mod sizes;

@@ -152,7 +152,7 @@ impl FromStr for Address {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').to_ascii_lowercase();
+        let text = text.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\"'".contains(c)).to_ascii_lowercase();
         let Some(digits) = text.strip_prefix(PREFIX) else {
             return Err(malformed(match text.as_str() {
                 "" => "it is empty",

@@ -29,7 +29,8 @@ const SETTINGS: &[Setting] = &[
     Setting {
         name: "INTERFACES",
         takes: "a list of interface names or IP addresses",
-        apply: |config, value| Some(config.interfaces(text::list(value))),
+        // An empty list would mean every interface.
+        apply: |config, value| text::list(value).next().map(|_| config.interfaces(text::list(value))),
     },
     Setting {
         name: "PORT",

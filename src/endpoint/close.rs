@@ -46,7 +46,7 @@ impl Endpoint {
         let late = unsettled.first().and_then(|&index| self.proto.peer(index).ending().cloned());
         let failure = self.proto.take_undelivered().or(late);
         for index in 0..self.links.count() {
-            self.end(index, Error::new(ErrorKind::Closed, "is out of reach, because this endpoint has closed"));
+            self.end(index, out_of_reach());
         }
         failure.map_or(Ok(()), Err)
     }
@@ -84,9 +84,18 @@ impl Endpoint {
         }
     }
 
+    /// Whether the peer's side has this side's goodbye. A peer that hears one hangs up, which is no death.
+    pub(super) fn has_parted_from(&self, index: u32) -> bool {
+        self.proto.has_said_bye(index) && self.has_everything(index)
+    }
+
     fn has_everything(&self, index: u32) -> bool {
         !self.proto.is_sending(index) && self.links[index].link.is_settled()
     }
+}
+
+pub(super) fn out_of_reach() -> Error {
+    Error::new(ErrorKind::Closed, "is out of reach, because this endpoint has closed")
 }
 
 impl Drop for Endpoint {

@@ -10,6 +10,7 @@ mod progress;
 mod pull;
 pub mod raw;
 mod request;
+mod resolve;
 mod scope;
 mod sleep;
 mod start;

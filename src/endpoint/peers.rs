@@ -2,12 +2,12 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    net::{Shutdown, SocketAddr, ToSocketAddrs},
+    net::Shutdown,
     sync::Arc,
     time::Instant,
 };
 
-use super::{Endpoint, Event};
+use super::{Endpoint, Event, close::out_of_reach, resolve::resolve};
 use crate::{
     Address, Error, ErrorKind, Peer, PeerId, Result, Route, RouteKind,
     address::Identity,
@@ -234,6 +234,7 @@ impl Endpoint {
         self.proto.confirm(&self.links[index].link, index);
         let ending = match fault {
             Fault::Ended(error) => error,
+            Fault::Lost(_) if self.has_parted_from(index) => out_of_reach(),
             Fault::Lost(cause) => explain_loss(cause),
         };
         self.end(index, ending);
@@ -273,24 +274,4 @@ impl Endpoint {
 
 fn system_error(what: &str, error: &std::io::Error) -> Error {
     Error::new(ErrorKind::System, format!("{what}: {}", limits::explain(error))).caused_by(error)
-}
-
-fn resolve(text: &str) -> Result<Vec<SocketAddr>> {
-    let has_port = text
-        .rsplit_once(':')
-        .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok_and(|port| port > 0));
-    if text.parse::<Address>().is_ok() {
-        return Err(Error::invalid(
-            "this is an endpoint's address and not host:port. Parse it, and give it to `connect`",
-        ));
-    }
-    if !has_port {
-        return Err(Error::invalid(format!(
-            "\"{text}\" is not host:port, such as node1:7000, 10.0.0.1:7000 or [::1]:7000"
-        )));
-    }
-    let found = text.to_socket_addrs().map(Iterator::collect);
-    found.map_err(|error| {
-        Error::new(ErrorKind::Unreachable, format!("cannot look up {text}: {error}")).caused_by(&error)
-    })
 }

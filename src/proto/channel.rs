@@ -86,6 +86,8 @@ pub(super) struct Channel {
     pub pushed_back: bool,
     /// Sends that are offered and not yet matched.
     pub offers: usize,
+    /// The peer reads nothing after a goodbye, and more bytes would make its kernel reset the connection.
+    pub said_bye: bool,
 }
 
 impl Channel {
@@ -107,6 +109,7 @@ impl Channel {
             pull_due: false,
             pushed_back: false,
             offers: 0,
+            said_bye: false,
         }
     }
 

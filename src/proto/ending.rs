@@ -118,6 +118,11 @@ impl Proto {
 
     pub fn say_bye(&mut self, index: u32) {
         self.tell(index, Control::Bye);
+        self.channels[index as usize].said_bye = true;
+    }
+
+    pub fn has_said_bye(&self, index: u32) -> bool {
+        self.channels[index as usize].said_bye
     }
 
     /// The first send to have failed since [`begin_close`](Self::begin_close).

@@ -127,7 +127,7 @@ impl Proto {
     /// Control frames wait behind no credit.
     fn tell(&mut self, index: u32, control: Control) {
         let channel = &mut self.channels[index as usize];
-        if channel.peer.ending().is_none() {
+        if channel.peer.ending().is_none() && !channel.said_bye {
             let frame = channel.frame(control);
             channel.outbox.push_back(frame);
             self.stir(index);

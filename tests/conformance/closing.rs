@@ -5,7 +5,7 @@ use std::time::Duration;
 use nearwire::{ErrorKind, Event, Filter, Source};
 
 use crate::{
-    pair::{Side, fails, mentions},
+    pair::{Side, all_succeed, fails, mentions},
     pattern,
     sizes::{KINDS, LARGE, MIB},
     ways::scaled,
@@ -132,4 +132,35 @@ fn two_sides_that_close_on_each_others_offers_do_not_wait_for_ever() {
         fails(end.close(), ErrorKind::Closed);
     }
     pair!(offer_and_close, offer_and_close);
+}
+
+fn cross(side: &mut Side<'_>, rounds: usize) {
+    for round in 0..scaled(rounds) as u64 {
+        let (mut end, peer) = side.fresh(|config| config);
+        crate::cancel::dawdle(2 * round + u64::from(side.is_first), 300);
+        for tag in 0..3 {
+            end.start_send(&peer, tag, pattern::make(round + tag, 100));
+        }
+        for tag in 0..3 {
+            let (bytes, status) = end.recv_vec(&peer, Filter::ANY).unwrap();
+            assert_eq!(status.tag().bits(), tag);
+            pattern::check(round + tag, 100, &bytes);
+        }
+        all_succeed(&mut end, 3);
+        side.assert_route(&peer);
+        assert_eq!(end.peers(), std::slice::from_ref(&peer));
+        end.close().unwrap();
+        assert_eq!(peer.ending().unwrap().kind(), ErrorKind::Closed, "{:?}", peer.ending());
+    }
+}
+
+#[test]
+fn crossed_dials_make_one_link_and_keep_the_order() {
+    pair!(|side| cross(side, 50), |side| cross(side, 50));
+}
+
+#[test]
+#[ignore = "slow: .ci/run has a step for it"]
+fn thousands_of_crossed_dials_lose_nothing_and_show_no_false_death() {
+    pair!(|side| cross(side, 2000), |side| cross(side, 2000));
 }

@@ -10,7 +10,11 @@ mod ways;
 
 mod cancel;
 mod closing;
+mod connecting;
+mod floods;
 mod matching;
+mod mixed;
 mod nonblocking;
 mod progress;
+mod segments;
 mod sizes;

@@ -22,6 +22,7 @@ macro_rules! pair {
     };
     ($adjust:expr, $first:expr, $second:expr $(,)?) => {
         $crate::pair::run(
+            $crate::ways::Way::chosen(),
             $adjust,
             [
                 |test| $crate::pair::Side::play(test, true, $first),
@@ -34,8 +35,12 @@ macro_rules! pair {
 const DONE: &str = "done";
 const GLANCE: Duration = Duration::from_millis(2);
 
-pub fn run(adjust: fn(Spawn) -> Spawn, [first, second]: [fn(&mut Test); 2]) {
-    for way in Way::chosen() {
+pub fn run(
+    ways: impl IntoIterator<Item = &'static Way>,
+    adjust: fn(Spawn) -> Spawn,
+    [first, second]: [fn(&mut Test); 2],
+) {
+    for way in ways {
         println!("on {}", way.name);
         let mut ranks = [adjust(way.spawn("first")).run(first), adjust(way.spawn("second")).run(second)];
         loop {
@@ -123,6 +128,10 @@ impl Side<'_> {
         let address: Address = self.trade_idle(end.address()).parse().unwrap();
         let peer = end.connect(&address).unwrap();
         (end, peer)
+    }
+
+    pub fn counters(&self) -> nearwire::inspect::Counters {
+        self.end.peer(self.peer).unwrap().counters()
     }
 
     #[track_caller]

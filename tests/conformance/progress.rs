@@ -44,6 +44,7 @@ fn a_large_message_arrives_through_shared_memory_while_its_sender_computes() {
         |side| {
             for tag in (0..3).filter(|_| side.way.crosses_memory()) {
                 side.take(tag, 8 * MIB);
+                assert_eq!(side.counters().bytes_pulled, (tag + 1) * 8 * MIB as u64);
                 side.meet_idle();
             }
         },

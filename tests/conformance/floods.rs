@@ -1,0 +1,111 @@
+//! A sender that outruns its receiver costs that receiver a bounded amount of memory.
+
+use std::time::Duration;
+
+use nearwire::{ErrorKind, Filter, Tag};
+
+use crate::{
+    pair::{Side, all_succeed, fails},
+    pattern,
+    sizes::{KIB, KINDS, MIB},
+    ways::scaled,
+};
+
+const LAST: u64 = u64::MAX;
+
+/// Heap and stacks, without shared memory or the program's code.
+fn private_memory() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB
+}
+
+fn flood(side: &mut Side<'_>, count: usize, length_of: fn(u64) -> usize) {
+    for number in 0..count as u64 {
+        side.end.start_send(side.peer, Tag::new(1).with_data(number), pattern::make(number, length_of(number)));
+    }
+    side.end.start_send(side.peer, LAST, Vec::new());
+}
+
+fn drain(side: &mut Side<'_>, count: usize, length_of: fn(u64) -> usize) {
+    for number in 0..count as u64 {
+        let (bytes, status) = side.end.recv_vec(side.peer, 1).unwrap();
+        assert_eq!(status.tag().data(), Some(number));
+        pattern::check(number, length_of(number), &bytes);
+    }
+}
+
+#[test]
+fn payloads_past_the_budget_stay_with_their_sender_and_the_last_message_still_arrives() {
+    const LEN: usize = 30 * KIB;
+    pair!(
+        |spawn| spawn.env("NEARWIRE_BUDGET", "1M"),
+        |side| {
+            // The second flood shows that the budget has come back.
+            for _ in 0..2 {
+                flood(side, scaled(600), |_| LEN);
+                all_succeed(&mut side.end, scaled(600) + 1);
+                side.meet();
+            }
+        },
+        |side| {
+            for _ in 0..2 {
+                let before = private_memory();
+                side.take(LAST, 0);
+                let (snapshot, growth) = (side.end.snapshot(), private_memory().saturating_sub(before));
+                assert_eq!(snapshot.messages_held, scaled(600) as u64);
+                assert!((MIB / 2..=MIB).contains(&(snapshot.bytes_held as usize)), "it holds {}", snapshot.bytes_held);
+                assert!(growth < 3 * MIB, "the receiver grew by {growth} bytes");
+                drain(side, scaled(600), |_| LEN);
+                assert_eq!(side.end.snapshot().bytes_held, 0);
+                side.meet();
+            }
+        },
+    );
+}
+
+#[test]
+fn the_cap_on_envelopes_pushes_back_and_lets_go() {
+    const CAP: u64 = 1500;
+    const ON_THEIR_WAY: u64 = 1024;
+    const COUNT: usize = 4000;
+    pair!(
+        |spawn| spawn.env("NEARWIRE_ENVELOPES", CAP.to_string()),
+        |side| {
+            flood(side, COUNT, |_| 8);
+            side.meet();
+            assert!(side.counters().messages_sent <= CAP + ON_THEIR_WAY);
+            // A send that waits for credit is withdrawn at once, and traffic the other way goes on.
+            fails(side.end.within(Duration::from_millis(5)).send(side.peer, 2, b"late"), ErrorKind::TimedOut);
+            assert!(!side.end.try_send(side.peer, 2, b"late").unwrap());
+            side.take(3, MIB);
+            all_succeed(&mut side.end, COUNT + 1);
+        },
+        |side| {
+            while side.counters().messages_held < CAP {
+                side.serve_for(Duration::from_millis(1));
+            }
+            side.serve_for(Duration::from_millis(50));
+            side.meet();
+            side.end.send_sync(side.peer, 3, &pattern::make(3, MIB)).unwrap();
+            assert!(side.counters().messages_held <= CAP + ON_THEIR_WAY);
+            drain(side, COUNT, |_| 8);
+            assert_eq!(side.end.recv_vec(side.peer, Filter::ANY).unwrap().1.tag().bits(), LAST);
+        },
+    );
+}
+
+#[test]
+fn the_smallest_limits_are_slow_and_still_right() {
+    fn length_of(number: u64) -> usize {
+        KINDS[number as usize % KINDS.len()]
+    }
+    fn exchange(side: &mut Side<'_>) {
+        flood(side, 30, length_of);
+        drain(side, 30, length_of);
+        side.take(LAST, 0);
+        all_succeed(&mut side.end, 31);
+    }
+    pair!(|spawn| spawn.env("NEARWIRE_BUDGET", "0").env("NEARWIRE_ENVELOPES", "1"), exchange, exchange);
+    pair!(|spawn| spawn.env("NEARWIRE_BUDGET", "5k").env("NEARWIRE_ENVELOPES", "3"), exchange, exchange);
+}

@@ -1,0 +1,140 @@
+//! How much shared memory an endpoint takes, and what it says while it sets that up.
+
+use std::time::{Duration, Instant};
+
+use nearwire::{Address, Endpoint, Source, Transport};
+use nearwire_testbed::{Process, Test};
+use nix::unistd::{SysconfVar, sysconf};
+
+use crate::{
+    pair::{Side, all_succeed},
+    pattern,
+    sizes::{KIB, MIB},
+    ways::{Way, patience},
+};
+
+/// The pages of this process's segments that exist. Each is touched as it is reserved, so each is resident.
+fn shared_memory() -> usize {
+    let (mut is_segment, mut total) = (false, 0);
+    for line in std::fs::read_to_string("/proc/self/smaps").unwrap().lines() {
+        if !line.starts_with(char::is_uppercase) {
+            is_segment = line.contains(" /dev/shm/") || line.contains(" /memfd:nearwire");
+        } else if let Some(size) = line.strip_prefix("Rss:").filter(|_| is_segment) {
+            total += size.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB;
+        }
+    }
+    total
+}
+
+fn is_shm(way: &Way) -> bool {
+    way.kind.transport() == Some(Transport::Shm)
+}
+
+/// More than can have a lane at once.
+const RECEIVERS: usize = 40;
+const LEN: usize = 48 * KIB;
+const ROUNDS: usize = 2;
+
+fn send_to_all_and_rest(side: &mut Side<'_>) {
+    let addresses: Vec<Address> = side.trade("").split(' ').map(|text| text.parse().unwrap()).collect();
+    let peers: Vec<_> = addresses.iter().map(|address| side.end.connect(address).unwrap()).collect();
+    peers.iter().for_each(|peer| assert_eq!(side.end.establish(peer).unwrap().kind(), side.way.kind));
+    let page = sysconf(SysconfVar::PAGE_SIZE).unwrap().unwrap() as usize;
+    let at_rest = (RECEIVERS + 1) * page.max(16 * KIB);
+    assert_eq!(shared_memory(), at_rest);
+    // The second round shows that the allowance has come back with the pages.
+    for _ in 0..ROUNDS {
+        let mut most = 0;
+        for peer in &peers {
+            side.end.start_send(peer, 1, pattern::make(1, LEN));
+            most = most.max(shared_memory());
+        }
+        all_succeed(&mut side.end, RECEIVERS);
+        assert!((at_rest + MIB..=at_rest + 2 * MIB).contains(&most), "{most} bytes when busy, {at_rest} at rest");
+        let start = Instant::now();
+        while shared_memory() > at_rest {
+            assert!(start.elapsed() < patience() / 2, "{} bytes stay, not {at_rest}", shared_memory());
+            side.serve_for(Duration::from_millis(100));
+        }
+    }
+    peers.iter().for_each(|peer| side.end.send(peer, 2, &[]).unwrap());
+}
+
+fn receive_on_many_endpoints(side: &mut Side<'_>) {
+    let receivers: Vec<_> = (0..RECEIVERS).map(|_| Endpoint::open().unwrap()).collect();
+    side.trade(receivers.iter().map(|end| end.address().to_string()).collect::<Vec<_>>().join(" "));
+    std::thread::scope(|threads| {
+        for mut end in receivers {
+            threads.spawn(move || {
+                (0..ROUNDS).for_each(|_| pattern::check(1, LEN, &end.recv_vec(Source::Any, 1).unwrap().0));
+                end.recv_vec(Source::Any, 2).unwrap();
+            });
+        }
+    });
+}
+
+#[test]
+fn lanes_stay_within_two_mebibytes_and_are_given_back_when_idle() {
+    crate::pair::run(
+        Way::chosen().into_iter().filter(|way| ["shm", "memfd"].contains(&way.name)),
+        |spawn| spawn,
+        [
+            |test| Side::play(test, true, send_to_all_and_rest),
+            |test| Side::play(test, false, receive_on_many_endpoints),
+        ],
+    );
+}
+
+fn listen(test: &mut Test) {
+    let mut end = Endpoint::open().unwrap();
+    test.say(end.address());
+    end.recv_vec(Source::Any, 1).unwrap();
+}
+
+fn dial(test: &mut Test) {
+    let mut end = Endpoint::open().unwrap();
+    let peer = end.connect(&test.read()).unwrap();
+    end.send_sync(&peer, 1, b"hello").unwrap();
+    assert_eq!(peer.route().unwrap().kind(), Way::of_this_rank().kind);
+}
+
+/// What the listener and the dialler wrote, and the listener's address.
+fn logs(way: &Way, level: &str) -> ([String; 2], String) {
+    let start = |body| way.spawn("logger").env("NEARWIRE_LOG", level).run(body);
+    let mut ranks = [start(listen), start(dial)];
+    let address = ranks[0].hear();
+    ranks[1].say(&address);
+    (ranks.map(Process::finish), address)
+}
+
+#[track_caller]
+fn assert_in_order(log: &str, steps: &[&str]) {
+    let mut lines = log.lines();
+    for step in steps {
+        assert!(lines.any(|line| line.contains(step)), "{step:?} is missing or out of order in:\n{log}");
+    }
+}
+
+#[test]
+fn the_log_shows_each_step_of_set_up_and_never_the_secret() {
+    for way in Way::chosen().into_iter().filter(|way| is_shm(way)) {
+        let ([creator, opener], address) = logs(way, "debug");
+        let made: &[&str] = match way.name {
+            "memfd" => &["NEARWIRE_SHM_DIR=none", "create a memfd: done", "segment: reserve", "seal the memfd: done"],
+            _ => &["create a file in /dev/shm: done", "segment: reserve"],
+        };
+        let mapped = ["check the size of the segment: done", "map the segment: done", "touch the pages"];
+        assert_in_order(&creator, &[made, &mapped, &["write the header: done", "offer it to"]].concat());
+        let checked = ["check the version and the nonce: done", &way.kind.to_string()];
+        assert_in_order(&opener, &[&["receive the descriptor of the segment: done"][..], &mapped, &checked].concat());
+        let secret = &address[17..40];
+        assert!(!creator.contains(secret) && !opener.contains(secret));
+    }
+}
+
+#[test]
+fn a_job_that_ends_well_logs_no_warning() {
+    for way in Way::chosen() {
+        assert_eq!(logs(way, "warn").0, ["", ""], "on {}", way.name);
+    }
+}

@@ -48,6 +48,8 @@ mod route;
 mod status;
 mod sys;
 mod tag;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use address::Address;

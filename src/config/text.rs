@@ -61,7 +61,9 @@ pub(super) fn size(text: &str) -> Option<usize> {
 pub(super) fn count(text: &str) -> Option<usize> {
     let (number, unit) = quantity(text)?;
     let (_, factor) = [("", 1.0), ("k", 1e3), ("m", 1e6)].into_iter().find(|(name, _)| *name == unit)?;
-    whole(number * factor).filter(|&count| count > 0)
+    // In floating point, 64.439k falls just short of 64,439.
+    let count = (number * factor).round();
+    whole(count).filter(|&whole| whole > 0 && (number * factor - count).abs() < 1e-3)
 }
 
 pub(super) fn duration(text: &str) -> Option<Duration> {

@@ -1,0 +1,153 @@
+//! One direction of a link. It takes every liberty that [`Sink`] and [`Inbox`] allow.
+
+use std::collections::VecDeque;
+
+use fastrand::Rng;
+
+use crate::{
+    Result,
+    buffer::Span,
+    wire::{Header, Inbox, Kind, Sent, Sink, WHOLE_FRAME},
+};
+
+pub(super) struct Piece {
+    /// Of the frame that this piece starts.
+    pub header: Option<Header>,
+    pub bytes: Vec<u8>,
+    pub ends_frame: bool,
+}
+
+pub(super) struct Pipe {
+    rng: Rng,
+    /// In pieces.
+    capacity: usize,
+    /// Out of 8, how often the pipe blocks, and how often it gathers, for no reason.
+    whims: (u8, u8),
+    narrow: bool,
+    /// Frames that the sender's side has copied, and loses if it ends.
+    gathered: VecDeque<Piece>,
+    tickets: u64,
+    begun: Option<Header>,
+    pub in_flight: VecDeque<Piece>,
+    /// Messages whose envelope the pipe has begun to take, since the world last looked.
+    pub launched: Vec<usize>,
+    pub blocked_part_way: bool,
+    /// Whether the sender's side is gone.
+    pub shut: bool,
+    /// Whether the pipe has stopped blocking for no reason.
+    pub calm: bool,
+}
+
+/// Every simulated message carries its number in its tag's data bits.
+pub(super) fn message_in(header: Header) -> usize {
+    header.tag().data().expect("the tag has kept its data bits") as usize
+}
+
+impl Pipe {
+    pub fn new(mut rng: Rng) -> Self {
+        Self {
+            capacity: [1, 3, 16, 1000][rng.usize(..4)],
+            whims: ([0, 1, 4][rng.usize(..3)], [0, 0, 5][rng.usize(..3)]),
+            narrow: rng.u8(..3) == 0,
+            rng,
+            gathered: VecDeque::new(),
+            tickets: 0,
+            begun: None,
+            in_flight: VecDeque::new(),
+            launched: Vec::new(),
+            blocked_part_way: false,
+            shut: false,
+            calm: false,
+        }
+    }
+
+    fn has_room(&mut self) -> bool {
+        self.in_flight.len() < self.capacity && (self.calm || self.rng.u8(..8) >= self.whims.0)
+    }
+
+    /// Sends on some of what is gathered. True if any did go.
+    pub fn flush(&mut self) -> bool {
+        let before = self.gathered.len();
+        while !self.gathered.is_empty() && self.has_room() {
+            self.in_flight.extend(self.gathered.pop_front());
+        }
+        self.gathered.len() < before
+    }
+
+    pub fn has_gathered(&self) -> bool {
+        !self.gathered.is_empty()
+    }
+
+    /// `progress` is 1 once the header is taken, and goes on to count the payload.
+    fn take(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        let copy = |span: Span<'_>| {
+            let mut bytes = Vec::new();
+            span.append_to(&mut bytes);
+            bytes
+        };
+        if *progress == 0 && self.gathered.len() < self.capacity && self.rng.u8(..8) < self.whims.1 {
+            self.gathered.push_back(Piece { header: Some(header), bytes: copy(payload), ends_frame: true });
+            self.tickets += 1;
+            return Sent::Buffered(self.tickets);
+        }
+        self.flush();
+        while self.gathered.is_empty() && self.has_room() {
+            if *progress == 0 {
+                *progress = 1;
+                continue;
+            }
+            let offset = *progress - 1;
+            let is_cut = payload.len() > WHOLE_FRAME && self.rng.u8(..4) > 0;
+            let bytes = copy(payload.part(offset, if is_cut { self.rng.usize(1..payload.len()) } else { usize::MAX }));
+            *progress += bytes.len();
+            let ends_frame = *progress > payload.len();
+            self.in_flight.push_back(Piece { header: (offset == 0).then_some(header), bytes, ends_frame });
+            if ends_frame {
+                return Sent::Delivered;
+            }
+        }
+        Sent::Blocked
+    }
+
+    /// Passes a piece on, by any of the ways that a link has. Only a link without checksums may skip bytes.
+    pub fn hand_over(&mut self, piece: &Piece, inbox: &mut impl Inbox, may_skip: bool) -> Result<()> {
+        let mut bytes = &piece.bytes[..];
+        if let Some(header) = piece.header {
+            return inbox.frame(header, bytes.into());
+        }
+        while !bytes.is_empty() && self.rng.bool() {
+            let len = match inbox.room() {
+                Some(room) => room.fill(bytes.into()),
+                None if may_skip => bytes.len(),
+                None => break,
+            };
+            inbox.filled(len)?;
+            bytes = &bytes[len..];
+        }
+        if bytes.is_empty() { Ok(()) } else { inbox.more(bytes.into()) }
+    }
+}
+
+impl Sink for Pipe {
+    fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        assert!(!self.shut, "a frame was sent on a link that has ended");
+        assert_eq!(header.len(), payload.len());
+        assert_eq!(self.begun, (*progress > 0).then_some(header), "a frame that is begun must be the next offered");
+        let sent = self.take(header, payload, progress);
+        let is_taken = sent != Sent::Blocked || *progress > 0;
+        if self.begun.is_none() && is_taken && (header.is(Kind::Eager) || header.is(Kind::Offer)) {
+            self.launched.push(message_in(header));
+        }
+        self.begun = (sent == Sent::Blocked && is_taken).then_some(header);
+        self.blocked_part_way |= self.begun.is_some();
+        sent
+    }
+
+    fn delivered(&self) -> u64 {
+        self.tickets - self.gathered.len() as u64
+    }
+
+    fn is_narrow(&self) -> bool {
+        self.narrow
+    }
+}

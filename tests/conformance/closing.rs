@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nearwire::{ErrorKind, Event, Filter, Source};
+use nearwire::{Config, Endpoint, ErrorKind, Event, Filter, Source};
 
 use crate::{
     pair::{Side, all_succeed, fails, mentions},
@@ -86,11 +86,70 @@ fn what_has_arrived_can_be_received_after_its_sender_has_closed() {
 }
 
 #[test]
+fn writing_to_a_peer_that_has_closed_costs_nothing_that_it_sent() {
+    pair!(
+        |side| {
+            let (mut end, peer) = side.fresh(|config| config);
+            end.establish(&peer).unwrap();
+            side.meet_idle();
+            (0..4).for_each(|tag| end.send(&peer, tag, &pattern::make(tag, 1000)).unwrap());
+            end.close().unwrap();
+            side.meet_idle();
+        },
+        |side| {
+            let (mut end, peer) = side.fresh(|config| config);
+            end.establish(&peer).unwrap();
+            side.meet_idle();
+            side.meet_idle();
+            let ending = std::iter::repeat_with(|| end.send(&peer, 1, b"anyone?")).find(Result::is_err);
+            fails(ending.unwrap(), ErrorKind::Closed);
+            (0..4).for_each(|tag| pattern::check(tag, 1000, &end.recv_vec(&peer, tag).unwrap().0));
+            side.assert_route(&peer);
+        },
+    );
+}
+
+#[test]
+fn a_receiver_that_closes_as_soon_as_it_has_the_message_fails_no_send() {
+    fn lengths() -> impl Iterator<Item = usize> {
+        KINDS.into_iter().cycle().take(scaled(28))
+    }
+    pair!(
+        |side| {
+            for len in lengths() {
+                let (mut end, peer) = side.fresh(|config| config);
+                end.send_sync(&peer, 1, &pattern::make(1, len)).unwrap();
+                fails(end.recv_vec(&peer, 1), ErrorKind::Closed);
+                end.close().unwrap();
+            }
+        },
+        |side| {
+            for len in lengths() {
+                let (mut end, peer) = side.fresh(|config| config);
+                pattern::check(1, len, &end.recv_vec(&peer, 1).unwrap().0);
+                side.assert_route(&peer);
+                end.close().unwrap();
+            }
+        },
+    );
+}
+
+#[test]
+fn close_does_not_wait_for_messages_to_the_endpoint_itself() {
+    for (len, ending) in [(8, None), (LARGE, Some(ErrorKind::Closed))] {
+        let mut end = Endpoint::with_config(Config::new().interfaces(["lo"])).unwrap();
+        let itself = end.connect(&end.address().clone()).unwrap();
+        end.start_send(&itself, 1, vec![0; len]);
+        assert_eq!(end.close().err().map(|error| error.kind()), ending);
+    }
+}
+
+#[test]
 fn close_says_so_when_a_message_was_never_taken() {
     pair!(
         |side| {
             let (mut end, peer) = side.fresh(|config| config);
-            side.assert_route(&end.establish(&peer).map(|_| peer.clone()).unwrap());
+            assert_eq!(end.establish(&peer).unwrap().kind(), side.way.kind);
             end.start_send(&peer, 1, vec![0; LARGE]);
             let error = fails(end.close_within(Duration::from_millis(20)), ErrorKind::TimedOut);
             assert_eq!(error.peer(), Some(peer.id()));

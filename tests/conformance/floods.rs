@@ -109,3 +109,28 @@ fn the_smallest_limits_are_slow_and_still_right() {
     pair!(|spawn| spawn.env("NEARWIRE_BUDGET", "0").env("NEARWIRE_ENVELOPES", "1"), exchange, exchange);
     pair!(|spawn| spawn.env("NEARWIRE_BUDGET", "5k").env("NEARWIRE_ENVELOPES", "3"), exchange, exchange);
 }
+
+#[test]
+fn within_the_budget_both_sides_can_send_everything_before_either_receives() {
+    fn send_then_receive(side: &mut Side<'_>) {
+        (0..48).for_each(|tag| side.give(tag, 64 * KIB));
+        (0..48).for_each(|tag| side.take(tag, 64 * KIB));
+    }
+    pair!(|spawn| spawn.env("NEARWIRE_BUDGET", "4M"), send_then_receive, send_then_receive);
+}
+
+#[test]
+fn a_deadline_passes_while_other_messages_pour_in() {
+    pair!(
+        |side| {
+            while side.end.try_probe(side.peer, LAST).unwrap().is_none() {
+                (0..64).for_each(|_| side.give(1, 8));
+            }
+        },
+        |side| {
+            side.take(1, 8);
+            fails(side.end.within(Duration::from_millis(20)).recv_vec(side.peer, 2), ErrorKind::TimedOut);
+            side.give(LAST, 0);
+        },
+    );
+}

@@ -11,6 +11,7 @@ mod ways;
 mod cancel;
 mod closing;
 mod connecting;
+mod crowd;
 mod floods;
 mod matching;
 mod mixed;

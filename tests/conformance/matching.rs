@@ -209,3 +209,29 @@ fn a_message_from_a_sender_not_yet_known_matches_a_later_directed_receive() {
         },
     );
 }
+
+#[test]
+fn a_directed_receive_passes_over_other_senders() {
+    pair!(
+        |side| {
+            let mut other = nearwire::Endpoint::open().unwrap();
+            let receiver = other.connect(&side.trade("").parse().unwrap()).unwrap();
+            other.send(&receiver, 1, b"from another").unwrap();
+            side.meet();
+            side.give(1, 100);
+            side.meet();
+        },
+        |side| {
+            let request = side.end.start_recv_vec(side.peer, Filter::ANY);
+            let address = side.end.address().clone();
+            side.trade(address);
+            let status = side.end.probe(Source::Any, 1).unwrap();
+            assert_ne!(status.source(), side.peer);
+            assert_eq!(side.end.try_probe(side.peer, 1).unwrap(), None);
+            side.meet();
+            pattern::check(1, 100, &side.end.wait(request).unwrap().buffer);
+            assert_eq!(side.end.recv_vec(status.source(), 1).unwrap().0, b"from another");
+            side.meet();
+        },
+    );
+}

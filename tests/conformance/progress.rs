@@ -79,7 +79,7 @@ fn a_burst_arrives_while_its_sender_computes() {
 }
 
 /// Waits as an event loop does. Nothing but the descriptor ends its sleep, so a lost wake-up is a failure.
-fn wait_in_poll(end: &mut Endpoint, request: Request) -> Finished {
+pub fn wait_in_poll(end: &mut Endpoint, request: Request) -> Finished {
     loop {
         if let Some(finished) = end.test(request).unwrap() {
             return finished;
@@ -169,4 +169,21 @@ fn two_sides_on_one_core_move_every_kind_of_message() {
         }
     }
     pair!(|spawn| spawn.cores(1), echo, echo);
+}
+
+#[test]
+fn a_transfer_goes_on_after_its_receiver_has_paused_for_longer_than_a_lane_lives() {
+    pair!(
+        |side| {
+            side.give(1, 16 * MIB);
+            side.give(2, MIB);
+        },
+        |side| {
+            side.end.probe(side.peer, 1).unwrap();
+            let request = side.end.start_recv_vec(side.peer, 1);
+            std::thread::sleep(Duration::from_millis(if side.way.kind == RouteKind::ShmFile { 1400 } else { 50 }));
+            pattern::check(1, 16 * MIB, &side.end.wait(request).unwrap().buffer);
+            side.take(2, MIB);
+        },
+    );
 }

@@ -181,3 +181,37 @@ fn an_endpoint_sends_to_itself_beside_its_other_peers() {
         |side| edges().for_each(|(tag, _)| side.give(tag, 3)),
     );
 }
+
+#[test]
+fn only_a_checksum_notices_bytes_that_change_on_the_way() {
+    /// More than any link holds, so that a frame has been sealed and has not left when the bytes change.
+    const LEN: usize = 24 * MIB;
+    pair!(
+        |side| {
+            let mut bytes = pattern::make(1, LEN);
+            let start = bytes.as_mut_ptr();
+            // SAFETY: `bytes` outlives the send. Changing it is the fault under test: nobody reads it meanwhile, and
+            // no reference to it is in use.
+            unsafe {
+                side.end.raw().send(side.peer, 1, start, LEN, 0).unwrap();
+                // This follows the request for the payload, which then fills the link.
+                side.take(2, 0);
+                while side.end.progress() {}
+                start.write_bytes(0, LEN);
+            }
+            side.meet_idle();
+            side.end.raw().wait_completion(None).unwrap();
+        },
+        |side| {
+            side.end.probe(side.peer, 1).unwrap();
+            let request = side.end.start_recv_vec(side.peer, 1);
+            side.end.start_send(side.peer, 2, Vec::new());
+            side.meet_idle();
+            let result = side.end.wait(request).unwrap().result;
+            match side.way.name.ends_with("checksum") {
+                true => mentions(fails(result, ErrorKind::Corrupt), &["checksum"]),
+                false => assert_eq!(result.unwrap().len(), LEN),
+            }
+        },
+    );
+}

@@ -1,7 +1,7 @@
 //! What must hold between two real processes on every route.
 //!
 //! `NEARWIRE_TEST_ROUTES` chooses the routes, out of those in `ways.rs`: by default all but `rdma`.
-//! `NEARWIRE_TEST_BRIEF=1` suits an emulated machine: fewer rounds, shorter messages and longer deadlines.
+//! `NEARWIRE_TEST_BRIEF=1` suits an emulated machine: fewer rounds and longer deadlines.
 
 #[macro_use]
 mod pair;

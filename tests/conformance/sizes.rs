@@ -7,7 +7,6 @@ use nearwire::{ErrorKind, Filter, RouteKind};
 use crate::{
     pair::{Side, fails, mentions},
     pattern,
-    ways::scaled,
 };
 
 pub const KIB: usize = 1 << 10;
@@ -75,10 +74,10 @@ fn every_threshold_arrives_in_a_new_vector() {
 #[test]
 fn long_messages_cross_in_both_directions_at_once() {
     fn exchange(side: &mut Side<'_>) {
-        let len = scaled(64 * MIB) - usize::from(side.is_first);
+        let len = 64 * MIB - usize::from(side.is_first);
         let outgoing = pattern::make(u64::from(side.is_first), len);
         let request = side.end.start_send(side.peer, u64::from(side.is_first), outgoing);
-        side.take(u64::from(!side.is_first), scaled(64 * MIB) - usize::from(!side.is_first));
+        side.take(u64::from(!side.is_first), 64 * MIB - usize::from(!side.is_first));
         side.end.wait(request).unwrap().result.unwrap();
     }
     pair!(exchange, exchange);

@@ -104,7 +104,7 @@ impl Room<'_> {
     }
 
     /// Copies as much of `source` as fits, and says how much that was.
-    #[inline]
+    #[inline(always)]
     pub fn fill(self, source: Span<'_>) -> usize {
         let len = self.len.min(source.len);
         // SAFETY: both ranges hold `len` bytes, by their constructors.
@@ -117,7 +117,7 @@ impl Room<'_> {
 ///
 /// # Safety
 /// As for [`ptr::copy_nonoverlapping`], except that the pointers may be null when `len` is 0.
-#[inline]
+#[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     /// Covers any `len` from one `T` to two with two moves that may overlap.
     #[inline]
@@ -145,6 +145,35 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         } else if len == 1 {
             to.write(from.read());
         }
+    }
+}
+
+/// Contiguous memory that a caller has lent. Unlike a [`Buffer`] it has nothing to drop, so it stays in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Loan {
+    start: *mut u8,
+    len: usize,
+}
+
+impl Loan {
+    /// # Safety
+    /// `len` bytes at `start` must stay readable while the loan is used. If it is given to a receive, they must stay
+    /// writable too, with no Rust reference to them in use.
+    #[inline(always)]
+    pub unsafe fn new(start: *const u8, len: usize) -> Self {
+        Self { start: start.cast_mut(), len }
+    }
+
+    #[inline(always)]
+    pub fn span(&self) -> Span<'_> {
+        Span { start: self.start, len: self.len, lifetime: PhantomData }
+    }
+}
+
+impl From<Loan> for Buffer {
+    #[inline]
+    fn from(Loan { start, len }: Loan) -> Self {
+        Self { start, len, backing: Backing::Lent }
     }
 }
 
@@ -187,11 +216,29 @@ impl From<Vec<u8>> for Buffer {
 
 impl Buffer {
     /// # Safety
-    /// `len` bytes at `start` must stay readable while the buffer is used. If it is given to a receive, they must
-    /// stay writable too, with no Rust reference to them in use.
+    /// As for [`Loan::new`].
     #[inline]
     pub unsafe fn lent(start: *const u8, len: usize) -> Self {
-        Self { start: start.cast_mut(), len, backing: Backing::Lent }
+        Loan { start: start.cast_mut(), len }.into()
+    }
+
+    /// Makes this the loan's memory, and frees what it owned.
+    #[inline(always)]
+    pub fn borrow(&mut self, loan: Loan) {
+        if !matches!(self.backing, Backing::Lent) {
+            self.free();
+        }
+        (self.start, self.len) = (loan.start, loan.len);
+    }
+
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.borrow(Loan { start: ptr::null_mut(), len: 0 });
+    }
+
+    #[inline(never)]
+    fn free(&mut self) {
+        *self = Self::default();
     }
 
     /// # Safety
@@ -283,7 +330,7 @@ impl Buffer {
     }
 
     /// Copies `source` to `offset`, and drops what does not fit.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, offset: usize, source: Span<'_>) {
         if offset == 0 && !matches!(self.backing, Backing::Parts(_)) {
             Room { start: self.start, len: self.len, lifetime: PhantomData }.fill(source);
@@ -292,6 +339,7 @@ impl Buffer {
         }
     }
 
+    #[inline(never)]
     fn write_by_parts(&mut self, offset: usize, source: Span<'_>) {
         let mut done = 0;
         while done < source.len && offset + done < self.len {

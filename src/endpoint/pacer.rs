@@ -2,17 +2,20 @@
 
 use std::time::{Duration, Instant};
 
+use crate::sys::host;
+
 /// The clock is read once in this many spins.
 const SPINS_PER_GLANCE: u32 = 64;
 const SPIN_FOR: Duration = Duration::from_micros(20);
 const YIELD_FOR: Duration = Duration::from_millis(2);
-/// A yield that takes this long has let another thread run.
-const CONTESTED_YIELD: Duration = Duration::from_nanos(1200);
+/// A yield that takes this long may have let another thread run.
+const SLOW_YIELD: Duration = Duration::from_nanos(900);
 /// A yield that takes this long has given a whole time slice to a thread that does not yield back.
 const LOST_SLICE: Duration = Duration::from_micros(700);
 /// A sleeper is woken ahead of such a thread, so this many waits then go straight to sleep.
 const SLEEPS_AFTER_A_LOST_SLICE: u32 = 16;
 const CROWDED: u32 = 8;
+const MOST_CONTENTION: u32 = 16;
 
 /// What the endpoint has learnt of its node's load.
 #[derive(Default)]
@@ -20,6 +23,9 @@ pub(super) struct Pacer {
     /// Rises with each contested yield and falls with each free one.
     contention: u32,
     sleeps_owed: u32,
+    yields: u32,
+    /// The thread's count, when last read.
+    preemptions: i64,
 }
 
 /// One stretch of waiting in which nothing has moved.
@@ -47,6 +53,10 @@ impl Pacer {
     #[inline(always)]
     pub fn idle(&mut self, lull: &mut Lull) -> Pace {
         lull.spins += 1;
+        // A pause delays the quickest replies, and spares a sibling hardware thread during longer waits.
+        if lull.since.is_some() {
+            std::hint::spin_loop();
+        }
         if lull.spins < SPINS_PER_GLANCE && !lull.yielding && !self.is_crowded() {
             Pace::Spin
         } else {
@@ -60,7 +70,6 @@ impl Pacer {
         let waited = now - *lull.since.get_or_insert(now);
         lull.spins = 0;
         if waited < SPIN_FOR && !self.is_crowded() {
-            std::hint::spin_loop();
             return Pace::Glanced(now);
         }
         if waited >= YIELD_FOR || self.sleeps_owed > 0 {
@@ -75,11 +84,16 @@ impl Pacer {
     }
 
     fn learn(&mut self, took: Duration) {
-        self.contention = if took >= CONTESTED_YIELD {
-            (self.contention + 3).min(2 * CROWDED)
+        self.yields = self.yields.wrapping_add(1);
+        // A yield is also slow on a slow machine, so the kernel is asked; seldom, once the answer is plain.
+        let is_plain = self.contention == MOST_CONTENTION && !self.yields.is_multiple_of(16);
+        if took < SLOW_YIELD {
+            self.contention = self.contention.saturating_sub(1);
+        } else if is_plain || std::mem::replace(&mut self.preemptions, host::preemptions()) != self.preemptions {
+            self.contention = (self.contention + 3).min(MOST_CONTENTION);
         } else {
-            self.contention.saturating_sub(1)
-        };
+            self.contention /= 2;
+        }
         if took >= LOST_SLICE && self.is_crowded() {
             self.sleeps_owed = SLEEPS_AFTER_A_LOST_SLICE;
         }

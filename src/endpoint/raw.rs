@@ -15,7 +15,7 @@ use std::time::Instant;
 use super::Endpoint;
 use crate::{
     Filter, Message, PeerId, Result, Source, Status, Tag,
-    buffer::Buffer,
+    buffer::{Buffer, Loan},
     proto::{Attempt, Destination, Notify, Owner, SendMode},
 };
 pub use crate::{proto::OpId, status::Completion};
@@ -79,12 +79,12 @@ impl Raw<'_> {
     ) -> Result<Posted> {
         let (peer, tag) = (peer.into(), tag.into());
         // SAFETY: the caller lends the memory.
-        let buffer = unsafe { Buffer::lent(start, len) };
-        Ok(match self.0.attempt_send(peer, tag, buffer.span_at(0, len))? {
+        let loan = unsafe { Loan::new(start, len) };
+        Ok(match self.0.attempt_send(peer, tag, loan.span())? {
             Attempt::Delivered => Posted::Done,
             attempt => Posted::Pending(self.0.continue_send(
                 Status { peer, tag, len },
-                buffer,
+                loan.into(),
                 SendMode::Standard,
                 owner(context),
                 attempt,
@@ -143,8 +143,8 @@ impl Raw<'_> {
     ) -> Result<OpId> {
         let source = self.0.use_source(source.into())?;
         // SAFETY: the caller lends the memory.
-        let buffer = unsafe { Buffer::lent(start, len) };
-        Ok(self.0.begin_receive(source, filter.into(), Destination::Buffer(buffer), owner(context)))
+        let loan = unsafe { Loan::new(start, len) };
+        Ok(self.0.begin_receive(source, filter.into(), loan, owner(context)))
     }
 
     /// Starts a [`recv_vectored`](Endpoint::recv_vectored).
@@ -181,7 +181,7 @@ impl Raw<'_> {
     }
 
     /// Takes the oldest completion, and makes no progress.
-    #[inline]
+    #[inline(always)]
     pub fn take_completion(&mut self) -> Option<Completion> {
         self.0.proto.ops.next_completion()
     }
@@ -196,7 +196,7 @@ impl Raw<'_> {
     }
 
     /// Takes the oldest completion, and waits for one if there is none. `None` if the deadline passes first.
-    #[inline]
+    #[inline(always)]
     pub fn wait_completion(&mut self, deadline: Option<Instant>) -> Option<Completion> {
         if !self.0.proto.ops.has_completion() {
             self.await_completion(deadline);

@@ -6,7 +6,7 @@ use super::Endpoint;
 use crate::{
     Error, ErrorKind, Filter, Message, PeerId, Result, Source, Status, Tag,
     buffer::{Buffer, Span},
-    proto::{Attempt, Destination, OpId, Outcome, Owner, SendMode},
+    proto::{Attempt, Destination, OpId, Outcome, Owner, Place, SendMode},
 };
 
 /// How long past its deadline an operation may take to finish or to be withdrawn, before its link is given up.
@@ -93,7 +93,7 @@ impl Endpoint {
         &mut self,
         source: Option<PeerId>,
         filter: Filter,
-        into: Destination,
+        into: impl Place,
         owner: Owner,
     ) -> OpId {
         let stirred = self.proto.stirred().len();
@@ -161,25 +161,38 @@ impl Endpoint {
 
     /// Waits for a kept operation. It has ended when this returns, whether or not the deadline passed.
     #[inline(always)]
-    pub(super) fn complete(&mut self, id: OpId, deadline: Option<Instant>) -> Outcome {
-        let in_time = self.wait_until(deadline, |endpoint| !endpoint.proto.ops.is_pending(id));
-        if !in_time {
-            return self.time_out(id);
+    pub(super) fn complete(&mut self, id: OpId, deadline: Option<Instant>) -> Result<Status> {
+        self.await_ending(id, deadline)?;
+        self.proto.ops.collect_result(id).expect("a kept operation waits for its owner")
+    }
+
+    /// As [`complete`](Self::complete), for a receive into a new vector.
+    pub(super) fn complete_vec(&mut self, id: OpId, deadline: Option<Instant>) -> Result<(Vec<u8>, Status)> {
+        self.await_ending(id, deadline)?;
+        let Outcome { result, buffer } = self.proto.ops.collect(id).expect("a kept operation waits for its owner");
+        result.map(|status| (buffer.into_vec(), status))
+    }
+
+    /// If this fails, the operation has been collected.
+    #[inline(always)]
+    fn await_ending(&mut self, id: OpId, deadline: Option<Instant>) -> Result<()> {
+        if self.wait_until(deadline, |endpoint| !endpoint.proto.ops.is_pending(id)) {
+            Ok(())
+        } else {
+            self.time_out(id)
         }
-        self.proto.ops.collect(id).expect("a kept operation waits for its owner")
     }
 
     #[cold]
-    fn time_out(&mut self, id: OpId) -> Outcome {
-        let waiting = self.proto.describe(id);
-        let peer = self.proto.waits_for(id);
+    fn time_out(&mut self, id: OpId) -> Result<()> {
+        let (waiting, peer) = (self.proto.describe(id), self.proto.waits_for(id));
         self.withdraw(&[id]);
-        let mut outcome = self.proto.ops.collect(id).expect("a withdrawn operation has ended");
-        if outcome.result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled) {
-            let error = Error::new(ErrorKind::TimedOut, format!("the deadline passed for {waiting}"));
-            outcome.result = Err(peer.into_iter().fold(error, Error::concerning));
+        if !self.proto.ops.was_cancelled(id) {
+            return Ok(());
         }
-        outcome
+        self.proto.ops.collect(id);
+        let error = Error::new(ErrorKind::TimedOut, format!("the deadline passed for {waiting}"));
+        Err(peer.into_iter().fold(error, Error::concerning))
     }
 
     /// Ends these operations soon: by cancelling them, letting them finish, or giving up their link.

@@ -8,8 +8,8 @@ use std::{
 use super::Endpoint;
 use crate::{
     Error, ErrorKind, Filter, Message, Peer, PeerId, Result, Route, Source, Status, Tag,
-    buffer::Buffer,
-    proto::{Attempt, Destination, Outcome, Owner, SendMode},
+    buffer::{Buffer, Loan},
+    proto::{Attempt, Destination, Owner, Place, SendMode},
 };
 
 /// An endpoint's blocking calls, with a deadline. [`Endpoint::within`] and [`Endpoint::until`] make one.
@@ -59,7 +59,7 @@ impl Timed<'_> {
             let buffer = unsafe { Buffer::lent(bytes.as_ptr(), bytes.len()) };
             let status = Status { peer, tag, len: bytes.len() };
             let id = endpoint.continue_send(status, buffer, SendMode::Standard, Owner::KEEP, attempt);
-            endpoint.complete(id, self.deadline).result.map(drop)
+            endpoint.complete(id, self.deadline).map(drop)
         })
     }
 
@@ -78,7 +78,7 @@ impl Timed<'_> {
         let buffer = unsafe { Buffer::lent_parts(parts.iter().map(|part| (part.as_ptr(), part.len()))) }?;
         self.endpoint.lending(|endpoint| {
             let id = endpoint.begin_send(peer, tag, buffer, mode, Owner::KEEP).map_err(|(error, _)| error)?;
-            endpoint.complete(id, self.deadline).result.map(drop)
+            endpoint.complete(id, self.deadline).map(drop)
         })
     }
 
@@ -86,8 +86,8 @@ impl Timed<'_> {
     #[inline]
     pub fn recv(self, source: impl Into<Source>, filter: impl Into<Filter>, buffer: &mut [u8]) -> Result<Status> {
         // SAFETY: `receive` ends the operation before the borrow ends.
-        let buffer = unsafe { Buffer::lent(buffer.as_mut_ptr(), buffer.len()) };
-        self.receive(source.into(), filter.into(), Destination::Buffer(buffer))?.result
+        let loan = unsafe { Loan::new(buffer.as_mut_ptr(), buffer.len()) };
+        self.receive(source.into(), filter.into(), loan)
     }
 
     /// See [`Endpoint::recv_vectored`].
@@ -100,39 +100,38 @@ impl Timed<'_> {
         let parts = parts.iter_mut().map(|part| (part.as_mut_ptr().cast_const(), part.len()));
         // SAFETY: `receive` ends the operation before the borrow ends.
         let buffer = unsafe { Buffer::lent_parts(parts) }?;
-        self.receive(source.into(), filter.into(), Destination::Buffer(buffer))?.result
+        self.receive(source.into(), filter.into(), Destination::Buffer(buffer))
     }
 
     /// See [`Endpoint::recv_vec`].
     pub fn recv_vec(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
-        with_vec(self.receive(source.into(), filter.into(), Destination::NewVec)?)
+        let source = self.endpoint.use_source(source.into())?;
+        let id = self.endpoint.begin_receive(source, filter.into(), Destination::NewVec, Owner::KEEP);
+        self.endpoint.complete_vec(id, self.deadline)
     }
 
-    fn receive(self, source: Source, filter: Filter, into: Destination) -> Result<Outcome> {
+    fn receive(self, source: Source, filter: Filter, into: impl Place) -> Result<Status> {
         self.endpoint.lending(|endpoint| {
             let source = endpoint.use_source(source)?;
             let id = endpoint.begin_receive(source, filter, into, Owner::KEEP);
-            Ok(endpoint.complete(id, self.deadline))
+            endpoint.complete(id, self.deadline)
         })
     }
 
     /// See [`Endpoint::recv_claimed`].
     pub fn recv_claimed(self, message: Message, buffer: &mut [u8]) -> Result<Status> {
-        // SAFETY: `receive_claimed` ends the operation before the borrow ends.
+        // SAFETY: `complete` or else `lending` ends the operation before the borrow ends.
         let buffer = unsafe { Buffer::lent(buffer.as_mut_ptr(), buffer.len()) };
-        self.receive_claimed(message, Destination::Buffer(buffer))?.result
+        self.endpoint.lending(|endpoint| {
+            let id = endpoint.begin_claimed(message, Destination::Buffer(buffer), Owner::KEEP)?;
+            endpoint.complete(id, self.deadline)
+        })
     }
 
     /// See [`Endpoint::recv_claimed_vec`].
     pub fn recv_claimed_vec(self, message: Message) -> Result<(Vec<u8>, Status)> {
-        with_vec(self.receive_claimed(message, Destination::NewVec)?)
-    }
-
-    fn receive_claimed(self, message: Message, into: Destination) -> Result<Outcome> {
-        self.endpoint.lending(|endpoint| {
-            let id = endpoint.begin_claimed(message, into, Owner::KEEP)?;
-            Ok(endpoint.complete(id, self.deadline))
-        })
+        let id = self.endpoint.begin_claimed(message, Destination::NewVec, Owner::KEEP)?;
+        self.endpoint.complete_vec(id, self.deadline)
     }
 
     /// See [`Endpoint::probe`].
@@ -174,8 +173,4 @@ impl Timed<'_> {
             Err(Error::new(ErrorKind::TimedOut, format!("the deadline passed while waiting for {what}")))
         })
     }
-}
-
-fn with_vec(Outcome { result, buffer }: Outcome) -> Result<(Vec<u8>, Status)> {
-    result.map(|status| (buffer.into_vec(), status))
 }

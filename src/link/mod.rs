@@ -95,10 +95,18 @@ impl Link {
     pub fn poll(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
         match self {
             Self::Shm(link) => Ok(link.poll(inbox)?),
+            _ => self.poll_other(inbox, scratch),
+        }
+    }
+
+    /// Apart, so that shared memory is reached by one comparison and not by a jump table.
+    #[inline(never)]
+    fn poll_other(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
+        match self {
             Self::Tcp(link) => link.poll(inbox, scratch),
             Self::Rdma(link) => link.poll(inbox),
             Self::Loopback(link) => Ok(link.poll(inbox)?),
-            Self::Absent => Ok(false),
+            Self::Shm(_) | Self::Absent => Ok(false),
         }
     }
 

@@ -104,7 +104,7 @@ impl Proto {
                 self.deliver_eager(slot, status, first);
                 Target::Receive(slot)
             }
-            None => self.hold_eager(status, first)?,
+            None => self.hold_eager(index, header.tag(), header.len(), first)?,
         };
         self.refill_if_low(index);
         Ok(target)
@@ -123,7 +123,8 @@ impl Proto {
     }
 
     #[inline(never)]
-    fn hold_eager(&mut self, status: Status, first: Span<'_>) -> Result<Target> {
+    fn hold_eager(&mut self, index: u32, tag: Tag, len: usize, first: Span<'_>) -> Result<Target> {
+        let status = Status { peer: self.peer(index).id(), tag, len };
         let buffer = if self.closing { None } else { self.held.buffer_for(status.len) };
         let Some(mut buffer) = buffer else {
             self.channels[status.peer.index as usize].account.release(cost(status.len), &self.budget);

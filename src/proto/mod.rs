@@ -9,6 +9,7 @@ mod arrive;
 mod channel;
 mod credit;
 mod ending;
+mod fifo;
 pub(crate) mod handshake;
 mod held;
 pub(crate) mod matching;
@@ -24,7 +25,7 @@ pub(crate) use credit::{Budget, Grant};
 pub use held::Message;
 pub use ops::OpId;
 pub(crate) use ops::{Notify, Outcome, Owner};
-pub(crate) use receive::Destination;
+pub(crate) use receive::{Destination, Place};
 pub(crate) use rendezvous::Pull;
 pub(crate) use send::{Attempt, SendMode};
 

@@ -6,8 +6,9 @@ use std::{
     sync::Arc,
 };
 
+use super::fifo::Fifo;
 use crate::{
-    Error, Result, Status,
+    Error, ErrorKind, PeerId, Result, Status,
     board::{Activity, Board},
     buffer::Buffer,
     status::Completion,
@@ -84,6 +85,7 @@ impl Owner {
 
 pub(crate) struct Op {
     generation: u32,
+    next_vacant: u32,
     pub stage: Stage,
     notify: Notify,
     /// A send that may not go eagerly, or a receive whose buffer is made when it matches.
@@ -101,9 +103,30 @@ pub(crate) struct Op {
 }
 
 impl Op {
+    /// If the memory cannot be had the buffer stays empty, and the receive fails as too short.
+    #[inline(never)]
+    pub fn make_buffer(&mut self, len: usize) {
+        self.buffer = Buffer::zeroed(len).unwrap_or_default();
+    }
+
     pub fn is_send(&self) -> bool {
         use Stage::*;
         matches!(self.stage, Queued | Offered | Withdrawing | Streaming | Leaving)
+    }
+}
+
+const NO_SLOT: u32 = u32::MAX;
+
+/// A [`Completion`] with nothing to drop. If the status names nobody, the error is the next in a queue of its own.
+#[derive(Clone, Copy)]
+struct Ending {
+    context: u64,
+    status: Status,
+}
+
+impl Default for Ending {
+    fn default() -> Self {
+        Self { context: 0, status: Status::NONE }
     }
 }
 
@@ -115,8 +138,9 @@ pub(crate) struct Outcome {
 
 pub(crate) struct Ops {
     table: Vec<Op>,
-    vacant: Vec<u32>,
-    completions: VecDeque<Completion>,
+    first_vacant: u32,
+    completions: Fifo<Ending>,
+    failures: VecDeque<Error>,
     /// May also hold operations that were since collected by id.
     listed: VecDeque<OpId>,
     /// Differs between endpoints, so that one's ids mean nothing to another.
@@ -126,27 +150,31 @@ pub(crate) struct Ops {
 
 impl Ops {
     pub(super) fn new(board: Arc<Board>, first_generation: u32) -> Self {
-        let (table, vacant, completions, listed) = Default::default();
-        Self { table, vacant, completions, listed, first_generation, board }
+        let (table, completions, failures, listed) = Default::default();
+        Self { table, first_vacant: NO_SLOT, completions, failures, listed, first_generation, board }
     }
 
-    #[inline]
-    pub(super) fn begin(&mut self, stage: Stage, status: Status, buffer: Buffer, owner: Owner, special: bool) -> u32 {
-        let slot = self.vacant.pop().unwrap_or_else(|| self.grow());
+    /// The operation starts with an empty buffer.
+    #[inline(always)]
+    pub(super) fn begin(&mut self, stage: Stage, status: Status, owner: Owner) -> u32 {
+        let slot = match self.first_vacant {
+            NO_SLOT => self.grow(),
+            slot => slot,
+        };
         let activity = if stage == Stage::Posted { Activity::Receive } else { Activity::Send };
         self.board.operation_began(slot, activity, status.peer.index, status.tag.bits);
         let op = &mut self.table[slot as usize];
-        (op.stage, op.status, op.special) = (stage, status, special);
+        self.first_vacant = op.next_vacant;
+        (op.stage, op.status, op.special) = (stage, status, false);
         (op.notify, op.context) = (owner.notify, owner.context);
-        // A vacant slot owns no memory, so there is nothing to drop.
-        std::mem::forget(std::mem::replace(&mut op.buffer, buffer));
         slot
     }
 
     /// An operation that could not be started, for an owner that takes its errors as endings.
     #[cold]
     pub fn stillborn(&mut self, error: Error, buffer: Buffer, owner: Owner) -> OpId {
-        let slot = self.begin(Stage::Queued, Status::NONE, buffer, owner, false);
+        let slot = self.begin(Stage::Queued, Status::NONE, owner);
+        self[slot].buffer = buffer;
         let id = self.id(slot);
         self.fail(slot, error);
         id
@@ -156,6 +184,7 @@ impl Ops {
     fn grow(&mut self) -> u32 {
         self.table.push(Op {
             generation: self.first_generation,
+            next_vacant: NO_SLOT,
             stage: Stage::Vacant,
             notify: Notify::Never,
             special: false,
@@ -188,36 +217,39 @@ impl Ops {
         (0..self.table.len() as u32).filter(|&slot| is_pending(&self[slot]) && test(&self[slot])).collect()
     }
 
-    #[inline]
     pub(super) fn succeed(&mut self, slot: u32) {
-        let status = self[slot].status;
-        self.finish(slot, status, None);
+        self.finish(slot, self[slot].status);
     }
 
     #[cold]
     pub(super) fn fail(&mut self, slot: u32, error: Error) {
-        self.finish(slot, Status::NONE, Some(error));
+        match self[slot].notify {
+            Notify::Queue => self.failures.push_back(error),
+            Notify::Keep | Notify::List => self[slot].error = Some(error),
+            Notify::Never => {}
+        }
+        self.finish(slot, Status::NONE);
     }
 
     #[inline(always)]
-    pub(super) fn finish(&mut self, slot: u32, status: Status, error: Option<Error>) {
+    pub(super) fn finish(&mut self, slot: u32, status: Status) {
         self.board.operation_ended(slot);
         let op = &mut self.table[slot as usize];
-        match op.notify {
-            Notify::Queue => {
-                self.completions.push_back(Completion { context: op.context, result: error.map_or(Ok(status), Err) });
-                self.vacate(slot);
-            }
-            Notify::Keep => (op.stage, op.status, op.error) = (Stage::Finished, status, error),
-            Notify::List => {
-                (op.stage, op.status, op.error) = (Stage::Finished, status, error);
-                self.list(slot);
-            }
-            Notify::Never => drop(self.vacate(slot)),
+        if op.notify == Notify::Queue {
+            self.completions.push(Ending { context: op.context, status });
+            return self.vacate(slot);
+        }
+        (op.stage, op.status) = (Stage::Finished, status);
+        if op.notify != Notify::Keep {
+            self.list_or_forget(slot);
         }
     }
 
-    fn list(&mut self, slot: u32) {
+    #[inline(never)]
+    fn list_or_forget(&mut self, slot: u32) {
+        if self[slot].notify == Notify::Never {
+            return self.vacate(slot);
+        }
         if self.listed.len() > 2 * self.table.len() {
             let mut listed = std::mem::take(&mut self.listed);
             listed.retain(|&id| self.find(id).is_some());
@@ -226,13 +258,13 @@ impl Ops {
         self.listed.push_back(self.id(slot));
     }
 
-    #[inline]
-    fn vacate(&mut self, slot: u32) -> Buffer {
-        self.vacant.push(slot);
+    #[inline(always)]
+    fn vacate(&mut self, slot: u32) {
         let op = &mut self.table[slot as usize];
+        op.next_vacant = std::mem::replace(&mut self.first_vacant, slot);
         op.stage = Stage::Vacant;
         op.generation = op.generation.wrapping_add(1);
-        std::mem::take(&mut op.buffer)
+        op.buffer.clear();
     }
 
     #[inline]
@@ -245,12 +277,25 @@ impl Ops {
         self.find(id).is_some_and(|slot| self[slot].notify == Notify::Queue)
     }
 
+    pub fn was_cancelled(&self, id: OpId) -> bool {
+        self.find(id)
+            .and_then(|slot| self[slot].error.as_ref())
+            .is_some_and(|error| error.kind() == ErrorKind::Cancelled)
+    }
+
     /// Hands over a kept operation that has ended.
-    #[inline]
     pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
         let slot = self.find(id).filter(|&slot| self[slot].stage == Stage::Finished)?;
-        let result = self[slot].error.take().map_or(Ok(self[slot].status), Err);
-        Some(Outcome { result, buffer: self.vacate(slot) })
+        let buffer = std::mem::take(&mut self[slot].buffer);
+        Some(Outcome { result: self.collect_result(id)?, buffer })
+    }
+
+    /// As [`collect`](Self::collect), for an owner that does not want the buffer.
+    #[inline(always)]
+    pub fn collect_result(&mut self, id: OpId) -> Option<Result<Status>> {
+        let slot = self.find(id).filter(|&slot| self[slot].stage == Stage::Finished)?;
+        self.vacate(slot);
+        Some(self[slot].error.take().map_or(Ok(self[slot].status), Err))
     }
 
     /// The listed operation that ended first, of those not yet collected.
@@ -266,9 +311,11 @@ impl Ops {
         !self.completions.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
-        self.completions.pop_front()
+        let &Ending { context, status } = self.completions.pop()?;
+        let error = if status.peer == PeerId::NOBODY { self.failures.pop_front() } else { None };
+        Some(Completion { context, result: error.map_or(Ok(status), Err) })
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Filter, PeerId, Result, Status,
-    buffer::{Buffer, Span},
+    buffer::{Buffer, Loan, Span},
     log::Size,
 };
 
@@ -21,20 +21,42 @@ pub(crate) enum Destination {
     NewVec,
 }
 
+/// A [`Destination`], or for speed a bare [`Loan`].
+pub(crate) trait Place {
+    /// Fills in a new receive's buffer. True if that is instead to be made when the receive matches.
+    fn install(self, buffer: &mut Buffer) -> bool;
+}
+
+impl Place for Loan {
+    #[inline(always)]
+    fn install(self, buffer: &mut Buffer) -> bool {
+        buffer.borrow(self);
+        false
+    }
+}
+
+impl Place for Destination {
+    fn install(self, buffer: &mut Buffer) -> bool {
+        let Self::Buffer(given) = self else { return true };
+        *buffer = given;
+        false
+    }
+}
+
 impl Proto {
     /// `source` is a peer that this endpoint knows, or anyone.
     #[inline(always)]
-    pub fn receive(&mut self, source: Option<PeerId>, filter: Filter, into: Destination, owner: Owner) -> OpId {
-        let want = Want::new(source.map(|peer| peer.index), filter);
+    pub fn receive(&mut self, source: Option<PeerId>, filter: Filter, into: impl Place, owner: Owner) -> OpId {
+        let want = || Want::new(source.map(|peer| peer.index), filter);
         let status = Status { peer: source.unwrap_or(PeerId::NOBODY), tag: filter.tag, len: 0 };
         let slot = self.begin_receive(status, into, owner);
         let id = self.ops.id(slot);
-        if !self.unexpected.is_empty() && self.match_held(slot, &want) {
+        if !self.unexpected.is_empty() && self.match_held(slot, &want()) {
             return id;
         }
         match source.and_then(|peer| self.peer(peer.index).ending()) {
             Some(ending) => self.ops.fail(slot, ending.clone()),
-            None => self.posted.push(want, slot),
+            None => self.posted.push(want(), slot),
         }
         id
     }
@@ -71,11 +93,11 @@ impl Proto {
     }
 
     #[inline(always)]
-    fn begin_receive(&mut self, status: Status, into: Destination, owner: Owner) -> u32 {
-        match into {
-            Destination::Buffer(buffer) => self.ops.begin(Stage::Posted, status, buffer, owner, false),
-            Destination::NewVec => self.ops.begin(Stage::Posted, status, Buffer::default(), owner, true),
-        }
+    fn begin_receive(&mut self, status: Status, into: impl Place, owner: Owner) -> u32 {
+        let slot = self.ops.begin(Stage::Posted, status, owner);
+        let op = &mut self.ops[slot];
+        op.special = into.install(&mut op.buffer);
+        slot
     }
 
     #[inline(never)]
@@ -130,7 +152,7 @@ impl Proto {
     pub(super) fn deliver_eager(&mut self, slot: u32, status: Status, first: Span<'_>) {
         let op = &mut self.ops[slot];
         if op.special {
-            op.buffer = Buffer::zeroed(status.len).unwrap_or_default();
+            op.make_buffer(status.len);
         }
         op.buffer.write(0, first);
         if first.len() == status.len {
@@ -143,14 +165,16 @@ impl Proto {
     #[inline(always)]
     pub(super) fn finish_receive(&mut self, slot: u32, status: Status) {
         if status.len <= self.ops[slot].buffer.len() {
-            self.ops.finish(slot, status, None);
+            self.ops.finish(slot, status);
         } else {
-            self.fail_short_receive(slot, status);
+            self.ops[slot].status = status;
+            self.fail_short_receive(slot);
         }
     }
 
     #[cold]
-    fn fail_short_receive(&mut self, slot: u32, status: Status) {
+    fn fail_short_receive(&mut self, slot: u32) {
+        let status = self.ops[slot].status;
         let (op, peer, Status { tag, len, .. }) = (&self.ops[slot], self.peer(status.peer.index), status);
         let error = if op.special {
             let size = Size(len as u64);

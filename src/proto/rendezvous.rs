@@ -43,7 +43,7 @@ impl Proto {
         let (index, op) = (status.peer.index, &mut self.ops[slot]);
         let channel = &mut self.channels[index as usize];
         if op.special {
-            op.buffer = Buffer::zeroed(status.len).unwrap_or_default();
+            op.make_buffer(status.len);
         }
         let goal = status.len.min(op.buffer.len());
         (op.stage, op.status, op.moved, op.goal, op.remote) = (Stage::Pulling, status, 0, goal, offer);

@@ -60,7 +60,8 @@ impl Proto {
     /// Makes an operation that takes over where `attempt` stopped.
     pub fn send(&mut self, status: Status, buffer: Buffer, mode: SendMode, owner: Owner, attempt: Attempt) -> OpId {
         let index = status.peer.index;
-        let slot = self.ops.begin(Stage::Leaving, status, buffer, owner, mode == SendMode::Synchronous);
+        let slot = self.ops.begin(Stage::Leaving, status, owner);
+        (self.ops[slot].buffer, self.ops[slot].special) = (buffer, mode == SendMode::Synchronous);
         let id = self.ops.id(slot);
         let channel = &mut self.channels[index as usize];
         match attempt {

@@ -11,7 +11,7 @@ use crate::{
 /// Short pieces start the reader sooner, and long ones cost less for each byte.
 const SHORTEST_PIECE: usize = 4 << 10;
 const LONGEST_PIECE: usize = 32 << 10;
-const PIECES: usize = 8;
+const PIECES: usize = 4;
 
 /// Writes as much of the frame as fits. True once all of it is in. `progress` counts its payload bytes.
 #[inline(always)]
@@ -69,21 +69,30 @@ impl Assembler {
         let step = ring.pop(
             #[inline(always)]
             |record, header, piece| {
-                match record {
-                    Record::Whole | Record::Head if self.remaining == 0 => {
-                        self.remaining = header.len() - piece.len();
-                        inbox.frame(header, piece)?;
-                    }
-                    Record::More if (1..=self.remaining).contains(&piece.len()) => {
-                        self.remaining -= piece.len();
-                        inbox.more(piece)?;
-                    }
-                    Record::Switch => return Ok(Step::Switch(header.arguments().0)),
-                    _ => return Err(Error::protocol("its ring is corrupt, with pieces that do not add up to a frame")),
+                if record == Record::Whole && self.remaining == 0 {
+                    inbox.frame(header, piece).map(|()| Step::Frame)
+                } else {
+                    self.assemble(record, header, piece, inbox)
                 }
-                Ok(if self.remaining == 0 { Step::Frame } else { Step::Piece })
             },
         )?;
         Ok(step.unwrap_or(Step::Empty))
+    }
+
+    #[inline(never)]
+    fn assemble(&mut self, record: Record, header: Header, piece: Span<'_>, inbox: &mut impl Inbox) -> Result<Step> {
+        match record {
+            Record::More if (1..=self.remaining).contains(&piece.len()) => {
+                self.remaining -= piece.len();
+                inbox.more(piece)?;
+            }
+            Record::Head if self.remaining == 0 => {
+                self.remaining = header.len() - piece.len();
+                inbox.frame(header, piece)?;
+            }
+            Record::Switch => return Ok(Step::Switch(header.arguments().0)),
+            _ => return Err(Error::protocol("its ring is corrupt, with pieces that do not add up to a frame")),
+        }
+        Ok(if self.remaining == 0 { Step::Frame } else { Step::Piece })
     }
 }

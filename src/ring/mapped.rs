@@ -93,7 +93,8 @@ impl Memory for Mapped {
         let slot = self.slot(slot);
         // SAFETY: both writes are within the slot, past its first word, and no reference covers them.
         unsafe {
-            slot.add(8).cast::<[u64; 3]>().write(words);
+            // Word by word, so that they come from registers and not through the stack.
+            words.into_iter().zip(1..).for_each(|(word, index)| slot.cast::<u64>().add(index).write_volatile(word));
             Room::new(slot.add(SLOT - INLINE), INLINE).fill(inline);
         }
     }

@@ -1,6 +1,6 @@
 //! The reading side of a ring.
 
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{Cursor, INLINE, Memory, Position, Record, Word, longest_piece};
 use crate::{Error, Result, buffer::Span, wire::Header};
@@ -18,6 +18,13 @@ impl<M: Memory> Reader<M> {
         Self { memory, cursor: Cursor::default(), published: Position::default() }
     }
 
+    /// Whether [`pop`](Self::pop) would find nothing. It reads only the mark, so it needs no ordering.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        let mark = self.memory.lead(self.cursor.position.slots).load(Relaxed) as u16;
+        is_last_lap(mark, self.cursor.lap(self.memory.slots()))
+    }
+
     /// Passes the next record to `read`. `None` if the ring is empty.
     #[inline(always)]
     pub fn pop<R>(&mut self, read: impl FnOnce(Record, Header, Span<'_>) -> Result<R>) -> Result<Option<R>> {
@@ -27,26 +34,39 @@ impl<M: Memory> Reader<M> {
         let lead = memory.lead(slot).load(Acquire);
         let mark = lead as u16;
         if mark & !RECORD_BITS != lap {
-            let is_last_lap = mark & !RECORD_BITS == lap.wrapping_sub(RECORD_BITS + 1);
-            return if is_last_lap { Ok(None) } else { Err(corrupt("a mark", mark.into())) };
+            return if is_last_lap(mark, lap) { Ok(None) } else { Err(corrupt("a mark", mark.into())) };
         }
-        let record = [Record::Whole, Record::Head, Record::More, Record::Switch][usize::from(mark & RECORD_BITS)];
+        let record = match mark & RECORD_BITS {
+            0 => Record::Whole,
+            1 => Record::Head,
+            2 => Record::More,
+            _ => Record::Switch,
+        };
         *cursor = cursor.after_slot();
         memory
-            .read_slot(slot, |[second, third, fourth], inline| {
-                let header = Header([lead, second, third, fourth]);
-                let len = match record {
-                    Record::Head => inline.part(0, 8).to_array().map_or(usize::MAX, usize::from_le_bytes),
-                    _ if header.len() <= INLINE => return read(record, header, inline.part(0, header.len())),
-                    _ => header.len(),
-                };
-                if len > longest_piece(memory).min(header.len()) {
-                    return Err(corrupt("a length", len));
-                }
-                let at;
-                (at, *cursor) = cursor.after_piece(len, memory.data_len());
-                memory.read_data(at, len, |payload| read(record, header, payload))
-            })
+            .read_slot(
+                slot,
+                #[inline(always)]
+                |[second, third, fourth], inline| {
+                    let header = Header([lead, second, third, fourth]);
+                    let len = match record {
+                        Record::Head => inline.part(0, 8).to_array().map_or(usize::MAX, usize::from_le_bytes),
+                        _ if header.len() <= INLINE => return read(record, header, inline.part(0, header.len())),
+                        _ => header.len(),
+                    };
+                    if len > longest_piece(memory).min(header.len()) {
+                        return Err(corrupt("a length", len));
+                    }
+                    let at;
+                    (at, *cursor) = cursor.after_piece(len, memory.data_len());
+                    memory.read_data(
+                        at,
+                        len,
+                        #[inline(always)]
+                        |payload| read(record, header, payload),
+                    )
+                },
+            )
             .map(Some)
     }
 
@@ -68,6 +88,11 @@ impl<M: Memory> Reader<M> {
         // Pairs with the acquire load in `Writer::refresh`, and gives up all that was read.
         self.memory.position().store(self.published.to_word(), Release);
     }
+}
+
+#[inline(always)]
+fn is_last_lap(mark: u16, lap: u16) -> bool {
+    mark & !RECORD_BITS == lap.wrapping_sub(RECORD_BITS + 1)
 }
 
 #[cold]

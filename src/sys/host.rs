@@ -3,7 +3,10 @@
 use std::{fs, io, thread::JoinHandle, time::Duration};
 
 use nix::{
-    sys::signal::{SigSet, SigmaskHow},
+    sys::{
+        resource::{UsageWho, getrusage},
+        signal::{SigSet, SigmaskHow},
+    },
     time::{ClockId, clock_gettime},
     unistd::{SysconfVar, sysconf},
 };
@@ -48,6 +51,11 @@ pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
 #[inline]
 pub(crate) fn coarse_now() -> Duration {
     clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE).map_or(Duration::ZERO, Duration::from)
+}
+
+/// How often this thread has lost its core while it could still run.
+pub(crate) fn preemptions() -> i64 {
+    getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.involuntary_context_switches())
 }
 
 /// Starts a thread that never takes one of the program's signals.

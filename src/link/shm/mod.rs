@@ -117,6 +117,11 @@ impl ShmLink {
 
     #[inline(always)]
     pub fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
+        if self.reader.is_empty() { Ok(false) } else { self.take_records(inbox) }
+    }
+
+    #[inline(never)]
+    fn take_records(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
         for taken in 0..RECORDS_PER_POLL {
             match self.step(inbox)? {
                 Step::Empty => return Ok(taken > 0),
@@ -141,14 +146,10 @@ impl ShmLink {
     #[inline(always)]
     fn step(&mut self, inbox: &mut impl Inbox) -> Result<Step> {
         let step = self.assembler.step(&mut self.reader, inbox)?;
-        match step {
-            Step::Empty => {}
-            Step::Switch(lane_len) => self.follow_switch(lane_len as usize)?,
-            Step::Piece | Step::Frame => {
-                if self.reader.publish_if_due() {
-                    self.wake(Cause::Room);
-                }
-            }
+        if let Step::Switch(lane_len) = step {
+            self.follow_switch(lane_len as usize)?;
+        } else if self.reader.publish_if_due() {
+            self.wake(Cause::Room);
         }
         Ok(step)
     }

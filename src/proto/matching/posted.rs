@@ -1,16 +1,15 @@
 //! Receives that wait for a message.
 
-use std::collections::VecDeque;
-
 use super::{
     Key, Want,
     chains::{Chain, KeyedChains, grown},
 };
+use crate::proto::fifo::Fifo;
 
 #[derive(Default)]
 pub(crate) struct Posted {
     /// All newer than every indexed receive.
-    recent: VecDeque<(Want, u32)>,
+    recent: Fifo<(Want, u32)>,
     indexed: usize,
     directed: KeyedChains,
     from_anyone: KeyedChains,
@@ -26,13 +25,13 @@ impl Posted {
         self.recent.is_empty() && self.indexed == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, want: Want, slot: u32) {
-        self.recent.push_back((want, slot));
+        self.recent.push((want, slot));
     }
 
     /// Removes the oldest receive that accepts `key`.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, key: Key) -> Option<u32> {
         if self.indexed != 0
             && let Some(slot) = self.take_indexed(key)
@@ -40,17 +39,18 @@ impl Posted {
             return Some(slot);
         }
         loop {
-            let (want, slot) = self.recent.pop_front()?;
-            if want.accepts(key) {
-                return Some(slot);
+            let oldest = self.recent.pop()?;
+            if oldest.0.accepts(key) {
+                return Some(oldest.1);
             }
+            let (want, slot) = *oldest;
             self.index(want, slot);
         }
     }
 
     /// Removes a receive that is in the queue.
     pub fn remove(&mut self, slot: u32) {
-        while let Some((want, slot)) = self.recent.pop_front() {
+        while let Some(&(want, slot)) = self.recent.pop() {
             self.index(want, slot);
         }
         self.unindex(slot);

@@ -1,0 +1,50 @@
+//! A queue for the hot path.
+//!
+//! `VecDeque::push_back` is not inlined, so its argument is built on the stack and then copied with wider loads, each of
+//! which stalls until the stores under it have left the core.
+
+pub(super) struct Fifo<T> {
+    /// Empty, or a power of two long.
+    items: Box<[T]>,
+    front: usize,
+    back: usize,
+}
+
+impl<T> Default for Fifo<T> {
+    fn default() -> Self {
+        Self { items: Box::default(), front: 0, back: 0 }
+    }
+}
+
+impl<T: Copy + Default> Fifo<T> {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.front == self.back
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, item: T) {
+        if self.back - self.front == self.items.len() {
+            self.grow();
+        }
+        self.items[self.back & (self.items.len() - 1)] = item;
+        self.back += 1;
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<&T> {
+        if self.is_empty() {
+            return None;
+        }
+        self.front += 1;
+        Some(&self.items[(self.front - 1) & (self.items.len() - 1)])
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let len = self.items.len();
+        let mut items: Vec<T> = std::iter::from_fn(|| self.pop().copied()).collect();
+        items.resize((2 * len).max(16), T::default());
+        *self = Self { items: items.into(), front: 0, back: len };
+    }
+}

@@ -1,6 +1,9 @@
 //! The dialler's side of a connection.
 
-use std::{rc::Rc, time::Instant};
+use std::{
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use super::{
     Target,
@@ -10,7 +13,8 @@ use super::{
     station::{Standing, Station},
 };
 use crate::{
-    Address, Error, ErrorKind, Refusal, Result, address::Identity, proto::handshake::Role, wire::setup::Setup,
+    Address, Error, ErrorKind, Refusal, Result, address::Identity, proto::handshake::Role, sys::segment,
+    wire::setup::Setup,
 };
 
 enum Setback {
@@ -116,7 +120,19 @@ async fn introduce(station: &Rc<Station>, answer: Answer<'_>, refusals: Vec<Refu
         }
         Ok(Outcome::Redirected(address, refusals)) => Ok(Step::Redirected(address, refusals)),
         Ok(Outcome::NoRoute(error)) => Err(Setback::Final(error)),
-        Err(breakdown) => Err(missed(Miss::of_breakdown(&talk.whom, &breakdown))),
+        Err(breakdown) => {
+            station.reactor.spawn(sweep_after_listener(station.clone()));
+            Err(missed(Miss::of_breakdown(&talk.whom, &breakdown)))
+        }
+    }
+}
+
+/// A listener that died may have named a segment. Its lock on that can outlast its socket by a moment.
+async fn sweep_after_listener(station: Rc<Station>) {
+    let Some(directory) = &station.common.config.shm_dir else { return };
+    for wait in [0, 100, 2000] {
+        station.reactor.sleep(Duration::from_millis(wait)).await;
+        segment::sweep(directory);
     }
 }
 

@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 use super::{
     Established,
     conversation::{Breakdown, Conversation},
+    evidence::Witness,
     rdma_rung, shm_rung,
     station::{Claim, Station},
 };
@@ -176,8 +177,10 @@ impl Climb<'_, '_> {
                 may_receive: self.claim.grant,
                 lends: crosses_memory,
                 pulls: crosses_memory,
+                memory: theirs.memory,
             },
             link,
+            witness: self.talk.credentials.and_then(|credentials| Witness::of(credentials.pid)),
             socket: self.talk.socket.clone(),
         }))
     }

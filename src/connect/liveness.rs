@@ -47,16 +47,10 @@ pub(super) async fn watch(station: Rc<Station>, identity: Identity, socket: Arc<
     station.common.reports.post(report);
 }
 
-/// Why a connection ended without an orderly close, worded to follow the peer's name.
-pub(crate) fn explain_loss(cause: Option<io::Error>) -> Error {
-    match cause {
-        Some(cause) if !matches!(cause.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe) => {
-            let message = format!("is unreachable: {cause}. Check the network and that node");
-            Error::new(ErrorKind::Unreachable, message).caused_by(&cause)
-        }
-        _ => Error::new(
-            ErrorKind::Died,
-            "went away without closing its endpoint: it was killed, crashed, exited, or gave up on the link",
-        ),
-    }
+/// The ending of a peer whose connection was lost, worded to follow its name. `None` if its own kernel closed it.
+pub(crate) fn explain_loss(cause: Option<io::Error>) -> Option<Error> {
+    let cause =
+        cause.filter(|cause| !matches!(cause.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe))?;
+    let message = format!("is unreachable: {cause}. Check the network and that node");
+    Some(Error::new(ErrorKind::Unreachable, message).caused_by(&cause))
 }

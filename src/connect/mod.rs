@@ -4,6 +4,7 @@
 mod accept;
 mod conversation;
 mod dial;
+pub(crate) mod evidence;
 mod inspection;
 mod ladder;
 mod listeners;
@@ -27,7 +28,7 @@ use crate::{
     link::Link,
     peer::Profile,
     proto::{Budget, Terms},
-    sys::{Poller, Socket, barrier, cross_memory::Beacon, fork::Birth, host, limits, segment},
+    sys::{Poller, Socket, barrier, cgroup::Memory, cross_memory::Beacon, fork::Birth, host, limits, segment},
 };
 
 /// Whom to dial.
@@ -59,6 +60,8 @@ pub(crate) enum Report {
     HungUp(Identity),
     /// The peer's node has been silent for too long. The error is worded to follow the peer's name.
     Unreachable(Identity, Error),
+    /// This process's use of its memory limit has changed enough for peers to hear of it.
+    OwnMemory(Memory),
 }
 
 pub(crate) struct Established {
@@ -68,6 +71,7 @@ pub(crate) struct Established {
     pub terms: Terms,
     pub link: Link,
     pub socket: Arc<Socket>,
+    pub witness: Option<Box<evidence::Witness>>,
 }
 
 /// What the endpoint and its background thread both know.

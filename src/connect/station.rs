@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Caller, Command, Common, Established, Report, Target, accept, dial, inspection,
+    Caller, Command, Common, Established, Report, Target, accept, dial, evidence, inspection,
     listeners::Listeners,
     liveness,
     reactor::{Reactor, TaskId},
@@ -21,7 +21,11 @@ use crate::{
     link::{shm::LanePool, tcp::Flusher, verbs::Cards},
     log::{first_time, log},
     proto::Grant,
-    sys::{Interest, Poller, host},
+    sys::{
+        Interest, Poller,
+        cgroup::{self, Memory},
+        host,
+    },
     wire::setup::Intro,
 };
 
@@ -50,6 +54,8 @@ pub(super) struct Station {
     pub flusher: Arc<Flusher>,
     pub cards: Cards,
     pub strangers: accept::Strangers,
+    /// This process's use of its memory limit, as peers were last told.
+    pub memory: Cell<Option<Memory>>,
     standings: RefCell<HashMap<Identity, Standing>>,
     /// Dials by address, which a link made in any other way makes needless.
     dials: RefCell<HashMap<Identity, TaskId>>,
@@ -82,6 +88,7 @@ impl Station {
             cards: Cards::default(),
             flusher: Arc::new(Flusher::new(common.commands.bell.clone())),
             strangers: accept::Strangers::default(),
+            memory: Cell::new(cgroup::tightest_memory()),
             standings: RefCell::default(),
             dials: RefCell::default(),
             stopped: Cell::new(false),
@@ -95,6 +102,7 @@ impl Station {
         if let Some(responder) = responder {
             reactor.spawn(inspection::serve(station.clone(), responder));
         }
+        reactor.spawn(evidence::report_memory(station.clone()));
         while !station.stopped.get() {
             reactor.turn();
         }
@@ -193,6 +201,7 @@ impl Station {
             credit_envelopes: claim.grant.envelopes as u64,
             beacon: (sign.address, sign.complement),
             refusals,
+            memory: self.memory.get().map_or((0, 0), |memory| (memory.used, memory.limit)),
         }
     }
 

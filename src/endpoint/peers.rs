@@ -11,11 +11,11 @@ use super::{Endpoint, Event, close::out_of_reach, resolve::resolve};
 use crate::{
     Address, Error, ErrorKind, Peer, PeerId, Result, Route, RouteKind,
     address::Identity,
-    connect::{Caller, Command, Established, Report, Target, liveness::explain_loss},
+    connect::{Caller, Command, Established, Report, Target, evidence::explain_death, liveness::explain_loss},
     link::{Fault, Link, Loopback},
     log::{log, printable},
     proto::Terms,
-    sys::limits,
+    sys::{cgroup::Memory, limits},
 };
 
 /// This many ended peers are remembered, so that a late receive still learns how they ended.
@@ -182,6 +182,10 @@ impl Endpoint {
                     let outcome = outcome.and_then(|identity| self.peer_found_by_dial(identity));
                     self.directory.tickets.entry(ticket).and_modify(|waiting| *waiting = Some(outcome));
                 }
+                Report::OwnMemory(Memory { limit, used }) => {
+                    let linked = (0..self.links.count()).filter(|&index| self.links[index].socket.is_some());
+                    linked.for_each(|index| self.proto.report_memory(index, used, limit));
+                }
                 Report::HungUp(identity) => drop(self.linked_index(identity).map(|index| self.serve_ready(index))),
                 Report::Unreachable(identity, error) => self.take_what_arrived_and_end(identity, error),
             }
@@ -215,13 +219,14 @@ impl Endpoint {
         }
     }
 
-    fn adopt(&mut self, Established { identity, profile, route, terms, link, socket }: Established) {
+    fn adopt(&mut self, Established { identity, profile, route, terms, link, socket, witness }: Established) {
         let known = self.find(identity).filter(|peer| peer.ending().is_none()).map(|peer| peer.id().index);
         let index = known.unwrap_or_else(|| self.add_peer(identity));
         let peer = self.proto.peer(index).clone();
         let _ = (peer.0.profile.set(profile), peer.0.route.set(route));
         self.directory.addresses.remove(&index);
         self.proto.connected(index, terms);
+        self.links[index].witness = witness;
         self.events.push(Event::Arrived(peer));
         if let Err(error) = self.links.attach(index, link, Some(socket)) {
             self.end(index, system_error("was dropped, as its socket cannot be watched", &error));
@@ -235,7 +240,11 @@ impl Endpoint {
         let ending = match fault {
             Fault::Ended(error) => error,
             Fault::Lost(_) if self.has_parted_from(index) => out_of_reach(),
-            Fault::Lost(cause) => explain_loss(cause),
+            Fault::Lost(cause) => explain_loss(cause).unwrap_or_else(|| {
+                let (slot, (used, limit)) = (&self.links[index], self.proto.reported_memory(index));
+                let reported = (limit > 0).then_some(Memory { limit, used });
+                explain_death(slot.witness.as_deref(), slot.socket.as_deref(), reported)
+            }),
         };
         self.end(index, ending);
         true

@@ -11,6 +11,7 @@ use std::{
 };
 
 use crate::{
+    connect::evidence::Witness,
     link::{Link, verbs::Channels},
     ring::Sleeper,
     sys::{Bell, Interest, Poller, Socket, barrier},
@@ -39,6 +40,7 @@ pub(super) struct Slot {
     /// Whether the link is in the list of those that may hold idle memory.
     trimmable: bool,
     pub socket: Option<Arc<Socket>>,
+    pub witness: Option<Box<Witness>>,
     /// Since when a receive has waited for this peer's data frames with none coming.
     pub stalled_since: Option<Instant>,
 }

@@ -205,6 +205,7 @@ impl Proto {
                     self.stir(index);
                 }
             }
+            Control::Memory { used, limit } => self.channels[index as usize].terms.memory = (used, limit),
             Control::Bye => return Err(Error::new(ErrorKind::Closed, "closed its endpoint in order")),
         }
         Ok(())

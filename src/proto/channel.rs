@@ -25,6 +25,8 @@ pub(crate) struct Terms {
     pub lends: bool,
     /// Whether this side tries to read offered payloads from the peer's memory.
     pub pulls: bool,
+    /// The peer's last report of the bytes that it uses, and of its limit, which is 0 if it has none.
+    pub memory: (u64, u64),
 }
 
 /// A frame that is committed to the link, and that nothing may overtake.
@@ -42,6 +44,8 @@ pub(super) enum Body {
     },
     /// The payload of a begun frame whose send has ended.
     Copy(Vec<u8>),
+    /// No payload. The frame tells the sender that this receive has all it wants, and the receive ends when it leaves.
+    Receipt(u32),
 }
 
 /// Where the rest of the current frame goes.

@@ -88,7 +88,10 @@ impl Proto {
             if self.ops[slot].stage == Stage::Posted {
                 self.posted.remove(slot);
             }
-            self.fail(slot, ending.clone());
+            match self.ops[slot].stage {
+                Stage::Answering => self.finish_receive(slot, self.ops[slot].status),
+                _ => self.fail(slot, ending.clone()),
+            }
         }
     }
 
@@ -114,6 +117,17 @@ impl Proto {
     pub fn is_sending(&self, index: u32) -> bool {
         let Channel { queued, outbox, streams, unconfirmed, offers, .. } = &self.channels[index as usize];
         queued.len() + outbox.len() + streams.len() + unconfirmed.len() + offers > 0
+    }
+
+    pub fn report_memory(&mut self, index: u32, used: u64, limit: u64) {
+        if !self.closing {
+            self.tell(index, Control::Memory { used, limit });
+        }
+    }
+
+    /// See [`Terms::memory`](super::Terms::memory).
+    pub fn reported_memory(&self, index: u32) -> (u64, u64) {
+        self.channels[index as usize].terms.memory
     }
 
     pub fn say_bye(&mut self, index: u32) {

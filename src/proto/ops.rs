@@ -53,6 +53,8 @@ pub(crate) enum Stage {
     Pulling,
     /// A matched receive that has asked for data frames.
     Fetching,
+    /// A receive that has its payload, and whose word of that to the sender waits for room in the link.
+    Answering,
     /// Ended, and waiting for its owner.
     Finished,
 }

@@ -6,7 +6,7 @@
 use super::{
     OpId, Proto,
     arrive::corrupt,
-    channel::{Body, Target, remove_from},
+    channel::{Body, Outgoing, Target, remove_from},
     held::Payload,
     matching::Key,
     ops::Stage,
@@ -48,8 +48,7 @@ impl Proto {
         let goal = status.len.min(op.buffer.len());
         (op.stage, op.status, op.moved, op.goal, op.remote) = (Stage::Pulling, status, 0, goal, offer);
         if goal == 0 {
-            self.tell(index, Control::Taken { send: offer.send });
-            return self.finish_receive(slot, status);
+            return self.answer_and_finish(index, slot);
         }
         // The offer's checksum covers the whole payload, so it cannot vouch for a part.
         if !channel.terms.pulls || (channel.terms.checksum && goal < status.len) {
@@ -140,10 +139,22 @@ impl Proto {
         }
         channel.peer.0.traffic.bytes_pulled.add(op.goal - op.moved);
         remove_from(&mut channel.fetches, slot);
-        let (status, send) = (op.status, op.remote.send);
-        self.tell(index, Control::Taken { send });
-        self.finish_receive(slot, status);
+        self.answer_and_finish(index, slot);
         Ok(())
+    }
+
+    /// The receive ends only when the answer has left. Its program may then make no further call, and an answer that
+    /// was still waiting for room would keep the sender waiting too.
+    fn answer_and_finish(&mut self, index: u32, slot: u32) {
+        let (channel, op) = (&mut self.channels[index as usize], &mut self.ops[slot]);
+        if channel.peer.ending().is_some() {
+            let status = op.status;
+            return self.finish_receive(slot, status);
+        }
+        op.stage = Stage::Answering;
+        let frame = Outgoing { body: Body::Receipt(slot), ..channel.frame(Control::Taken { send: op.remote.send }) };
+        channel.outbox.push_back(frame);
+        self.stir(index);
     }
 
     /// The receive goes on by data frames. With `for_good`, so do all later ones from this peer.

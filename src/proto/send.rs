@@ -135,7 +135,11 @@ impl Proto {
     }
 
     fn frame_left(&mut self, index: u32, frame: &Outgoing, sent: Sent) {
-        let Body::Payload { slot, .. } = frame.body else { return };
+        let slot = match frame.body {
+            Body::Payload { slot, .. } => slot,
+            Body::Receipt(slot) => return self.finish_receive(slot, self.ops[slot].status),
+            _ => return,
+        };
         match sent {
             _ if self.ops[slot].stage != Stage::Leaving => {}
             Sent::Buffered(ticket) => self.channels[index as usize].unconfirmed.push_back((ticket, slot)),
@@ -230,6 +234,7 @@ fn offer_to(link: &mut impl Sink, frame: &mut Outgoing, ops: &super::Ops) -> Sen
     let len = frame.header.len();
     let payload = match &frame.body {
         Body::Control(bytes) => Span::from(&bytes[..len]),
+        Body::Receipt(_) => Span::from(&[][..]),
         Body::Copy(bytes) => Span::from(&bytes[..]),
         Body::Payload { slot, offset } => ops[*slot].buffer.span_at(*offset, len),
     };

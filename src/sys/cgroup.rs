@@ -1,6 +1,7 @@
-//! The memory limits of this process's control groups, version 1 or 2.
+//! The memory and pids limits of control groups, version 1 or 2.
 
 use std::{
+    fmt::Display,
     fs,
     path::{Path, PathBuf},
 };
@@ -13,15 +14,22 @@ struct Files {
     usage: &'static str,
     /// The keys in `memory.stat` of the page cache, which the kernel drops before it kills.
     cache: [&'static str; 2],
+    /// Has the key `oom_kill`.
+    events: &'static str,
 }
 
 const VERSION_1: Files = Files {
     limit: "memory.limit_in_bytes",
     usage: "memory.usage_in_bytes",
     cache: ["total_inactive_file", "total_active_file"],
+    events: "memory.oom_control",
 };
-const VERSION_2: Files =
-    Files { limit: "memory.max", usage: "memory.current", cache: ["inactive_file", "active_file"] };
+const VERSION_2: Files = Files {
+    limit: "memory.max",
+    usage: "memory.current",
+    cache: ["inactive_file", "active_file"],
+    events: "memory.events",
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Memory {
@@ -38,30 +46,75 @@ impl Memory {
 
 /// The limit with the least room under it, of this process's group and those above. `None` if there is no limit.
 pub(crate) fn tightest_memory() -> Option<Memory> {
-    let (mount, group, files) = memory_group(&fs::read_to_string("/proc/self/cgroup").ok()?)?;
-    // In a container the mount may be the group itself, so that only the top of the path exists.
-    let directories = group.ancestors().map(|group| mount.join(group));
-    directories.filter_map(|directory| memory_of(&directory, files)).min_by_key(|memory| memory.free())
+    Group::of("self")?.tightest_memory()
 }
 
-fn memory_group(membership: &str) -> Option<(&'static Path, PathBuf, &'static Files)> {
-    let group_where = |wanted: fn(&str) -> bool| {
-        membership.lines().find_map(|line| {
-            let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-            wanted(controllers).then(|| PathBuf::from(group.trim_start_matches('/')))
-        })
-    };
-    match group_where(|controllers| controllers.split(',').any(|name| name == "memory")) {
-        Some(group) => Some((Path::new("/sys/fs/cgroup/memory"), group, &VERSION_1)),
-        None => Some((Path::new("/sys/fs/cgroup"), group_where(str::is_empty)?, &VERSION_2)),
+/// The lowest `pids.max` of this process's group and those above.
+pub(crate) fn lowest_pids_limit() -> Option<u64> {
+    let (directories, _) = directories_of("self", "pids")?;
+    directories.iter().filter_map(|directory| number(&directory.join("pids.max"))).min()
+}
+
+/// A process's memory group.
+pub(crate) struct Group {
+    /// Its own, and then each above it.
+    directories: Vec<PathBuf>,
+    files: &'static Files,
+}
+
+impl Group {
+    /// `process` is a pid, or "self".
+    pub fn of(process: impl Display) -> Option<Self> {
+        let (directories, is_version_1) = directories_of(process, "memory")?;
+        Some(Self { directories, files: if is_version_1 { &VERSION_1 } else { &VERSION_2 } })
+    }
+
+    pub fn tightest_memory(&self) -> Option<Memory> {
+        self.directories
+            .iter()
+            .filter_map(|directory| memory_of(directory, self.files))
+            .min_by_key(|memory| memory.free())
+    }
+
+    /// The bytes charged to the group itself, page cache included. It takes one read.
+    pub fn rough_usage(&self) -> u64 {
+        self.directories.iter().find_map(|directory| number(&directory.join(self.files.usage))).unwrap_or(0)
+    }
+
+    /// How many of the group's processes the kernel has killed for memory.
+    pub fn kills(&self) -> Option<u64> {
+        let events = fs::read_to_string(self.directories.first()?.join(self.files.events)).ok()?;
+        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
 }
 
+/// The directories of a process's group and those above, and whether they are of version 1.
+fn directories_of(process: impl Display, controller: &str) -> Option<(Vec<PathBuf>, bool)> {
+    let membership = fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
+    // Version 2 lists no controller.
+    let group_with = |wanted: &str| {
+        membership.lines().find_map(|line| {
+            let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+            controllers.split(',').any(|name| name == wanted).then(|| Path::new(group.trim_start_matches('/')))
+        })
+    };
+    let (hierarchy, group) =
+        group_with(controller).map(|group| (controller, group)).or_else(|| Some(("", group_with("")?)))?;
+    let mount = Path::new("/sys/fs/cgroup").join(hierarchy);
+    // In a container the mount may be the group itself, so that only the top of the path exists.
+    let directories = group.ancestors().map(|group| mount.join(group)).skip_while(|directory| !directory.exists());
+    // A group outside this cgroup namespace has a path that climbs out of the mount.
+    (!group.starts_with("..")).then(|| (directories.collect(), !hierarchy.is_empty()))
+}
+
+fn number(file: &Path) -> Option<u64> {
+    fs::read_to_string(file).ok()?.trim().parse().ok()
+}
+
 fn memory_of(directory: &Path, files: &Files) -> Option<Memory> {
-    let read = |name| fs::read_to_string(directory.join(name)).ok();
-    let number = |name| read(name)?.trim().parse::<u64>().ok();
+    let number = |name| number(&directory.join(name));
     let limit = number(files.limit).filter(|&limit| limit < NO_LIMIT)?;
-    let stat = read("memory.stat").unwrap_or_default();
+    let stat = fs::read_to_string(directory.join("memory.stat")).unwrap_or_default();
     let cache = stat.lines().filter_map(|line| line.split_once(' ')).filter(|(key, _)| files.cache.contains(key));
     let cache: u64 = cache.filter_map(|(_, value)| value.parse::<u64>().ok()).sum();
     Some(Memory { limit, used: number(files.usage)?.saturating_sub(cache) })

@@ -27,12 +27,11 @@ pub(crate) fn explain(error: &io::Error) -> String {
 }
 
 pub(crate) fn explain_thread_failure(error: &io::Error) -> String {
-    let limit = match soft(Resource::RLIMIT_NPROC) {
-        u64::MAX => "unlimited".into(),
-        limit => limit.to_string(),
-    };
+    let show = |limit: u64| if limit == u64::MAX { "unlimited".into() } else { limit.to_string() };
     format!(
-        "{error}. An endpoint needs one thread, and RLIMIT_NPROC is {limit}. Raise it with `ulimit -u`, or raise the \
-         cgroup's pids.max (`docker run --pids-limit`)"
+        "{error}. An endpoint needs one thread. RLIMIT_NPROC is {}, for all of this user's threads: raise it with \
+         `ulimit -u`. The cgroup's pids.max is {}: raise it with `docker run --pids-limit`",
+        show(soft(Resource::RLIMIT_NPROC)),
+        show(super::cgroup::lowest_pids_limit().unwrap_or(u64::MAX))
     )
 }

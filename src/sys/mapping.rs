@@ -48,7 +48,7 @@ impl Mapping {
         }
         match io::Error::last_os_error() {
             error if error.raw_os_error() == Some(libc::EINVAL) => self.reserve_page_by_page(at, len),
-            error => Err(error),
+            error => Err(in_plain_words(error)),
         }
     }
 
@@ -63,7 +63,7 @@ impl Mapping {
             };
             let error = io::Error::last_os_error();
             if failed && !matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ETIMEDOUT | libc::EINTR)) {
-                return Err(error);
+                return Err(in_plain_words(error));
             }
         }
         Ok(())
@@ -75,6 +75,11 @@ impl Mapping {
         // SAFETY: the range is in the mapping, and no reference to plain data covers it.
         let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::Remove, at, len) };
     }
+}
+
+/// EFAULT stands for the SIGBUS of a page that has no room, and "Bad address" would mislead.
+fn in_plain_words(error: io::Error) -> io::Error {
+    if error.raw_os_error() == Some(libc::EFAULT) { io::Error::from_raw_os_error(libc::ENOSPC) } else { error }
 }
 
 #[cfg(test)]
@@ -90,7 +95,7 @@ mod tests {
         let mapping = Mapping::shared(&file, 2 * page).unwrap();
         for reserve in [Mapping::reserve, Mapping::reserve_page_by_page] {
             reserve(&mapping, 0, page).unwrap();
-            assert_eq!(reserve(&mapping, 0, 2 * page).unwrap_err().raw_os_error(), Some(libc::EFAULT));
+            assert_eq!(reserve(&mapping, 0, 2 * page).unwrap_err().raw_os_error(), Some(libc::ENOSPC));
         }
     }
 }

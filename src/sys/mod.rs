@@ -9,6 +9,7 @@ pub(crate) mod interfaces;
 pub(crate) mod limits;
 mod mapping;
 mod poller;
+pub(crate) mod process;
 pub(crate) mod segment;
 mod socket;
 pub(crate) mod verbs;

@@ -54,6 +54,11 @@ pub(crate) enum Control {
         envelopes: u64,
         answer: bool,
     },
+    /// The sender's use of its memory limit, in case it is killed for it.
+    Memory {
+        used: u64,
+        limit: u64,
+    },
     /// The last frame of an orderly close.
     Bye,
 }
@@ -78,6 +83,7 @@ impl Control {
             Self::Credit { bytes, envelopes, answer } => {
                 (Header::new(Kind::Credit, 0, bytes, envelopes).with_option(answer), [0; 32])
             }
+            Self::Memory { used, limit } => bare(Kind::Memory, used, limit),
             Self::Bye => bare(Kind::Bye, 0, 0),
         }
     }
@@ -106,6 +112,7 @@ impl Control {
             (Kind::Declined, 0) => Self::Declined { send: first },
             (Kind::Ask, 0) => Self::Ask { len: first },
             (Kind::Credit, 0) => Self::Credit { bytes: first, envelopes: second, answer: header.option() },
+            (Kind::Memory, 0) => Self::Memory { used: first, limit: second },
             (Kind::Bye, 0) => Self::Bye,
             _ => return None,
         })

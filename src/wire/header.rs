@@ -19,12 +19,13 @@ pub(crate) enum Kind {
     Ask = 9,
     Credit = 10,
     Bye = 11,
+    Memory = 12,
 }
 
 impl Kind {
-    const ALL: [Self; 11] = {
+    const ALL: [Self; 12] = {
         use Kind::*;
-        [Eager, Offer, Fetch, Data, Taken, Withdraw, Withdrawn, Declined, Ask, Credit, Bye]
+        [Eager, Offer, Fetch, Data, Taken, Withdraw, Withdrawn, Declined, Ask, Credit, Bye, Memory]
     };
 }
 

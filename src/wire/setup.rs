@@ -84,6 +84,8 @@ pub(crate) struct Intro {
     pub beacon: (u64, u64),
     /// What was refused on the connection that was redirected to this one.
     pub refusals: Vec<Refusal>,
+    /// The bytes in use of its cgroup's memory limit, and that limit, which is 0 if there is none.
+    pub memory: (u64, u64),
 }
 
 /// The details of an offer of shared memory.
@@ -181,6 +183,7 @@ impl Intro {
         body.byte(self.transports).byte(u8::from(self.wants_checksum) | u8::from(self.has_barrier) << 1);
         body.word(self.credit_bytes).word(self.credit_envelopes).word(self.beacon.0).word(self.beacon.1);
         self.refusals.iter().fold(body.byte(self.refusals.len() as u8), write_refusal);
+        body.word(self.memory.0).word(self.memory.1);
         body.0
     }
 
@@ -198,6 +201,7 @@ impl Intro {
             credit_envelopes: body.word()?,
             beacon: (body.word()?, body.word()?),
             refusals: (0..body.byte()?).map(|_| read_refusal(body)).collect::<Option<_>>()?,
+            memory: (body.word()?, body.word()?),
         })
     }
 }

@@ -27,6 +27,7 @@ fn control() -> impl Strategy<Value = Control> {
             Control::Declined { send },
             Control::Ask { len },
             Control::Credit { bytes: len, envelopes: word, answer: flag },
+            Control::Memory { used: len, limit: word },
             Control::Bye,
         ])
     })

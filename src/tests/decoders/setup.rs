@@ -43,8 +43,12 @@ fn setup() -> impl Strategy<Value = Setup> {
 
 fn intro() -> impl Strategy<Value = Intro> {
     let texts = [plain_text(), plain_text(), plain_text()];
-    (texts, any::<(u32, u8, [bool; 2], [u64; 2], (u64, u64))>(), vec(refusal(), ..4)).prop_map(
-        |([host, name, boot_id], (pid, transports, [wants_checksum, has_barrier], credit, beacon), refusals)| Intro {
+    (texts, any::<(u32, u8, [bool; 2], [u64; 2], [(u64, u64); 2])>(), vec(refusal(), ..4)).prop_map(
+        |(
+            [host, name, boot_id],
+            (pid, transports, [wants_checksum, has_barrier], credit, [beacon, memory]),
+            refusals,
+        )| Intro {
             profile: Profile { host, pid, name },
             boot_id,
             transports,
@@ -54,6 +58,7 @@ fn intro() -> impl Strategy<Value = Intro> {
             credit_envelopes: credit[1],
             beacon,
             refusals,
+            memory,
         },
     )
 }

@@ -1,0 +1,117 @@
+//! What can be said of a peer's death beyond the fact. No cause is given without evidence.
+
+use std::{os::unix::process::ExitStatusExt, process::ExitStatus, rc::Rc, time::Duration};
+
+use nix::sys::signal::Signal;
+
+use super::{Report, station::Station};
+use crate::{
+    Error, ErrorKind,
+    log::Size,
+    sys::{
+        Socket,
+        cgroup::{Group, Memory},
+        process::{Process, status_once_reaped},
+    },
+};
+
+const LOOK_AT_MEMORY_EVERY: Duration = Duration::from_secs(1);
+/// Peers hear of this process's memory when its use has moved by this fraction of its limit.
+const STEPS_TO_THE_LIMIT: u64 = 16;
+
+/// What must be noted about a local peer while it lives.
+pub(crate) struct Witness {
+    process: Process,
+    /// Its memory cgroup, and how many kills that had counted.
+    group: Option<(Group, u64)>,
+}
+
+impl Witness {
+    pub fn of(pid: i32) -> Option<Box<Self>> {
+        let process = Process::find(pid)?;
+        let group = Group::of(process.pid).and_then(|group| group.kills().map(|kills| (group, kills)));
+        Some(Box::new(Self { process, group }))
+    }
+
+    /// How many processes of its cgroup the kernel has killed for memory since, if any, and the cgroup's limit.
+    fn kills_for_memory(&self) -> Option<(u64, Option<u64>)> {
+        let (group, before) = self.group.as_ref()?;
+        let kills = group.kills()?.checked_sub(*before).filter(|&kills| kills > 0)?;
+        Some((kills, group.tightest_memory().map(|memory| memory.limit)))
+    }
+}
+
+/// The ending of a peer whose socket closed with no goodbye, worded to follow its name.
+pub(crate) fn explain_death(witness: Option<&Witness>, socket: Option<&Socket>, reported: Option<Memory>) -> Error {
+    let status = witness.and_then(|witness| witness.process.status_while_zombie());
+    let status = status.or_else(|| status_once_reaped(socket?));
+    Error::new(ErrorKind::Died, describe(status, witness.and_then(Witness::kills_for_memory), reported))
+}
+
+fn describe(status: Option<ExitStatus>, kills: Option<(u64, Option<u64>)>, reported: Option<Memory>) -> String {
+    let how = match (status.and_then(|status| status.signal()), status.and_then(|status| status.code())) {
+        (Some(number), _) => match Signal::try_from(number) {
+            Ok(signal) => format!("died of {signal}"),
+            Err(_) => format!("died of signal {number}"),
+        },
+        (None, Some(code)) => format!("exited with status {code} without closing its endpoint"),
+        _ => "went away without closing its endpoint: it was killed, crashed, exited, or gave up on the link".into(),
+    };
+    let may_be_memory = status.is_none_or(|status| status.signal() == Some(libc::SIGKILL));
+    match (kills, reported) {
+        (Some((kills, limit)), _) if may_be_memory => {
+            let advice = limit.map_or("The cgroup shows no limit, so the node may have run out".into(), |limit| {
+                format!("The cgroup's limit is {}: raise it (`docker run --memory`), or use less", Size(limit))
+            });
+            format!(
+                "{how}. It was probably killed for memory: its cgroup's count of such kills has risen by {kills} since \
+                 it connected, though the kernel does not say which process each was. {advice}"
+            )
+        }
+        (_, Some(Memory { limit, used })) if may_be_memory => {
+            format!("{how}. It last reported {} in use of its cgroup's memory limit of {}", Size(used), Size(limit))
+        }
+        _ => how,
+    }
+}
+
+/// Has the endpoint tell its peers as this process nears or leaves its memory limit. A peer on another node has no
+/// other way to learn what happened there.
+pub(super) async fn report_memory(station: Rc<Station>) {
+    let (Some(group), Some(mut told)) = (Group::of("self"), station.memory.get()) else { return };
+    let mut seen = group.rough_usage();
+    loop {
+        station.reactor.sleep(LOOK_AT_MEMORY_EVERY).await;
+        let (usage, step) = (group.rough_usage(), told.limit / STEPS_TO_THE_LIMIT);
+        // The full figure takes several files to work out, which is too much for every idle process of a large job.
+        if usage.abs_diff(seen) < step / 4 && usage < told.limit - step {
+            continue;
+        }
+        seen = usage;
+        if let Some(memory) =
+            group.tightest_memory().filter(|now| now.used.abs_diff(told.used) >= step || now.limit != told.limit)
+        {
+            told = memory;
+            station.memory.set(Some(memory));
+            station.common.reports.post(Report::OwnMemory(memory));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_is_blamed_only_for_an_ending_that_could_be_its_doing() {
+        let blames =
+            |status: Option<i32>, kills| describe(status.map(ExitStatus::from_raw), kills, None).contains("for memory");
+        let counted = Some((1, Some(1 << 30)));
+        assert!(blames(Some(libc::SIGKILL), counted) && blames(None, counted));
+        assert!(
+            !blames(Some(libc::SIGKILL), None)
+                && !blames(Some(libc::SIGSEGV), counted)
+                && !blames(Some(3 << 8), counted)
+        );
+    }
+}

@@ -62,6 +62,14 @@ impl Channel {
         }
     }
 
+    /// Whether the other side has yet to read something that was sent.
+    pub(super) fn is_backed_up(&self) -> bool {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the request writes one int.
+        unsafe { libc::ioctl(self.socket.get_ref().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        bytes > 0
+    }
+
     fn readable(&self, limit: Duration) -> bool {
         let timeout = PollTimeout::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
         poll(&mut [PollFd::new(self.socket.get_ref().as_fd(), PollFlags::POLLIN)], timeout) == Ok(1)

@@ -101,6 +101,15 @@ impl Process {
         self.hear()
     }
 
+    /// Waits until the rank has read all that it was told, and its main thread sleeps in a system call.
+    #[track_caller]
+    pub fn await_blocked(&self) {
+        let sleeps =
+            || std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).is_ok_and(|stat| stat.contains(") S "));
+        let blocked = poll_for(self.deadline, || (!self.channel.is_backed_up() && sleeps()).then_some(()));
+        assert!(blocked.is_some(), "{} never blocked ({})", self.name, self.ending());
+    }
+
     /// All that the rank has written to standard output and standard error so far.
     pub fn output(&self) -> String {
         let mut bytes = vec![0; self.output.metadata().expect("measure a rank's output").len() as usize];

@@ -1,0 +1,19 @@
+//! Conditions under which other transports crashed, hung or corrupted data. One module a kind.
+
+mod actor;
+mod clean_up;
+mod containers;
+mod cross_memory;
+mod death;
+mod ending;
+mod few_cores;
+mod host_program;
+mod interfaces;
+mod limits;
+mod missing_segment;
+mod payload;
+mod script;
+mod silence;
+mod small_shm;
+mod socket_closed;
+mod strangers;

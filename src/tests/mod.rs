@@ -3,4 +3,6 @@
 mod decoders;
 mod matching;
 mod orderings;
+mod ring;
 mod simulation;
+mod specimens;

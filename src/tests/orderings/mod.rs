@@ -9,11 +9,10 @@ mod records;
 use loom::thread::yield_now;
 
 use self::memory::Watched;
+use super::specimens::{Frames, frame, frames};
 use crate::{
-    Result,
-    buffer::{Room, Span},
     ring::{Assembler, Reader, Record, Step, Writer},
-    wire::{Header, Inbox, Kind},
+    wire::Header,
 };
 
 /// Explores every execution with up to this many preemptions, whatever the `LOOM_*` variables say of it.
@@ -26,16 +25,6 @@ fn explore(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
 fn ring(slots: u32, data_len: u32) -> (Writer<Watched>, Receiver) {
     let memory = Watched::new(slots, data_len);
     (Writer::new(memory.clone()), Receiver::new(memory))
-}
-
-/// Frames differ in every word and byte, so that a stale one shows.
-fn frame(number: usize, len: usize) -> (Header, Vec<u8>) {
-    let header = Header::new(Kind::Eager, len, number as u64, !(number as u64));
-    (header, (0..len).map(|at| (at / 3 + number + 1) as u8).collect())
-}
-
-fn frames(lens: &[usize]) -> Vec<(Header, Vec<u8>)> {
-    lens.iter().enumerate().map(|(number, &len)| frame(number, len)).collect()
 }
 
 fn push(writer: &mut Writer<Watched>, (header, payload): &(Header, Vec<u8>)) -> bool {
@@ -66,32 +55,5 @@ impl Receiver {
     /// Reads a record if there is one, and says whether there was.
     fn poll(&mut self) -> bool {
         !matches!(self.step(), Step::Empty)
-    }
-}
-
-#[derive(Default)]
-struct Frames(Vec<(Header, Vec<u8>)>);
-
-impl Inbox for Frames {
-    fn frame(&mut self, header: Header, first: Span<'_>) -> Result<()> {
-        self.0.push((header.with_mark(0), Vec::new()));
-        self.more(first)
-    }
-
-    fn more(&mut self, piece: Span<'_>) -> Result<()> {
-        piece.append_to(&mut self.0.last_mut().expect("a frame has started").1);
-        Ok(())
-    }
-
-    fn room(&mut self) -> Option<Room<'_>> {
-        None
-    }
-
-    fn filled(&mut self, _: usize) -> Result<()> {
-        unreachable!("a ring hands over all of its bytes")
-    }
-
-    fn is_sated(&self) -> bool {
-        false
     }
 }

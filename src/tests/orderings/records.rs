@@ -47,12 +47,12 @@ fn the_data_area_is_reused_only_after_it_was_read() {
 
 #[test]
 fn a_piece_that_skips_the_end_of_the_data_area_waits_for_the_start() {
-    stream(8, 512, &[128, 128, 128, 64, 100]);
+    stream(8, 512, &[0, 64, 128, 128, 128, 100]);
 }
 
 #[test]
 fn a_frame_longer_than_the_ring_arrives_in_pieces() {
-    stream(8, 2048, &[2050]);
+    stream(8, 2048, &[2100]);
 }
 
 #[test]

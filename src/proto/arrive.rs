@@ -3,7 +3,7 @@
 use super::{
     Proto,
     channel::{Incoming, Target},
-    credit::cost,
+    credit::{cost, in_range},
     held::{Held, Payload},
     matching::Key,
 };
@@ -28,19 +28,12 @@ impl Inbox for Arrivals<'_> {
         if header.is(Kind::Eager) && first.len() == header.len() && !channel.terms.checksum {
             self.proto.eager_arrived(self.index, header, first).map(drop)
         } else {
-            self.proto.frame_arrived(self.index, header, first)
+            self.proto.bytes_arrived(self.index, Some(header), first)
         }
     }
 
     fn more(&mut self, piece: Span<'_>) -> Result<()> {
-        let incoming = &mut self.proto.channels[self.index as usize].incoming;
-        if let Some((checksum, _)) = &mut incoming.checksum {
-            piece.add_to(checksum);
-        }
-        if let Some((buffer, offset)) = self.proto.incoming_place(self.index) {
-            buffer.write(offset, piece);
-        }
-        self.proto.advance_incoming(self.index, piece.len())
+        self.proto.bytes_arrived(self.index, None, piece)
     }
 
     fn room(&mut self) -> Option<Room<'_>> {
@@ -72,7 +65,27 @@ impl Proto {
         Arrivals { had_receives: !self.posted.is_empty(), proto: self, index }
     }
 
+    /// The bytes start a frame if there is a header, and else go on with one.
     #[inline(never)]
+    fn bytes_arrived(&mut self, index: u32, mut header: Option<Header>, bytes: Span<'_>) -> Result<()> {
+        let checksum = self.channels[index as usize].terms.checksum;
+        let mut take = |piece: Span<'_>| match header.take() {
+            Some(header) => self.frame_arrived(index, header, piece),
+            None => self.piece_arrived(index, piece),
+        };
+        if checksum { by_private_copies(bytes, &mut take) } else { take(bytes) }
+    }
+
+    fn piece_arrived(&mut self, index: u32, piece: Span<'_>) -> Result<()> {
+        if let Some((checksum, _)) = &mut self.channels[index as usize].incoming.checksum {
+            piece.add_to(checksum);
+        }
+        if let Some((buffer, offset)) = self.incoming_place(index) {
+            buffer.write(offset, piece);
+        }
+        self.advance_incoming(index, piece.len())
+    }
+
     fn frame_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<()> {
         let remaining = header.len() - first.len();
         let mut checksum = self.channels[index as usize].terms.checksum.then(|| {
@@ -183,10 +196,11 @@ impl Proto {
     }
 
     fn control_arrived(&mut self, index: u32, control: Control) -> Result<()> {
+        self.channels[index as usize].account.check_not_ahead()?;
         match control {
             Control::Offer(tag, offer) => self.offer_arrived(index, tag, offer)?,
             Control::Fetch { send, receive, len } => self.fetch_arrived(index, send, receive, len)?,
-            Control::Taken { send } => self.taken_arrived(index, send),
+            Control::Taken { send } => self.taken_arrived(index, send)?,
             Control::Withdraw { tag, send } => self.withdraw_arrived(index, tag, send),
             Control::Withdrawn { send } => self.withdrawn_arrived(index, send)?,
             Control::Declined { send } => self.declined_arrived(index, send)?,
@@ -195,12 +209,12 @@ impl Proto {
                 if channel.outbox.iter().rev().any(|frame| frame.header.is(Kind::Credit) && frame.header.option()) {
                     return Err(Error::protocol("it asked for credit again before it had its answer"));
                 }
-                channel.account.widen(len as usize);
+                channel.account.widen(in_range(len, "bytes")?);
                 self.refill(index, true);
             }
             Control::Credit { bytes, envelopes, answer } => {
                 let channel = &mut self.channels[index as usize];
-                channel.allowance.add(bytes, envelopes, answer);
+                channel.allowance.add(bytes, envelopes, answer)?;
                 if !channel.queued.is_empty() {
                     self.stir(index);
                 }
@@ -249,6 +263,16 @@ impl Proto {
             self.refill(index, false);
         }
     }
+}
+
+/// Bytes in shared memory could change between their checksum and their use. Calls `take` at least once.
+#[inline(never)]
+fn by_private_copies(bytes: Span<'_>, take: &mut dyn FnMut(Span<'_>) -> Result<()>) -> Result<()> {
+    let mut copy = [0; 4096];
+    (0..bytes.len().max(1)).step_by(copy.len()).try_for_each(|offset| {
+        let len = Room::from(&mut copy[..]).fill(bytes.part(offset, usize::MAX));
+        take(copy[..len].into())
+    })
 }
 
 fn verify(checksum: Option<(crc32fast::Hasher, u32)>) -> Result<()> {

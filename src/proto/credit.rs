@@ -5,16 +5,28 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::{Error, Result};
+
 /// A payload of up to this length counts as part of its envelope.
 const FREE_PAYLOAD: usize = 32;
 const ENVELOPE_WINDOW: usize = 1024;
 const FIRST_WINDOW: usize = 256 << 10;
 const SMALLEST_WINDOW: usize = 4 << 10;
 const LARGEST_WINDOW: usize = 8 << 20;
+/// No version grants or asks for more than this, of bytes or of envelopes.
+const MOST_CREDIT: u64 = u32::MAX as u64;
 
 #[inline]
 pub(super) fn cost(len: usize) -> usize {
     if len > FREE_PAYLOAD { len } else { 0 }
+}
+
+/// Checks an amount of credit that a peer has named.
+pub(super) fn in_range(credit: u64, unit: &str) -> Result<usize> {
+    if credit > MOST_CREDIT {
+        return Err(Error::protocol(format_args!("a credit of {credit} {unit} is out of range")));
+    }
+    Ok(credit as usize)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,9 +98,9 @@ impl Allowance {
         self.left.bytes -= cost(len);
     }
 
-    pub fn add(&mut self, bytes: u64, envelopes: u64, answer: bool) {
-        self.left.bytes = self.left.bytes.saturating_add(bytes as usize);
-        self.left.envelopes = self.left.envelopes.saturating_add(envelopes as usize);
+    pub fn add(&mut self, bytes: u64, envelopes: u64, answer: bool) -> Result<()> {
+        self.left.bytes = in_range(bytes.saturating_add(self.left.bytes as u64), "bytes")?;
+        self.left.envelopes = in_range(envelopes.saturating_add(self.left.envelopes as u64), "envelopes")?;
         match self.plea {
             Plea::Unanswered(len) if answer => {
                 self.plea = if len <= self.left.bytes { Plea::NotMade } else { Plea::Denied }
@@ -96,6 +108,7 @@ impl Allowance {
             _ if bytes > 0 => self.may_ask_again(),
             _ => {}
         }
+        Ok(())
     }
 
     pub fn may_ask_again(&mut self) {
@@ -112,11 +125,13 @@ pub(super) struct Account {
     window: Grant,
     /// Credit that was spent on payloads which no longer take memory, and is not yet back in the budget.
     released: usize,
+    /// Envelope credit in frames that have not left.
+    unsent: usize,
 }
 
 impl Account {
     pub fn new(first: Grant) -> Self {
-        Self { out: first, window: first, released: 0 }
+        Self { out: first, window: first, released: 0, unsent: 0 }
     }
 
     /// False if the peer lacked the credit.
@@ -145,6 +160,19 @@ impl Account {
         self.window.bytes = self.window.bytes.max(len).saturating_mul(2).min(LARGEST_WINDOW);
     }
 
+    /// A frame with this much envelope credit has left.
+    pub fn grant_left(&mut self, envelopes: usize) {
+        self.unsent -= envelopes;
+    }
+
+    /// A peer that spent credit without reading it could make the frames that wait for it pile up without end.
+    pub fn check_not_ahead(&self) -> Result<()> {
+        if self.out.envelopes < self.unsent {
+            return Err(Error::protocol("it spent credit that had not been sent to it"));
+        }
+        Ok(())
+    }
+
     /// Tops the peer's credit up, as far as the budget allows. `withheld` envelopes are left out.
     ///
     /// Unless the peer has `asked`, this grants nothing that is not worth a frame.
@@ -159,6 +187,7 @@ impl Account {
         let grant = Grant { bytes, envelopes: if worth_a_frame { envelopes } else { 0 } };
         self.out.bytes += grant.bytes;
         self.out.envelopes += grant.envelopes;
+        self.unsent += grant.envelopes;
         grant
     }
 

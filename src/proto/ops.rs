@@ -213,6 +213,11 @@ impl Ops {
         (op.generation == (id.0 >> 32) as u32 && op.stage != Stage::Vacant).then_some(id.0 as u32)
     }
 
+    /// False if no operation, however long ago it ended, can have had this id.
+    pub(super) fn is_in_range(&self, id: OpId) -> bool {
+        (id.0 as u32 as usize) < self.table.len()
+    }
+
     /// The slots of operations that have not ended and pass `test`.
     pub(super) fn pending(&self, test: impl Fn(&Op) -> bool) -> Vec<u32> {
         let is_pending = |op: &Op| !matches!(op.stage, Stage::Vacant | Stage::Finished);

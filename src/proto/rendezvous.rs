@@ -29,6 +29,9 @@ pub(crate) struct Pull<'a> {
 /// The receiver's side.
 impl Proto {
     pub(super) fn offer_arrived(&mut self, index: u32, tag: Tag, offer: Offer) -> Result<()> {
+        if isize::try_from(offer.len).is_err() {
+            return Err(Error::protocol(format_args!("it offered {} bytes, which no process can hold", offer.len)));
+        }
         let status = self.envelope_arrived(index, tag, 0, offer.len as usize)?;
         match self.posted.take(Key::new(index, tag)) {
             Some(slot) => self.accept_offer(slot, status, offer),
@@ -73,6 +76,7 @@ impl Proto {
 
     pub(super) fn data_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<Target> {
         let (receive, offset) = header.arguments();
+        self.check_in_range(receive)?;
         // A receive that has pulled the rest is gone by the time that the sender learns of it.
         let Some(slot) = self.peers_op(index, receive, &[Stage::Fetching]) else { return Ok(Target::Nowhere) };
         let op = &mut self.ops[slot];
@@ -177,6 +181,14 @@ impl Proto {
         }
     }
 
+    /// A peer may name an operation that has ended, but not one that never was.
+    fn check_in_range(&self, id: u64) -> Result<()> {
+        if !self.ops.is_in_range(OpId::from_bits(id)) {
+            return Err(Error::protocol(format_args!("it named operation {id:#x}, which is out of range")));
+        }
+        Ok(())
+    }
+
     /// The operation that a peer names, if it is one with that peer and in one of `stages`.
     fn peers_op(&self, index: u32, id: u64, stages: &[Stage]) -> Option<u32> {
         let slot = self.ops.find(OpId::from_bits(id))?;
@@ -209,7 +221,8 @@ impl Proto {
     }
 
     /// Ignored for a send that has ended since the receiver began to pull.
-    pub(super) fn taken_arrived(&mut self, index: u32, send: u64) {
+    pub(super) fn taken_arrived(&mut self, index: u32, send: u64) -> Result<()> {
+        self.check_in_range(send)?;
         let lends = self.channels[index as usize].terms.lends;
         if let Some(slot) = self.peers_op(index, send, &[Stage::Streaming, Stage::Leaving]).filter(|_| lends) {
             let channel = &mut self.channels[index as usize];
@@ -229,6 +242,7 @@ impl Proto {
         } else if let Ok(slot) = self.answered_offer(index, send, &[Stage::Offered, Stage::Withdrawing]) {
             self.ops.succeed(slot);
         }
+        Ok(())
     }
 
     pub(super) fn withdrawn_arrived(&mut self, index: u32, send: u64) -> Result<()> {

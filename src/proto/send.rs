@@ -135,6 +135,10 @@ impl Proto {
     }
 
     fn frame_left(&mut self, index: u32, frame: &Outgoing, sent: Sent) {
+        if frame.header.is(Kind::Credit) {
+            let (_, envelopes) = frame.header.arguments();
+            self.channels[index as usize].account.grant_left(envelopes as usize);
+        }
         let slot = match frame.body {
             Body::Payload { slot, .. } => slot,
             Body::Receipt(slot) => return self.finish_receive(slot, self.ops[slot].status),

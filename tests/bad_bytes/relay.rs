@@ -1,0 +1,62 @@
+//! A relay on loopback, which can alter what its one client sends.
+
+use std::{
+    io::{Read, Write},
+    net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream},
+    sync::{Arc, Mutex},
+    thread,
+};
+
+type Edit = Box<dyn FnMut(&mut Vec<u8>) + Send>;
+
+pub struct Relay {
+    pub place: SocketAddr,
+    edit: Arc<Mutex<Edit>>,
+}
+
+impl Relay {
+    /// Its threads end with the connection.
+    pub fn to(port: u16) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let relay = Self { place: listener.local_addr().unwrap(), edit: Arc::new(Mutex::new(Box::new(|_| {}))) };
+        let edit = relay.edit.clone();
+        thread::spawn(move || {
+            let (client, server) =
+                (listener.accept().unwrap().0, TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap());
+            thread::scope(|threads| {
+                threads.spawn(|| forward(&server, &client, |_| {}));
+                forward(&client, &server, |bytes| edit.lock().unwrap()(bytes));
+            });
+        });
+        relay
+    }
+
+    /// Flips a bit of the byte that is `distance` from here.
+    pub fn flip(&self, distance: usize) {
+        let mut distance = Some(distance);
+        *self.edit.lock().unwrap() = Box::new(move |bytes| {
+            if let Some(byte) = distance.and_then(|at| bytes.get_mut(at)) {
+                *byte ^= 1;
+            }
+            distance = distance.and_then(|at| at.checked_sub(bytes.len()));
+        });
+    }
+
+    /// Sends these bytes in place of the client's next ones, and none after.
+    pub fn replace(&self, mut forged: Vec<u8>) {
+        *self.edit.lock().unwrap() = Box::new(move |bytes| *bytes = std::mem::take(&mut forged));
+    }
+}
+
+fn forward(mut from: &TcpStream, mut to: &TcpStream, mut edit: impl FnMut(&mut Vec<u8>)) {
+    to.set_nodelay(true).unwrap();
+    let mut room = vec![0; 64 << 10];
+    while let Ok(len @ 1..) = from.read(&mut room) {
+        let mut bytes = room[..len].to_vec();
+        edit(&mut bytes);
+        if to.write_all(&bytes).is_err() {
+            break;
+        }
+    }
+    let _ = to.shutdown(Shutdown::Write);
+}

@@ -1,0 +1,184 @@
+//! A rank of the mesh. It panics at a wrong byte, a message out of order, or an ending that the test did not cause.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use nearwire::{Endpoint, Error, ErrorKind, Filter, Finished, Peer, Request, Tag};
+use nearwire_testbed::Test;
+
+use crate::dice::Dice;
+
+const TICK: Duration = Duration::from_millis(15);
+const SENDS_IN_FLIGHT: usize = 8;
+const LONGEST: usize = 2 << 20;
+/// Odd, so that bytes which are misplaced by any power of two are wrong.
+const PERIOD: usize = 4099;
+
+/// What a member knows of another.
+struct Other {
+    peer: Peer,
+    sent: u64,
+    received: u64,
+    sending: usize,
+    is_receiving: bool,
+    /// The latest audit that it had heard of when it sent a message.
+    audit: u64,
+    /// How the test has said that it ends.
+    fate: Option<ErrorKind>,
+}
+
+enum Task {
+    Send,
+    Receive,
+}
+
+struct Member<'a> {
+    test: &'a mut Test,
+    number: u64,
+    endpoint: Endpoint,
+    others: BTreeMap<u64, Other>,
+    tasks: HashMap<Request, (u64, Task)>,
+    source: Vec<u8>,
+    audit: u64,
+    owes_report: bool,
+    must_close: bool,
+    /// Since the last report.
+    messages: usize,
+    bytes: usize,
+}
+
+pub fn run(test: &mut Test) {
+    let (number, endpoint) = (test.read(), Endpoint::open().unwrap());
+    test.say(endpoint.address());
+    let mut dice = Dice(number);
+    let mut noise = Dice(0);
+    let source = (0..PERIOD).map(|_| noise.below(256) as u8).collect::<Vec<_>>().repeat(LONGEST / PERIOD + 2);
+    let (others, tasks) = Default::default();
+    let mut member = Member {
+        test,
+        number,
+        endpoint,
+        others,
+        tasks,
+        source,
+        audit: 0,
+        owes_report: false,
+        must_close: false,
+        messages: 0,
+        bytes: 0,
+    };
+    while !member.must_close {
+        member.send_burst(&mut dice);
+        member.work_until(Instant::now() + TICK);
+        member.listen();
+        member.report_if_well();
+    }
+    member.test.say("closing");
+    // Peers may die, or close, before they have everything.
+    if let Err(error) = member.endpoint.close() {
+        assert!(matches!(error.kind(), ErrorKind::Died | ErrorKind::Closed | ErrorKind::Refused), "{error:?}");
+    }
+}
+
+/// The bytes of the message with this serial number between these members. Most are short.
+fn payload(source: &[u8], from: u64, to: u64, serial: u64) -> &[u8] {
+    let mut dice = Dice(from << 48 ^ to << 32 ^ serial);
+    let limit = match dice.below(64) {
+        0 => LONGEST,
+        1..8 => 200_000,
+        8..24 => 8000,
+        _ => 100,
+    };
+    &source[dice.below(PERIOD)..][..dice.below(limit)]
+}
+
+impl Member<'_> {
+    fn listen(&mut self) {
+        while let Some(line) = self.test.try_hear() {
+            let words: Vec<_> = line.split(' ').collect();
+            let number = words[1].parse().unwrap();
+            match words[0] {
+                "joins" => {
+                    let peer = self.endpoint.connect(&words[2].parse().unwrap()).unwrap();
+                    let other =
+                        Other { peer, sent: 0, received: 0, sending: 0, is_receiving: true, audit: 0, fate: None };
+                    self.others.insert(number, other);
+                    self.receive_from(number);
+                }
+                "dies" => self.other(number).fate = Some(ErrorKind::Died),
+                "closes" => self.other(number).fate = Some(ErrorKind::Closed),
+                "audit" => (self.audit, self.owes_report) = (number, true),
+                "close" => self.must_close = true,
+                _ => panic!("cannot follow {line:?}"),
+            }
+        }
+    }
+
+    fn other(&mut self, number: u64) -> &mut Other {
+        self.others.get_mut(&number).unwrap()
+    }
+
+    fn receive_from(&mut self, number: u64) {
+        let request = self.endpoint.start_recv_vec(&self.others[&number].peer, Filter::ANY);
+        self.tasks.insert(request, (number, Task::Receive));
+    }
+
+    /// Those that have gone get messages too: over TCP, that is how a death behind a cut comes to light.
+    fn send_burst(&mut self, dice: &mut Dice) {
+        let chosen = dice.below(self.others.len().max(1));
+        let Some((&number, other)) = self.others.iter_mut().nth(chosen) else { return };
+        for _ in (other.sending..SENDS_IN_FLIGHT).take(if other.is_receiving { 1 + dice.below(4) } else { 0 }) {
+            let bytes = payload(&self.source, self.number, number, other.sent).to_vec();
+            let tag = Tag::new(other.sent).with_data(self.audit);
+            let request = match dice.below(8) {
+                0 => self.endpoint.start_send_sync(&other.peer, tag, bytes),
+                _ => self.endpoint.start_send(&other.peer, tag, bytes),
+            };
+            self.tasks.insert(request, (number, Task::Send));
+            other.sent += 1;
+            other.sending += 1;
+        }
+    }
+
+    fn work_until(&mut self, deadline: Instant) {
+        if self.tasks.is_empty() {
+            return std::thread::sleep(Duration::from_millis(1));
+        }
+        while let Ok(Finished { request, result, buffer, .. }) = self.endpoint.until(deadline).wait_any() {
+            let (number, task) = self.tasks.remove(&request).expect("a request ends once");
+            if let Err(error) = &result {
+                self.check_ending(number, error);
+            }
+            let other = self.others.get_mut(&number).unwrap();
+            match (task, result) {
+                (Task::Send, _) => other.sending -= 1,
+                (Task::Receive, Err(_)) => other.is_receiving = false,
+                (Task::Receive, Ok(status)) => {
+                    assert_eq!(status.tag().bits(), other.received, "out of order, from {}", other.peer);
+                    let expected = payload(&self.source, number, self.number, other.received);
+                    assert!(buffer == expected, "wrong bytes in {status:?}, from {}", other.peer);
+                    (other.received, other.audit) = (other.received + 1, status.tag().data().unwrap());
+                    (self.messages, self.bytes) = (self.messages + 1, self.bytes + buffer.len());
+                    self.receive_from(number);
+                }
+            }
+        }
+        self.others.retain(|_, other| other.is_receiving || other.sending > 0);
+    }
+
+    fn check_ending(&mut self, number: u64, error: &Error) {
+        self.listen();
+        let Other { peer, fate, .. } = &self.others[&number];
+        let expected = if peer.route().is_some() { *fate } else { fate.and(Some(ErrorKind::Refused)) };
+        assert_eq!(Some(error.kind()), expected, "a false ending of member {number}: {error}");
+    }
+
+    fn report_if_well(&mut self) {
+        if self.owes_report && self.others.values().all(|other| other.fate.is_none() && other.audit >= self.audit) {
+            let routes: BTreeSet<_> =
+                self.others.values().map(|other| format!("{:?}", other.peer.route().unwrap().kind())).collect();
+            self.test.say(format_args!("{} {} {}", self.messages, self.bytes, Vec::from_iter(routes).join(" ")));
+            (self.owes_report, self.messages, self.bytes) = (false, 0, 0);
+        }
+    }
+}

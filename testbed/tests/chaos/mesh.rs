@@ -1,0 +1,187 @@
+//! The test's side: nodes, members, and the faults.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use nearwire_testbed::{Bed, Node, Process, Shm, eventually};
+
+use crate::{dice::Dice, member};
+
+const NODES: usize = 3;
+const MEMBERS: usize = 6;
+/// Less than the members' lanes could take, and quick to fill.
+const SHM: Shm = Shm::Size(4 << 20);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    /// The member is killed, and another starts in its place.
+    Kill,
+    /// The member closes in order, and another starts in its place.
+    Close,
+    Stop,
+    Cut,
+    FillShm,
+    WipeShm,
+}
+
+struct Member {
+    number: usize,
+    address: String,
+    process: Process,
+}
+
+/// What is to be undone, and after how many more faults.
+struct Lasting {
+    fault: Fault,
+    place: usize,
+    left: usize,
+}
+
+pub struct Mesh {
+    /// A member's node is its place here, modulo the number of nodes.
+    members: Vec<Member>,
+    closing: Vec<Process>,
+    nodes: [Node; NODES],
+    lasting: Vec<Lasting>,
+    dice: Dice,
+    started: usize,
+    audits: usize,
+    struck: BTreeMap<Fault, usize>,
+    routes: BTreeSet<String>,
+    messages: u64,
+    bytes: u64,
+}
+
+impl Mesh {
+    pub fn start(bed: &Bed, seed: u64) -> Self {
+        let [a, b] = ["a", "b"].map(|name| bed.node(name).shm(SHM).start());
+        // Its segments with `a` have names, as no descriptor can pass between two networks.
+        let c = bed.node("c").shm_of(&a).start();
+        let (members, closing, lasting, struck, routes) = Default::default();
+        let (nodes, dice) = ([a, b, c], Dice(seed));
+        let mut mesh = Self {
+            members,
+            closing,
+            nodes,
+            lasting,
+            dice,
+            started: 0,
+            audits: 0,
+            struck,
+            routes,
+            messages: 0,
+            bytes: 0,
+        };
+        (0..MEMBERS).for_each(|place| mesh.join(place));
+        mesh.audit();
+        assert_eq!(Vec::from_iter(&mesh.routes), ["ShmFile", "Tcp"]);
+        mesh
+    }
+
+    /// Puts one fault on the mesh, while some earlier ones last.
+    pub fn strike(&mut self) {
+        use Fault::*;
+        std::thread::sleep(Duration::from_millis(self.dice.below(60) as u64));
+        self.lasting.iter_mut().for_each(|lasting| lasting.left -= 1);
+        self.undo(|lasting| lasting.left == 0);
+        let faults = [Kill, Kill, Kill, Close, Stop, Stop, Cut, FillShm, WipeShm];
+        let (fault, place) = (faults[self.dice.below(faults.len())], self.dice.below(MEMBERS));
+        let (number, node) = (self.members[place].number, &self.nodes[place % NODES]);
+        println!("{fault:?}: member {number}, node {}", place % NODES);
+        *self.struck.entry(fault).or_default() += 1;
+        match fault {
+            Kill | Close => return self.replace(place, fault),
+            WipeShm => {
+                node.wipe_shm();
+                return;
+            }
+            Stop => self.members[place].process.stop(),
+            Cut => node.cut(),
+            FillShm => node.fill_shm(),
+        }
+        self.lasting.push(Lasting { fault, place, left: 1 + self.dice.below(5) });
+    }
+
+    /// With every fault undone, each member must hear afresh from every other, and be done with those that have gone.
+    pub fn audit(&mut self) {
+        self.undo(|_| true);
+        self.audits += 1;
+        self.tell_all(&format!("audit {}", self.audits));
+        for member in &mut self.members {
+            let report = member.process.hear();
+            let mut words = report.split(' ');
+            for total in [&mut self.messages, &mut self.bytes] {
+                *total += words.next().unwrap().parse::<u64>().unwrap();
+            }
+            self.routes.extend(words.map(String::from));
+        }
+        self.closing.drain(..).for_each(|process| drop(process.finish()));
+        for node in &self.nodes {
+            eventually("no name is left in /dev/shm", || node.shm_names().is_empty());
+        }
+    }
+
+    /// Kills every member, and says what the run has covered.
+    pub fn finish(mut self) -> String {
+        self.audit();
+        self.members.iter().for_each(|member| member.process.stop());
+        self.members.clear();
+        for node in &self.nodes {
+            assert_eq!((node.shm_names(), node.shm_used()), (Vec::new(), 0), "left in /dev/shm");
+        }
+        let Self { struck, routes, messages, bytes, audits, .. } = self;
+        format!(
+            "{struck:?}; {audits} audits; at least {messages} messages of {} MiB checked, over {routes:?}",
+            bytes >> 20
+        )
+    }
+
+    fn undo(&mut self, is_due: impl Fn(&Lasting) -> bool) {
+        for Lasting { fault, place, .. } in self.lasting.extract_if(.., |lasting| is_due(lasting)) {
+            let node = &self.nodes[place % NODES];
+            match fault {
+                Fault::Stop => self.members[place].process.resume(),
+                Fault::Cut => node.heal(),
+                // Only the filler: a wipe would hide what members have left.
+                _ => drop(node.inside(|| std::fs::remove_file("/dev/shm/filler"))),
+            }
+        }
+    }
+
+    fn replace(&mut self, place: usize, fault: Fault) {
+        // Members hear of it first, so they can tell a true ending from a false one.
+        let ending = if fault == Fault::Kill { "dies" } else { "closes" };
+        let Member { number, mut process, .. } = self.members.remove(place);
+        self.tell_all(&format!("{ending} {number}"));
+        if fault == Fault::Kill {
+            assert_eq!(process.status(), None, "member {number} ended by itself");
+            process.kill();
+        } else {
+            process.say("close 0");
+            process.resume();
+            process.expect("closing");
+            self.closing.push(process);
+        }
+        self.join(place);
+    }
+
+    fn join(&mut self, place: usize) {
+        let number = self.started;
+        self.started += 1;
+        let mut spawn = self.nodes[place % NODES].spawn(format!("member {number}")).env("NEARWIRE_LOG", "info");
+        for (name, value) in [("NEARWIRE_CHECKSUM", "1"), ("NEARWIRE_CROSS_MEMORY", "0"), ("NEARWIRE_BUDGET", "64K")] {
+            if self.dice.below(6) == 0 {
+                spawn = spawn.env(name, value);
+            }
+        }
+        let mut process = spawn.run(member::run);
+        let address = process.ask(number);
+        self.members.iter().for_each(|other| process.say(format_args!("joins {} {}", other.number, other.address)));
+        self.tell_all(&format!("joins {number} {address}"));
+        self.members.insert(place, Member { number, address, process });
+    }
+
+    fn tell_all(&mut self, line: &str) {
+        self.members.iter_mut().for_each(|member| member.process.say(line));
+    }
+}

@@ -6,6 +6,7 @@ use super::{
     credit::{cost, in_range},
     held::{Held, Payload},
     matching::Key,
+    ops::Stage,
 };
 use crate::{
     Error, ErrorKind, PeerId, Result, Status, Tag,
@@ -166,7 +167,7 @@ impl Proto {
             Target::Nowhere => None,
             Target::Receive(slot) => {
                 let op = &mut self.ops[slot];
-                Some((&mut op.buffer, op.moved))
+                (op.stage != Stage::Answering).then_some((&mut op.buffer, op.moved))
             }
             Target::Held(slot) => match &mut self.held[slot].payload {
                 Payload::Here { buffer, arrived } => Some((buffer, *arrived)),

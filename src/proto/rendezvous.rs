@@ -77,14 +77,18 @@ impl Proto {
     pub(super) fn data_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<Target> {
         let (receive, offset) = header.arguments();
         self.check_in_range(receive)?;
-        // A receive that has pulled the rest is gone by the time that the sender learns of it.
-        let Some(slot) = self.peers_op(index, receive, &[Stage::Fetching]) else { return Ok(Target::Nowhere) };
+        // A receive that has pulled the rest may be gone by the time that the sender learns of it.
+        let Some(slot) = self.peers_op(index, receive, &[Stage::Fetching, Stage::Answering]) else {
+            return Ok(Target::Nowhere);
+        };
         let op = &mut self.ops[slot];
         if offset != op.moved as u64 || header.len() > op.goal - op.moved {
             let (len, moved, goal) = (header.len(), op.moved, op.goal);
             return Err(Error::protocol(format_args!("{len} bytes at {offset} do not follow {moved} of {goal}")));
         }
-        op.buffer.write(op.moved, first);
+        if op.stage == Stage::Fetching {
+            op.buffer.write(op.moved, first);
+        }
         self.payload_arrived(slot, first.len());
         Ok(Target::Receive(slot))
     }
@@ -93,9 +97,15 @@ impl Proto {
         let op = &mut self.ops[slot];
         op.moved += len;
         if op.moved == op.goal {
-            let status = op.status;
-            if op.stage == Stage::Fetching {
-                remove_from(&mut self.channels[status.peer.index as usize].fetches, slot);
+            let (status, channel) = (op.status, &mut self.channels[op.status.peer.index as usize]);
+            match op.stage {
+                Stage::Fetching => remove_from(&mut channel.fetches, slot),
+                // The send has ended without the answer, and its program may never make room for that.
+                Stage::Answering => {
+                    let is_its = |frame: &&mut Outgoing| matches!(frame.body, Body::Receipt(owner) if owner == slot);
+                    channel.outbox.iter_mut().filter(is_its).for_each(|frame| frame.body = Body::Copy(Vec::new()));
+                }
+                _ => {}
             }
             self.finish_receive(slot, status);
         }
@@ -138,9 +148,6 @@ impl Proto {
                 return Err(corrupt(found, op.remote.checksum));
             }
         }
-        if channel.incoming.target == Target::Receive(slot) {
-            channel.incoming.target = Target::Nowhere;
-        }
         channel.peer.0.traffic.bytes_pulled.add(op.goal - op.moved);
         remove_from(&mut channel.fetches, slot);
         self.answer_and_finish(index, slot);
@@ -148,7 +155,7 @@ impl Proto {
     }
 
     /// The receive ends only when the answer has left. Its program may then make no further call, and an answer that
-    /// was still waiting for room would keep the sender waiting too.
+    /// was still waiting for room would keep the sender waiting too. Till then data frames are counted, not kept.
     fn answer_and_finish(&mut self, index: u32, slot: u32) {
         let (channel, op) = (&mut self.channels[index as usize], &mut self.ops[slot]);
         if channel.peer.ending().is_some() {
@@ -159,6 +166,14 @@ impl Proto {
         let frame = Outgoing { body: Body::Receipt(slot), ..channel.frame(Control::Taken { send: op.remote.send }) };
         channel.outbox.push_back(frame);
         self.stir(index);
+    }
+
+    pub(super) fn answer_left(&mut self, index: u32, slot: u32) {
+        let incoming = &mut self.channels[index as usize].incoming;
+        if incoming.target == Target::Receive(slot) {
+            incoming.target = Target::Nowhere;
+        }
+        self.finish_receive(slot, self.ops[slot].status);
     }
 
     /// The receive goes on by data frames. With `for_good`, so do all later ones from this peer.

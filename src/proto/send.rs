@@ -141,7 +141,7 @@ impl Proto {
         }
         let slot = match frame.body {
             Body::Payload { slot, .. } => slot,
-            Body::Receipt(slot) => return self.finish_receive(slot, self.ops[slot].status),
+            Body::Receipt(slot) => return self.answer_left(index, slot),
             _ => return,
         };
         match sent {

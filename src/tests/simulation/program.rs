@@ -24,6 +24,7 @@ const ACTIONS: &[(Action, usize)] = &[
     (|world, node| _ = world.settle(node), 150),
     (World::pull_from_stalled_peer, 40),
     (|world, node| world.nodes[node].proto.prefers_pull ^= true, 3),
+    (World::compute, 4),
     (World::suffer, 2),
 ];
 

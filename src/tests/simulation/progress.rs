@@ -13,10 +13,16 @@ use crate::{
 };
 
 impl World {
-    /// Gives every endpoint and link a turn. True if anything moved.
+    /// Gives every endpoint a turn, but for one that is computing. True if anything moved.
     pub fn round(&mut self) -> bool {
         let mut moved = false;
         for node in 0..self.nodes.len() {
+            if self.computing == Some(node) {
+                // A link sends on by itself what it has gathered.
+                let open = self.nodes[node].ends.iter_mut().filter(|end| !end.out.shut);
+                moved |= open.fold(false, |moved, end| moved | end.out.flush());
+                continue;
+            }
             for other in 0..self.nodes.len() {
                 moved |= self.poll(node, other, 4);
             }
@@ -24,7 +30,9 @@ impl World {
         }
         // A pipe may send on what it has gathered, and yet block the frame that it was offered.
         let has_mail = |node: usize, other: usize| {
-            !self.nodes[node].has_ended(other) && !self.nodes[other].ends[node].out.in_flight.is_empty()
+            self.computing != Some(node)
+                && !self.nodes[node].has_ended(other)
+                && !self.nodes[other].ends[node].out.in_flight.is_empty()
         };
         moved || (0..self.nodes.len()).any(|node| (0..self.nodes.len()).any(|other| has_mail(node, other)))
     }
@@ -125,6 +133,9 @@ impl World {
     pub fn pull_from_stalled_peer(&mut self, node: usize) {
         if let Some(other) = (0..self.nodes.len()).find(|&other| self.nodes[node].proto.could_pull(other as u32)) {
             self.pull(node, other, true);
+            if self.one_in(3) {
+                self.compute(other);
+            }
         }
     }
 
@@ -141,10 +152,7 @@ impl World {
         assert!(end <= self.sends[message].len);
         let (mut bytes, middle) = (Vec::new(), self.rng.usize(offset..=end));
         for half in [offset..middle, middle..end] {
-            for _ in 0..self.pick(&[0, 0, 1, 4]) {
-                self.poll(other, node, 4);
-                self.pump(other, node);
-            }
+            self.let_sender_run(other, node);
             if self.sends[message].ending.is_some() {
                 self.note("a pull read a reused buffer");
                 bytes.extend(Memory::scribbled(half.len()).take_back());
@@ -161,6 +169,7 @@ impl World {
             self.note("a pull was refused");
         } else {
             self.poll(node, other, usize::MAX);
+            self.let_sender_run(other, node);
             if self.nodes[node].proto.ops.is_pending(receive) && stalled {
                 self.note("a pull won against data frames");
             }
@@ -170,6 +179,14 @@ impl World {
         }
         self.reap(node);
         true
+    }
+
+    fn let_sender_run(&mut self, sender: usize, receiver: usize) {
+        for _ in 0..if self.computing == Some(sender) { 0 } else { self.pick(&[0, 0, 1, 4]) } {
+            let pieces = self.pick(&[0, 4]);
+            self.poll(sender, receiver, pieces);
+            self.pump(sender, receiver);
+        }
     }
 
     /// Flips a bit of a payload that is on its way, if the link has checksums.

@@ -200,6 +200,20 @@ impl World {
         }
     }
 
+    /// Holds when no frame can move without a call by `node`.
+    pub fn check_that_nothing_waits_for(&self, node: usize) {
+        for (number, receive) in self.receives.iter().enumerate() {
+            let Some(message) = receive.message else { continue };
+            let send = &self.sends[message];
+            if send.from == node && send.to != node && send.ending == Some(Ending::Done) {
+                assert!(receive.ending.is_some(), "#{message} is done, and receive {number} waits for its sender");
+            }
+            if send.to == node && send.from != node && receive.ending == Some(Ending::Done) {
+                assert!(send.ending.is_some(), "receive {number} is done, and #{message} waits for its receiver");
+            }
+        }
+    }
+
     /// Holds when every endpoint has closed.
     pub fn check_that_nothing_is_left(&self) {
         assert!(self.sends.iter().all(|send| send.ending.is_some() && send.memory.is_scribbled()));

@@ -80,6 +80,8 @@ pub(super) struct World {
     pub receives: Vec<Receive>,
     /// How often each situation came about.
     pub seen: BTreeMap<&'static str, usize>,
+    /// The node whose program makes no calls for now.
+    pub computing: Option<usize>,
     verbose: bool,
 }
 
@@ -88,7 +90,15 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let count = rng.usize(2..=4);
         let nodes = (0..count).map(|_| new_node(&mut rng, count)).collect();
-        let mut world = Self { rng, nodes, sends: Vec::new(), receives: Vec::new(), seen: BTreeMap::new(), verbose };
+        let mut world = Self {
+            rng,
+            nodes,
+            sends: Vec::new(),
+            receives: Vec::new(),
+            seen: BTreeMap::new(),
+            computing: None,
+            verbose,
+        };
         for first in 0..count {
             (first..count).for_each(|second| world.agree_terms(first, second));
         }
@@ -150,11 +160,22 @@ impl World {
 
     /// Makes progress until there is none to make. Whatever has not ended by then needs an excuse.
     fn come_to_rest(&mut self) {
-        self.trace(format_args!("coming to rest"));
-        self.set_calm(true);
-        let is_at_rest = (0..MOST_ROUNDS).any(|_| !self.round());
-        assert!(is_at_rest, "frames go round for ever");
+        self.move_all_that_can();
         self.check_that_nothing_hangs();
+    }
+
+    /// The node's program goes off to compute. What it has seen end must end for its peers too.
+    pub fn compute(&mut self, node: usize) {
+        self.computing = Some(node);
+        self.move_all_that_can();
+        self.check_that_nothing_waits_for(node);
+        self.computing = None;
+    }
+
+    fn move_all_that_can(&mut self) {
+        self.trace(format_args!("coming to rest, with {:?} computing", self.computing));
+        self.set_calm(true);
+        assert!((0..MOST_ROUNDS).any(|_| !self.round()), "frames go round for ever");
         self.set_calm(false);
     }
 

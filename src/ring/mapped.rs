@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::AtomicU64};
 
-use super::{INLINE, Memory, SLOT};
+use super::{INLINE, Memory, SLOT, copier::Copier};
 use crate::{
     buffer::{Room, Span},
     sys::Mapping,
@@ -23,6 +23,7 @@ pub(crate) struct Mapped {
     position: *const AtomicU64,
     slots: u32,
     data_len: u32,
+    copier: Copier,
     _mapping: Arc<Mapping>,
 }
 
@@ -40,6 +41,7 @@ impl Mapped {
             position: mapping.word(position_at),
             slots,
             data_len: (len - slots_len) as u32,
+            copier: Copier::default(),
             _mapping: mapping.clone(),
         }
     }
@@ -113,7 +115,8 @@ impl Memory for Mapped {
     #[inline(always)]
     fn write_data(&self, at: u32, bytes: Span<'_>) {
         // SAFETY: `data` has checked the range, and no reference covers the data area.
-        unsafe { Room::new(self.data(at, bytes.len()), bytes.len()) }.fill(bytes);
+        let room = unsafe { Room::new(self.data(at, bytes.len()), bytes.len()) };
+        self.copier.copy(room, bytes);
     }
 
     #[inline(always)]

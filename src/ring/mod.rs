@@ -6,6 +6,7 @@
 //!
 //! Each side keeps its own geometry and position. All that it reads from the other side is checked.
 
+mod copier;
 mod frames;
 mod mapped;
 mod nap;

@@ -1,152 +1,16 @@
-//! Byte ranges that another process may be writing, and so are never Rust slices.
+//! The memory of operations.
+
+mod span;
+mod uncached;
 
 use std::{alloc::Layout, marker::PhantomData, ptr};
 
+pub(crate) use span::{Room, Span};
+
 use crate::{Error, Result};
 
-/// Bytes to be read.
-#[derive(Clone, Copy)]
-pub(crate) struct Span<'a> {
-    start: *const u8,
-    len: usize,
-    lifetime: PhantomData<&'a [u8]>,
-}
-
-impl<'a> From<&'a [u8]> for Span<'a> {
-    #[inline]
-    fn from(bytes: &'a [u8]) -> Self {
-        Self { start: bytes.as_ptr(), len: bytes.len(), lifetime: PhantomData }
-    }
-}
-
-impl<'a> Span<'a> {
-    /// # Safety
-    /// `len` bytes at `start` must be readable for `'a`.
-    #[inline]
-    pub unsafe fn new(start: *const u8, len: usize) -> Self {
-        Self { start, len, lifetime: PhantomData }
-    }
-
-    #[inline]
-    pub fn as_ptr(self) -> *const u8 {
-        self.start
-    }
-
-    #[inline]
-    pub fn len(self) -> usize {
-        self.len
-    }
-
-    /// At most `len` bytes from `offset` on.
-    #[inline]
-    pub fn part(self, offset: usize, len: usize) -> Self {
-        let offset = offset.min(self.len);
-        Self { start: self.start.wrapping_add(offset), len: len.min(self.len - offset), ..self }
-    }
-
-    /// A private copy, if the span has exactly `N` bytes.
-    pub fn to_array<const N: usize>(self) -> Option<[u8; N]> {
-        let mut bytes = [0; N];
-        (self.len == N).then(|| {
-            Room::from(&mut bytes[..]).fill(self);
-            bytes
-        })
-    }
-
-    pub fn append_to(self, bytes: &mut Vec<u8>) {
-        bytes.reserve(self.len);
-        // SAFETY: the span is readable, and the reserved bytes are initialised before the length covers them.
-        unsafe {
-            copy(self.start, bytes.as_mut_ptr().add(bytes.len()), self.len);
-            bytes.set_len(bytes.len() + self.len);
-        }
-    }
-
-    pub fn add_to(self, checksum: &mut crc32fast::Hasher) {
-        let mut private = [0; 4096];
-        for offset in (0..self.len).step_by(private.len()) {
-            let len = Room::from(&mut private[..]).fill(self.part(offset, usize::MAX));
-            checksum.update(&private[..len]);
-        }
-    }
-}
-
-/// Bytes to be written.
-pub(crate) struct Room<'a> {
-    start: *mut u8,
-    len: usize,
-    lifetime: PhantomData<&'a mut [u8]>,
-}
-
-impl<'a> From<&'a mut [u8]> for Room<'a> {
-    #[inline]
-    fn from(bytes: &'a mut [u8]) -> Self {
-        Self { start: bytes.as_mut_ptr(), len: bytes.len(), lifetime: PhantomData }
-    }
-}
-
-impl Room<'_> {
-    /// # Safety
-    /// `len` bytes at `start` must be writable for the room's lifetime, and no Rust reference may cover them.
-    #[inline]
-    pub unsafe fn new(start: *mut u8, len: usize) -> Self {
-        Self { start, len, lifetime: PhantomData }
-    }
-
-    #[inline]
-    pub fn as_ptr(&self) -> *mut u8 {
-        self.start
-    }
-
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Copies as much of `source` as fits, and says how much that was.
-    #[inline(always)]
-    pub fn fill(self, source: Span<'_>) -> usize {
-        let len = self.len.min(source.len);
-        // SAFETY: both ranges hold `len` bytes, by their constructors.
-        unsafe { copy(source.start, self.start, len) };
-        len
-    }
-}
-
-/// Copies short payloads without a call.
-///
-/// # Safety
-/// As for [`ptr::copy_nonoverlapping`], except that the pointers may be null when `len` is 0.
-#[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    /// Covers any `len` from one `T` to two with two moves that may overlap.
-    #[inline]
-    unsafe fn both_ends<T>(from: *const u8, to: *mut u8, len: usize) {
-        let last = len - size_of::<T>();
-        // SAFETY: `len` is at least one `T`, so both moves are within the ranges.
-        unsafe {
-            let (head, tail) = (from.cast::<T>().read_unaligned(), from.add(last).cast::<T>().read_unaligned());
-            to.cast::<T>().write_unaligned(head);
-            to.add(last).cast::<T>().write_unaligned(tail);
-        }
-    }
-    // SAFETY: each arm stays within `len` bytes.
-    unsafe {
-        if len > 32 {
-            ptr::copy_nonoverlapping(from, to, len);
-        } else if len > 16 {
-            both_ends::<u128>(from, to, len);
-        } else if len >= 8 {
-            both_ends::<u64>(from, to, len);
-        } else if len >= 4 {
-            both_ends::<u32>(from, to, len);
-        } else if len >= 2 {
-            both_ends::<u16>(from, to, len);
-        } else if len == 1 {
-            to.write(from.read());
-        }
-    }
-}
+/// A message that fills a buffer this long would push its own start out of the cache, so most of it goes past the cache.
+const OUTGROWS_THE_CACHE: usize = 32 << 20;
 
 /// Contiguous memory that a caller has lent. Unlike a [`Buffer`] it has nothing to drop, so it stays in registers.
 #[derive(Clone, Copy)]
@@ -343,7 +207,9 @@ impl Buffer {
     fn write_by_parts(&mut self, offset: usize, source: Span<'_>) {
         let mut done = 0;
         while done < source.len && offset + done < self.len {
-            done += self.room_at(offset + done, usize::MAX).fill(source.part(done, usize::MAX));
+            let is_uncached = self.len >= OUTGROWS_THE_CACHE && offset >= OUTGROWS_THE_CACHE / 8;
+            let (room, rest) = (self.room_at(offset + done, usize::MAX), source.part(done, usize::MAX));
+            done += if is_uncached { room.fill_uncached(rest) } else { room.fill(rest) };
         }
     }
 

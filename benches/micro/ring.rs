@@ -11,7 +11,7 @@ use nearwire::internals::bench::ring;
 
 /// Bytes and slots of the ring that every link has, and of the largest lane.
 const SMALL: (usize, u32) = (7680, 32);
-const LANE: (usize, u32) = (512 << 10, 256);
+const LANE: (usize, u32) = (1280 << 10, 256);
 
 fn spin_until(mut is_done: impl FnMut() -> bool) {
     while !is_done() {

@@ -14,13 +14,16 @@ use crate::{
 
 /// A sender that is in the library, or only asleep in it, answers well within this.
 const STALL: Duration = Duration::from_micros(300);
+/// A pull is slower than the ring, so a long payload waits longer: a nanosecond for this many bytes.
+const BYTES_PER_NANOSECOND: usize = 16;
 
 impl Endpoint {
     /// Called when a receive waits for this peer's data frames and none has come.
     #[inline(never)]
     pub(super) fn pull_if_stalled(&mut self, index: u32) -> bool {
         let now = Instant::now();
-        now - *self.links[index].stalled_since.get_or_insert(now) >= STALL && self.pull_stalled(index)
+        let patience = STALL + Duration::from_nanos((self.proto.next_fetch_len(index) / BYTES_PER_NANOSECOND) as u64);
+        now - *self.links[index].stalled_since.get_or_insert(now) >= patience && self.pull_stalled(index)
     }
 
     pub(super) fn pull_stalled(&mut self, index: u32) -> bool {

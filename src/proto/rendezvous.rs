@@ -118,6 +118,11 @@ impl Proto {
         !channel.fetches.is_empty() && channel.terms.pulls
     }
 
+    /// How much the oldest receive that waits for this peer's data frames still lacks.
+    pub fn next_fetch_len(&self, index: u32) -> usize {
+        self.channels[index as usize].fetches.front().map_or(0, |&slot| self.ops[slot].goal - self.ops[slot].moved)
+    }
+
     /// The next payload to read from the peer's memory. If the peer has `stalled`, those asked of it count too.
     pub fn next_pull(&mut self, index: u32, stalled: bool) -> Option<Pull<'_>> {
         let channel = &mut self.channels[index as usize];

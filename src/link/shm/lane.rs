@@ -33,10 +33,12 @@ impl Default for LanePool {
 }
 
 impl LanePool {
-    /// Lanes get shorter as the allowance runs out, so that about twenty links can have one.
+    /// The first busy link gets the largest lane. The rest get shorter as the allowance runs out, so that ten fit.
     fn next_len(&self) -> Option<usize> {
-        let free = self.0.load(Relaxed);
-        (free >= SMALLEST_LANE).then(|| (1 << (free / 4).ilog2()).clamp(SMALLEST_LANE, LARGEST_LANE))
+        match self.0.load(Relaxed) {
+            ALLOWANCE => Some(LARGEST_LANE),
+            free => (free >= SMALLEST_LANE).then(|| (1 << (free / 4).ilog2()).max(SMALLEST_LANE)),
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 //! | 0 | magic, version, nonce |
 //! | 128, 512 | a side's nap word and revocation flag; 128 on, its position in the ring it reads; 256 on, in the lane |
 //! | 1024, 8704 | the small ring that a side writes |
-//! | 64 KiB, 576 KiB | the lane that a side writes: a hole, except while it is in use |
+//! | 64 KiB, 1344 KiB | the lane that a side writes: a hole, except while it is in use |
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -25,7 +25,8 @@ const RING_SLOTS: u32 = 32;
 /// A multiple of every page size.
 const LANES_AT: usize = 64 << 10;
 pub(super) const SMALLEST_LANE: usize = 64 << 10;
-pub(super) const LARGEST_LANE: usize = 512 << 10;
+/// Longer than a core's own cache, so that a line has left the reader's by the time that the writer comes back to it.
+pub(super) const LARGEST_LANE: usize = 1280 << 10;
 
 /// The length of a segment with room for lanes.
 pub(crate) const FULL_LEN: usize = LANES_AT + 2 * LARGEST_LANE;
@@ -63,11 +64,11 @@ impl Side {
 
     /// The lane that this side writes, if a lane can have this length.
     pub(super) fn lane(self, len: usize) -> Option<Placement> {
-        (len.is_power_of_two() && (SMALLEST_LANE..=LARGEST_LANE).contains(&len)).then(|| Placement {
+        (len.is_multiple_of(SMALLEST_LANE) && (SMALLEST_LANE..=LARGEST_LANE).contains(&len)).then(|| Placement {
             position_at: self.other().nap_at() + 256,
             at: LANES_AT + self as usize * LARGEST_LANE,
             len,
-            slots: (len / 2048).max(128) as u32,
+            slots: if len < 512 << 10 { 128 } else { 256 },
         })
     }
 }

@@ -8,6 +8,9 @@ use crate::{
     sys::Mapping,
 };
 
+/// How far ahead of a short payload the data area is prefetched.
+const DATA_AHEAD: usize = 1024;
+
 /// Where a ring lies in its mapping. The data area follows the slots, and fills the rest of `len`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Placement {
@@ -44,6 +47,12 @@ impl Mapped {
             copier: Copier::default(),
             _mapping: mapping.clone(),
         }
+    }
+
+    /// Starts to take a slot's line from the reader.
+    #[inline(always)]
+    pub fn prepare_slot(&self, slot: u32) {
+        prefetch_to_write(self.slot(slot));
     }
 
     /// Makes the ring empty. The reader must not be in it.
@@ -117,11 +126,27 @@ impl Memory for Mapped {
         // SAFETY: `data` has checked the range, and no reference covers the data area.
         let room = unsafe { Room::new(self.data(at, bytes.len()), bytes.len()) };
         self.copier.copy(room, bytes);
+        // Stores leave the core in order, so without this each line's miss would wait for the one before.
+        if bytes.len() <= DATA_AHEAD {
+            let ahead = self.data.wrapping_add(at as usize + DATA_AHEAD);
+            (0..bytes.len().div_ceil(SLOT)).for_each(|line| prefetch_to_write(ahead.wrapping_add(line * SLOT)));
+        }
     }
 
     #[inline(always)]
     fn read_data<R>(&self, at: u32, len: usize, read: impl FnOnce(Span<'_>) -> R) -> R {
         // SAFETY: `data` has checked the range, and the mapping outlives the call.
         read(unsafe { Span::new(self.data(at, len), len) })
+    }
+}
+
+#[inline(always)]
+fn prefetch_to_write(line: *const u8) {
+    // SAFETY: a prefetch is only a hint, and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::{Cursor, INLINE, Memory, Position, Record, Word, longest_piece};
+use super::{Cursor, INLINE, Mapped, Memory, Position, Record, Word, longest_piece};
 use crate::{buffer::Span, wire::Header};
 
 pub(crate) struct Writer<M> {
@@ -11,6 +11,14 @@ pub(crate) struct Writer<M> {
     /// The reader's position when last read. It is read again only when the ring looks full.
     freed: Position,
     reader_lied: bool,
+}
+
+impl Writer<Mapped> {
+    /// A hint that a record is about to be written.
+    #[inline(always)]
+    pub fn prepare(&self) {
+        self.memory.prepare_slot(self.cursor.position.slots);
+    }
 }
 
 impl<M: Memory> Writer<M> {

@@ -47,6 +47,7 @@ pub(crate) struct ShmLink {
     reader: Reader<Mapped>,
     assembler: Assembler,
     waker: Waker,
+    written_at_last_read: u32,
     mapping: Arc<Mapping>,
     side: Side,
     cold: Box<Cold>,
@@ -71,6 +72,7 @@ impl ShmLink {
             reader: Reader::new(Mapped::new(&mapping, side.other().ring())),
             assembler: Assembler::default(),
             waker: Waker::new(neighbour.shares_barrier),
+            written_at_last_read: 0,
             mapping,
             side,
             cold: Box::new(Cold { lane, parked_reader: None, sleeper: Sleeper::default(), socket, neighbour }),
@@ -122,6 +124,11 @@ impl ShmLink {
 
     #[inline(never)]
     fn take_records(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
+        // In a dialogue a reply is next, and its line can travel while this message is matched.
+        if std::mem::replace(&mut self.written_at_last_read, self.writer.records_written()) != self.written_at_last_read
+        {
+            self.writer.prepare();
+        }
         for taken in 0..RECORDS_PER_POLL {
             match self.step(inbox)? {
                 Step::Empty => return Ok(taken > 0),

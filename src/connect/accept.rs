@@ -201,6 +201,10 @@ async fn admit(station: &Rc<Station>, talk: &mut Conversation<'_>, dialler: Dial
     while identity < station.common.identity && station.standing(identity) == Some(Standing::Dialling) {
         backoff.wait(&station.reactor).await;
     }
+    // The thread may end before it reads the answer to an offer. The dialler would have a link, and see a death.
+    if station.stopping.get() {
+        return Ok(());
+    }
     if station.standing(identity).is_some() {
         let reason = "has another connection with this endpoint".into();
         return talk.send(&Setup::Reject { verdict: Verdict::TryAgain, reason }).await;

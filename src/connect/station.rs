@@ -59,6 +59,8 @@ pub(super) struct Station {
     standings: RefCell<HashMap<Identity, Standing>>,
     /// Dials by address, which a link made in any other way makes needless.
     dials: RefCell<HashMap<Identity, TaskId>>,
+    /// From now on no dialler is admitted.
+    pub stopping: Cell<bool>,
     stopped: Cell<bool>,
 }
 
@@ -91,6 +93,7 @@ impl Station {
             memory: Cell::new(cgroup::tightest_memory()),
             standings: RefCell::default(),
             dials: RefCell::default(),
+            stopping: Cell::new(false),
             stopped: Cell::new(false),
             common,
         });
@@ -140,6 +143,7 @@ impl Station {
     }
 
     async fn stop(&self, doors: Vec<TaskId>) {
+        self.stopping.set(true);
         self.reactor.forget(&*self.common.commands.bell);
         doors.into_iter().chain(self.dials.take().into_values()).for_each(|task| self.reactor.cancel(task));
         let deadline = Instant::now() + STOP_GRACE;

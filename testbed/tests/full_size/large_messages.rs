@@ -31,7 +31,7 @@ fn exchange_objects(test: &mut Test) {
         assert_eq!(endpoint.recv_claimed(message, &mut incoming).unwrap().len(), len);
         endpoint.raw().wait_completion(None).unwrap().result.unwrap();
         payload::check(&incoming, seed(from));
-        let best = if distance % 2 == 0 { Transport::Shm } else { Transport::Tcp };
+        let best = if distance.is_multiple_of(2) { Transport::Shm } else { Transport::Tcp };
         assert_eq!(peers[to].route().unwrap().kind().transport(), Some(best));
     }
     endpoint.close().unwrap();

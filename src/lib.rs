@@ -21,6 +21,7 @@
 //! | do so with a deadline | [`Endpoint::within`] |
 //! | overlap operations on owned buffers | [`Endpoint::start_send`], [`Endpoint::start_recv`] |
 //! | overlap operations on borrowed buffers | [`Endpoint::scope`] |
+//! | find the other ranks that a launcher started | [`Job`] |
 //! | learn that peers come and go | [`Endpoint::watch`] |
 //! | read counters, or see what another process waits for | [`inspect`] |
 //! | build a runtime or a binding | [`raw`] |
@@ -38,6 +39,7 @@ pub mod inspect;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+mod job;
 mod link;
 mod log;
 mod peer;
@@ -56,6 +58,7 @@ pub use address::Address;
 pub use config::Config;
 pub use endpoint::{Endpoint, Event, Finished, Request, Scope, Scoped, Timed, raw};
 pub use error::{Error, ErrorKind, Result};
+pub use job::{Job, Ranks};
 pub use peer::{Peer, PeerId, Source};
 pub use proto::Message;
 pub use registered::RegisteredBuffer;

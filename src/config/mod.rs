@@ -6,6 +6,7 @@ mod text;
 use std::{fmt, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 pub(crate) use environment::start_logging;
+pub(crate) use text::trimmed;
 
 use crate::{Error, Result, Transport};
 

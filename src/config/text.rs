@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use crate::Transport;
 
 /// Without the spaces, line ends and quotes that files of variables leave around a value.
-pub(super) fn trimmed(text: &str) -> &str {
+pub(crate) fn trimmed(text: &str) -> &str {
     let text = text.trim();
     let unquoted = ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
     unquoted.map_or(text, str::trim)

@@ -12,6 +12,7 @@ pub mod raw;
 mod request;
 mod resolve;
 mod scope;
+mod signal;
 mod sleep;
 mod start;
 mod timed;
@@ -20,6 +21,7 @@ use std::{cell::Cell, fmt, marker::PhantomData, sync::Arc};
 
 pub use events::Event;
 pub use request::{Finished, Request};
+pub(crate) use resolve::port_of;
 pub use scope::{Scope, Scoped};
 pub use timed::Timed;
 

@@ -14,6 +14,11 @@ pub(super) fn resolve(text: &str) -> Result<Vec<SocketAddr>> {
     })
 }
 
+/// Checks the form of `host:port`, and looks nothing up.
+pub(crate) fn port_of(text: &str) -> Result<u16> {
+    split(text).map(|(_, port)| port).ok_or_else(|| malformed(text))
+}
+
 /// `None` for what no name server could know, so that a slip of the hand is not reported as a network's fault.
 fn split(text: &str) -> Option<(&str, u16)> {
     let (host, port) = text.rsplit_once(':')?;

@@ -1,0 +1,102 @@
+//! A dissemination barrier: in round k, a rank signals the one 2^k above it and hears from the one 2^k below.
+//!
+//! Signals from one rank arrive in order, so successive barriers need no numbers. A rank that finds another gone plays
+//! the remaining rounds and passes the news on, because ranks that have no link to the lost one would wait for ever.
+
+use super::Space;
+use crate::{Endpoint, Error, ErrorKind, Peer, Status, proto::OpId};
+
+/// How a rank can be lost, in the order of their numbers in a signal.
+const LOSSES: [(ErrorKind, &str); 4] = [
+    (ErrorKind::Unreachable, "is out of reach"),
+    (ErrorKind::Closed, "has closed its endpoint"),
+    (ErrorKind::Died, "has died"),
+    (ErrorKind::Refused, "cannot be connected to, and has probably ended"),
+];
+
+#[derive(Default)]
+pub(super) struct Barrier {
+    round: u32,
+    /// The signal that this round waits for, once the round has begun.
+    hearing: Option<OpId>,
+    /// The barrier is not left before these have gone, or they would need a further call.
+    telling: Vec<OpId>,
+    loss: Option<Loss>,
+}
+
+struct Loss {
+    rank: usize,
+    /// An index into [`LOSSES`].
+    how: usize,
+}
+
+impl Loss {
+    fn seen(rank: usize, error: &Error) -> Self {
+        Self { rank, how: LOSSES.iter().position(|&(kind, _)| kind == error.kind()).unwrap_or(0) }
+    }
+
+    fn told(signal: Status, size: usize) -> Option<Self> {
+        let data = signal.tag().data()? as usize;
+        Some(Self { rank: data / LOSSES.len() % size, how: data % LOSSES.len() })
+    }
+
+    fn to_data(&self) -> u64 {
+        (self.rank * LOSSES.len() + self.how) as u64
+    }
+
+    fn to_error(&self, peers: &[Peer]) -> Error {
+        let (rank, peer, (kind, how)) = (self.rank, &peers[self.rank], LOSSES[self.how]);
+        let error = match peer.ending() {
+            Some(ending) => ending.clone().said_of(format_args!("the barrier lacks rank {rank}:")),
+            None => Error::new(kind, format!("the barrier lacks rank {rank}: another rank found that it {how}")),
+        };
+        error.concerning(peer.id())
+    }
+}
+
+impl Barrier {
+    pub fn poll(&mut self, endpoint: &mut Endpoint, rank: usize, peers: &[Peer]) -> Option<crate::Result<()>> {
+        while let Some((below, above)) = self.partners(rank, peers.len()) {
+            let hearing = match self.hearing {
+                Some(hearing) => hearing,
+                None => match self.begin_round(endpoint, &peers[below], &peers[above]) {
+                    Ok(hearing) => hearing,
+                    Err(error) => return Some(Err(error)),
+                },
+            };
+            let loss = match endpoint.collect_signal(hearing)? {
+                Ok(signal) => Loss::told(signal, peers.len()),
+                Err(error) => Some(Loss::seen(below, &error)),
+            };
+            (self.round, self.hearing, self.loss) = (self.round + 1, None, self.loss.take().or(loss));
+        }
+        // A signal that fails is no loss in itself: its receiver may have had it, and left.
+        self.telling.retain(|&signal| endpoint.collect_signal(signal).is_none());
+        self.telling.is_empty().then(|| {
+            self.round = 0;
+            self.loss.take().map_or(Ok(()), |loss| Err(loss.to_error(peers)))
+        })
+    }
+
+    /// Whom this round hears from and whom it signals. `None` after the last round.
+    fn partners(&self, rank: usize, size: usize) -> Option<(usize, usize)> {
+        let distance = 1 << self.round;
+        (distance < size).then(|| ((rank + size - distance) % size, (rank + distance) % size))
+    }
+
+    fn begin_round(&mut self, endpoint: &mut Endpoint, below: &Peer, above: &Peer) -> crate::Result<OpId> {
+        let tag = Space::Barrier.tag(self.round.into());
+        let news = self.loss.as_ref().map_or(tag, |loss| tag.with_data(loss.to_data()));
+        self.telling.push(endpoint.start_signal(above.id(), news)?);
+        Ok(*self.hearing.insert(endpoint.expect_signal(below.id(), tag)?))
+    }
+
+    pub fn timed_out(&self, rank: usize, peers: &[Peer]) -> Error {
+        let late = |what: &str| Error::new(ErrorKind::TimedOut, format!("the deadline passed in a barrier: {what}"));
+        let Some((below, _)) = self.partners(rank, peers.len()) else {
+            return late("every rank has entered it, and one has not taken this rank's signal");
+        };
+        let or_another = if self.round == 0 { "" } else { ", or waits for a rank that has not" };
+        late(&format!("rank {below} has not entered it{or_another}")).concerning(peers[below].id())
+    }
+}

@@ -1,0 +1,227 @@
+//! Exchanging addresses at the root: each rank tells rank 0 its own, and gets the table of all.
+//!
+//! They meet on endpoints that last only this long. So a job's endpoints start with no links, a process that is turned
+//! away never touches them, and the root's port is free again afterwards.
+
+use std::{
+    collections::BTreeMap,
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{Space, launcher::Seat, roll::never_arrived};
+use crate::{
+    Address, Config, Endpoint, Error, ErrorKind, Event, Filter, Peer, PeerId, Result, Tag, Transport,
+    config::LONGEST_TIMEOUT, log::printable,
+};
+
+const HELLO: Tag = Space::Meeting.tag(0);
+/// The answers: the table, or the text of an error.
+const TABLE: Tag = Space::Meeting.tag(1);
+const MISSING: Tag = Space::Meeting.tag(2);
+const CONFLICT: Tag = Space::Meeting.tag(3);
+
+/// How long past the deadline an answer may take.
+const GRACE: Duration = Duration::from_secs(5);
+/// How long rank 0 stays after a conflict, to tell ranks that are still on their way.
+const LINGER: Duration = Duration::from_secs(2);
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+struct Hello {
+    seat: Seat,
+    /// How much longer the rank will wait.
+    patience: Duration,
+    address: Address,
+}
+
+impl Hello {
+    fn encode(&self) -> Vec<u8> {
+        let words = [self.seat.rank as u64, self.seat.size as u64, self.patience.as_millis() as u64];
+        [words.map(u64::to_le_bytes).as_flattened(), &self.address.to_bytes()].concat()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (words, address) = bytes.split_at_checked(24)?;
+        let [rank, size, patience] = [0, 1, 2].map(|at| u64::from_le_bytes(words.as_chunks().0[at]));
+        Some(Self {
+            seat: Seat::new(rank as usize, size as usize).ok()?,
+            patience: Duration::from_millis(patience).min(LONGEST_TIMEOUT),
+            address: Address::from_bytes(address).ok()?,
+        })
+    }
+}
+
+pub(super) struct Meeting<'a> {
+    endpoint: Endpoint,
+    seat: Seat,
+    root: &'a str,
+    began: Instant,
+    deadline: Instant,
+}
+
+impl<'a> Meeting<'a> {
+    pub fn open(config: &Config, seat: Seat, root: &'a str, port: u16) -> Result<Self> {
+        let began = Instant::now();
+        let ports = (seat.rank == 0).then_some(port..=port);
+        let own = Config { ports, ..config.clone() }.routes([Transport::Shm, Transport::Tcp]);
+        let endpoint = Endpoint::with_config(own).map_err(|error| match error.raw_os_error() {
+            Some(code @ (libc::EADDRINUSE | libc::EACCES)) if seat.rank == 0 => {
+                let cause = std::io::Error::from_raw_os_error(code);
+                let message = format!(
+                    "rank 0 cannot listen at the job's root, {root}: {cause}. Check that no other process is rank 0, \
+                     or give NEARWIRE_ROOT another port"
+                );
+                Error::new(ErrorKind::System, message).caused_by(&cause)
+            }
+            _ => error,
+        })?;
+        Ok(Self { endpoint, seat, root, began, deadline: began + config.timeout })
+    }
+
+    /// Every rank's address, in the order of the ranks.
+    pub fn exchange(mut self, own: &Address) -> Result<Vec<Address>> {
+        let table = if self.seat.rank == 0 { self.host(own) } else { self.attend(own) };
+        let size = self.seat.size;
+        // Whoever lacks its answer reports that itself.
+        let _ = self.endpoint.close_within(GRACE);
+        let table = table?;
+        if table.len() != size * Address::LEN {
+            return Err(Error::protocol("its table of addresses has the wrong length").said_of("rank 0"));
+        }
+        table.chunks(Address::LEN).map(Address::from_bytes).collect()
+    }
+
+    fn attend(&mut self, own: &Address) -> Result<Vec<u8>> {
+        let mut earlier = None;
+        loop {
+            let error = match self.endpoint.until(self.deadline).connect_to(self.root) {
+                Ok(root) => match self.ask(&root, own) {
+                    // That was the end of an earlier meeting at the same place.
+                    Err(error) if error.kind() == ErrorKind::Closed => error,
+                    answer => return answer,
+                },
+                Err(error) => error,
+            };
+            if Instant::now() >= self.deadline {
+                return Err(self.no_root(earlier));
+            }
+            // A scheduler may give the root's host its name only once that has started.
+            if !matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Closed) {
+                return Err(error.said_of("cannot join the job at its root:"));
+            }
+            earlier = Some(error);
+            thread::sleep(RETRY_AFTER);
+        }
+    }
+
+    fn no_root(&self, earlier: Option<Error>) -> Error {
+        let message = format!(
+            "rank 0 of {} did not answer at {} within {:.1?}, and only it can tell who else is missing. Check that it \
+             has started and that NEARWIRE_ROOT leads to it, or raise NEARWIRE_TIMEOUT. It also stops listening once \
+             the job has begun, perhaps with another process as rank {}{}",
+            self.seat.size,
+            self.root,
+            self.deadline - self.began,
+            self.seat.rank,
+            earlier.map(|error| format!(". Earlier: {error}")).unwrap_or_default()
+        );
+        Error::new(ErrorKind::TimedOut, message)
+    }
+
+    fn ask(&mut self, root: &Peer, own: &Address) -> Result<Vec<u8>> {
+        let patience = self.deadline.saturating_duration_since(Instant::now());
+        let hello = Hello { seat: self.seat, patience, address: own.clone() };
+        let lost = |error: Error| error.said_of("rank 0 did not say whether the job has begun:");
+        let limit = self.deadline + GRACE;
+        self.endpoint.until(limit).send(root, HELLO, &hello.encode()).map_err(lost)?;
+        let (bytes, status) = self.endpoint.until(limit).recv_vec(root, Filter::masked(TABLE, 0)).map_err(lost)?;
+        let kind = match status.tag() {
+            TABLE => return Ok(bytes),
+            MISSING => ErrorKind::TimedOut,
+            _ => ErrorKind::InvalidInput,
+        };
+        Err(Error::new(kind, printable(&String::from_utf8_lossy(&bytes))))
+    }
+
+    fn host(&mut self, own: &Address) -> Result<Vec<u8>> {
+        let mut present = BTreeMap::new();
+        let mut heard = Vec::new();
+        let outcome = self.gather(&mut present, &mut heard).map(|()| {
+            let others = present.values().map(|(_, address)| address);
+            [own].into_iter().chain(others).flat_map(Address::to_bytes).collect::<Vec<_>>()
+        });
+        match &outcome {
+            Ok(table) => self.answer(&heard, TABLE, table),
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                self.answer(&heard, MISSING, error.to_string().as_bytes());
+            }
+            Err(error) => self.turn_all_away(&heard, error.to_string().as_bytes()),
+        }
+        outcome
+    }
+
+    fn gather(&mut self, present: &mut BTreeMap<usize, (Peer, Address)>, heard: &mut Vec<PeerId>) -> Result<()> {
+        let size = self.seat.size;
+        while present.len() < size - 1 {
+            let Some((peer, hello)) = self.next_hello(self.deadline) else {
+                present.retain(|_, (peer, _)| peer.ending().is_none());
+                let missing: Vec<_> = (1..size).filter(|rank| !present.contains_key(rank)).collect();
+                return Err(never_arrived(&missing, size, self.deadline.saturating_duration_since(self.began)));
+            };
+            heard.push(peer.id());
+            let Hello { seat, patience, address } = hello;
+            if seat.size != size {
+                return Err(Error::invalid(format!(
+                    "the ranks disagree on the job's size: it is {size} for rank 0, and {} for {peer}. Give all \
+                     the same size, and each job a root of its own",
+                    seat.size
+                )));
+            }
+            // A rank that has died since it arrived may be started again.
+            if let Some((first, _)) = present.get(&seat.rank).filter(|(first, _)| first.ending().is_none()) {
+                return Err(Error::invalid(format!(
+                    "two processes are rank {}: {first} and {peer}. Give each a rank of its own, and each job a \
+                     root of its own",
+                    seat.rank
+                )));
+            }
+            // The first rank to run out of patience needs the list of the missing then.
+            self.deadline = self.deadline.min(Instant::now() + patience);
+            present.insert(seat.rank, (peer, address));
+            if present.len() == size - 1 {
+                present.retain(|_, (peer, _)| peer.ending().is_none());
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` at the deadline.
+    fn next_hello(&mut self, deadline: Instant) -> Option<(Peer, Hello)> {
+        loop {
+            if let Event::Message(status) = self.endpoint.until(deadline).watch(Filter::from(HELLO)).ok()?
+                && let Ok((bytes, _)) = self.endpoint.until(deadline).recv_vec(status.source(), HELLO)
+                && let Some(hello) = Hello::decode(&bytes).filter(|hello| hello.seat.rank > 0)
+                && let Some(peer) = self.endpoint.peer(status.source())
+            {
+                return Some((peer, hello));
+            }
+        }
+    }
+
+    fn turn_all_away(&mut self, heard: &[PeerId], why: &[u8]) {
+        self.answer(heard, CONFLICT, why);
+        let deadline = self.deadline.min(Instant::now() + LINGER);
+        while let Some((peer, _)) = self.next_hello(deadline) {
+            self.answer(&[peer.id()], CONFLICT, why);
+        }
+    }
+
+    fn answer(&mut self, ranks: &[PeerId], tag: Tag, bytes: &[u8]) {
+        // One rank's death must not keep the answer from the others, who will find it out when they name that rank.
+        let _ = self.endpoint.until(self.deadline.max(Instant::now()) + GRACE).scope(|scope| {
+            let sends: Vec<_> = ranks.iter().filter_map(|&rank| scope.send(rank, tag, bytes).ok()).collect();
+            sends.into_iter().for_each(|send| drop(scope.wait(send)));
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,163 @@
+//! Jobs: a fixed number of ranks that a launcher starts, and that find each other.
+
+mod barrier;
+mod launcher;
+mod meeting;
+mod pmi;
+mod ranks;
+mod roll;
+
+use std::time::{Duration, Instant};
+
+pub use ranks::Ranks;
+
+use self::{
+    launcher::{Launch, Seat},
+    pmi::Pmi,
+};
+use crate::{Config, Endpoint, PeerId, Result, Tag, sys::host};
+
+/// The spaces of a job's own messages.
+#[derive(Clone, Copy)]
+enum Space {
+    Meeting = 1,
+    Barrier = 2,
+}
+
+impl Space {
+    const fn tag(self, bits: u64) -> Tag {
+        Tag { bits, data: 0, space: self as u32, flags: Tag::RESERVED }
+    }
+}
+
+/// This process's part in a job: an endpoint, and a peer for each rank. Peers connect on first use.
+///
+/// ```no_run
+/// let mut job = nearwire::Job::from_env()?;
+/// let next = job.peer((job.rank() + 1) % job.size())?;
+/// job.endpoint().send(next, 7, b"hello")?;
+///
+/// let (_, status) = job.endpoint().recv_vec(nearwire::Source::Any, 7)?;
+/// println!("rank {} heard from rank {:?}", job.rank(), job.rank_of(status.source()));
+/// job.barrier()?;
+/// job.close()?;
+/// # Ok::<(), nearwire::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Job {
+    // First, so that it has closed when the launcher hears that this rank is done.
+    endpoint: Endpoint,
+    ranks: Ranks,
+}
+
+impl Job {
+    /// Joins the job that this process was started in, and waits for every other rank to do so.
+    ///
+    /// | started by | needs |
+    /// |---|---|
+    /// | `nearwire run` | nothing |
+    /// | a launcher that speaks PMI-1, such as MPICH's or Intel's `mpiexec` | nothing |
+    /// | Open MPI, Slurm or torchrun | `NEARWIRE_ROOT=host:port` and `NEARWIRE_KEY` |
+    /// | a Kubernetes indexed job | those, and `NEARWIRE_SIZE` |
+    /// | anything else | those, and `NEARWIRE_RANK` |
+    ///
+    /// With no launcher the job has one rank. If some ranks have not arrived within the [time-out](Config::timeout),
+    /// the others fail with [`TimedOut`](crate::ErrorKind::TimedOut) and a list of them.
+    pub fn from_env() -> Result<Self> {
+        Self::with_config(Config::from_env()?)
+    }
+
+    /// As [`from_env`](Self::from_env), with these settings for the endpoint.
+    pub fn with_config(config: Config) -> Result<Self> {
+        let (seat, launch) = launcher::detect(|name| std::env::var_os(name))?;
+        Self::start(config, seat, launch)
+    }
+
+    /// Joins as `rank` of `size`, whatever the environment says. Rank 0 listens at `root`, a `host:port`, and across
+    /// nodes every rank needs the same [key](Config::key).
+    pub fn join(config: Config, rank: usize, size: usize, root: &str) -> Result<Self> {
+        Self::start(config, Seat::new(rank, size)?, Launch::at_root(root)?)
+    }
+
+    fn start(mut config: Config, seat: Seat, launch: Launch) -> Result<Self> {
+        config.name = Some(format!("{} rank {}", config.name.unwrap_or_else(host::program_name), seat.rank));
+        let open = || Endpoint::with_config(config.clone());
+        let (mut endpoint, addresses, pmi) = match launch {
+            Launch::Root { root, port } if seat.size > 1 => {
+                // First, so that an endpoint with a range of ports does not take the root's.
+                let meeting = meeting::Meeting::open(&config, seat, &root, port)?;
+                let endpoint = open()?;
+                let addresses = meeting.exchange(endpoint.address())?;
+                (endpoint, addresses, None)
+            }
+            Launch::Pmi { descriptor } => {
+                let endpoint = open()?;
+                let mut pmi = Pmi::open(descriptor, config.timeout)?;
+                let addresses = pmi.exchange(seat, endpoint.address())?;
+                (endpoint, addresses, Some(pmi))
+            }
+            Launch::Alone | Launch::Root { .. } => {
+                let endpoint = open()?;
+                let addresses = vec![endpoint.address().clone()];
+                (endpoint, addresses, None)
+            }
+        };
+        let peers = addresses.iter().map(|address| endpoint.connect(address)).collect::<Result<_>>()?;
+        Ok(Self { endpoint, ranks: Ranks::new(seat.rank, peers, pmi) })
+    }
+
+    /// This process's rank, from 0.
+    pub fn rank(&self) -> usize {
+        self.ranks.rank()
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.ranks.size()
+    }
+
+    /// The peer that is `rank`, which may be this process's own. An error means that there is no such rank.
+    pub fn peer(&self, rank: usize) -> Result<PeerId> {
+        self.ranks.peer(rank)
+    }
+
+    /// The rank of a peer, such as a message's source. `None` if it is not in the job.
+    pub fn rank_of(&self, peer: impl Into<PeerId>) -> Option<usize> {
+        self.ranks.rank_of(peer)
+    }
+
+    /// All the ranks.
+    pub fn ranks(&self) -> &Ranks {
+        &self.ranks
+    }
+
+    /// The endpoint that the peers belong to.
+    pub fn endpoint(&mut self) -> &mut Endpoint {
+        &mut self.endpoint
+    }
+
+    /// Waits until every rank has entered the barrier. No receive, probe or watch sees its messages.
+    ///
+    /// If a rank ends instead of entering, the barrier fails on all the others, and names that rank.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.ranks.barrier(&mut self.endpoint, None)
+    }
+
+    /// As [`barrier`](Self::barrier), for up to `timeout`. After that this rank still counts as having entered, and
+    /// its next call goes on waiting in the same barrier.
+    pub fn barrier_within(&mut self, timeout: Duration) -> Result<()> {
+        self.ranks.barrier(&mut self.endpoint, Instant::now().checked_add(timeout))
+    }
+
+    /// Takes the job apart, so that the endpoint can be shared between threads. Keep the ranks until it has closed.
+    pub fn into_parts(self) -> (Endpoint, Ranks) {
+        (self.endpoint, self.ranks)
+    }
+
+    /// [Closes](Endpoint::close) the endpoint, and tells the launcher that this rank is done. It is not a barrier.
+    ///
+    /// Dropping the job does the same, and can only log a failure.
+    pub fn close(self) -> Result<()> {
+        self.endpoint.close()
+    }
+}

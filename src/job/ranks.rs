@@ -1,0 +1,70 @@
+//! Who is who in a job.
+
+use std::{fmt, time::Instant};
+
+use super::{barrier::Barrier, pmi::Pmi};
+use crate::{Endpoint, Error, Peer, PeerId, Result};
+
+/// A [`Job`](crate::Job) without its endpoint. Dropping it tells the launcher that this rank is done.
+pub struct Ranks {
+    rank: usize,
+    peers: Vec<Peer>,
+    by_peer: foldhash::HashMap<PeerId, usize>,
+    barrier: Barrier,
+    _launcher: Option<Pmi>,
+}
+
+impl Ranks {
+    pub(super) fn new(rank: usize, peers: Vec<Peer>, launcher: Option<Pmi>) -> Self {
+        let by_peer = peers.iter().map(Peer::id).zip(0..).collect();
+        Self { rank, peers, by_peer, barrier: Barrier::default(), _launcher: launcher }
+    }
+
+    /// See [`Job::rank`](crate::Job::rank).
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// See [`Job::size`](crate::Job::size).
+    pub fn size(&self) -> usize {
+        self.peers.len()
+    }
+
+    /// See [`Job::peer`](crate::Job::peer).
+    pub fn peer(&self, rank: usize) -> Result<PeerId> {
+        let no_such_rank = || Error::invalid(format!("there is no rank {rank}: the job has 0 to {}", self.size() - 1));
+        self.peers.get(rank).map(Peer::id).ok_or_else(no_such_rank)
+    }
+
+    /// The peers, in the order of their ranks.
+    pub fn peers(&self) -> &[Peer] {
+        &self.peers
+    }
+
+    /// See [`Job::rank_of`](crate::Job::rank_of).
+    pub fn rank_of(&self, peer: impl Into<PeerId>) -> Option<usize> {
+        self.by_peer.get(&peer.into()).copied()
+    }
+
+    /// [`Job::barrier`](crate::Job::barrier) on the job's endpoint, with a deadline or with none.
+    pub fn barrier(&mut self, endpoint: &mut Endpoint, deadline: impl Into<Option<Instant>>) -> Result<()> {
+        let outcome = endpoint.look_until(deadline.into(), |endpoint| self.poll_barrier(endpoint));
+        outcome.unwrap_or_else(|| Err(self.barrier.timed_out(self.rank, &self.peers)))
+    }
+
+    /// Enters the barrier or goes on with it, and gives its outcome once it is over. The call after that enters the next.
+    ///
+    /// It neither waits nor makes progress: call it again whenever the endpoint has made some.
+    pub fn poll_barrier(&mut self, endpoint: &mut Endpoint) -> Option<Result<()>> {
+        if let Err(error) = endpoint.check_peer(self.peers[self.rank].id()) {
+            return Some(Err(error));
+        }
+        self.barrier.poll(endpoint, self.rank, &self.peers)
+    }
+}
+
+impl fmt::Debug for Ranks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ranks").field("rank", &self.rank).field("size", &self.size()).finish_non_exhaustive()
+    }
+}

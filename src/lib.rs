@@ -22,6 +22,7 @@
 //! | overlap operations on owned buffers | [`Endpoint::start_send`], [`Endpoint::start_recv`] |
 //! | overlap operations on borrowed buffers | [`Endpoint::scope`] |
 //! | find the other ranks that a launcher started | [`Job`] |
+//! | use one endpoint from many threads | [`SharedEndpoint`] |
 //! | learn that peers come and go | [`Endpoint::watch`] |
 //! | read counters, or see what another process waits for | [`inspect`] |
 //! | build a runtime or a binding | [`raw`] |
@@ -56,7 +57,7 @@ mod wire;
 
 pub use address::Address;
 pub use config::Config;
-pub use endpoint::{Endpoint, Event, Finished, Request, Scope, Scoped, Timed, raw};
+pub use endpoint::{Endpoint, Event, Finished, Request, Scope, Scoped, SharedEndpoint, SharedTimed, Timed, raw};
 pub use error::{Error, ErrorKind, Result};
 pub use job::{Job, Ranks};
 pub use peer::{Peer, PeerId, Source};

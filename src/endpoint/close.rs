@@ -25,7 +25,12 @@ impl Endpoint {
         self.close_by(Some(Instant::now() + timeout.min(LONGEST_TIMEOUT)))
     }
 
-    fn close_by(&mut self, deadline: Option<Instant>) -> Result<()> {
+    /// Whether any send has not ended.
+    pub(super) fn is_sending(&self) -> bool {
+        (0..self.links.count()).any(|index| self.proto.is_sending(index))
+    }
+
+    pub(super) fn close_by(&mut self, deadline: Option<Instant>) -> Result<()> {
         if self.closed || self.birth.is_inherited() {
             return Ok(());
         }

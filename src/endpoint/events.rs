@@ -47,7 +47,7 @@ impl Endpoint {
         self.next_event(messages.into())
     }
 
-    fn next_event(&mut self, messages: Option<Filter>) -> Option<Event> {
+    pub(super) fn next_event(&mut self, messages: Option<Filter>) -> Option<Event> {
         let source = match self.events.0.front() {
             Some(Event::Ended(peer)) => Some(peer.id()),
             Some(_) => return self.events.0.pop_front(),

@@ -12,6 +12,7 @@ pub mod raw;
 mod request;
 mod resolve;
 mod scope;
+pub(crate) mod shared;
 mod signal;
 mod sleep;
 mod start;
@@ -23,6 +24,7 @@ pub use events::Event;
 pub use request::{Finished, Request};
 pub(crate) use resolve::port_of;
 pub use scope::{Scope, Scoped};
+pub use shared::{SharedEndpoint, SharedTimed};
 pub use timed::Timed;
 
 use self::{events::Events, pacer::Pacer, peers::Directory, polling::Links};
@@ -54,6 +56,8 @@ pub struct Endpoint {
     requests: usize,
     /// The list of a scope's operations, kept for its capacity.
     scoped: Vec<crate::proto::OpId>,
+    /// Counts the progress calls that moved something, so that the threads which share an endpoint see each other's.
+    moves: u32,
     closed: bool,
     not_sync: PhantomData<Cell<()>>,
 }
@@ -85,6 +89,7 @@ impl Endpoint {
             service,
             requests: 0,
             scoped: Vec::new(),
+            moves: 0,
             closed: false,
             not_sync: PhantomData,
         })
@@ -103,10 +108,15 @@ impl Endpoint {
     #[inline(always)]
     fn check_not_inherited(&self) -> Result<()> {
         if self.birth.is_inherited() {
-            return Err(Error::invalid("this endpoint belongs to the process that forked this one. Open a new one"));
+            return Err(inherited());
         }
         Ok(())
     }
+}
+
+#[cold]
+fn inherited() -> Error {
+    Error::invalid("this endpoint belongs to the process that forked this one. Open a new one")
 }
 
 impl fmt::Debug for Endpoint {

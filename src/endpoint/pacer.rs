@@ -65,7 +65,7 @@ impl Pacer {
     }
 
     #[inline(never)]
-    fn glance(&mut self, lull: &mut Lull) -> Pace {
+    pub fn glance(&mut self, lull: &mut Lull) -> Pace {
         let now = Instant::now();
         let waited = now - *lull.since.get_or_insert(now);
         lull.spins = 0;

@@ -34,6 +34,20 @@ pub(super) struct Directory {
     last_ticket: u64,
 }
 
+/// A `host:port` that has been looked up, which may block.
+pub(super) struct Dial(Target);
+
+impl Dial {
+    pub fn resolve(host_and_port: &str) -> Result<Self> {
+        let text = printable(host_and_port.trim());
+        Ok(Self(Target::HostAndPort(text.clone(), resolve(&text)?)))
+    }
+}
+
+pub(super) fn late_dial(host_and_port: &str) -> Error {
+    Error::new(ErrorKind::TimedOut, format!("the deadline passed while connecting to {}", printable(host_and_port)))
+}
+
 impl Endpoint {
     /// The peer at this address. It connects on first use, a receive from it included.
     ///
@@ -77,20 +91,22 @@ impl Endpoint {
     }
 
     pub(super) fn dial_and_wait(&mut self, host_and_port: &str, deadline: Option<Instant>) -> Result<Peer> {
-        let ticket = self.start_dial(host_and_port)?;
-        self.wait_until(deadline, |endpoint| matches!(endpoint.directory.tickets.get(&ticket), Some(Some(_))));
-        self.directory.tickets.remove(&ticket).flatten().unwrap_or_else(|| {
-            Err(Error::new(
-                ErrorKind::TimedOut,
-                format!("the deadline passed while connecting to {}", printable(host_and_port)),
-            ))
-        })
+        let ticket = self.start_dial(Dial::resolve(host_and_port)?)?;
+        self.wait_until(deadline, |endpoint| endpoint.has_dialled(ticket));
+        self.finish_dial(ticket).unwrap_or_else(|| Err(late_dial(host_and_port)))
     }
 
-    fn start_dial(&mut self, host_and_port: &str) -> Result<u64> {
+    pub(super) fn has_dialled(&self, ticket: u64) -> bool {
+        matches!(self.directory.tickets.get(&ticket), Some(Some(_)))
+    }
+
+    /// Forgets the ticket, and gives its outcome if it has one.
+    pub(super) fn finish_dial(&mut self, ticket: u64) -> Option<Result<Peer>> {
+        self.directory.tickets.remove(&ticket).flatten()
+    }
+
+    pub(super) fn start_dial(&mut self, Dial(target): Dial) -> Result<u64> {
         self.check_not_inherited()?;
-        let text = printable(host_and_port.trim());
-        let target = Target::HostAndPort(text.clone(), resolve(&text)?);
         self.directory.last_ticket += 1;
         let ticket = self.directory.last_ticket;
         self.directory.tickets.insert(ticket, None);
@@ -173,6 +189,7 @@ impl Endpoint {
     pub(super) fn read_reports(&mut self) -> bool {
         let reports = self.common.reports.collect();
         let any = !reports.is_empty();
+        self.moves = self.moves.wrapping_add(any.into());
         for report in reports {
             match report {
                 Report::Linked(established) => self.adopt(*established),

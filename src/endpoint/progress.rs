@@ -22,7 +22,9 @@ impl Endpoint {
         let moved = self.round();
         // Rounds are counted, and a caller that comes seldom would take long to count enough.
         let may_be_overdue = !moved || self.links.has_quiet();
-        moved | (may_be_overdue && coarse_now() != self.links.last_look && self.look_around())
+        let moved = moved | (may_be_overdue && coarse_now() != self.links.last_look && self.look_around());
+        self.moves = self.moves.wrapping_add(moved.into());
+        moved
     }
 
     #[inline(always)]

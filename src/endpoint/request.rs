@@ -13,7 +13,7 @@ const LISTED: Owner = Owner { notify: Notify::List, context: 0 };
 ///
 /// Starting one never fails: any error is its result, so the buffer always comes back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Request(OpId);
+pub struct Request(pub(super) OpId);
 
 /// A request that has ended.
 #[derive(Debug)]
@@ -103,7 +103,7 @@ impl Endpoint {
     }
 
     /// `None` while the request is pending.
-    fn collect(&mut self, request: Request) -> Option<Result<Finished>> {
+    pub(super) fn collect(&mut self, request: Request) -> Option<Result<Finished>> {
         if self.proto.ops.is_pending(request.0) {
             return None;
         }

@@ -89,19 +89,25 @@ impl Endpoint {
 
     /// The one copy of a round's code that all waits share.
     #[inline(never)]
-    fn turn(&mut self) -> bool {
+    pub(super) fn turn(&mut self) -> bool {
         self.round()
+    }
+
+    /// Arms the endpoint, and gives the longest that it may sleep if there is a limit. `None` if something moved instead.
+    pub(super) fn prepare_to_sleep(&mut self) -> Option<Option<Duration>> {
+        let trim = self.links.trim(coarse_now()).then_some(TRIM_EVERY);
+        let is_armed = self.announce_sleep();
+        let nap = self.links.may_miss_wakeups.then_some(NAP_WITHOUT_BARRIER);
+        is_armed.then(|| trim.into_iter().chain(nap).min())
     }
 
     /// Returns the time of waking.
     #[cold]
     fn sleep(&mut self, deadline: Option<Instant>, lull: &mut Lull) -> Instant {
-        let trim = self.links.trim(coarse_now()).then_some(TRIM_EVERY);
-        let moved = !self.announce_sleep() || {
+        let moved = self.prepare_to_sleep().is_none_or(|limit| {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let nap = self.links.may_miss_wakeups.then_some(NAP_WITHOUT_BARRIER);
-            self.serve_ready_links([left, trim, nap].into_iter().flatten().min())
-        };
+            self.serve_ready_links(left.into_iter().chain(limit).min())
+        });
         if moved {
             *lull = Lull::default();
         }

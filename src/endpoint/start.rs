@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// How long past its deadline an operation may take to finish or to be withdrawn, before its link is given up.
-const GRACE: Duration = Duration::from_secs(1);
+pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 impl Endpoint {
     /// Checks the id, and starts connecting if this is the peer's first use.
@@ -149,7 +149,7 @@ impl Endpoint {
     }
 
     #[cold]
-    fn abandon_everything(&mut self) {
+    pub(super) fn abandon_everything(&mut self) {
         if self.birth.is_inherited() {
             return;
         }
@@ -185,14 +185,19 @@ impl Endpoint {
 
     #[cold]
     fn time_out(&mut self, id: OpId) -> Result<()> {
-        let (waiting, peer) = (self.proto.describe(id), self.proto.waits_for(id));
+        let error = self.lateness_of(id);
         self.withdraw(&[id]);
         if !self.proto.ops.was_cancelled(id) {
             return Ok(());
         }
         self.proto.ops.collect(id);
-        let error = Error::new(ErrorKind::TimedOut, format!("the deadline passed for {waiting}"));
-        Err(peer.into_iter().fold(error, Error::concerning))
+        Err(error)
+    }
+
+    /// The error for a pending operation whose deadline has passed.
+    pub(super) fn lateness_of(&self, id: OpId) -> Error {
+        let error = Error::new(ErrorKind::TimedOut, format!("the deadline passed for {}", self.proto.describe(id)));
+        self.proto.waits_for(id).into_iter().fold(error, Error::concerning)
     }
 
     /// Ends these operations soon: by cancelling them, letting them finish, or giving up their link.
@@ -200,15 +205,19 @@ impl Endpoint {
         ids.iter().for_each(|&id| self.cancel_operation(id));
         let deadline = Some(Instant::now() + GRACE);
         for &id in ids {
-            if !self.wait_until(deadline, |endpoint| !endpoint.proto.ops.is_pending(id))
-                && let Some(peer) = self.proto.waits_for(id)
-            {
-                let message = format!(
-                    "was given up: a message had to be withdrawn after it had set out, and the peer did not answer \
-                     within {GRACE:?}. Give a longer deadline, or use a request that owns its buffer"
-                );
-                self.end(peer.index, Error::new(ErrorKind::Abandoned, message));
+            if !self.wait_until(deadline, |endpoint| !endpoint.proto.ops.is_pending(id)) {
+                self.give_up_link_of(id);
             }
+        }
+    }
+
+    pub(super) fn give_up_link_of(&mut self, id: OpId) {
+        if let Some(peer) = self.proto.waits_for(id) {
+            let message = format!(
+                "was given up: a message had to be withdrawn after it had set out, and the peer did not answer \
+                 within {GRACE:?}. Give a longer deadline, or use a request that owns its buffer"
+            );
+            self.end(peer.index, Error::new(ErrorKind::Abandoned, message));
         }
     }
 }

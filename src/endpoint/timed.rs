@@ -169,8 +169,11 @@ impl Timed<'_> {
             found = look(endpoint);
             found.is_some()
         });
-        found.unwrap_or_else(|| {
-            Err(Error::new(ErrorKind::TimedOut, format!("the deadline passed while waiting for {what}")))
-        })
+        found.unwrap_or_else(|| Err(late(what)))
     }
+}
+
+#[cold]
+pub(super) fn late(what: &str) -> Error {
+    Error::new(ErrorKind::TimedOut, format!("the deadline passed while waiting for {what}"))
 }

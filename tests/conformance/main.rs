@@ -19,3 +19,4 @@ mod nonblocking;
 mod progress;
 mod segments;
 mod sizes;
+mod threads;

@@ -35,6 +35,8 @@ pub enum ErrorKind {
     Abandoned,
     /// The system refused a resource, such as memory, a descriptor or a thread.
     System,
+    /// An access to a region was refused, and touched nothing: its key, its range or its writing is not allowed.
+    Denied,
 }
 
 /// A failure and its explanation: which peer, which step, the system's error, and what to change.
@@ -58,6 +60,10 @@ impl Error {
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn cancelled() -> Self {
+        Self::new(ErrorKind::Cancelled, "the operation was cancelled")
     }
 
     pub(crate) fn protocol(message: impl fmt::Display) -> Self {

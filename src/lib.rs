@@ -23,6 +23,7 @@
 //! | overlap operations on borrowed buffers | [`Endpoint::scope`] |
 //! | find the other ranks that a launcher started | [`Job`] |
 //! | use one endpoint from many threads | [`SharedEndpoint`] |
+//! | put, get and update memory that a peer has shared | [`Endpoint::create_region`], [`Endpoint::open_region`] |
 //! | learn that peers come and go | [`Endpoint::watch`] |
 //! | read counters, or see what another process waits for | [`inspect`] |
 //! | build a runtime or a binding | [`raw`] |
@@ -45,6 +46,7 @@ mod link;
 mod log;
 mod peer;
 mod proto;
+mod region;
 mod registered;
 mod ring;
 mod route;
@@ -57,11 +59,15 @@ mod wire;
 
 pub use address::Address;
 pub use config::Config;
-pub use endpoint::{Endpoint, Event, Finished, Request, Scope, Scoped, SharedEndpoint, SharedTimed, Timed, raw};
+pub use endpoint::{
+    Endpoint, Event, Finished, Region, RegionRoute, RemoteRegion, Request, Scope, Scoped, SharedEndpoint, SharedTimed,
+    Target, Timed, raw,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use job::{Job, Ranks};
 pub use peer::{Peer, PeerId, Source};
 pub use proto::Message;
+pub use region::{Access, AtomicOp, RegionMemory, Scalar, ScalarKind, View};
 pub use registered::RegisteredBuffer;
 pub use route::{Refusal, Route, RouteKind, Transport};
 pub use status::Status;

@@ -18,6 +18,19 @@ impl Tag {
     /// Marks nearwire's own messages, which no filter of a user's matches.
     pub(crate) const RESERVED: u32 = 2;
 
+    /// A reserved tag with this bit in its space is a request to a region, which no receive matches.
+    pub(crate) const REQUEST_SPACES: u32 = 1 << 31;
+    /// One with this bit is of no use to a peer that is closing, so losing it is no failure.
+    pub(crate) const EXPENDABLE_SPACES: u32 = 1 << 30;
+
+    pub(crate) fn is_request(self) -> bool {
+        self.flags & Self::RESERVED != 0 && self.space & Self::REQUEST_SPACES != 0
+    }
+
+    pub(crate) fn is_expendable(self) -> bool {
+        self.flags & Self::RESERVED != 0 && self.space & Self::EXPENDABLE_SPACES != 0
+    }
+
     /// A tag with these 64 match bits, in space 0.
     pub const fn new(bits: u64) -> Self {
         Self { bits, data: 0, space: 0, flags: 0 }

@@ -62,6 +62,11 @@ pub(crate) enum Report {
     Unreachable(Identity, Error),
     /// This process's use of its memory limit has changed enough for peers to hear of it.
     OwnMemory(Memory),
+    /// The program has dropped a handle of a peer's region, or of its own.
+    RegionDropped {
+        owner: Option<PeerId>,
+        key: u64,
+    },
 }
 
 pub(crate) struct Established {

@@ -25,7 +25,7 @@ use crate::{
         Mapping,
         cross_memory::BeaconSign,
         host,
-        segment::{self, Segment, Step},
+        segment::{self, Segment, Step, Writers},
     },
     wire::setup::SegmentOffer,
 };
@@ -69,7 +69,8 @@ fn create_file(climb: &Climb<'_, '_>, kind: RouteKind) -> Result<(Segment, Strin
 fn prepare(segment: &Segment, directory: String) -> Step<(Mapping, SegmentOffer)> {
     let reserved = layout::reserved_len();
     let len = if segment::longest_file() >= layout::FULL_LEN as u64 { layout::FULL_LEN } else { reserved };
-    segment.allocate(len, reserved)?;
+    segment.reserve(len, reserved)?;
+    segment.seal(Writers::Anybody)?;
     let mapping = segment.map(len, reserved)?;
     let describe = || io::Result::Ok((u128::from_le_bytes(host::random()?), segment.file().metadata()?));
     let (nonce, file) = describe().map_err(|error| format!("cannot describe the segment: {error}"))?;

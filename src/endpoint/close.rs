@@ -35,7 +35,12 @@ impl Endpoint {
             return Ok(());
         }
         let deadline = deadline.unwrap_or_else(|| Instant::now() + self.common.config.timeout);
+        let have_set_out = self.wait_until(Some(deadline), |endpoint| endpoint.accesses_have_set_out());
+        let unsent =
+            || Error::new(ErrorKind::TimedOut, "a put or an atomic had not set out when this endpoint had to close");
+        let failed_access = self.take_unreported_failure().or_else(|| (!have_set_out).then(unsent));
         self.proto.begin_close();
+        self.forget_requests();
         let mut next = 0;
         self.wait_until(Some(deadline), |endpoint| {
             next = (next..endpoint.links.count()).find(|&index| endpoint.proto.is_sending(index)).unwrap_or(u32::MAX);
@@ -49,7 +54,7 @@ impl Endpoint {
             Error::new(ErrorKind::TimedOut, "had not taken all that was sent to it when this endpoint had to close");
         unsettled.iter().for_each(|&index| self.end(index, late.clone()));
         let late = unsettled.first().and_then(|&index| self.proto.peer(index).ending().cloned());
-        let failure = self.proto.take_undelivered().or(late);
+        let failure = self.proto.take_undelivered().or(late).or(failed_access);
         for index in 0..self.links.count() {
             self.end(index, out_of_reach());
         }

@@ -9,6 +9,7 @@ mod polling;
 mod progress;
 mod pull;
 pub mod raw;
+mod regions;
 mod request;
 mod resolve;
 mod scope;
@@ -21,13 +22,14 @@ mod timed;
 use std::{cell::Cell, fmt, marker::PhantomData, sync::Arc};
 
 pub use events::Event;
+pub use regions::{Region, RegionRoute, RemoteRegion, Target};
 pub use request::{Finished, Request};
 pub(crate) use resolve::port_of;
 pub use scope::{Scope, Scoped};
 pub use shared::{SharedEndpoint, SharedTimed};
 pub use timed::Timed;
 
-use self::{events::Events, pacer::Pacer, peers::Directory, polling::Links};
+use self::{events::Events, pacer::Pacer, peers::Directory, polling::Links, regions::Regions};
 use crate::{
     Address, Config, Error, ErrorKind, Result,
     config::start_logging,
@@ -51,6 +53,8 @@ pub struct Endpoint {
     pacer: Pacer,
     directory: Directory,
     events: Events,
+    /// After the links, so that no card reaches a region that is gone.
+    regions: Regions,
     service: Service,
     /// Requests that have been started and not yet collected.
     requests: usize,
@@ -86,6 +90,7 @@ impl Endpoint {
             pacer: Pacer::default(),
             directory: Directory::default(),
             events: Events::default(),
+            regions: Regions::default(),
             service,
             requests: 0,
             scoped: Vec::new(),

@@ -203,6 +203,7 @@ impl Endpoint {
                     let linked = (0..self.links.count()).filter(|&index| self.links[index].socket.is_some());
                     linked.for_each(|index| self.proto.report_memory(index, used, limit));
                 }
+                Report::RegionDropped { owner, key } => self.region_handle_dropped(owner, key),
                 Report::HungUp(identity) => drop(self.linked_index(identity).map(|index| self.serve_ready(index))),
                 Report::Unreachable(identity, error) => self.take_what_arrived_and_end(identity, error),
             }
@@ -277,6 +278,7 @@ impl Endpoint {
 
     fn finish_peer(&mut self, index: u32, ending: Error) {
         let peer = self.proto.peer(index).clone();
+        self.note_last_transfers(index);
         if let Some(socket) = self.links.detach(index) {
             // The background thread may hold the socket a little longer, and the peer should not have to wait.
             let _ = socket.shutdown(Shutdown::Both);
@@ -287,6 +289,7 @@ impl Endpoint {
         self.directory.addresses.remove(&index);
         self.directory.ended.push_back(index);
         self.proto.end_peer(index, ending.clone());
+        self.part_from_regions(index);
         match ending.kind() {
             ErrorKind::Closed => log!(DEBUG, "{ending}"),
             _ => {

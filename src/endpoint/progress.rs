@@ -6,7 +6,10 @@ use super::{
     Endpoint,
     polling::{CARDS, MAIL},
 };
-use crate::{link::Fault, sys::host::coarse_now};
+use crate::{
+    link::{Fault, Link},
+    sys::host::coarse_now,
+};
 
 const UPKEEP_EVERY: Duration = Duration::from_millis(10);
 
@@ -81,7 +84,21 @@ impl Endpoint {
             moved |= self.settle_link(index).unwrap_or_else(|fault| self.lose(index, fault));
         }
         self.links.spare_list = due;
-        moved
+        moved | (self.regions_need_service() && self.serve_regions())
+    }
+
+    /// Takes in what this peer has sent, as far as that takes no waiting.
+    pub(super) fn catch_up_with(&mut self, index: u32) {
+        if self.common.reports.has_mail() {
+            self.read_reports();
+        }
+        let drained = match &mut self.links[index].link {
+            Link::Shm(link) => link.drain(&mut self.proto.inbox(index)).map_err(Fault::from),
+            _ => Ok(self.serve(index)),
+        };
+        if drained.unwrap_or_else(|fault| self.lose(index, fault)) || self.proto.is_stirred() {
+            self.settle();
+        }
     }
 
     fn settle_link(&mut self, index: u32) -> Result<bool, Fault> {

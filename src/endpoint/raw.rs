@@ -13,6 +13,7 @@
 use std::time::Instant;
 
 use super::Endpoint;
+pub use super::regions::Until;
 use crate::{
     Filter, Message, PeerId, Result, Source, Status, Tag,
     buffer::{Buffer, Loan},
@@ -52,7 +53,7 @@ impl Endpoint {
 }
 
 #[inline]
-fn owner(context: u64) -> Owner {
+pub(super) fn owner(context: u64) -> Owner {
     Owner { notify: Notify::Queue, context }
 }
 

@@ -7,7 +7,7 @@ use crate::{
     proto::{Destination, Notify, OpId, Owner, SendMode},
 };
 
-const LISTED: Owner = Owner { notify: Notify::List, context: 0 };
+pub(super) const LISTED: Owner = Owner { notify: Notify::List, context: 0 };
 
 /// Names a non-blocking operation until it is collected, by its name or from a batch.
 ///
@@ -63,7 +63,7 @@ impl Endpoint {
         self.request(started.map_err(|error| (error, Buffer::default())))
     }
 
-    fn request(&mut self, started: Result<OpId, (Error, Buffer)>) -> Request {
+    pub(super) fn request(&mut self, started: Result<OpId, (Error, Buffer)>) -> Request {
         self.requests += 1;
         Request(started.unwrap_or_else(|(error, buffer)| self.proto.ops.stillborn(error, buffer, LISTED)))
     }

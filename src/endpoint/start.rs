@@ -113,7 +113,10 @@ impl Endpoint {
     pub(super) fn cancel_operation(&mut self, id: OpId) {
         if !self.birth.is_inherited() {
             let peer = self.proto.waits_for(id);
-            self.proto.cancel(id);
+            match peer.filter(|_| self.proto.ops.is_access(id)) {
+                Some(peer) => self.cancel_access(peer.index, id),
+                None => self.proto.cancel(id),
+            }
             peer.inspect(|peer| self.pump(peer.index));
         }
     }

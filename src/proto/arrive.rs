@@ -4,7 +4,7 @@ use super::{
     Proto,
     channel::{Incoming, Target},
     credit::{cost, in_range},
-    held::{Held, Payload},
+    held::{Held, Message, Payload},
     matching::Key,
     ops::Stage,
 };
@@ -156,7 +156,12 @@ impl Proto {
 
     pub(super) fn hold(&mut self, status: Status, payload: Payload) -> u32 {
         let slot = self.held.insert(Held { status, payload });
-        self.unexpected.push(Key::new(status.peer.index, status.tag), slot);
+        if status.tag.is_request() {
+            self.requests.push_back(Message { slot, status });
+            self.stir(status.peer.index);
+        } else {
+            self.unexpected.push(Key::new(status.peer.index, status.tag), slot);
+        }
         self.peer(status.peer.index).0.traffic.messages_held.add(1);
         self.ops.board.messages_held.add(1);
         slot

@@ -7,7 +7,7 @@ use super::{
     matching::Unexpected,
     ops::Stage,
 };
-use crate::{Error, ErrorKind, PeerId, wire::Control};
+use crate::{Error, PeerId, wire::Control};
 
 impl Proto {
     /// Withdraws the operation if that is still possible. An offered send ends when its receiver has answered.
@@ -65,11 +65,11 @@ impl Proto {
     }
 
     pub(super) fn fail_cancelled(&mut self, slot: u32) {
-        self.ops.fail(slot, Error::new(ErrorKind::Cancelled, "the operation was cancelled"));
+        self.ops.fail(slot, Error::cancelled());
     }
 
     pub(super) fn fail(&mut self, slot: u32, error: Error) {
-        if self.closing && self.ops[slot].is_send() {
+        if self.closing && self.ops[slot].is_send() && !self.ops[slot].status.tag.is_expendable() {
             self.undelivered.get_or_insert_with(|| error.clone());
         }
         self.ops.fail(slot, error);
@@ -84,7 +84,7 @@ impl Proto {
         channel.account.close(&self.budget);
         *channel = Channel { stirred: channel.stirred, ..Channel::new(channel.peer.clone()) };
         self.pushed_back.retain(|&other| other != index);
-        for slot in self.ops.pending(|op| op.status.peer.index == index) {
+        for slot in self.ops.pending(|op| op.status.peer.index == index && op.stage != Stage::Accessing) {
             if self.ops[slot].stage == Stage::Posted {
                 self.posted.remove(slot);
             }
@@ -100,6 +100,7 @@ impl Proto {
         self.closing = true;
         self.cancel_receives();
         self.unexpected = Unexpected::default();
+        self.requests.clear();
         for slot in self.held.slots() {
             let held = self.release_held(slot);
             let index = held.status.peer.index;

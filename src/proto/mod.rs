@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod accesses;
 mod arrive;
 mod channel;
 mod credit;
@@ -18,7 +19,7 @@ mod receive;
 mod rendezvous;
 mod send;
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 pub(crate) use channel::Terms;
 pub(crate) use credit::{Budget, Grant};
@@ -44,6 +45,8 @@ pub(crate) struct Proto {
     channels: Vec<Channel>,
     posted: Posted,
     unexpected: Unexpected,
+    /// Held messages that are for regions, and so take no part in matching.
+    requests: VecDeque<Message>,
     held: Store,
     budget: Arc<Budget>,
     stirred: Vec<u32>,
@@ -63,6 +66,7 @@ impl Proto {
             channels: Vec::new(),
             posted: Posted::default(),
             unexpected: Unexpected::default(),
+            requests: VecDeque::new(),
             held: Store::default(),
             budget,
             stirred: Vec::new(),
@@ -100,7 +104,7 @@ impl Proto {
 
     #[inline]
     pub fn is_stirred(&self) -> bool {
-        !self.stirred.is_empty()
+        !self.stirred.is_empty() | self.ops.has_ending_for_library()
     }
 
     /// Moves the indices of the channels that need pumping into `indices`, which is empty.

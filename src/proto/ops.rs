@@ -55,6 +55,8 @@ pub(crate) enum Stage {
     Fetching,
     /// A receive that has its payload, and whose word of that to the sender waits for room in the link.
     Answering,
+    /// An access to a region, which the endpoint ends.
+    Accessing,
     /// Ended, and waiting for its owner.
     Finished,
 }
@@ -69,6 +71,8 @@ pub(crate) enum Notify {
     Keep,
     /// As `Keep`, or from the list of finished operations.
     List,
+    /// The library started it for a region, and takes it from a list of its own.
+    Library,
     /// Not at all.
     Never,
 }
@@ -145,6 +149,7 @@ pub(crate) struct Ops {
     failures: VecDeque<Error>,
     /// May also hold operations that were since collected by id.
     listed: VecDeque<OpId>,
+    for_library: VecDeque<u32>,
     /// Differs between endpoints, so that one's ids mean nothing to another.
     first_generation: u32,
     pub(super) board: Arc<Board>,
@@ -152,8 +157,8 @@ pub(crate) struct Ops {
 
 impl Ops {
     pub(super) fn new(board: Arc<Board>, first_generation: u32) -> Self {
-        let (table, completions, failures, listed) = Default::default();
-        Self { table, first_vacant: NO_SLOT, completions, failures, listed, first_generation, board }
+        let (table, completions, failures, listed, for_library) = Default::default();
+        Self { table, first_vacant: NO_SLOT, completions, failures, listed, for_library, first_generation, board }
     }
 
     /// The operation starts with an empty buffer.
@@ -232,7 +237,7 @@ impl Ops {
     pub(super) fn fail(&mut self, slot: u32, error: Error) {
         match self[slot].notify {
             Notify::Queue => self.failures.push_back(error),
-            Notify::Keep | Notify::List => self[slot].error = Some(error),
+            Notify::Keep | Notify::List | Notify::Library => self[slot].error = Some(error),
             Notify::Never => {}
         }
         self.finish(slot, Status::NONE);
@@ -254,8 +259,10 @@ impl Ops {
 
     #[inline(never)]
     fn list_or_forget(&mut self, slot: u32) {
-        if self[slot].notify == Notify::Never {
-            return self.vacate(slot);
+        match self[slot].notify {
+            Notify::Never => return self.vacate(slot),
+            Notify::Library => return self.for_library.push_back(slot),
+            _ => {}
         }
         if self.listed.len() > 2 * self.table.len() {
             let mut listed = std::mem::take(&mut self.listed);
@@ -311,6 +318,18 @@ impl Ops {
             self.listed.pop_front();
         }
         self.listed.front().copied()
+    }
+
+    #[inline]
+    pub fn has_ending_for_library(&self) -> bool {
+        !self.for_library.is_empty()
+    }
+
+    /// Collects the library's operation that ended first, with its id and its context.
+    pub fn next_of_library(&mut self) -> Option<(OpId, u64, Outcome)> {
+        let slot = self.for_library.pop_front()?;
+        let (id, context) = (self.id(slot), self[slot].context);
+        Some((id, context, self.collect(id)?))
     }
 
     #[inline]

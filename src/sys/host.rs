@@ -41,6 +41,14 @@ pub(crate) fn page_size() -> usize {
     sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |size| size as usize)
 }
 
+/// What the kernel reckons that it can give without killing for memory. `None` if /proc does not say.
+pub(crate) fn available_memory() -> Option<u64> {
+    let lines = fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes =
+        |key| lines.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok());
+    Some((kibibytes("MemAvailable:")? + kibibytes("SwapFree:").unwrap_or(0)) << 10)
+}
+
 pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| io::Error::other(format!("no random bytes: {error}")))?;

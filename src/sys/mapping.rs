@@ -16,6 +16,17 @@ impl Mapping {
         MmapOptions::new().len(len).map_raw(file).map(Self)
     }
 
+    pub fn read_only(file: &File, len: usize) -> io::Result<Self> {
+        MmapOptions::new().len(len).map_raw_read_only(file).map(Self)
+    }
+
+    /// For a file that is sealed against writing, which kernels before 6.7 map only as private. It shares the pages all
+    /// the same.
+    pub fn frozen(file: &File, len: usize) -> io::Result<Self> {
+        // SAFETY: the mapping is used only through raw pointers.
+        unsafe { MmapOptions::new().len(len).map_copy_read_only(file) }.map(|map| Self(map.into()))
+    }
+
     pub fn private(len: usize) -> io::Result<Self> {
         MmapOptions::new().len(len).map_anon().map(|map| Self(map.into()))
     }

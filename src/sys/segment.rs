@@ -6,6 +6,7 @@ use std::{
     io,
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use nix::{
@@ -25,6 +26,10 @@ use crate::log::{Size, log};
 const NAME_PREFIX: &str = "nearwire-";
 /// Left free under a cgroup's limit, for page tables and for what the program does next.
 const CGROUP_MARGIN: u64 = 1 << 20;
+/// A signal undoes the call that it interrupts, so a long call might never end.
+const RESERVED_AT_ONCE: usize = 1 << 20;
+/// A child that another thread has forked keeps a mapping until it calls `exec`.
+const SEAL_TRIES: usize = 50;
 const MORE_SPACE: &str = "Give it more space (`docker run --shm-size`, or in Kubernetes an emptyDir with \
                           `medium: Memory`), or set NEARWIRE_SHM_DIR";
 
@@ -71,6 +76,12 @@ pub(crate) fn check_memory(len: usize) -> Step<()> {
         )),
         _ => Ok(()),
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Writers {
+    Anybody,
+    Nobody,
 }
 
 pub(crate) struct Segment {
@@ -151,32 +162,58 @@ impl Segment {
         self.name.as_ref()?.file_name()?.to_str()
     }
 
-    /// Sets the length, reserves the first `reserved` bytes, and seals the length if the file can be sealed.
-    pub fn allocate(&self, len: usize, reserved: usize) -> Step<()> {
+    /// Sets the length, and reserves the first `reserved` bytes.
+    pub fn reserve(&self, len: usize, reserved: usize) -> Step<()> {
         let (place, size) = (&self.place, Size(reserved as u64));
         if longest_file() < len as u64 {
             let (len, limit) = (Size(len as u64), Size(longest_file()));
             return Err(format!("cannot make a file of {len}: RLIMIT_FSIZE is {limit}. Raise it with `ulimit -f`"));
         }
         check_memory(reserved)?;
-        let reserve = || loop {
-            match fallocate(self.file(), FallocateFlags::empty(), 0, reserved as libc::off_t) {
+        let reserve_from = |at: usize| loop {
+            let len = RESERVED_AT_ONCE.min(reserved - at);
+            match fallocate(self.file(), FallocateFlags::empty(), at as libc::off_t, len as libc::off_t) {
                 Err(Errno::EINTR) => {}
-                result => break result.map_err(io::Error::from).and_then(|()| self.file.set_len(len as u64)),
+                result => break result.map_err(io::Error::from),
             }
         };
-        step(format_args!("reserve {size} in {place}"), reserve(), |error| self.space_advice(error))?;
-        if self.sealable {
-            let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
-            let sealed = fcntl(self.file(), FcntlArg::F_ADD_SEALS(seals)).map_err(Into::into);
-            step(format_args!("seal the memfd"), sealed, no_advice)?;
+        let done = (0..reserved).step_by(RESERVED_AT_ONCE).try_for_each(reserve_from);
+        let done = done.and_then(|()| self.file.set_len(len as u64));
+        step(format_args!("reserve {size} in {place}"), done, |error| self.space_advice(error))
+    }
+
+    /// Fixes the length and who may write, if the file can be sealed.
+    pub fn seal(&self, writers: Writers) -> Step<()> {
+        if !self.sealable {
+            return Ok(());
         }
-        Ok(())
+        let mut seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+        seals.set(SealFlag::F_SEAL_WRITE, writers == Writers::Nobody);
+        let mut tries = 0..SEAL_TRIES;
+        let sealed = loop {
+            match fcntl(self.file(), FcntlArg::F_ADD_SEALS(seals)) {
+                Err(Errno::EBUSY) if tries.next().is_some() => std::thread::sleep(Duration::from_millis(10)),
+                result => break result.map(drop).map_err(io::Error::from),
+            }
+        };
+        step(format_args!("seal the memfd"), sealed, |error| match error.raw_os_error() {
+            Some(libc::EBUSY) => "A forked child still has it mapped for writing: fork after sharing it".into(),
+            _ => String::new(),
+        })
     }
 
     /// Whether no process can shorten the file, which would give SIGBUS here.
     pub fn is_sealed(&self) -> bool {
-        fcntl(self.file(), FcntlArg::F_GET_SEALS).is_ok_and(|seals| seals & libc::F_SEAL_SHRINK != 0)
+        self.has_seal(libc::F_SEAL_SHRINK)
+    }
+
+    /// Whether no process can write the file.
+    pub fn is_frozen(&self) -> bool {
+        self.has_seal(libc::F_SEAL_WRITE)
+    }
+
+    fn has_seal(&self, seal: libc::c_int) -> bool {
+        fcntl(self.file(), FcntlArg::F_GET_SEALS).is_ok_and(|seals| seals & seal != 0)
     }
 
     /// Maps the file if it has exactly `len` bytes, with the first `reserved` of them safe to touch.

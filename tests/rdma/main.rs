@@ -3,5 +3,6 @@
 
 mod endings;
 mod fallbacks;
+mod regions;
 mod rig;
 mod transfers;

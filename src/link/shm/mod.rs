@@ -1,5 +1,6 @@
 //! The link between two processes that share memory: a ring each way, and the control socket as a doorbell.
 
+mod descriptors;
 mod lane;
 pub(crate) mod layout;
 
@@ -14,7 +15,7 @@ use std::{
 
 pub(crate) use lane::LanePool;
 
-use self::{lane::Lane, layout::Side};
+use self::{descriptors::Descriptors, lane::Lane, layout::Side};
 use super::{Fault, Sizes};
 use crate::{
     Error, Result,
@@ -60,6 +61,7 @@ struct Cold {
     parked_reader: Option<Reader<Mapped>>,
     sleeper: Sleeper,
     socket: Arc<Socket>,
+    descriptors: Descriptors,
     neighbour: Neighbour,
 }
 
@@ -75,7 +77,14 @@ impl ShmLink {
             written_at_last_read: 0,
             mapping,
             side,
-            cold: Box::new(Cold { lane, parked_reader: None, sleeper: Sleeper::default(), socket, neighbour }),
+            cold: Box::new(Cold {
+                lane,
+                parked_reader: None,
+                sleeper: Sleeper::default(),
+                socket,
+                descriptors: Descriptors::default(),
+                neighbour,
+            }),
         }
     }
 
@@ -181,12 +190,10 @@ impl ShmLink {
     }
 
     pub fn on_ready(&mut self, inbox: &mut impl Inbox) -> Result<bool, Fault> {
-        // Reads to the end, because a hang-up is reported only once. The bound is for a peer that rings without pause.
-        let last = (0..1024).map(|_| self.cold.socket.read(&mut [0; 4096])).find(|read| !matches!(read, Ok(1..)));
-        let lost = match last {
-            Some(Ok(_)) => None,
-            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => Some(error),
-            _ => return Ok(self.poll(inbox)?),
+        // Reads to the end, because a hang-up is reported only once.
+        let lost = match self.cold.descriptors.drain(&self.cold.socket) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(self.poll(inbox)?),
+            last => last.err(),
         };
         self.drain(inbox)?;
         Err(Fault::Lost(lost))

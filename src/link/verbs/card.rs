@@ -8,7 +8,10 @@ use std::{
 use foldhash::HashMap;
 
 use super::{credit::Bank, packet::PACKET};
-use crate::sys::verbs::{Access, Device, Pages, SharedQueues, abi, locked_memory_limit};
+use crate::sys::{
+    segment,
+    verbs::{Access, Device, Pages, SharedQueues, abi, locked_memory_limit},
+};
 
 /// Marks a receive's identifier, whose other bits are its buffer's number.
 pub const RECEIVE: u64 = 1 << 63;
@@ -56,6 +59,9 @@ impl Card {
         }
         let sends = receives / 4;
         let bytes = (receives + sends) * PACKET;
+        // Registering faults the pages in, and past a cgroup's limit the kernel would kill for them.
+        segment::check_memory(bytes)
+            .map_err(|why| format!("the buffers for {} do not fit, as it {why}", device.name))?;
         let failed = |step| move |error| explain(&device.name, step, &error, bytes + PACKET);
         let pool = Pages::new(device, bytes, Access::LOCAL_WRITE).map_err(failed("register buffers"))?;
         let landmark =

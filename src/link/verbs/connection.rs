@@ -29,6 +29,8 @@ struct Work {
     buffer: Option<u32>,
     /// The packets sent up to and including it.
     packets: u64,
+    /// Where the buffer's bytes belong, if it is a read into one.
+    landing: Option<(*mut u8, usize)>,
 }
 
 pub struct Connection {
@@ -149,6 +151,24 @@ impl Connection {
         Some(self.push(signalled(opcode, remote.address, remote.key), sge, Some(buffer)))
     }
 
+    /// As [`stage_one_sided`](Self::stage_one_sided), for up to a packet of memory that is not registered.
+    ///
+    /// # Safety
+    /// `local` must be fit for the access until it is over, or until the connection is dropped.
+    pub unsafe fn stage_one_sided_copy(&mut self, opcode: u32, local: *mut u8, remote: Loan) -> Option<u64> {
+        let (buffer, len) = (self.take_buffer()?, remote.len as usize);
+        assert!(len <= PACKET);
+        let mut request = signalled(opcode, remote.address, remote.key);
+        if opcode == abi::WR_RDMA_WRITE {
+            // SAFETY: the buffer is ours and holds a packet, and the caller vouches for `local`.
+            unsafe { Room::new(self.card.buffer(buffer), len).fill(Span::new(local, len)) };
+            request.send_flags |= if len <= self.pair.max_inline { abi::SEND_INLINE } else { 0 };
+        }
+        let ticket = self.push(request, self.card.describe_buffer(buffer, len), Some(buffer));
+        self.in_flight.back_mut()?.landing = (opcode == abi::WR_RDMA_READ).then_some((local, len));
+        Some(ticket)
+    }
+
     /// Reads a whole packet from the peer's landmark, which also shows that the path carries the MTU.
     pub fn probe(&mut self, address: u64, key: u32) {
         let page = &self.card.landmark;
@@ -158,7 +178,7 @@ impl Connection {
     }
 
     fn push(&mut self, mut request: abi::SendWr, sge: abi::Sge, buffer: Option<u32>) -> u64 {
-        self.in_flight.push_back(Work { buffer, packets: self.packets_sent });
+        self.in_flight.push_back(Work { buffer, packets: self.packets_sent, landing: None });
         request.wr_id = self.completed + self.in_flight.len() as u64;
         self.unsignalled += 1;
         if self.unsignalled == SIGNAL_EVERY || request.send_flags & abi::SEND_SIGNALED != 0 {
@@ -206,6 +226,10 @@ impl Connection {
         let done = completions.iter().rev().find(|done| done.wr_id & RECEIVE == 0 && done.status == abi::WC_SUCCESS);
         while self.completed < done.map_or(0, |done| done.wr_id) {
             let Some(work) = self.in_flight.pop_front() else { break };
+            if let (Some(buffer), Some((local, len))) = (work.buffer, work.landing) {
+                // SAFETY: the card has filled the buffer, and the caller of `stage_one_sided_copy` vouches for `local`.
+                unsafe { Room::new(local, len).fill(Span::new(card.buffer(buffer), len)) };
+            }
             state.send_buffers.extend(work.buffer);
             (self.completed, self.acknowledged_by_card) = (self.completed + 1, work.packets);
         }

@@ -10,17 +10,20 @@ mod packet;
 pub(crate) mod path;
 mod pin;
 pub(crate) mod setup;
+mod transfers;
 
 use std::{io, sync::Arc};
 
 pub(crate) use cards::{Cards, Channels};
 pub(crate) use pin::Resident;
+pub(crate) use transfers::{Exposure, Transfer};
 
 use self::{
     connection::Connection,
     inbound::Inbound,
     outbound::Outbound,
     packet::{Kind, Loan},
+    transfers::Transfers,
 };
 use super::{Fault, Sizes};
 use crate::{
@@ -39,6 +42,7 @@ pub(crate) struct VerbsLink {
     wire: Connection,
     outbound: Outbound,
     inbound: Inbound,
+    transfers: Transfers,
     chunk: usize,
     completions: Vec<abi::Wc>,
     /// Tells of the peer's end, with the last words of its card if that was the cause.
@@ -52,8 +56,8 @@ unsafe impl Send for VerbsLink {}
 
 impl VerbsLink {
     fn new(wire: Connection, chunk: usize, control: Arc<Socket>) -> Self {
-        let (outbound, inbound) = (Outbound::new(chunk), Inbound::default());
-        Self { wire, outbound, inbound, chunk, completions: Vec::new(), control, ending: None }
+        let (outbound, inbound, transfers) = (Outbound::new(chunk), Inbound::default(), Transfers::default());
+        Self { wire, outbound, inbound, transfers, chunk, completions: Vec::new(), control, ending: None }
     }
 
     pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
@@ -90,6 +94,9 @@ impl VerbsLink {
 
     /// True if the link [has work left](Self::has_work_left).
     pub fn flush(&mut self) -> Result<bool, Fault> {
+        if self.transfers.is_busy() {
+            self.transfers.advance(&mut self.wire, self.chunk);
+        }
         if self.ending.is_none() {
             self.wire.settle();
             if let Some(why) = &self.wire.fault {
@@ -105,7 +112,7 @@ impl VerbsLink {
 
     /// Whether the link must be polled even if it has no completion, as when it waits for another's send buffer.
     pub fn has_work_left(&self) -> bool {
-        self.wire.window.must_grant() || self.inbound.is_reading() || self.ending.is_some()
+        self.wire.window.must_grant() || self.inbound.is_reading() || self.transfers.is_busy() || self.ending.is_some()
     }
 
     pub fn is_settled(&self) -> bool {

@@ -18,7 +18,7 @@ use crate::{
     sys::verbs::{Access, Device, Registration, locked_memory_limit},
 };
 
-/// Bytes pinned for single transfers, in the whole process.
+/// Bytes pinned for single transfers and for regions, in the whole process.
 static TRANSIENT: AtomicUsize = AtomicUsize::new(0);
 /// Every live [`Resident`], by its first address.
 static RESIDENTS: Mutex<BTreeMap<usize, Entry>> = Mutex::new(BTreeMap::new());

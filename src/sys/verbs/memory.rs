@@ -12,6 +12,8 @@ use super::{abi, device::Device, handle::Handle};
 pub struct Access(c_int);
 
 impl Access {
+    pub const LOCAL_READ: Access = Access(0);
+    pub const ALL: Access = Access(abi::ACCESS_LOCAL_WRITE | abi::ACCESS_REMOTE_READ | abi::ACCESS_REMOTE_WRITE);
     pub const LOCAL_WRITE: Access = Access(abi::ACCESS_LOCAL_WRITE);
     pub const REMOTE_READ: Access = Access(abi::ACCESS_REMOTE_READ);
     pub const LOCAL_WRITE_REMOTE_READ: Access = Access(abi::ACCESS_LOCAL_WRITE | abi::ACCESS_REMOTE_READ);

@@ -12,6 +12,7 @@ mod interfaces;
 mod limits;
 mod missing_segment;
 mod payload;
+mod regions;
 mod script;
 mod silence;
 mod small_shm;

@@ -110,7 +110,14 @@ fn a_rank_near_its_cgroups_limit_is_not_killed_for_a_segment() {
     let usage = ["memory.current", "memory.usage_in_bytes"].map(|file| cgroup.path().join(file));
     let used =
         || usage.iter().find_map(|path| std::fs::read_to_string(path).ok()).unwrap().trim().parse::<u64>().unwrap();
-    while used() < (32 << 20) - (768 << 10) {
+    // The kernel drops the page cache before it kills, so that is no use of the limit.
+    let cache = || {
+        let stat = std::fs::read_to_string(cgroup.path().join("memory.stat")).unwrap();
+        let lines =
+            stat.lines().filter_map(|line| line.strip_prefix("in").unwrap_or(line).strip_prefix("active_file "));
+        lines.map(|bytes| bytes.parse::<u64>().unwrap()).sum()
+    };
+    while used().saturating_sub(cache()) < (32 << 20) - (768 << 10) {
         server.does("hoard 65536");
     }
     client.learn(&server);

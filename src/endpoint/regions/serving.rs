@@ -1,0 +1,148 @@
+//! Serving peers' requests. Each peer's are served one at a time, which keeps them in order and bounds their memory.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use super::{
+    Errand,
+    request::{Request, Verb, answer_tag},
+};
+use crate::{
+    Endpoint, ErrorKind, Message, View,
+    buffer::Buffer,
+    proto::{Destination, Outcome},
+    region::{Denial, Need},
+};
+
+#[derive(Default)]
+pub(super) struct Desk {
+    requests: VecDeque<Message>,
+    step: Step,
+    /// The memory that the step's operation uses.
+    view: Option<Arc<View>>,
+}
+
+#[derive(Default)]
+enum Step {
+    #[default]
+    Idle,
+    /// The request's payload is coming in, or is being passed over.
+    Receiving(Result<Request, Denial>),
+    Answering,
+}
+
+impl Desk {
+    pub fn is_using(&self, view: &Arc<View>) -> bool {
+        self.view.as_ref().is_some_and(|used| Arc::ptr_eq(used, view))
+    }
+}
+
+/// An answer's payload, and the region that it lies in, if it does.
+type Payload = (Buffer, Option<Arc<View>>);
+
+impl Endpoint {
+    pub(super) fn take_request(&mut self, request: Message) {
+        let index = request.status().peer.index;
+        let desk = self.regions.desks.entry(index).or_default();
+        desk.requests.push_back(request);
+        if matches!(desk.step, Step::Idle) {
+            self.receive_next_request(index);
+        }
+    }
+
+    /// Called when the protocol has let go of every message that waits.
+    pub(in crate::endpoint) fn forget_requests(&mut self) {
+        self.regions.desks.values_mut().for_each(|desk| desk.requests.clear());
+    }
+
+    fn enter(&mut self, index: u32, step: Step, view: Option<Arc<View>>) {
+        let desk = self.regions.desks.entry(index).or_default();
+        (desk.step, desk.view) = (step, view);
+    }
+
+    fn receive_next_request(&mut self, index: u32) {
+        let Some(message) = self.regions.desks.get_mut(&index).and_then(|desk| desk.requests.pop_front()) else {
+            self.enter(index, Step::Idle, None);
+            if !self.links.is_linked(index) {
+                self.regions.desks.remove(&index);
+            }
+            return;
+        };
+        let request = Request::from_tag(message.status().tag).ok_or(Denial::Unsupported);
+        let (request, into, view) = match request.and_then(|request| self.place_for(request, message.status().len)) {
+            Ok((into, view)) => (request, into, view),
+            Err(denial) => (Err(denial), Destination::Buffer(Buffer::default()), None),
+        };
+        self.enter(index, Step::Receiving(request), view);
+        let receiving = self.begin_claimed(message, into, Errand::Serving { peer: index }.owner());
+        receiving.expect("a request stays until it is received or forgotten");
+    }
+
+    fn place_for(&self, request: Request, len: usize) -> Result<(Destination, Option<Arc<View>>), Denial> {
+        match request.verb {
+            Verb::Put => {
+                let need = Need::bytes(request.offset, len, true);
+                let view = self.admit(request.key, need)?;
+                // SAFETY: the desk keeps the view until the receive has ended.
+                Ok((Destination::Buffer(unsafe { view.lend(need) }?), Some(view)))
+            }
+            Verb::Atomic { update, .. } if update.is_whole(len) => {
+                self.admit(request.key, update.need(request.offset, len)).map(|_| (Destination::NewVec, None))
+            }
+            Verb::Get if len == size_of::<u64>() => Ok((Destination::NewVec, None)),
+            Verb::Open | Verb::Release | Verb::Revoke if len == 0 => Ok((Destination::NewVec, None)),
+            _ => Err(Denial::Unsupported),
+        }
+    }
+
+    /// The desk's operation has ended.
+    pub(super) fn resume_serving(&mut self, index: u32, outcome: Outcome) {
+        let step = self.regions.desks.get_mut(&index).map(|desk| std::mem::take(&mut desk.step));
+        let answer = match (step, outcome.result) {
+            (Some(Step::Receiving(Err(denial))), _) => Err(denial).into(),
+            (Some(Step::Receiving(Ok(request))), Ok(_)) => {
+                self.perform(index, request, outcome.buffer.into_vec()).transpose()
+            }
+            (Some(Step::Receiving(_)), Err(error)) if error.kind() == ErrorKind::System => Err(Denial::NoMemory).into(),
+            _ => None,
+        };
+        if let Some(answer) = answer {
+            let tag = answer_tag(answer.as_ref().map(drop).map_err(|&denial| denial));
+            let (payload, view) = answer.unwrap_or_default();
+            if self.send_for_regions(index, tag, payload, Errand::Serving { peer: index }.owner()).is_some() {
+                return self.enter(index, Step::Answering, view);
+            }
+        }
+        self.receive_next_request(index);
+    }
+
+    /// `None` for a request that has no answer.
+    fn perform(&mut self, index: u32, request: Request, mut payload: Vec<u8>) -> Result<Option<Payload>, Denial> {
+        let Request { verb, key, offset } = request;
+        match verb {
+            Verb::Put => {}
+            Verb::Get => {
+                let len = u64::from_le_bytes(payload.try_into().map_err(|_| Denial::Unsupported)?);
+                return self.bytes_to_answer_with(index, key, Need::bytes(offset, len as usize, false)).map(Some);
+            }
+            Verb::Atomic { update, fetches } => {
+                self.admit(key, update.need(offset, payload.len()))?.update(offset, update, &mut payload)?;
+                payload.truncate(if fetches { update.target_len(payload.len()) } else { 0 });
+            }
+            Verb::Open => payload = self.describe_region(index, key)?.encode(),
+            Verb::Release => self.release_arrived(index, key, offset),
+            Verb::Revoke => self.revocation_arrived(index, key, offset),
+        }
+        Ok((!matches!(verb, Verb::Release | Verb::Revoke)).then(|| (payload.into(), None)))
+    }
+
+    fn bytes_to_answer_with(&self, index: u32, key: u64, need: Need) -> Result<Payload, Denial> {
+        let view = self.admit(key, need)?;
+        // SAFETY: the desk keeps the view until the send has ended.
+        let bytes = unsafe { view.lend(need) }?;
+        if self.proto.has_checksums(index) {
+            // Others may write the region between the checksum and the copy.
+            return Ok((bytes.packed().ok_or(Denial::NoMemory)?, None));
+        }
+        Ok((bytes, Some(view)))
+    }
+}

@@ -1,0 +1,152 @@
+//! Puts and gets that the card does alone, in memory that the peer has registered.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use super::{
+    VerbsLink,
+    connection::Connection,
+    outbound::LOANS,
+    packet::{Loan, PACKET},
+    pin::Pin,
+};
+use crate::{
+    buffer::{Buffer, Span},
+    log::Size,
+    sys::verbs::{Access, abi, locked_memory_limit},
+};
+
+/// Below this, copying through packet buffers costs less than a registration.
+const WORTH_REGISTERING: usize = 64 << 10;
+
+/// The far end of a transfer. It must have been checked, because a card that refuses an access breaks the link.
+#[derive(Clone, Copy)]
+pub(crate) struct Transfer {
+    pub address: u64,
+    pub key: u32,
+    pub writes: bool,
+}
+
+struct Piece {
+    /// It is over when the connection has completed this many requests.
+    ticket: u64,
+    pin: Option<Pin>,
+    is_last: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Transfers {
+    waiting: VecDeque<(Transfer, Buffer)>,
+    /// How much of the first that waits has been posted.
+    offset: usize,
+    /// Whether registering that one has failed.
+    must_copy: bool,
+    pieces: VecDeque<Piece>,
+    begun: u64,
+    done: u64,
+}
+
+impl Transfers {
+    pub fn is_busy(&self) -> bool {
+        self.done < self.begun
+    }
+
+    pub fn advance(&mut self, wire: &mut Connection, chunk: usize) {
+        while let Some(piece) = self.pieces.front().filter(|piece| piece.ticket <= wire.completed) {
+            self.done += u64::from(piece.is_last);
+            self.pieces.pop_front();
+        }
+        while self.post_piece(wire, chunk).is_some() {}
+        wire.post();
+    }
+
+    fn post_piece(&mut self, wire: &mut Connection, chunk: usize) -> Option<()> {
+        let (far, buffer) = self.waiting.front().filter(|_| wire.can_post())?;
+        let (opcode, access) = if far.writes {
+            (abi::WR_RDMA_WRITE, Access::LOCAL_READ)
+        } else {
+            (abi::WR_RDMA_READ, Access::LOCAL_WRITE)
+        };
+        let mut near = buffer.span_at(self.offset, chunk);
+        let mut pin =
+            Some(near).filter(|near| near.len() > PACKET).and_then(|near| Pin::resident(wire.card.device(), near));
+        if pin.is_none() && near.len() >= WORTH_REGISTERING && !self.must_copy {
+            let pinned = self.pieces.iter().filter(|piece| piece.pin.is_some()).count();
+            // SAFETY: the buffer is lent until the transfer is done or the link is dropped, and the pin goes by then.
+            pin = (pinned < LOANS).then(|| unsafe { Pin::transient(wire.card.device(), near, access) })?;
+            // A piece that ends frees locked memory.
+            if pin.is_none() && pinned > 0 {
+                return None;
+            }
+            self.must_copy = pin.is_none();
+        }
+        if pin.is_none() {
+            near = near.part(0, PACKET);
+        }
+        let remote =
+            Loan { address: far.address.wrapping_add(self.offset as u64), key: far.key, len: near.len() as u32 };
+        // SAFETY: as above, and the pin is kept with the piece.
+        let ticket = unsafe {
+            match &pin {
+                Some(pin) => wire.stage_one_sided(opcode, near.as_ptr(), pin.registration.local_key, remote),
+                None => wire.stage_one_sided_copy(opcode, near.as_ptr().cast_mut(), remote),
+            }
+        }?;
+        if pin.is_some() {
+            wire.post(); // The card starts on this piece while we register the next.
+        }
+        self.offset += near.len();
+        let is_last = self.offset == buffer.len();
+        self.pieces.push_back(Piece { ticket, pin, is_last });
+        if is_last {
+            self.waiting.pop_front();
+            (self.offset, self.must_copy) = (0, false);
+        }
+        Some(())
+    }
+}
+
+/// A region's registrations, one for each device.
+#[derive(Default)]
+pub(crate) struct Exposure(Vec<Pin>);
+
+impl VerbsLink {
+    /// Starts a put from `buffer` or a get into it. That is done when [`transferred`](Self::transferred) reaches the result.
+    ///
+    /// The buffer is in one part, and not empty.
+    pub fn transfer(&mut self, far: Transfer, buffer: Buffer) -> u64 {
+        self.transfers.waiting.push_back((far, buffer));
+        self.transfers.begun += 1;
+        // Only `flush` retires pieces, so that whoever waits for them is in a round when they end.
+        while self.transfers.post_piece(&mut self.wire, self.chunk).is_some() {}
+        self.wire.post();
+        self.transfers.begun
+    }
+
+    pub fn transferred(&self) -> u64 {
+        self.transfers.done
+    }
+
+    /// The key with which this link's peer reaches `memory`. An error is worded to follow this process's name.
+    ///
+    /// # Safety
+    /// The memory must be fit for the access, and the same in each call, for as long as the exposure lasts.
+    pub unsafe fn expose(&self, exposure: &mut Exposure, memory: Span<'_>, is_writable: bool) -> Result<u32, String> {
+        let device = self.wire.card.device();
+        if let Some(pin) = exposure.0.iter().find(|pin| Arc::ptr_eq(&pin.registration.device, device)) {
+            return Ok(pin.registration.remote_key);
+        }
+        let access = if is_writable { Access::ALL } else { Access::REMOTE_READ };
+        // SAFETY: by this function's contract.
+        let pin = unsafe { Pin::transient(device, memory, access) }.ok_or_else(|| {
+            let (size, limit) = (Size(memory.len() as u64), Size(locked_memory_limit() as u64));
+            format!(
+                "cannot register {size} with {}. Regions and transfers share half of its RLIMIT_MEMLOCK of {limit}: \
+                 raise `ulimit -l`",
+                device.name
+            )
+        })?;
+        let key = pin.registration.remote_key;
+        exposure.0.push(pin);
+        Ok(key)
+    }
+}

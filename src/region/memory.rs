@@ -1,0 +1,138 @@
+//! Memory for a region: reserved before it is touched, and in a sealed memfd that local peers can map.
+
+use std::{
+    fmt,
+    fs::File,
+    ops::{Deref, DerefMut},
+    sync::Arc,
+};
+
+use super::{Access, Scalar, View};
+use crate::{
+    Error, ErrorKind, Result,
+    log::{Size, first_time, log},
+    sys::{
+        Mapping, host,
+        segment::{self, Segment, Step, Writers},
+    },
+};
+
+/// Zeroed memory that is private, and so a plain slice, until [`Endpoint::share`](crate::Endpoint::share) makes a
+/// region of it.
+///
+/// It does not count against the size of /dev/shm. All its pages are reserved at once, so using it raises no SIGBUS.
+pub struct RegionMemory {
+    mapping: Mapping,
+    /// The file, or why there is none.
+    file: Step<Segment>,
+}
+
+/// A region's memory at its owner.
+pub(crate) struct Shared {
+    pub view: Arc<View>,
+    /// What local peers map, or why they cannot, worded to follow the owner's name.
+    pub file: Step<Segment>,
+}
+
+impl RegionMemory {
+    /// Reserves `len` bytes.
+    ///
+    /// # Errors
+    /// [`ErrorKind::System`], with the bytes needed and free, if the machine or the process's cgroup lacks them.
+    pub fn new(len: usize) -> Result<Self> {
+        Self::reserve(len)
+            .map_err(|why| Error::new(ErrorKind::System, format!("cannot make a region: this process {why}")))
+    }
+
+    fn reserve(len: usize) -> Step<Self> {
+        let size = Size(len as u64);
+        segment::check_memory(len)?;
+        // The kernel would not refuse, but kill for memory.
+        if let Some(free) = host::available_memory().filter(|&free| free < len as u64) {
+            return Err(format!("cannot reserve {size}: the machine has {} free. Use a smaller region", Size(free)));
+        }
+        let file = Segment::memfd().and_then(|file| file.reserve(len, len).map(|()| file));
+        let mapping = match &file {
+            Ok(file) => Mapping::shared(file.file(), len),
+            Err(why) => {
+                if first_time("private region") {
+                    log!(WARN, "local peers cannot map regions, and are served by messages, as this process {why}");
+                }
+                Mapping::private(len).and_then(|mapping| mapping.reserve(0, len).map(|()| mapping))
+            }
+        };
+        let mapping = mapping.map_err(|error| {
+            let free = Size(host::available_memory().unwrap_or(0));
+            format!("cannot map {size}, with {free} free: {error}. Check `ulimit -v`")
+        })?;
+        Ok(Self { mapping, file })
+    }
+
+    /// As many whole numbers as the memory holds.
+    pub fn as_mut_slice<T: Scalar>(&mut self) -> &mut [T] {
+        // SAFETY: nobody else has the memory yet. It starts a page, and any bytes make a scalar.
+        unsafe { std::slice::from_raw_parts_mut(self.mapping.as_ptr().cast(), self.mapping.len() / size_of::<T>()) }
+    }
+
+    pub(crate) fn share(self, access: Access) -> Result<Shared> {
+        let failed = |why| Error::new(ErrorKind::System, format!("cannot share a region: this process {why}"));
+        let Self { mut mapping, file } = self;
+        match (&file, access) {
+            (Ok(file), Access::Frozen) => {
+                let len = mapping.len();
+                // The kernel seals a file against writing only while nobody has it mapped for that.
+                drop(mapping);
+                file.seal(Writers::Nobody).map_err(failed)?;
+                mapping = map(file, len, access).map_err(failed)?;
+            }
+            (Ok(file), _) => file.seal(Writers::Anybody).map_err(failed)?,
+            (Err(_), _) => {}
+        }
+        let own_access = if access == Access::Frozen { access } else { Access::ReadWrite };
+        // SAFETY: a frozen file is sealed, and private memory is written only through its view. Others are writable.
+        Ok(Shared { view: Arc::new(unsafe { View::of_mapping(mapping, own_access) }), file })
+    }
+}
+
+impl View {
+    /// Maps a peer's region. An error is worded to follow "this process".
+    pub(crate) fn of_peers_file(file: File, len: u64, access: Access) -> Step<Self> {
+        let file = Segment::received(Ok(file), "a memfd")?;
+        let is_sound = file.is_sealed() && (access != Access::Frozen || file.is_frozen());
+        if !is_sound || !file.file().metadata().is_ok_and(|found| found.len() == len) {
+            return Err("was given a file that is not sealed, or has another length".into());
+        }
+        // SAFETY: the mapping suits the access, and the seals were checked.
+        map(&file, len as usize, access).map(|mapping| unsafe { Self::of_mapping(mapping, access) })
+    }
+}
+
+fn map(file: &Segment, len: usize, access: Access) -> Step<Mapping> {
+    let mapping = match access {
+        Access::ReadWrite => Mapping::shared(file.file(), len),
+        Access::ReadOnly => Mapping::read_only(file.file(), len),
+        Access::Frozen => Mapping::frozen(file.file(), len),
+    };
+    mapping.map_err(|error| format!("cannot map {}: {error}. Check `ulimit -v`", Size(len as u64)))
+}
+
+impl Deref for RegionMemory {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: nobody else has the memory yet.
+        unsafe { std::slice::from_raw_parts(self.mapping.as_ptr(), self.mapping.len()) }
+    }
+}
+
+impl DerefMut for RegionMemory {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.as_mut_slice()
+    }
+}
+
+impl fmt::Debug for RegionMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RegionMemory").field("len", &self.len()).finish()
+    }
+}

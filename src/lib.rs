@@ -80,4 +80,6 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
+    #[doc = include_str!("../docs/regions.md")]
+    struct Regions;
 }

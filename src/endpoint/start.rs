@@ -199,7 +199,9 @@ impl Endpoint {
 
     /// The error for a pending operation whose deadline has passed.
     pub(super) fn lateness_of(&self, id: OpId) -> Error {
-        let error = Error::new(ErrorKind::TimedOut, format!("the deadline passed for {}", self.proto.describe(id)));
+        let access = self.proto.waits_for(id).and_then(|peer| self.describe_access(peer.index, id));
+        let waiting = access.unwrap_or_else(|| self.proto.describe(id));
+        let error = Error::new(ErrorKind::TimedOut, format!("the deadline passed for {waiting}"));
         self.proto.waits_for(id).into_iter().fold(error, Error::concerning)
     }
 
@@ -217,7 +219,7 @@ impl Endpoint {
     pub(super) fn give_up_link_of(&mut self, id: OpId) {
         if let Some(peer) = self.proto.waits_for(id) {
             let message = format!(
-                "was given up: a message had to be withdrawn after it had set out, and the peer did not answer \
+                "was given up: an operation had to be withdrawn after it had set out, and the peer did not answer \
                  within {GRACE:?}. Give a longer deadline, or use a request that owns its buffer"
             );
             self.end(peer.index, Error::new(ErrorKind::Abandoned, message));

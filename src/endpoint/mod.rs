@@ -1,5 +1,6 @@
 //! The public API, progress, and who holds which buffer.
 
+mod abandon;
 mod blocking;
 mod close;
 mod events;

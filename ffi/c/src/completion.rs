@@ -1,0 +1,146 @@
+//! Collecting requests: by name, or in the order in which they ended.
+
+use crate::{
+    args::{NW_FOREVER, Timeout, inputs, output, tell},
+    error::{Failure, NW_AGAIN, NW_OK, Result, nw_result_t},
+    state::{nw_endpoint_t, on},
+    status::{Report, nw_status_t},
+};
+
+/// Names a non-blocking operation until it is collected: by `nw_test`, `nw_wait`, `nw_wait_any` or `nw_poll`.
+///
+/// After that the number names nothing, and using it is an error.
+pub type nw_request_t = u64;
+/// No request has this number.
+pub const NW_NO_REQUEST: nw_request_t = 0;
+
+#[inline(always)]
+fn wait(endpoint: &nw_endpoint_t, request: nw_request_t, report: Report, timeout: Timeout) -> Result {
+    match endpoint.await_requests(timeout, |requests| requests.collect(request)) {
+        Some(ended) => report.ended(ended?),
+        None => Ok(NW_AGAIN),
+    }
+}
+
+/// Waits for a request to end, collects it, and returns its result. `status` is optional.
+///
+/// `NW_AGAIN` means that the time-out passed, and that the request goes on.
+///
+/// Ownership: collecting gives the request's memory back to the caller. Borrows `status`.
+/// Threads: the endpoint's. It need not be the thread that started the request.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_wait(
+    endpoint: *mut nw_endpoint_t,
+    request: nw_request_t,
+    status: *mut nw_status_t,
+    timeout: i64,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe { on(endpoint, |endpoint| wait(endpoint, request, Report::optional(status)?, Timeout(timeout))) }
+}
+
+/// `nw_wait` with a time-out of 0.
+///
+/// Ownership: as `nw_wait`.
+/// Threads: as `nw_wait`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_test(
+    endpoint: *mut nw_endpoint_t,
+    request: nw_request_t,
+    status: *mut nw_status_t,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe { on(endpoint, |endpoint| wait(endpoint, request, Report::optional(status)?, Timeout(0))) }
+}
+
+/// As `nw_wait`, for any one of `count` requests. Those that are `NW_NO_REQUEST` are skipped, and not all may be.
+///
+/// `*index` is the place of the request that was collected, or `count` if none was.
+///
+/// Ownership: as `nw_wait`. Borrows `requests`.
+/// Threads: as `nw_wait`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_wait_any(
+    endpoint: *mut nw_endpoint_t,
+    requests: *const nw_request_t,
+    count: usize,
+    index: *mut usize,
+    status: *mut nw_status_t,
+    timeout: i64,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        tell(index, count);
+        on(endpoint, |endpoint| {
+            let (index, report) = (output(index, "index")?, Report::optional(status)?);
+            let named = inputs(requests, count, "requests")?.iter().enumerate().filter(|(_, it)| **it != NW_NO_REQUEST);
+            if named.clone().next().is_none() {
+                return Err(Failure::invalid("there is no request to wait for"));
+            }
+            let found = endpoint.await_requests(Timeout(timeout), |requests| {
+                named.clone().find_map(|(place, &request)| Some((place, requests.collect(request)?)))
+            });
+            let Some((place, ended)) = found else { return Ok(NW_AGAIN) };
+            let ended = ended.map_err(|failure| failure.after(&format!("at index {place}, ")))?;
+            index.write(place);
+            report.ended(ended)
+        })
+    }
+}
+
+/// Collects up to `capacity` requests in the order in which they ended, and waits if there is none yet.
+///
+/// `NW_OK` means that `*count` is at least 1, and each status has its own `result`. One that failed is always the last
+/// of its batch, and `nw_last_error` explains it. `NW_AGAIN` means that none ended within the time-out. Only the first
+/// status needs `NW_INIT`.
+///
+/// Ownership: collecting gives each request's memory back to the caller. Borrows `statuses`.
+/// Threads: the endpoint's. It collects the requests of all threads, but never takes from a blocking call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_poll(
+    endpoint: *mut nw_endpoint_t,
+    statuses: *mut nw_status_t,
+    capacity: usize,
+    count: *mut usize,
+    timeout: i64,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        tell(count, 0);
+        on(endpoint, |endpoint| {
+            if capacity == 0 {
+                return Err(Failure::invalid("`capacity` is 0, so nothing could be collected"));
+            }
+            let (count, first) = (output(count, "count")?.write(0), Report::required(statuses, "statuses")?);
+            if timeout == NW_FOREVER && endpoint.shared().is_none() && endpoint.with(|_, it| it.requests.is_empty()) {
+                return Err(Failure::invalid("there is no request to wait for"));
+            }
+            let found = endpoint.await_requests(Timeout(timeout), |requests| {
+                while *count < capacity
+                    && let Some(ended) = requests.collect_oldest()
+                {
+                    *count += 1;
+                    if let Err(failure) = first.element(*count - 1).ended(ended) {
+                        failure.record();
+                        break;
+                    }
+                }
+                (*count > 0).then_some(NW_OK)
+            });
+            Ok(found.unwrap_or(NW_AGAIN))
+        })
+    }
+}
+
+/// Withdraws a request if that is still possible. It then ends with `NW_ERR_CANCELLED`, and otherwise as it would have.
+///
+/// A receive can be withdrawn until it matches, and a send until its envelope leaves. A send that waits unmatched at
+/// its receiver is withdrawn when that agrees, which it does in its next call.
+///
+/// Ownership: the request must still be collected, and its memory stays lent until then.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_cancel(endpoint: *mut nw_endpoint_t, request: nw_request_t) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe { on(endpoint, |it| it.act_on(request, |mut raw, operation| raw.cancel(operation)).map(|()| NW_OK)) }
+}

@@ -1,0 +1,50 @@
+//! libnearwire, the C ABI. `make header` generates include/nearwire.h from these files, comments included.
+//!
+//! Each exported function checks its arguments, runs under the panic guard, and calls the public Rust API. Its comment
+//! says who owns what and which threads may call it. The rules for all of them head the header, in cbindgen.toml.
+
+#![allow(non_camel_case_types)]
+
+#[cfg(panic = "abort")]
+compile_error!("a panic must become NW_ERR_INTERNAL, not end the host program: build with panic = \"unwind\"");
+
+// What is exported. The order is the header's, so rustfmt is kept from sorting it by the blank lines.
+mod version;
+
+mod error;
+
+mod log;
+
+mod config;
+
+mod address;
+
+mod endpoint;
+
+mod connect;
+
+mod status;
+
+mod send;
+
+mod receive;
+
+mod probe;
+
+mod completion;
+
+mod events;
+
+mod report;
+
+mod job;
+
+mod buffer;
+
+// What those are made of.
+mod args;
+mod fork;
+mod growing;
+mod handles;
+mod requests;
+mod state;

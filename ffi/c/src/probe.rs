@@ -1,0 +1,214 @@
+//! Probes, and receives of what a matched probe found.
+
+use std::{ffi::c_void, ptr, slice};
+
+use libc::iovec;
+use nearwire::{
+    Filter, Message,
+    raw::{Part, Raw},
+};
+
+use crate::{
+    args::{self, NW_FOREVER, Timeout, output, part, tell},
+    completion::{NW_NO_REQUEST, nw_request_t},
+    connect::{self, NW_NO_PEER, nw_peer_t},
+    error::{Failure, NW_AGAIN, NW_ERR_TIMED_OUT, NW_OK, Result, nw_result_t},
+    requests::{Start, Started},
+    state::{Tables, nw_endpoint_t, on, timed},
+    status::{Envelope, Report, nw_status_t, nw_tag_t},
+};
+
+/// Names a message that a matched probe took out of matching, until it is received.
+pub type nw_message_t = u64;
+/// No message has this number.
+pub const NW_NO_MESSAGE: nw_message_t = 0;
+
+fn claim(it: &nw_endpoint_t, source: nw_peer_t, filter: Filter, timeout: Timeout) -> nearwire::Result<Option<Message>> {
+    let source = connect::source(source);
+    it.find(timeout, || timed!(it, timeout, claim(source, filter)), |endpoint| endpoint.try_claim(source, filter))
+}
+
+fn no_such_message() -> Failure {
+    Failure::invalid("there is no such message: it was received already, or is another endpoint's")
+}
+
+/// # Safety
+/// The parts are lent until the operation ends.
+unsafe fn receive(message: nw_message_t, parts: &[Part]) -> impl Start {
+    move |mut raw: Raw<'_>, tables: &mut Tables, word| {
+        let message = tables.messages.remove(message).ok_or_else(no_such_message)?;
+        // SAFETY: the caller's promise.
+        Ok(Started::Pending(unsafe { raw.recv_claimed(message, parts, word) }?))
+    }
+}
+
+unsafe fn run(endpoint: &nw_endpoint_t, message: nw_message_t, part: Part, report: Report, timeout: Timeout) -> Result {
+    // SAFETY: the operation ends within `run`.
+    unsafe { endpoint.run("a receive from", NW_NO_PEER, timeout, report, receive(message, slice::from_ref(&part))) }
+}
+
+/// Gives the envelope of the message that such an `nw_recv` would get, and leaves the message where it is.
+///
+/// `NW_AGAIN` means that none came within the time-out. It fails if `source` has ended and left none. `status` is
+/// optional.
+///
+/// Ownership: borrows `status`.
+/// Threads: the endpoint's. Another thread may receive the message first, which `nw_mprobe` prevents.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_probe(
+    endpoint: *mut nw_endpoint_t,
+    source: nw_peer_t,
+    tag: nw_tag_t,
+    mask: nw_tag_t,
+    status: *mut nw_status_t,
+    timeout: i64,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        on(endpoint, |endpoint| {
+            let (source, filter, report) = (connect::source(source), tag.under(mask), Report::optional(status)?);
+            let block = || timed!(endpoint, Timeout(timeout), probe(source, filter));
+            let found = endpoint.find(Timeout(timeout), block, |it| it.try_probe(source, filter));
+            found.transpose().map_or(Ok(NW_AGAIN), |found| report.outcome(found.map(Envelope::from)))
+        })
+    }
+}
+
+/// A matched probe: as `nw_probe`, and no other receive or probe will see the message.
+///
+/// Ownership: the caller must receive `*message`, with a capacity of 0 to discard it. It is `NW_NO_MESSAGE` unless the
+/// result is `NW_OK`.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_mprobe(
+    endpoint: *mut nw_endpoint_t,
+    source: nw_peer_t,
+    tag: nw_tag_t,
+    mask: nw_tag_t,
+    message: *mut nw_message_t,
+    status: *mut nw_status_t,
+    timeout: i64,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        tell(message, NW_NO_MESSAGE);
+        on(endpoint, |endpoint| {
+            let (message, report) = (output(message, "message")?, Report::optional(status)?);
+            let Some(claimed) = claim(endpoint, source, tag.under(mask), Timeout(timeout)).transpose() else {
+                return Ok(NW_AGAIN);
+            };
+            report.outcome(claimed.map(|claimed| {
+                let envelope = claimed.status().into();
+                message.write(endpoint.with(|_, tables| tables.messages.insert(claimed)));
+                envelope
+            }))
+        })
+    }
+}
+
+/// As `nw_recv`, of a message from `nw_mprobe`.
+///
+/// Ownership: takes `message` unless the result is `NW_ERR_INVALID`. Borrows `buffer` and `status`.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_mrecv(
+    endpoint: *mut nw_endpoint_t,
+    message: nw_message_t,
+    buffer: *mut c_void,
+    capacity: usize,
+    status: *mut nw_status_t,
+    timeout: i64,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe { on(endpoint, |it| run(it, message, part(buffer, capacity)?, Report::optional(status)?, Timeout(timeout))) }
+}
+
+/// Starts an `nw_mrecv`. See `nw_isend` for `context` and `request`.
+///
+/// Ownership: if it succeeds, takes `message` and lends `buffer`.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_imrecv(
+    endpoint: *mut nw_endpoint_t,
+    message: nw_message_t,
+    buffer: *mut c_void,
+    capacity: usize,
+    context: *mut c_void,
+    request: *mut nw_request_t,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        tell(request, NW_NO_REQUEST);
+        on(endpoint, |endpoint| endpoint.start(context, request, receive(message, &[part(buffer, capacity)?])))
+    }
+}
+
+/// As `nw_imrecv`, into `count` parts in order.
+///
+/// Ownership: if it succeeds, takes `message` and lends the memory of the parts. Borrows `parts`.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_imrecvv(
+    endpoint: *mut nw_endpoint_t,
+    message: nw_message_t,
+    parts: *const iovec,
+    count: usize,
+    context: *mut c_void,
+    request: *mut nw_request_t,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        tell(request, NW_NO_REQUEST);
+        on(endpoint, |endpoint| endpoint.start(context, request, receive(message, args::parts(parts, count)?)))
+    }
+}
+
+/// As `nw_recv`, of a message of any length, into new memory. `status` has the length, and is not optional.
+///
+/// The time-out is for a message to match. After that, the call waits for the payload as long as its sender lives.
+///
+/// Ownership: the caller gives `*buffer` to `free`. It is NULL after an error. Borrows `status`.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_recv_alloc(
+    endpoint: *mut nw_endpoint_t,
+    source: nw_peer_t,
+    tag: nw_tag_t,
+    mask: nw_tag_t,
+    buffer: *mut *mut c_void,
+    status: *mut nw_status_t,
+    timeout: i64,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        tell(buffer, ptr::null_mut());
+        on(endpoint, |endpoint| {
+            let (buffer, report) = (output(buffer, "buffer")?, Report::required(status, "status")?);
+            match claim(endpoint, source, tag.under(mask), Timeout(timeout)) {
+                Ok(Some(message)) => receive_into_new(endpoint, message, report).map(|start| {
+                    buffer.write(start);
+                    NW_OK
+                }),
+                Ok(None) => Err(report.failure(NW_NO_PEER, Failure::new(NW_ERR_TIMED_OUT, "no message came in time"))),
+                Err(error) => report.outcome(Err(error)),
+            }
+        })
+    }
+}
+
+fn receive_into_new(endpoint: &nw_endpoint_t, message: Message, report: Report) -> Result<*mut c_void> {
+    let Envelope { peer, length, .. } = message.status().into();
+    let message = endpoint.with(|_, tables| tables.messages.insert(message));
+    // SAFETY: the memory is as long as is said, and is freed only after the receive has ended.
+    unsafe {
+        let start = libc::malloc(length.max(1));
+        // With no memory the message is still received, so that its sender does not wait for ever.
+        let room = Part { start: start.cast(), len: if start.is_null() { 0 } else { length } };
+        let received = run(endpoint, message, room, report, Timeout(NW_FOREVER));
+        if start.is_null() {
+            let failure = Failure::out_of_memory(format!("cannot allocate {length} bytes, so the message is lost"));
+            return Err(report.failure(peer, failure));
+        }
+        received.map(|_| start).inspect_err(|_| libc::free(start))
+    }
+}

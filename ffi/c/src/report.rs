@@ -1,0 +1,211 @@
+//! Routes, counters and endings.
+
+use std::ffi::c_char;
+
+use nearwire::{Peer, RouteKind};
+
+use crate::{
+    args::{give_text, output, outputs},
+    connect::{known, nw_peer_t},
+    error::{Failure, NW_ERR_TRUNCATED, NW_OK, code_of, nw_result_t},
+    growing::{Growing, Output},
+    state::{nw_endpoint_t, on},
+};
+
+/// A rung of the route ladder: an `NW_ROUTE_` number. Later versions may add some.
+pub type nw_route_t = u32;
+/// The peer has not connected.
+pub const NW_ROUTE_NONE: nw_route_t = 0;
+/// Shared memory, in a file in /dev/shm or the directory that replaces it.
+pub const NW_ROUTE_SHM_FILE: nw_route_t = 1;
+/// Shared memory, in a sealed memfd.
+pub const NW_ROUTE_MEMFD: nw_route_t = 2;
+/// RDMA verbs.
+pub const NW_ROUTE_RDMA: nw_route_t = 3;
+/// TCP.
+pub const NW_ROUTE_TCP: nw_route_t = 4;
+/// The peer is the endpoint itself.
+pub const NW_ROUTE_LOOPBACK: nw_route_t = 5;
+
+/// Which text `nw_peer_text` gives: an `NW_TEXT_` number.
+pub type nw_text_t = u32;
+/// The peer's "name" setting.
+pub const NW_TEXT_NAME: nw_text_t = 1;
+/// Its host name.
+pub const NW_TEXT_HOST: nw_text_t = 2;
+/// The route, its particulars, and why each better one was refused.
+pub const NW_TEXT_ROUTE: nw_text_t = 3;
+/// How it ended, or why it could not be reached.
+pub const NW_TEXT_ENDING: nw_text_t = 4;
+
+/// An endpoint's state.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct nw_endpoint_info_t {
+    pub struct_size: u32,
+    /// The TCP port on which it listens.
+    pub port: u32,
+    /// Operations that have started and not ended.
+    pub operations: u64,
+    /// Messages that have arrived and wait for a receive, and the memory that their payloads take.
+    pub messages_held: u64,
+    pub bytes_held: u64,
+    /// Connections that were dropped without having proved that they know the address or the key.
+    pub strangers: u64,
+}
+
+// SAFETY: it is such a struct.
+unsafe impl Growing for nw_endpoint_info_t {
+    const FIRST_SIZE: usize = 40;
+}
+
+/// A peer's state. A message counts, at its full length, when its envelope passes.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct nw_peer_info_t {
+    pub struct_size: u32,
+    /// `NW_OK` until the peer has ended, and then how: `NW_ERR_CLOSED` if in order.
+    pub ending: nw_result_t,
+    pub route: nw_route_t,
+    /// Its process id in its own namespace, or 0 until it has connected.
+    pub pid: u32,
+    pub messages_sent: u64,
+    pub bytes_sent: u64,
+    pub messages_received: u64,
+    pub bytes_received: u64,
+    /// The part of `bytes_received` that was read straight from the peer's memory.
+    pub bytes_pulled: u64,
+    /// Messages from the peer that wait for a receive.
+    pub messages_held: u64,
+}
+
+// SAFETY: it is such a struct.
+unsafe impl Growing for nw_peer_info_t {
+    const FIRST_SIZE: usize = 64;
+}
+
+fn peer_info(peer: &Peer) -> nw_peer_info_t {
+    let counters = peer.counters();
+    nw_peer_info_t {
+        struct_size: 0,
+        ending: peer.ending().map_or(NW_OK, code_of),
+        route: match peer.route().map(|route| route.kind()) {
+            Some(RouteKind::ShmFile) => NW_ROUTE_SHM_FILE,
+            Some(RouteKind::Memfd) => NW_ROUTE_MEMFD,
+            Some(RouteKind::Rdma) => NW_ROUTE_RDMA,
+            Some(RouteKind::Tcp) => NW_ROUTE_TCP,
+            Some(RouteKind::Loopback) => NW_ROUTE_LOOPBACK,
+            _ => NW_ROUTE_NONE,
+        },
+        pid: peer.pid().unwrap_or(0),
+        messages_sent: counters.messages_sent,
+        bytes_sent: counters.bytes_sent,
+        messages_received: counters.messages_received,
+        bytes_received: counters.bytes_received,
+        bytes_pulled: counters.bytes_pulled,
+        messages_held: counters.messages_held,
+    }
+}
+
+/// Gives the endpoint's port and counters.
+///
+/// Ownership: borrows `info`.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_endpoint_info(endpoint: *mut nw_endpoint_t, info: *mut nw_endpoint_info_t) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        on(endpoint, |endpoint| {
+            let (port, now) = endpoint.with(|endpoint, _| (endpoint.address().port(), endpoint.snapshot()));
+            Output::required(info, "info")?.set(|| nw_endpoint_info_t {
+                struct_size: 0,
+                port: port.into(),
+                operations: now.operations,
+                messages_held: now.messages_held,
+                bytes_held: now.bytes_held,
+                strangers: now.strangers,
+            });
+            Ok(NW_OK)
+        })
+    }
+}
+
+/// Lists every peer that the endpoint knows, those that ended lately included.
+///
+/// `*count` is how many there are. If that is more than `capacity`, the result is `NW_ERR_TRUNCATED`.
+///
+/// Ownership: borrows `peers`.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_endpoint_peers(
+    endpoint: *mut nw_endpoint_t,
+    peers: *mut nw_peer_t,
+    capacity: usize,
+    count: *mut usize,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        on(endpoint, |endpoint| {
+            let (room, all) = (outputs(peers, capacity, "peers")?, endpoint.with(|endpoint, _| endpoint.peers()));
+            output(count, "count")?.write(all.len());
+            room.iter_mut().zip(&all).for_each(|(place, peer)| *place = peer.id().to_bits());
+            if all.len() > capacity {
+                let text = format!("there are {} peers, and room for {capacity}", all.len());
+                return Err(Failure::new(NW_ERR_TRUNCATED, text));
+            }
+            Ok(NW_OK)
+        })
+    }
+}
+
+/// Gives a peer's route, ending and counters, as far as the endpoint has noticed. It makes no progress.
+///
+/// Ownership: borrows `info`.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_peer_info(
+    endpoint: *mut nw_endpoint_t,
+    peer: nw_peer_t,
+    info: *mut nw_peer_info_t,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        on(endpoint, |endpoint| {
+            let peer = known(endpoint, peer)?;
+            Output::required(info, "info")?.set(|| peer_info(&peer));
+            Ok(NW_OK)
+        })
+    }
+}
+
+/// Writes one of a peer's texts, which is empty while it is not known.
+///
+/// What does not fit is cut off, with `NW_ERR_TRUNCATED`. The optional `needed` gets the capacity for all of it, with
+/// its terminator.
+///
+/// Ownership: borrows `text` and `needed`.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_peer_text(
+    endpoint: *mut nw_endpoint_t,
+    peer: nw_peer_t,
+    which: nw_text_t,
+    text: *mut c_char,
+    capacity: usize,
+    needed: *mut usize,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        on(endpoint, |endpoint| {
+            let peer = known(endpoint, peer)?;
+            let value = match which {
+                NW_TEXT_NAME => peer.name().map(String::from),
+                NW_TEXT_HOST => peer.host().map(String::from),
+                NW_TEXT_ROUTE => peer.route().map(ToString::to_string),
+                NW_TEXT_ENDING => peer.ending().map(ToString::to_string),
+                _ => return Err(Failure::invalid(format!("`which` is {which}, which is no NW_TEXT_ number"))),
+            };
+            give_text(&value.unwrap_or_default(), text, capacity, needed)
+        })
+    }
+}

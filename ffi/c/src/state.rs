@@ -1,0 +1,208 @@
+//! What is behind an endpoint's handle, and the ways in: directly, or through the lock of thread-safe mode.
+
+use std::{
+    cell::UnsafeCell,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use nearwire::{Endpoint, ErrorKind, Message, SharedEndpoint};
+
+use crate::{
+    args::{Timeout, input},
+    error::{Failure, NW_ERR_INTERNAL, Result, guard_or, nw_result_t},
+    fork,
+    handles::Handles,
+    requests::Requests,
+};
+
+const BROKEN: u32 = u32::MAX;
+
+/// One participant: it has an address, and sends to and receives from any number of peers.
+pub struct nw_endpoint_t {
+    /// The count of forks at which it was opened, or `BROKEN`. So one comparison lets a call in.
+    usable_at: AtomicU32,
+    mode: Mode,
+    pub(crate) belongs_to_a_job: bool,
+    /// Whoever has the endpoint has these.
+    tables: UnsafeCell<Tables>,
+}
+
+// Boxing the larger would put a pointer on the hot path.
+#[expect(clippy::large_enum_variant)]
+enum Mode {
+    Plain(UnsafeCell<Endpoint>),
+    Shared(SharedEndpoint),
+}
+
+#[derive(Default)]
+pub(crate) struct Tables {
+    pub requests: Requests,
+    pub messages: Handles<Message>,
+}
+
+/// Makes one of the Rust API's blocking calls, which have the same names in both modes.
+macro_rules! timed {
+    ($endpoint:expr, $timeout:expr, $call:ident($($argument:expr),*)) => {
+        match $endpoint.shared() {
+            None => $endpoint.with(|endpoint, _| endpoint.until($timeout.deadline()).$call($($argument),*)),
+            Some(shared) => $crate::state::out_of_line(|| shared.until($timeout.deadline()).$call($($argument),*)),
+        }
+    };
+}
+pub(crate) use timed;
+
+/// Runs the body of a call on an endpoint.
+///
+/// # Safety
+/// `endpoint` is null or open, and the caller keeps to its rule for threads.
+#[inline(always)]
+pub(crate) unsafe fn on(endpoint: *mut nw_endpoint_t, body: impl FnOnce(&nw_endpoint_t) -> Result) -> nw_result_t {
+    // SAFETY: the caller's promise.
+    let find = || unsafe { input(endpoint, "endpoint") };
+    guard_or(
+        || _ = find().map(|endpoint| endpoint.usable_at.store(BROKEN, Relaxed)),
+        || {
+            let endpoint = find()?;
+            if endpoint.usable_at.load(Relaxed) != fork::count() {
+                return Err(endpoint.unusable());
+            }
+            body(endpoint)
+        },
+    )
+}
+
+impl nw_endpoint_t {
+    pub(crate) fn new(endpoint: Endpoint, is_thread_safe: bool) -> Self {
+        fork::watch();
+        let mode = if is_thread_safe { Mode::Shared(endpoint.into()) } else { Mode::Plain(endpoint.into()) };
+        Self { usable_at: fork::count().into(), mode, belongs_to_a_job: false, tables: Default::default() }
+    }
+
+    #[cold]
+    fn unusable(&self) -> Failure {
+        match self.usable_at.load(Relaxed) {
+            BROKEN => {
+                Failure::new(NW_ERR_INTERNAL, "an earlier call on this endpoint met a fault in nearwire. Close it")
+            }
+            _ => Failure::invalid("this endpoint belongs to the process that forked this one. Open a new one"),
+        }
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        ![fork::count(), BROKEN].contains(&self.usable_at.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(crate) fn shared(&self) -> Option<&SharedEndpoint> {
+        match &self.mode {
+            Mode::Plain(_) => None,
+            Mode::Shared(shared) => Some(shared),
+        }
+    }
+
+    /// Runs `work` with the endpoint to itself. It must not come back in, and may block only in plain mode.
+    #[inline(always)]
+    pub(crate) fn with<R>(&self, work: impl FnOnce(&mut Endpoint, &mut Tables) -> R) -> R {
+        // SAFETY: the lock keeps other threads out, or else the caller of `on` does.
+        unsafe {
+            match &self.mode {
+                Mode::Plain(endpoint) => work(&mut *endpoint.get(), &mut *self.tables.get()),
+                Mode::Shared(shared) => out_of_line(|| shared.with(|endpoint| work(endpoint, &mut *self.tables.get()))),
+            }
+        }
+    }
+
+    /// Makes progress until `look` finds something among the requests, or the time-out passes.
+    #[inline(always)]
+    pub(crate) fn await_requests<T>(
+        &self,
+        timeout: Timeout,
+        mut look: impl FnMut(&mut Requests) -> Option<T>,
+    ) -> Option<T> {
+        let mut look = |endpoint: &mut Endpoint, requests: &mut Requests| {
+            requests.gather(endpoint);
+            look(requests)
+        };
+        if let Mode::Shared(shared) = &self.mode
+            && !timeout.is_over()
+        {
+            // SAFETY: it runs under the lock.
+            let look = |endpoint: &mut Endpoint| look(endpoint, unsafe { &mut (*self.tables.get()).requests });
+            return out_of_line(|| shared.wait_for(timeout.deadline(), look));
+        }
+        self.with(|endpoint, Tables { requests, .. }| {
+            if let Some(found) = look(endpoint, requests) {
+                return Some(found);
+            }
+            if timeout.is_over() {
+                endpoint.progress();
+                return look(endpoint, requests);
+            }
+            let deadline = timeout.deadline();
+            loop {
+                requests.end(endpoint.raw().wait_completion(deadline)?);
+                let found = look(endpoint, requests);
+                if found.is_some() || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                    return found;
+                }
+            }
+        })
+    }
+
+    /// For what the Rust API has both a call to `block` on and a `look`. `None` if the time-out passes.
+    pub(crate) fn find<T>(
+        &self,
+        timeout: Timeout,
+        block: impl FnOnce() -> nearwire::Result<T>,
+        look: impl FnOnce(&mut Endpoint) -> nearwire::Result<Option<T>>,
+    ) -> nearwire::Result<Option<T>> {
+        if timeout.is_over() {
+            return self.with(|endpoint, _| look(endpoint));
+        }
+        match block() {
+            Err(error) if error.kind() == ErrorKind::TimedOut && error.peer().is_none() => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// Closes within `timeout`, or else within the setting's.
+    pub(crate) fn close(self, timeout: Option<Duration>) -> Result<()> {
+        let is_inherited = self.is_inherited();
+        let Self { mode, tables, .. } = self;
+        match mode {
+            Mode::Plain(endpoint) => match timeout {
+                Some(timeout) => endpoint.into_inner().close_within(timeout)?,
+                None => endpoint.into_inner().close()?,
+            },
+            // At the fork, another thread may have been halfway through changing any of it.
+            Mode::Shared(shared) if is_inherited => std::mem::forget((shared, tables)),
+            Mode::Shared(shared) => match timeout {
+                Some(timeout) => shared.close_within(timeout)?,
+                None => shared.close()?,
+            },
+        }
+        Ok(())
+    }
+}
+
+/// Keeps thread-safe mode's code out of the plain mode's way.
+#[inline(never)]
+pub(crate) fn out_of_line<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+#[test]
+fn a_panic_becomes_an_error_and_leaves_the_endpoint_only_to_be_closed() {
+    for is_thread_safe in [false, true] {
+        let endpoint = Endpoint::with_config(nearwire::Config::new().interfaces(["lo"])).unwrap();
+        let mut endpoint = nw_endpoint_t::new(endpoint, is_thread_safe);
+        // SAFETY: the endpoint is open, and the explanation is a C string.
+        unsafe {
+            assert_eq!(on(&raw mut endpoint, |it| it.with(|_, _| panic!("fault {}", 7))), NW_ERR_INTERNAL);
+            assert!(std::ffi::CStr::from_ptr(crate::error::nw_last_error()).to_str().unwrap().ends_with("fault 7"));
+            assert_eq!(on(&raw mut endpoint, |_| Ok(0)), NW_ERR_INTERNAL);
+        }
+        assert!(endpoint.close(None).is_ok());
+    }
+}

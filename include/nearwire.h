@@ -1,0 +1,884 @@
+/*
+ * nearwire: tagged messages between processes, over shared memory, RDMA or TCP.
+ *
+ * SPDX-License-Identifier: MIT OR Apache-2.0
+ * Generated from ffi/c/src by `make header`. Do not edit.
+ *
+ * Results.    NW_OK is 0, NW_AGAIN is 1, and every error is negative. After an error, nw_last_error() explains it.
+ * Pointers.   None may be NULL unless it is called optional, or points to 0 items. Outputs must not overlap.
+ * Structs.    Start each one that has a `struct_size` with NW_INIT. Later versions add fields at the end.
+ * Time-outs.  In nanoseconds from now, or NW_FOREVER. With 0 or less, a call makes progress once and does not wait.
+ * Progress.   Messages move only while their endpoint is in a call.
+ * Ownership.  "Borrows" means until the call returns. "Lends" means until the request has been collected or the
+ *             endpoint closed: for that long the memory must stay valid, and be left alone.
+ * Threads.    "The endpoint's" means one thread at a time, and not always the same one; or any number at once, if the
+ *             endpoint was opened with NW_THREAD_SAFE. No call may be made from a signal handler, or be left by
+ *             pthread_cancel or longjmp.
+ * Fork.       A child may close its parent's endpoints, which the parent does not notice, and may open its own. Any
+ *             other call on them fails.
+ */
+
+#ifndef NEARWIRE_H
+#define NEARWIRE_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+// A zeroed struct with its size set: `nw_status_t status = NW_INIT(nw_status_t);`
+#ifdef __cplusplus
+#define NW_INIT(type) ([] { type nw_value{}; nw_value.struct_size = sizeof nw_value; return nw_value; }())
+#else
+#define NW_INIT(type) {.struct_size = sizeof(type)}
+#endif
+
+// A tag, or a mask, from its 64 bits and its 32.
+#ifdef __cplusplus
+#define NW_TAG(bits, space) (nw_tag_t{static_cast<uint64_t>(bits), static_cast<uint32_t>(space)})
+#else
+#define NW_TAG(bits, space) ((nw_tag_t){(uint64_t)(bits), (uint32_t)(space)})
+#endif
+
+// The mask that compares all 96 bits, and the one that accepts every tag.
+#define NW_MATCH_EXACT NW_TAG(UINT64_MAX, UINT32_MAX)
+#define NW_MATCH_ANY NW_TAG(0, 0)
+
+// Time-outs.
+#define NW_MILLISECONDS(count) (INT64_C(1000000) * (count))
+#define NW_SECONDS(count) (INT64_C(1000000000) * (count))
+
+// A version as one number, to compare with nw_version(); and this header's.
+#define NW_MAKE_VERSION(major, minor, patch) ((major) * 1000000u + (minor) * 1000u + (patch))
+#define NW_VERSION NW_MAKE_VERSION(NW_VERSION_MAJOR, NW_VERSION_MINOR, NW_VERSION_PATCH)
+
+// The first number of this header's version.
+#define NW_VERSION_MAJOR 0
+
+// The second.
+#define NW_VERSION_MINOR 1
+
+// The third.
+#define NW_VERSION_PATCH 0
+
+// The bytes in an address.
+#define NW_ADDRESS_SIZE 64
+
+// Room for any address as text, with its terminator.
+#define NW_ADDRESS_TEXT_SIZE 128
+
+// A flag for opening: any number of threads may use the endpoint at once, and one that waits holds up no other.
+// Without it, no call takes a lock.
+#define NW_THREAD_SAFE 1
+
+// In a status's `flags`: the sender gave `data`.
+#define NW_STATUS_DATA 1
+
+// A flag for a send: it ends only once a receive has matched it.
+#define NW_SEND_SYNC 1
+
+// A flag for a send: `data` goes with the message.
+#define NW_SEND_DATA 2
+
+// The longest message that `nw_try_send` takes.
+#define NW_TRY_SEND_LIMIT 1024
+
+// The time-out that never passes.
+#define NW_FOREVER INT64_MAX
+
+// Memory that stays registered with an RDMA card, so that long messages need no copy and no registration.
+typedef struct nw_buffer_t nw_buffer_t;
+
+// An endpoint's settings. The defaults suit most programs.
+typedef struct nw_config_t nw_config_t;
+
+// One participant: it has an address, and sends to and receives from any number of peers.
+typedef struct nw_endpoint_t nw_endpoint_t;
+
+// This process's part in a job: an endpoint, and a peer for each rank. Peers connect on first use.
+typedef struct nw_job_t nw_job_t;
+
+// `NW_OK`, `NW_AGAIN` or an `NW_ERR_` number. The numbers never change, and later versions may add errors.
+typedef int32_t nw_result_t;
+
+// How much a line of the log matters: an `NW_LOG_` number.
+typedef uint32_t nw_log_level_t;
+
+// Takes one line of the log, which has no line end and lasts until the function returns.
+//
+// It runs inside any call or on an endpoint's own thread, and on several at once. It must return soon, must not throw,
+// and may call only `nw_strerror` and the version calls.
+typedef void (*nw_log_callback_t)(void *context, nw_log_level_t level, const char *line);
+
+// Everything that another process needs to reach an endpoint. Its bytes can be copied to any node.
+//
+// It holds a secret: whoever has it can connect. Keep it out of logs.
+typedef struct nw_address_t {
+    uint8_t bytes[NW_ADDRESS_SIZE];
+} nw_address_t;
+
+// Names a peer of one endpoint. It needs no freeing, and can be compared and hashed.
+//
+// An endpoint remembers the latest 4,096 peers that have ended. It refuses older ones, and another endpoint's.
+typedef uint64_t nw_peer_t;
+
+// The 96 bits that receives match on, or a mask over them. `NW_TAG` makes one.
+//
+// A receive accepts a message whose tag agrees with its own wherever its mask has a 1. This struct will never grow.
+typedef struct nw_tag_t {
+    uint64_t bits;
+    // Suits a communicator, or a class of traffic.
+    uint32_t space;
+} nw_tag_t;
+
+// What is unusual about a send. Most sends give NULL.
+typedef struct nw_send_options_t {
+    uint32_t struct_size;
+    // `NW_SEND_` bits.
+    uint32_t flags;
+    // 64 bits that reach the receiver's status, and take no part in matching.
+    uint64_t data;
+} nw_send_options_t;
+
+// Names a non-blocking operation until it is collected: by `nw_test`, `nw_wait`, `nw_wait_any` or `nw_poll`.
+//
+// After that the number names nothing, and using it is an error.
+typedef uint64_t nw_request_t;
+
+// A message's envelope, and how its operation ended.
+//
+// After a failure, `peer` is the one that it concerns, if any. The tag, data and length are then 0, unless the result
+// is `NW_ERR_TRUNCATED`.
+typedef struct nw_status_t {
+    uint32_t struct_size;
+    nw_result_t result;
+    // The request, and the word that it was started with. Both are 0 after a blocking call.
+    nw_request_t request;
+    void *context;
+    // The message's source, or a send's destination.
+    nw_peer_t peer;
+    // The message's full length in bytes.
+    size_t length;
+    // The sender's 64 bits that take no part in matching.
+    uint64_t data;
+    // The tag as it was sent.
+    uint64_t tag_bits;
+    uint32_t tag_space;
+    // `NW_STATUS_` bits.
+    uint32_t flags;
+} nw_status_t;
+
+// Names a message that a matched probe took out of matching, until it is received.
+typedef uint64_t nw_message_t;
+
+// What `nw_watch` found: an `NW_EVENT_` number. Later versions may add some, which are safe to ignore.
+typedef uint32_t nw_event_t;
+
+// An endpoint's state.
+typedef struct nw_endpoint_info_t {
+    uint32_t struct_size;
+    // The TCP port on which it listens.
+    uint32_t port;
+    // Operations that have started and not ended.
+    uint64_t operations;
+    // Messages that have arrived and wait for a receive, and the memory that their payloads take.
+    uint64_t messages_held;
+    uint64_t bytes_held;
+    // Connections that were dropped without having proved that they know the address or the key.
+    uint64_t strangers;
+} nw_endpoint_info_t;
+
+// A rung of the route ladder: an `NW_ROUTE_` number. Later versions may add some.
+typedef uint32_t nw_route_t;
+
+// A peer's state. A message counts, at its full length, when its envelope passes.
+typedef struct nw_peer_info_t {
+    uint32_t struct_size;
+    // `NW_OK` until the peer has ended, and then how: `NW_ERR_CLOSED` if in order.
+    nw_result_t ending;
+    nw_route_t route;
+    // Its process id in its own namespace, or 0 until it has connected.
+    uint32_t pid;
+    uint64_t messages_sent;
+    uint64_t bytes_sent;
+    uint64_t messages_received;
+    uint64_t bytes_received;
+    // The part of `bytes_received` that was read straight from the peer's memory.
+    uint64_t bytes_pulled;
+    // Messages from the peer that wait for a receive.
+    uint64_t messages_held;
+} nw_peer_info_t;
+
+// Which text `nw_peer_text` gives: an `NW_TEXT_` number.
+typedef uint32_t nw_text_t;
+
+// Who is who in a job. None of it changes.
+typedef struct nw_job_info_t {
+    uint32_t struct_size;
+    // This process's rank, from 0, and the number of ranks.
+    uint32_t rank;
+    uint32_t size;
+    uint32_t reserved;
+    struct nw_endpoint_t *endpoint;
+    // The peer of each rank, this one's included.
+    const nw_peer_t *peers;
+} nw_job_info_t;
+
+// Success.
+#define NW_OK 0
+
+// Not an error: there is nothing yet, and nothing has been lost. Call again.
+#define NW_AGAIN 1
+
+// An argument, handle, address or setting is not valid.
+#define NW_ERR_INVALID -1
+
+// The operation was withdrawn, and had no effect.
+#define NW_ERR_CANCELLED -2
+
+// The time-out passed, and the call has given up.
+#define NW_ERR_TIMED_OUT -3
+
+// The buffer was too short. It holds the start, and the status or the count has the full length.
+#define NW_ERR_TRUNCATED -4
+
+// The peer closed its endpoint in order.
+#define NW_ERR_CLOSED -5
+
+// The peer went away without closing.
+#define NW_ERR_DIED -6
+
+// The peer's node does not answer.
+#define NW_ERR_UNREACHABLE -7
+
+// Nothing listens there, the secret is wrong, or the two sides have no route in common.
+#define NW_ERR_REFUSED -8
+
+// The peer sent something that no correct peer sends.
+#define NW_ERR_PROTOCOL -9
+
+// A checksum shows that bytes changed on the way.
+#define NW_ERR_CORRUPT -10
+
+// This side gave the link up, because a time-out passed while the peer still had a claim on a buffer.
+#define NW_ERR_ABANDONED -11
+
+// The system refused a resource, such as memory, a descriptor or a thread. See `nw_last_errno`.
+#define NW_ERR_SYSTEM -12
+
+// A region refused an access: the key is wrong, the range is out of bounds, or it is read-only or closed.
+#define NW_ERR_DENIED -13
+
+// A fault in nearwire itself. The endpoint can only be closed, and keeps every buffer until then.
+#define NW_ERR_INTERNAL -14
+
+// Something has failed.
+#define NW_LOG_ERROR 1
+
+// A peer has failed, or a route was refused unexpectedly.
+#define NW_LOG_WARN 2
+
+// A route was chosen.
+#define NW_LOG_INFO 3
+
+// Everything else.
+#define NW_LOG_DEBUG 4
+
+// No peer has this number.
+#define NW_NO_PEER 0
+
+// As a source: any peer, known yet or not. Such a receive does not fail when a peer ends.
+#define NW_ANY_PEER UINT64_MAX
+
+// No message has this number.
+#define NW_NO_MESSAGE 0
+
+// No request has this number.
+#define NW_NO_REQUEST 0
+
+// Nothing.
+#define NW_EVENT_NONE 0
+
+// The status's peer has connected, whichever side dialled.
+#define NW_EVENT_ARRIVED 1
+
+// The status's peer has ended. Its result says how, and `nw_last_error` explains.
+#define NW_EVENT_ENDED 2
+
+// The message with this status waits to be received.
+#define NW_EVENT_MESSAGE 3
+
+// The peer has not connected.
+#define NW_ROUTE_NONE 0
+
+// Shared memory, in a file in /dev/shm or the directory that replaces it.
+#define NW_ROUTE_SHM_FILE 1
+
+// Shared memory, in a sealed memfd.
+#define NW_ROUTE_MEMFD 2
+
+// RDMA verbs.
+#define NW_ROUTE_RDMA 3
+
+// TCP.
+#define NW_ROUTE_TCP 4
+
+// The peer is the endpoint itself.
+#define NW_ROUTE_LOOPBACK 5
+
+// The peer's "name" setting.
+#define NW_TEXT_NAME 1
+
+// Its host name.
+#define NW_TEXT_HOST 2
+
+// The route, its particulars, and why each better one was refused.
+#define NW_TEXT_ROUTE 3
+
+// How it ended, or why it could not be reached.
+#define NW_TEXT_ENDING 4
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The version of the library that is loaded, as `NW_MAKE_VERSION` gives it.
+//
+// Ownership: nothing.
+// Threads: any.
+uint32_t nw_version(void);
+
+// The same as text, such as "0.1.0".
+//
+// Ownership: the text is static.
+// Threads: any.
+const char *nw_version_string(void);
+
+// The full explanation of this thread's last error: which peer, which step, the system's error, and what to change.
+//
+// It is UTF-8 and never NULL. A call that succeeds leaves it alone.
+//
+// Ownership: the library's. It lasts until this thread's next error, or its end.
+// Threads: any; each has its own.
+const char *nw_last_error(void);
+
+// The `errno` behind this thread's last error, or 0 if there was none.
+//
+// Ownership: nothing.
+// Threads: any; each has its own.
+int32_t nw_last_errno(void);
+
+// A few words for a result, such as "peer died". Never NULL.
+//
+// Ownership: the text is static.
+// Threads: any.
+const char *nw_strerror(nw_result_t result);
+
+// Sends the process's log, from `NW_LOG_ERROR` down to `level`, to `callback`; or with NULL, to no callback.
+//
+// `NEARWIRE_LOG` prints to standard error either way.
+//
+// Ownership: keeps `callback` and `context` until the next such call returns. By then the old callback has returned
+// on every thread, so its code may be unloaded.
+// Threads: any.
+nw_result_t nw_set_log_callback(nw_log_level_t level, nw_log_callback_t callback, void *context);
+
+// Makes settings with the defaults, whatever the environment says.
+//
+// Ownership: the caller frees `*config` with `nw_config_free`. It is NULL after an error.
+// Threads: any.
+nw_result_t nw_config_new(struct nw_config_t **config);
+
+// Makes settings with the defaults, and the `NEARWIRE_*` variables applied.
+//
+// Ownership: the caller frees `*config` with `nw_config_free`. It is NULL after an error.
+// Threads: any, while none changes the environment.
+nw_result_t nw_config_from_env(struct nw_config_t **config);
+
+// Applies a setting, such as "routes" and "shm,tcp". Names and values are those of the `NEARWIRE_*` variables, with
+// or without that prefix and in any case. An error changes nothing.
+//
+// Ownership: copies both texts.
+// Threads: one at a time for each `config`.
+nw_result_t nw_config_set(struct nw_config_t *config, const char *name, const char *value);
+
+// Frees settings. NULL is ignored.
+//
+// Ownership: takes `config`. Endpoints that were opened with it have their own copy.
+// Threads: any, once no other uses `config`.
+void nw_config_free(struct nw_config_t *config);
+
+// Writes an address as text, secret included. `NW_ADDRESS_TEXT_SIZE` is enough for `capacity`.
+//
+// Ownership: borrows its arguments.
+// Threads: any.
+nw_result_t nw_address_format(const struct nw_address_t *address, char *text, size_t capacity);
+
+// Reads an address from text. Spaces, line ends and quotes around it are ignored.
+//
+// Ownership: borrows its arguments.
+// Threads: any.
+nw_result_t nw_address_parse(const char *text, struct nw_address_t *address);
+
+// Opens an endpoint. `config` is optional, and NULL means the `NEARWIRE_*` variables. `flags` is 0 or
+// `NW_THREAD_SAFE`.
+//
+// Ownership: copies `config`. The caller closes `*endpoint`, which is NULL after an error.
+// Threads: any, while none changes the environment.
+nw_result_t nw_open(const struct nw_config_t *config, uint32_t flags, struct nw_endpoint_t **endpoint);
+
+// Closes in order: cancels receives, finishes sends, and waits until each peer's side has everything.
+//
+// It waits up to the "timeout" setting, and fails if anything may not have been delivered. A process that exits
+// without closing may lose its last messages. NULL is ignored, and a job's endpoint is refused.
+//
+// Ownership: takes `endpoint` even if it fails, with its peers, requests, messages and regions. All lent memory is
+// the caller's again.
+// Threads: any, once no other is in a call on `endpoint`.
+nw_result_t nw_close(struct nw_endpoint_t *endpoint);
+
+// As `nw_close`, with a time-out of its own.
+//
+// Ownership: as `nw_close`.
+// Threads: as `nw_close`.
+nw_result_t nw_close_within(struct nw_endpoint_t *endpoint, int64_t timeout);
+
+// Gives what another endpoint needs to connect to this one.
+//
+// Ownership: `*address` is a copy.
+// Threads: the endpoint's.
+nw_result_t nw_endpoint_address(struct nw_endpoint_t *endpoint, struct nw_address_t *address);
+
+// Gives a peer for each of `count` addresses, at once. Each connects on first use, a receive from it included.
+//
+// An address gives the same peer each time, unless that could not be reached: then it gives a new one, to try again.
+// The optional `results` has a result for each, and the call returns the first that is an error. A malformed address
+// gives `NW_NO_PEER`.
+//
+// Ownership: borrows the arrays.
+// Threads: the endpoint's.
+nw_result_t nw_add_peers(struct nw_endpoint_t *endpoint,
+                         const struct nw_address_t *addresses,
+                         size_t count,
+                         nw_peer_t *peers,
+                         nw_result_t *results);
+
+// As `nw_add_peers`, and connects to them all now, side by side. The other endpoints need not be in a call.
+//
+// A failure for one does not stop the others, and `nw_peer_text` explains each. A peer whose result is
+// `NW_ERR_TIMED_OUT` goes on connecting.
+//
+// Ownership: borrows the arrays.
+// Threads: the endpoint's.
+nw_result_t nw_connect(struct nw_endpoint_t *endpoint,
+                       const struct nw_address_t *addresses,
+                       size_t count,
+                       nw_peer_t *peers,
+                       nw_result_t *results,
+                       int64_t timeout);
+
+// Connects to the endpoint that listens at "host:port", and waits for one that has not started yet.
+//
+// The listener has the "port" setting, and both have the same "key". With no key, only the same user on the same node
+// gets in. `*peer` is `NW_NO_PEER` after an error.
+//
+// Ownership: borrows its arguments.
+// Threads: the endpoint's.
+nw_result_t nw_connect_to(struct nw_endpoint_t *endpoint, const char *host_and_port, nw_peer_t *peer, int64_t timeout);
+
+// Connects to a peer now rather than on first use. After `NW_ERR_TIMED_OUT` it goes on connecting.
+//
+// Ownership: nothing.
+// Threads: the endpoint's.
+nw_result_t nw_establish(struct nw_endpoint_t *endpoint, nw_peer_t peer, int64_t timeout);
+
+// Sends a message. When this succeeds, the message needs no further call from this side to arrive.
+//
+// One of up to 64 KiB does not wait for its receive while the receiver has budget left. A longer one may, so two
+// peers must not both send one before either receives. `options` is optional.
+//
+// When the time-out passes, the send is withdrawn. One that is too far along gets another second, and then its link
+// is given up with `NW_ERR_ABANDONED`. Every blocking operation does the same.
+//
+// Ownership: borrows `buffer` and `options`.
+// Threads: the endpoint's.
+nw_result_t nw_send(struct nw_endpoint_t *endpoint,
+                    nw_peer_t peer,
+                    struct nw_tag_t tag,
+                    const void *buffer,
+                    size_t length,
+                    const struct nw_send_options_t *options,
+                    int64_t timeout);
+
+// As `nw_send`, of `count` parts in order as one message.
+//
+// Ownership: borrows `parts`, their memory and `options`.
+// Threads: the endpoint's.
+nw_result_t nw_sendv(struct nw_endpoint_t *endpoint,
+                     nw_peer_t peer,
+                     struct nw_tag_t tag,
+                     const struct iovec *parts,
+                     size_t count,
+                     const struct nw_send_options_t *options,
+                     int64_t timeout);
+
+// Starts an `nw_send`. `context` comes back in its status. `request` is optional, since `nw_poll` needs none.
+//
+// If this succeeds, the request ends exactly once and must be collected, even if the message has already gone. If it
+// fails, nothing was started and `*request` is `NW_NO_REQUEST`. The same holds for every call that starts a request.
+//
+// Ownership: lends `buffer`, and borrows `options`.
+// Threads: the endpoint's.
+nw_result_t nw_isend(struct nw_endpoint_t *endpoint,
+                     nw_peer_t peer,
+                     struct nw_tag_t tag,
+                     const void *buffer,
+                     size_t length,
+                     const struct nw_send_options_t *options,
+                     void *context,
+                     nw_request_t *request);
+
+// Starts an `nw_sendv`.
+//
+// Ownership: lends the memory of the parts, and borrows `parts` and `options`.
+// Threads: the endpoint's.
+nw_result_t nw_isendv(struct nw_endpoint_t *endpoint,
+                      nw_peer_t peer,
+                      struct nw_tag_t tag,
+                      const struct iovec *parts,
+                      size_t count,
+                      const struct nw_send_options_t *options,
+                      void *context,
+                      nw_request_t *request);
+
+// Sends up to `NW_TRY_SEND_LIMIT` bytes if they can leave at once, with no request and no `NW_SEND_SYNC`.
+//
+// `NW_AGAIN` means that the peer is still connecting or the link is full, and that nothing was sent.
+//
+// Ownership: borrows `buffer` and `options`.
+// Threads: the endpoint's.
+nw_result_t nw_try_send(struct nw_endpoint_t *endpoint,
+                        nw_peer_t peer,
+                        struct nw_tag_t tag,
+                        const void *buffer,
+                        size_t length,
+                        const struct nw_send_options_t *options);
+
+// Receives the oldest message from `source`, or `NW_ANY_PEER`, whose tag agrees with `tag` wherever `mask` has a 1.
+//
+// If the buffer is too short, this receive alone fails, with `NW_ERR_TRUNCATED`. `status` is optional, and is filled
+// in unless an argument is at fault. A receive that times out has taken no message.
+//
+// Ownership: borrows `buffer` and `status`.
+// Threads: the endpoint's.
+nw_result_t nw_recv(struct nw_endpoint_t *endpoint,
+                    nw_peer_t source,
+                    struct nw_tag_t tag,
+                    struct nw_tag_t mask,
+                    void *buffer,
+                    size_t capacity,
+                    struct nw_status_t *status,
+                    int64_t timeout);
+
+// As `nw_recv`, into `count` parts in order.
+//
+// Ownership: borrows `parts`, their memory and `status`.
+// Threads: the endpoint's.
+nw_result_t nw_recvv(struct nw_endpoint_t *endpoint,
+                     nw_peer_t source,
+                     struct nw_tag_t tag,
+                     struct nw_tag_t mask,
+                     const struct iovec *parts,
+                     size_t count,
+                     struct nw_status_t *status,
+                     int64_t timeout);
+
+// Starts an `nw_recv`. See `nw_isend` for `context` and `request`.
+//
+// Ownership: lends `buffer`.
+// Threads: the endpoint's.
+nw_result_t nw_irecv(struct nw_endpoint_t *endpoint,
+                     nw_peer_t source,
+                     struct nw_tag_t tag,
+                     struct nw_tag_t mask,
+                     void *buffer,
+                     size_t capacity,
+                     void *context,
+                     nw_request_t *request);
+
+// Starts an `nw_recvv`.
+//
+// Ownership: lends the memory of the parts, and borrows `parts`.
+// Threads: the endpoint's.
+nw_result_t nw_irecvv(struct nw_endpoint_t *endpoint,
+                      nw_peer_t source,
+                      struct nw_tag_t tag,
+                      struct nw_tag_t mask,
+                      const struct iovec *parts,
+                      size_t count,
+                      void *context,
+                      nw_request_t *request);
+
+// Gives the envelope of the message that such an `nw_recv` would get, and leaves the message where it is.
+//
+// `NW_AGAIN` means that none came within the time-out. It fails if `source` has ended and left none. `status` is
+// optional.
+//
+// Ownership: borrows `status`.
+// Threads: the endpoint's. Another thread may receive the message first, which `nw_mprobe` prevents.
+nw_result_t nw_probe(struct nw_endpoint_t *endpoint,
+                     nw_peer_t source,
+                     struct nw_tag_t tag,
+                     struct nw_tag_t mask,
+                     struct nw_status_t *status,
+                     int64_t timeout);
+
+// A matched probe: as `nw_probe`, and no other receive or probe will see the message.
+//
+// Ownership: the caller must receive `*message`, with a capacity of 0 to discard it. It is `NW_NO_MESSAGE` unless the
+// result is `NW_OK`.
+// Threads: the endpoint's.
+nw_result_t nw_mprobe(struct nw_endpoint_t *endpoint,
+                      nw_peer_t source,
+                      struct nw_tag_t tag,
+                      struct nw_tag_t mask,
+                      nw_message_t *message,
+                      struct nw_status_t *status,
+                      int64_t timeout);
+
+// As `nw_recv`, of a message from `nw_mprobe`.
+//
+// Ownership: takes `message` unless the result is `NW_ERR_INVALID`. Borrows `buffer` and `status`.
+// Threads: the endpoint's.
+nw_result_t nw_mrecv(struct nw_endpoint_t *endpoint,
+                     nw_message_t message,
+                     void *buffer,
+                     size_t capacity,
+                     struct nw_status_t *status,
+                     int64_t timeout);
+
+// Starts an `nw_mrecv`. See `nw_isend` for `context` and `request`.
+//
+// Ownership: if it succeeds, takes `message` and lends `buffer`.
+// Threads: the endpoint's.
+nw_result_t nw_imrecv(struct nw_endpoint_t *endpoint,
+                      nw_message_t message,
+                      void *buffer,
+                      size_t capacity,
+                      void *context,
+                      nw_request_t *request);
+
+// As `nw_imrecv`, into `count` parts in order.
+//
+// Ownership: if it succeeds, takes `message` and lends the memory of the parts. Borrows `parts`.
+// Threads: the endpoint's.
+nw_result_t nw_imrecvv(struct nw_endpoint_t *endpoint,
+                       nw_message_t message,
+                       const struct iovec *parts,
+                       size_t count,
+                       void *context,
+                       nw_request_t *request);
+
+// As `nw_recv`, of a message of any length, into new memory. `status` has the length, and is not optional.
+//
+// The time-out is for a message to match. After that, the call waits for the payload as long as its sender lives.
+//
+// Ownership: the caller gives `*buffer` to `free`. It is NULL after an error. Borrows `status`.
+// Threads: the endpoint's.
+nw_result_t nw_recv_alloc(struct nw_endpoint_t *endpoint,
+                          nw_peer_t source,
+                          struct nw_tag_t tag,
+                          struct nw_tag_t mask,
+                          void **buffer,
+                          struct nw_status_t *status,
+                          int64_t timeout);
+
+// Waits for a request to end, collects it, and returns its result. `status` is optional.
+//
+// `NW_AGAIN` means that the time-out passed, and that the request goes on.
+//
+// Ownership: collecting gives the request's memory back to the caller. Borrows `status`.
+// Threads: the endpoint's. It need not be the thread that started the request.
+nw_result_t nw_wait(struct nw_endpoint_t *endpoint, nw_request_t request, struct nw_status_t *status, int64_t timeout);
+
+// `nw_wait` with a time-out of 0.
+//
+// Ownership: as `nw_wait`.
+// Threads: as `nw_wait`.
+nw_result_t nw_test(struct nw_endpoint_t *endpoint, nw_request_t request, struct nw_status_t *status);
+
+// As `nw_wait`, for any one of `count` requests. Those that are `NW_NO_REQUEST` are skipped, and not all may be.
+//
+// `*index` is the place of the request that was collected, or `count` if none was.
+//
+// Ownership: as `nw_wait`. Borrows `requests`.
+// Threads: as `nw_wait`.
+nw_result_t nw_wait_any(struct nw_endpoint_t *endpoint,
+                        const nw_request_t *requests,
+                        size_t count,
+                        size_t *index,
+                        struct nw_status_t *status,
+                        int64_t timeout);
+
+// Collects up to `capacity` requests in the order in which they ended, and waits if there is none yet.
+//
+// `NW_OK` means that `*count` is at least 1, and each status has its own `result`. One that failed is always the last
+// of its batch, and `nw_last_error` explains it. `NW_AGAIN` means that none ended within the time-out. Only the first
+// status needs `NW_INIT`.
+//
+// Ownership: collecting gives each request's memory back to the caller. Borrows `statuses`.
+// Threads: the endpoint's. It collects the requests of all threads, but never takes from a blocking call.
+nw_result_t nw_poll(struct nw_endpoint_t *endpoint,
+                    struct nw_status_t *statuses,
+                    size_t capacity,
+                    size_t *count,
+                    int64_t timeout);
+
+// Withdraws a request if that is still possible. It then ends with `NW_ERR_CANCELLED`, and otherwise as it would have.
+//
+// A receive can be withdrawn until it matches, and a send until its envelope leaves. A send that waits unmatched at
+// its receiver is withdrawn when that agrees, which it does in its next call.
+//
+// Ownership: the request must still be collected, and its memory stays lent until then.
+// Threads: the endpoint's.
+nw_result_t nw_cancel(struct nw_endpoint_t *endpoint, nw_request_t request);
+
+// Moves what can be moved now. `NW_AGAIN` means that nothing did. Every call that tests or waits does this itself.
+//
+// Ownership: nothing.
+// Threads: the endpoint's.
+nw_result_t nw_progress(struct nw_endpoint_t *endpoint);
+
+// Waits for a peer to arrive or end, or for a message from anyone that `tag` and `mask` accept.
+//
+// `tag` is optional, and NULL leaves messages out. `mask` is optional, and NULL is `NW_MATCH_EXACT`. A peer's arrival
+// comes before its messages, and its ending after them. As with a probe, a message is reported until it has been
+// received. Of arrivals and endings, the latest 8,192 are kept. `NW_AGAIN` means that the time-out passed.
+//
+// Ownership: borrows its arguments.
+// Threads: the endpoint's. Each arrival and ending goes to one thread.
+nw_result_t nw_watch(struct nw_endpoint_t *endpoint,
+                     const struct nw_tag_t *tag,
+                     const struct nw_tag_t *mask,
+                     nw_event_t *event,
+                     struct nw_status_t *status,
+                     int64_t timeout);
+
+// Gives a descriptor for `poll` or `epoll`, to be used with `nw_arm`.
+//
+// Ownership: the endpoint's, and the same until it closes. Do not read or close it.
+// Threads: the endpoint's.
+nw_result_t nw_endpoint_fd(struct nw_endpoint_t *endpoint, int *fd);
+
+// Prepares for the program to sleep on the endpoint's descriptor.
+//
+// After `NW_OK`, the descriptor becomes readable as soon as there is anything to do. `NW_AGAIN` means that something
+// has just moved, or that a request has ended since the last `nw_arm`: look again, and arm again. A message or event
+// that has already come does not count, so make the probe or `nw_watch` the last call before this one.
+//
+// Ownership: nothing.
+// Threads: the endpoint's. Any other call on the endpoint undoes the arming, whichever thread makes it.
+nw_result_t nw_arm(struct nw_endpoint_t *endpoint);
+
+// Gives the endpoint's port and counters.
+//
+// Ownership: borrows `info`.
+// Threads: the endpoint's.
+nw_result_t nw_endpoint_info(struct nw_endpoint_t *endpoint, struct nw_endpoint_info_t *info);
+
+// Lists every peer that the endpoint knows, those that ended lately included.
+//
+// `*count` is how many there are. If that is more than `capacity`, the result is `NW_ERR_TRUNCATED`.
+//
+// Ownership: borrows `peers`.
+// Threads: the endpoint's.
+nw_result_t nw_endpoint_peers(struct nw_endpoint_t *endpoint, nw_peer_t *peers, size_t capacity, size_t *count);
+
+// Gives a peer's route, ending and counters, as far as the endpoint has noticed. It makes no progress.
+//
+// Ownership: borrows `info`.
+// Threads: the endpoint's.
+nw_result_t nw_peer_info(struct nw_endpoint_t *endpoint, nw_peer_t peer, struct nw_peer_info_t *info);
+
+// Writes one of a peer's texts, which is empty while it is not known.
+//
+// What does not fit is cut off, with `NW_ERR_TRUNCATED`. The optional `needed` gets the capacity for all of it, with
+// its terminator.
+//
+// Ownership: borrows `text` and `needed`.
+// Threads: the endpoint's.
+nw_result_t nw_peer_text(struct nw_endpoint_t *endpoint,
+                         nw_peer_t peer,
+                         nw_text_t which,
+                         char *text,
+                         size_t capacity,
+                         size_t *needed);
+
+// Joins the job that this process was started in, and waits for every other rank to do so.
+//
+// It needs nothing more under `nearwire run`, or a launcher that speaks PMI-1. Under any other it needs
+// `NEARWIRE_ROOT` and `NEARWIRE_KEY`, and with none the job has one rank. If ranks are missing after the "timeout"
+// setting, it fails with `NW_ERR_TIMED_OUT` and lists them. `config` and `flags` are as for `nw_open`.
+//
+// Ownership: copies `config`. The caller closes `*job`, which is NULL after an error.
+// Threads: any, while none changes the environment.
+nw_result_t nw_job_open(const struct nw_config_t *config, uint32_t flags, struct nw_job_t **job);
+
+// As `nw_job_open`, as `rank` of `size` whatever the launcher says. Rank 0 listens at `root`, a "host:port".
+//
+// Ownership: as `nw_job_open`. Borrows `root`.
+// Threads: any, while none changes the environment.
+nw_result_t nw_job_join(const struct nw_config_t *config,
+                        uint32_t flags,
+                        uint32_t rank,
+                        uint32_t size,
+                        const char *root,
+                        struct nw_job_t **job);
+
+// Gives the rank, the size, the endpoint and the peers.
+//
+// Ownership: the endpoint and the array of peers are the job's, and last until `nw_job_close`.
+// Threads: any.
+nw_result_t nw_job_info(struct nw_job_t *job, struct nw_job_info_t *info);
+
+// Gives the rank of a peer, such as a message's source. It fails if the peer is not in the job.
+//
+// Ownership: borrows `rank`.
+// Threads: any.
+nw_result_t nw_job_rank_of(struct nw_job_t *job, nw_peer_t peer, uint32_t *rank);
+
+// Waits until every rank has entered the barrier. No receive, probe or watch sees its messages.
+//
+// If a rank ends instead of entering, it fails on all the others. After `NW_ERR_TIMED_OUT` this rank still counts as
+// having entered, and its next call goes on waiting in the same barrier.
+//
+// Ownership: nothing.
+// Threads: the endpoint's, and one at a time in the barrier.
+nw_result_t nw_job_barrier(struct nw_job_t *job, int64_t timeout);
+
+// Closes the endpoint as `nw_close` does, and tells the launcher that this rank is done. It is not a barrier. NULL is
+// ignored.
+//
+// Ownership: takes `job` and its endpoint, even if it fails.
+// Threads: any, once no other is in a call on either.
+nw_result_t nw_job_close(struct nw_job_t *job);
+
+// Allocates `length` zero bytes at `*start`, which is a page boundary.
+//
+// Any part of it serves any endpoint of the process, and on the other routes it is ordinary memory. Peers that were
+// sent a part of it over RDMA hold a key that reads all of it.
+//
+// Ownership: the caller frees `*buffer` with `nw_buffer_free`. Both outputs are NULL after an error.
+// Threads: any.
+nw_result_t nw_buffer_new(size_t length, struct nw_buffer_t **buffer, void **start);
+
+// Frees such memory. NULL is ignored.
+//
+// Ownership: takes `buffer`, no part of which may still be lent.
+// Threads: any.
+void nw_buffer_free(struct nw_buffer_t *buffer);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* NEARWIRE_H */

@@ -2,12 +2,10 @@
 
 mod common;
 
-use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use common::{Running, eventually, finish, is_gone, nearwire, shell, state};
-use nearwire::{Config, Endpoint, Filter, Source};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
@@ -37,43 +35,61 @@ fn rank_0_can_listen_at_the_root() {
     std::net::TcpListener::bind(job.line()).unwrap();
 }
 
-/// Run alone, it starts two `run`s as the nodes of one job, whose ranks are this same test.
-#[test]
-fn the_ranks_of_two_nodes_meet_at_the_root() {
-    let variable = |name| std::env::var(format!("NEARWIRE_{name}"));
-    if let (Ok(rank), Ok(root), Ok(size)) = (variable("RANK"), variable("ROOT"), variable("SIZE")) {
-        return meet(rank.parse().unwrap(), &root, size.parse().unwrap());
-    }
-    // This job only keeps a port free for the other.
+/// Two `run`s on loopback as the nodes of one job, and a third that keeps their root's port free.
+fn two_nodes(script: &str) -> [Running; 3] {
     let reservation = Running::start(&mut run("-n 1", "echo $NEARWIRE_ROOT; sleep 600"));
     let root = reservation.line();
-    let nodes = [1, 0].map(|node| {
-        let mut command = nearwire(&format!("run -n 2 --nodes 2 --node {node} --root {root} --"));
-        command.arg(std::env::current_exe().unwrap()).args(["--nocapture", "the_ranks_of_two_nodes_meet_at_the_root"]);
-        Running::start(command.env("NEARWIRE_KEY", "k"))
+    let [second, first] = [1, 0].map(|node| {
+        Running::start(run(&format!("-n 2 --nodes 2 --node {node} --root {root}"), script).env("NEARWIRE_KEY", "k"))
     });
-    let [_, first] = nodes.map(|node| node.finish().succeeded());
-    assert!(first.stdout.contains("met [1, 2, 3]"), "{first:?}");
-}
-
-fn meet(rank: u64, root: &str, size: u64) {
-    let config = Config::from_env().unwrap();
-    if rank > 0 {
-        let mut endpoint = Endpoint::with_config(config).unwrap();
-        let root = endpoint.connect_to(root).unwrap();
-        return endpoint.send_sync(&root, rank, &[]).unwrap();
-    }
-    let mut endpoint = Endpoint::with_config(config.set("port", root.rsplit_once(':').unwrap().1).unwrap()).unwrap();
-    let met: BTreeSet<_> =
-        (1..size).map(|_| endpoint.recv(Source::Any, Filter::ANY, &mut []).unwrap().tag().bits()).collect();
-    println!("met {:?}", Vec::from_iter(met));
+    [first, second, reservation]
 }
 
 #[test]
 fn a_node_numbers_its_ranks_within_the_job() {
-    let script = "echo $NEARWIRE_RANK $NEARWIRE_LOCAL_RANK $NEARWIRE_SIZE $NEARWIRE_ROOT $NEARWIRE_KEY";
-    let node = finish(run("-n 2 --nodes 3 --node 1 --root [::1]:7400", script).env("NEARWIRE_KEY", "k")).succeeded();
-    assert_eq!(node.sorted_lines(), ["2 0 6 [::1]:7400 k", "3 1 6 [::1]:7400 k"]);
+    let [first, second, _port] = two_nodes("echo $NEARWIRE_RANK $NEARWIRE_LOCAL_RANK $NEARWIRE_SIZE $NEARWIRE_KEY");
+    assert_eq!(first.finish().succeeded().sorted_lines(), ["0 0 4 k", "1 1 4 k"]);
+    assert_eq!(second.finish().succeeded().sorted_lines(), ["2 0 4 k", "3 1 4 k"]);
+}
+
+#[test]
+fn a_node_that_finishes_leaves_the_others_running() {
+    let script = "[ $NEARWIRE_RANK -lt 2 ] && exit; trap 'exit 0' USR1; echo; while :; do sleep 0.05; done";
+    let [first, second, _port] = two_nodes(script);
+    first.finish().succeeded();
+    words(&second, 2);
+    second.signal(Signal::SIGUSR1);
+    second.finish().succeeded();
+}
+
+#[test]
+fn a_failure_on_one_node_ends_the_ranks_on_all() {
+    let [first, second, _port] = two_nodes("[ $NEARWIRE_RANK = 3 ] && exit 7; sleep 600");
+    first.finish().failed(7, "rank 3 (pid").failed(7, "ended the 2 still running");
+    second.finish().failed(7, "rank 3 (pid").failed(7, "ended the 1 still running");
+}
+
+#[test]
+fn losing_either_process_of_a_nodes_run_ends_the_other_nodes() {
+    for is_supervisor in [false, true] {
+        let [first, second, _port] = two_nodes("echo $PPID; sleep 600");
+        let supervisor = Pid::from_raw(words(&first, 2)[0].parse().unwrap());
+        words(&second, 2);
+        kill(if is_supervisor { supervisor } else { first.pid() }, Signal::SIGKILL).unwrap();
+        second.finish().failed(1, "node 0 was lost");
+    }
+}
+
+#[test]
+fn a_node_that_waits_for_another_times_out_or_can_be_interrupted() {
+    let reservation = Running::start(&mut run("-n 1", "echo $NEARWIRE_ROOT; sleep 600"));
+    let root = reservation.line();
+    let mut alone = run(&format!("-n 2 --nodes 3 --node 0 --root {root}"), "echo started");
+    let waiting = Running::start(alone.env("NEARWIRE_KEY", "k"));
+    eventually("it listens", || std::net::TcpStream::connect(&root).is_ok());
+    waiting.signal(Signal::SIGINT);
+    assert_eq!(waiting.finish().failed(130, "SIGINT").stdout, "");
+    finish(alone.env("NEARWIRE_TIMEOUT", "200ms")).failed(1, "numbered by --node").failed(1, "1-2 of 3 did not join");
 }
 
 #[test]

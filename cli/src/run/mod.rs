@@ -4,6 +4,7 @@
 //! passes signals on. Its child, the supervisor, has a session of its own and is the ranks' parent. Whichever of the two
 //! outlives the other ends the job.
 
+mod nodes;
 mod output;
 mod plan;
 mod processes;

@@ -14,8 +14,10 @@ pub struct Plan {
     /// The ranks on this node.
     pub ranks: Range<u32>,
     size: u32,
-    root: String,
-    key: String,
+    pub node: u32,
+    pub nodes: u32,
+    pub root: String,
+    pub key: String,
     /// The CPUs of each rank on this node; empty when they are not bound.
     bindings: Vec<CpuSet>,
     _reserved_port: Option<Socket>,
@@ -45,6 +47,8 @@ impl Plan {
         Ok(Self {
             ranks: node * options.ranks..(node + 1) * options.ranks,
             size: nodes * options.ranks,
+            node,
+            nodes,
             root,
             key,
             bindings: bindings(options)?,

@@ -17,6 +17,7 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getppid, setsid};
 
+use super::nodes::{Failure, Nodes};
 use super::output::Output;
 use super::plan::Plan;
 use super::processes::{self, Ending};
@@ -34,12 +35,6 @@ enum Phase {
     Killing,
 }
 
-struct Failure {
-    rank: u32,
-    pid: Pid,
-    ending: Ending,
-}
-
 struct Job {
     running: HashMap<Pid, u32>,
     failures: Vec<Failure>,
@@ -48,19 +43,21 @@ struct Job {
     /// How many ranks were still running when the job was told to end.
     cut_short: usize,
     interrupted: bool,
+    nodes: Option<Nodes>,
 }
 
 pub fn main(options: &Options, plan: &Plan, launcher: Pid) -> Result<ExitCode> {
     // Out of the launcher's group, a SIGKILL for that group spares the clean-up, and Ctrl-C arrives only once.
     setsid()?;
     set_child_subreaper(true)?;
+    let nodes = (plan.nodes > 1).then(|| unguarded(launcher, || Nodes::join(plan))).transpose()?;
     set_pdeathsig(Signal::SIGCHLD)?;
     let signals = SignalFd::with_flags(&awaited_signals(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     // Each rank takes two pipes here. The ranks get the user's own limit back.
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, descriptors.1, descriptors.1)?;
 
-    let mut job = Job::new(options.grace);
+    let mut job = Job::new(options.grace, nodes);
     let mut output = Output::new(options.label);
     for rank in plan.ranks.clone() {
         match start(options, plan, rank, descriptors) {
@@ -72,6 +69,7 @@ pub fn main(options: &Options, plan: &Plan, launcher: Pid) -> Result<ExitCode> {
                 job.kill();
                 drop(output);
                 processes::kill_descendants();
+                job.nodes.into_iter().for_each(|nodes| nodes.leave(true));
                 return Ok(explain_failed_start(options, rank, &error, descriptors.1));
             }
         }
@@ -83,17 +81,25 @@ pub fn main(options: &Options, plan: &Plan, launcher: Pid) -> Result<ExitCode> {
     });
     job.kill();
     processes::kill_descendants();
+    job.nodes.take().into_iter().for_each(|nodes| nodes.leave(!job.running.is_empty()));
     let copier = supervised?;
-    // Only output is left, and a reader that has stalled must not make this process immortal.
-    set_pdeathsig(Signal::SIGKILL)?;
-    if getppid() != launcher {
-        return Ok(ExitCode::FAILURE);
-    }
-    SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]).thread_unblock()?;
-    let copied = copier.finish();
+    let copied = unguarded(launcher, || Ok(copier.finish()))?;
     let status = job.report();
     copied.context("some of the ranks' output was lost")?;
     Ok(status)
+}
+
+/// For a wait while there are no ranks to clean up after: a signal, or the launcher's end, then ends this process.
+fn unguarded<T>(launcher: Pid, wait: impl FnOnce() -> Result<T>) -> Result<T> {
+    set_pdeathsig(Signal::SIGKILL)?;
+    if getppid() != launcher {
+        std::process::exit(1);
+    }
+    let fatal = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]);
+    fatal.thread_unblock()?;
+    let outcome = wait();
+    fatal.thread_block()?;
+    outcome
 }
 
 fn start(options: &Options, plan: &Plan, rank: u32, descriptors: (u64, u64)) -> io::Result<Child> {
@@ -128,33 +134,46 @@ fn explain_failed_start(options: &Options, rank: u32, error: &io::Error, descrip
 }
 
 impl Job {
-    fn new(grace: Duration) -> Self {
+    fn new(grace: Duration, nodes: Option<Nodes>) -> Self {
         let (running, failures) = Default::default();
-        Self { running, failures, phase: Phase::Running, grace, cut_short: 0, interrupted: false }
+        Self { running, failures, phase: Phase::Running, grace, cut_short: 0, interrupted: false, nodes }
     }
 
     /// Returns when every rank has ended, or the launcher has.
     fn supervise(&mut self, signals: &SignalFd, launcher: Pid) -> Result<()> {
         while !self.running.is_empty() && getppid() == launcher {
-            let timeout = match self.phase {
-                Phase::Settling { until } | Phase::Terminating { until } => {
-                    PollTimeout::try_from(until.saturating_duration_since(Instant::now()) + Duration::from_millis(1))?
-                }
-                Phase::Running | Phase::Killing => PollTimeout::NONE,
-            };
-            match poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], timeout) {
-                Ok(_) | Err(Errno::EINTR) => {}
-                Err(error) => return Err(error.into()),
+            while let Some(failure) = self.nodes.as_mut().and_then(Nodes::next_failure) {
+                self.record(failure);
             }
+            self.escalate();
+            self.sleep(signals)?;
             while let Some(info) = signals.read_signal()? {
                 self.forward(Signal::try_from(info.ssi_signo as i32)?);
             }
             while let Some((pid, ending)) = processes::reap() {
                 self.note(pid, ending);
             }
-            self.escalate();
         }
         Ok(())
+    }
+
+    fn sleep(&mut self, signals: &SignalFd) -> Result<()> {
+        let mut timeout = match self.phase {
+            Phase::Settling { until } | Phase::Terminating { until } => {
+                PollTimeout::try_from(until.saturating_duration_since(Instant::now()) + Duration::from_millis(1))?
+            }
+            Phase::Running | Phase::Killing => PollTimeout::NONE,
+        };
+        let mut files = vec![PollFd::new(signals.as_fd(), PollFlags::POLLIN)];
+        match self.nodes.as_mut().map(Nodes::arm) {
+            Some(Some(news)) => files.push(PollFd::new(news, PollFlags::POLLIN)),
+            Some(None) => timeout = PollTimeout::from(1u8),
+            None => {}
+        }
+        match poll(&mut files, timeout) {
+            Ok(_) | Err(Errno::EINTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
     }
 
     fn forward(&mut self, signal: Signal) {
@@ -168,9 +187,20 @@ impl Job {
 
     fn note(&mut self, pid: Pid, ending: Ending) {
         let Some(rank) = self.running.remove(&pid) else { return };
-        if ending != Ending::Exited(0) && matches!(self.phase, Phase::Running | Phase::Settling { .. }) {
-            self.failures.push(Failure { rank, pid, ending });
+        let failure = Failure::Rank { rank, pid: pid.as_raw(), ending };
+        if ending != Ending::Exited(0)
+            && self.record(failure)
+            && let Some(nodes) = &mut self.nodes
+        {
+            nodes.tell(failure);
         }
+    }
+
+    /// False for a failure that is known, or that comes of ending the job.
+    fn record(&mut self, failure: Failure) -> bool {
+        let counts = matches!(self.phase, Phase::Running | Phase::Settling { .. }) && !self.failures.contains(&failure);
+        self.failures.extend(counts.then_some(failure));
+        counts
     }
 
     fn escalate(&mut self) {
@@ -204,9 +234,14 @@ impl Job {
     /// Names the ranks that failed. A rank that a signal killed is the likelier cause, so it gives the status.
     fn report(mut self) -> ExitCode {
         const LISTED: usize = 4;
-        self.failures.sort_by_key(|failure| matches!(failure.ending, Ending::Exited(_)));
-        for Failure { rank, pid, ending } in self.failures.iter().take(LISTED) {
-            eprintln!("nearwire run: rank {rank} (pid {pid}) {ending}");
+        self.failures.sort_by_key(|failure| matches!(failure, Failure::Rank { ending: Ending::Exited(_), .. }));
+        for failure in self.failures.iter().take(LISTED) {
+            match failure {
+                Failure::Rank { rank, pid, ending } => eprintln!("nearwire run: rank {rank} (pid {pid}) {ending}"),
+                Failure::Node(node) => {
+                    eprintln!("nearwire run: node {node} was lost: its `run` ended or is out of reach")
+                }
+            }
         }
         if self.failures.len() > LISTED {
             eprintln!("nearwire run: {} more failed with them", self.failures.len() - LISTED);
@@ -214,6 +249,10 @@ impl Job {
         if self.cut_short > 0 {
             eprintln!("nearwire run: ended the {} still running", self.cut_short);
         }
-        self.failures.first().map_or(ExitCode::SUCCESS, |failure| failure.ending.status().into())
+        match self.failures.first() {
+            Some(Failure::Rank { ending, .. }) => ending.status().into(),
+            Some(Failure::Node(_)) => ExitCode::FAILURE,
+            None => ExitCode::SUCCESS,
+        }
     }
 }

@@ -14,7 +14,11 @@ use std::{
 
 use self::wire::{Reply, Wire, nonsense};
 use super::{launcher::Seat, roll::never_arrived};
-use crate::{Address, Error, ErrorKind, Result, log::log, sys::fork::Birth};
+use crate::{
+    Address, Error, ErrorKind, Result,
+    log::{self, log},
+    sys::fork::Birth,
+};
 
 /// Some servers read a request into a buffer of this size, whatever limits they announce.
 const LONGEST_LINE: usize = 1024;
@@ -24,7 +28,7 @@ const PUT_OVERHEAD: usize = 32;
 const END: char = '.';
 /// How long the launcher has for each answer once the job has ended or failed.
 const GRACE: Duration = Duration::from_secs(5);
-/// A launcher kills every rank when one fails, so a rank that has timed out waits for the others to do so as well.
+/// How long a rank that has timed out waits for the others to do so as well.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// A session with the launcher. If a process ends without having finalized it, the launcher ends the job.
@@ -91,11 +95,10 @@ impl Pmi {
             }
             Err(error) if error.kind() == ErrorKind::TimedOut => {
                 let missing = is_named.then(|| self.nameless_ranks(seat.size).ok()).flatten();
-                thread::sleep(LINGER);
-                Err(match missing.filter(|missing| !missing.is_empty()) {
+                Err(report_and_linger(match missing.filter(|missing| !missing.is_empty()) {
                     Some(missing) => never_arrived(&missing, seat.size, self.timeout),
                     None => error.said_of("some ranks did not join the job, and the launcher cannot say which:"),
-                })
+                }))
             }
             outcome => outcome.map(drop),
         }
@@ -156,6 +159,16 @@ impl Pmi {
         }
         Ok(key)
     }
+}
+
+/// The launcher kills every rank as soon as one fails, which may be before this program has shown its error.
+fn report_and_linger(error: Error) -> Error {
+    log!(ERROR, "{error}");
+    if std::env::var_os("NEARWIRE_LOG").is_none() {
+        log::print(tracing::Level::ERROR, format_args!("{error}"));
+    }
+    thread::sleep(LINGER);
+    error
 }
 
 impl Drop for Pmi {

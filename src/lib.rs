@@ -80,6 +80,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
+    #[doc = include_str!("../docs/jobs.md")]
+    struct Jobs;
     #[doc = include_str!("../docs/regions.md")]
     struct Regions;
 }

@@ -1,6 +1,8 @@
 //! Runs the `nearwire` command, with a deadline on every wait.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod examples;
+
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};

@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind, Result, link::verbs::Resident};
 /// Bytes that nearwire owns, so that it can keep them registered with an RDMA card.
 ///
 /// An ordinary buffer is copied, or registered anew for each transfer. This one is registered at its first transfer of
-/// more than 16 KiB, and after that any part of it is sent from or received into with no copy and no registration.
+/// more than 64 KiB, and after that any part of it is sent from or received into with no copy and no registration.
 /// It serves every endpoint of the process, and on the other routes it is ordinary memory.
 ///
 /// All of it counts against `RLIMIT_MEMLOCK` once registered. If it does not fit, it is treated as an ordinary buffer.

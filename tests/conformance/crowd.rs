@@ -25,11 +25,17 @@ fn length_of(spoke: u64, round: u64) -> usize {
 fn spokes(side: &mut Side<'_>) {
     let address: Address = side.trade("").parse().unwrap();
     let (address, kind) = (&address, side.way.kind);
+    // One at a time and before any transfer, so that all their RDMA pools fit the process's locked memory.
+    let connected = (0..SPOKES).map(|spoke| {
+        let mut end = Endpoint::open().unwrap();
+        let hub = end.connect(address).unwrap();
+        assert_eq!(end.establish(&hub).unwrap().kind(), kind);
+        (spoke, end, hub)
+    });
+    let connected: Vec<_> = connected.collect();
     std::thread::scope(|threads| {
-        for spoke in 0..SPOKES {
+        for (spoke, mut end, hub) in connected {
             threads.spawn(move || {
-                let mut end = Endpoint::open().unwrap();
-                let hub = end.connect(address).unwrap();
                 for round in 0..rounds() {
                     // On either side of the time after which an idle link is no longer polled.
                     std::thread::sleep(Duration::from_micros(mix(spoke << 8 | round) % 25_000));
@@ -37,7 +43,6 @@ fn spokes(side: &mut Side<'_>) {
                     end.send(&hub, Tag::new(spoke).with_data(round), &bytes).unwrap();
                     assert!(end.recv_vec(&hub, spoke).unwrap().0 == bytes);
                 }
-                assert_eq!(hub.route().unwrap().kind(), kind);
             });
         }
     });

@@ -12,7 +12,7 @@ use crate::rig::*;
 
 /// Either side of what fits inline, in a packet, with the envelope, in the pools, in a chunk and in a frame.
 fn sizes() -> impl Iterator<Item = usize> {
-    [1, 128, 4096 - 32, 16 << 10, 128 << 10, 512 << 10].into_iter().flat_map(|at| at - 1..=at + 1).chain([16 * MIB + 1])
+    [1, 128, 4096 - 32, 64 << 10, 128 << 10, 512 << 10].into_iter().flat_map(|at| at - 1..=at + 1).chain([16 * MIB + 1])
 }
 
 fn send_sizes(test: &mut Test) {
@@ -97,7 +97,7 @@ fn a_registered_buffer_is_pinned_once_and_until_it_is_dropped() {
         // The last does not fit the limit.
         for (round, len) in [(0, 2 * MIB), (4, 2 * MIB), (8, 9 * MIB)] {
             let mut buffer = RegisteredBuffer::new(len).unwrap();
-            for (seed, part) in (round..).zip([0..2 * MIB, 7..20_000, 4097..MIB]) {
+            for (seed, part) in (round..).zip([0..2 * MIB, 7..70_000, 4097..MIB]) {
                 if (seed % 2 == 0) == sends_first {
                     fill(&mut buffer[part.clone()], seed);
                     endpoint.send(&peer, 1, &buffer[part]).unwrap();

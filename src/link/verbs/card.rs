@@ -2,7 +2,10 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use foldhash::HashMap;
@@ -18,10 +21,30 @@ pub const RECEIVE: u64 = 1 << 63;
 /// Completions taken from the card in one call.
 const BATCH: usize = 32;
 
+/// The bytes of all pools in the process.
+static POOLED: AtomicUsize = AtomicUsize::new(0);
+
+/// A pool's part of [`POOLED`].
+struct Share(usize);
+
+impl Share {
+    fn new(bytes: usize) -> Self {
+        POOLED.fetch_add(bytes, Relaxed);
+        Self(bytes)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        POOLED.fetch_sub(self.0, Relaxed);
+    }
+}
+
 pub struct Card {
     pub queues: Arc<SharedQueues>,
     /// The receive buffers, then the send buffers.
     pool: Pages,
+    _share: Share,
     /// What peers read, and where we read theirs to, to prove a path. Its bytes mean nothing.
     pub landmark: Pages,
     /// The endpoint's thread takes it for a few instructions at a time, and meets the background thread in set-up only.
@@ -52,13 +75,16 @@ pub struct Mailbox {
 impl Card {
     pub fn open(device: &Arc<Device>) -> Result<Card, String> {
         let (limit, most) = (locked_memory_limit(), device.attributes);
-        // An eighth of the limit leaves room for transfers, for other endpoints and for other libraries.
-        let receives = (limit / 8 / PACKET).clamp(64, 4096).min(most.max_srq_wr.min(most.max_cqe / 4).max(0) as usize);
+        // An eighth of what is left leaves room for transfers, for other endpoints and for other libraries.
+        let receives = (limit.saturating_sub(POOLED.load(Relaxed)) / 8 / PACKET)
+            .clamp(64, 4096)
+            .min(most.max_srq_wr.min(most.max_cqe / 4).max(0) as usize);
         if most.max_srq <= 0 || receives < 64 || most.max_qp_rd_atom.min(most.max_qp_init_rd_atom) <= 0 {
             return Err(format!("{} has no shared receive queue or no RDMA read", device.name));
         }
         let sends = receives / 4;
         let bytes = (receives + sends) * PACKET;
+        let share = Share::new(bytes);
         // Registering faults the pages in, and past a cgroup's limit the kernel would kill for them.
         segment::check_memory(bytes)
             .map_err(|why| format!("the buffers for {} do not fit, as it {why}", device.name))?;
@@ -76,7 +102,7 @@ impl Card {
             broken: None,
             batch: [abi::Wc::default(); BATCH],
         });
-        let card = Card { queues: Arc::new(queues), pool, landmark, state };
+        let card = Card { queues: Arc::new(queues), pool, _share: share, landmark, state };
         card.post_receives(0..receives as u32).map_err(failed("post receives"))?;
         Ok(card)
     }

@@ -34,8 +34,9 @@ use crate::{
     wire::{Header, Inbox, Sent},
 };
 
-/// Loans drain at the end of each data frame, and other frames wait for it.
-pub(super) const SIZES: Sizes = Sizes { eager: 16 << 10, data_frame: 16 << 20 };
+/// The eager limit is the least that any route has. Loans drain at the end of each data frame, and other frames wait
+/// for it.
+pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 16 << 20 };
 
 pub(crate) struct VerbsLink {
     /// Dropped first: the card stops before anything that it used is unpinned.

@@ -3,6 +3,7 @@
 mod bench;
 mod cpus;
 mod doctor;
+mod env;
 mod key;
 mod pair;
 mod route;
@@ -28,6 +29,8 @@ enum Command {
     Top(top::Options),
     /// Start the ranks of a job
     Run(run::Options),
+    /// Print the settings that put an MPI library on nearwire, for `eval`
+    Env(env::Options),
     /// The second process of a local `bench` or `doctor`
     #[command(hide = true)]
     Partner(pair::PartnerOptions),
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         Command::Doctor(options) => doctor::main(&options),
         Command::Top(options) => top::main(&options),
         Command::Run(options) => run::main(&options),
+        Command::Env(options) => env::main(&options),
         Command::Partner(options) => pair::partner(&options),
     };
     outcome.unwrap_or_else(|error| {

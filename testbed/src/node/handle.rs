@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::mounts;
@@ -108,6 +109,12 @@ impl Node {
     /// Gives the node its own text for a file that exists, such as /etc/hosts.
     pub fn replace_file(&self, path: &str, text: &str) {
         self.inside(|| mounts::replace_file(path, text));
+    }
+
+    /// Lets the node's ranks reach `directory` even if it lies in a closed one, such as root's home. The node then
+    /// sees nothing else of the closed directory.
+    pub fn reveal(&self, directory: &Path) {
+        self.inside(|| mounts::reveal(directory));
     }
 
     /// Takes all the room that is left in /dev/shm, until [`wipe_shm`](Self::wipe_shm).

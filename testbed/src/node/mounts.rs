@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
@@ -71,6 +73,17 @@ pub(super) fn replace_file(path: &str, text: &str) {
     let source = format!("/run/{}", path.replace('/', "_"));
     fs::write(&source, text).expect("write a node's file");
     attach(&copy_of(&source), path);
+}
+
+pub(super) fn reveal(directory: &Path) {
+    let is_closed = |path: &&Path| fs::metadata(path).expect("a directory to reveal").mode() & 0o001 == 0;
+    let Some(closed) = directory.ancestors().skip(1).filter(is_closed).last() else { return };
+    let text = |path: &Path| path.to_str().expect("a path in UTF-8").to_owned();
+    let tree = copy_of(&text(directory));
+    tmpfs(&text(closed), MsFlags::empty(), 1 << 20);
+    umask(Mode::from_bits_truncate(0o022));
+    fs::create_dir_all(directory).expect("make a mount point");
+    attach(&tree, &text(directory));
 }
 
 fn tmpfs(target: &str, flags: MsFlags, bytes: u64) {

@@ -112,6 +112,28 @@ fn files_and_sysctls_change_on_the_node_alone() {
 }
 
 #[test]
+fn a_revealed_directory_is_all_that_ranks_see_of_a_closed_one() {
+    let Some(bed) = Bed::new() else { return };
+    let node = bed.node("node").start();
+    node.inside(|| {
+        fs::create_dir_all("/run/home/cache/tools").unwrap();
+        fs::write("/run/home/cache/tools/file", "text").unwrap();
+        fs::write("/run/home/private", "text").unwrap();
+        fs::set_permissions("/run/home", std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    });
+    let readable = || {
+        let read = |test: &mut nearwire_testbed::Test| {
+            let paths = ["/run/home/cache/tools/file", "/run/home/private"];
+            test.say(format!("{:?}", paths.map(|path| fs::read(path).is_ok())));
+        };
+        node.spawn("reader").run(read).hear()
+    };
+    assert_eq!(readable(), "[false, false]");
+    node.reveal("/run/home/cache/tools".as_ref());
+    assert_eq!(readable(), "[true, false]");
+}
+
+#[test]
 fn a_nodes_processes_end_when_their_test_is_killed() {
     let Some(_possible) = Bed::new() else { return };
     let mut inner_test = Spawn::new("inner test").run(|test| {

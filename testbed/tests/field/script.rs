@@ -26,7 +26,10 @@ struct Script {
 }
 
 pub fn obey(test: &mut Test) {
-    Trap::allow();
+    // This also lets peers read the rank's memory where Yama is on.
+    if std::env::var_os("UNDER_YAMA").is_none() {
+        Trap::allow();
+    }
     for _ in 0..std::env::var("OPEN_FILES").map_or(0, |count| count.parse().unwrap()) {
         let _ = File::open("/dev/null").unwrap().into_raw_fd();
     }

@@ -6,6 +6,7 @@ mod close;
 mod events;
 mod pacer;
 mod peers;
+mod polled;
 mod polling;
 mod progress;
 mod pull;

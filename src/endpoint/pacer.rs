@@ -77,10 +77,15 @@ impl Pacer {
             return Pace::Sleep;
         }
         lull.yielding = true;
+        Pace::Glanced(self.give_way(now))
+    }
+
+    /// Yields, learns from how long that took, and returns the time.
+    pub fn give_way(&mut self, now: Instant) -> Instant {
         std::thread::yield_now();
         let after = Instant::now();
         self.learn(after - now);
-        Pace::Glanced(after)
+        after
     }
 
     fn learn(&mut self, took: Duration) {

@@ -13,6 +13,7 @@
 use std::time::Instant;
 
 use super::Endpoint;
+pub use super::polled::Backoff;
 pub use super::regions::Until;
 use crate::{
     Filter, Message, PeerId, Result, Source, Status, Tag,

@@ -164,6 +164,7 @@ impl Proto {
         }
         self.peer(status.peer.index).0.traffic.messages_held.add(1);
         self.ops.board.messages_held.add(1);
+        self.held_spaces |= 1 << (status.tag.space % 64);
         slot
     }
 

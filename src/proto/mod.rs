@@ -53,6 +53,8 @@ pub(crate) struct Proto {
     pushed_back: Vec<u32>,
     /// Whether to read offers from the sender's memory rather than wait for it, as suits a node short of cores.
     pub prefers_pull: bool,
+    /// Bit `space % 64` is set when a message is held.
+    pub held_spaces: u64,
     closing: bool,
     /// The first send to fail since closing began.
     undelivered: Option<Error>,
@@ -72,6 +74,7 @@ impl Proto {
             stirred: Vec::new(),
             pushed_back: Vec::new(),
             prefers_pull: false,
+            held_spaces: 0,
             closing: false,
             undelivered: None,
         }

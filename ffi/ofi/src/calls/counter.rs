@@ -1,0 +1,131 @@
+//! Counters.
+
+use std::{
+    ffi::{c_int, c_void},
+    sync::Mutex,
+    time::Instant,
+};
+
+use super::{
+    fabric::OpenDomain,
+    object::{Member, Object, Wait, closing_with},
+    required, shield, status,
+};
+use crate::{
+    abi::*,
+    domain::lock,
+    engine::Counter,
+    errno::{Errno, Result, check_flags, refuse},
+    waiting::deadline,
+};
+
+pub struct Cntr {
+    pub member: Member,
+    wait: Wait,
+    /// As it stood at the last `fi_trywait`.
+    seen: Mutex<Counter>,
+}
+
+impl Object for Cntr {
+    type Face = fid_cntr;
+    const CLASS: usize = FI_CLASS_CNTR;
+}
+
+pub static OBJECT: fi_ops = fi_ops { control, ..closing_with(close) };
+static CALLS: fi_ops_cntr =
+    fi_ops_cntr { size: size_of::<fi_ops_cntr>(), read, readerr, add, set, wait, adderr, seterr };
+
+pub unsafe extern "C" fn open(domain: Fid, attr: *mut fi_cntr_attr, out: *mut Fid, context: Context) -> c_int {
+    status(|| {
+        let attr = required(attr, "attr")?;
+        check_flags(attr.flags, 0, "fi_cntr_open")?;
+        if attr.events != FI_CNTR_EVENTS_COMP {
+            return Err(refuse(FI_ENOSYS, "a counter counts FI_CNTR_EVENTS_COMP only"));
+        }
+        let (wait, domain) = (Wait::new(attr.wait_obj)?, &OpenDomain::of(domain).domain);
+        let member = Member::new(domain, |engine| engine.shared.counters.insert(Counter::default()));
+        let face = fid_cntr { fid: Cntr::fid(context, &OBJECT), ops: &CALLS };
+        Cntr { member, wait, seen: Mutex::default() }.publish(out, face)
+    })
+}
+
+unsafe extern "C" fn close(fid: Fid) -> c_int {
+    status(|| {
+        Cntr::of(fid).member.remove(Cntr::CLASS, |engine, index| engine.shared.counters.remove(index))?;
+        drop(Cntr::destroy(fid));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn control(fid: Fid, command: c_int, argument: *mut c_void) -> c_int {
+    status(|| Cntr::of(fid).wait.control(command, argument))
+}
+
+unsafe fn poll(fid: Fid) -> Counter {
+    let Member { domain, index } = &Cntr::of(fid).member;
+    shield(Counter::default(), || {
+        domain.poll(|engine| {
+            engine.progress();
+            engine.shared.counters[*index]
+        })
+    })
+}
+
+unsafe extern "C" fn read(fid: Fid) -> u64 {
+    poll(fid).successes
+}
+
+unsafe extern "C" fn readerr(fid: Fid) -> u64 {
+    poll(fid).failures
+}
+
+unsafe fn change(fid: Fid, change: impl FnOnce(&mut Counter)) -> c_int {
+    let Member { domain, index } = &Cntr::of(fid).member;
+    status(|| {
+        domain.with(|engine| change(&mut engine.shared.counters[*index]));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn add(fid: Fid, value: u64) -> c_int {
+    change(fid, |counter| counter.successes = counter.successes.wrapping_add(value))
+}
+
+unsafe extern "C" fn set(fid: Fid, value: u64) -> c_int {
+    change(fid, |counter| counter.successes = value)
+}
+
+unsafe extern "C" fn adderr(fid: Fid, value: u64) -> c_int {
+    change(fid, |counter| counter.failures = counter.failures.wrapping_add(value))
+}
+
+unsafe extern "C" fn seterr(fid: Fid, value: u64) -> c_int {
+    change(fid, |counter| counter.failures = value)
+}
+
+unsafe extern "C" fn wait(fid: Fid, threshold: u64, timeout: c_int) -> c_int {
+    status(|| {
+        let (Member { domain, index }, deadline) = (&Cntr::of(fid).member, deadline(timeout));
+        let failures = domain.without_waking(|engine| engine.shared.counters[*index].failures);
+        loop {
+            let found = domain.wait(deadline, |engine| match engine.shared.counters[*index] {
+                counter if counter.successes >= threshold => Some(Ok(())),
+                counter => (counter.failures != failures).then_some(Err(Errno(FI_EAVAIL))),
+            });
+            match found {
+                Some(result) => return result,
+                None if deadline.is_some_and(|deadline| Instant::now() >= deadline) => return Err(Errno(FI_ETIMEDOUT)),
+                None => {}
+            }
+        }
+    })
+}
+
+pub unsafe fn trywait(fid: Fid) -> Result {
+    let Cntr { member, wait, seen } = Cntr::checked(fid, &OBJECT)?;
+    let object = wait.object.as_ref().ok_or_else(|| refuse(FI_EINVAL, "fi_trywait needs FI_WAIT_FD"))?;
+    object.arm(&member.domain, |engine| {
+        let counter = engine.shared.counters[member.index];
+        std::mem::replace(&mut *lock(seen), counter) != counter
+    })
+}

@@ -1,0 +1,114 @@
+//! `fi_getinfo`.
+
+use std::{
+    ffi::{c_char, c_int, c_void},
+    ptr::null_mut,
+};
+
+use nearwire::{Address, inspect::Severity};
+
+use super::{list, status, text};
+use crate::{
+    abi::*,
+    errno::{Errno, Result},
+    host,
+    info::{self, Fit, Location, NAME},
+};
+
+/// An answer, before it is copied into libfabric's memory. It has the fields of 1.17, and no pointer that needs freeing.
+struct Offer {
+    caps: u64,
+    source: Location,
+    destination: Option<Address>,
+    transmit: fi_tx_attr,
+    receive: fi_rx_attr,
+    endpoint: fi_ep_attr,
+    domain: fi_domain_attr,
+}
+
+pub unsafe extern "C" fn getinfo(
+    version: u32,
+    node: *const c_char,
+    service: *const c_char,
+    flags: u64,
+    hints: *const fi_info,
+    answer: *mut *mut fi_info,
+) -> c_int {
+    status(|| {
+        let hints = copy_or_zeros(hints);
+        let [node, service] = [node, service].map(|given| text(given).map(|given| given.to_string_lossy()));
+        let offer = fit(version, &hints).and_then(|offer| locate(offer, node.as_deref(), service.as_deref(), flags));
+        let offer = offer.map_err(|why| {
+            // libfabric's own layers ask every provider for other kinds of endpoint.
+            let is_routine = ![0, FI_EP_RDM].contains(&copy_or_zeros(hints.ep_attr).r#type);
+            let severity = if is_routine { Severity::Debug } else { Severity::Info };
+            host::log(severity, format_args!("fi_getinfo finds nothing: {why}"));
+            Errno(FI_ENODATA)
+        })?;
+        answer.write(publish(offer)?);
+        Ok(())
+    })
+}
+
+/// `T` is one of the structs of attributes, for which zeros ask for nothing.
+pub unsafe fn copy_or_zeros<T>(attributes: *const T) -> T {
+    if attributes.is_null() { std::mem::zeroed() } else { attributes.read() }
+}
+
+unsafe fn fit(version: u32, hints: &fi_info) -> Fit<Offer> {
+    let mut endpoint = copy_or_zeros(hints.ep_attr);
+    info::fit_endpoint(&mut endpoint)?;
+    let (mut transmit, mut receive) = (copy_or_zeros(hints.tx_attr), copy_or_zeros(hints.rx_attr));
+    let mut domain = copy_or_zeros(hints.domain_attr);
+    let caps = info::fit_caps(hints.caps)?;
+    info::fit_transmit(&mut transmit, caps)?;
+    info::fit_receive(&mut receive, caps)?;
+    info::fit_domain(&mut domain, version)?;
+    info::check_name("domain_attr.name", text(domain.name))?;
+    info::check_name("fabric_attr.name", text(copy_or_zeros(hints.fabric_attr).name))?;
+    if hints.addr_format != FI_FORMAT_UNSPEC {
+        return Err(format!("addr_format is {}, and must be FI_FORMAT_UNSPEC", hints.addr_format));
+    }
+    let source = Location::from_bytes(list(hints.src_addr.cast(), hints.src_addrlen))?;
+    let destination = Some(list(hints.dest_addr.cast(), hints.dest_addrlen)).filter(|bytes| !bytes.is_empty());
+    let destination =
+        destination.map(Address::from_bytes).transpose().map_err(|error| format!("dest_addr: {error}"))?;
+    Ok(Offer { caps, source, destination, transmit, receive, endpoint, domain })
+}
+
+fn locate(mut offer: Offer, node: Option<&str>, service: Option<&str>, flags: u64) -> Fit<Offer> {
+    match (node, service) {
+        (None, None) => {}
+        _ if flags & FI_SOURCE != 0 => offer.source = Location::look_up(node, service)?,
+        _ => {
+            let why =
+                "a host and a port do not give a peer's address, which holds a secret. Pass on what fi_getname gives";
+            offer.destination = Some(node.and_then(|node| node.parse().ok()).ok_or(why)?);
+        }
+    }
+    Ok(offer)
+}
+
+/// libfabric frees all of this with `free`, and fills in the provider's name and version.
+unsafe fn publish(offer: Offer) -> Result<*mut fi_info> {
+    let info = host::new_info().ok_or(Errno(FI_ENOMEM))?.as_mut();
+    let name = || duplicate(NAME.to_bytes_with_nul()).cast();
+    info.caps = offer.caps;
+    (info.src_addr, info.src_addrlen) = (duplicate(&offer.source.to_bytes()), Address::LEN);
+    if let Some(destination) = offer.destination {
+        (info.dest_addr, info.dest_addrlen) = (duplicate(&destination.to_bytes()), Address::LEN);
+    }
+    info.tx_attr.write(offer.transmit);
+    info.rx_attr.write(offer.receive);
+    info.ep_attr.write(fi_ep_attr { auth_key: null_mut(), ..offer.endpoint });
+    info.domain_attr.write(fi_domain_attr { name: name(), auth_key: null_mut(), ..offer.domain });
+    (*info.fabric_attr).name = name();
+    Ok(info)
+}
+
+/// Null if there is no memory, which libfabric takes for a field that is not set.
+unsafe fn duplicate(bytes: &[u8]) -> *mut c_void {
+    let copy = libc::malloc(bytes.len());
+    super::copy_out(bytes, copy.cast(), bytes.len());
+    copy
+}

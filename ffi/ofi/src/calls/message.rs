@@ -1,0 +1,107 @@
+//! Untagged messages.
+
+use nearwire::{Tag, raw::Part};
+
+use super::{call::Call, list, posted, required};
+use crate::{
+    abi::*,
+    engine::{Lent, Space},
+    errno::Result,
+};
+
+pub static CALLS: fi_ops_msg = fi_ops_msg {
+    size: size_of::<fi_ops_msg>(),
+    recv,
+    recvv,
+    recvmsg,
+    send,
+    sendv,
+    sendmsg,
+    inject,
+    senddata,
+    injectdata,
+};
+
+const TAG: Tag = Space::Untagged.tag(0);
+
+#[inline(always)]
+pub unsafe fn start_send(ep: Fid, call: Call, tag: Tag, parts: &[Part]) -> Result {
+    call.start(
+        ep,
+        FI_SEND,
+        #[inline(always)]
+        |port, shared, request| port.send(shared, request, tag, Lent::new(parts)),
+    )
+}
+
+/// The tag of a `msg` call, which has data only if its flags say so.
+#[inline(always)]
+pub fn with_data_if(tag: Tag, data: u64, flags: u64) -> Tag {
+    if flags & FI_REMOTE_CQ_DATA == 0 { tag } else { tag.with_data(data) }
+}
+
+unsafe fn transmit(ep: Fid, call: Call, tag: Tag, parts: &[Part]) -> Result {
+    start_send(ep, call, tag, parts)
+}
+
+unsafe fn receive(ep: Fid, call: Call, parts: &[Part]) -> Result {
+    call.start(ep, FI_RECV, |port, shared, request| port.receive_untagged(shared, request, Lent::new(parts)))
+}
+
+unsafe extern "C" fn recv(ep: Fid, start: *mut u8, len: usize, _: Desc, from: fi_addr_t, context: Context) -> isize {
+    posted(|| receive(ep, Call::new(FI_MSG, from, context), &[Part { start, len }]))
+}
+
+unsafe extern "C" fn recvv(
+    ep: Fid,
+    parts: *const Part,
+    _: Desc,
+    len: usize,
+    from: fi_addr_t,
+    context: Context,
+) -> isize {
+    posted(|| receive(ep, Call::new(FI_MSG, from, context), list(parts, len)))
+}
+
+unsafe extern "C" fn recvmsg(ep: Fid, msg: *const fi_msg, flags: u64) -> isize {
+    posted(|| {
+        let msg = required(msg, "msg")?;
+        receive(ep, Call::new(FI_MSG, msg.addr, msg.context).with(flags), list(msg.msg_iov, msg.iov_count))
+    })
+}
+
+unsafe extern "C" fn send(ep: Fid, start: *mut u8, len: usize, _: Desc, to: fi_addr_t, context: Context) -> isize {
+    posted(|| transmit(ep, Call::new(FI_MSG, to, context), TAG, &[Part { start, len }]))
+}
+
+unsafe extern "C" fn sendv(ep: Fid, parts: *const Part, _: Desc, len: usize, to: fi_addr_t, context: Context) -> isize {
+    posted(|| transmit(ep, Call::new(FI_MSG, to, context), TAG, list(parts, len)))
+}
+
+unsafe extern "C" fn sendmsg(ep: Fid, msg: *const fi_msg, flags: u64) -> isize {
+    posted(|| {
+        let msg = required(msg, "msg")?;
+        let call = Call::new(FI_MSG, msg.addr, msg.context).with(flags);
+        transmit(ep, call, with_data_if(TAG, msg.data, flags), list(msg.msg_iov, msg.iov_count))
+    })
+}
+
+unsafe extern "C" fn inject(ep: Fid, start: *mut u8, len: usize, to: fi_addr_t) -> isize {
+    posted(|| transmit(ep, Call::inject(FI_MSG, to), TAG, &[Part { start, len }]))
+}
+
+unsafe extern "C" fn senddata(
+    ep: Fid,
+    start: *mut u8,
+    len: usize,
+    _: Desc,
+    data: u64,
+    to: fi_addr_t,
+    context: Context,
+) -> isize {
+    posted(|| transmit(ep, Call::new(FI_MSG, to, context), TAG.with_data(data), &[Part { start, len }]))
+}
+
+unsafe extern "C" fn injectdata(ep: Fid, start: *mut u8, len: usize, data: u64, to: fi_addr_t) -> isize {
+    posted(|| transmit(ep, Call::inject(FI_MSG, to), TAG.with_data(data), &[Part { start, len }]))
+}

@@ -1,0 +1,151 @@
+//! Tagged messages: the hot path. Each call is inlined down to the core's, with its own flags folded in.
+
+use nearwire::{Filter, Tag, raw::Part};
+
+use super::{
+    call::Call,
+    endpoint::Ep,
+    list,
+    message::{start_send, with_data_if},
+    object::Object,
+    posted, required,
+};
+use crate::{
+    abi::*,
+    engine::{Engine, Lent, Space},
+    errno::{Result, check_flags, refuse},
+};
+
+pub static CALLS: fi_ops_tagged = fi_ops_tagged {
+    size: size_of::<fi_ops_tagged>(),
+    recv,
+    recvv,
+    recvmsg,
+    send,
+    sendv,
+    sendmsg,
+    inject,
+    senddata,
+    injectdata,
+};
+
+#[inline(always)]
+fn tag(bits: u64) -> Tag {
+    Space::Tagged.tag(bits)
+}
+
+#[inline(always)]
+fn filter(bits: u64, ignore: u64) -> Filter {
+    Filter::masked(tag(bits), !ignore)
+}
+
+#[inline(always)]
+unsafe fn receive(ep: Fid, call: Call, filter: Filter, parts: &[Part]) -> Result {
+    call.start(
+        ep,
+        FI_RECV,
+        #[inline(always)]
+        |port, shared, request| port.receive(shared, request, filter, Lent::new(parts)),
+    )
+}
+
+unsafe extern "C" fn recv(
+    ep: Fid,
+    start: *mut u8,
+    len: usize,
+    _: Desc,
+    from: fi_addr_t,
+    bits: u64,
+    ignore: u64,
+    context: Context,
+) -> isize {
+    posted(|| receive(ep, Call::new(FI_TAGGED, from, context), filter(bits, ignore), &[Part { start, len }]))
+}
+
+unsafe extern "C" fn recvv(
+    ep: Fid,
+    parts: *const Part,
+    _: Desc,
+    len: usize,
+    from: fi_addr_t,
+    bits: u64,
+    ignore: u64,
+    context: Context,
+) -> isize {
+    posted(|| receive(ep, Call::new(FI_TAGGED, from, context), filter(bits, ignore), list(parts, len)))
+}
+
+unsafe extern "C" fn recvmsg(ep: Fid, msg: *const fi_msg_tagged, flags: u64) -> isize {
+    posted(|| {
+        let msg = required(msg, "msg")?;
+        check_flags(flags, !FI_MULTI_RECV, "fi_trecvmsg")?;
+        let (call, filter) = (Call::new(FI_TAGGED, msg.addr, msg.context).with(flags), filter(msg.tag, msg.ignore));
+        // The parts of a peek or a discard need not be valid.
+        let parts = if flags & (FI_PEEK | FI_DISCARD) == 0 { list(msg.msg_iov, msg.iov_count) } else { &[] };
+        match flags & (FI_PEEK | FI_CLAIM | FI_DISCARD) {
+            0 => receive(ep, call, filter, parts),
+            FI_DISCARD => Err(refuse(FI_EBADFLAGS, "FI_DISCARD goes with FI_PEEK or FI_CLAIM")),
+            _ if flags & FI_PEEK != 0 => {
+                // Its answer keeps the queue from being empty, so reading that would make no progress.
+                Ep::of(ep).0.domain.poll(Engine::progress);
+                call.start(ep, FI_RECV, |port, shared, request| port.peek(shared, request, filter))
+            }
+            _ => {
+                call.start(ep, FI_RECV, |port, shared, request| port.receive_claimed(shared, request, Lent::new(parts)))
+            }
+        }
+    })
+}
+
+unsafe extern "C" fn send(
+    ep: Fid,
+    start: *mut u8,
+    len: usize,
+    _: Desc,
+    to: fi_addr_t,
+    bits: u64,
+    context: Context,
+) -> isize {
+    posted(|| start_send(ep, Call::new(FI_TAGGED, to, context), tag(bits), &[Part { start, len }]))
+}
+
+unsafe extern "C" fn sendv(
+    ep: Fid,
+    parts: *const Part,
+    _: Desc,
+    len: usize,
+    to: fi_addr_t,
+    bits: u64,
+    context: Context,
+) -> isize {
+    posted(|| start_send(ep, Call::new(FI_TAGGED, to, context), tag(bits), list(parts, len)))
+}
+
+unsafe extern "C" fn sendmsg(ep: Fid, msg: *const fi_msg_tagged, flags: u64) -> isize {
+    posted(|| {
+        let msg = required(msg, "msg")?;
+        let call = Call::new(FI_TAGGED, msg.addr, msg.context).with(flags);
+        start_send(ep, call, with_data_if(tag(msg.tag), msg.data, flags), list(msg.msg_iov, msg.iov_count))
+    })
+}
+
+unsafe extern "C" fn inject(ep: Fid, start: *mut u8, len: usize, to: fi_addr_t, bits: u64) -> isize {
+    posted(|| start_send(ep, Call::inject(FI_TAGGED, to), tag(bits), &[Part { start, len }]))
+}
+
+unsafe extern "C" fn senddata(
+    ep: Fid,
+    start: *mut u8,
+    len: usize,
+    _: Desc,
+    data: u64,
+    to: fi_addr_t,
+    bits: u64,
+    context: Context,
+) -> isize {
+    posted(|| start_send(ep, Call::new(FI_TAGGED, to, context), tag(bits).with_data(data), &[Part { start, len }]))
+}
+
+unsafe extern "C" fn injectdata(ep: Fid, start: *mut u8, len: usize, data: u64, to: fi_addr_t, bits: u64) -> isize {
+    posted(|| start_send(ep, Call::inject(FI_TAGGED, to), tag(bits).with_data(data), &[Part { start, len }]))
+}

@@ -1,0 +1,86 @@
+//! A domain's state, and who may use it.
+
+use std::{
+    cell::{RefCell, UnsafeCell},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use nearwire::raw::Backoff;
+
+use crate::{engine::Engine, waiting::Sleepers};
+
+pub struct Domain {
+    engine: UnsafeCell<Engine>,
+    /// `None` under `FI_THREAD_DOMAIN`.
+    lock: Option<Mutex<()>>,
+    pub sleepers: Sleepers,
+    /// The version of libfabric that the program was written for.
+    pub api_version: u32,
+}
+
+// SAFETY: the engine is reached under the lock, or as the caller of `new` promised.
+unsafe impl Sync for Domain {}
+
+impl Domain {
+    /// # Safety
+    /// Unless it `is_locked`, one thread at a time may use the domain.
+    pub unsafe fn new(engine: Engine, is_locked: bool, api_version: u32) -> Self {
+        let lock = is_locked.then(Mutex::default);
+        Self { engine: UnsafeCell::new(engine), lock, sleepers: Sleepers::default(), api_version }
+    }
+
+    /// Runs `work`, which must not block or come back here. Any use disarms the endpoints, so sleepers are woken.
+    #[inline(always)]
+    pub fn with<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+        self.without_waking(
+            #[inline(always)]
+            |engine| {
+                self.wake_sleepers(engine);
+                work(engine)
+            },
+        )
+    }
+
+    #[inline(always)]
+    pub fn without_waking<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+        let _guard = self.lock.as_ref().map(lock);
+        // SAFETY: see `Sync`. No engine code knows the domain, so this is the only reference.
+        work(unsafe { &mut *self.engine.get() })
+    }
+
+    #[inline(always)]
+    pub fn wake_sleepers(&self, engine: &mut Engine) {
+        if engine.is_armed {
+            engine.is_armed = false;
+            self.sleepers.wake();
+        }
+    }
+
+    /// As [`with`](Self::with), for a call that programs spin on. It yields the core when such calls find nothing.
+    #[inline(always)]
+    pub fn poll<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+        let (result, is_idle) = self.with(
+            #[inline(always)]
+            |engine| (work(engine), engine.has_idled()),
+        );
+        if is_idle {
+            self.give_way();
+        }
+        result
+    }
+
+    #[cold]
+    pub fn give_way(&self) {
+        thread_local!(static BACKOFF: RefCell<Backoff> = RefCell::default());
+        BACKOFF.with_borrow_mut(|backoff| {
+            backoff.give_way();
+            self.without_waking(|engine| engine.pace_by(backoff));
+        });
+    }
+}
+
+/// A call that panicked has already failed, and the others go on.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,114 @@
+//! One domain's state. Objects refer to each other by their places in its tables.
+
+mod access;
+mod atomic;
+mod finish;
+mod lent;
+mod memory;
+mod multi;
+mod peers;
+mod port;
+mod queue;
+mod receive;
+mod report;
+mod send;
+mod summary;
+mod vector;
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+pub use access::Transfer;
+pub use atomic::{Atomic, AtomicCall};
+pub use lent::Lent;
+use memory::Registry;
+use nearwire::{Tag, raw::Backoff};
+pub use port::Port;
+pub use queue::{Counter, Queue};
+pub use report::Request;
+pub use send::INJECT_SIZE;
+use slab::Slab;
+pub use vector::Vector;
+
+/// The classes of traffic, each of which has its own space of tags.
+#[derive(Clone, Copy)]
+pub enum Space {
+    Tagged,
+    Untagged,
+    /// Tells a target that a write with completion data has landed. The tag's bits are the write's length.
+    Written,
+}
+
+impl Space {
+    #[inline(always)]
+    pub const fn tag(self, bits: u64) -> Tag {
+        Tag::new(bits).in_space(self as u32)
+    }
+
+    const fn bit(self) -> u64 {
+        1 << self as u32
+    }
+}
+
+/// What endpoints are bound to.
+#[derive(Default)]
+pub struct Shared {
+    pub queues: Slab<Queue>,
+    pub counters: Slab<Counter>,
+    pub vectors: Slab<Vector>,
+    registry: Registry,
+}
+
+pub struct Engine {
+    pub ports: Slab<Port>,
+    pub shared: Shared,
+    /// Whether a thread may be asleep on the endpoints' descriptors.
+    pub is_armed: bool,
+    empty_polls: u32,
+    patience: u32,
+}
+
+impl Engine {
+    /// `is_basic` is for `FI_MR_BASIC`.
+    pub fn new(is_basic: bool) -> Self {
+        Self {
+            ports: Slab::new(),
+            shared: Shared { registry: Registry::new(is_basic), ..Shared::default() },
+            is_armed: false,
+            empty_polls: 0,
+            patience: Backoff::default().patience(),
+        }
+    }
+
+    /// Serves every endpoint, whatever it is bound to, so that none starves. True if anything moved.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let mut moved = false;
+        for (_, port) in &mut self.ports {
+            moved |= port.progress(&mut self.shared);
+        }
+        self.empty_polls = if moved { 0 } else { self.empty_polls.saturating_add(1) };
+        moved
+    }
+
+    /// Whether so many polls have found nothing that the thread should yield its core.
+    #[inline(always)]
+    pub fn has_idled(&self) -> bool {
+        self.empty_polls >= self.patience
+    }
+
+    pub fn pace_by(&mut self, backoff: &Backoff) {
+        (self.empty_polls, self.patience) = (0, backoff.patience());
+        self.ports.iter_mut().for_each(|(_, port)| port.endpoint.raw().set_crowded(backoff.is_crowded()));
+    }
+
+    /// Prepares for a sleep on the [descriptors](Self::descriptors). False if something has moved instead.
+    pub fn arm(&mut self) -> bool {
+        let is_armed = self.ports.iter_mut().all(|(_, port)| port.endpoint.arm());
+        self.is_armed |= is_armed;
+        is_armed
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.ports.iter().map(|(_, port)| port.endpoint.as_fd())
+    }
+}

@@ -1,0 +1,102 @@
+//! Sends.
+
+use nearwire::{
+    Endpoint, PeerId, Tag,
+    raw::{OpId, Part, Posted},
+};
+
+use super::{
+    Lent, Port, Request, Shared,
+    finish::{Compound, Detail, Pending},
+    report::Ticket,
+};
+use crate::{
+    abi::*,
+    errno::{Errno, Result, refuse},
+};
+
+pub const INJECT_SIZE: usize = Endpoint::TRY_SEND_LIMIT;
+
+impl Port {
+    #[inline(always)]
+    pub fn send(&mut self, shared: &mut Shared, request: Request, tag: Tag, memory: Lent<'_>) -> Result {
+        let (peer, ticket) = (self.peer(shared, request.address)?, Ticket::new(request, FI_SEND));
+        let key = self.pending.vacant_key() as u64;
+        let posted = match (request.flags & (FI_INJECT | FI_MATCH_COMPLETE), memory.parts()) {
+            // SAFETY: the memory is lent.
+            (0, [part]) => unsafe { self.endpoint.raw().send(peer, tag, part.start, part.len, key) }?,
+            (FI_INJECT, [_]) => self.inject(peer, tag, memory.slices().next().unwrap_or_default())?,
+            _ => return self.send_otherwise(shared, request, peer, tag, memory),
+        };
+        self.sent(shared, ticket, posted, Detail::Outbound);
+        Ok(())
+    }
+
+    /// A send of several parts, or one that ends only once it has matched.
+    #[inline(never)]
+    fn send_otherwise(
+        &mut self,
+        shared: &mut Shared,
+        request: Request,
+        peer: PeerId,
+        tag: Tag,
+        memory: Lent,
+    ) -> Result {
+        let (key, mut detail) = (self.pending.vacant_key() as u64, Detail::Outbound);
+        let start = |port: &mut Self, memory: Lent<'_>| -> Result<OpId> {
+            // SAFETY: the memory is lent, or is a copy that lasts as long as the operation.
+            Ok(unsafe {
+                match request.flags & FI_MATCH_COMPLETE {
+                    0 => port.endpoint.raw().send_vectored(peer, tag, memory.parts(), key),
+                    _ => port.endpoint.raw().send_sync(peer, tag, memory.parts(), key),
+                }
+            }?)
+        };
+        let posted = match request.flags & (FI_INJECT | FI_MATCH_COMPLETE) {
+            FI_INJECT => self.inject(peer, tag, &injected_copy(memory)?)?,
+            0 | FI_MATCH_COMPLETE => Posted::Pending(start(self, memory)?),
+            _ => {
+                let mut copy = injected_copy(memory)?;
+                let part = [Part { start: copy.as_mut_ptr(), len: copy.len() }];
+                detail = Detail::Compound(Box::new(Compound { copy, ..Compound::default() }));
+                // SAFETY: the operation owns the copy.
+                Posted::Pending(start(self, unsafe { Lent::new(&part) })?)
+            }
+        };
+        self.sent(shared, Ticket::new(request, FI_SEND), posted, detail);
+        Ok(())
+    }
+
+    /// With no completion to wait for, the caller may never call again, so the message must leave now or not at all.
+    #[inline(always)]
+    fn inject(&mut self, peer: PeerId, tag: Tag, bytes: &[u8]) -> Result<Posted> {
+        check_injectable(bytes.len())?;
+        if self.endpoint.try_send(peer, tag, bytes)? { Ok(Posted::Done) } else { Err(Errno::AGAIN) }
+    }
+
+    #[inline(always)]
+    pub(super) fn sent(&mut self, shared: &mut Shared, ticket: Ticket, posted: Posted, detail: Detail) {
+        match posted {
+            Posted::Done => self.reporter.succeed(shared, ticket, ticket.entry()),
+            Posted::Pending(id) => drop(self.pending.insert(Pending { ticket, id, detail })),
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn check_injectable(len: usize) -> Result {
+    if len <= INJECT_SIZE { Ok(()) } else { Err(too_long(len)) }
+}
+
+#[cold]
+fn too_long(len: usize) -> Errno {
+    refuse(FI_EMSGSIZE, format_args!("an inject takes up to {INJECT_SIZE} bytes, not {len}"))
+}
+
+/// The parts, joined, for an operation that must hand its memory back at once.
+pub(super) fn injected_copy(memory: Lent<'_>) -> Result<Vec<u8>> {
+    check_injectable(memory.len())?;
+    let mut copy = Vec::with_capacity(memory.len());
+    memory.slices().for_each(|slice| copy.extend_from_slice(slice));
+    Ok(copy)
+}

@@ -1,0 +1,27 @@
+//! A libfabric provider, which puts unmodified MPI libraries on nearwire. `docs/mpi.md` is its manual.
+//!
+//! It is a translation: matching, routes and flow control stay in the core. Imports point down.
+//!
+//! | module | job |
+//! |---|---|
+//! | `calls` | The functions that libfabric calls. They unpack pointers and stop panics |
+//! | `info` | What the provider offers, and whether that meets a caller's hints |
+//! | `domain`, `waiting` | Who may use a domain's state, and how threads wait for it |
+//! | `engine` | That state: endpoints, operations, queues and counters |
+//! | `host`, `errno` | The libfabric that loaded the provider, its log and its error numbers |
+//! | `abi` | libfabric's structs and constants |
+
+mod abi;
+mod calls;
+mod domain;
+mod engine;
+mod errno;
+mod host;
+mod info;
+mod waiting;
+
+/// The one symbol that libfabric looks for. It gives a `struct fi_provider`, or null if it finds no libfabric.
+#[unsafe(no_mangle)]
+pub extern "C" fn fi_prov_ini() -> *mut std::ffi::c_void {
+    std::panic::catch_unwind(calls::provider).unwrap_or_default().cast()
+}

@@ -82,6 +82,10 @@
 // The longest message that `nw_try_send` takes.
 #define NW_TRY_SEND_LIMIT 1024
 
+// A flag for a put or an atomic: it ends as soon as its buffer is free, and a flush gives any later failure. Without
+// it, it ends when it has taken effect.
+#define NW_DEFERRED 1
+
 // The time-out that never passes.
 #define NW_FOREVER INT64_MAX
 
@@ -223,6 +227,53 @@ typedef struct nw_job_info_t {
     const nw_peer_t *peers;
 } nw_job_info_t;
 
+// Names a region of an endpoint's own, or a peer's that it has opened, until that is closed.
+typedef uint64_t nw_region_t;
+
+// What peers may do with a region: an `NW_ACCESS_` number.
+typedef uint32_t nw_access_t;
+
+// How accesses reach a region: an `NW_REGION_` number.
+typedef uint32_t nw_region_route_t;
+
+// What is known of a region.
+typedef struct nw_region_info_t {
+    uint32_t struct_size;
+    nw_access_t access;
+    nw_region_route_t route;
+    uint32_t reserved;
+    // `NW_NO_PEER` for the endpoint's own.
+    nw_peer_t owner;
+    // What a peer needs to reach it, or 0 until it has been shared.
+    uint64_t key;
+    uint64_t length;
+    // Its bytes in this process, if it is the endpoint's own or mapped, and otherwise NULL. A peer's may be written
+    // only if it is `NW_ACCESS_READ_WRITE`.
+    void *start;
+} nw_region_info_t;
+
+// What an atomic does to a number: an `NW_OP_` number.
+typedef uint32_t nw_op_t;
+
+// The type of an atomic's numbers: an `NW_TYPE_` number.
+typedef uint32_t nw_type_t;
+
+// An update of `count` numbers in a row, each of them atomically.
+typedef struct nw_atomic_t {
+    uint32_t struct_size;
+    // 0 or `NW_DEFERRED`, which counts only without `results`.
+    uint32_t flags;
+    nw_op_t op;
+    nw_type_t type;
+    size_t count;
+    // `count` numbers, unless the operation is `NW_OP_LOAD`.
+    const void *operands;
+    // `count` numbers, for `NW_OP_COMPARE_SWAP`.
+    const void *expected;
+    // Optional: room for the `count` numbers as they were.
+    void *results;
+} nw_atomic_t;
+
 // Success.
 #define NW_OK 0
 
@@ -336,6 +387,80 @@ typedef struct nw_job_info_t {
 
 // How it ended, or why it could not be reached.
 #define NW_TEXT_ENDING 4
+
+// No region has this number.
+#define NW_NO_REGION 0
+
+// Nothing, as it has not been shared yet.
+#define NW_ACCESS_NONE 0
+
+// Read and write it.
+#define NW_ACCESS_READ_WRITE 1
+
+// Read it. Only its owner may write it.
+#define NW_ACCESS_READ_ONLY 2
+
+// Read it, and the kernel lets nobody write it, not even its owner.
+#define NW_ACCESS_FROZEN 3
+
+// It is this endpoint's own.
+#define NW_REGION_OWN 1
+
+// It is mapped here, and its owner takes no part.
+#define NW_REGION_MAPPED 2
+
+// The RDMA card does puts and gets. Messages serve atomics.
+#define NW_REGION_CARD 3
+
+// Its owner's endpoint serves each access, when it is in a call.
+#define NW_REGION_MESSAGES 4
+
+// Leaves the number as it is. It needs no operands, and works on a read-only region.
+#define NW_OP_LOAD 1
+
+// Replaces it.
+#define NW_OP_SWAP 2
+
+// Replaces it if it has the same bits as the expected number.
+#define NW_OP_COMPARE_SWAP 3
+
+// Adds to it. Integers wrap around.
+#define NW_OP_ADD 4
+
+// Keeps the lesser. A NaN loses to any number.
+#define NW_OP_MIN 5
+
+// Keeps the greater. A NaN loses to any number.
+#define NW_OP_MAX 6
+
+// Bitwise and, for integers.
+#define NW_OP_AND 7
+
+// Bitwise or, for integers.
+#define NW_OP_OR 8
+
+// Bitwise exclusive or, for integers.
+#define NW_OP_XOR 9
+
+#define NW_TYPE_INT8 1
+
+#define NW_TYPE_UINT8 2
+
+#define NW_TYPE_INT16 3
+
+#define NW_TYPE_UINT16 4
+
+#define NW_TYPE_INT32 5
+
+#define NW_TYPE_UINT32 6
+
+#define NW_TYPE_INT64 7
+
+#define NW_TYPE_UINT64 8
+
+#define NW_TYPE_FLOAT 9
+
+#define NW_TYPE_DOUBLE 10
 
 #ifdef __cplusplus
 extern "C" {
@@ -861,6 +986,178 @@ nw_result_t nw_job_barrier(struct nw_job_t *job, int64_t timeout);
 // Ownership: takes `job` and its endpoint, even if it fails.
 // Threads: any, once no other is in a call on either.
 nw_result_t nw_job_close(struct nw_job_t *job);
+
+// Reserves `length` zero bytes for a region, from a page boundary on. They are private until `nw_region_share`.
+//
+// They do not count against /dev/shm, and using them raises no SIGBUS. If the machine or the cgroup lacks them, the
+// error gives the bytes needed and free. `nw_region_info` gives their start.
+//
+// Ownership: the endpoint has the memory, until `*region` or the endpoint is closed. After an error `*region` is
+// `NW_NO_REGION`, here and in the calls below.
+// Threads: the endpoint's.
+nw_result_t nw_region_reserve(struct nw_endpoint_t *endpoint, size_t length, nw_region_t *region);
+
+// Opens reserved memory to peers under a random key, which `nw_region_info` gives. Local peers can map it.
+//
+// `NW_ACCESS_FROZEN` moves it, so ask for its start again.
+//
+// Ownership: an error other than `NW_ERR_INVALID` closes `region`.
+// Threads: the endpoint's.
+nw_result_t nw_region_share(struct nw_endpoint_t *endpoint, nw_region_t region, nw_access_t access);
+
+// Opens the program's own memory to peers, under a key of its choice. Peers cannot map it, and it cannot be frozen.
+//
+// The range may be any, even `SIZE_MAX` bytes from NULL on, which makes offsets addresses. Whatever part of it peers
+// access must be fit for that.
+//
+// Ownership: peers may use the memory until `*region` or the endpoint is closed.
+// Threads: the endpoint's.
+nw_result_t nw_region_expose(struct nw_endpoint_t *endpoint,
+                             uint64_t key,
+                             void *start,
+                             size_t length,
+                             nw_access_t access,
+                             nw_region_t *region);
+
+// Opens a peer's region, so that accesses to it take the best route: a mapping, the card, or messages.
+//
+// The owner must be in a call to answer. Accesses work without this too, and are then served by messages.
+//
+// Ownership: the caller closes `*region`. A mapping lasts until then, even if its owner has closed it or died.
+// Threads: the endpoint's.
+nw_result_t nw_region_open(struct nw_endpoint_t *endpoint,
+                           nw_peer_t peer,
+                           uint64_t key,
+                           nw_region_t *region,
+                           int64_t timeout);
+
+// Starts an `nw_region_open`. See `nw_isend` for `context` and `request`.
+//
+// Ownership: the caller closes `*region` however the request ends. It is empty until that has succeeded.
+// Threads: the endpoint's.
+nw_result_t nw_region_iopen(struct nw_endpoint_t *endpoint,
+                            nw_peer_t peer,
+                            uint64_t key,
+                            nw_region_t *region,
+                            void *context,
+                            nw_request_t *request);
+
+// Gives a region's key, length, route and start.
+//
+// Ownership: borrows `info`. Its `start` is valid until `region` or the endpoint is closed.
+// Threads: the endpoint's.
+nw_result_t nw_region_info(struct nw_endpoint_t *endpoint, nw_region_t region, struct nw_region_info_t *info);
+
+// Writes why messages serve a peer's region, or an empty text if they do not. The rest is as for `nw_peer_text`.
+//
+// Ownership: borrows `text` and `needed`.
+// Threads: the endpoint's.
+nw_result_t nw_region_refusal(struct nw_endpoint_t *endpoint,
+                              nw_region_t region,
+                              char *text,
+                              size_t capacity,
+                              size_t *needed);
+
+// Closes a region of the endpoint's own, so that peers' later accesses are denied; or lets go of a peer's.
+//
+// It waits only for exposed memory, until no peer can touch that. At the time-out it gives up the link of each peer
+// that still could, and fails with `NW_ERR_ABANDONED`.
+//
+// Ownership: takes `region` even if it fails. Exposed memory is the caller's again, and any other is unmapped.
+// Threads: the endpoint's.
+nw_result_t nw_region_close(struct nw_endpoint_t *endpoint, nw_region_t region, int64_t timeout);
+
+// Writes `length` bytes at `offset` in the peer's region that has `key`. `flags` is 0 or `NW_DEFERRED`.
+//
+// Accesses to one peer take effect in the order in which they were started. A message may overtake one that has not
+// taken effect. One that is refused gives `NW_ERR_DENIED` and touches nothing, and the link lives on.
+//
+// Ownership: borrows `buffer`.
+// Threads: the endpoint's.
+nw_result_t nw_put(struct nw_endpoint_t *endpoint,
+                   nw_peer_t peer,
+                   uint64_t key,
+                   uint64_t offset,
+                   const void *buffer,
+                   size_t length,
+                   uint32_t flags,
+                   int64_t timeout);
+
+// Starts an `nw_put`. See `nw_isend` for `context` and `request`. An access's status has no tag that means anything.
+//
+// Ownership: lends `buffer`.
+// Threads: the endpoint's.
+nw_result_t nw_iput(struct nw_endpoint_t *endpoint,
+                    nw_peer_t peer,
+                    uint64_t key,
+                    uint64_t offset,
+                    const void *buffer,
+                    size_t length,
+                    uint32_t flags,
+                    void *context,
+                    nw_request_t *request);
+
+// Reads `length` bytes from `offset` in the peer's region that has `key`.
+//
+// Ownership: borrows `buffer`.
+// Threads: the endpoint's.
+nw_result_t nw_get(struct nw_endpoint_t *endpoint,
+                   nw_peer_t peer,
+                   uint64_t key,
+                   uint64_t offset,
+                   void *buffer,
+                   size_t length,
+                   int64_t timeout);
+
+// Starts an `nw_get`.
+//
+// Ownership: lends `buffer`.
+// Threads: the endpoint's.
+nw_result_t nw_iget(struct nw_endpoint_t *endpoint,
+                    nw_peer_t peer,
+                    uint64_t key,
+                    uint64_t offset,
+                    void *buffer,
+                    size_t length,
+                    void *context,
+                    nw_request_t *request);
+
+// Waits until all earlier accesses to the peer have taken effect. It gives the first failure of a deferred one.
+//
+// Ownership: nothing.
+// Threads: the endpoint's. It covers the accesses of all threads.
+nw_result_t nw_flush(struct nw_endpoint_t *endpoint, nw_peer_t peer, int64_t timeout);
+
+// Starts an `nw_flush`.
+//
+// Ownership: nothing.
+// Threads: the endpoint's.
+nw_result_t nw_iflush(struct nw_endpoint_t *endpoint, nw_peer_t peer, void *context, nw_request_t *request);
+
+// Updates numbers from `offset` on, in the peer's region that has `key`. The offset is a multiple of their size.
+//
+// A CPU does every atomic, so those by all routes, and the owner's own C11 atomics, can meet on one number.
+//
+// Ownership: borrows `atomic` and what it points to.
+// Threads: the endpoint's.
+nw_result_t nw_atomic(struct nw_endpoint_t *endpoint,
+                      nw_peer_t peer,
+                      uint64_t key,
+                      uint64_t offset,
+                      const struct nw_atomic_t *atomic,
+                      int64_t timeout);
+
+// Starts an `nw_atomic`. See `nw_isend` for `context` and `request`.
+//
+// Ownership: lends the results. Borrows `atomic`, the operands and the expected numbers.
+// Threads: the endpoint's.
+nw_result_t nw_iatomic(struct nw_endpoint_t *endpoint,
+                       nw_peer_t peer,
+                       uint64_t key,
+                       uint64_t offset,
+                       const struct nw_atomic_t *atomic,
+                       void *context,
+                       nw_request_t *request);
 
 // Allocates `length` zero bytes at `*start`, which is a page boundary.
 //

@@ -111,6 +111,7 @@ pub(crate) fn code_of(error: &Error) -> nw_result_t {
         ErrorKind::Corrupt => NW_ERR_CORRUPT,
         ErrorKind::Abandoned => NW_ERR_ABANDONED,
         ErrorKind::System => NW_ERR_SYSTEM,
+        ErrorKind::Denied => NW_ERR_DENIED,
         _ => NW_ERR_INTERNAL,
     }
 }

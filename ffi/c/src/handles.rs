@@ -52,11 +52,24 @@ impl<T> Handles<T> {
 
     #[inline(always)]
     pub fn remove(&mut self, handle: u64) -> Option<T> {
-        let slot = self.slot(handle)?;
-        let value = slot.value.take()?;
-        slot.generation = slot.generation.wrapping_add(2);
-        self.vacant.push(handle as u32);
+        let value = self.slot(handle)?.value.take()?;
+        self.vacate(handle as u32);
         Some(value)
+    }
+
+    /// If `change` fails, the value is gone.
+    pub fn replace<E>(&mut self, handle: u64, change: impl FnOnce(T) -> Result<T, E>) -> Result<(), E> {
+        let Some(value) = self.slot(handle).and_then(|slot| slot.value.take()) else { return Ok(()) };
+        let changed = change(value).inspect_err(|_| self.vacate(handle as u32))?;
+        self.slots[handle as u32 as usize].value = Some(changed);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self, index: u32) {
+        let generation = &mut self.slots[index as usize].generation;
+        *generation = generation.wrapping_add(2);
+        self.vacant.push(index);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -8,7 +8,7 @@
 #[cfg(panic = "abort")]
 compile_error!("a panic must become NW_ERR_INTERNAL, not end the host program: build with panic = \"unwind\"");
 
-// What is exported. The order is the header's, so rustfmt is kept from sorting it by the blank lines.
+// What is exported. The header has this order, which the blank lines keep rustfmt from sorting.
 mod version;
 
 mod error;
@@ -38,6 +38,12 @@ mod events;
 mod report;
 
 mod job;
+
+mod region;
+
+mod one_sided;
+
+mod atomic;
 
 mod buffer;
 

@@ -13,6 +13,7 @@ use crate::{
     error::{Failure, NW_ERR_INTERNAL, Result, guard_or, nw_result_t},
     fork,
     handles::Handles,
+    region::Held,
     requests::Requests,
 };
 
@@ -39,6 +40,7 @@ enum Mode {
 pub(crate) struct Tables {
     pub requests: Requests,
     pub messages: Handles<Message>,
+    pub regions: Handles<Held>,
 }
 
 /// Makes one of the Rust API's blocking calls, which have the same names in both modes.

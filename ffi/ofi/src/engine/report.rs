@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use nearwire::{ErrorKind, PeerId, Status, inspect::Severity};
+use nearwire::{Error, ErrorKind, PeerId, Status, inspect::Severity};
 
 use super::{
     Shared,
     queue::{Entry, Failure},
 };
-use crate::{abi::*, host};
+use crate::{abi::*, errno::Errno, host};
 
 /// The kinds of operation that a counter can be bound for. Their flags are neighbours.
 pub(super) const COUNTED: u64 = FI_READ | FI_WRITE | FI_RECV | FI_SEND;
@@ -108,15 +108,21 @@ impl Reporter {
     }
 
     pub(super) fn announce_failure(&mut self, shared: &mut Shared, entry: Entry, failure: Failure) {
-        // MPI libraries show only the number, which names no peer.
-        if let Some(cause) = failure.cause.as_ref().filter(|cause| cause.kind() != ErrorKind::Truncated)
-            && self.blamed.insert((cause.peer(), cause.kind()))
-        {
-            host::log(Severity::Error, format_args!("an operation failed: {cause}"));
+        if let Some(cause) = &failure.cause {
+            self.blame(cause);
         }
         if let Some(queue) = self.queue(entry.fields.flags) {
             shared.queues[queue].push_failure(entry, failure);
         }
+    }
+
+    /// MPI libraries show only an error's number, which names no peer. So its cause is printed, once for each.
+    #[cold]
+    pub(super) fn blame(&mut self, cause: &Error) -> Errno {
+        if cause.kind() != ErrorKind::Truncated && self.blamed.insert((cause.peer(), cause.kind())) {
+            host::log(Severity::Error, format_args!("an operation failed: {cause}"));
+        }
+        Errno::of(cause)
     }
 
     #[inline(always)]

@@ -71,7 +71,11 @@ impl Port {
     #[inline(always)]
     fn inject(&mut self, peer: PeerId, tag: Tag, bytes: &[u8]) -> Result<Posted> {
         check_injectable(bytes.len())?;
-        if self.endpoint.try_send(peer, tag, bytes)? { Ok(Posted::Done) } else { Err(Errno::AGAIN) }
+        match self.endpoint.try_send(peer, tag, bytes) {
+            Ok(true) => Ok(Posted::Done),
+            Ok(false) => Err(Errno::AGAIN),
+            Err(ending) => Err(self.reporter.blame(&ending)),
+        }
     }
 
     #[inline(always)]

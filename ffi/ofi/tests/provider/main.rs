@@ -1,0 +1,124 @@
+//! The provider as a C program sees it, through the system's libfabric. Each scenario is a function of the C files here.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
+
+use nearwire_testbed::{Spawn, skip};
+
+const SOURCES: [&str; 6] = ["rig.c", "setup.c", "messages.c", "one_sided.c", "waiting.c", "endings.c"];
+
+/// A folder with the program and the provider, under the name that it is installed by.
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("provider");
+    std::fs::create_dir_all(&folder).unwrap();
+    let built = std::env::current_exe().unwrap().with_file_name("libnearwire_fi.so");
+    let _ = std::fs::remove_file(folder.join("libnearwire-fi.so"));
+    std::os::unix::fs::symlink(built, folder.join("libnearwire-fi.so")).unwrap();
+    let compiler = Command::new("cc")
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/provider"))
+        .args(["-D_GNU_SOURCE", "-Wall", "-Werror", "-Wno-deprecated-declarations", "-rdynamic", "-pthread", "-o"])
+        .arg(folder.join("scenarios"))
+        .args(SOURCES)
+        .args(["-lfabric", "-ldl"])
+        .output()
+        .unwrap();
+    assert!(compiler.status.success(), "{}", String::from_utf8_lossy(&compiler.stderr));
+    folder
+});
+
+/// What the scenario printed, unless it cannot run here.
+fn run(scenario: &str, settings: &[(&str, &str)]) -> Option<String> {
+    if !Path::new("/usr/include/rdma/fabric.h").exists() {
+        skip("libfabric-dev is not installed");
+        return None;
+    }
+    let spawn = Spawn::new(scenario).env("FI_PROVIDER_PATH", &*FOLDER).env("FI_PROVIDER", "nearwire");
+    let spawn = settings.iter().fold(spawn, |spawn, (name, value)| spawn.env(name, value));
+    Some(spawn.exec(FOLDER.join("scenarios"), &[scenario]).finish())
+}
+
+#[track_caller]
+fn assert_prints(scenario: &str, settings: &[(&str, &str)], texts: &[&str]) {
+    if let Some(output) = run(scenario, settings) {
+        texts.iter().for_each(|text| assert!(output.contains(text), "{text:?} is not in:\n{output}"));
+    }
+}
+
+macro_rules! on_each_route {
+    ($($scenario:ident)*) => {$(
+        #[test]
+        fn $scenario() {
+            for route in ["shm", "tcp"] {
+                let settings = [("NEARWIRE_ROUTES", route), ("NEARWIRE_LOG", "info")];
+                assert_prints(stringify!($scenario), &settings, &[&format!(" peers_{route}=")]);
+            }
+        }
+    )*};
+}
+
+on_each_route! {
+    tagged_messages_match_by_source_tag_and_mask
+    parts_and_injects_arrive_whole_and_in_order
+    a_short_buffer_fails_alone_and_says_why
+    peeks_claim_and_discard
+    a_cancelled_receive_ends_once
+    selective_completion_counts_and_makes_no_entry
+    match_complete_waits_for_the_receive
+    multi_receive_buffers_fill_in_order
+    a_multi_receive_buffer_outlasts_its_messages
+    sources_follow_the_address_vector
+    reads_and_writes_cross_any_boundaries
+    a_write_with_data_lands_before_its_entry
+    refused_accesses_touch_nothing
+    basic_mode_takes_addresses
+    atomics_do_what_the_query_says
+    a_blocking_read_sleeps_until_a_message_comes
+    a_wait_descriptor_wakes_its_sleeper
+    threads_share_an_endpoint
+    closing_discards_what_has_not_ended
+    a_killed_peer_fails_every_kind_of_operation
+}
+
+#[test]
+fn a_small_tagged_message_allocates_nothing() {
+    assert_prints("a_small_tagged_message_allocates_nothing", &[("NEARWIRE_LOG", "info")], &[" peers_shm=1"]);
+}
+
+#[test]
+fn closing_gives_the_counters() {
+    let lines = [
+        "closed: messages_sent=3 bytes_sent=300 messages_received=0 bytes_received=0 one_sided=0 peers_shm=1\n",
+        "closed: messages_sent=0 bytes_sent=0 messages_received=3 bytes_received=300 one_sided=0 peers_shm=1\n",
+    ];
+    assert_prints("three_messages", &[("NEARWIRE_LOG", "info")], &lines);
+    assert!(run("three_messages", &[]).is_none_or(|output| output.is_empty()));
+}
+
+#[test]
+fn a_killed_peer_is_named_once_unless_the_log_is_off() {
+    let scenario = "a_killed_peer_fails_every_kind_of_operation";
+    let lines = |settings| run(scenario, settings).map(|output| output.matches("ERROR: ").count());
+    assert_prints(scenario, &[], &["ERROR: an operation failed: peer \"victim\""]);
+    assert!(matches!((lines(&[]), lines(&[("NEARWIRE_LOG", "off")])), (Some(1), Some(0)) | (None, None)));
+}
+
+#[test]
+fn an_unmet_hint_is_explained_in_both_logs() {
+    let reasons = ["caps asks for the bits 0x800000000000", "inject_size is 1025", "FI_PROGRESS_MANUAL", "fi_getname"];
+    assert_prints("hints_are_met_or_refused", &[("NEARWIRE_LOG", "info")], &reasons);
+    assert_prints("hints_are_met_or_refused", &[("FI_LOG_LEVEL", "info")], &reasons);
+}
+
+#[test]
+fn misuse_is_refused_and_explained() {
+    let reasons = ["bind an address vector before", "has no entry 0x7", "not a nearwire address", "up to 1024 bytes"];
+    assert_prints("misuse_is_refused", &[("NEARWIRE_LOG", "warn")], &reasons);
+}
+
+#[test]
+fn a_bad_setting_is_named_without_being_asked() {
+    assert_prints("no_endpoint_opens", &[("NEARWIRE_BUDGET", "plenty")], &["NEARWIRE_BUDGET"]);
+}

@@ -1,10 +1,11 @@
-//! Loom models of the ring and of sleep and wake. They run the shipped code, on memory that loom can see.
+//! Loom models of the ring, of sleep and wake, and of threads that share an endpoint. They run the shipped code, on memory that loom can see.
 //!
 //! Loom has no `membarrier`, so the waker always makes its own fence here.
 
 mod memory;
 mod naps;
 mod records;
+mod relay;
 
 use loom::thread::yield_now;
 

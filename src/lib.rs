@@ -24,6 +24,7 @@
 //! | find the other ranks that a launcher started | [`Job`] |
 //! | use one endpoint from many threads | [`SharedEndpoint`] |
 //! | put, get and update memory that a peer has shared | [`Endpoint::create_region`], [`Endpoint::open_region`] |
+//! | use one from async tasks | `AsyncEndpoint`, with the `tokio` feature |
 //! | learn that peers come and go | [`Endpoint::watch`] |
 //! | read counters, or see what another process waits for | [`inspect`] |
 //! | build a runtime or a binding | [`raw`] |
@@ -59,6 +60,8 @@ mod wire;
 
 pub use address::Address;
 pub use config::Config;
+#[cfg(feature = "tokio")]
+pub use endpoint::AsyncEndpoint;
 pub use endpoint::{
     Endpoint, Event, Finished, Region, RegionRoute, RemoteRegion, Request, Scope, Scoped, SharedEndpoint, SharedTimed,
     Target, Timed, raw,

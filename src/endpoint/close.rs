@@ -35,12 +35,22 @@ impl Endpoint {
             return Ok(());
         }
         let deadline = deadline.unwrap_or_else(|| Instant::now() + self.common.config.timeout);
-        let have_set_out = self.wait_until(Some(deadline), |endpoint| endpoint.accesses_have_set_out());
+        self.wait_until(Some(deadline), |endpoint| endpoint.accesses_have_set_out());
+        let failed_access = self.stop_receiving();
+        self.finish_closing(deadline, failed_access)
+    }
+
+    /// Gives the failure of an access that nobody has heard of, or that should have set out by now.
+    pub(super) fn stop_receiving(&mut self) -> Option<Error> {
         let unsent =
             || Error::new(ErrorKind::TimedOut, "a put or an atomic had not set out when this endpoint had to close");
-        let failed_access = self.take_unreported_failure().or_else(|| (!have_set_out).then(unsent));
+        let failed_access = self.take_unreported_failure().or_else(|| (!self.accesses_have_set_out()).then(unsent));
         self.proto.begin_close();
         self.forget_requests();
+        failed_access
+    }
+
+    pub(super) fn finish_closing(&mut self, deadline: Instant, failed_access: Option<Error>) -> Result<()> {
         let mut next = 0;
         self.wait_until(Some(deadline), |endpoint| {
             next = (next..endpoint.links.count()).find(|&index| endpoint.proto.is_sending(index)).unwrap_or(u32::MAX);

@@ -21,14 +21,24 @@ pub enum Event {
 }
 
 #[derive(Default)]
-pub(super) struct Events(VecDeque<Event>);
+pub(super) struct Events {
+    queue: VecDeque<Event>,
+    count: u64,
+}
 
 impl Events {
     pub fn push(&mut self, event: Event) {
-        if self.0.len() == EVENTS_KEPT {
-            self.0.pop_front();
+        if self.queue.len() == EVENTS_KEPT {
+            self.queue.pop_front();
         }
-        self.0.push_back(event);
+        self.queue.push_back(event);
+        self.count += 1;
+    }
+
+    /// How many there have ever been.
+    #[cfg(feature = "tokio")]
+    pub fn count(&self) -> u64 {
+        self.count
     }
 }
 
@@ -47,14 +57,20 @@ impl Endpoint {
         self.next_event(messages.into())
     }
 
+    #[cfg(feature = "tokio")]
+    pub(super) fn has_event(&mut self, messages: Option<Filter>) -> bool {
+        !self.events.queue.is_empty()
+            || messages.is_some_and(|filter| matches!(self.proto.probe(None, filter), Ok(Some(_))))
+    }
+
     pub(super) fn next_event(&mut self, messages: Option<Filter>) -> Option<Event> {
-        let source = match self.events.0.front() {
+        let source = match self.events.queue.front() {
             Some(Event::Ended(peer)) => Some(peer.id()),
-            Some(_) => return self.events.0.pop_front(),
+            Some(_) => return self.events.queue.pop_front(),
             None => None,
         };
         let message = messages.and_then(|filter| self.proto.probe(source, filter).ok().flatten());
-        message.map(Event::Message).or_else(|| self.events.0.pop_front())
+        message.map(Event::Message).or_else(|| self.events.queue.pop_front())
     }
 }
 

@@ -19,6 +19,8 @@ pub(crate) mod shared;
 mod signal;
 mod sleep;
 mod start;
+#[cfg(feature = "tokio")]
+mod tasks;
 mod timed;
 
 use std::{cell::Cell, fmt, marker::PhantomData, sync::Arc};
@@ -29,6 +31,8 @@ pub use request::{Finished, Request};
 pub(crate) use resolve::port_of;
 pub use scope::{Scope, Scoped};
 pub use shared::{SharedEndpoint, SharedTimed};
+#[cfg(feature = "tokio")]
+pub use tasks::AsyncEndpoint;
 pub use timed::Timed;
 
 use self::{events::Events, pacer::Pacer, peers::Directory, polling::Links, regions::Regions};

@@ -97,6 +97,7 @@ impl Endpoint {
             _ => Ok(self.serve(index)),
         };
         if drained.unwrap_or_else(|fault| self.lose(index, fault)) || self.proto.is_stirred() {
+            self.moves = self.moves.wrapping_add(1);
             self.settle();
         }
     }

@@ -177,7 +177,7 @@ impl Proto {
             }
             Target::Held(slot) => match &mut self.held[slot].payload {
                 Payload::Here { buffer, arrived } => Some((buffer, *arrived)),
-                Payload::Offered(_) => None,
+                _ => None,
             },
         }
     }

@@ -16,6 +16,9 @@ pub(super) enum Payload {
         arrived: usize,
     },
     Offered(Offer),
+    /// An offer that this operation fetches [ahead](super::ahead) of its receive.
+    #[cfg(feature = "tokio")]
+    Fetching(super::OpId),
 }
 
 pub(super) struct Held {

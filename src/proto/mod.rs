@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 mod accesses;
+#[cfg(feature = "tokio")]
+mod ahead;
 mod arrive;
 mod channel;
 mod credit;
@@ -21,6 +23,8 @@ mod send;
 
 use std::{collections::VecDeque, sync::Arc};
 
+#[cfg(feature = "tokio")]
+pub(crate) use ahead::Partial;
 pub(crate) use channel::Terms;
 pub(crate) use credit::{Budget, Grant};
 pub use held::Message;

@@ -124,6 +124,8 @@ impl Proto {
                 return self.accept_offer(slot, status, offer);
             }
             Payload::Offered(_) => {}
+            #[cfg(feature = "tokio")]
+            Payload::Fetching(_) => unreachable!("an async endpoint posts no receive"),
         }
         // The payload was lost with its sender. Skipping the message would put later ones out of order.
         if let Some(ending) = self.peer(index).ending() {

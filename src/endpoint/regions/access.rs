@@ -385,6 +385,15 @@ impl Endpoint {
         })
     }
 
+    /// Takes back the failure that a flush gave, when nobody was there to hear it.
+    #[cfg(feature = "tokio")]
+    pub(in crate::endpoint) fn restore_unreported_failure(&mut self, failure: Error) {
+        let peer = failure.peer().filter(|&peer| self.proto.knows(peer));
+        if let Some(line) = peer.and_then(|peer| self.regions.lines.get_mut(&peer.index)) {
+            line.unreported = Some(failure);
+        }
+    }
+
     /// The failure of an access that no flush has reported.
     pub(in crate::endpoint) fn take_unreported_failure(&mut self) -> Option<Error> {
         self.regions.lines.values_mut().find_map(|line| line.unreported.take())

@@ -9,6 +9,7 @@ mod raw;
 mod request;
 mod serving;
 
+pub(super) use access::Work;
 use foldhash::HashMap;
 pub use handles::{Region, RegionRoute, RemoteRegion, Target};
 pub use raw::Until;

@@ -3,6 +3,7 @@
 mod blocking;
 mod engine;
 mod host;
+mod regions;
 pub(crate) mod relay;
 mod timed;
 mod waits;

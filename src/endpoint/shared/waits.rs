@@ -29,7 +29,7 @@ impl SharedEndpoint {
     /// Closes the endpoint for every handle, as [`Endpoint::close`] does.
     ///
     /// Other threads' sends go on to their end. Their other waits fail with [`Closed`](crate::ErrorKind::Closed), as does any
-    /// later call. Closing again does nothing.
+    /// later call. Closing again only waits for the first close.
     pub fn close(&self) -> Result<()> {
         self.close_by(None)
     }
@@ -41,11 +41,17 @@ impl SharedEndpoint {
 
     fn close_by(&self, timeout: Option<Duration>) -> Result<()> {
         let Ok(mut hold) = self.hold() else { return Ok(()) };
-        let deadline = Some(Instant::now() + timeout.unwrap_or(hold.endpoint.common.config.timeout));
-        hold.closing = true;
-        hold.endpoint.proto.begin_close();
-        hold.wait(None, deadline, |driven| (!driven.endpoint.is_sending()).then_some(()));
-        hold.endpoint.close_by(deadline)
+        let deadline = Instant::now() + timeout.unwrap_or(hold.endpoint.common.config.timeout);
+        if std::mem::replace(&mut hold.closing, true) {
+            let closed = hold.wait(None, Some(deadline), |driven| driven.endpoint.closed.then_some(()));
+            return closed.ok_or_else(|| late("another thread to close the endpoint"));
+        }
+        hold.wait(None, Some(deadline), |driven| driven.endpoint.accesses_have_set_out().then_some(()));
+        let failed_access = hold.endpoint.stop_receiving();
+        hold.wait(None, Some(deadline), |driven| (!driven.endpoint.is_sending()).then_some(()));
+        // A receive that was posted meanwhile, in `with`, would never end.
+        hold.endpoint.proto.cancel_receives();
+        hold.endpoint.finish_closing(deadline, failed_access)
     }
 }
 

@@ -53,7 +53,7 @@ impl Want {
         self.mask.bits == u64::MAX && self.mask.scope as u32 == u32::MAX
     }
 
-    pub(super) fn is_from_anyone(&self) -> bool {
+    pub fn is_from_anyone(&self) -> bool {
         self.mask.scope & SOURCE_BITS == 0
     }
 }

@@ -16,6 +16,7 @@ pub(crate) struct Unexpected {
     by_source_and_tag: KeyedChains,
     by_tag: KeyedChains,
     keys: Vec<Key>,
+    ever_indexed: u64,
 }
 
 impl Unexpected {
@@ -46,7 +47,7 @@ impl Unexpected {
 
     /// The oldest message with exactly this key that passes `test`.
     pub fn find_where(&mut self, key: Key, test: impl FnMut(&u32) -> bool) -> Option<u32> {
-        while self.index_oldest_recent() {}
+        self.index_all();
         self.by_source_and_tag.iter(key).find(test)
     }
 
@@ -62,6 +63,10 @@ impl Unexpected {
         self.by_tag.remove(key.without_source(), slot);
     }
 
+    pub fn index_all(&mut self) {
+        while self.index_oldest_recent() {}
+    }
+
     fn find_indexed(&self, want: &Want) -> Option<u32> {
         match (want.has_exact_tag(), want.is_from_anyone()) {
             (true, true) => self.by_tag.first(want.key),
@@ -73,9 +78,34 @@ impl Unexpected {
     fn index_oldest_recent(&mut self) -> bool {
         let Some((key, slot)) = self.recent.pop_front() else { return false };
         *grown(&mut self.keys, slot) = key;
+        self.ever_indexed += 1;
         self.in_order.push(slot);
         self.by_source_and_tag.push(key, slot);
         self.by_tag.push(key.without_source(), slot);
         true
+    }
+}
+
+/// For receives that are not posted, and look for themselves.
+#[cfg(feature = "tokio")]
+impl Unexpected {
+    /// The indexed messages that `want` accepts, oldest first.
+    pub fn indexed(&self, want: &Want) -> Box<dyn Iterator<Item = u32> + '_> {
+        let want = *want;
+        match (want.has_exact_tag(), want.is_from_anyone()) {
+            (true, true) => Box::new(self.by_tag.iter(want.key)),
+            (true, false) => Box::new(self.by_source_and_tag.iter(want.key)),
+            (false, _) => Box::new(self.in_order.iter().filter(move |&slot| want.accepts(self.keys[slot as usize]))),
+        }
+    }
+
+    /// Where the queue ends now.
+    pub fn end(&self) -> (u64, usize) {
+        (self.ever_indexed, self.recent.len())
+    }
+
+    /// The messages that have come since, if none has been received meanwhile. `None` if a search has hidden them.
+    pub fn since(&self, (ever_indexed, len): (u64, usize)) -> Option<impl Iterator<Item = Key>> {
+        (ever_indexed == self.ever_indexed).then(|| self.recent.iter().skip(len).map(|&(key, _)| key))
     }
 }

@@ -1,0 +1,116 @@
+//! Receives that may vanish at any moment, and so take a message only once all of it is here.
+//!
+//! Such a receive is never posted. It has an offered payload fetched ahead, while the envelope keeps its place among
+//! the unexpected messages. So one that vanishes leaves every message there, and in order.
+
+use super::{
+    Owner, Proto,
+    held::{Held, Payload},
+    matching::{Unexpected, Want},
+    ops::Stage,
+};
+use crate::{Filter, PeerId, Result, Status};
+
+/// A search goes this far past a sender's partial message, for more of its payloads to fetch meanwhile.
+const LOOK_AHEAD: usize = 16;
+
+/// Names a message of which a part is still on its way. The name is good until the message has been taken.
+#[derive(Clone, Copy)]
+pub(crate) struct Partial(u32);
+
+impl Proto {
+    /// Takes the oldest whole message that is accepted, unless an accepted one from the same sender is older.
+    ///
+    /// `receives` wait with this source and filter, so up to that many of the messages that it passes over are
+    /// fetched. Those, and any others that are on their way, go into `awaited`.
+    pub fn take_whole(
+        &mut self,
+        source: Option<PeerId>,
+        filter: Filter,
+        receives: usize,
+        awaited: &mut Vec<Partial>,
+    ) -> Option<Result<(Vec<u8>, Status)>> {
+        let want = Want::new(source.map(|peer| peer.index), filter);
+        let Some(oldest) = self.unexpected.find(&want) else {
+            return self.peer(source?.index).ending().cloned().map(Err);
+        };
+        let whole = if self.is_whole(oldest) { oldest } else { self.pass_over_partial(&want, receives, awaited)? };
+        Some(self.take(whole))
+    }
+
+    /// Whether the message has all come, or never will.
+    pub fn has_settled(&self, Partial(slot): Partial) -> bool {
+        self.is_whole(slot)
+    }
+
+    fn is_whole(&self, slot: u32) -> bool {
+        let Held { status, payload } = &self.held[slot];
+        let is_here = match *payload {
+            Payload::Here { arrived, .. } => arrived == status.len,
+            Payload::Fetching(id) => !self.ops.is_pending(id),
+            Payload::Offered(_) => false,
+        };
+        is_here || self.peer(status.peer.index).ending().is_some()
+    }
+
+    /// So that one slow sender does not hold up the messages of others.
+    #[inline(never)]
+    fn pass_over_partial(&mut self, want: &Want, receives: usize, awaited: &mut Vec<Partial>) -> Option<u32> {
+        self.unexpected.index_all();
+        let (mut slow_senders, mut passed, mut whole) = (foldhash::HashSet::default(), Vec::new(), None);
+        let mut held_from_others = self.ops.board.messages_held.get();
+        for slot in self.unexpected.indexed(want) {
+            let sender = self.held[slot].status.peer.index;
+            if slow_senders.contains(&sender) {
+                if passed.len() < receives.min(LOOK_AHEAD) {
+                    passed.push(slot);
+                } else if held_from_others == 0 || !want.is_from_anyone() {
+                    break;
+                }
+            } else if self.is_whole(slot) {
+                whole = Some(slot);
+                break;
+            } else {
+                slow_senders.insert(sender);
+                held_from_others -= self.peer(sender).0.traffic.messages_held.get();
+                if passed.len() < receives || !matches!(self.held[slot].payload, Payload::Offered(_)) {
+                    passed.push(slot);
+                }
+            }
+        }
+        for slot in passed {
+            if !self.is_whole(slot) {
+                self.fetch_ahead(slot);
+                awaited.push(Partial(slot));
+            }
+        }
+        whole
+    }
+
+    fn fetch_ahead(&mut self, slot: u32) {
+        let Held { status, payload: Payload::Offered(offer) } = self.held[slot] else { return };
+        let receive = self.ops.begin(Stage::Posted, status, Owner::KEEP);
+        self.ops[receive].special = true;
+        self.held[slot].payload = Payload::Fetching(self.ops.id(receive));
+        self.accept_offer(receive, status, offer);
+    }
+
+    fn take(&mut self, slot: u32) -> Result<(Vec<u8>, Status)> {
+        self.unexpected.remove(slot);
+        let Held { status, payload } = self.release_held(slot);
+        let mut bytes = match payload {
+            Payload::Here { buffer, arrived } if arrived == status.len => buffer.into_vec(),
+            Payload::Fetching(id) => {
+                let outcome = self.ops.collect(id).expect("a whole message's fetch has ended");
+                outcome.result.map(|_| outcome.buffer.into_vec())?
+            }
+            _ => return Err(self.peer(status.peer.index).ending().expect("only an ending cuts a message").clone()),
+        };
+        bytes.truncate(status.len);
+        Ok((bytes, status))
+    }
+
+    pub fn unexpected(&self) -> &Unexpected {
+        &self.unexpected
+    }
+}

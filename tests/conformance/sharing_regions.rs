@@ -1,0 +1,158 @@
+//! One-sided calls from many threads, and from many tasks.
+
+use std::pin::pin;
+
+use nearwire::{AsyncEndpoint, AtomicOp, ErrorKind, RegionRoute, RemoteRegion, Target, Transport};
+use tokio::task::JoinSet;
+
+use crate::{
+    pair::{Side, fails},
+    pattern,
+    tasks::{in_tokio, or_drop, plain, poll_once},
+    threads::{on_threads, share},
+    ways::scaled,
+};
+
+/// A region has two counters, and then a slice of this length for each worker.
+const SLICE: usize = 100_000;
+const WORKERS: u64 = 8;
+const LEN: usize = 16 + WORKERS as usize * SLICE;
+
+fn slice_of(worker: u64) -> u64 {
+    16 + worker * SLICE as u64
+}
+
+fn assert_best_route(side: &Side<'_>, remote: &RemoteRegion) {
+    let expected = match side.way.kind.transport() {
+        Some(Transport::Shm) => RegionRoute::Mapped,
+        _ if side.way.name == "rdma" => RegionRoute::Card,
+        _ => RegionRoute::Messages,
+    };
+    assert_eq!(remote.route(), expected);
+}
+
+#[test]
+fn eight_threads_access_a_region_whose_owner_only_waits() {
+    fn play(side: &mut Side<'_>) {
+        let ((shared, peer), rounds) = (share(side), scaled(20) as u64);
+        let region = shared.create_region(LEN).unwrap();
+        let key = side.trade_idle(region.key()).parse().unwrap();
+        let remote = shared.open_region(peer, key).unwrap();
+        assert_best_route(side, &remote);
+        on_threads(|worker| {
+            let (slice, mut read) = (remote.at(slice_of(worker)), vec![0_u8; SLICE]);
+            for round in 0..rounds {
+                let bytes = pattern::make(worker << 32 | round, SLICE);
+                if round % 2 == 0 { shared.put(slice, &bytes) } else { shared.put_deferred(slice, &bytes) }.unwrap();
+                shared.get(slice, &mut read).unwrap();
+                assert!(read == bytes);
+                shared.atomic(remote.at(0), AtomicOp::Add, &[1_u64]).unwrap();
+                shared.atomic_deferred(remote.at(0), AtomicOp::Add, &[1_u64]).unwrap();
+                let mut seen = shared.fetch_atomic(remote.at(8), AtomicOp::Load, 0_u64).unwrap();
+                while let old = shared.compare_swap(remote.at(8), seen, seen + 1).unwrap()
+                    && old != seen
+                {
+                    seen = old;
+                }
+            }
+            fails(shared.get(remote.at(LEN as u64), &mut [0_u8]), ErrorKind::Denied);
+        });
+        shared.flush(peer).unwrap();
+        shared.send(peer, 1, &[]).unwrap();
+        shared.recv(peer, 1, &mut []).unwrap();
+        assert_eq!([0, 8].map(|at| region.view().load::<u64>(at).unwrap()), [2, 1].map(|each| each * WORKERS * rounds));
+        shared.close_region(region).unwrap();
+        shared.send(peer, 2, &[]).unwrap();
+        shared.recv(peer, 2, &mut []).unwrap();
+        fails(shared.put(remote.at(0), &[1_u8]), ErrorKind::Denied);
+        shared.send(peer, 3, &[]).unwrap();
+        shared.recv(peer, 3, &mut []).unwrap();
+    }
+    pair!(play, play);
+}
+
+#[test]
+fn closing_a_shared_endpoint_delivers_its_deferred_accesses() {
+    pair!(
+        |side| {
+            let (shared, peer) = share(side);
+            let target = Target::new(peer, side.trade_idle("").parse().unwrap(), 0);
+            on_threads(|_| (0..50).for_each(|_| shared.atomic_deferred(target, AtomicOp::Add, &[1_u64]).unwrap()));
+            shared.close().unwrap();
+        },
+        |side| {
+            let (shared, peer) = share(side);
+            let region = shared.create_region(8).unwrap();
+            side.trade_idle(region.key());
+            fails(shared.recv_vec(peer, 1), ErrorKind::Closed);
+            assert_eq!(region.view().load::<u64>(0).unwrap(), WORKERS * 50);
+        },
+    );
+}
+
+#[test]
+fn tasks_access_a_region_and_a_dropped_access_is_whole_or_nothing() {
+    async fn work(end: AsyncEndpoint, remote: RemoteRegion, worker: u64) {
+        let (slice, mut read, mut latest) = (remote.at(slice_of(worker)), vec![0_u8; SLICE], vec![0; SLICE]);
+        for round in 0..scaled(20) as u64 {
+            let (seed, bytes) = (worker << 32 | round, pattern::make(worker << 32 | round, SLICE));
+            let was_dropped = or_drop(seed, end.put(slice, &bytes)).await.map(Result::unwrap).is_none();
+            if or_drop(!seed, end.get(slice, &mut read)).await.map(Result::unwrap).is_none() {
+                assert!(read == latest, "a dropped get wrote its buffer");
+                end.get(slice, &mut read).await.unwrap();
+            }
+            assert!(read == bytes || (was_dropped && read == latest));
+            latest.clone_from(&read);
+            end.atomic(remote.at(0), AtomicOp::Add, &[1_u64]).await.unwrap();
+            end.atomic_deferred(remote.at(0), AtomicOp::Add, &[1_u64]).await.unwrap();
+            let mut seen = end.fetch_atomic(remote.at(8), AtomicOp::Load, 0_u64).await.unwrap();
+            while let old = end.compare_swap(remote.at(8), seen, seen + 1).await.unwrap()
+                && old != seen
+            {
+                seen = old;
+            }
+        }
+    }
+    fn play(side: &mut Side<'_>) {
+        in_tokio(side, async |side, end, peer| {
+            let region = end.create_region(LEN).await.unwrap();
+            let remote = end.open_region(peer, side.trade_idle(region.key()).parse().unwrap()).await.unwrap();
+            assert_best_route(side, &remote);
+            JoinSet::from_iter((0..WORKERS).map(|worker| work(end.clone(), remote.clone(), worker))).join_all().await;
+            end.flush(peer).await.unwrap();
+            side.meet_idle();
+            let counts = [0, 8].map(|at| region.view().load::<u64>(at).unwrap());
+            assert_eq!(counts, [2, 1].map(|each| each * WORKERS * scaled(20) as u64));
+            end.close_region(region).await.unwrap();
+            end.send(peer, 1, &[]).await.unwrap();
+            end.recv_vec(peer, 1).await.unwrap();
+            fails(end.put(remote.at(0), &[1_u8]).await, ErrorKind::Denied);
+            side.meet_idle();
+        });
+    }
+    pair!(play, play);
+}
+
+#[test]
+fn a_dropped_flush_leaves_its_failure_for_the_next() {
+    pair!(
+        |side| in_tokio(side, async |side, end, peer| {
+            let nowhere = Target::new(peer, 7, 0);
+            end.put_deferred(nowhere, &[1_u8]).await.unwrap();
+            {
+                let mut flush = pin!(end.flush(peer));
+                assert!(poll_once(flush.as_mut()).await.is_none());
+                side.meet_idle();
+                // It is behind the flush, which has therefore ended when it does.
+                fails(end.get(nowhere, &mut [0_u8]).await, ErrorKind::Denied);
+            }
+            fails(end.flush(peer).await, ErrorKind::Denied);
+            end.flush(peer).await.unwrap();
+        }),
+        |side| {
+            let (mut end, peer) = plain(side);
+            side.meet_idle();
+            fails(end.recv_vec(peer, 1), ErrorKind::Closed);
+        },
+    );
+}

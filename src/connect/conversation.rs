@@ -57,7 +57,8 @@ impl<'a> Conversation<'a> {
         whom: String,
         deadline: Instant,
     ) -> io::Result<Self> {
-        reactor.watch(&socket, Interest::AnyChange)?;
+        // Not room to write, which would wake this thread each time the other side reads.
+        reactor.watch(&socket, Interest::NewInput)?;
         let credentials =
             if is_unix { Some(socket.credentials()?) } else { socket.set_tcp_nodelay(true).map(|()| None)? };
         Ok(Self { reactor, socket: Arc::new(socket), credentials, whom, deadline, complain_at: None, descriptor: None })
@@ -87,6 +88,12 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
+    async fn await_room(&mut self) -> Result<(), Breakdown> {
+        self.reactor.forget(&*self.socket);
+        self.reactor.watch(&*self.socket, Interest::AnyChange).map_err(|error| Breakdown::HungUp(Some(error)))?;
+        self.pause().await
+    }
+
     pub async fn send(&mut self, message: &Setup) -> Result<(), Breakdown> {
         self.send_with(message, None).await
     }
@@ -97,7 +104,7 @@ impl<'a> Conversation<'a> {
             let rest = &bytes[sent..];
             match fd.map_or_else(|| self.socket.write(rest), |fd| self.socket.write_with_descriptor(rest, fd)) {
                 Ok(len) => (sent, fd) = (sent + len, None),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.pause().await?,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.await_room().await?,
                 // This user has too many descriptors in flight, which passes as their receivers catch up.
                 Err(error) if error.raw_os_error() == Some(libc::ETOOMANYREFS) && Instant::now() < self.deadline => {
                     backoff.wait(self.reactor).await;

@@ -2,9 +2,10 @@
 
 use std::{
     fmt::Display,
-    fs,
     path::{Path, PathBuf},
 };
+
+use super::host::kernel_file;
 
 /// Version 1 shows "no limit" as a number near `i64::MAX`.
 const NO_LIMIT: u64 = 1 << 62;
@@ -83,14 +84,14 @@ impl Group {
 
     /// How many of the group's processes the kernel has killed for memory.
     pub fn kills(&self) -> Option<u64> {
-        let events = fs::read_to_string(self.directories.first()?.join(self.files.events)).ok()?;
+        let events = kernel_file(self.directories.first()?.join(self.files.events))?;
         events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
 }
 
 /// The directories of a process's group and those above, and whether they are of version 1.
 fn directories_of(process: impl Display, controller: &str) -> Option<(Vec<PathBuf>, bool)> {
-    let membership = fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
+    let membership = kernel_file(format!("/proc/{process}/cgroup"))?;
     // Version 2 lists no controller.
     let group_with = |wanted: &str| {
         membership.lines().find_map(|line| {
@@ -108,13 +109,13 @@ fn directories_of(process: impl Display, controller: &str) -> Option<(Vec<PathBu
 }
 
 fn number(file: &Path) -> Option<u64> {
-    fs::read_to_string(file).ok()?.trim().parse().ok()
+    kernel_file(file)?.trim().parse().ok()
 }
 
 fn memory_of(directory: &Path, files: &Files) -> Option<Memory> {
     let number = |name| number(&directory.join(name));
     let limit = number(files.limit).filter(|&limit| limit < NO_LIMIT)?;
-    let stat = fs::read_to_string(directory.join("memory.stat")).unwrap_or_default();
+    let stat = kernel_file(directory.join("memory.stat")).unwrap_or_default();
     let cache = stat.lines().filter_map(|line| line.split_once(' ')).filter(|(key, _)| files.cache.contains(key));
     let cache: u64 = cache.filter_map(|(_, value)| value.parse::<u64>().ok()).sum();
     Some(Memory { limit, used: number(files.usage)?.saturating_sub(cache) })

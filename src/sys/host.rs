@@ -1,6 +1,13 @@
 //! Facts about this process and its machine, and the services of the kernel that need no more than a line.
 
-use std::{fs, io, thread::JoinHandle, time::Duration};
+use std::{
+    fs,
+    io::{self, Read},
+    path::Path,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    thread::JoinHandle,
+    time::Duration,
+};
 
 use nix::{
     sys::{
@@ -10,6 +17,14 @@ use nix::{
     time::{ClockId, clock_gettime},
     unistd::{SysconfVar, sysconf},
 };
+
+/// A file of /proc or /sys. These claim to be empty, so `fs::read` would take them in steps of a few bytes.
+pub(crate) fn kernel_file(path: impl AsRef<Path>) -> Option<String> {
+    let mut bytes = Vec::with_capacity(1024);
+    // Unlike a `File`, a `Take` does not first ask for the length and the position.
+    fs::File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
 
 pub(crate) fn name() -> String {
     nix::unistd::gethostname().map_or_else(|_| "unknown".into(), |name| name.to_string_lossy().into_owned())
@@ -30,11 +45,22 @@ pub(crate) fn user() -> u32 {
 
 /// Whether `uid`, as the kernel reports it for another process, is certainly this process's user.
 pub(crate) fn is_own_user(uid: u32) -> bool {
-    // Every user that a user namespace does not map appears in it as the overflow user.
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let is_overflow = || read("/proc/sys/kernel/overflowuid").trim().parse().unwrap_or(65534) == uid;
-    let maps_everyone = || read("/proc/self/uid_map").split_whitespace().nth(2) == Some("4294967295");
-    uid == user() && (!is_overflow() || maps_everyone())
+    let maps_everyone =
+        || kernel_file("/proc/self/uid_map").is_some_and(|map| map.split_whitespace().nth(2) == Some("4294967295"));
+    uid == user() && (uid != overflow_user() || maps_everyone())
+}
+
+/// Every user that a user namespace does not map appears in it as this one. It is read once, with no lock that a fork
+/// could leave held.
+fn overflow_user() -> u32 {
+    const UNKNOWN: u32 = u32::MAX;
+    static KNOWN: AtomicU32 = AtomicU32::new(UNKNOWN);
+    if KNOWN.load(Relaxed) == UNKNOWN {
+        let read = kernel_file("/proc/sys/kernel/overflowuid").and_then(|text| text.trim().parse().ok());
+        let Some(uid) = read else { return 65534 };
+        KNOWN.store(uid, Relaxed);
+    }
+    KNOWN.load(Relaxed)
 }
 
 pub(crate) fn page_size() -> usize {

@@ -17,6 +17,8 @@ pub(crate) enum Interest {
     Input,
     /// For as long as there is something to read or room to write.
     InputOrRoom,
+    /// Once for each arrival, or when the connection ends.
+    NewInput,
     /// Once for each change.
     AnyChange,
     /// Once, when the other side closes or the connection breaks.
@@ -28,6 +30,7 @@ impl Interest {
         let flags = match self {
             Self::Input => EpollFlags::EPOLLIN,
             Self::InputOrRoom => EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT,
+            Self::NewInput => EpollFlags::EPOLLIN | EpollFlags::EPOLLET,
             Self::AnyChange => EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLET,
             Self::Hangup => EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLONESHOT,
         };

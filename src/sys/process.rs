@@ -9,7 +9,7 @@ use std::{
     process::ExitStatus,
 };
 
-use super::Socket;
+use super::{Socket, host::kernel_file};
 
 /// Fields of `/proc/PID/stat`, numbered as in proc(5).
 const FLAGS: usize = 9;
@@ -42,8 +42,7 @@ impl Process {
 }
 
 fn stat<const N: usize>(pid: i32, numbers: [usize; N]) -> Option<[u64; N]> {
-    let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
+    let text = kernel_file(format!("/proc/{pid}/stat"))?;
     // The second field is the name, in brackets, and may hold anything.
     let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
     let values: Option<Vec<u64>> = numbers.iter().map(|number| fields.get(number - 3)?.parse().ok()).collect();

@@ -42,6 +42,7 @@ pub(super) struct Conversation<'a> {
     pub credentials: Option<Credentials>,
     /// What to call the other side.
     pub whom: String,
+    pub began: Instant,
     pub deadline: Instant,
     /// When to log that set-up is still waiting. Never, for a stranger.
     complain_at: Option<Instant>,
@@ -61,7 +62,16 @@ impl<'a> Conversation<'a> {
         reactor.watch(&socket, Interest::NewInput)?;
         let credentials =
             if is_unix { Some(socket.credentials()?) } else { socket.set_tcp_nodelay(true).map(|()| None)? };
-        Ok(Self { reactor, socket: Arc::new(socket), credentials, whom, deadline, complain_at: None, descriptor: None })
+        Ok(Self {
+            reactor,
+            socket: Arc::new(socket),
+            credentials,
+            whom,
+            began: Instant::now(),
+            deadline,
+            complain_at: None,
+            descriptor: None,
+        })
     }
 
     /// The other side is worth waiting for: it may be stopped, or its node overloaded.

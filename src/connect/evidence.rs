@@ -1,6 +1,13 @@
 //! What can be said of a peer's death beyond the fact. No cause is given without evidence.
 
-use std::{os::unix::process::ExitStatusExt, process::ExitStatus, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell,
+    os::unix::process::ExitStatusExt,
+    process::ExitStatus,
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use nix::sys::signal::Signal;
 
@@ -10,7 +17,7 @@ use crate::{
     log::Size,
     sys::{
         Socket,
-        cgroup::{Group, Memory},
+        cgroup::{Group, Membership, Memory},
         process::{Process, status_once_reaped},
     },
 };
@@ -23,16 +30,37 @@ const STEPS_TO_THE_LIMIT: u64 = 16;
 pub(crate) struct Witness {
     process: Process,
     /// Its memory cgroup, and how many kills that had counted.
-    group: Option<(Group, u64)>,
+    group: Option<(Arc<Group>, u64)>,
+}
+
+/// Makes witnesses. Peers of one cgroup that connect together, as the ranks of a job do, share one count of its kills.
+#[derive(Default)]
+pub(super) struct Witnesses(RefCell<Option<Count>>);
+
+struct Count {
+    membership: Membership,
+    taken: Instant,
+    group: Arc<Group>,
+    kills: u64,
+}
+
+impl Witnesses {
+    /// For a peer whose connection began at `connected`.
+    pub fn of(&self, pid: i32, connected: Instant) -> Option<Box<Witness>> {
+        Some(Box::new(Witness { process: Process::find(pid)?, group: self.count(pid, connected) }))
+    }
+
+    fn count(&self, pid: i32, connected: Instant) -> Option<(Arc<Group>, u64)> {
+        let (membership, mut last) = (Membership::of(pid)?, self.0.borrow_mut());
+        if last.as_ref().is_none_or(|last| last.membership != membership || last.taken < connected) {
+            let (taken, group) = (Instant::now(), Arc::new(Group::within(&membership)?));
+            *last = Some(Count { membership, taken, kills: group.kills()?, group });
+        }
+        last.as_ref().map(|last| (last.group.clone(), last.kills))
+    }
 }
 
 impl Witness {
-    pub fn of(pid: i32) -> Option<Box<Self>> {
-        let process = Process::find(pid)?;
-        let group = Group::of(process.pid).and_then(|group| group.kills().map(|kills| (group, kills)));
-        Some(Box::new(Self { process, group }))
-    }
-
     /// How many processes of its cgroup the kernel has killed for memory since, if any, and the cgroup's limit.
     fn kills_for_memory(&self) -> Option<(u64, Option<u64>)> {
         let (group, before) = self.group.as_ref()?;

@@ -6,7 +6,6 @@ use std::os::fd::BorrowedFd;
 use super::{
     Established,
     conversation::{Breakdown, Conversation},
-    evidence::Witness,
     rdma_rung, shm_rung,
     station::{Claim, Station},
 };
@@ -180,7 +179,10 @@ impl Climb<'_, '_> {
                 memory: theirs.memory,
             },
             link,
-            witness: self.talk.credentials.and_then(|credentials| Witness::of(credentials.pid)),
+            witness: self
+                .talk
+                .credentials
+                .and_then(|credentials| self.station.witnesses.of(credentials.pid, self.talk.began)),
             socket: self.talk.socket.clone(),
         }))
     }

@@ -54,6 +54,7 @@ pub(super) struct Station {
     pub flusher: Arc<Flusher>,
     pub cards: Cards,
     pub strangers: accept::Strangers,
+    pub witnesses: evidence::Witnesses,
     /// This process's use of its memory limit, as peers were last told.
     pub memory: Cell<Option<Memory>>,
     standings: RefCell<HashMap<Identity, Standing>>,
@@ -90,6 +91,7 @@ impl Station {
             cards: Cards::default(),
             flusher: Arc::new(Flusher::new(common.commands.bell.clone())),
             strangers: accept::Strangers::default(),
+            witnesses: evidence::Witnesses::default(),
             memory: Cell::new(cgroup::tightest_memory()),
             standings: RefCell::default(),
             dials: RefCell::default(),

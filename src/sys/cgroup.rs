@@ -52,7 +52,7 @@ pub(crate) fn tightest_memory() -> Option<Memory> {
 
 /// The lowest `pids.max` of this process's group and those above.
 pub(crate) fn lowest_pids_limit() -> Option<u64> {
-    let (directories, _) = directories_of("self", "pids")?;
+    let (directories, _) = Membership::of("self")?.directories("pids")?;
     directories.iter().filter_map(|directory| number(&directory.join("pids.max"))).min()
 }
 
@@ -66,7 +66,11 @@ pub(crate) struct Group {
 impl Group {
     /// `process` is a pid, or "self".
     pub fn of(process: impl Display) -> Option<Self> {
-        let (directories, is_version_1) = directories_of(process, "memory")?;
+        Self::within(&Membership::of(process)?)
+    }
+
+    pub fn within(membership: &Membership) -> Option<Self> {
+        let (directories, is_version_1) = membership.directories("memory")?;
         Some(Self { directories, files: if is_version_1 { &VERSION_1 } else { &VERSION_2 } })
     }
 
@@ -89,23 +93,33 @@ impl Group {
     }
 }
 
-/// The directories of a process's group and those above, and whether they are of version 1.
-fn directories_of(process: impl Display, controller: &str) -> Option<(Vec<PathBuf>, bool)> {
-    let membership = kernel_file(format!("/proc/{process}/cgroup"))?;
-    // Version 2 lists no controller.
-    let group_with = |wanted: &str| {
-        membership.lines().find_map(|line| {
-            let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-            controllers.split(',').any(|name| name == wanted).then(|| Path::new(group.trim_start_matches('/')))
-        })
-    };
-    let (hierarchy, group) =
-        group_with(controller).map(|group| (controller, group)).or_else(|| Some(("", group_with("")?)))?;
-    let mount = Path::new("/sys/fs/cgroup").join(hierarchy);
-    // In a container the mount may be the group itself, so that only the top of the path exists.
-    let directories = group.ancestors().map(|group| mount.join(group)).skip_while(|directory| !directory.exists());
-    // A group outside this cgroup namespace has a path that climbs out of the mount.
-    (!group.starts_with("..")).then(|| (directories.collect(), !hierarchy.is_empty()))
+/// The groups that a process is in.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Membership(String);
+
+impl Membership {
+    /// `process` is a pid, or "self".
+    pub fn of(process: impl Display) -> Option<Self> {
+        kernel_file(format!("/proc/{process}/cgroup")).map(Self)
+    }
+
+    /// The directories of its group and those above, and whether they are of version 1.
+    fn directories(&self, controller: &str) -> Option<(Vec<PathBuf>, bool)> {
+        // Version 2 lists no controller.
+        let group_with = |wanted: &str| {
+            self.0.lines().find_map(|line| {
+                let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+                controllers.split(',').any(|name| name == wanted).then(|| Path::new(group.trim_start_matches('/')))
+            })
+        };
+        let (hierarchy, group) =
+            group_with(controller).map(|group| (controller, group)).or_else(|| Some(("", group_with("")?)))?;
+        let mount = Path::new("/sys/fs/cgroup").join(hierarchy);
+        // In a container the mount may be the group itself, so that only the top of the path exists.
+        let directories = group.ancestors().map(|group| mount.join(group)).skip_while(|directory| !directory.exists());
+        // A group outside this cgroup namespace has a path that climbs out of the mount.
+        (!group.starts_with("..")).then(|| (directories.collect(), !hierarchy.is_empty()))
+    }
 }
 
 fn number(file: &Path) -> Option<u64> {

@@ -1,6 +1,7 @@
 //! Files that hold shared memory. Each step is logged, and each failure says which step it was and what to change.
 
 use std::{
+    cell::Cell,
     fmt,
     fs::{self, File, OpenOptions},
     io,
@@ -26,6 +27,10 @@ use crate::log::{Size, log};
 const NAME_PREFIX: &str = "nearwire-";
 /// Left free under a cgroup's limit, for page tables and for what the program does next.
 const CGROUP_MARGIN: u64 = 1 << 20;
+/// Reading the limits takes several files, so a burst of small segments shares one reading if that shows ample room.
+const SMALL: usize = 64 << 10;
+const AMPLE: u64 = 512 << 20;
+const AMPLE_FOR: Duration = Duration::from_millis(100);
 /// A signal undoes the call that it interrupts, so a long call might never end.
 const RESERVED_AT_ONCE: usize = 1 << 20;
 /// A child that another thread has forked keeps a mapping until it calls `exec`.
@@ -67,7 +72,14 @@ pub(crate) fn longest_file() -> u64 {
 
 /// Refuses what would get this process killed for memory, as reserving pages past a cgroup's limit does.
 pub(crate) fn check_memory(len: usize) -> Step<()> {
-    match cgroup::tightest_memory() {
+    thread_local!(static AMPLE_UNTIL: Cell<Duration> = const { Cell::new(Duration::ZERO) });
+    if len <= SMALL && host::coarse_now() < AMPLE_UNTIL.get() {
+        return Ok(());
+    }
+    let memory = cgroup::tightest_memory();
+    let is_ample = memory.is_none_or(|memory| memory.free() >= AMPLE);
+    AMPLE_UNTIL.set(if is_ample { host::coarse_now() + AMPLE_FOR } else { Duration::ZERO });
+    match memory {
         Some(memory) if memory.free() < len as u64 + CGROUP_MARGIN => Err(format!(
             "cannot reserve {}: its cgroup has {} free of a limit of {}. Raise the limit (`docker run --memory`)",
             Size(len as u64),

@@ -183,6 +183,16 @@ impl Buffer {
         Room { start, len: len.min(most), lifetime: PhantomData }
     }
 
+    /// The first `len` bytes, if the buffer is lent, in one part, and that long.
+    #[inline(always)]
+    pub fn lent_room(&mut self, len: usize) -> Option<Room<'_>> {
+        (matches!(self.backing, Backing::Lent) && len <= self.len).then_some(Room {
+            start: self.start,
+            len,
+            lifetime: PhantomData,
+        })
+    }
+
     /// The first `len` bytes, part by part.
     pub fn spans(&self, len: usize) -> impl Iterator<Item = Span<'_>> {
         let mut offset = 0;

@@ -16,6 +16,7 @@ mod request;
 mod resolve;
 mod scope;
 pub(crate) mod shared;
+mod shortcuts;
 mod signal;
 mod sleep;
 mod start;

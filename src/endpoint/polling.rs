@@ -28,6 +28,7 @@ const ROUNDS_PER_LOOK: u32 = 4096;
 const IDLE_ROUNDS_PER_LOOK: u32 = 256;
 /// Polling a socket takes as long as about this many rounds of shared memory.
 const SOCKET_WEIGHT: u32 = 32;
+const SHORTCUT_WEIGHT: u32 = 8;
 
 #[derive(Default)]
 pub(super) struct Slot {
@@ -105,6 +106,44 @@ impl Links {
 
     pub fn add_slot(&mut self) {
         self.slots.push(Slot::default());
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, index: u32) -> Option<&mut Slot> {
+        self.slots.get_mut(index as usize)
+    }
+
+    /// Spins until a hot ring has something. `None` if none has, if several have, or if a hot link is not a ring.
+    #[inline(always)]
+    pub fn await_ring(&self, spins: usize) -> Option<u32> {
+        let ring = |index: u32| match &self.slots.get(index as usize)?.link {
+            Link::Shm(link) => Some(link),
+            _ => None,
+        };
+        if let [index] = self.hot[..] {
+            let link = ring(index)?;
+            return (0..spins).any(|_| !link.is_empty()).then_some(index);
+        }
+        for _ in 0..spins.div_ceil(self.hot.len().max(1)) {
+            let mut found = None;
+            for &index in &self.hot {
+                // A full round serves them all, so that none starves.
+                if !ring(index)?.is_empty() && found.replace(index).is_some() {
+                    return None;
+                }
+            }
+            if found.is_some() {
+                return found;
+            }
+        }
+        None
+    }
+
+    /// Counts a receive that makes no round. False if it must make one, to look at the quiet links.
+    #[inline(always)]
+    pub fn count_shortcut(&mut self) -> bool {
+        self.rounds += SHORTCUT_WEIGHT;
+        self.rounds < ROUNDS_PER_LOOK && self.weight < ROUNDS_PER_LOOK
     }
 
     #[inline(always)]

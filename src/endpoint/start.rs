@@ -37,6 +37,15 @@ impl Endpoint {
     /// Tries to put a message straight into its link.
     #[inline(always)]
     pub(super) fn attempt_send(&mut self, peer: PeerId, tag: Tag, payload: Span<'_>) -> Result<Attempt> {
+        if self.send_directly(peer, tag, payload) {
+            Ok(Attempt::Delivered)
+        } else {
+            self.attempt_any_send(peer, tag, payload)
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn attempt_any_send(&mut self, peer: PeerId, tag: Tag, payload: Span<'_>) -> Result<Attempt> {
         self.use_peer(peer)?;
         // So that a program which only sends learns that its peer has died.
         if self.common.reports.has_mail() {

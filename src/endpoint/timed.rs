@@ -46,12 +46,14 @@ impl Timed<'_> {
     /// See [`Endpoint::send`].
     #[inline]
     pub fn send(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
-        self.send_standard(peer.into(), tag.into(), bytes)
+        let (peer, tag) = (peer.into(), tag.into());
+        if self.endpoint.send_directly(peer, tag, bytes.into()) { Ok(()) } else { self.send_standard(peer, tag, bytes) }
     }
 
+    #[inline(never)]
     fn send_standard(self, peer: PeerId, tag: Tag, bytes: &[u8]) -> Result<()> {
         self.endpoint.lending(|endpoint| {
-            let attempt = endpoint.attempt_send(peer, tag, bytes.into())?;
+            let attempt = endpoint.attempt_any_send(peer, tag, bytes.into())?;
             if attempt == Attempt::Delivered {
                 return Ok(());
             }
@@ -85,9 +87,13 @@ impl Timed<'_> {
     /// See [`Endpoint::recv`].
     #[inline]
     pub fn recv(self, source: impl Into<Source>, filter: impl Into<Filter>, buffer: &mut [u8]) -> Result<Status> {
+        let (source, filter) = (source.into(), filter.into());
+        if let Some(status) = self.endpoint.receive_directly(source, filter, buffer) {
+            return Ok(status);
+        }
         // SAFETY: `receive` ends the operation before the borrow ends.
         let loan = unsafe { Loan::new(buffer.as_mut_ptr(), buffer.len()) };
-        self.receive(source.into(), filter.into(), loan)
+        self.receive(source, filter, loan)
     }
 
     /// See [`Endpoint::recv_vectored`].
@@ -110,6 +116,7 @@ impl Timed<'_> {
         self.endpoint.complete_vec(id, self.deadline)
     }
 
+    #[inline(never)]
     fn receive(self, source: Source, filter: Filter, into: impl Place) -> Result<Status> {
         self.endpoint.lending(|endpoint| {
             let source = endpoint.use_source(source)?;

@@ -12,7 +12,7 @@ use crate::{
     Error, ErrorKind, PeerId, Result, Status, Tag,
     buffer::{Room, Span},
     log::{Size, first_time, log},
-    wire::{Control, Header, Inbox, Kind},
+    wire::{Control, Header, Inbox, Kind, WholeFrames},
 };
 
 /// The protocol, as the link to one peer sees it.
@@ -23,6 +23,11 @@ pub(crate) struct Arrivals<'a> {
 }
 
 impl Inbox for Arrivals<'_> {
+    #[inline(always)]
+    fn take_expected(&mut self, frames: &mut impl WholeFrames) -> bool {
+        self.proto.take_expected(self.index, frames)
+    }
+
     #[inline(always)]
     fn frame(&mut self, header: Header, first: Span<'_>) -> Result<()> {
         let channel = &self.proto.channels[self.index as usize];
@@ -128,9 +133,10 @@ impl Proto {
     #[inline(always)]
     pub(super) fn envelope_arrived(&mut self, index: u32, tag: Tag, eager: usize, len: usize) -> Result<Status> {
         let channel = &mut self.channels[index as usize];
-        if !channel.account.charge(eager) {
+        if !channel.account.covers(eager) {
             return Err(overdrawn(eager));
         }
+        channel.account.spend(eager);
         channel.peer.0.traffic.messages_received.add(1);
         channel.peer.0.traffic.bytes_received.add(len);
         Ok(Status { peer: PeerId { index, serial: channel.serial }, tag, len })

@@ -35,6 +35,19 @@ pub(crate) struct Grant {
     pub envelopes: usize,
 }
 
+impl Grant {
+    #[inline]
+    fn covers(&self, len: usize) -> bool {
+        self.envelopes > 0 && cost(len) <= self.bytes
+    }
+
+    #[inline]
+    fn spend(&mut self, len: usize) {
+        self.envelopes -= 1;
+        self.bytes -= cost(len);
+    }
+}
+
 /// An endpoint's limits. The background thread shares it, so that a new peer can send while the program computes.
 pub(crate) struct Budget {
     total: usize,
@@ -89,13 +102,12 @@ pub(super) enum Plea {
 impl Allowance {
     #[inline]
     pub fn covers(&self, len: usize) -> bool {
-        self.left.envelopes > 0 && cost(len) <= self.left.bytes
+        self.left.covers(len)
     }
 
     #[inline]
     pub fn spend(&mut self, len: usize) {
-        self.left.envelopes -= 1;
-        self.left.bytes -= cost(len);
+        self.left.spend(len);
     }
 
     pub fn add(&mut self, bytes: u64, envelopes: u64, answer: bool) -> Result<()> {
@@ -134,15 +146,14 @@ impl Account {
         Self { out: first, window: first, released: 0, unsent: 0 }
     }
 
-    /// False if the peer lacked the credit.
     #[inline]
-    pub fn charge(&mut self, len: usize) -> bool {
-        let covered = self.out.envelopes > 0 && cost(len) <= self.out.bytes;
-        if covered {
-            self.out.envelopes -= 1;
-            self.out.bytes -= cost(len);
-        }
-        covered
+    pub fn covers(&self, len: usize) -> bool {
+        self.out.covers(len)
+    }
+
+    #[inline]
+    pub fn spend(&mut self, len: usize) {
+        self.out.spend(len);
     }
 
     #[inline]

@@ -24,11 +24,10 @@ impl<T: Copy + Default> Fifo<T> {
 
     #[inline(always)]
     pub fn push(&mut self, item: T) {
-        if self.back - self.front == self.items.len() {
+        if self.is_full() {
             self.grow();
         }
-        self.items[self.back & (self.items.len() - 1)] = item;
-        self.back += 1;
+        self.push_within(item);
     }
 
     #[inline(always)]
@@ -38,6 +37,31 @@ impl<T: Copy + Default> Fifo<T> {
         }
         self.front += 1;
         Some(&self.items[(self.front - 1) & (self.items.len() - 1)])
+    }
+
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.back - self.front == self.items.len()
+    }
+
+    /// The queue must not be full.
+    #[inline(always)]
+    pub fn push_within(&mut self, item: T) {
+        if let Some(place) = self.items.get_mut(self.back & self.items.len().wrapping_sub(1)) {
+            *place = item;
+            self.back += 1;
+        }
+    }
+
+    /// Removes the first item if `take` says so.
+    #[inline(always)]
+    pub fn pop_if(&mut self, take: impl FnOnce(&T) -> bool) -> bool {
+        let front = self.front;
+        let is_taken = front != self.back && self.items.get(front & self.items.len().wrapping_sub(1)).is_some_and(take);
+        if is_taken {
+            self.front = front + 1;
+        }
+        is_taken
     }
 
     #[cold]

@@ -12,6 +12,7 @@ mod arrive;
 mod channel;
 mod credit;
 mod ending;
+mod expected;
 mod fifo;
 pub(crate) mod handshake;
 mod held;

@@ -10,7 +10,7 @@ use super::fifo::Fifo;
 use crate::{
     Error, ErrorKind, PeerId, Result, Status,
     board::{Activity, Board},
-    buffer::Buffer,
+    buffer::{Buffer, Span},
     status::Completion,
     wire::Offer,
 };
@@ -161,7 +161,7 @@ impl Ops {
         Self { table, first_vacant: NO_SLOT, completions, failures, listed, for_library, first_generation, board }
     }
 
-    /// The operation starts with an empty buffer.
+    /// The operation's buffer owns nothing, and must be set.
     #[inline(always)]
     pub(super) fn begin(&mut self, stage: Stage, status: Status, owner: Owner) -> u32 {
         let slot = match self.first_vacant {
@@ -257,6 +257,12 @@ impl Ops {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn plain_receives(&mut self) -> PlainReceives<'_> {
+        let Self { table, first_vacant, completions, board, .. } = self;
+        PlainReceives { table, first_vacant, completions, board }
+    }
+
     #[inline(never)]
     fn list_or_forget(&mut self, slot: u32) {
         match self[slot].notify {
@@ -342,6 +348,36 @@ impl Ops {
         let &Ending { context, status } = self.completions.pop()?;
         let error = if status.peer == PeerId::NOBODY { self.failures.pop_front() } else { None };
         Some(Completion { context, result: error.map_or(Ok(status), Err) })
+    }
+}
+
+/// The table, for a run of receives that end at once.
+pub(super) struct PlainReceives<'a> {
+    table: &'a mut [Op],
+    first_vacant: &'a mut u32,
+    completions: &'a mut Fifo<Ending>,
+    board: &'a Board,
+}
+
+impl PlainReceives<'_> {
+    /// Gives a receive its whole payload and ends it, as [`Ops::finish`] would. False, with nothing done, if that is
+    /// not simple.
+    #[inline(always)]
+    pub fn fill(&mut self, slot: u32, status: Status, payload: Span<'_>) -> bool {
+        let Some(op) = self.table.get_mut(slot as usize) else { return false };
+        let is_queued = op.notify == Notify::Queue;
+        let can_end = if is_queued { !self.completions.is_full() } else { op.notify == Notify::Keep };
+        let Some(room) = op.buffer.lent_room(payload.len()).filter(|_| can_end && !op.special) else { return false };
+        if is_queued {
+            self.completions.push_within(Ending { context: op.context, status });
+            op.next_vacant = std::mem::replace(self.first_vacant, slot);
+            (op.stage, op.generation) = (Stage::Vacant, op.generation.wrapping_add(1));
+        } else {
+            (op.stage, op.status) = (Stage::Finished, status);
+        }
+        self.board.operation_ended(slot);
+        room.fill(payload);
+        true
     }
 }
 

@@ -37,7 +37,10 @@ impl Place for Loan {
 
 impl Place for Destination {
     fn install(self, buffer: &mut Buffer) -> bool {
-        let Self::Buffer(given) = self else { return true };
+        let Self::Buffer(given) = self else {
+            buffer.clear();
+            return true;
+        };
         *buffer = given;
         false
     }

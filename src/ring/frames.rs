@@ -65,6 +65,11 @@ pub(crate) struct Assembler {
 
 impl Assembler {
     #[inline(always)]
+    pub fn is_between_frames(&self) -> bool {
+        self.remaining == 0
+    }
+
+    #[inline(always)]
     pub fn step<M: Memory>(&mut self, ring: &mut Reader<M>, inbox: &mut impl Inbox) -> Result<Step> {
         let step = ring.pop(
             #[inline(always)]

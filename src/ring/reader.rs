@@ -3,7 +3,11 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{Cursor, INLINE, Memory, Position, Record, Word, longest_piece};
-use crate::{Error, Result, buffer::Span, wire::Header};
+use crate::{
+    Error, Result,
+    buffer::Span,
+    wire::{Header, WholeFrames},
+};
 
 const RECORD_BITS: u16 = 3;
 
@@ -88,6 +92,71 @@ impl<M: Memory> Reader<M> {
         // Pairs with the acquire load in `Writer::refresh`, and gives up all that was read.
         self.memory.position().store(self.published.to_word(), Release);
     }
+}
+
+/// Anything unusual is left for [`Reader::pop`] to judge.
+impl<M: Memory> WholeFrames for Reader<M> {
+    #[inline(always)]
+    fn take_first<R>(&mut self, take: impl FnOnce(Header, Span<'_>) -> Option<R>) -> Option<R> {
+        let lap = self.cursor.lap(self.memory.slots());
+        take_whole(&self.memory, &mut self.cursor, lap, take)
+    }
+
+    /// A run ends with its quarter of the ring, so that it has one lap and delays no publication.
+    #[inline(always)]
+    fn take_while(&mut self, mut take: impl FnMut(Header, Span<'_>) -> bool) {
+        let (memory, mut cursor, first) = (&self.memory, self.cursor, self.cursor.position);
+        let (lap, last) = (cursor.lap(memory.slots()), first.slots | (memory.slots().div_ceil(4) - 1));
+        let most_data = longest_piece(memory).saturating_sub(first.since(self.published).data as usize);
+        while take_whole(
+            memory,
+            &mut cursor,
+            lap,
+            #[inline(always)]
+            |header, payload| take(header, payload).then_some(()),
+        )
+        .is_some()
+            && cursor.position.slots != last.wrapping_add(1)
+            && (cursor.position.since(first).data as usize) < most_data
+        {}
+        self.cursor = cursor;
+    }
+}
+
+#[inline(always)]
+fn take_whole<R>(
+    memory: &impl Memory,
+    cursor: &mut Cursor,
+    lap: u16,
+    take: impl FnOnce(Header, Span<'_>) -> Option<R>,
+) -> Option<R> {
+    let slot = cursor.position.slots;
+    // Pairs with the release store in `Writer::push`.
+    let lead = memory.lead(slot).load(Acquire);
+    if lead as u16 != lap | Record::Whole as u16 {
+        return None;
+    }
+    memory.read_slot(
+        slot,
+        #[inline(always)]
+        |[second, third, fourth], inline| {
+            let header = Header([lead, second, third, fourth]);
+            if header.len() <= INLINE {
+                return take(header, inline.part(0, header.len())).inspect(|_| *cursor = cursor.after_slot());
+            }
+            if header.len() > longest_piece(memory) {
+                return None;
+            }
+            let (at, next) = cursor.after_slot().after_piece(header.len(), memory.data_len());
+            let taken = memory.read_data(
+                at,
+                header.len(),
+                #[inline(always)]
+                |payload| take(header, payload),
+            );
+            taken.inspect(|_| *cursor = next)
+        },
+    )
 }
 
 #[inline(always)]

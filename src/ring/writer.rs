@@ -51,6 +51,15 @@ impl<M: Memory> Writer<M> {
     /// False if there is no room. The payload is no longer than [`longest_piece`](Self::longest_piece).
     #[inline(always)]
     pub fn push(&mut self, record: Record, header: Header, payload: Span<'_>) -> bool {
+        self.push_if_known_to_fit(record, header, payload) || {
+            self.refresh();
+            self.push_if_known_to_fit(record, header, payload)
+        }
+    }
+
+    /// As [`push`](Self::push), without a look at the reader's position.
+    #[inline(always)]
+    pub fn push_if_known_to_fit(&mut self, record: Record, header: Header, payload: Span<'_>) -> bool {
         let Header([lead, words @ ..]) = header.with_mark(self.cursor.lap(self.memory.slots()) | record as u16);
         let slot = self.cursor.position.slots;
         if payload.len() <= INLINE && record != Record::Head {
@@ -74,10 +83,7 @@ impl<M: Memory> Writer<M> {
 
     #[inline(always)]
     fn claim(&mut self, next: Cursor, record: Record) -> bool {
-        let fits = self.fits(next, record) || {
-            self.refresh();
-            self.fits(next, record)
-        };
+        let fits = self.fits(next, record);
         if fits {
             self.cursor = next;
         }

@@ -31,8 +31,31 @@ pub(crate) trait Sink {
     fn is_narrow(&self) -> bool;
 }
 
+/// The frames at the front of a link, as far as each lies there in one piece.
+pub(crate) trait WholeFrames {
+    /// Offers the first, which stays in the link if `take` gives `None`.
+    fn take_first<R>(&mut self, take: impl FnOnce(Header, Span<'_>) -> Option<R>) -> Option<R>;
+
+    /// Offers some of them in turn. The first that is refused stays in the link.
+    #[inline(always)]
+    fn take_while(&mut self, mut take: impl FnMut(Header, Span<'_>) -> bool) {
+        while self
+            .take_first(
+                #[inline(always)]
+                |header, payload| take(header, payload).then_some(()),
+            )
+            .is_some()
+        {}
+    }
+}
+
 /// Where a link puts what it receives. An error ends the link.
 pub(crate) trait Inbox {
+    /// A shortcut for [`frame`](Self::frame), between frames: takes those that need no thought. True if there were any.
+    fn take_expected(&mut self, _: &mut impl WholeFrames) -> bool {
+        false
+    }
+
     /// A frame starts. `first` is its payload, or the start of it.
     fn frame(&mut self, header: Header, first: Span<'_>) -> Result<()>;
 

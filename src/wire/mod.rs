@@ -7,7 +7,7 @@ mod header;
 pub(crate) mod setup;
 
 pub(crate) use control::{Control, Offer};
-pub(crate) use flow::{Inbox, Sent, Sink, WHOLE_FRAME};
+pub(crate) use flow::{Inbox, Sent, Sink, WHOLE_FRAME, WholeFrames};
 pub(crate) use header::{Header, Kind};
 
 #[cfg(target_endian = "big")]

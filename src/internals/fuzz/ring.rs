@@ -18,7 +18,7 @@ use crate::{
         layout::{FULL_LEN, Side, reserved_len},
     },
     sys::{Mapping, Socket},
-    wire::{Header, Inbox, Kind, Sent},
+    wire::{Header, Inbox, Kind, Sent, WholeFrames},
 };
 
 /// Where the positions, the small ring and the lane that the creator writes begin.
@@ -112,6 +112,17 @@ struct Frames {
 }
 
 impl Inbox for Frames {
+    fn take_expected(&mut self, frames: &mut impl WholeFrames) -> bool {
+        let mut any = false;
+        frames.take_while(|header, payload| {
+            assert_eq!(payload.len(), header.len());
+            let is_taken = header.arguments().0 % 4 != 0 && self.frame(header, payload).is_ok();
+            any |= is_taken;
+            is_taken
+        });
+        any
+    }
+
     fn frame(&mut self, header: Header, first: Span<'_>) -> Result<()> {
         assert_eq!(self.remaining, 0, "a frame began inside another");
         assert!(self.is_tainted || self.expected.front() == Some(&header.with_mark(0)));

@@ -20,12 +20,12 @@ use super::{Fault, Sizes};
 use crate::{
     Error, Result,
     buffer::{Room, Span},
-    ring::{Assembler, Cause, Mapped, Reader, Sleeper, Step, Waker, Writer, write_frame},
+    ring::{Assembler, Cause, Mapped, Reader, Record, Sleeper, Step, Waker, Writer, write_frame},
     sys::{
         Mapping, Socket,
         cross_memory::{self, BeaconSign},
     },
-    wire::{Header, Inbox, Sent, WHOLE_FRAME},
+    wire::{Header, Inbox, Sent, WHOLE_FRAME, WholeFrames},
 };
 
 pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 256 << 10 };
@@ -97,6 +97,17 @@ impl ShmLink {
         self.send_long_or_blocked(header, payload, progress)
     }
 
+    /// A frame of up to [`WHOLE_FRAME`]. If it is written, [`announce_records`](Self::announce_records) must follow.
+    #[inline(always)]
+    pub fn write_if_room(&mut self, header: Header, payload: Span<'_>) -> bool {
+        self.writer.push_if_known_to_fit(Record::Whole, header, payload)
+    }
+
+    #[inline(always)]
+    pub fn announce_records(&mut self) {
+        self.wake(Cause::Records);
+    }
+
     #[inline(never)]
     fn send_long_or_blocked(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
         let (lane, writer) = (&mut self.cold.lane, &mut self.writer);
@@ -127,17 +138,45 @@ impl ShmLink {
     }
 
     #[inline(always)]
-    pub fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
-        if self.reader.is_empty() { Ok(false) } else { self.take_records(inbox) }
+    pub fn is_empty(&self) -> bool {
+        self.reader.is_empty()
     }
 
-    #[inline(never)]
-    fn take_records(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
+    #[inline(always)]
+    pub fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
+        if self.is_empty() { Ok(false) } else { self.take_records(inbox) }
+    }
+
+    /// What has arrived, unless a frame is half read. If any is taken, [`publish_if_due`](Self::publish_if_due) must follow.
+    #[inline(always)]
+    pub fn whole_frames(&mut self) -> Option<&mut impl WholeFrames> {
         // In a dialogue a reply is next, and its line can travel while this message is matched.
         if std::mem::replace(&mut self.written_at_last_read, self.writer.records_written()) != self.written_at_last_read
         {
             self.writer.prepare();
         }
+        self.assembler.is_between_frames().then_some(&mut self.reader)
+    }
+
+    #[inline(always)]
+    pub fn publish_if_due(&mut self) {
+        if self.reader.publish_if_due() {
+            self.wake(Cause::Room);
+        }
+    }
+
+    #[inline(never)]
+    fn take_records(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
+        let Some(frames) = self.whole_frames() else { return self.take_any_records(inbox) };
+        if !inbox.take_expected(frames) {
+            return self.take_any_records(inbox);
+        }
+        self.publish_if_due();
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn take_any_records(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
         for taken in 0..RECORDS_PER_POLL {
             match self.step(inbox)? {
                 Step::Empty => return Ok(taken > 0),
@@ -164,8 +203,8 @@ impl ShmLink {
         let step = self.assembler.step(&mut self.reader, inbox)?;
         if let Step::Switch(lane_len) = step {
             self.follow_switch(lane_len as usize)?;
-        } else if self.reader.publish_if_due() {
-            self.wake(Cause::Room);
+        } else {
+            self.publish_if_due();
         }
         Ok(step)
     }

@@ -5,10 +5,10 @@ use std::io;
 use super::mark_for;
 use crate::{
     Error, Result,
-    buffer::Room,
+    buffer::{Room, Span},
     link::Fault,
     sys::Socket,
-    wire::{Header, Inbox, WHOLE_FRAME},
+    wire::{Header, Inbox, WHOLE_FRAME, WholeFrames},
 };
 
 const SCRATCH_LEN: usize = 256 << 10;
@@ -93,6 +93,7 @@ impl Inlet {
             self.remaining -= piece.len();
             inbox.more(piece.into())?;
         }
+        self.pass_expected(&mut bytes, inbox);
         while let Some((header, rest)) = bytes.split_first_chunk() {
             let header = Header::from_bytes(header);
             if header.mark() != mark_for(header) {
@@ -106,9 +107,32 @@ impl Inlet {
             self.remaining = header.len() - piece.len();
             self.last_was_long = header.len() > LONG_PAYLOAD;
             inbox.frame(header, piece.into())?;
+            self.pass_expected(&mut bytes, inbox);
         }
         self.carried.clear();
         self.carried.extend_from_slice(bytes);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn pass_expected(&mut self, bytes: &mut &[u8], inbox: &mut impl Inbox) {
+        if !bytes.is_empty() && inbox.take_expected(&mut Unparsed(bytes)) {
+            self.last_was_long = false;
+        }
+    }
+}
+
+/// Bytes that start with a frame.
+struct Unparsed<'a, 'b>(&'a mut &'b [u8]);
+
+/// Long frames are left to the parser, which learns from them how to read next.
+impl WholeFrames for Unparsed<'_, '_> {
+    #[inline(always)]
+    fn take_first<R>(&mut self, take: impl FnOnce(Header, Span<'_>) -> Option<R>) -> Option<R> {
+        let (header, rest) = self.0.split_first_chunk()?;
+        let header = Header::from_bytes(header);
+        let (payload, rest) = rest.split_at_checked(header.len())?;
+        let is_plain = header.len() <= LONG_PAYLOAD && header.mark() == mark_for(header);
+        is_plain.then(|| take(header, payload.into()))?.inspect(|_| *self.0 = rest)
     }
 }

@@ -38,6 +38,7 @@ pub(crate) struct TcpLink {
 }
 
 /// The link's mark in a header is a check of the rest, so that a stream which has lost its place is caught at once.
+#[inline]
 pub(crate) fn mark_for(header: Header) -> u16 {
     let folded = header.with_mark(0).0.iter().fold(0x6e77, |sum: u64, word| sum.rotate_left(5) ^ word);
     (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16

@@ -45,7 +45,7 @@ impl Want {
     }
 
     #[inline]
-    pub(super) fn accepts(&self, key: Key) -> bool {
+    pub fn accepts(&self, key: Key) -> bool {
         (self.key.bits ^ key.bits) & self.mask.bits | (self.key.scope ^ key.scope) & self.mask.scope == 0
     }
 

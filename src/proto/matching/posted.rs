@@ -48,6 +48,21 @@ impl Posted {
         }
     }
 
+    /// Whether no search has passed over a receive that still waits.
+    #[inline(always)]
+    pub fn is_plain_queue(&self) -> bool {
+        self.indexed == 0
+    }
+
+    /// In a plain queue, removes the oldest receive if it accepts `key` and `fill` then says so.
+    #[inline(always)]
+    pub fn take_oldest_if(&mut self, key: Key, fill: impl FnOnce(u32) -> bool) -> bool {
+        self.recent.pop_if(
+            #[inline(always)]
+            |(want, slot)| want.accepts(key) && fill(*slot),
+        )
+    }
+
     /// Removes a receive that is in the queue.
     pub fn remove(&mut self, slot: u32) {
         while let Some(&(want, slot)) = self.recent.pop() {

@@ -5,10 +5,14 @@ use loom::thread;
 use super::{Receiver, explore, frame, frames, memory::Watched, push, ring, spin_until};
 use crate::{
     ring::{Record, Step, Writer, write_frame},
-    wire::{Header, Kind},
+    wire::{Header, Inbox, Kind, WholeFrames},
 };
 
 fn stream(slots: u32, data_len: u32, lens: &'static [usize]) {
+    stream_by(Receiver::step, slots, data_len, lens);
+}
+
+fn stream_by(step: fn(&mut Receiver) -> Step, slots: u32, data_len: u32, lens: &'static [usize]) {
     explore(2, move || {
         let (mut writer, mut receiver) = ring(slots, data_len);
         let writing = thread::spawn(move || {
@@ -18,20 +22,26 @@ fn stream(slots: u32, data_len: u32, lens: &'static [usize]) {
             }
             assert!(!writer.reader_lied());
         });
-        let mut left = lens.len();
-        while left > 0 {
-            match receiver.step() {
+        while receiver.frames.0 != frames(lens) {
+            match step(&mut receiver) {
                 Step::Empty => thread::yield_now(),
-                step => {
-                    left -= usize::from(matches!(step, Step::Frame));
-                    receiver.reader.publish_if_due();
-                }
+                _ => drop(receiver.reader.publish_if_due()),
             }
         }
         writing.join().unwrap();
         assert!(!receiver.poll());
-        assert_eq!(receiver.frames.0, frames(lens));
     });
+}
+
+#[test]
+fn runs_of_whole_frames_are_read_as_safely() {
+    fn take_run(Receiver { reader, frames, .. }: &mut Receiver) -> Step {
+        let before = frames.0.len();
+        reader.take_while(|header, payload| frames.frame(header, payload).is_ok());
+        if frames.0.len() > before { Step::Frame } else { Step::Empty }
+    }
+    stream_by(take_run, 2, 256, &[32, 0, 5]);
+    stream_by(take_run, 8, 256, &[8, 64, 33, 1, 64, 40, 50]);
 }
 
 #[test]

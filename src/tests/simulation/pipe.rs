@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::{
     Result,
     buffer::Span,
-    wire::{Header, Inbox, Kind, Sent, Sink, WHOLE_FRAME},
+    wire::{Header, Inbox, Kind, Sent, Sink, WHOLE_FRAME, WholeFrames},
 };
 
 pub(super) struct Piece {
@@ -113,7 +113,9 @@ impl Pipe {
     pub fn hand_over(&mut self, piece: &Piece, inbox: &mut impl Inbox, may_skip: bool) -> Result<()> {
         let mut bytes = &piece.bytes[..];
         if let Some(header) = piece.header {
-            return inbox.frame(header, bytes.into());
+            let is_taken =
+                bytes.len() == header.len() && self.rng.bool() && inbox.take_expected(&mut Lone(Some((header, bytes))));
+            return if is_taken { Ok(()) } else { inbox.frame(header, bytes.into()) };
         }
         while !bytes.is_empty() && self.rng.bool() {
             let len = match inbox.room() {
@@ -149,5 +151,13 @@ impl Sink for Pipe {
 
     fn is_narrow(&self) -> bool {
         self.narrow
+    }
+}
+
+struct Lone<'a>(Option<(Header, &'a [u8])>);
+
+impl WholeFrames for Lone<'_> {
+    fn take_first<R>(&mut self, take: impl FnOnce(Header, Span<'_>) -> Option<R>) -> Option<R> {
+        self.0.take().and_then(|(header, payload)| take(header, payload.into()))
     }
 }

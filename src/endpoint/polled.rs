@@ -59,6 +59,12 @@ impl Raw<'_> {
         self.0.proto.prefers_pull = is_crowded;
     }
 
+    /// Whether [`take_completion`](Self::take_completion) would give one.
+    #[inline(always)]
+    pub fn has_completion(&self) -> bool {
+        self.0.proto.ops.has_completion()
+    }
+
     /// As [`try_probe`](crate::Endpoint::try_probe), and makes no progress.
     pub fn probe(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Option<Status>> {
         let source = self.0.use_source(source.into())?;

@@ -94,24 +94,25 @@ unsafe fn take<Format>(queue: &mut Queue, out: *mut c_void, most: usize, sources
 }
 
 #[inline(always)]
-unsafe fn poll<Format>(fid: Fid, out: *mut c_void, most: usize, sources: *mut fi_addr_t) -> isize {
+unsafe fn poll<Format>(fid: Fid, out: *mut c_void, most: usize, sources: *mut fi_addr_t) -> Result<usize> {
     let &Member { ref domain, index } = &Cq::of(fid).member;
-    count(|| {
-        domain.poll(|engine| {
+    domain.poll(
+        #[inline(always)]
+        |engine| {
             if engine.shared.queues[index].is_empty() || most == 0 {
                 engine.progress();
             }
             take::<Format>(&mut engine.shared.queues[index], out, most, sources)
-        })
-    })
+        },
+    )
 }
 
 unsafe extern "C" fn read<Format>(fid: Fid, out: *mut c_void, most: usize) -> isize {
-    poll::<Format>(fid, out, most, null_mut())
+    count(|| poll::<Format>(fid, out, most, null_mut()))
 }
 
 unsafe extern "C" fn readfrom<Format>(fid: Fid, out: *mut c_void, most: usize, sources: *mut fi_addr_t) -> isize {
-    poll::<Format>(fid, out, most, sources)
+    count(|| poll::<Format>(fid, out, most, sources))
 }
 
 unsafe extern "C" fn sread<Format>(fid: Fid, out: *mut c_void, most: usize, _: *const c_void, timeout: c_int) -> isize {

@@ -9,7 +9,7 @@ use nearwire::{
 
 use super::{
     Lent, Port, Request, Shared, Space,
-    finish::{Compound, Detail, Pending},
+    pending::{Compound, Detail, Pending},
     report::Ticket,
     send::injected_copy,
 };
@@ -85,7 +85,7 @@ impl Port {
         pieces: Vec<Piece<N>>,
         start: impl Fn(Raw<'_>, Piece<N>, u64) -> nearwire::Result<OpId>,
     ) -> Result {
-        let (key, mut pieces) = (self.pending.vacant_key() as u64, pieces.into_iter());
+        let (key, mut pieces) = (self.pending.next_key(), pieces.into_iter());
         let id = match pieces.next() {
             Some(first) => start(self.endpoint.raw(), first, key)?,
             None => self.endpoint.raw().flush(peer, key)?,
@@ -94,7 +94,7 @@ impl Port {
             pieces.try_for_each(|piece| start(self.endpoint.raw(), piece, key).map(|_| compound.others += 1)).err();
         let detail = match compound {
             Compound { others: 0, failure: None, notice: None, ref copy } if copy.is_empty() => Detail::Outbound,
-            _ => Detail::Compound(Box::new(compound)),
+            _ => Detail::Compound(self.compounds.insert(compound)),
         };
         self.pending.insert(Pending { ticket, id, detail });
         self.accesses += 1;
@@ -103,7 +103,7 @@ impl Port {
 
     /// The last step of a write with completion data.
     pub(super) fn send_notice(&mut self, shared: &mut Shared, ticket: Ticket, peer: PeerId, tag: Tag) {
-        let key = self.pending.vacant_key() as u64;
+        let key = self.pending.next_key();
         // SAFETY: there is no memory.
         match unsafe { self.endpoint.raw().send(peer, tag, null_mut(), 0, key) } {
             Ok(posted) => self.sent(shared, ticket, posted, Detail::Outbound),

@@ -7,7 +7,7 @@ use nearwire::{AtomicOp, ScalarKind};
 use super::{
     Lent, Port, Request, Shared,
     access::{cut, until},
-    finish::Compound,
+    pending::Compound,
     report::Ticket,
     send::check_injectable,
 };

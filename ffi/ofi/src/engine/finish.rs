@@ -1,83 +1,27 @@
-//! Operations under way, and how the core's completions become libfabric's.
+//! How the core's completions become libfabric's.
 
-use nearwire::{
-    Error, PeerId, Status, Tag,
-    raw::{Completion, OpId},
-};
+use nearwire::{Error, Status, raw::Completion};
 
 use super::{
     Port, Shared, Space,
+    pending::{Detail, Pending},
     queue::{Entry, Failure},
     report::Ticket,
 };
 use crate::abi::*;
-
-pub(super) struct Pending {
-    pub ticket: Ticket,
-    pub id: OpId,
-    pub detail: Detail,
-}
-
-pub(super) enum Detail {
-    /// A send, or a one-sided operation that the core does in one.
-    Outbound,
-    /// An operation that takes more than that.
-    Compound(Box<Compound>),
-    Receive {
-        room: usize,
-    },
-    /// A receive into part of a multi-receive buffer.
-    Packed {
-        buffer: u32,
-        start: usize,
-        room: usize,
-    },
-    /// A receive into nothing, which nobody hears of.
-    Discard,
-}
-
-#[derive(Default)]
-pub(super) struct Compound {
-    /// How many of the core's operations have yet to end, besides one.
-    pub others: usize,
-    pub failure: Option<Error>,
-    /// What they read in place of an inject's buffer.
-    pub copy: Vec<u8>,
-    /// A message to send once they have succeeded.
-    pub notice: Option<(PeerId, Tag)>,
-}
-
-impl Pending {
-    pub fn is_outbound(&self) -> bool {
-        self.ticket.flags & (FI_SEND | FI_READ | FI_WRITE) != 0
-    }
-
-    /// A one-sided operation cannot, as part of it may have taken effect.
-    pub fn can_be_cancelled(&self) -> bool {
-        self.ticket.flags & (FI_SEND | FI_RECV) != 0
-    }
-
-    pub fn owes_notice(&self) -> bool {
-        matches!(&self.detail, Detail::Compound(compound) if compound.notice.is_some())
-    }
-}
 
 impl Port {
     /// True if anything moved.
     #[inline(always)]
     pub(super) fn progress(&mut self, shared: &mut Shared) -> bool {
         // What has already ended is reported without the delay of a poll.
-        let (mut moved, mut completion) = (true, self.endpoint.raw().take_completion());
-        if completion.is_none() {
-            moved = self.endpoint.progress();
-            completion = self.endpoint.raw().take_completion();
-        }
-        while let Some(ended) = completion {
-            self.finish(shared, ended);
-            (moved, completion) = (true, self.endpoint.raw().take_completion());
+        let moved = self.endpoint.raw().has_completion() || self.endpoint.progress();
+        let has_ended = self.endpoint.raw().has_completion();
+        if has_ended {
+            self.finish_all(shared);
         }
         let held = self.endpoint.raw().take_held_spaces() & !Space::Tagged.bit();
-        moved | ((held != 0 || self.backlog.is_directed) && self.serve_held(shared, held))
+        moved | has_ended | ((held != 0 || self.backlog.is_directed) && self.serve_held(shared, held))
     }
 
     #[inline(never)]
@@ -85,42 +29,48 @@ impl Port {
         if spaces & Space::Written.bit() != 0 {
             self.report_writes(shared);
         }
-        let mut moved = self.serve_backlog(shared);
-        while let Some(completion) = self.endpoint.raw().take_completion() {
-            self.finish_otherwise(shared, completion.context as usize, completion.result);
-            moved = true;
-        }
-        moved || spaces != 0
+        let moved = self.serve_backlog(shared) || spaces != 0;
+        self.finish_all(shared);
+        moved
     }
 
-    #[inline(always)]
-    fn finish(&mut self, shared: &mut Shared, Completion { context, result, .. }: Completion) {
-        let key = context as usize;
-        match (&self.pending[key], result) {
-            (&Pending { ticket, detail: Detail::Receive { .. }, .. }, Ok(status)) => {
-                self.pending.remove(key);
-                self.reporter.succeed(shared, ticket, ticket.entry_for(status, self.peers.place_of(status.source())));
+    #[inline(never)]
+    fn finish_all(&mut self, shared: &mut Shared) {
+        while let Some(Completion { context, result, .. }) = self.endpoint.raw().take_completion() {
+            let key = context as usize;
+            match (self.pending.get(key), result) {
+                (Pending { ticket, detail: Detail::Receive { .. }, .. }, Ok(status)) => {
+                    self.pending.remove(key);
+                    let entry = ticket.entry_for(status, self.peers.place_of(status.source()));
+                    self.reporter.succeed_as(shared, FI_RECV, ticket, entry);
+                }
+                (_, Ok(status)) => self.finish(shared, key, Ok(status)),
+                (_, Err(error)) => self.finish(shared, key, Err(error)),
             }
-            (_, result) => self.finish_otherwise(shared, key, result),
         }
     }
 
     #[inline(never)]
-    fn finish_otherwise(&mut self, shared: &mut Shared, key: usize, result: Result<Status, Error>) {
-        if let Detail::Compound(compound) = &mut self.pending[key].detail
+    fn finish(&mut self, shared: &mut Shared, key: usize, result: Result<Status, Error>) {
+        let Pending { ticket, detail, .. } = self.pending.get(key);
+        if let Detail::Compound(compound) = detail
+            && let compound = &mut self.compounds[compound]
             && compound.others > 0
         {
             compound.others -= 1;
             compound.failure = compound.failure.take().or(result.err());
             return;
         }
-        let Pending { ticket, detail, .. } = self.pending.remove(key);
+        self.pending.remove(key);
         let (entry, failure) = match detail {
             Detail::Outbound => (ticket.entry(), result.err().map(Failure::from)),
-            Detail::Compound(compound) => match (compound.failure.or(result.err()), compound.notice) {
-                (None, Some((peer, tag))) => return self.send_notice(shared, ticket, peer, tag),
-                (failure, _) => (ticket.entry(), failure.map(Failure::from)),
-            },
+            Detail::Compound(compound) => {
+                let compound = self.compounds.remove(compound);
+                match (compound.failure.or(result.err()), compound.notice) {
+                    (None, Some((peer, tag))) => return self.send_notice(shared, ticket, peer, tag),
+                    (failure, _) => (ticket.entry(), failure.map(Failure::from)),
+                }
+            }
             Detail::Receive { room } => self.outcome_of_receive(ticket, room, result),
             Detail::Packed { buffer, start, room } => {
                 let (mut entry, failure) = self.outcome_of_receive(ticket, room, result);
@@ -128,6 +78,7 @@ impl Port {
                 return self.packed(shared, buffer as usize, ticket, entry, failure);
             }
             Detail::Discard => return,
+            Detail::Vacant(_) => unreachable!("an operation ends once"),
         };
         match failure {
             None => self.reporter.succeed(shared, ticket, entry),
@@ -151,16 +102,16 @@ impl Port {
 
     /// Withdraws an operation with this context, if there is one and it is not too late.
     pub fn cancel(&mut self, shared: &mut Shared, context: usize) {
-        if context == 0 || self.cancel_waiter(shared, context) {
-            return;
-        }
         // A message that has reached this side was reported as delivered, so it gets its receive first.
         self.endpoint.progress();
         self.progress(shared);
-        let is_it = |pending: &Pending| pending.ticket.context == context && pending.can_be_cancelled();
-        if let Some((_, pending)) = self.pending.iter().find(|(_, pending)| is_it(pending)) {
-            self.endpoint.raw().cancel(pending.id);
-            self.progress(shared);
+        if context == 0 || self.cancel_waiter(shared, context) {
+            return;
         }
+        let is_it = |pending: &&Pending| pending.ticket.context == context && pending.can_be_cancelled();
+        if let Some(pending) = self.pending.iter().find(is_it) {
+            self.endpoint.raw().cancel(pending.id);
+        }
+        self.finish_all(shared);
     }
 }

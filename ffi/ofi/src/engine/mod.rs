@@ -7,6 +7,7 @@ mod lent;
 mod memory;
 mod multi;
 mod peers;
+mod pending;
 mod port;
 mod queue;
 mod receive;
@@ -80,7 +81,7 @@ impl Engine {
     }
 
     /// Serves every endpoint, whatever it is bound to, so that none starves. True if anything moved.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) -> bool {
         let mut moved = false;
         for (_, port) in &mut self.ports {

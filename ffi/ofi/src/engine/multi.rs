@@ -10,7 +10,7 @@ use slab::Slab;
 
 use super::{
     Lent, Port, Request, Shared, Space,
-    finish::Detail,
+    pending::Detail,
     queue::{Entry, Failure},
     report::Ticket,
 };

@@ -10,9 +10,9 @@ use slab::Slab;
 
 use super::{
     Shared,
-    finish::Pending,
     multi::Backlog,
     peers::Peers,
+    pending::{Compound, Pending, Table},
     report::{COUNTED, Reporter, counter_place},
     summary::Summary,
 };
@@ -33,8 +33,8 @@ pub struct Port {
     pub(super) is_enabled: bool,
     pub(super) vector: Option<usize>,
     pub(super) peers: Peers,
-    /// A key is the word that the core hands back with the completion.
-    pub(super) pending: Slab<Pending>,
+    pub(super) pending: Table,
+    pub(super) compounds: Slab<Compound>,
     /// By the context of the peek that claimed each.
     pub(super) claimed: HashMap<usize, Message>,
     /// By key.
@@ -53,7 +53,8 @@ impl Port {
             is_enabled: false,
             vector: None,
             peers: Peers::new(caps),
-            pending: Slab::new(),
+            pending: Table::default(),
+            compounds: Slab::new(),
             claimed: HashMap::new(),
             regions: HashMap::new(),
             accesses: 0,
@@ -135,8 +136,8 @@ impl Port {
     pub fn close(mut self) {
         self.reporter = Reporter::default();
         self.send_last_notices();
-        let discards_sends = self.pending.iter().any(|(_, pending)| pending.is_outbound());
-        for (_, pending) in self.pending.iter().filter(|(_, pending)| pending.can_be_cancelled()) {
+        let discards_sends = self.pending.iter().any(Pending::is_outbound);
+        for pending in self.pending.iter().filter(|pending| pending.can_be_cancelled()) {
             self.endpoint.raw().cancel(pending.id);
         }
         let peers = self.endpoint.peers();
@@ -150,7 +151,7 @@ impl Port {
     /// An injected write has no completion to wait for, and its data must still reach the target's queue.
     fn send_last_notices(&mut self) {
         let (deadline, mut nothing) = (Instant::now() + DISCARD_WITHIN, Shared::default());
-        while self.pending.iter().any(|(_, pending)| pending.owes_notice()) && Instant::now() < deadline {
+        while self.compounds.iter().any(|(_, compound)| compound.notice.is_some()) && Instant::now() < deadline {
             if !self.progress(&mut nothing) {
                 std::thread::yield_now();
             }

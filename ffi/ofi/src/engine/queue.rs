@@ -72,15 +72,19 @@ impl Queue {
     #[inline(always)]
     pub fn read(&mut self, most: usize, mut take: impl FnMut(usize, &Entry)) -> Result<usize> {
         let mut count = 0;
-        loop {
-            match self.entries.front() {
-                None if count == 0 => return Err(Errno::AGAIN),
-                Some(entry) if entry.fields.flags & FAILED == 0 && count < most => take(count, entry),
-                Some(entry) if entry.fields.flags & FAILED != 0 && count == 0 => return Err(Errno(FI_EAVAIL)),
-                _ => return Ok(count),
-            }
+        while count < most
+            && let Some(entry) = self.entries.front()
+            && entry.fields.flags & FAILED == 0
+        {
+            take(count, entry);
             self.entries.pop_front();
             count += 1;
+        }
+        match self.entries.front() {
+            _ if count > 0 => Ok(count),
+            None => Err(Errno::AGAIN),
+            Some(entry) if entry.fields.flags & FAILED == 0 => Ok(0),
+            Some(_) => Err(Errno(FI_EAVAIL)),
         }
     }
 

@@ -4,7 +4,7 @@ use nearwire::{Filter, Message, Source};
 
 use super::{
     Lent, Port, Request, Shared,
-    finish::{Detail, Pending},
+    pending::{Detail, Pending},
     queue::Failure,
     report::Ticket,
 };
@@ -28,15 +28,15 @@ impl Port {
         ticket: Ticket,
         memory: Lent,
     ) -> nearwire::Result<()> {
-        let slot = self.pending.vacant_entry();
+        let key = self.pending.next_key();
         // SAFETY: the memory is lent.
         let id = unsafe {
             match memory.parts() {
-                [part] => self.endpoint.raw().recv(source, filter, part.start, part.len, slot.key() as u64),
-                parts => self.endpoint.raw().recv_vectored(source, filter, parts, slot.key() as u64),
+                [part] => self.endpoint.raw().recv(source, filter, part.start, part.len, key),
+                parts => self.endpoint.raw().recv_vectored(source, filter, parts, key),
             }
         }?;
-        slot.insert(Pending { ticket, id, detail: Detail::Receive { room: memory.len() } });
+        self.pending.insert(Pending { ticket, id, detail: Detail::Receive { room: memory.len() } });
         Ok(())
     }
 
@@ -88,10 +88,10 @@ impl Port {
         ticket: Ticket,
         detail: Detail,
     ) -> nearwire::Result<()> {
-        let slot = self.pending.vacant_entry();
+        let key = self.pending.next_key();
         // SAFETY: the memory is lent.
-        let id = unsafe { self.endpoint.raw().recv_claimed(message, to.parts(), slot.key() as u64) }?;
-        slot.insert(Pending { ticket, id, detail });
+        let id = unsafe { self.endpoint.raw().recv_claimed(message, to.parts(), key) }?;
+        self.pending.insert(Pending { ticket, id, detail });
         Ok(())
     }
 

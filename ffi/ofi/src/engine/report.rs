@@ -83,16 +83,23 @@ pub struct Reporter {
 impl Reporter {
     #[inline(always)]
     pub(super) fn succeed(&self, shared: &mut Shared, ticket: Ticket, entry: Entry) {
-        if ticket.flags & FI_COMPLETION != 0 {
-            self.announce(shared, entry);
+        self.succeed_as(shared, ticket.flags, ticket, entry);
+    }
+
+    /// The hot path knows the ticket's `direction`, which saves looking it up.
+    #[inline(always)]
+    pub(super) fn succeed_as(&self, shared: &mut Shared, direction: u64, ticket: Ticket, entry: Entry) {
+        if ticket.flags & FI_COMPLETION != 0
+            && let Some(queue) = self.queue(direction)
+        {
+            shared.queues[queue].push(entry);
         }
-        if let Some(counter) = self.counter(ticket.flags) {
+        if let Some(counter) = self.counter(direction) {
             shared.counters[counter].successes = shared.counters[counter].successes.wrapping_add(1);
         }
     }
 
     /// Makes an entry that no counter counts.
-    #[inline(always)]
     pub(super) fn announce(&self, shared: &mut Shared, entry: Entry) {
         if let Some(queue) = self.queue(entry.fields.flags) {
             shared.queues[queue].push(entry);

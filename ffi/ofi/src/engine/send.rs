@@ -7,7 +7,7 @@ use nearwire::{
 
 use super::{
     Lent, Port, Request, Shared,
-    finish::{Compound, Detail, Pending},
+    pending::{Compound, Detail, Pending},
     report::Ticket,
 };
 use crate::{
@@ -21,7 +21,7 @@ impl Port {
     #[inline(always)]
     pub fn send(&mut self, shared: &mut Shared, request: Request, tag: Tag, memory: Lent<'_>) -> Result {
         let (peer, ticket) = (self.peer(shared, request.address)?, Ticket::new(request, FI_SEND));
-        let key = self.pending.vacant_key() as u64;
+        let key = self.pending.next_key();
         let posted = match (request.flags & (FI_INJECT | FI_MATCH_COMPLETE), memory.parts()) {
             // SAFETY: the memory is lent.
             (0, [part]) => unsafe { self.endpoint.raw().send(peer, tag, part.start, part.len, key) }?,
@@ -42,7 +42,7 @@ impl Port {
         tag: Tag,
         memory: Lent,
     ) -> Result {
-        let (key, mut detail) = (self.pending.vacant_key() as u64, Detail::Outbound);
+        let (key, mut detail) = (self.pending.next_key(), Detail::Outbound);
         let start = |port: &mut Self, memory: Lent<'_>| -> Result<OpId> {
             // SAFETY: the memory is lent, or is a copy that lasts as long as the operation.
             Ok(unsafe {
@@ -58,9 +58,10 @@ impl Port {
             _ => {
                 let mut copy = injected_copy(memory)?;
                 let part = [Part { start: copy.as_mut_ptr(), len: copy.len() }];
-                detail = Detail::Compound(Box::new(Compound { copy, ..Compound::default() }));
-                // SAFETY: the operation owns the copy.
-                Posted::Pending(start(self, unsafe { Lent::new(&part) })?)
+                // SAFETY: the operation keeps the copy.
+                let id = start(self, unsafe { Lent::new(&part) })?;
+                detail = Detail::Compound(self.compounds.insert(Compound { copy, ..Compound::default() }));
+                Posted::Pending(id)
             }
         };
         self.sent(shared, Ticket::new(request, FI_SEND), posted, detail);
@@ -82,7 +83,7 @@ impl Port {
     pub(super) fn sent(&mut self, shared: &mut Shared, ticket: Ticket, posted: Posted, detail: Detail) {
         match posted {
             Posted::Done => self.reporter.succeed(shared, ticket, ticket.entry()),
-            Posted::Pending(id) => drop(self.pending.insert(Pending { ticket, id, detail })),
+            Posted::Pending(id) => self.pending.insert(Pending { ticket, id, detail }),
         }
     }
 }

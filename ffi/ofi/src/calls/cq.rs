@@ -99,10 +99,13 @@ unsafe fn poll<Format>(fid: Fid, out: *mut c_void, most: usize, sources: *mut fi
     domain.poll(
         #[inline(always)]
         |engine| {
-            if engine.shared.queues[index].is_empty() || most == 0 {
+            let should_poll = engine.should_poll(index, most);
+            if should_poll {
                 engine.progress();
             }
-            take::<Format>(&mut engine.shared.queues[index], out, most, sources)
+            let count = take::<Format>(&mut engine.shared.queues[index], out, most, sources)?;
+            engine.just_drained = (should_poll && count < most).then_some(index);
+            Ok(count)
         },
     )
 }

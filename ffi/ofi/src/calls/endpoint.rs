@@ -63,7 +63,10 @@ impl Ep {
     pub fn with<R>(&self, work: impl FnOnce(&mut Port, &mut Shared) -> R) -> R {
         self.0.domain.with(
             #[inline(always)]
-            |engine| work(&mut engine.ports[self.0.index], &mut engine.shared),
+            |engine| {
+                engine.just_drained = None;
+                work(&mut engine.ports[self.0.index], &mut engine.shared)
+            },
         )
     }
 }

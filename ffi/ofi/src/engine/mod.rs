@@ -64,6 +64,8 @@ pub struct Engine {
     pub shared: Shared,
     /// Whether a thread may be asleep on the endpoints' descriptors.
     pub is_armed: bool,
+    /// The queue that the latest call read to its end, after a poll.
+    pub just_drained: Option<usize>,
     empty_polls: u32,
     patience: u32,
 }
@@ -75,6 +77,7 @@ impl Engine {
             ports: Slab::new(),
             shared: Shared { registry: Registry::new(is_basic), ..Shared::default() },
             is_armed: false,
+            just_drained: None,
             empty_polls: 0,
             patience: Backoff::default().patience(),
         }
@@ -89,6 +92,14 @@ impl Engine {
         }
         self.empty_polls = if moved { 0 } else { self.empty_polls.saturating_add(1) };
         moved
+    }
+
+    /// Whether a read of up to `most` entries of this queue should make progress first.
+    ///
+    /// Open MPI reads again until it gets nothing, and only then lets the program reply. So that one read does not poll.
+    #[inline(always)]
+    pub fn should_poll(&mut self, queue: usize, most: usize) -> bool {
+        (self.just_drained.take() != Some(queue) && self.shared.queues[queue].is_empty()) || most == 0
     }
 
     /// Whether so many polls have found nothing that the thread should yield its core.

@@ -64,6 +64,7 @@ on_each_route! {
     parts_and_injects_arrive_whole_and_in_order
     a_short_buffer_fails_alone_and_says_why
     peeks_claim_and_discard
+    a_reader_of_batches_misses_nothing
     a_cancelled_receive_ends_once
     selective_completion_counts_and_makes_no_entry
     match_complete_waits_for_the_receive

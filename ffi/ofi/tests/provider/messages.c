@@ -226,6 +226,18 @@ void a_multi_receive_buffer_outlasts_its_messages(void) {
     completion(a, 1);
 }
 
+void a_reader_of_batches_misses_nothing(void) {
+    open_pair(&a, &b, (struct options){0});
+    settle();
+    struct fi_cq_tagged_entry entries[8];
+    for (int i = 0; i < 3; i++) OK(fi_recv(b->ep, NULL, 0, NULL, 0, CONTEXT(i)));
+    for (int i = 0; i < 3; i++) {
+        RETRY(fi_inject(a->ep, NULL, 0, 0));
+        for (double end = now() + 30; fi_cq_read(b->cq, entries, 8) != 1;) CHECK(now() < end);
+        EQUAL(entries[0].op_context, i);
+    }
+}
+
 static _Thread_local long allocations;
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
 void *malloc(size_t len) { return allocations++, __libc_malloc(len); }

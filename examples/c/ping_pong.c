@@ -1,7 +1,7 @@
 // Two processes bounce a message, and one prints the route and the one-way latency.
 //
 //   cc ping_pong.c $(pkg-config --cflags --libs nearwire) -o ping_pong
-//   ./ping_pong [BYTES [ROUNDS [blocking|requests]]]
+//   ./ping_pong [BYTES [ROUNDS [blocking|status|requests]]]
 #define _GNU_SOURCE
 #include <nearwire.h>
 #include <sched.h>
@@ -34,11 +34,20 @@ typedef struct {
 } player_t;
 
 static void play_blocking(player_t me, size_t rounds) {
+    while (rounds-- > 0) {
+        if (me.serves) check(nw_send(me.endpoint, me.peer, BALL, me.out, me.bytes, NULL, NW_FOREVER));
+        check(nw_recv(me.endpoint, me.peer, BALL, NW_MATCH_EXACT, me.in, me.bytes, NULL, NW_FOREVER));
+        if (!me.serves) check(nw_send(me.endpoint, me.peer, BALL, me.in, me.bytes, NULL, NW_FOREVER));
+    }
+}
+
+// The same, for a player that learns from each message who sent it and how long it is.
+static void play_with_status(player_t me, size_t rounds) {
     nw_status_t status = NW_INIT(nw_status_t);
     while (rounds-- > 0) {
         if (me.serves) check(nw_send(me.endpoint, me.peer, BALL, me.out, me.bytes, NULL, NW_FOREVER));
         check(nw_recv(me.endpoint, me.peer, BALL, NW_MATCH_EXACT, me.in, me.bytes, &status, NW_FOREVER));
-        if (!me.serves) check(nw_send(me.endpoint, me.peer, BALL, me.in, status.length, NULL, NW_FOREVER));
+        if (!me.serves) check(nw_send(me.endpoint, status.peer, BALL, me.in, status.length, NULL, NW_FOREVER));
     }
 }
 
@@ -75,7 +84,7 @@ static double nanoseconds(void) {
     return now.tv_sec * 1e9 + now.tv_nsec;
 }
 
-static const char usage[] = "usage: ping_pong [BYTES [ROUNDS [blocking|requests]]], with numbers from 1 up";
+static const char usage[] = "usage: ping_pong [BYTES [ROUNDS [blocking|status|requests]]], with numbers from 1 up";
 
 static size_t number(const char *text) {
     char *end;
@@ -87,8 +96,11 @@ static size_t number(const char *text) {
 int main(int count, char **arguments) {
     size_t bytes = count > 1 ? number(arguments[1]) : 8, rounds = count > 2 ? number(arguments[2]) : 10000;
     const char *style = count > 3 ? arguments[3] : "blocking";
-    if (count > 4 || (strcmp(style, "blocking") && strcmp(style, "requests"))) fail(usage);
-    void (*play)(player_t, size_t) = strcmp(style, "blocking") ? play_with_requests : play_blocking;
+    void (*play)(player_t, size_t) = strcmp(style, "blocking") == 0   ? play_blocking
+                                     : strcmp(style, "status") == 0   ? play_with_status
+                                     : strcmp(style, "requests") == 0 ? play_with_requests
+                                                                      : NULL;
+    if (count > 4 || !play) fail(usage);
 
     int line[2];
     pid_t child = socketpair(AF_UNIX, SOCK_STREAM, 0, line) == 0 ? fork() : -1;

@@ -32,11 +32,13 @@ struct Player {
     endpoint: Endpoint,
     peer: PeerId,
     serves: bool,
+    uses_status: bool,
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
 }
 
 impl Player {
+    /// One function for both styles: with a single call, the receive is inlined, and Rust is at its quickest.
     fn play_blocking(&mut self, rounds: usize) -> Result {
         for _ in 0..rounds {
             if self.serves {
@@ -44,7 +46,9 @@ impl Player {
             }
             let status = self.endpoint.recv(self.peer, BALL, &mut self.incoming)?;
             if !self.serves {
-                self.endpoint.send(self.peer, BALL, &self.incoming[..status.len()])?;
+                let (peer, len) =
+                    if self.uses_status { (status.source(), status.len()) } else { (self.peer, self.incoming.len()) };
+                self.endpoint.send(peer, BALL, &self.incoming[..len])?;
             }
         }
         Ok(())
@@ -79,7 +83,7 @@ fn take_cpu(skipped: usize) -> Result {
 }
 
 fn ping_pong(bytes: usize, rounds: usize, style: &str) -> Result {
-    let play = if style == "blocking" { Player::play_blocking } else { Player::play_with_requests };
+    let play = if style == "requests" { Player::play_with_requests } else { Player::play_blocking };
     let lines = UnixStream::pair()?;
     // SAFETY: the process has one thread.
     let (child, mut line) = match (unsafe { fork() }?, lines) {
@@ -93,8 +97,14 @@ fn ping_pong(bytes: usize, rounds: usize, style: &str) -> Result {
     line.read_exact(&mut address)?;
     let peer = endpoint.connect(&Address::from_bytes(&address)?)?.id();
     let route = endpoint.establish(peer)?;
-    let mut me =
-        Player { endpoint, peer, serves: child.is_some(), outgoing: vec![b'x'; bytes], incoming: vec![0; bytes] };
+    let mut me = Player {
+        endpoint,
+        peer,
+        serves: child.is_some(),
+        uses_status: style == "status",
+        outgoing: vec![b'x'; bytes],
+        incoming: vec![0; bytes],
+    };
 
     play(&mut me, rounds / 10 + 1)?;
     let start = Instant::now();
@@ -151,9 +161,9 @@ fn median(values: impl Iterator<Item = f64>) -> [f64; 3] {
 
 fn compare(time: Duration) -> Result {
     let programs = [build_c_program()?, env::current_exe()?, env::current_exe()?];
-    for style in ["blocking", "requests"] {
+    for style in ["blocking", "status", "requests"] {
         let (start, mut turns) = (Instant::now(), Vec::new());
-        while turns.is_empty() || start.elapsed() < time / 2 {
+        while turns.is_empty() || start.elapsed() < time / 3 {
             let mut turn = [0.0; 3];
             for which in (0..3).map(|place| (place + turns.len()) % 3) {
                 turn[which] = latency_of(&programs[which], style)?;

@@ -29,13 +29,23 @@ impl Timeout {
         self.0 <= 0
     }
 
+    #[inline(always)]
+    pub fn is_endless(self) -> bool {
+        self.0 == NW_FOREVER
+    }
+
     pub fn duration(self) -> Duration {
         Duration::from_nanos(self.0.max(0) as u64)
     }
 
     #[inline(always)]
     pub fn deadline(self) -> Option<Instant> {
-        if self.0 == NW_FOREVER { None } else { Instant::now().checked_add(self.duration()) }
+        if self.is_endless() { None } else { self.counted_from_now() }
+    }
+
+    #[inline(never)]
+    fn counted_from_now(self) -> Option<Instant> {
+        Instant::now().checked_add(self.duration())
     }
 }
 

@@ -2,8 +2,9 @@
 
 use crate::{
     args::{NW_FOREVER, Timeout, inputs, output, tell},
-    error::{Failure, NW_AGAIN, NW_OK, Result, nw_result_t},
-    state::{nw_endpoint_t, on},
+    direct,
+    error::{Failure, NW_AGAIN, NW_OK, nw_result_t},
+    state::{nw_endpoint_t, on, out_of_line},
     status::{Report, nw_status_t},
 };
 
@@ -13,14 +14,6 @@ use crate::{
 pub type nw_request_t = u64;
 /// No request has this number.
 pub const NW_NO_REQUEST: nw_request_t = 0;
-
-#[inline(always)]
-fn wait(endpoint: &nw_endpoint_t, request: nw_request_t, report: Report, timeout: Timeout) -> Result {
-    match endpoint.await_requests(timeout, |requests| requests.collect(request)) {
-        Some(ended) => report.ended(ended?),
-        None => Ok(NW_AGAIN),
-    }
-}
 
 /// Waits for a request to end, collects it, and returns its result. `status` is optional.
 ///
@@ -36,7 +29,18 @@ pub unsafe extern "C" fn nw_wait(
     timeout: i64,
 ) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
-    unsafe { on(endpoint, |endpoint| wait(endpoint, request, Report::optional(status)?, Timeout(timeout))) }
+    unsafe {
+        if let Some(result) = direct::wait(endpoint, request, status, Timeout(timeout)) {
+            return result;
+        }
+        out_of_line(move || {
+            on(endpoint, |endpoint| {
+                let report = Report::optional(status)?;
+                let ended = endpoint.await_requests(Timeout(timeout), |requests| requests.collect(request));
+                ended.map_or(Ok(NW_AGAIN), |ended| report.ended(ended?))
+            })
+        })
+    }
 }
 
 /// `nw_wait` with a time-out of 0.
@@ -50,7 +54,7 @@ pub unsafe extern "C" fn nw_test(
     status: *mut nw_status_t,
 ) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
-    unsafe { on(endpoint, |endpoint| wait(endpoint, request, Report::optional(status)?, Timeout(0))) }
+    unsafe { nw_wait(endpoint, request, status, 0) }
 }
 
 /// As `nw_wait`, for any one of `count` requests. Those that are `NW_NO_REQUEST` are skipped, and not all may be.

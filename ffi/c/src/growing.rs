@@ -73,6 +73,17 @@ impl<T: Growing> Output<T> {
         Ok(Self { start: pointer.cast(), size, of: PhantomData })
     }
 
+    /// `None` for a struct of any other size.
+    ///
+    /// # Safety
+    /// As for [`optional`](Self::optional).
+    #[inline(always)]
+    pub unsafe fn of_this_version(pointer: *mut T) -> Option<Self> {
+        // SAFETY: the struct starts with its size.
+        let fits = pointer.is_null() || unsafe { pointer.cast::<u32>().read() } as usize == size_of::<T>();
+        fits.then_some(Self { start: pointer.cast(), size: size_of::<T>(), of: PhantomData })
+    }
+
     /// # Safety
     /// As for [`optional`](Self::optional).
     #[inline(always)]

@@ -49,6 +49,7 @@ mod buffer;
 
 // What those are made of.
 mod args;
+mod direct;
 mod fork;
 mod growing;
 mod handles;

@@ -12,9 +12,10 @@ use crate::{
     args::{self, Timeout, part, tell},
     completion::{NW_NO_REQUEST, nw_request_t},
     connect::{self, nw_peer_t},
+    direct,
     error::nw_result_t,
     requests::{Start, Started},
-    state::{Tables, nw_endpoint_t, on, timed},
+    state::{Tables, nw_endpoint_t, on, out_of_line},
     status::{Envelope, Report, nw_status_t, nw_tag_t},
 };
 
@@ -52,11 +53,24 @@ pub unsafe extern "C" fn nw_recv(
 ) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
-        on(endpoint, |endpoint| {
-            let (part, report, timeout) = (part(buffer, capacity)?, Report::optional(status)?, Timeout(timeout));
-            let (source, room) = (connect::source(source), slice::from_raw_parts_mut(part.start, part.len));
-            let received = timed!(endpoint, timeout, recv(source, tag.under(mask), room));
-            report.outcome(received.map(Envelope::from))
+        if let Some(result) = direct::recv(endpoint, source, (tag, mask), buffer, capacity, status, Timeout(timeout)) {
+            return result;
+        }
+        out_of_line(move || {
+            on(endpoint, |endpoint| {
+                let (part, report, timeout) = (part(buffer, capacity)?, Report::optional(status)?, Timeout(timeout));
+                let Some(shared) = endpoint.shared() else {
+                    return endpoint.run(
+                        "a receive from",
+                        source,
+                        timeout,
+                        report,
+                        receive(source, tag.under(mask), &[part]),
+                    );
+                };
+                let (source, room) = (connect::source(source), slice::from_raw_parts_mut(part.start, part.len));
+                report.outcome(shared.until(timeout.deadline()).recv(source, tag.under(mask), room).map(Envelope::from))
+            })
         })
     }
 }
@@ -102,8 +116,13 @@ pub unsafe extern "C" fn nw_irecv(
 ) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
-        tell(request, NW_NO_REQUEST);
-        on(endpoint, |it| it.start(context, request, receive(source, tag.under(mask), &[part(buffer, capacity)?])))
+        if let Some(result) = direct::irecv(endpoint, source, (tag, mask), buffer, capacity, context, request) {
+            return result;
+        }
+        out_of_line(move || {
+            tell(request, NW_NO_REQUEST);
+            on(endpoint, |it| it.start(context, request, receive(source, tag.under(mask), &[part(buffer, capacity)?])))
+        })
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     error::{Failure, NW_OK, Result, nw_result_t},
     growing::{Growing, Output},
     requests::{Start, Started},
-    state::{Tables, nw_endpoint_t, on},
+    state::{Tables, nw_endpoint_t, on, timed},
     status::Report,
 };
 
@@ -312,7 +312,7 @@ pub unsafe extern "C" fn nw_region_close(
         on(endpoint, |endpoint| {
             let held = endpoint.with(|_, tables| tables.regions.remove(region)).ok_or_else(no_such_region)?;
             if let Held::Own(own, _) = held {
-                endpoint.with(|it, _| it.until(Timeout(timeout).deadline()).close_region(own))?;
+                timed!(endpoint, Timeout(timeout), close_region(own))?;
             }
             Ok(NW_OK)
         })

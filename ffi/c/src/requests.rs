@@ -3,7 +3,7 @@
 //! The core reports endings in one queue. C also asks for them by name, so each operation's context word is its handle
 //! in this table, and the caller's word is kept here.
 
-use std::{collections::VecDeque, ffi::c_void, time::Duration};
+use std::{collections::VecDeque, ffi::c_void, ptr, time::Duration};
 
 use nearwire::{
     Endpoint, ErrorKind, Peer, PeerId,
@@ -57,23 +57,35 @@ pub(crate) struct Requests {
 }
 
 impl Requests {
+    /// The context word for an operation that will be added next.
     #[inline(always)]
-    fn open(&mut self, context: *mut c_void, is_public: bool) -> nw_request_t {
-        self.table.insert(Request { context, is_public, stage: Stage::Pending(OpId::from_bits(0)) })
+    pub fn next_handle(&self) -> nw_request_t {
+        self.table.next()
     }
 
     #[inline(always)]
-    fn advance(&mut self, request: nw_request_t, stage: Stage) {
-        let Some(entry) = self.table.get(request) else { return };
-        let is_news = entry.is_public && matches!(stage, Stage::Ended(_));
-        entry.stage = stage;
-        if is_news {
-            if self.ended.len() > 2 * self.table.peak() {
-                self.forget_collected();
+    pub fn add(&mut self, context: *mut c_void, is_public: bool, started: Started) -> nw_request_t {
+        match started {
+            Started::Pending(operation) => {
+                self.table.insert(Request { context, is_public, stage: Stage::Pending(operation) })
             }
-            self.ended.push_back(request);
-            self.has_news = true;
+            Started::Done(envelope) => {
+                let request = self.table.insert(Request { context, is_public, stage: Stage::Ended(Ok(envelope)) });
+                if is_public {
+                    self.list(request);
+                }
+                request
+            }
         }
+    }
+
+    #[inline(always)]
+    fn list(&mut self, request: nw_request_t) {
+        if self.ended.len() > 2 * self.table.peak() {
+            self.forget_collected();
+        }
+        self.ended.push_back(request);
+        self.has_news = true;
     }
 
     #[cold]
@@ -83,7 +95,17 @@ impl Requests {
 
     #[inline(always)]
     pub fn end(&mut self, completion: Completion) {
-        self.advance(completion.context, Stage::Ended(completion.result.map(Envelope::from)));
+        let Some(entry) = self.table.get(completion.context) else { return };
+        entry.stage = Stage::Ended(completion.result.map(Envelope::from));
+        if entry.is_public {
+            self.list(completion.context);
+        }
+    }
+
+    #[inline(always)]
+    pub fn collect_as_it_ends(&mut self, Completion { context: request, result, .. }: Completion) -> Ended {
+        let context = self.table.remove(request).map_or(ptr::null_mut(), |entry| entry.context);
+        Ended { request, context, outcome: result.map(Envelope::from) }
     }
 
     /// Takes the core's completions, and makes no progress.
@@ -147,16 +169,16 @@ pub(crate) trait Start: FnOnce(Raw<'_>, &mut Tables, u64) -> Result<Started> {}
 impl<F: FnOnce(Raw<'_>, &mut Tables, u64) -> Result<Started>> Start for F {}
 
 #[inline(always)]
-fn begin(endpoint: &mut Endpoint, tables: &mut Tables, request: nw_request_t, start: impl Start) -> Result<u64> {
-    match start(endpoint.raw(), tables, request) {
-        Ok(Started::Pending(operation)) => tables.requests.advance(request, Stage::Pending(operation)),
-        Ok(Started::Done(envelope)) => tables.requests.advance(request, Stage::Ended(Ok(envelope))),
-        Err(failure) => {
-            tables.requests.table.remove(request);
-            return Err(failure);
-        }
-    }
-    Ok(request)
+fn begin(
+    endpoint: &mut Endpoint,
+    tables: &mut Tables,
+    context: *mut c_void,
+    is_public: bool,
+    start: impl Start,
+) -> Result<nw_request_t> {
+    let word = tables.requests.next_handle();
+    let started = start(endpoint.raw(), tables, word)?;
+    Ok(tables.requests.add(context, is_public, started))
 }
 
 impl nw_endpoint_t {
@@ -167,8 +189,7 @@ impl nw_endpoint_t {
     #[inline(always)]
     pub(crate) unsafe fn start(&self, context: *mut c_void, request: *mut nw_request_t, start: impl Start) -> Result {
         self.with(|endpoint, tables| {
-            let opened = tables.requests.open(context, true);
-            let opened = begin(endpoint, tables, opened, start)?;
+            let opened = begin(endpoint, tables, context, true, start)?;
             // SAFETY: the caller's promise. Once the lock is free, another thread may collect the request and free this.
             unsafe { tell(request, opened) };
             Ok(NW_OK)
@@ -187,10 +208,7 @@ impl nw_endpoint_t {
         report: Report,
         start: impl Start,
     ) -> Result {
-        let request = self.with(|endpoint, tables| {
-            let opened = tables.requests.open(std::ptr::null_mut(), false);
-            begin(endpoint, tables, opened, start)
-        })?;
+        let request = self.with(|endpoint, tables| begin(endpoint, tables, ptr::null_mut(), false, start))?;
         if let Some(ended) = self.await_requests(timeout, |requests| requests.collect(request)) {
             return report.outcome(ended?.outcome);
         }

@@ -12,10 +12,11 @@ use crate::{
     args::{self, Timeout, inputs, known_flags, part, tell},
     completion::{NW_NO_REQUEST, nw_request_t},
     connect::nw_peer_t,
+    direct,
     error::{Failure, NW_AGAIN, NW_OK, Result, nw_result_t},
     growing::{self, Growing},
     requests::{Start, Started},
-    state::{Tables, nw_endpoint_t, on, timed},
+    state::{Tables, nw_endpoint_t, on, out_of_line, timed},
     status::{Envelope, Report, nw_tag_t},
 };
 
@@ -111,6 +112,27 @@ pub unsafe extern "C" fn nw_send(
 ) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
+        if options.is_null()
+            && let Some(result) = direct::send(endpoint, peer, tag, buffer, length, Timeout(timeout))
+        {
+            return result;
+        }
+        send_in_general(endpoint, peer, tag, buffer, length, options, timeout)
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn send_in_general(
+    endpoint: *mut nw_endpoint_t,
+    peer: nw_peer_t,
+    tag: nw_tag_t,
+    buffer: *const c_void,
+    length: usize,
+    options: *const nw_send_options_t,
+    timeout: i64,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
         on(endpoint, |endpoint| {
             let (send, part, timeout) = (Send::new(peer, tag, options)?, part(buffer, length)?, Timeout(timeout));
             if send.is_sync {
@@ -165,8 +187,15 @@ pub unsafe extern "C" fn nw_isend(
 ) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
-        tell(request, NW_NO_REQUEST);
-        on(endpoint, |it| it.start(context, request, Send::new(peer, tag, options)?.of(&[part(buffer, length)?])))
+        if options.is_null()
+            && let Some(result) = direct::isend(endpoint, peer, tag, buffer, length, context, request)
+        {
+            return result;
+        }
+        out_of_line(move || {
+            tell(request, NW_NO_REQUEST);
+            on(endpoint, |it| it.start(context, request, Send::new(peer, tag, options)?.of(&[part(buffer, length)?])))
+        })
     }
 }
 

@@ -23,6 +23,8 @@ const BROKEN: u32 = u32::MAX;
 pub struct nw_endpoint_t {
     /// The count of forks at which it was opened, or `BROKEN`. So one comparison lets a call in.
     usable_at: AtomicU32,
+    /// The same if it is plain, and otherwise `BROKEN`.
+    plain_at: AtomicU32,
     mode: Mode,
     pub(crate) belongs_to_a_job: bool,
     /// Whoever has the endpoint has these.
@@ -63,7 +65,7 @@ pub(crate) unsafe fn on(endpoint: *mut nw_endpoint_t, body: impl FnOnce(&nw_endp
     // SAFETY: the caller's promise.
     let find = || unsafe { input(endpoint, "endpoint") };
     guard_or(
-        || _ = find().map(|endpoint| endpoint.usable_at.store(BROKEN, Relaxed)),
+        || _ = find().map(nw_endpoint_t::mark_broken),
         || {
             let endpoint = find()?;
             if endpoint.usable_at.load(Relaxed) != fork::count() {
@@ -74,11 +76,35 @@ pub(crate) unsafe fn on(endpoint: *mut nw_endpoint_t, body: impl FnOnce(&nw_endp
     )
 }
 
+/// As [`on`] and then [`with`](nw_endpoint_t::with), for an endpoint that is plain and usable. `None` for any other.
+///
+/// # Safety
+/// As for [`on`].
+#[inline(always)]
+pub(crate) unsafe fn directly(
+    endpoint: *mut nw_endpoint_t,
+    body: impl FnOnce(&mut Endpoint, &mut Requests) -> Result,
+) -> Option<nw_result_t> {
+    // SAFETY: the caller's promise.
+    let endpoint = unsafe { endpoint.as_ref() }.filter(|it| it.plain_at.load(Relaxed) == fork::count())?;
+    // SAFETY: `plain_at` says so, and the mode never changes.
+    let Mode::Plain(plain) = &endpoint.mode else { unsafe { std::hint::unreachable_unchecked() } };
+    // SAFETY: the caller keeps other threads out.
+    let (plain, tables) = unsafe { (&mut *plain.get(), &mut *endpoint.tables.get()) };
+    Some(guard_or(|| endpoint.mark_broken(), move || body(plain, &mut tables.requests)))
+}
+
 impl nw_endpoint_t {
     pub(crate) fn new(endpoint: Endpoint, is_thread_safe: bool) -> Self {
         fork::watch();
         let mode = if is_thread_safe { Mode::Shared(endpoint.into()) } else { Mode::Plain(endpoint.into()) };
-        Self { usable_at: fork::count().into(), mode, belongs_to_a_job: false, tables: Default::default() }
+        let plain_at = if is_thread_safe { BROKEN } else { fork::count() }.into();
+        Self { usable_at: fork::count().into(), plain_at, mode, belongs_to_a_job: false, tables: Default::default() }
+    }
+
+    fn mark_broken(&self) {
+        self.usable_at.store(BROKEN, Relaxed);
+        self.plain_at.store(BROKEN, Relaxed);
     }
 
     #[cold]
@@ -116,7 +142,6 @@ impl nw_endpoint_t {
     }
 
     /// Makes progress until `look` finds something among the requests, or the time-out passes.
-    #[inline(always)]
     pub(crate) fn await_requests<T>(
         &self,
         timeout: Timeout,
@@ -188,7 +213,7 @@ impl nw_endpoint_t {
     }
 }
 
-/// Keeps thread-safe mode's code out of the plain mode's way.
+/// Keeps a rarer case's code, and its use of the stack, out of the usual one's way.
 #[inline(never)]
 pub(crate) fn out_of_line<R>(work: impl FnOnce() -> R) -> R {
     work()
@@ -204,6 +229,7 @@ fn a_panic_becomes_an_error_and_leaves_the_endpoint_only_to_be_closed() {
             assert_eq!(on(&raw mut endpoint, |it| it.with(|_, _| panic!("fault {}", 7))), NW_ERR_INTERNAL);
             assert!(std::ffi::CStr::from_ptr(crate::error::nw_last_error()).to_str().unwrap().ends_with("fault 7"));
             assert_eq!(on(&raw mut endpoint, |_| Ok(0)), NW_ERR_INTERNAL);
+            assert_eq!(directly(&raw mut endpoint, |_, _| Ok(0)), None);
         }
         assert!(endpoint.close(None).is_ok());
     }

@@ -15,12 +15,10 @@ OBJCOPY ?= objcopy
 # Not `abspath`, which would split a path at its spaces. A shell may leave the ~ of PREFIX=~/dir alone.
 absolute = $(shell path='$(1)'; [ "$${path#\~/}" = "$$path" ] || path=$$HOME/$${path#\~/}; realpath -ms -- "$${path:-/}")
 prefix := $(call absolute,$(PREFIX))
-BINDIR ?= $(prefix)/bin
-LIBDIR ?= $(prefix)/lib
-INCLUDEDIR ?= $(prefix)/include
-bindir := $(call absolute,$(BINDIR))
-libdir := $(call absolute,$(LIBDIR))
-includedir := $(call absolute,$(INCLUDEDIR))
+in_prefix = $(call absolute,$(if $(filter /% ~%,$(firstword $(1))),,$(prefix)/)$(1))
+bindir := $(call in_prefix,$(or $(BINDIR),bin))
+libdir := $(call in_prefix,$(or $(LIBDIR),lib))
+includedir := $(call in_prefix,$(or $(INCLUDEDIR),include))
 
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 abi := $(shell sed -n 's/^const ABI: u32 = \(.*\);/\1/p' ffi/c/build.rs)

@@ -38,7 +38,6 @@ struct Player {
 }
 
 impl Player {
-    /// One function for both styles: with a single call, the receive is inlined, and Rust is at its quickest.
     fn play_blocking(&mut self, rounds: usize) -> Result {
         for _ in 0..rounds {
             if self.serves {
@@ -182,6 +181,8 @@ fn compare(time: Duration) -> Result {
 
 fn main() -> Result {
     match &env::args().skip(1).filter(|argument| argument != "--bench").collect::<Vec<_>>()[..] {
+        // `cargo test --all-targets` runs benchmarks too, without this flag.
+        [] if env::args().len() == 1 => Ok(()),
         [] => compare(Duration::from_secs(30)),
         [seconds] => compare(Duration::from_secs(seconds.parse()?)),
         [bytes, rounds, style] => ping_pong(bytes.parse()?, rounds.parse()?, style),

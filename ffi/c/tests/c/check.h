@@ -1,6 +1,6 @@
 // What the C tests share. A test program lists its cases when it is run with no argument, and else runs the one named.
 //
-// NEARWIRE_ROUTES names the route that every pair must take, and NEARWIRE_TEST_THREAD_SAFE=1 the mode.
+// NEARWIRE_ROUTES names the route that every pair must take, and NEARWIRE_TEST_MODE may be endless or thread-safe.
 #ifndef CHECK_H
 #define CHECK_H
 
@@ -15,7 +15,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PATIENCE NW_SECONDS(30)
+// The library has quicker code for calls with no time-out. An alarm still ends those.
+#define PATIENCE (is_mode("endless") ? NW_FOREVER : NW_SECONDS(30))
 #define MOMENT NW_MILLISECONDS(20)
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define TAG(bits) NW_TAG(bits, 0)
@@ -60,9 +61,13 @@ typedef struct {
         return run_case(cases, COUNT(cases), count > 1 ? arguments[1] : NULL); \
     }
 
+static inline bool is_mode(const char *name) {
+    const char *value = getenv("NEARWIRE_TEST_MODE");
+    return value && strcmp(value, name) == 0;
+}
+
 static inline uint32_t mode(void) {
-    const char *value = getenv("NEARWIRE_TEST_THREAD_SAFE");
-    return value && *value == '1' ? NW_THREAD_SAFE : 0;
+    return is_mode("thread-safe") ? NW_THREAD_SAFE : 0;
 }
 
 static inline nw_endpoint_t *open_endpoint(void) {

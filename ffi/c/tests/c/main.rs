@@ -9,7 +9,7 @@ use nearwire::{Endpoint, ErrorKind, Filter, Source, Tag};
 use nearwire_testbed::{DEADLINE, Spawn};
 
 const ROUTES: [&str; 2] = ["shm", "tcp"];
-const BOTH_MODES: &[&str] = &["0", "1"];
+const EVERY_MODE: &[&str] = &["plain", "endless", "thread-safe"];
 
 fn spawn(name: &str, route: &str) -> Spawn {
     Spawn::new(name)
@@ -27,25 +27,25 @@ fn run_cases(name: &str, modes: &[&str]) {
     assert!(!cases.is_empty());
     for case in cases.lines() {
         for (route, mode) in ROUTES.iter().flat_map(|route| modes.iter().map(move |mode| (route, mode))) {
-            println!("{case} on {route}, with NEARWIRE_TEST_THREAD_SAFE={mode}");
-            spawn(name, route).env("NEARWIRE_TEST_THREAD_SAFE", mode).exec(&program, &[case]).finish();
+            println!("{case} on {route}, with NEARWIRE_TEST_MODE={mode}");
+            spawn(name, route).env("NEARWIRE_TEST_MODE", mode).exec(&program, &[case]).finish();
         }
     }
 }
 
-macro_rules! in_both_modes {
+macro_rules! in_every_mode {
     ($($name:ident),*) => {$(
         #[test]
         fn $name() {
-            run_cases(stringify!($name), BOTH_MODES);
+            run_cases(stringify!($name), EVERY_MODE);
         }
     )*};
 }
-in_both_modes!(messages, requests, peers, jobs, regions, host, input, plugin);
+in_every_mode!(messages, requests, peers, jobs, regions, host, input, plugin);
 
 #[test]
 fn threads() {
-    run_cases("threads", &["1"]);
+    run_cases("threads", &["thread-safe"]);
 }
 
 #[test]

@@ -61,6 +61,26 @@ static void a_batch_is_in_the_order_of_ending(side_t *side) {
     if (!mode()) REFUSES("no request", nw_poll(side->endpoint, batch, COUNT(batch), &count, NW_FOREVER));
 }
 
+static void requests_that_end_during_a_blocking_send_are_kept(side_t *side) {
+    uint64_t word;
+    nw_request_t request = start_recv(side, 1, &word);
+    unsigned char *bytes = patterned(LONG, 0);
+    meet(side);
+    OK(nw_send(side->endpoint, side->peer, TAG(2), bytes, LONG, NULL, PATIENCE));
+    free(bytes);
+    OK(nw_test(side->endpoint, request, NULL));
+    CHECK(word == 11);
+}
+
+static void send_before_receiving(side_t *side) {
+    unsigned char *bytes = malloc(LONG);
+    meet(side);
+    send_word(side, 1, 11);
+    OK(nw_recv(side->endpoint, side->peer, TAG(2), NW_MATCH_EXACT, bytes, LONG, NULL, PATIENCE));
+    CHECK(has_pattern(bytes, LONG, 0));
+    free(bytes);
+}
+
 static void a_failure_ends_its_batch_and_is_explained(side_t *side) {
     uint64_t words[3];
     start_recv(side, 1, &words[0]);
@@ -190,6 +210,7 @@ static void small_messages_allocate_nothing(void) {
 
 CASES(PAIR(a_request_is_collected_once_with_its_context, send_on_demand),
       PAIR(a_batch_is_in_the_order_of_ending, send_on_demand),
+      PAIR(requests_that_end_during_a_blocking_send_are_kept, send_before_receiving),
       PAIR(a_failure_ends_its_batch_and_is_explained, send_on_demand),
       PAIR(wait_any_takes_only_what_it_is_given, send_on_demand),
       PAIR(a_cancelled_request_leaves_its_buffer_alone, send_on_demand),

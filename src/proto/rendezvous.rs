@@ -54,7 +54,8 @@ impl Proto {
             return self.answer_and_finish(index, slot);
         }
         // The offer's checksum covers the whole payload, so it cannot vouch for a part.
-        if !channel.terms.pulls || (channel.terms.checksum && goal < status.len) {
+        // A pull is found to be void only after it has written, and others would see that in a region.
+        if !channel.terms.pulls || (channel.terms.checksum && goal < status.len) || status.tag.is_request() {
             op.remote.address = 0;
         }
         channel.fetches.push_back(slot);

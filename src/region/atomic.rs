@@ -165,6 +165,8 @@ impl Update {
             let old = unsafe { self.apply_one(start.wrapping_add(place * size), bits_of(operand), expected) };
             operand.copy_from_slice(&old.to_le_bytes()[..size]);
         }
+        // The next access must not be seen first. On x86-64 a locked instruction has seen to that.
+        fence(if cfg!(target_arch = "x86_64") { Acquire } else { SeqCst });
     }
 
     /// `None` if the number stays as it is.
@@ -201,7 +203,6 @@ impl Update {
                         old
                     }
                 };
-                fence(Acquire);
                 u64::from(old)
             }};
         }

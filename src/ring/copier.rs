@@ -11,7 +11,9 @@ use crate::buffer::{Room, Span};
 /// Shorter pieces are too quick to time, and gain nothing from a trip through memory.
 const LONG_PIECE: usize = 8 << 10;
 const TIME_ONE_IN: u32 = 8;
-const TRY_THE_OTHER_ONE_IN: u32 = 128;
+const TRY_ORDINARY_ONE_IN: u32 = 128;
+/// Seldom, because the time of a trip through memory hardly changes, and each try delays a message.
+const TRY_UNCACHED_ONE_IN: u32 = 4096;
 
 #[derive(Default)]
 pub(super) struct Copier {
@@ -34,7 +36,10 @@ impl Copier {
     #[inline(never)]
     fn copy_long(&self, room: Room<'_>, piece: Span<'_>) {
         let count = self.pieces.replace(self.pieces.get().wrapping_add(1));
-        let uncached = self.uncached.get() ^ count.is_multiple_of(TRY_THE_OTHER_ONE_IN);
+        // The first few tries come soon, so that there is more than one timing to go by.
+        let is_trial = count.is_multiple_of(TRY_ORDINARY_ONE_IN)
+            && (self.uncached.get() || count.is_multiple_of(TRY_UNCACHED_ONE_IN) || count <= 2 * TRY_ORDINARY_ONE_IN);
+        let uncached = self.uncached.get() ^ is_trial;
         let start = count.is_multiple_of(TIME_ONE_IN).then(Instant::now);
         let len = if uncached { room.fill_uncached(piece) } else { room.fill(piece) };
         if let Some(start) = start {

@@ -1,6 +1,9 @@
 //! Puts, gets and atomics, on each kind of region.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use nearwire::{
     Access, AtomicOp, ErrorKind, Region, RegionMemory, RegionRoute, RemoteRegion, RouteKind, Scalar, Target, raw::Until,
@@ -432,5 +435,82 @@ fn a_wildcard_receive_sees_no_traffic_of_regions() {
             side.end.cancel(any);
             fails(side.end.wait(any).unwrap().result, ErrorKind::Cancelled);
         }),
+    );
+}
+
+#[test]
+fn a_put_that_races_the_owners_writes_is_not_corrupt() {
+    pair!(
+        |side| {
+            let (region, is_done) = (side.end.create_region(LEN).unwrap(), AtomicBool::new(false));
+            std::thread::scope(|threads| {
+                threads.spawn(|| {
+                    for at in (0..LEN).step_by(4096).cycle().take_while(|_| !is_done.load(Relaxed)) {
+                        region.view().fetch_atomic(at, AtomicOp::Add, 1_u64).unwrap();
+                    }
+                });
+                side.offer(&region);
+                is_done.store(true, Relaxed);
+            });
+        },
+        |side| {
+            let target = Target::new(side.peer, side.hear_key(), 0);
+            for _ in 0..scaled(10) {
+                side.end.put(target, &vec![7_u8; LEN]).unwrap();
+                assert_eq!(side.get_vec(target, LEN)[LEN - 1], 7);
+            }
+            side.meet();
+        },
+    );
+}
+
+#[test]
+fn a_revocation_does_not_wait_behind_its_owners_requests() {
+    pair!(
+        on ["shm"];
+        |side| {
+            let (region, key) = (side.end.create_region(8).unwrap(), side.hear_key());
+            side.offer(&region);
+            let get = side.end.start_get(Target::new(side.peer, key, 0), vec![0; 8 * LEN]);
+            side.end.close_region(region).unwrap();
+            side.give(1, 0);
+            side.meet_idle();
+            side.end.wait(get).unwrap().result.unwrap();
+            side.meet();
+        },
+        |side| {
+            let own = side.end.create_region(8 * LEN).unwrap();
+            side.trade(own.key());
+            let remote = side.open_by_best_route();
+            side.take(1, 0);
+            let put = side.end.start_put(remote.at(0), vec![1]);
+            side.meet();
+            fails(side.end.wait(put).unwrap().result, ErrorKind::Denied);
+            side.meet();
+        },
+    );
+}
+
+/// A read of the sender's memory is found to be void only after it has written.
+#[test]
+fn a_put_is_never_read_from_its_senders_memory() {
+    pair!(
+        on ["shm"];
+        |side| {
+            let region = side.end.create_region(LEN).unwrap();
+            side.offer(&region);
+            side.serve_for(SOON);
+            side.meet();
+            side.meet();
+            assert_eq!(side.counters().bytes_pulled, 0);
+            pattern::check(1, LEN, &content(&region));
+        },
+        |side| {
+            let target = Target::new(side.peer, side.hear_key(), 0);
+            let put = side.end.start_put(target, pattern::make(1, LEN));
+            (0..2).for_each(|_| side.meet_idle());
+            side.end.wait(put).unwrap().result.unwrap();
+            side.meet();
+        },
     );
 }

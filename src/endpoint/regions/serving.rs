@@ -1,6 +1,12 @@
 //! Serving peers' requests. Each peer's are served one at a time, which keeps them in order and bounds their memory.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{Ordering::SeqCst, fence},
+    },
+};
 
 use super::{
     Errand,
@@ -9,7 +15,7 @@ use super::{
 use crate::{
     Endpoint, ErrorKind, Message, View,
     buffer::Buffer,
-    proto::{Destination, Outcome},
+    proto::{Destination, Outcome, Owner},
     region::{Denial, Need},
 };
 
@@ -42,6 +48,11 @@ type Payload = (Buffer, Option<Arc<View>>);
 impl Endpoint {
     pub(super) fn take_request(&mut self, request: Message) {
         let index = request.status().peer.index;
+        // A revocation must take effect before any later message is received, so it waits behind nothing.
+        if let Some(Request { verb: Verb::Revoke, key, offset }) = Request::from_tag(request.status().tag) {
+            let _ = self.begin_claimed(request, Destination::Buffer(Buffer::default()), Owner::NOBODY);
+            return self.revocation_arrived(index, key, offset);
+        }
         let desk = self.regions.desks.entry(index).or_default();
         desk.requests.push_back(request);
         if matches!(desk.step, Step::Idle) {
@@ -68,20 +79,25 @@ impl Endpoint {
             return;
         };
         let request = Request::from_tag(message.status().tag).ok_or(Denial::Unsupported);
-        let (request, into, view) = match request.and_then(|request| self.place_for(request, message.status().len)) {
-            Ok((into, view)) => (request, into, view),
-            Err(denial) => (Err(denial), Destination::Buffer(Buffer::default()), None),
-        };
+        let (request, into, view) =
+            match request.and_then(|request| self.place_for(index, request, message.status().len)) {
+                Ok((into, view)) => (request, into, view),
+                Err(denial) => (Err(denial), Destination::Buffer(Buffer::default()), None),
+            };
         self.enter(index, Step::Receiving(request), view);
         let receiving = self.begin_claimed(message, into, Errand::Serving { peer: index }.owner());
         receiving.expect("a request stays until it is received or forgotten");
     }
 
-    fn place_for(&self, request: Request, len: usize) -> Result<(Destination, Option<Arc<View>>), Denial> {
+    fn place_for(&self, index: u32, request: Request, len: usize) -> Result<(Destination, Option<Arc<View>>), Denial> {
         match request.verb {
             Verb::Put => {
                 let need = Need::bytes(request.offset, len, true);
                 let view = self.admit(request.key, need)?;
+                if self.proto.has_checksums(index) {
+                    // The bytes must be checked before they land, and where nobody else writes.
+                    return Ok((Destination::NewVec, None));
+                }
                 // SAFETY: the desk keeps the view until the receive has ended.
                 Ok((Destination::Buffer(unsafe { view.lend(need) }?), Some(view)))
             }
@@ -89,7 +105,7 @@ impl Endpoint {
                 self.admit(request.key, update.need(request.offset, len)).map(|_| (Destination::NewVec, None))
             }
             Verb::Get if len == size_of::<u64>() => Ok((Destination::NewVec, None)),
-            Verb::Open | Verb::Release | Verb::Revoke if len == 0 => Ok((Destination::NewVec, None)),
+            Verb::Open | Verb::Release if len == 0 => Ok((Destination::NewVec, None)),
             _ => Err(Denial::Unsupported),
         }
     }
@@ -119,7 +135,11 @@ impl Endpoint {
     fn perform(&mut self, index: u32, request: Request, mut payload: Vec<u8>) -> Result<Option<Payload>, Denial> {
         let Request { verb, key, offset } = request;
         match verb {
-            Verb::Put => {}
+            Verb::Put if payload.is_empty() => fence(SeqCst),
+            Verb::Put => {
+                let bytes = std::mem::take(&mut payload);
+                self.admit(key, Need::bytes(offset, bytes.len(), true))?.put(offset, bytes[..].into())?;
+            }
             Verb::Get => {
                 let len = u64::from_le_bytes(payload.try_into().map_err(|_| Denial::Unsupported)?);
                 return self.bytes_to_answer_with(index, key, Need::bytes(offset, len as usize, false)).map(Some);
@@ -129,10 +149,12 @@ impl Endpoint {
                 payload.truncate(if fetches { update.target_len(payload.len()) } else { 0 });
             }
             Verb::Open => payload = self.describe_region(index, key)?.encode(),
-            Verb::Release => self.release_arrived(index, key, offset),
-            Verb::Revoke => self.revocation_arrived(index, key, offset),
+            Verb::Release | Verb::Revoke => {
+                self.release_arrived(index, key, offset);
+                return Ok(None);
+            }
         }
-        Ok((!matches!(verb, Verb::Release | Verb::Revoke)).then(|| (payload.into(), None)))
+        Ok(Some((payload.into(), None)))
     }
 
     fn bytes_to_answer_with(&self, index: u32, key: u64, need: Need) -> Result<Payload, Denial> {

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use nearwire::{Filter, Job, Result, Source};
+use nearwire::{Filter, Job, Peer, PeerId, Result, Source};
 
 const DATA: u64 = 1;
 const STOP: u64 = 2;
 
 /// Exchanges messages with the ranks up to `reach` places away: to those above, and from those below.
 struct Exchange {
+    peers: Vec<PeerId>,
     reach: usize,
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
@@ -16,7 +17,8 @@ struct Exchange {
 
 impl Exchange {
     fn new(job: &Job, reach: usize, bytes: usize) -> Self {
-        Self { reach, outgoing: vec![job.rank() as u8; bytes], incoming: vec![0; reach * bytes] }
+        let peers = job.ranks().peers().iter().map(Peer::id).collect();
+        Self { peers, reach, outgoing: vec![job.rank() as u8; bytes], incoming: vec![0; reach * bytes] }
     }
 
     fn all_to_all(job: &Job, bytes: usize) -> Self {
@@ -25,7 +27,7 @@ impl Exchange {
 
     fn run(&mut self, job: &mut Job) -> Result<()> {
         let (rank, size, bytes) = (job.rank(), job.size(), self.outgoing.len());
-        let peers: Vec<_> = job.ranks().peers().iter().map(|peer| peer.id()).collect();
+        let peers = &self.peers;
         job.endpoint().scope(|scope| {
             for (room, step) in self.incoming.chunks_mut(bytes).zip(1..) {
                 scope.recv(peers[(rank + size - step) % size], DATA, room)?;

@@ -83,6 +83,9 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
+    #[cfg(feature = "tokio")]
+    #[doc = include_str!("../docs/threads.md")]
+    struct Threads;
     #[doc = include_str!("../docs/jobs.md")]
     struct Jobs;
     #[doc = include_str!("../docs/regions.md")]

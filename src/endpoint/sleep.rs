@@ -22,7 +22,7 @@ impl Endpoint {
     ///
     /// If this returns true, the descriptor becomes readable as soon as there is anything to do. If it returns false,
     /// something has just moved: look for completions, and arm again. Any other call on the endpoint undoes the arming.
-    /// Completions that are already waiting do not make the descriptor readable.
+    /// Completions that are already waiting do not make the descriptor readable. Watch it level-triggered.
     pub fn arm(&mut self) -> bool {
         // The program's sleep has no time limit of ours to make up for a barrier that has failed.
         self.announce_sleep() && !self.links.may_miss_wakeups

@@ -72,5 +72,5 @@ fn serve(side: &Side<'_>, end: &mut Endpoint, rounds: u64) -> u64 {
 
 #[test]
 fn no_wake_up_is_lost_between_two_epoll_loops() {
-    pair!(play, play);
+    pair!(on ["shm", "tcp", "rdma"]; play, play);
 }

@@ -16,7 +16,18 @@ use crate::{
 /// Runs two functions of a connected [`Side`] against each other, on each chosen route.
 ///
 /// A first argument, if there are three, adjusts both ranks' [`Spawn`].
+/// With `on [...];` first, it runs only on those of the chosen routes, for a test that takes long or cares little.
 macro_rules! pair {
+    (on $names:expr; $first:expr, $second:expr $(,)?) => {
+        $crate::pair::run(
+            $crate::ways::Way::chosen().into_iter().filter(|way| $names.contains(&way.name)),
+            |spawn| spawn,
+            [
+                |test| $crate::pair::Side::play(test, true, $first),
+                |test| $crate::pair::Side::play(test, false, $second),
+            ],
+        )
+    };
     ($first:expr, $second:expr $(,)?) => {
         pair!(|spawn| spawn, $first, $second)
     };

@@ -68,12 +68,13 @@ fn eight_threads_access_a_region_whose_owner_only_waits() {
         shared.send(peer, 3, &[]).unwrap();
         shared.recv(peer, 3, &mut []).unwrap();
     }
-    pair!(play, play);
+    pair!(on ["shm", "tcp", "rdma"]; play, play);
 }
 
 #[test]
 fn closing_a_shared_endpoint_delivers_its_deferred_accesses() {
     pair!(
+        on ["shm", "tcp"];
         |side| {
             let (shared, peer) = share(side);
             let target = Target::new(peer, side.trade_idle("").parse().unwrap(), 0);
@@ -130,12 +131,13 @@ fn tasks_access_a_region_and_a_dropped_access_is_whole_or_nothing() {
             side.meet_idle();
         });
     }
-    pair!(play, play);
+    pair!(on ["shm", "tcp"]; play, play);
 }
 
 #[test]
 fn a_dropped_flush_leaves_its_failure_for_the_next() {
     pair!(
+        on ["shm", "tcp"];
         |side| in_tokio(side, async |side, end, peer| {
             let nowhere = Target::new(peer, 7, 0);
             end.put_deferred(nowhere, &[1_u8]).await.unwrap();

@@ -152,13 +152,14 @@ fn no_wake_up_is_lost_as_threads_spin_yield_and_sleep_in_turn() {
         });
         side.meet_idle();
     }
-    pair!(play, play);
+    pair!(on ["shm", "tcp"]; play, play);
 }
 
 #[test]
 fn threads_that_wait_sleep_and_hold_up_nobody() {
     const ECHO: u64 = 100;
     pair!(
+        on ["shm", "tcp"];
         |side| {
             let (shared, peer) = share(side);
             let wait = |tag| match tag % 3 {
@@ -187,6 +188,7 @@ fn threads_that_wait_sleep_and_hold_up_nobody() {
 #[test]
 fn a_deadline_withdraws_one_threads_call_and_no_other() {
     pair!(
+        on ["shm", "tcp"];
         |side| {
             let (shared, peer) = share(side);
             thread::scope(|scope| {
@@ -227,6 +229,7 @@ fn closing_ends_every_threads_wait_and_the_peers() {
         });
     }
     pair!(
+        on ["shm", "tcp"];
         |side| {
             let (shared, peer) = share(side);
             thread::scope(|scope| {

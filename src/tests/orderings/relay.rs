@@ -44,6 +44,8 @@ impl Outside {
 struct Toy {
     outside: Rc<Outside>,
     arrived: Letter,
+    /// As in the endpoint, this counts the progress that looks make, and not the relay's own turns.
+    moves: u32,
 }
 
 impl Toy {
@@ -58,7 +60,7 @@ impl Toy {
 
 impl Engine for Toy {
     type Goal = Letter;
-    type Mark = Letter;
+    type Mark = u32;
 
     fn turn(&mut self) -> bool {
         self.take_in(false)
@@ -68,8 +70,8 @@ impl Engine for Toy {
         self.turn();
     }
 
-    fn mark(&self) -> Letter {
-        self.arrived
+    fn mark(&self) -> u32 {
+        self.moves
     }
 
     fn has_reached(&mut self, letter: Letter) -> bool {
@@ -172,7 +174,7 @@ enum Style {
 impl World {
     fn new() -> Self {
         let outside = Rc::new(Outside::default());
-        let relay = Relay::new(Toy { outside: outside.clone(), arrived: 0 }, Loom(outside.clone()));
+        let relay = Relay::new(Toy { outside: outside.clone(), arrived: 0, moves: 0 }, Loom(outside.clone()));
         Self { outside, relay: Rc::new(relay) }
     }
 
@@ -181,7 +183,7 @@ impl World {
         self.relay.hold().wait(goal, deadline, |toy| {
             let found = toy.has_reached(letter).then_some(());
             if found.is_none() && matches!(style, Style::Driving) {
-                toy.turn();
+                toy.moves += u32::from(toy.turn());
             }
             found
         })

@@ -12,7 +12,7 @@ use super::{
     fabric::Fabric,
     list,
     object::{Object, check_wait_kind, closing_with, describe_wait},
-    required, status,
+    required, shield, status,
 };
 use crate::{
     abi::*,
@@ -48,8 +48,10 @@ pub unsafe extern "C" fn open(fabric: Fid, attr: *mut fi_eq_attr, out: *mut Fid,
 }
 
 unsafe extern "C" fn close(fid: Fid) -> c_int {
-    drop(Eq::destroy(fid));
-    0
+    status(|| {
+        drop(Eq::destroy(fid));
+        Ok(())
+    })
 }
 
 unsafe extern "C" fn control(fid: Fid, command: c_int, argument: *mut c_void) -> c_int {
@@ -85,13 +87,15 @@ unsafe extern "C" fn read(fid: Fid, event: *mut u32, out: *mut u8, room: usize, 
 
 unsafe extern "C" fn sread(fid: Fid, event: *mut u32, out: *mut u8, room: usize, timeout: c_int, flags: u64) -> isize {
     let deadline = deadline(timeout);
-    loop {
-        let result = read(fid, event, out, room, flags);
-        let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        if result != -FI_EAGAIN as isize || is_late || !sleep(&[Eq::of(fid).bell.descriptor()], deadline) {
-            return result;
+    shield(-FI_EOTHER as isize, || {
+        loop {
+            let result = read(fid, event, out, room, flags);
+            let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+            if result != -FI_EAGAIN as isize || is_late || !sleep(&[Eq::of(fid).bell.descriptor()], deadline) {
+                return result;
+            }
         }
-    }
+    })
 }
 
 extern "C" fn readerr(_: Fid, _: *mut c_void, _: u64) -> isize {

@@ -1,8 +1,8 @@
 //! Two endpoints in one process, stepped by hand through orders of events that two processes meet only by chance.
 
-use std::{thread, time::Duration};
+use std::{collections::HashSet, thread, time::Duration};
 
-use nearwire::{Config, Endpoint, ErrorKind, Peer, Transport};
+use nearwire::{Config, Endpoint, ErrorKind, Peer, Source, Transport};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -66,4 +66,24 @@ fn a_dial_to_a_known_identity_still_checks_the_key() {
     client.within(DEADLINE).establish(&by_address).unwrap();
     let error = client.within(DEADLINE).connect_to(&format!("127.0.0.1:{}", server.address().port())).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Refused, "{error}");
+}
+
+#[test]
+fn senders_that_flood_one_receiver_take_turns() {
+    const EACH: usize = 20;
+    let open = || Endpoint::with_config(Config::new().interfaces(["lo"])).unwrap();
+    let (mut receiver, mut senders) = (open(), [(); 3].map(|()| open()));
+    let mut to_receiver = Vec::new();
+    for sender in &mut senders {
+        to_receiver.push(sender.connect(receiver.address()).unwrap());
+        sender.within(DEADLINE).send(to_receiver.last().unwrap(), 0, &[]).unwrap();
+        receiver.within(DEADLINE).recv(Source::Any, 0, &mut []).unwrap();
+    }
+    for (sender, peer) in senders.iter_mut().zip(&to_receiver) {
+        (0..EACH).for_each(|_| sender.within(DEADLINE).send(peer, 1, &[]).unwrap());
+    }
+    let mut next = || receiver.within(DEADLINE).recv(Source::Any, 1, &mut []).unwrap().source();
+    for _ in 0..EACH {
+        assert_eq!(HashSet::from([next(), next(), next()]).len(), 3);
+    }
 }

@@ -49,10 +49,17 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn serve_hot_links(&mut self) -> bool {
         let mut moved = self.proto.is_stirred() && self.settle();
-        let mut next = 0;
+        let (mut next, had_receives) = (0, self.proto.has_receives());
         while let Some(&index) = self.links.hot.get(next) {
-            moved |= self.serve(index);
             next += 1;
+            if self.serve(index) {
+                moved = true;
+                // The next receive starts with the next link. So peers take turns, and each message is copied once.
+                if next < self.links.hot.len() && had_receives && !self.proto.has_receives() {
+                    self.links.hot.rotate_left(next);
+                    break;
+                }
+            }
         }
         if moved && self.proto.is_stirred() {
             self.settle();

@@ -67,6 +67,11 @@ impl Inbox for Arrivals<'_> {
 
 impl Proto {
     #[inline]
+    pub fn has_receives(&self) -> bool {
+        !self.posted.is_empty()
+    }
+
+    #[inline]
     pub fn inbox(&mut self, index: u32) -> Arrivals<'_> {
         Arrivals { had_receives: !self.posted.is_empty(), proto: self, index }
     }

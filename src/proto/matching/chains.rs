@@ -38,6 +38,11 @@ impl Links {
     }
 
     fn remove(&mut self, ends: &mut Ends, slot: u32) {
+        // Most keys have one member, and in a deep queue its neighbours are a cache miss away.
+        if ends.first == ends.last {
+            *ends = Ends::default();
+            return;
+        }
         let Neighbours { before, after } = self.0[slot as usize];
         match before {
             END => ends.first = after,
@@ -108,6 +113,10 @@ impl KeyedChains {
                 ends.remove();
             }
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
     }
 
     pub fn first(&self, key: Key) -> Option<u32> {

@@ -73,6 +73,17 @@ impl Posted {
 
     #[inline(never)]
     fn take_indexed(&mut self, key: Key) -> Option<u32> {
+        // With one kind of receive there is no order to settle, and so no entry to fetch.
+        if self.masked.is_empty() && (self.directed.is_empty() || self.from_anyone.is_empty()) {
+            let (chains, key) = match self.from_anyone.is_empty() {
+                true => (&mut self.directed, key),
+                false => (&mut self.from_anyone, key.without_source()),
+            };
+            let slot = chains.first(key)?;
+            chains.remove(key, slot);
+            self.indexed -= 1;
+            return Some(slot);
+        }
         let place = |slot: u32| self.entries[slot as usize].1;
         let exact = [self.directed.first(key), self.from_anyone.first(key.without_source())];
         let exact = exact.into_iter().flatten().min_by_key(|&slot| place(slot));

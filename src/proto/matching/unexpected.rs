@@ -11,10 +11,11 @@ use super::{
 pub(crate) struct Unexpected {
     /// All newer than every indexed message.
     recent: VecDeque<(Key, u32)>,
-    /// Each indexed message is in all three.
+    /// Each indexed message is in all of these.
     in_order: Chain,
     by_source_and_tag: KeyedChains,
-    by_tag: KeyedChains,
+    /// Made when a search for a tag from anyone first needs it.
+    by_tag: Option<KeyedChains>,
     keys: Vec<Key>,
     ever_indexed: u64,
 }
@@ -60,16 +61,25 @@ impl Unexpected {
         let key = self.keys[slot as usize];
         self.in_order.remove(slot);
         self.by_source_and_tag.remove(key, slot);
-        self.by_tag.remove(key.without_source(), slot);
+        self.by_tag.iter_mut().for_each(|by_tag| by_tag.remove(key.without_source(), slot));
     }
 
     pub fn index_all(&mut self) {
+        self.by_tag();
         while self.index_oldest_recent() {}
     }
 
-    fn find_indexed(&self, want: &Want) -> Option<u32> {
+    fn by_tag(&mut self) -> &KeyedChains {
+        self.by_tag.get_or_insert_with(|| {
+            let mut by_tag = KeyedChains::default();
+            self.in_order.iter().for_each(|slot| by_tag.push(self.keys[slot as usize].without_source(), slot));
+            by_tag
+        })
+    }
+
+    fn find_indexed(&mut self, want: &Want) -> Option<u32> {
         match (want.has_exact_tag(), want.is_from_anyone()) {
-            (true, true) => self.by_tag.first(want.key),
+            (true, true) => self.by_tag().first(want.key),
             (true, false) => self.by_source_and_tag.first(want.key),
             (false, _) => self.in_order.iter().find(|&slot| want.accepts(self.keys[slot as usize])),
         }
@@ -81,7 +91,7 @@ impl Unexpected {
         self.ever_indexed += 1;
         self.in_order.push(slot);
         self.by_source_and_tag.push(key, slot);
-        self.by_tag.push(key.without_source(), slot);
+        self.by_tag.iter_mut().for_each(|by_tag| by_tag.push(key.without_source(), slot));
         true
     }
 }
@@ -89,11 +99,11 @@ impl Unexpected {
 /// For receives that are not posted, and look for themselves.
 #[cfg(feature = "tokio")]
 impl Unexpected {
-    /// The indexed messages that `want` accepts, oldest first.
+    /// The indexed messages that `want` accepts, oldest first. [`index_all`](Self::index_all) must come before.
     pub fn indexed(&self, want: &Want) -> Box<dyn Iterator<Item = u32> + '_> {
         let want = *want;
         match (want.has_exact_tag(), want.is_from_anyone()) {
-            (true, true) => Box::new(self.by_tag.iter(want.key)),
+            (true, true) => Box::new(self.by_tag.iter().flat_map(move |by_tag| by_tag.iter(want.key))),
             (true, false) => Box::new(self.by_source_and_tag.iter(want.key)),
             (false, _) => Box::new(self.in_order.iter().filter(move |&slot| want.accepts(self.keys[slot as usize]))),
         }

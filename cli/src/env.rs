@@ -23,7 +23,7 @@ pub struct Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Library {
-    /// Open MPI, built with libfabric. Across nodes, also give mpirun `-x FI_PROVIDER_PATH`
+    /// Open MPI, built with libfabric. Across nodes, also give mpirun `-x FI_PROVIDER_PATH -x FI_PROVIDER`
     #[value(name = "openmpi", alias = "open-mpi", alias = "ompi")]
     OpenMpi,
     /// MPICH, built with ch4:ofi
@@ -45,12 +45,19 @@ impl Library {
                 // Debian turns pt2pt off. Only sm can make the windows of MPI_Win_allocate_shared.
                 ("OMPI_MCA_osc", "sm,pt2pt"),
             ],
-            Self::Mpich => &[("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1")],
+            Self::Mpich => &[
+                ("MPIR_CVAR_CH4_NETMOD", "ofi"),
+                ("MPIR_CVAR_NOLOCAL", "1"),
+                // Each rank still makes a queue to itself, of 1 MiB by default, and dies of SIGBUS if /dev/shm is short.
+                ("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS", "2"),
+            ],
             Self::Intel => &[
                 ("I_MPI_FABRICS", "ofi"),
                 ("I_MPI_OFI_PROVIDER", "nearwire"),
                 // The sender's rank then travels beside the tag, which lifts the tags' limit of 524287.
                 ("MPIR_CVAR_CH4_OFI_ENABLE_DATA", "1"),
+                // With any provider's own puts and gets, Intel MPI gives a dynamic window the size -1.
+                ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0"),
             ],
         }
     }

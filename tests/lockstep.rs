@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, thread, time::Duration};
 
-use nearwire::{Config, Endpoint, ErrorKind, Peer, Source, Transport};
+use nearwire::{Config, Endpoint, ErrorKind, Filter, Peer, Source, Transport};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -86,4 +86,29 @@ fn senders_that_flood_one_receiver_take_turns() {
     for _ in 0..EACH {
         assert_eq!(HashSet::from([next(), next(), next()]).len(), 3);
     }
+}
+
+#[test]
+fn a_slow_receiver_with_a_busy_peer_soon_hears_a_quiet_one() {
+    const BACKLOG: usize = 200;
+    let open = |route| Endpoint::with_config(Config::new().interfaces(["lo"]).routes([route])).unwrap();
+    let mut receiver = Endpoint::with_config(Config::new().interfaces(["lo"])).unwrap();
+    let [(mut busy, from_busy), (mut quiet, from_quiet)] = [Transport::Shm, Transport::Tcp].map(|route| {
+        let mut sender = open(route);
+        let peer = sender.connect(receiver.address()).unwrap();
+        sender.within(DEADLINE).send(&peer, 0, &[]).unwrap();
+        receiver.within(DEADLINE).recv(Source::Any, 0, &mut []).unwrap();
+        (sender, peer)
+    });
+    // Long enough for the receiver to stop polling the socket.
+    receiver.within(Duration::from_millis(50)).probe(Source::Any, 0).unwrap_err();
+    busy.within(DEADLINE).send(&from_busy, 0, &[]).unwrap();
+    receiver.within(DEADLINE).recv(Source::Any, 0, &mut []).unwrap();
+    quiet.within(DEADLINE).send(&from_quiet, 2, &[]).unwrap();
+    let is_heard = (0..BACKLOG).any(|_| {
+        busy.within(DEADLINE).send(&from_busy, 1, &[]).unwrap();
+        thread::sleep(Duration::from_millis(1));
+        receiver.within(DEADLINE).recv(Source::Any, Filter::ANY, &mut []).unwrap().tag().bits() == 2
+    });
+    assert!(is_heard);
 }

@@ -14,7 +14,7 @@ use crate::{
     connect::evidence::Witness,
     link::{Link, verbs::Channels},
     ring::Sleeper,
-    sys::{Bell, Interest, Poller, Socket, barrier},
+    sys::{Bell, Interest, Poller, Socket, barrier, host::coarse_now},
 };
 
 pub(super) const MAIL: u64 = u64::MAX;
@@ -29,6 +29,7 @@ const IDLE_ROUNDS_PER_LOOK: u32 = 256;
 /// Polling a socket takes as long as about this many rounds of shared memory.
 const SOCKET_WEIGHT: u32 = 32;
 const SHORTCUT_WEIGHT: u32 = 8;
+const COUNTS_PER_GLANCE: u32 = 16;
 
 #[derive(Default)]
 pub(super) struct Slot {
@@ -53,6 +54,7 @@ pub(super) struct Links {
     weight: u32,
     rounds: u32,
     idle_rounds: u32,
+    counts: u32,
     /// Whether the hot links have announced a nap.
     pub armed: bool,
     hot_sockets: u32,
@@ -84,6 +86,7 @@ impl Links {
             weight: ROUNDS_PER_LOOK,
             rounds: 0,
             idle_rounds: 0,
+            counts: 0,
             armed: false,
             hot_sockets: 0,
             crowded_out: false,
@@ -142,7 +145,7 @@ impl Links {
     /// Counts a receive that makes no round. False if it must make one, to look at the quiet links.
     #[inline(always)]
     pub fn count_shortcut(&mut self) -> bool {
-        self.rounds += SHORTCUT_WEIGHT;
+        self.add_rounds(SHORTCUT_WEIGHT);
         self.rounds < ROUNDS_PER_LOOK && self.weight < ROUNDS_PER_LOOK
     }
 
@@ -248,10 +251,29 @@ impl Links {
         self.quiet > 0
     }
 
+    #[inline(always)]
+    fn add_rounds(&mut self, weight: u32) {
+        self.rounds += weight;
+        if self.has_quiet() {
+            self.counts = self.counts.wrapping_add(1);
+            if self.counts.is_multiple_of(COUNTS_PER_GLANCE) {
+                self.glance_at_clock();
+            }
+        }
+    }
+
+    /// A program that works long between its calls would take seconds to count enough rounds.
+    #[inline(never)]
+    fn glance_at_clock(&mut self) {
+        if coarse_now() != self.last_look {
+            self.rounds = ROUNDS_PER_LOOK;
+        }
+    }
+
     /// Counts a round, and says whether it is time to look at the quiet links.
     #[inline(always)]
     pub fn count_round(&mut self, moved: bool) -> bool {
-        self.rounds += self.weight;
+        self.add_rounds(self.weight);
         self.idle_rounds = if moved { 0 } else { self.idle_rounds + self.weight };
         let due = self.rounds >= ROUNDS_PER_LOOK || self.idle_rounds >= IDLE_ROUNDS_PER_LOOK;
         if due {

@@ -35,6 +35,7 @@ impl Endpoint {
     /// Sends a short message if its envelope can leave at once, and says whether it did. It has no completion.
     ///
     /// False means that the peer is still connecting, or that the link is full: make progress, and try again.
+    /// If the receiver's budget is spent, the bytes wait here in a copy, and move in this side's later calls.
     #[inline]
     pub fn try_send(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<bool> {
         let (peer, tag) = (peer.into(), tag.into());

@@ -224,6 +224,7 @@ pub unsafe extern "C" fn nw_isendv(
 /// Sends up to `NW_TRY_SEND_LIMIT` bytes if they can leave at once, with no request and no `NW_SEND_SYNC`.
 ///
 /// `NW_AGAIN` means that the peer is still connecting or the link is full, and that nothing was sent.
+/// If the receiver's budget is spent, the bytes wait here in a copy, and move in this side's later calls.
 ///
 /// Ownership: borrows `buffer` and `options`.
 /// Threads: the endpoint's.

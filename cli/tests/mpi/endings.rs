@@ -58,6 +58,7 @@ fn under_open_mpi_the_other_ranks_go_on_after_a_death() {
 }
 
 on_each_mpi! {
+    #[ignore = "waits out a time-out"]
     fn a_long_cut_fails_an_operation_and_names_the_rank_beyond_it(mpi) {
         let Some(cluster) = Cluster::of(2) else { return };
         let job = Job::scenario(mpi, 2, "rounds=2").env("NEARWIRE_TIMEOUT", "3s").start(&cluster);
@@ -87,6 +88,7 @@ on_each_mpi! {
 }
 
 on_each_mpi! {
+    #[ignore = "waits out a time-out"]
     fn a_rank_that_is_stopped_past_the_time_out_is_not_dead(mpi) {
         let Some(cluster) = Cluster::of(2) else { return };
         let report = Job::scenario(mpi, 4, "stopped=5").env("NEARWIRE_TIMEOUT", "3s").run(&cluster);

@@ -102,7 +102,7 @@ pub unsafe extern "C" fn open(domain: Fid, info: *mut fi_info, out: *mut Fid, co
 unsafe extern "C" fn close(fid: Fid) -> c_int {
     status(|| {
         let Member { domain, index } = Ep::destroy(fid).0;
-        domain.with(|engine| engine.ports.remove(index)).close();
+        domain.with(|engine| engine.remove_port(index)).close();
         Ok(())
     })
 }

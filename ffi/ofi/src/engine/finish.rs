@@ -10,6 +10,9 @@ use super::{
 };
 use crate::abi::*;
 
+/// More than the messages that a peer may have on their way, and few enough that a flood cannot hold a call up.
+const CATCH_UP_ROUNDS: usize = 4096;
+
 impl Port {
     /// True if anything moved.
     #[inline(always)]
@@ -22,6 +25,15 @@ impl Port {
         }
         let held = self.endpoint.raw().take_held_spaces() & !Space::Tagged.bit();
         moved | has_ended | ((held != 0 || self.backlog.is_directed) && self.serve_held(shared, held))
+    }
+
+    /// One round takes in only some of what has arrived. This takes in all, unless `is_enough` comes first.
+    pub(super) fn catch_up(&mut self, shared: &mut Shared, mut is_enough: impl FnMut(&mut Self) -> bool) {
+        for _ in 0..CATCH_UP_ROUNDS {
+            if is_enough(self) || !self.progress(shared) {
+                return;
+            }
+        }
     }
 
     #[inline(never)]
@@ -103,8 +115,7 @@ impl Port {
     /// Withdraws an operation with this context, if there is one and it is not too late.
     pub fn cancel(&mut self, shared: &mut Shared, context: usize) {
         // A message that has reached this side was reported as delivered, so it gets its receive first.
-        self.endpoint.progress();
-        self.progress(shared);
+        self.catch_up(shared, |_| false);
         if context == 0 || self.cancel_waiter(shared, context) {
             return;
         }

@@ -1,10 +1,13 @@
 //! Registered memory. It belongs to the domain, so each endpoint exposes it as a region with the same key.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use nearwire::{Access, Region, raw::Part};
 
-use super::{Engine, Port};
+use super::{Engine, Port, port::DISCARD_WITHIN};
 use crate::{
     abi::*,
     errno::{Result, refuse},
@@ -62,6 +65,17 @@ impl Engine {
         self.shared.registry.ranges.insert(key, range);
         let mut enabled = self.ports.iter_mut().filter(|(_, port)| port.is_enabled);
         enabled.try_for_each(|(_, port)| port.expose(key, range)).map(|()| key).inspect_err(|_| self.deregister(key))
+    }
+
+    /// Takes out an endpoint that is to be closed. [`deregister`](Self::deregister) will not find it, so it lets go of
+    /// all registered memory first.
+    pub fn remove_port(&mut self, index: usize) -> Port {
+        let (mut port, deadline) = (self.ports.remove(index), Instant::now() + DISCARD_WITHIN);
+        for (_, region) in port.regions.drain() {
+            // As below, the memory is free even if this fails.
+            let _ = port.endpoint.until(deadline).close_region(region);
+        }
+        port
     }
 
     /// When this returns, no peer can touch the memory.

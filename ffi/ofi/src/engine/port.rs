@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Closing discards sends that have not ended, and waits only this long for their receivers to let go of them.
-const DISCARD_WITHIN: Duration = Duration::from_secs(2);
+pub(super) const DISCARD_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Port {
     pub endpoint: Endpoint,

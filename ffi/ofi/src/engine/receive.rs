@@ -47,6 +47,7 @@ impl Port {
         if takes == FI_CLAIM && (request.context == 0 || self.claimed.contains_key(&request.context)) {
             return Err(refuse(FI_EINVAL, "FI_PEEK | FI_CLAIM needs a context that holds no other claim"));
         }
+        self.catch_up(shared, |port| !matches!(port.endpoint.raw().probe(source, filter), Ok(None)));
         let found = match takes {
             0 => self.endpoint.raw().probe(source, filter).map(|found| found.map(|status| (status, None))),
             _ => (self.endpoint.raw().claim(source, filter))

@@ -25,14 +25,17 @@ impl Port {
         let posted = match (request.flags & (FI_INJECT | FI_MATCH_COMPLETE), memory.parts()) {
             // SAFETY: the memory is lent.
             (0, [part]) => unsafe { self.endpoint.raw().send(peer, tag, part.start, part.len, key) }?,
-            (FI_INJECT, [_]) => self.inject(peer, tag, memory.slices().next().unwrap_or_default())?,
+            (FI_INJECT, [_]) if request.flags & FI_COMPLETION == 0 => {
+                self.inject(peer, tag, memory.slices().next().unwrap_or_default())?
+            }
             _ => return self.send_otherwise(shared, request, peer, tag, memory),
         };
         self.sent(shared, ticket, posted, Detail::Outbound);
         Ok(())
     }
 
-    /// A send of several parts, or one that ends only once it has matched.
+    /// A send of several parts, one that ends only once it has matched, or an inject that has an entry. That last is an
+    /// operation on a copy, as [`inject`](Self::inject) may succeed while the payload waits here for its receive.
     #[inline(never)]
     fn send_otherwise(
         &mut self,
@@ -53,7 +56,7 @@ impl Port {
             }?)
         };
         let posted = match request.flags & (FI_INJECT | FI_MATCH_COMPLETE) {
-            FI_INJECT => self.inject(peer, tag, &injected_copy(memory)?)?,
+            FI_INJECT if request.flags & FI_COMPLETION == 0 => self.inject(peer, tag, &injected_copy(memory)?)?,
             0 | FI_MATCH_COMPLETE => Posted::Pending(start(self, memory)?),
             _ => {
                 let mut copy = injected_copy(memory)?;

@@ -64,6 +64,7 @@ on_each_route! {
     parts_and_injects_arrive_whole_and_in_order
     a_short_buffer_fails_alone_and_says_why
     peeks_claim_and_discard
+    an_inject_with_an_entry_ends_once_its_bytes_have_left
     a_reader_of_batches_misses_nothing
     a_cancelled_receive_ends_once
     selective_completion_counts_and_makes_no_entry
@@ -83,9 +84,19 @@ on_each_route! {
     a_killed_peer_fails_every_kind_of_operation
 }
 
-#[test]
-fn a_small_tagged_message_allocates_nothing() {
-    assert_prints("a_small_tagged_message_allocates_nothing", &[("NEARWIRE_LOG", "info")], &[" peers_shm=1"]);
+macro_rules! in_shared_memory {
+    ($($scenario:ident)*) => {$(
+        #[test]
+        fn $scenario() {
+            assert_prints(stringify!($scenario), &[("NEARWIRE_LOG", "info")], &[" peers_shm=1"]);
+        }
+    )*};
+}
+
+in_shared_memory! {
+    a_small_tagged_message_allocates_nothing
+    cancel_and_peek_see_all_that_has_arrived
+    memory_is_left_alone_while_its_endpoint_closes
 }
 
 #[test]

@@ -144,6 +144,36 @@ void a_cancelled_receive_ends_once(void) {
     failure(a, 3, FI_ECANCELED);
 }
 
+void cancel_and_peek_see_all_that_has_arrived(void) {
+    open_pair(&a, &b, (struct options){0});
+    settle();
+    for (int tag = 0; tag < 20; tag++) OK(fi_trecv(b->ep, NULL, 0, NULL, 0, tag, 0, CONTEXT(tag + 1)));
+    for (int tag = 0; tag < 20; tag++) OK(fi_tinject(a->ep, NULL, 0, 0, tag));
+    OK(fi_cancel(&b->ep->fid, CONTEXT(20)));
+    for (int tag = 0; tag < 20; tag++) completion(b, tag + 1);
+
+    for (int tag = 0; tag < 20; tag++) OK(fi_trecv(b->ep, NULL, 0, NULL, 0, tag, 0, CONTEXT(tag + 1)));
+    for (int tag = 0; tag <= 20; tag++) OK(fi_tinject(a->ep, NULL, 0, 0, tag));
+    peek(20, 21, 0);
+    for (int tag = 0; tag <= 20; tag++) completion(b, tag + 1);
+}
+
+void an_inject_with_an_entry_ends_once_its_bytes_have_left(void) {
+    /* With no budget, only the envelope travels before the receive. */
+    setenv("NEARWIRE_BUDGET", "1", 1);
+    open_pair(&a, &b, (struct options){0});
+    char *out = pattern(100, 1), in[100];
+    struct fi_msg_tagged message = {&(struct iovec){out, 100}, NULL, 1, 0, 1, 0, CONTEXT(1)};
+    RETRY(fi_tsendmsg(a->ep, &message, FI_INJECT | FI_COMPLETION));
+    memset(out, 0, 100);
+    settle();
+    quiet(a);
+    OK(fi_trecv(b->ep, in, 100, NULL, 0, 1, 0, CONTEXT(2)));
+    completion(a, 1);
+    completion(b, 2);
+    OK(memcmp(in, pattern(100, 1), 100));
+}
+
 void selective_completion_counts_and_makes_no_entry(void) {
     open_pair(&a, &b, (struct options){.bind_flags = FI_SELECTIVE_COMPLETION});
     struct fi_msg empty = {.context = CONTEXT(1)};

@@ -101,6 +101,33 @@ void a_wait_descriptor_wakes_its_sleeper(void) {
     EQUAL(join(thread), 1);
 }
 
+static void *close_b(void *unused) {
+    sleeper = gettid();
+    close_endpoint(b);
+    return NULL;
+}
+
+void memory_is_left_alone_while_its_endpoint_closes(void) {
+    /* The write then advances only in calls of `a`. */
+    setenv("NEARWIRE_CROSS_MEMORY", "off", 1);
+    open_pair(&a, &b, (struct options){0});
+    char *far = calloc(1, LARGE);
+    struct fid_mr *region = expose(b, far, LARGE, FI_REMOTE_WRITE, 1);
+    send_to_b();
+    OK(fi_write(a->ep, pattern(LARGE, 1), LARGE, NULL, 0, 0, 1, NULL));
+    /* A send to a side that makes no call keeps the endpoint closing for a while. */
+    fi_addr_t silent = introduce(b, open_side((struct options){0})->name);
+    while (fi_tinject(b->ep, NULL, 0, silent, 1) == -FI_EAGAIN) fi_cq_read(b->cq, NULL, 0);
+    OK(fi_tsend(b->ep, pattern(LARGE, 2), LARGE, NULL, silent, 1, NULL));
+    for (double end = now() + 0.05; now() < end;) fi_cq_read(b->cq, NULL, 0);
+    pthread_t closing = start(close_b);
+    OK(fi_close(&region->fid));
+    memset(far, 0, LARGE);
+    CHECK(fi_cq_sread(a->cq, &(struct fi_cq_tagged_entry){0}, 1, NULL, PATIENCE_MS) != -FI_EAGAIN);
+    join(closing);
+    OK(memcmp(far, calloc(1, LARGE), LARGE));
+}
+
 /* Any thread may read any entry. Its context is a flag of the thread that waits for it. */
 static void await_flag(struct side *side, atomic_bool *flag) {
     struct fi_cq_tagged_entry entry;

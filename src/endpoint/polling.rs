@@ -254,12 +254,16 @@ impl Links {
     #[inline(always)]
     fn add_rounds(&mut self, weight: u32) {
         self.rounds += weight;
-        if self.has_quiet() {
-            self.counts = self.counts.wrapping_add(1);
-            if self.counts.is_multiple_of(COUNTS_PER_GLANCE) {
-                self.glance_at_clock();
-            }
+        if self.has_quiet() && self.count_to_glance() {
+            self.glance_at_clock();
         }
+    }
+
+    /// True once in a few calls, when the clock may be read.
+    #[inline(always)]
+    pub fn count_to_glance(&mut self) -> bool {
+        self.counts = self.counts.wrapping_add(1);
+        self.counts.is_multiple_of(COUNTS_PER_GLANCE)
     }
 
     /// A program that works long between its calls would take seconds to count enough rounds.

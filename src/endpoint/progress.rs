@@ -23,8 +23,9 @@ impl Endpoint {
             return false;
         }
         let moved = self.round();
-        // Rounds are counted, and a caller that comes seldom would take long to count enough.
-        let may_be_overdue = !moved || self.links.has_quiet();
+        // Rounds are counted, and a caller that comes seldom would take long to count enough. With no quiet link
+        // only upkeep can be late, and a runtime that polls in a loop is spared most readings of the clock.
+        let may_be_overdue = self.links.has_quiet() || (!moved && self.links.count_to_glance());
         let moved = moved | (may_be_overdue && coarse_now() != self.links.last_look && self.look_around());
         self.moves = self.moves.wrapping_add(moved.into());
         moved

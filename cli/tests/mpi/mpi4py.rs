@@ -11,8 +11,12 @@ const COLLECTIVES: &str = "test_cco_buf test_cco_nb_buf test_cco_vec test_cco_nb
 const ONE_SIDED: &str = "test_rma test_rma_nb test_win";
 
 fn job(mpi: Mpi, ranks: usize, modules: &str) -> Job {
-    // Open MPI 4.1 has these faults on libfabric's `tcp` provider too.
-    let flags = if mpi == Mpi::Open { "--thread-level single -x testCancel -x testAlltoallwBottom" } else { "" };
+    // Faults of Open MPI 4.1. Cancelling a send, as in `testProbeCancel`, gives an error in some ranks.
+    let flags = if mpi == Mpi::Open {
+        "--thread-level single -x testCancel -x testProbeCancel -x testAlltoallwBottom"
+    } else {
+        ""
+    };
     let arguments = format!("'{}/test/main.py' --no-builddir -q {flags} {modules}", mpi4py());
     let job = Job::command(mpi, ranks, &format!("{}/bin/python", mpi4py()), &arguments);
     job.env("MPI4PY_RC_RECV_MPROBE", mpi != Mpi::Open).deadline(Duration::from_secs(300 * ranks as u64))
@@ -34,7 +38,7 @@ fn passed(report: &Report, least: usize) -> &Report {
 fn main_modules(mpi: Mpi, ranks: usize, nodes: usize) {
     let Some(cluster) = Cluster::of(nodes) else { return };
     let counts = match mpi {
-        Mpi::Open => [149, 314, 150],
+        Mpi::Open => [145, 314, 150],
         Mpi::Mpich => [177, 322, 150],
         Mpi::Intel => [177, 322, 136],
     };

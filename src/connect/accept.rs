@@ -195,7 +195,7 @@ async fn reject(talk: &mut Conversation<'_>, Rejection(verdict, reason): Rejecti
 async fn admit(station: &Rc<Station>, talk: &mut Conversation<'_>, dialler: Dialler) -> Result<(), Breakdown> {
     let Dialler { identity, intro, transcript } = dialler;
     talk.whom = format!("peer {}", intro.profile);
-    talk.be_patient(station.patience());
+    talk.be_patient(station);
     // When dials cross, the lower identity's wins. The lower side rejects ours at once, so this wait is short.
     let mut backoff = Backoff::new();
     while identity < station.common.identity && station.standing(identity) == Some(Standing::Dialling) {

@@ -7,7 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::reactor::{Backoff, Reactor};
+use super::{
+    liveness::keep_probing,
+    reactor::{Backoff, Reactor},
+    station::Station,
+};
 use crate::{
     log::log,
     sys::{Credentials, Interest, Socket, limits},
@@ -75,7 +79,11 @@ impl<'a> Conversation<'a> {
     }
 
     /// The other side is worth waiting for: it may be stopped, or its node overloaded.
-    pub fn be_patient(&mut self, patience: Duration) {
+    pub fn be_patient(&mut self, station: &Station) {
+        let patience = station.patience();
+        if self.credentials.is_none() {
+            keep_probing(&self.socket, station.common.config.timeout);
+        }
         self.deadline = Instant::now() + patience;
         self.complain_at = Some(Instant::now() + COMPLAIN_EVERY.min(patience / 10));
     }

@@ -19,15 +19,24 @@ use crate::{
 /// The most that Linux allows, so that the time-out here decides and not the kernel's count.
 const KEEPALIVE_PROBES: u32 = 127;
 
+/// The kernel counts this in whole seconds, of which it takes at most 32,767.
+fn probe_interval(timeout: Duration) -> Duration {
+    Duration::from_secs((timeout / 8).as_secs().clamp(1, 3600))
+}
+
+/// Has the kernel probe an idle connection, which finds a peer whose reset was lost. False if the socket is not TCP.
+pub(super) fn keep_probing(socket: &Socket, timeout: Duration) -> bool {
+    let interval = probe_interval(timeout);
+    let keepalive = TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(KEEPALIVE_PROBES);
+    socket.limit_backoff(interval);
+    socket.set_tcp_keepalive(&keepalive).is_ok()
+}
+
 /// Tells the endpoint when the link's socket is closed from the other side, or its node falls silent. The endpoint
 /// thus needs no system call to notice either while it polls shared memory.
 pub(super) async fn watch(station: Rc<Station>, identity: Identity, socket: Arc<Socket>) {
     let (reactor, timeout) = (&station.reactor, station.common.config.timeout);
-    // The kernel counts this in whole seconds, of which it takes at most 32,767.
-    let interval = Duration::from_secs((timeout / 8).as_secs().clamp(1, 3600));
-    let keepalive = TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(KEEPALIVE_PROBES);
-    let is_tcp = socket.set_tcp_keepalive(&keepalive).is_ok();
-    socket.limit_backoff(interval);
+    let (interval, is_tcp) = (probe_interval(timeout), keep_probing(&socket, timeout));
     let _ = reactor.watch(&*socket, Interest::Hangup);
     let report = loop {
         if reactor.pause(is_tcp.then(|| Instant::now() + interval / 2)).await {

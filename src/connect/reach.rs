@@ -250,7 +250,7 @@ impl<'a> Search<'a> {
         let failed = |error| Miss::of_connect(place, error);
         let mut talk =
             Conversation::new(&self.station.reactor, socket, is_unix, place.into(), self.deadline).map_err(failed)?;
-        talk.be_patient(self.station.patience());
+        talk.be_patient(self.station);
         if self.ticket == Ticket::SameUser && !talk.credentials.is_some_and(|other| host::is_own_user(other.uid)) {
             let what = "it belongs to another user, which needs a job key. Set the same NEARWIRE_KEY on both sides";
             return Err(Miss::new(place, Lesson::Denied, what));

@@ -110,3 +110,20 @@ fn a_stopped_peer_is_not_dead() {
         a.done();
     }
 }
+
+#[test]
+fn a_listener_that_dies_in_set_up_behind_a_cut_is_not_waited_for() {
+    let Some(bed) = Bed::new() else { return };
+    let [near, far] = ["near", "far"].map(|name| bed.node(name).start());
+    // Set-up would wait ten times as long, which is past the test's deadline.
+    let [mut a, mut b] = [near.spawn("a").env("NEARWIRE_TIMEOUT", "15s"), far.spawn("b")].map(Actor::start);
+    a.learn(&b);
+    b.stop();
+    a.say("recv b 9 8");
+    assert_eq!(a.hear_within(Duration::from_millis(500)), None);
+    far.cut();
+    b.kill();
+    far.heal();
+    let ending = a.hear();
+    assert!(ending.starts_with("Refused"), "{ending}");
+}

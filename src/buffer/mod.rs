@@ -2,6 +2,7 @@
 
 mod span;
 mod uncached;
+mod vectors;
 
 use std::{alloc::Layout, marker::PhantomData, ptr};
 

@@ -2,6 +2,8 @@
 
 use std::{marker::PhantomData, ptr};
 
+use super::vectors;
+
 /// Bytes to be read.
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
@@ -131,7 +133,11 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each arm stays within `len` bytes.
     unsafe {
         if len > 32 {
-            ptr::copy_nonoverlapping(from, to, len);
+            if vectors::LENGTHS.contains(&len) {
+                vectors::copy(from, to, len)
+            } else {
+                ptr::copy_nonoverlapping(from, to, len)
+            }
         } else if len > 16 {
             both_ends::<u128>(from, to, len);
         } else if len >= 8 {

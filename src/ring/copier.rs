@@ -59,7 +59,7 @@ impl Copier {
             self.timings.each_ref().map(|timings| u64::from(timings.get()[0].min(timings.get()[1])));
         // Going past the cache also slows the reader, which these timings do not show, and it leaves the lines cold
         // for the next ordinary copy. So it must win by far.
-        self.uncached.set(ordinary > 4 * past_cache);
+        self.uncached.set(ordinary > 3 * past_cache);
     }
 }
 

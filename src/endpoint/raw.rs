@@ -106,10 +106,7 @@ impl Raw<'_> {
         context: u64,
     ) -> Result<OpId> {
         // SAFETY: the caller lends the memory.
-        let buffer = unsafe { lend(parts) }?;
-        self.0
-            .begin_send(peer.into(), tag.into(), buffer, SendMode::Standard, owner(context))
-            .map_err(|(error, _)| error)
+        self.send_buffer(peer.into(), tag.into(), unsafe { lend(parts) }?, SendMode::Standard, context)
     }
 
     /// Starts a [`send_sync`](Endpoint::send_sync) of the parts.
@@ -124,10 +121,11 @@ impl Raw<'_> {
         context: u64,
     ) -> Result<OpId> {
         // SAFETY: the caller lends the memory.
-        let buffer = unsafe { lend(parts) }?;
-        self.0
-            .begin_send(peer.into(), tag.into(), buffer, SendMode::Synchronous, owner(context))
-            .map_err(|(error, _)| error)
+        self.send_buffer(peer.into(), tag.into(), unsafe { lend(parts) }?, SendMode::Synchronous, context)
+    }
+
+    fn send_buffer(&mut self, peer: PeerId, tag: Tag, buffer: Buffer, mode: SendMode, context: u64) -> Result<OpId> {
+        self.0.begin_send(peer, tag, buffer, mode, owner(context)).map_err(|(error, _)| error)
     }
 
     /// Starts a [`recv`](Endpoint::recv).

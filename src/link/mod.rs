@@ -58,6 +58,13 @@ impl Sink for Link {
         }
     }
 
+    fn room_for_data(&mut self, wanted: usize) -> usize {
+        match self {
+            Self::Shm(link) => link.room_for_data(wanted),
+            _ => wanted,
+        }
+    }
+
     fn delivered(&self) -> u64 {
         match self {
             Self::Tcp(link) => link.delivered(),

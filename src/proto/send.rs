@@ -96,9 +96,9 @@ impl Proto {
             match self.launch_next(link, index) {
                 Some(true) => moved = true,
                 Some(false) => break true,
-                None if data_frames == DATA_FRAMES_PER_PUMP => break true,
-                None if self.frame_next_data(index) => data_frames += 1,
-                None => break false,
+                None if self.channels[index as usize].streams.is_empty() => break false,
+                None if data_frames < DATA_FRAMES_PER_PUMP && self.frame_next_data(link, index) => data_frames += 1,
+                None => break true,
             }
         };
         moved |= self.confirm(link, index);
@@ -216,13 +216,16 @@ impl Proto {
         channel.frame(Control::Offer(op.status.tag, offer))
     }
 
-    /// False if no matched send has payload left.
-    fn frame_next_data(&mut self, index: u32) -> bool {
+    /// False if the link has no room for more of the oldest matched send's payload.
+    fn frame_next_data(&mut self, link: &mut impl Sink, index: u32) -> bool {
         let channel = &mut self.channels[index as usize];
         let Some(&slot) = channel.streams.front() else { return false };
         let op = &mut self.ops[slot];
-        let offset = op.moved;
-        let payload = op.buffer.span_at(offset, channel.terms.data_limit.min(op.goal - offset));
+        let (offset, room) = (op.moved, link.room_for_data(channel.terms.data_limit.min(op.goal - op.moved)));
+        if room == 0 {
+            return false;
+        }
+        let payload = op.buffer.span_at(offset, room);
         let header = channel.seal(Header::new(Kind::Data, payload.len(), op.remote.send, offset as u64), payload);
         channel.outbox.push_back(Outgoing { header, body: Body::Payload { slot, offset }, progress: 0 });
         op.moved += header.len();

@@ -48,6 +48,22 @@ impl<M: Memory> Writer<M> {
         self.freed == self.cursor.position
     }
 
+    /// The length of a piece of up to `wanted` bytes, or 0 if that would take some of the last quarter of the ring.
+    ///
+    /// With a piece and the gap before it under half, more than a quarter is then in use: a publication is coming.
+    pub fn spare_room(&mut self, wanted: usize) -> usize {
+        let (len, slots, data_len) = (wanted.min(self.longest_piece()), self.memory.slots(), self.memory.data_len());
+        let (_, next) = self.cursor.after_slot().after_piece(len, data_len);
+        let is_spare = |freed| {
+            let used = next.position.since(freed);
+            used.slots <= slots - slots.div_ceil(4) && used.data <= data_len / 4 * 3
+        };
+        if !is_spare(self.freed) {
+            self.refresh();
+        }
+        if is_spare(self.freed) { len } else { 0 }
+    }
+
     /// False if there is no room. The payload is no longer than [`longest_piece`](Self::longest_piece).
     #[inline(always)]
     pub fn push(&mut self, record: Record, header: Header, payload: Span<'_>) -> bool {

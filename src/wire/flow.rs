@@ -24,6 +24,11 @@ pub(crate) trait Sink {
     /// `progress` starts at 0, and is the link's own note of how far it has come with this frame.
     fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent;
 
+    /// How many of `wanted` bytes the next data frame should carry. 0 if it must wait, and let other frames pass.
+    fn room_for_data(&mut self, wanted: usize) -> usize {
+        wanted
+    }
+
     /// The highest ticket that has been delivered.
     fn delivered(&self) -> u64;
 

@@ -28,7 +28,7 @@ use crate::{
     wire::{Header, Inbox, Sent, WHOLE_FRAME, WholeFrames},
 };
 
-pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 256 << 10 };
+pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 32 << 10 };
 /// So that one busy peer cannot keep the others waiting.
 const RECORDS_PER_POLL: usize = 64;
 /// More than the small ring and the largest lane hold together.
@@ -122,6 +122,17 @@ impl ShmLink {
             self.wake(Cause::Records);
         }
         if done { Sent::Delivered } else { Sent::Blocked }
+    }
+
+    /// A receiver that has read a payload from this process's memory may leave its data frames in the ring for long.
+    /// So each is one record, which never waits half written, and they leave room for other frames.
+    pub fn room_for_data(&mut self, wanted: usize) -> usize {
+        let room = self.writer.spare_room(wanted);
+        if room > 0 || !self.cold.lane.widen(&mut self.writer) {
+            return room;
+        }
+        self.wake(Cause::Records);
+        self.writer.spare_room(wanted)
     }
 
     #[inline(always)]

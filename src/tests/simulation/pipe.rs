@@ -145,6 +145,14 @@ impl Sink for Pipe {
         sent
     }
 
+    fn room_for_data(&mut self, wanted: usize) -> usize {
+        match self.rng.u8(..4) {
+            0 if !self.has_room() => 0,
+            1 => self.rng.usize(1..=wanted),
+            _ => wanted,
+        }
+    }
+
     fn delivered(&self) -> u64 {
         self.tickets - self.gathered.len() as u64
     }

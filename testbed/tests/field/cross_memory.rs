@@ -71,3 +71,25 @@ fn the_setting_on_either_side_stops_the_call_from_being_made() {
         pass_large(&mut sender, &mut receiver, false);
     }
 }
+
+/// A sender that comes back from computing writes data frames until it learns that its payload was read. Its receiver
+/// has ended the receive, and may not take them out of the ring for a long time.
+#[test]
+fn data_frames_that_came_too_late_keep_no_other_frame_out() {
+    let [mut sender, mut receiver] = connected(Spawn::new("sender"), Spawn::new("receiver"));
+    for is_followed_by_a_send in [true, false] {
+        receiver.does(format_args!("start-recv sender 7 {LARGE}"));
+        sender.does(format_args!("start-send receiver 7 {LARGE}"));
+        receiver.does("progress");
+        sender.does("progress");
+        receiver.does("wait");
+        sender.does("wait");
+        if is_followed_by_a_send {
+            sender.does("send receiver 8 100");
+            receiver.does("recv sender 8 100");
+        } else {
+            receiver.does(format_args!("start-send sender 9 {LARGE}"));
+            sender.does(format_args!("recv receiver 9 {LARGE}"));
+        }
+    }
+}

@@ -86,8 +86,10 @@ mod manual {
     #[cfg(feature = "tokio")]
     #[doc = include_str!("../docs/threads.md")]
     struct Threads;
-    #[doc = include_str!("../docs/jobs.md")]
-    struct Jobs;
     #[doc = include_str!("../docs/regions.md")]
     struct Regions;
+    #[doc = include_str!("../docs/rdma.md")]
+    struct Rdma;
+    #[doc = include_str!("../docs/settings.md")]
+    struct Settings;
 }

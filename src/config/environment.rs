@@ -149,3 +149,16 @@ fn warn_of_unknown_variables() {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_a_row_for_each_setting() {
+        let page = include_str!("../../docs/settings.md");
+        for Setting { name, .. } in SETTINGS {
+            assert!(page.contains(&format!("\n| `{PREFIX}{name}` |")), "docs/settings.md lacks {PREFIX}{name}");
+        }
+    }
+}

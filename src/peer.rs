@@ -109,6 +109,11 @@ impl Peer {
         }))
     }
 
+    /// `None` while the peer has neither connected nor ended.
+    pub(crate) fn set_up_outcome(&self) -> Option<Result<Route, Error>> {
+        self.route().cloned().map(Ok).or_else(|| self.ending().cloned().map(Err))
+    }
+
     /// The id that statuses and errors give for this peer.
     #[inline]
     pub fn id(&self) -> PeerId {

@@ -1,7 +1,7 @@
 //! The public API, progress, and who holds which buffer.
 
-mod abandon;
 mod blocking;
+mod call;
 mod close;
 mod events;
 mod pacer;

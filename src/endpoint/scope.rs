@@ -87,7 +87,9 @@ impl<'buffers> Scope<'_, 'buffers> {
     }
 
     fn begin(&mut self, start: impl FnOnce(&mut Endpoint) -> Result<OpId>) -> Result<Scoped> {
-        self.endpoint.lending(|endpoint| start(endpoint).inspect(|&id| self.started.push(id)).map(Scoped))
+        let id =
+            self.endpoint.forever().call().lending(|call| start(call.endpoint()).inspect(|&id| self.started.push(id)));
+        id.map(Scoped)
     }
 
     /// As [`Endpoint::cancel`].
@@ -136,7 +138,7 @@ impl Drop for Scope<'_, '_> {
     fn drop(&mut self) {
         // In a forked child nothing ever moves again, so nothing can use the buffers.
         if !self.started.is_empty() && !self.endpoint.birth.is_inherited() {
-            self.endpoint.lending(|endpoint| endpoint.withdraw(&self.started));
+            self.endpoint.forever().call().lending(|call| call.withdraw(&self.started));
         }
         self.started.drain(..).for_each(|id| drop(self.endpoint.proto.ops.collect(id)));
         self.endpoint.scoped = std::mem::take(&mut self.started);

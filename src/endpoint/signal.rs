@@ -1,7 +1,5 @@
 //! Empty messages of nearwire's own, which no batch of a user's requests or completions shows.
 
-use std::time::Instant;
-
 use super::Endpoint;
 use crate::{
     Error, PeerId, Result, Status, Tag,
@@ -28,19 +26,5 @@ impl Endpoint {
     /// `None` while it is pending. It makes no progress.
     pub(crate) fn collect_signal(&mut self, id: OpId) -> Option<Result<Status>> {
         if self.proto.ops.is_pending(id) { None } else { self.proto.ops.collect_result(id) }
-    }
-
-    /// Makes progress until `look` finds something, or else until the deadline.
-    pub(crate) fn look_until<T>(
-        &mut self,
-        deadline: Option<Instant>,
-        mut look: impl FnMut(&mut Self) -> Option<T>,
-    ) -> Option<T> {
-        let mut found = None;
-        self.wait_until(deadline, |endpoint| {
-            found = look(endpoint);
-            found.is_some()
-        });
-        found
     }
 }

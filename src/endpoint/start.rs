@@ -1,16 +1,11 @@
 //! Starting operations: the core under the blocking, owned, scoped and raw calls.
 
-use std::time::{Duration, Instant};
-
 use super::Endpoint;
 use crate::{
-    Error, ErrorKind, Filter, Message, PeerId, Result, Source, Status, Tag,
+    Error, Filter, Message, Peer, PeerId, Result, Source, Status, Tag,
     buffer::{Buffer, Span},
-    proto::{Attempt, Destination, OpId, Outcome, Owner, Place, SendMode},
+    proto::{Attempt, Destination, OpId, Owner, Place, SendMode},
 };
-
-/// How long past its deadline an operation may take to finish or to be withdrawn, before its link is given up.
-pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 impl Endpoint {
     /// Checks the id, and starts connecting if this is the peer's first use.
@@ -24,6 +19,11 @@ impl Endpoint {
             self.dial(peer.index);
         }
         Ok(())
+    }
+
+    /// As [`use_peer`](Self::use_peer), and gives the peer's handle.
+    pub(super) fn used_peer(&mut self, peer: PeerId) -> Result<Peer> {
+        self.use_peer(peer).map(|()| self.proto.peer(peer.index).clone())
     }
 
     #[inline(always)]
@@ -140,98 +140,6 @@ impl Endpoint {
     fn pump_newly_stirred(&mut self, from: usize) {
         for place in from..self.proto.stirred().len() {
             self.pump(self.proto.stirred()[place]);
-        }
-    }
-
-    /// Runs `work`, which lends buffers to operations and ends those operations before it returns.
-    ///
-    /// If it unwinds instead, everything that could still use such a buffer is ended first.
-    #[inline(always)]
-    pub(super) fn lending<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
-        struct Guard<'a>(&'a mut Endpoint);
-        impl Drop for Guard<'_> {
-            fn drop(&mut self) {
-                self.0.abandon_everything();
-            }
-        }
-        let guard = Guard(self);
-        let result = work(guard.0);
-        std::mem::forget(guard);
-        result
-    }
-
-    #[cold]
-    pub(super) fn abandon_everything(&mut self) {
-        if self.birth.is_inherited() {
-            return;
-        }
-        self.proto.cancel_receives();
-        for index in 0..self.links.count() {
-            self.end(index, Error::new(ErrorKind::Abandoned, "was given up, because a panic interrupted a call"));
-        }
-    }
-
-    /// Waits for a kept operation. It has ended when this returns, whether or not the deadline passed.
-    #[inline(always)]
-    pub(super) fn complete(&mut self, id: OpId, deadline: Option<Instant>) -> Result<Status> {
-        self.await_ending(id, deadline)?;
-        self.proto.ops.collect_result(id).expect("a kept operation waits for its owner")
-    }
-
-    /// As [`complete`](Self::complete), for a receive into a new vector.
-    pub(super) fn complete_vec(&mut self, id: OpId, deadline: Option<Instant>) -> Result<(Vec<u8>, Status)> {
-        self.await_ending(id, deadline)?;
-        let Outcome { result, buffer } = self.proto.ops.collect(id).expect("a kept operation waits for its owner");
-        result.map(|status| (buffer.into_vec(), status))
-    }
-
-    /// If this fails, the operation has been collected.
-    #[inline(always)]
-    fn await_ending(&mut self, id: OpId, deadline: Option<Instant>) -> Result<()> {
-        if self.wait_until(deadline, |endpoint| !endpoint.proto.ops.is_pending(id)) {
-            Ok(())
-        } else {
-            self.time_out(id)
-        }
-    }
-
-    #[cold]
-    fn time_out(&mut self, id: OpId) -> Result<()> {
-        let error = self.lateness_of(id);
-        self.withdraw(&[id]);
-        if !self.proto.ops.was_cancelled(id) {
-            return Ok(());
-        }
-        self.proto.ops.collect(id);
-        Err(error)
-    }
-
-    /// The error for a pending operation whose deadline has passed.
-    pub(super) fn lateness_of(&self, id: OpId) -> Error {
-        let access = self.proto.waits_for(id).and_then(|peer| self.describe_access(peer.index, id));
-        let waiting = access.unwrap_or_else(|| self.proto.describe(id));
-        let error = Error::new(ErrorKind::TimedOut, format!("the deadline passed for {waiting}"));
-        self.proto.waits_for(id).into_iter().fold(error, Error::concerning)
-    }
-
-    /// Ends these operations soon: by cancelling them, letting them finish, or giving up their link.
-    pub(super) fn withdraw(&mut self, ids: &[OpId]) {
-        ids.iter().for_each(|&id| self.cancel_operation(id));
-        let deadline = Some(Instant::now() + GRACE);
-        for &id in ids {
-            if !self.wait_until(deadline, |endpoint| !endpoint.proto.ops.is_pending(id)) {
-                self.give_up_link_of(id);
-            }
-        }
-    }
-
-    pub(super) fn give_up_link_of(&mut self, id: OpId) {
-        if let Some(peer) = self.proto.waits_for(id) {
-            let message = format!(
-                "was given up: an operation had to be withdrawn after it had set out, and the peer did not answer \
-                 within {GRACE:?}. Give a longer deadline, or use a request that owns its buffer"
-            );
-            self.end(peer.index, Error::new(ErrorKind::Abandoned, message));
         }
     }
 }

@@ -5,12 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Endpoint;
-use crate::{
-    Error, ErrorKind, Filter, Message, Peer, PeerId, Result, Route, Source, Status, Tag,
-    buffer::{Buffer, Loan},
-    proto::{Attempt, Destination, Owner, Place, SendMode},
-};
+use super::{Endpoint, call::Call};
+use crate::{Error, ErrorKind, Filter, Message, Peer, PeerId, Result, Route, Source, Status, Tag, proto::SendMode};
 
 /// An endpoint's blocking calls, with a deadline. [`Endpoint::within`] and [`Endpoint::until`] make one.
 ///
@@ -40,6 +36,28 @@ impl Endpoint {
     pub(super) fn forever(&mut self) -> Timed<'_> {
         self.until(None)
     }
+
+    /// Makes progress until `look` finds something, or else until the deadline.
+    #[inline]
+    pub(crate) fn look_until<T>(
+        &mut self,
+        deadline: Option<Instant>,
+        mut look: impl FnMut(&mut Self) -> Option<T>,
+    ) -> Option<T> {
+        let mut found = None;
+        self.wait_until(deadline, |endpoint| {
+            found = look(endpoint);
+            found.is_some()
+        });
+        found
+    }
+}
+
+impl<'a> Timed<'a> {
+    #[inline(always)]
+    pub(super) fn call(self) -> Call<&'a mut Endpoint> {
+        Call { waiter: self.endpoint, deadline: self.deadline }
+    }
 }
 
 impl Timed<'_> {
@@ -47,41 +65,17 @@ impl Timed<'_> {
     #[inline]
     pub fn send(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
         let (peer, tag) = (peer.into(), tag.into());
-        if self.endpoint.send_directly(peer, tag, bytes.into()) { Ok(()) } else { self.send_standard(peer, tag, bytes) }
-    }
-
-    #[inline(never)]
-    fn send_standard(self, peer: PeerId, tag: Tag, bytes: &[u8]) -> Result<()> {
-        self.endpoint.lending(|endpoint| {
-            let attempt = endpoint.attempt_any_send(peer, tag, bytes.into())?;
-            if attempt == Attempt::Delivered {
-                return Ok(());
-            }
-            // SAFETY: `complete` or else `lending` ends the operation before the borrow ends.
-            let buffer = unsafe { Buffer::lent(bytes.as_ptr(), bytes.len()) };
-            let status = Status { peer, tag, len: bytes.len() };
-            let id = endpoint.continue_send(status, buffer, SendMode::Standard, Owner::KEEP, attempt);
-            endpoint.complete(id, self.deadline).map(drop)
-        })
+        if self.endpoint.send_directly(peer, tag, bytes.into()) { Ok(()) } else { self.call().send(peer, tag, bytes) }
     }
 
     /// See [`Endpoint::send_sync`].
     pub fn send_sync(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
-        self.send_parts(peer.into(), tag.into(), &[IoSlice::new(bytes)], SendMode::Synchronous)
+        self.call().send_parts(peer.into(), tag.into(), &[IoSlice::new(bytes)], SendMode::Synchronous)
     }
 
     /// See [`Endpoint::send_vectored`].
     pub fn send_vectored(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, parts: &[IoSlice<'_>]) -> Result<()> {
-        self.send_parts(peer.into(), tag.into(), parts, SendMode::Standard)
-    }
-
-    fn send_parts(self, peer: PeerId, tag: Tag, parts: &[IoSlice<'_>], mode: SendMode) -> Result<()> {
-        // SAFETY: `complete` or else `lending` ends the operation before the borrow ends.
-        let buffer = unsafe { Buffer::lent_parts(parts.iter().map(|part| (part.as_ptr(), part.len()))) }?;
-        self.endpoint.lending(|endpoint| {
-            let id = endpoint.begin_send(peer, tag, buffer, mode, Owner::KEEP).map_err(|(error, _)| error)?;
-            endpoint.complete(id, self.deadline).map(drop)
-        })
+        self.call().send_parts(peer.into(), tag.into(), parts, SendMode::Standard)
     }
 
     /// See [`Endpoint::recv`].
@@ -91,9 +85,7 @@ impl Timed<'_> {
         if let Some(status) = self.endpoint.receive_directly(source, filter, buffer) {
             return Ok(status);
         }
-        // SAFETY: `receive` ends the operation before the borrow ends.
-        let loan = unsafe { Loan::new(buffer.as_mut_ptr(), buffer.len()) };
-        self.receive(source, filter, loan)
+        self.call().recv(source, filter, buffer)
     }
 
     /// See [`Endpoint::recv_vectored`].
@@ -103,42 +95,22 @@ impl Timed<'_> {
         filter: impl Into<Filter>,
         parts: &mut [IoSliceMut<'_>],
     ) -> Result<Status> {
-        let parts = parts.iter_mut().map(|part| (part.as_mut_ptr().cast_const(), part.len()));
-        // SAFETY: `receive` ends the operation before the borrow ends.
-        let buffer = unsafe { Buffer::lent_parts(parts) }?;
-        self.receive(source.into(), filter.into(), Destination::Buffer(buffer))
+        self.call().recv_parts(source.into(), filter.into(), parts)
     }
 
     /// See [`Endpoint::recv_vec`].
     pub fn recv_vec(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
-        let source = self.endpoint.use_source(source.into())?;
-        let id = self.endpoint.begin_receive(source, filter.into(), Destination::NewVec, Owner::KEEP);
-        self.endpoint.complete_vec(id, self.deadline)
-    }
-
-    #[inline(never)]
-    fn receive(self, source: Source, filter: Filter, into: impl Place) -> Result<Status> {
-        self.endpoint.lending(|endpoint| {
-            let source = endpoint.use_source(source)?;
-            let id = endpoint.begin_receive(source, filter, into, Owner::KEEP);
-            endpoint.complete(id, self.deadline)
-        })
+        self.call().recv_vec(source.into(), filter.into())
     }
 
     /// See [`Endpoint::recv_claimed`].
     pub fn recv_claimed(self, message: Message, buffer: &mut [u8]) -> Result<Status> {
-        // SAFETY: `complete` or else `lending` ends the operation before the borrow ends.
-        let buffer = unsafe { Buffer::lent(buffer.as_mut_ptr(), buffer.len()) };
-        self.endpoint.lending(|endpoint| {
-            let id = endpoint.begin_claimed(message, Destination::Buffer(buffer), Owner::KEEP)?;
-            endpoint.complete(id, self.deadline)
-        })
+        self.call().recv_claimed(message, buffer)
     }
 
     /// See [`Endpoint::recv_claimed_vec`].
     pub fn recv_claimed_vec(self, message: Message) -> Result<(Vec<u8>, Status)> {
-        let id = self.endpoint.begin_claimed(message, Destination::NewVec, Owner::KEEP)?;
-        self.endpoint.complete_vec(id, self.deadline)
+        self.call().recv_claimed_vec(message)
     }
 
     /// See [`Endpoint::probe`].
@@ -160,23 +132,15 @@ impl Timed<'_> {
 
     /// See [`Endpoint::establish`].
     pub fn establish(self, peer: impl Into<PeerId>) -> Result<Route> {
-        let id = peer.into();
-        self.endpoint.use_peer(id)?;
-        let peer = self.endpoint.proto.peer(id.index).clone();
-        let outcome = |_: &mut Endpoint| peer.route().cloned().map(Ok).or_else(|| peer.ending().cloned().map(Err));
-        self.wait_for(&format!("{peer} to connect"), outcome)
+        let peer = self.endpoint.used_peer(peer.into())?;
+        self.wait_for(&format!("{peer} to connect"), |_| peer.set_up_outcome())
     }
 
     /// Makes progress until `look` finds something.
     #[inline]
-    pub(super) fn wait_for<T>(self, what: &str, mut look: impl FnMut(&mut Endpoint) -> Option<Result<T>>) -> Result<T> {
+    pub(super) fn wait_for<T>(self, what: &str, look: impl FnMut(&mut Endpoint) -> Option<Result<T>>) -> Result<T> {
         self.endpoint.check_not_inherited()?;
-        let mut found = None;
-        self.endpoint.wait_until(self.deadline, |endpoint| {
-            found = look(endpoint);
-            found.is_some()
-        });
-        found.unwrap_or_else(|| Err(late(what)))
+        self.endpoint.look_until(self.deadline, look).unwrap_or_else(|| Err(late(what)))
     }
 }
 

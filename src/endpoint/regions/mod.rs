@@ -8,6 +8,7 @@ mod owning;
 mod raw;
 mod request;
 mod serving;
+mod waiting;
 
 pub(super) use access::Work;
 use foldhash::HashMap;

@@ -31,7 +31,7 @@ impl Driven {
 }
 
 #[cold]
-pub(in crate::endpoint) fn closed_here() -> Error {
+pub(super) fn closed_here() -> Error {
     Error::new(ErrorKind::Closed, "this endpoint has been closed, through another of its handles")
 }
 

@@ -6,14 +6,15 @@ use std::{
 };
 
 use super::{SharedEndpoint, engine::Goal};
+#[cfg(doc)]
+use crate::Endpoint;
 use crate::{
-    Endpoint, Event, Filter, Finished, Message, Peer, PeerId, Request, Result, Route, Source, Status, Tag,
-    buffer::{Buffer, Loan},
+    Event, Filter, Finished, Message, Peer, PeerId, Request, Result, Route, Source, Status, Tag,
     endpoint::{
         peers::{Dial, late_dial},
         timed::late,
     },
-    proto::{Attempt, Destination, Owner, Place, Proto, SendMode},
+    proto::{Proto, SendMode},
 };
 
 /// A [`SharedEndpoint`]'s blocking calls, with a deadline that works as in [`Timed`](crate::Timed).
@@ -45,44 +46,24 @@ impl SharedTimed<'_> {
     }
 
     fn send_standard(self, peer: PeerId, tag: Tag, bytes: &[u8]) -> Result<()> {
-        self.lending(|lender| {
-            let attempt = lender.endpoint().attempt_send(peer, tag, bytes.into())?;
-            if attempt == Attempt::Delivered {
-                return Ok(());
-            }
-            // SAFETY: `complete` or else `lending` ends the operation before the borrow ends.
-            let buffer = unsafe { Buffer::lent(bytes.as_ptr(), bytes.len()) };
-            let status = Status { peer, tag, len: bytes.len() };
-            let id = lender.endpoint().continue_send(status, buffer, SendMode::Standard, Owner::KEEP, attempt);
-            lender.complete(id).map(drop)
-        })
+        let mut call = self.call()?;
+        if call.endpoint().send_directly(peer, tag, bytes.into()) { Ok(()) } else { call.send(peer, tag, bytes) }
     }
 
     /// See [`Endpoint::send_sync`].
     pub fn send_sync(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
-        self.send_parts(peer.into(), tag.into(), &[IoSlice::new(bytes)], SendMode::Synchronous)
+        self.call()?.send_parts(peer.into(), tag.into(), &[IoSlice::new(bytes)], SendMode::Synchronous)
     }
 
     /// See [`Endpoint::send_vectored`].
     pub fn send_vectored(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, parts: &[IoSlice<'_>]) -> Result<()> {
-        self.send_parts(peer.into(), tag.into(), parts, SendMode::Standard)
-    }
-
-    fn send_parts(self, peer: PeerId, tag: Tag, parts: &[IoSlice<'_>], mode: SendMode) -> Result<()> {
-        // SAFETY: `complete` or else `lending` ends the operation before the borrow ends.
-        let buffer = unsafe { Buffer::lent_parts(parts.iter().map(|part| (part.as_ptr(), part.len()))) }?;
-        self.lending(|lender| {
-            let id = lender.endpoint().begin_send(peer, tag, buffer, mode, Owner::KEEP).map_err(|(error, _)| error)?;
-            lender.complete(id).map(drop)
-        })
+        self.call()?.send_parts(peer.into(), tag.into(), parts, SendMode::Standard)
     }
 
     /// See [`Endpoint::recv`].
     #[inline]
     pub fn recv(self, source: impl Into<Source>, filter: impl Into<Filter>, buffer: &mut [u8]) -> Result<Status> {
-        // SAFETY: `receive` ends the operation before the borrow ends.
-        let loan = unsafe { Loan::new(buffer.as_mut_ptr(), buffer.len()) };
-        self.receive(source.into(), filter.into(), loan)
+        self.call()?.recv(source.into(), filter.into(), buffer)
     }
 
     /// See [`Endpoint::recv_vectored`].
@@ -92,46 +73,22 @@ impl SharedTimed<'_> {
         filter: impl Into<Filter>,
         parts: &mut [IoSliceMut<'_>],
     ) -> Result<Status> {
-        let parts = parts.iter_mut().map(|part| (part.as_mut_ptr().cast_const(), part.len()));
-        // SAFETY: `receive` ends the operation before the borrow ends.
-        let buffer = unsafe { Buffer::lent_parts(parts) }?;
-        self.receive(source.into(), filter.into(), Destination::Buffer(buffer))
-    }
-
-    fn receive(self, source: Source, filter: Filter, into: impl Place) -> Result<Status> {
-        self.lending(|lender| {
-            let source = lender.endpoint().use_source(source)?;
-            let id = lender.endpoint().begin_receive(source, filter, into, Owner::KEEP);
-            lender.complete(id)
-        })
+        self.call()?.recv_parts(source.into(), filter.into(), parts)
     }
 
     /// See [`Endpoint::recv_vec`].
     pub fn recv_vec(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
-        let (source, filter) = (source.into(), filter.into());
-        self.lending(|lender| {
-            let source = lender.endpoint().use_source(source)?;
-            let id = lender.endpoint().begin_receive(source, filter, Destination::NewVec, Owner::KEEP);
-            lender.complete_vec(id)
-        })
+        self.call()?.recv_vec(source.into(), filter.into())
     }
 
     /// See [`Endpoint::recv_claimed`].
     pub fn recv_claimed(self, message: Message, buffer: &mut [u8]) -> Result<Status> {
-        // SAFETY: `complete` or else `lending` ends the operation before the borrow ends.
-        let buffer = unsafe { Buffer::lent(buffer.as_mut_ptr(), buffer.len()) };
-        self.lending(|lender| {
-            let id = lender.endpoint().begin_claimed(message, Destination::Buffer(buffer), Owner::KEEP)?;
-            lender.complete(id)
-        })
+        self.call()?.recv_claimed(message, buffer)
     }
 
     /// See [`Endpoint::recv_claimed_vec`].
     pub fn recv_claimed_vec(self, message: Message) -> Result<(Vec<u8>, Status)> {
-        self.lending(|lender| {
-            let id = lender.endpoint().begin_claimed(message, Destination::NewVec, Owner::KEEP)?;
-            lender.complete_vec(id)
-        })
+        self.call()?.recv_claimed_vec(message)
     }
 
     /// See [`Endpoint::probe`]. Another thread may receive the message first: [`claim`](Self::claim) prevents that.
@@ -184,9 +141,7 @@ impl SharedTimed<'_> {
     /// See [`Endpoint::establish`].
     pub fn establish(self, peer: impl Into<PeerId>) -> Result<Route> {
         let id = peer.into();
-        let peer =
-            self.shared.with_open(|endpoint| endpoint.use_peer(id).map(|()| endpoint.proto.peer(id.index).clone()))?;
-        let outcome = |_: &mut Endpoint| peer.route().cloned().map(Ok).or_else(|| peer.ending().cloned().map(Err));
-        self.wait_for(&format!("{peer} to connect"), None, outcome)
+        let peer = self.shared.with_open(|endpoint| endpoint.used_peer(id))?;
+        self.wait_for(&format!("{peer} to connect"), None, |_| peer.set_up_outcome())
     }
 }

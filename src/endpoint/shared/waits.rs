@@ -9,10 +9,14 @@ use super::{
     relay::Hold,
 };
 use crate::{
-    Endpoint, Result, Status,
+    Endpoint, Error, Result,
     config::LONGEST_TIMEOUT,
-    endpoint::{inherited, start::GRACE, timed::late},
-    proto::{OpId, Outcome},
+    endpoint::{
+        call::{Call, Waiter},
+        inherited,
+        timed::late,
+    },
+    proto::OpId,
 };
 
 impl SharedEndpoint {
@@ -55,18 +59,12 @@ impl SharedEndpoint {
     }
 }
 
-impl SharedTimed<'_> {
-    /// Runs `work`, which lends buffers to operations and ends those operations before it returns.
-    ///
-    /// If it unwinds instead, everything that could still use such a buffer is ended first.
+impl<'a> SharedTimed<'a> {
     #[inline(always)]
-    pub(super) fn lending<R>(self, work: impl FnOnce(&mut Lender<'_>) -> Result<R>) -> Result<R> {
+    pub(super) fn call(self) -> Result<Call<Hold<'a, Driven, System>>> {
         let mut hold = self.shared.hold()?;
         hold.open()?;
-        let mut lender = Lender { hold, deadline: self.deadline, is_lending: true };
-        let result = work(&mut lender);
-        lender.is_lending = false;
-        result
+        Ok(Call { waiter: hold, deadline: self.deadline })
     }
 
     /// Waits until `look` finds something, which it cannot do before `goal` is reached.
@@ -81,70 +79,19 @@ impl SharedTimed<'_> {
     }
 }
 
-pub(super) struct Lender<'a> {
-    hold: Hold<'a, Driven, System>,
-    deadline: Option<Instant>,
-    is_lending: bool,
-}
-
-impl Lender<'_> {
+impl Waiter for Hold<'_, Driven, System> {
     #[inline(always)]
-    pub fn endpoint(&mut self) -> &mut Endpoint {
-        &mut self.hold.endpoint
-    }
-
-    /// Waits for a kept operation. It has ended when this returns, whether or not the deadline passed.
-    #[inline]
-    pub fn complete(&mut self, id: OpId) -> Result<Status> {
-        self.await_ending(id)?;
-        self.endpoint().proto.ops.collect_result(id).expect("a kept operation waits for its owner")
-    }
-
-    /// As [`complete`](Self::complete), and hands over the operation's vector.
-    pub fn complete_vec(&mut self, id: OpId) -> Result<(Vec<u8>, Status)> {
-        self.await_ending(id)?;
-        let outcome = self.endpoint().proto.ops.collect(id);
-        let Outcome { result, buffer } = outcome.expect("a kept operation waits for its owner");
-        result.map(|status| (buffer.into_vec(), status))
-    }
-
-    /// If this fails, the operation has been collected.
-    fn await_ending(&mut self, id: OpId) -> Result<()> {
-        if !self.ends_by(id, self.deadline) {
-            return self.time_out(id);
-        }
-        if self.hold.closing && self.endpoint().proto.ops.was_cancelled(id) {
-            self.endpoint().proto.ops.collect(id);
-            return Err(closed_here());
-        }
-        Ok(())
+    fn endpoint(&mut self) -> &mut Endpoint {
+        &mut self.endpoint
     }
 
     fn ends_by(&mut self, id: OpId, deadline: Option<Instant>) -> bool {
         let has_ended = |driven: &mut Driven| (!driven.endpoint.proto.ops.is_pending(id)).then_some(());
-        self.hold.wait(Some(Goal::Ending(id)), deadline, has_ended).is_some()
+        self.wait(Some(Goal::Ending(id)), deadline, has_ended).is_some()
     }
 
-    #[cold]
-    fn time_out(&mut self, id: OpId) -> Result<()> {
-        let error = self.endpoint().lateness_of(id);
-        self.endpoint().cancel_operation(id);
-        if !self.ends_by(id, Some(Instant::now() + GRACE)) {
-            self.endpoint().give_up_link_of(id);
-        }
-        if !self.endpoint().proto.ops.was_cancelled(id) {
-            return Ok(());
-        }
-        self.endpoint().proto.ops.collect(id);
-        Err(error)
-    }
-}
-
-impl Drop for Lender<'_> {
     #[inline]
-    fn drop(&mut self) {
-        if self.is_lending {
-            self.endpoint().abandon_everything();
-        }
+    fn closed_meanwhile(&self) -> Option<Error> {
+        self.closing.then(closed_here)
     }
 }

@@ -117,10 +117,9 @@ impl AsyncEndpoint {
     /// See [`Endpoint::establish`].
     pub async fn establish(&self, peer: impl Into<PeerId>) -> Result<Route> {
         let id = peer.into();
-        let peer = self.call(|endpoint| endpoint.use_peer(id).map(|()| endpoint.proto.peer(id.index).clone()))?;
-        let outcome = move || peer.route().cloned().map(Ok).or_else(|| peer.ending().cloned().map(Err));
-        let look = outcome.clone();
-        self.hub().watch(move |_| look().is_some(), |_| outcome()).await
+        let peer = self.call(|endpoint| endpoint.used_peer(id))?;
+        let watched = peer.clone();
+        self.hub().watch(move |_| watched.set_up_outcome().is_some(), |_| peer.set_up_outcome()).await
     }
 
     /// See [`Endpoint::send`]. Borrowed bytes are copied unless they can leave at once, and a `Vec` never is.

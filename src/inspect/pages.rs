@@ -1,7 +1,8 @@
 //! A snapshot as datagrams. Each page is asked for by number, so the endpoint keeps nothing between requests.
 //!
 //! Page 0 has all but the peers. Page `n + 1` has the peers from index `n` on, as many as fit. A page starts with the
-//! version and the number of the next page, which is 0 after the last.
+//! version and the number of the next page, which is 0 after the last. A later version may add fields at the end of page
+//! 0 and of each peer.
 
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ pub(super) const LONGEST_PAGE: usize = 64 << 10;
 
 const ROUTE_KINDS: [RouteKind; 5] =
     [RouteKind::ShmFile, RouteKind::Memfd, RouteKind::Rdma, RouteKind::Tcp, RouteKind::Loopback];
-/// The ways in which a peer ends. Any other kind travels as the first.
+/// The ways in which a peer ends. Any other kind travels as the first, and a later version's is read as that.
 const ERROR_KINDS: [ErrorKind; 10] = {
     use ErrorKind::*;
     [System, Closed, Died, Unreachable, Refused, Protocol, Corrupt, Abandoned, TimedOut, InvalidInput]
@@ -37,7 +38,7 @@ pub(super) fn write(board: &Board, name: &str, page: u32) -> Vec<u8> {
                 next = index + 1;
                 break;
             }
-            write_peer(&mut body, &PeerSnapshot::of(peer));
+            body.counted(&write_peer(&PeerSnapshot::of(peer)));
         }
     }
     [&[VERSION], &next.to_le_bytes()[..], &body.0].concat()
@@ -50,8 +51,8 @@ pub(super) fn read(bytes: &[u8], page: u32, snapshot: &mut Snapshot) -> Option<u
     if page == 0 {
         *snapshot = read_summary(&mut reader)?;
     }
-    while !reader.0.is_empty() {
-        snapshot.peers.push(read_peer(&mut reader)?);
+    while page > 0 && !reader.0.is_empty() {
+        snapshot.peers.push(read_peer(&mut Reader(reader.counted()?))?);
     }
     (next == 0 || next > page).then_some(next)
 }
@@ -89,7 +90,9 @@ fn read_summary(from: &mut Reader<'_>) -> Option<Snapshot> {
     })
 }
 
-fn write_peer(out: &mut Writer, peer: &PeerSnapshot) {
+fn write_peer(peer: &PeerSnapshot) -> Vec<u8> {
+    let mut record = Writer::default();
+    let out = &mut record;
     out.word(peer.id.to_bits()).text(&peer.name);
     write_list(out, peer.host.as_slice(), |out, host| _ = out.text(host));
     write_list(out, peer.pid.as_slice(), |out, &pid| _ = out.word(pid.into()));
@@ -104,6 +107,7 @@ fn write_peer(out: &mut Writer, peer: &PeerSnapshot) {
     out.word(counters.messages_sent).word(counters.bytes_sent);
     out.word(counters.messages_received).word(counters.bytes_received);
     out.word(counters.bytes_pulled).word(counters.messages_held);
+    record.0
 }
 
 fn read_peer(from: &mut Reader<'_>) -> Option<PeerSnapshot> {
@@ -138,7 +142,7 @@ fn write_error(out: &mut Writer, error: &Error) {
 }
 
 fn read_error(from: &mut Reader<'_>) -> Option<Error> {
-    Some(Error::new(*ERROR_KINDS.get(usize::from(from.byte()?))?, from.text()?))
+    Some(Error::new(*ERROR_KINDS.get(usize::from(from.byte()?)).unwrap_or(&ERROR_KINDS[0]), from.text()?))
 }
 
 fn place<T: PartialEq>(table: &[T], value: T) -> u8 {

@@ -12,7 +12,7 @@ use std::{
 use super::{Space, launcher::Seat, roll::never_arrived};
 use crate::{
     Address, Config, Endpoint, Error, ErrorKind, Event, Filter, Peer, PeerId, Result, Tag, Transport,
-    config::LONGEST_TIMEOUT, log::printable,
+    config::LONGEST_TIMEOUT, log::printable, wire::codec::Reader,
 };
 
 const HELLO: Tag = Space::Meeting.tag(0);
@@ -41,12 +41,12 @@ impl Hello {
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
-        let (words, address) = bytes.split_at_checked(24)?;
-        let [rank, size, patience] = [0, 1, 2].map(|at| u64::from_le_bytes(words.as_chunks().0[at]));
+        let mut bytes = Reader(bytes);
+        let (rank, size, patience) = (bytes.word()?, bytes.word()?, bytes.word()?);
         Some(Self {
             seat: Seat::new(rank as usize, size as usize).ok()?,
             patience: Duration::from_millis(patience).min(LONGEST_TIMEOUT),
-            address: Address::from_bytes(address).ok()?,
+            address: Address::from_bytes(&bytes.fixed::<{ Address::LEN }>()?).ok()?,
         })
     }
 }

@@ -50,6 +50,7 @@ impl<'a> Door<'a> {
                 "has no job key, so it lets in only its own user on its own node. Set the same NEARWIRE_KEY on both sides",
             ),
             (Ticket::SameUser, Some(_)) => refuse("needs its job key. Set the same NEARWIRE_KEY on both sides"),
+            (Ticket::Unknown(_), _) => refuse("does not know the dialler's kind of proof. Upgrade the older nearwire"),
         }
     }
 }

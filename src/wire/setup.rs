@@ -22,6 +22,8 @@ pub(crate) enum Ticket {
     Secret(Identity),
     Key,
     SameUser,
+    /// A later version's, by its number. The dialler is told so, and may try another.
+    Unknown(u8),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +118,7 @@ impl Setup {
                     Ticket::Secret(target) => (0, target.0),
                     Ticket::Key => (1, [0; 16]),
                     Ticket::SameUser => (2, [0; 16]),
+                    Ticket::Unknown(number) => (*number, [0; 16]),
                 };
                 (1, body.byte(*oldest).byte(*newest).fixed(&identity.0).fixed(nonce).byte(ticket).fixed(&target))
             }
@@ -161,7 +164,8 @@ impl Setup {
 
 fn read_ticket(body: &mut Reader<'_>) -> Option<Ticket> {
     let (number, target) = (body.byte()?, Identity(body.fixed()?));
-    [Ticket::Secret(target), Ticket::Key, Ticket::SameUser].get(usize::from(number)).copied()
+    let known = [Ticket::Secret(target), Ticket::Key, Ticket::SameUser];
+    Some(known.get(usize::from(number)).copied().unwrap_or(Ticket::Unknown(number)))
 }
 
 fn read_rung(body: &mut Reader<'_>) -> Option<RouteKind> {

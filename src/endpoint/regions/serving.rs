@@ -4,7 +4,10 @@ use std::{
     collections::VecDeque,
     sync::{
         Arc,
-        atomic::{Ordering::SeqCst, fence},
+        atomic::{
+            Ordering::{Acquire, SeqCst},
+            fence,
+        },
     },
 };
 
@@ -47,17 +50,26 @@ type Payload = (Buffer, Option<Arc<View>>);
 
 impl Endpoint {
     pub(super) fn take_request(&mut self, request: Message) {
-        let index = request.status().peer.index;
+        let (index, tag) = (request.status().peer.index, request.status().tag);
+        let known = Request::from_tag(tag);
         // A revocation must take effect before any later message is received, so it waits behind nothing.
-        if let Some(Request { verb: Verb::Revoke, key, offset }) = Request::from_tag(request.status().tag) {
-            let _ = self.begin_claimed(request, Destination::Buffer(Buffer::default()), Owner::NOBODY);
+        if let Some(Request { verb: Verb::Revoke, key, offset }) = known {
+            self.pass_over(request);
             return self.revocation_arrived(index, key, offset);
+        }
+        // A later version's notice expects no answer, and would take one for that of its next request.
+        if known.is_none() && tag.is_expendable() {
+            return self.pass_over(request);
         }
         let desk = self.regions.desks.entry(index).or_default();
         desk.requests.push_back(request);
         if matches!(desk.step, Step::Idle) {
             self.receive_next_request(index);
         }
+    }
+
+    fn pass_over(&mut self, request: Message) {
+        let _ = self.begin_claimed(request, Destination::Buffer(Buffer::default()), Owner::NOBODY);
     }
 
     /// Called when the protocol has let go of every message that waits.
@@ -71,6 +83,8 @@ impl Endpoint {
     }
 
     fn receive_next_request(&mut self, index: u32) {
+        // An answer reads the region with plain loads, which the next access must not overtake.
+        fence(Acquire);
         let Some(message) = self.regions.desks.get_mut(&index).and_then(|desk| desk.requests.pop_front()) else {
             self.enter(index, Step::Idle, None);
             if !self.links.is_linked(index) {

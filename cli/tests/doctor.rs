@@ -90,6 +90,13 @@ fn filtered_system_calls_are_found_by_trying() {
 }
 
 #[test]
+fn a_parent_that_ignores_sigchld_changes_no_finding() {
+    let doctor = finish(&mut shell("exec env --ignore-signal=CHLD $0 doctor --json")).succeeded();
+    assert_finding(&doctor.json(), "memfd", "ok", &["sealed"]);
+    assert_finding(&doctor.json(), "route shm", "ok", &["every byte"]);
+}
+
+#[test]
 fn it_is_a_failure_when_no_route_works() {
     let doctor = Spawn::new("doctor").env("NEARWIRE_SHM_DIR", "none").env("NEARWIRE_ROUTES", "shm");
     let report = examine(doctor.seccomp(libc::SYS_memfd_create, Verdict::Fail(libc::EPERM)), "");

@@ -19,8 +19,8 @@ use crate::{
     },
 };
 
-/// The kernel cuts this down to `somaxconn`.
-const BACKLOG: i32 = 1 << 16;
+/// The kernel cuts this down to `somaxconn`. Old ones keep only 16 bits of it.
+const BACKLOG: i32 = u16::MAX as i32;
 
 /// The name of an abstract Unix socket, which only this network namespace can reach.
 #[derive(Clone, Copy)]
@@ -88,7 +88,9 @@ fn port_error(range: &RangeInclusive<u16>, error: &io::Error) -> Error {
 
 /// In the order in which they were asked for, or if none was, best first.
 fn choose_interfaces(wanted: &[String]) -> Result<Vec<Interface>> {
-    let all = interfaces::list().map_err(|error| system_error("list the network interfaces", &error))?;
+    let all = interfaces::list().map_err(|error| {
+        system_error("list the network interfaces, for which a sandbox must allow AF_NETLINK sockets", &error)
+    })?;
     let mut chosen: Vec<Interface> = if wanted.is_empty() { all.clone() } else { Vec::new() };
     for name in wanted {
         let is_it = |interface: &&Interface| interface.name == *name || name.parse() == Ok(interface.ip);
@@ -161,8 +163,9 @@ fn listen_tcp(address: SocketAddr) -> io::Result<(u16, Listener)> {
     socket.set_reuse_address(true)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
-        // Lets the address be bound while it is still being checked.
-        socket.set_freebind_v6(true)?;
+        // Lets the address be bound while it is still being checked. IPv4's option does that for IPv6 too, and IPv6's own
+        // came only with Linux 4.15. Without either, such an address is passed over.
+        let _ = socket.set_freebind_v4(true);
     }
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;

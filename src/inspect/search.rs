@@ -1,6 +1,12 @@
 //! Finding endpoints through /proc.
 
-use std::{collections::BTreeMap, fs, io, path::PathBuf, thread, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
 
 use nix::{
     sched::{CloneFlags, setns},
@@ -8,7 +14,7 @@ use nix::{
 };
 
 use super::{Snapshot, client::Question, service::NAME_PREFIX};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, sys::host};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A stopped process answers nothing, and should not hold up a live view.
@@ -75,7 +81,8 @@ struct Candidate<'a> {
 }
 
 fn search(pids: impl Iterator<Item = u32>, with_unowned: bool) -> Result<Vec<Sighting>> {
-    let here = fs::read_link("/proc/thread-self/ns/net").map_err(|error| unreadable(&error))?;
+    let own = host::thread_directory();
+    let here = fs::read_link(own.join("ns/net")).map_err(|error| unreadable(&error))?;
     let mut networks = BTreeMap::<PathBuf, Vec<Process>>::new();
     for process in pids.filter_map(Process::read) {
         // A process that is not dumpable hides its namespace.
@@ -84,7 +91,7 @@ fn search(pids: impl Iterator<Item = u32>, with_unowned: bool) -> Result<Vec<Sig
     }
 
     let neighbours = networks.remove(&here).unwrap_or_default();
-    let near = candidates("thread-self", &neighbours, with_unowned).map_err(|error| unreadable(&error))?;
+    let near = candidates(&own, &neighbours, with_unowned).map_err(|error| unreadable(&error))?;
     let mut sightings = ask(&near);
     for members in networks.values() {
         sightings.extend(members.iter().find_map(|member| visit(member.pid, members)).unwrap_or_default());
@@ -93,9 +100,9 @@ fn search(pids: impl Iterator<Item = u32>, with_unowned: bool) -> Result<Vec<Sig
     Ok(sightings)
 }
 
-/// The inspection sockets in the network namespace of `/proc/{entry}`.
-fn candidates<'a>(entry: &str, members: &'a [Process], with_unowned: bool) -> io::Result<Vec<Candidate<'a>>> {
-    let table = fs::read(format!("/proc/{entry}/net/unix"))?;
+/// The inspection sockets in the network namespace of the process or thread that has this directory in /proc.
+fn candidates<'a>(directory: &Path, members: &'a [Process], with_unowned: bool) -> io::Result<Vec<Candidate<'a>>> {
+    let table = fs::read(directory.join("net/unix"))?;
     let table = String::from_utf8_lossy(&table);
     let found = table.lines().filter_map(|line| {
         let name = line.split_once(" @")?.1;
@@ -110,8 +117,9 @@ fn candidates<'a>(entry: &str, members: &'a [Process], with_unowned: bool) -> io
 
 /// Asks the endpoints in the network namespace of `pid`. `None` if that process has ended.
 fn visit(pid: u32, members: &[Process]) -> Option<Vec<Sighting>> {
-    let namespace = fs::File::open(format!("/proc/{pid}/ns/net")).ok()?;
-    let there = candidates(&pid.to_string(), members, false).ok()?;
+    let directory = PathBuf::from(format!("/proc/{pid}"));
+    let namespace = fs::File::open(directory.join("ns/net")).ok()?;
+    let there = candidates(&directory, members, false).ok()?;
     if there.is_empty() {
         return Some(Vec::new());
     }

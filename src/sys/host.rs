@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU32, Ordering::Relaxed},
     thread::JoinHandle,
     time::Duration,
@@ -26,12 +26,19 @@ pub(crate) fn kernel_file(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The calling thread's directory, whose network namespace may differ from its process's.
+pub(crate) fn thread_directory() -> PathBuf {
+    // Since Linux 3.17. Unlike an id, it is also right in the /proc of an outer pid namespace.
+    let link = PathBuf::from("/proc/thread-self");
+    if link.is_symlink() { link } else { format!("/proc/self/task/{}", nix::unistd::gettid()).into() }
+}
+
 pub(crate) fn name() -> String {
     nix::unistd::gethostname().map_or_else(|_| "unknown".into(), |name| name.to_string_lossy().into_owned())
 }
 
 pub(crate) fn program_name() -> String {
-    fs::read_to_string("/proc/self/comm").map_or_else(|_| "unnamed".into(), |name| name.trim_end().into())
+    kernel_file("/proc/self/comm").map_or_else(|| "unnamed".into(), |name| name.trim_end().into())
 }
 
 /// Differs between machines. Empty if /proc does not say.
@@ -72,7 +79,9 @@ pub(crate) fn available_memory() -> Option<u64> {
     let lines = fs::read_to_string("/proc/meminfo").ok()?;
     let kibibytes =
         |key| lines.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok());
-    Some((kibibytes("MemAvailable:")? + kibibytes("SwapFree:").unwrap_or(0)) << 10)
+    // Before Linux 3.14 the kernel does not reckon.
+    let free_or_cached = || ["MemFree:", "Active(file):", "Inactive(file):"].into_iter().map(kibibytes).sum();
+    Some((kibibytes("MemAvailable:").or_else(free_or_cached)? + kibibytes("SwapFree:").unwrap_or(0)) << 10)
 }
 
 pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {

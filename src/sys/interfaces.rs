@@ -1,11 +1,13 @@
 //! This network namespace's IP addresses.
 
 use std::{
-    fs, io,
+    io,
     net::{IpAddr, SocketAddr, SocketAddrV6},
 };
 
 use nix::net::if_::InterfaceFlags;
+
+use super::host;
 
 /// Interfaces of container and VM managers. They often have the same address on every node.
 const PRIVATE_BRIDGES: [&str; 6] = ["docker", "virbr", "br-", "cni", "podman", "lxcbr"];
@@ -55,7 +57,7 @@ pub(crate) fn list() -> io::Result<Vec<Interface>> {
 }
 
 fn default_route_interface() -> Option<String> {
-    fs::read_to_string("/proc/thread-self/net/route").ok()?.lines().find_map(|line| {
+    host::kernel_file(host::thread_directory().join("net/route"))?.lines().find_map(|line| {
         let mut fields = line.split_whitespace();
         let name = fields.next()?;
         (fields.next()? == "00000000").then(|| name.into())

@@ -1,6 +1,10 @@
 //! Mapped memory that another process may write, and whose pages are reserved before they are touched.
 
-use std::{fs::File, io, sync::atomic::AtomicU64};
+use std::{
+    fs::File,
+    io,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
 
 use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 
@@ -53,14 +57,28 @@ impl Mapping {
     /// The kernel touches them, so a full file system gives an error where a touch from here would give SIGBUS.
     pub fn reserve(&self, at: usize, len: usize) -> io::Result<()> {
         assert!(at + len <= self.len());
-        // SAFETY: the range is in the mapping, and its content does not change.
-        if unsafe { libc::madvise(self.as_ptr().add(at).cast(), len, MADV_POPULATE_WRITE) } == 0 {
-            return Ok(());
+        if !kernel_populates() {
+            return self.reserve_page_by_page(at, len);
         }
-        match io::Error::last_os_error() {
-            error if error.raw_os_error() == Some(libc::EINVAL) => self.reserve_page_by_page(at, len),
-            error => Err(in_plain_words(error)),
+        match self.populate(at, len) {
+            // A seccomp filter may have come since the probe.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EPERM | libc::ENOSYS)) => {
+                self.reserve_page_by_page(at, len)
+            }
+            result => result.map_err(in_plain_words),
         }
+    }
+
+    fn populate(&self, at: usize, len: usize) -> io::Result<()> {
+        // SAFETY: the advice changes no byte, in this range or in any other.
+        let failed = unsafe { libc::madvise(self.as_ptr().wrapping_add(at).cast(), len, MADV_POPULATE_WRITE) } != 0;
+        if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+    }
+
+    fn has_first_page(&self) -> bool {
+        let mut state = 0;
+        // SAFETY: the kernel writes one byte for the one page.
+        unsafe { libc::mincore(self.as_ptr().cast(), 1, &raw mut state) == 0 && state & 1 == 1 }
     }
 
     /// For old kernels. A futex wait faults its page in, and returns at once when given no time.
@@ -88,6 +106,16 @@ impl Mapping {
     }
 }
 
+/// Success is no proof: some of Oracle's kernels give the advice's number to another, which reserves nothing.
+fn kernel_populates() -> bool {
+    static PROVEN: AtomicBool = AtomicBool::new(false);
+    let brings_a_page = |page: Mapping| !page.has_first_page() && page.populate(0, 1).is_ok() && page.has_first_page();
+    if !PROVEN.load(Relaxed) && Mapping::private(page_size()).is_ok_and(brings_a_page) {
+        PROVEN.store(true, Relaxed);
+    }
+    PROVEN.load(Relaxed)
+}
+
 /// EFAULT stands for the SIGBUS of a page that has no room, and "Bad address" would mislead.
 fn in_plain_words(error: io::Error) -> io::Error {
     if error.raw_os_error() == Some(libc::EFAULT) { io::Error::from_raw_os_error(libc::ENOSPC) } else { error }
@@ -108,5 +136,12 @@ mod tests {
             reserve(&mapping, 0, page).unwrap();
             assert_eq!(reserve(&mapping, 0, 2 * page).unwrap_err().raw_os_error(), Some(libc::ENOSPC));
         }
+    }
+
+    #[test]
+    fn the_probe_agrees_with_a_kernel_that_has_the_advice() {
+        let past_the_end = Mapping::shared(&memfd_create("test", MFdFlags::MFD_CLOEXEC).unwrap().into(), 1).unwrap();
+        let has_advice = past_the_end.populate(0, 1).is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT));
+        assert_eq!(kernel_populates(), has_advice);
     }
 }

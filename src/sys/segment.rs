@@ -3,9 +3,12 @@
 use std::{
     cell::Cell,
     fmt,
-    fs::{self, File, OpenOptions},
+    fs::{self, File, OpenOptions, TryLockError},
     io,
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::{
+        fd::{FromRawFd, RawFd},
+        unix::fs::{MetadataExt, OpenOptionsExt},
+    },
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -13,12 +16,11 @@ use std::{
 use nix::{
     errno::Errno,
     fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl},
-    sys::memfd::{MFdFlags, memfd_create},
 };
 
 use super::{
     Mapping, cgroup,
-    fork::Guarded,
+    fork::{self, Guarded},
     host,
     limits::{self, Resource},
 };
@@ -111,9 +113,15 @@ impl Segment {
     }
 
     pub fn memfd() -> Step<Self> {
-        let fd = memfd_create("nearwire", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING).map_err(Into::into);
-        let fd = step(format_args!("create a memfd"), fd, |_| "Allow memfd_create in its seccomp profile".into())?;
-        let mut segment = Self::new(fd.into(), "a memfd");
+        // Linux 6.3 brought the flag, and `vm.memfd_noexec`, by which a system may insist on it.
+        let file = match create_memfd(libc::MFD_NOEXEC_SEAL) {
+            Err(Errno::EINVAL) => create_memfd(0),
+            created => created,
+        };
+        let file = step(format_args!("create a memfd"), file.map_err(Into::into), |_| {
+            "Allow memfd_create in its seccomp profile. It needs Linux 3.17".into()
+        })?;
+        let mut segment = Self::new(file, "a memfd");
         segment.sealable = true;
         Ok(segment)
     }
@@ -138,11 +146,17 @@ impl Segment {
     pub fn named(directory: &Path) -> Step<Self> {
         let create = || {
             let name = format!("{NAME_PREFIX}{:032x}", u128::from_le_bytes(host::random()?));
+            let no_fork = fork::hold_off();
             let mut segment =
                 Self::new(owner_only().create_new(true).open(directory.join(&name))?, directory.display());
+            drop(no_fork);
             segment.name = Some(directory.join(name));
             // A sweep may have come between the two calls.
-            Ok((segment.file.try_lock().is_ok() && segment.file.metadata()?.nlink() > 0).then_some(segment))
+            match segment.file.try_lock() {
+                Ok(()) => Ok((segment.file.metadata()?.nlink() > 0).then_some(segment)),
+                Err(TryLockError::WouldBlock) => Ok(None),
+                Err(TryLockError::Error(error)) => Err(io::Error::other(format!("it cannot be locked: {error}"))),
+            }
         };
         let created = (0..8).find_map(|_| create().transpose());
         let created = created.unwrap_or_else(|| Err(io::Error::other("each one was removed at once")));
@@ -266,6 +280,15 @@ impl Drop for Segment {
     fn drop(&mut self) {
         self.remove_name();
     }
+}
+
+/// By its number, because glibc has no function for it before 2.27.
+fn create_memfd(flags: libc::c_uint) -> nix::Result<File> {
+    let flags = flags | libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    // SAFETY: the kernel only reads the name.
+    let fd = Errno::result(unsafe { libc::syscall(libc::SYS_memfd_create, c"nearwire".as_ptr(), flags) })?;
+    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd as RawFd) })
 }
 
 fn owner_only() -> OpenOptions {

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::IoSliceMut;
+use std::os::fd::{FromRawFd, RawFd};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::libc;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -98,7 +99,10 @@ fn file_size_limit() -> Finding {
 
 pub fn memfd() -> Finding {
     let attempt = || {
-        let file = File::from(memfd_create(c"nearwire-doctor", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
+        let file = match create_memfd(libc::MFD_NOEXEC_SEAL) {
+            Err(Errno::EINVAL) => create_memfd(0),
+            created => created,
+        }?;
         reserve(&file)?;
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW))
     };
@@ -108,8 +112,17 @@ pub fn memfd() -> Finding {
         Err(KILLED) => Finding::failure("a process that uses one is killed, probably by a seccomp filter")
             .fix("allow memfd_create, fallocate and fcntl in the seccomp profile"),
         Err(error) => Finding::warning(format!("{}; when /dev/shm fails, links fall back to TCP", error.desc()))
-            .fix("allow memfd_create, fallocate and fcntl in the seccomp profile"),
+            .fix("allow memfd_create, fallocate and fcntl in the seccomp profile, on Linux 3.17 or later"),
     }
+}
+
+/// By its number, because glibc has no function for it before 2.27.
+fn create_memfd(flags: libc::c_uint) -> nix::Result<File> {
+    let flags = flags | libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    // SAFETY: the kernel only reads the name.
+    let fd = Errno::result(unsafe { libc::syscall(libc::SYS_memfd_create, c"nearwire-doctor".as_ptr(), flags) })?;
+    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd as RawFd) })
 }
 
 pub fn cross_memory_attach() -> Finding {
@@ -137,6 +150,8 @@ pub fn cross_memory_attach() -> Finding {
 
 /// Runs `attempt` where a seccomp filter that kills does no harm. Call it before any thread has started.
 fn in_child(attempt: impl FnOnce() -> nix::Result<()>) -> nix::Result<()> {
+    // SAFETY: this installs no handler. If SIGCHLD stayed ignored, the kernel would discard the child's status.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     // SAFETY: this process has one thread, and the child only runs `attempt`.
     match unsafe { fork() }? {
         // SAFETY: `_exit` is always safe to call, and runs none of the parent's exit handlers.

@@ -102,8 +102,13 @@ impl Spawn {
     }
 
     /// Has a seccomp filter answer a system call, such as `libc::SYS_process_vm_readv`.
-    pub fn seccomp(mut self, call: libc::c_long, verdict: Verdict) -> Self {
-        self.filter.add(call, verdict);
+    pub fn seccomp(self, call: libc::c_long, verdict: Verdict) -> Self {
+        self.seccomp_if(call, &[], verdict)
+    }
+
+    /// The same, only where each of these arguments, given by its index from 0, has its value.
+    pub fn seccomp_if(mut self, call: libc::c_long, arguments: &[(u32, u32)], verdict: Verdict) -> Self {
+        self.filter.add(call, arguments, verdict);
         self
     }
 

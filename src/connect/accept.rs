@@ -92,8 +92,14 @@ pub(super) async fn serve(station: Rc<Station>, listener: Listener) {
                     Ok(()) => {}
                 }
             }
-            Err(_) if strangers.drop_oldest(&station) => {}
-            Err(_) => reactor.sleep(Duration::from_millis(5)).await,
+            Err(error) if limits::is_out_of_descriptors(&error) && strangers.drop_oldest(&station) => {}
+            // The kernel may hand over the network's error for one connection, or refuse them all for good.
+            Err(error) => {
+                if !limits::is_out_of_descriptors(&error) && first_time(&format!("accept: {error}")) {
+                    log!(WARN, "{} cannot accept a connection, and keeps trying: {error}", station.common.profile);
+                }
+                reactor.sleep(Duration::from_millis(5)).await;
+            }
         }
         if turn.is_multiple_of(ACCEPTS_PER_TURN) {
             reactor.pause(Some(Instant::now())).await;

@@ -9,7 +9,7 @@ use std::{
 
 use socket2::TcpKeepalive;
 
-use super::{Report, station::Station};
+use super::{Report, reactor::Backoff, station::Station};
 use crate::{
     Error, ErrorKind,
     address::Identity,
@@ -37,7 +37,11 @@ pub(super) fn keep_probing(socket: &Socket, timeout: Duration) -> bool {
 pub(super) async fn watch(station: Rc<Station>, identity: Identity, socket: Arc<Socket>) {
     let (reactor, timeout) = (&station.reactor, station.common.config.timeout);
     let (interval, is_tcp) = (probe_interval(timeout), keep_probing(&socket, timeout));
-    let _ = reactor.watch(&*socket, Interest::Hangup);
+    // The kernel may be short of memory or of watches for a while, and an unwatched peer could die unnoticed.
+    let mut backoff = Backoff::new();
+    while reactor.watch(&*socket, Interest::Hangup).is_err() {
+        backoff.wait(reactor).await;
+    }
     let report = loop {
         if reactor.pause(is_tcp.then(|| Instant::now() + interval / 2)).await {
             break Report::HungUp(identity);

@@ -84,7 +84,11 @@ impl Miss {
             Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS) => Lesson::Exhausted,
             _ => Lesson::NoPath,
         };
-        Self { place: place.into(), lesson, what: limits::explain(&error), cause: Some(error) }
+        let mut what = limits::explain(&error);
+        if error.raw_os_error() == Some(libc::EADDRNOTAVAIL) {
+            what += ". This node has no address of that kind, or no free port in net.ipv4.ip_local_port_range";
+        }
+        Self { place: place.into(), lesson, what, cause: Some(error) }
     }
 
     pub fn of_breakdown(place: &str, breakdown: &Breakdown) -> Self {

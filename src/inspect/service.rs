@@ -16,7 +16,10 @@ use nix::sys::socket::{
 use super::pages;
 use crate::{
     board::Board,
-    sys::{fork::Guarded, host},
+    sys::{
+        fork::{self, Guarded},
+        host,
+    },
 };
 
 /// The socket's abstract name is this, the process id, a dash and a random number.
@@ -32,6 +35,7 @@ impl Responder {
     pub fn open() -> io::Result<Self> {
         let random = u64::from_le_bytes(host::random()?);
         let name = format!("{NAME_PREFIX}{}-{random:016x}", std::process::id());
+        let _no_fork = fork::hold_off();
         let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         setsockopt(&socket, sockopt::PassCred, &true)?;
         socket.set_nonblocking(true)?;

@@ -1,14 +1,14 @@
 //! Non-blocking stream sockets that raise no SIGPIPE and that a forked child does not keep.
 
 use std::{
-    io::{self, IoSlice, IoSliceMut},
+    io::{self, IoSlice},
     mem::MaybeUninit,
     ops::Deref,
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
     time::Duration,
 };
 
-use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, getsockopt, recvmsg, sendmsg, sockopt};
+use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
 use socket2::{Domain, Type};
 
 use super::fork::{self, Guarded};
@@ -69,20 +69,33 @@ impl Socket {
 
     /// Reads bytes, and the descriptor that came with them. That is an error if the kernel could not deliver it.
     pub fn read_with_descriptor(&self, bytes: &mut [u8]) -> io::Result<(usize, Option<io::Result<OwnedFd>>)> {
-        // Room for as many as one message can carry, so that none is left open unseen.
-        let mut control = nix::cmsg_space!([RawFd; 253]);
-        let mut parts = [IoSliceMut::new(bytes)];
-        let message = recvmsg::<()>(self.as_raw_fd(), &mut parts, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;
-        let Ok(controls) = message.cmsgs() else {
-            return Ok((message.bytes, Some(Err(io::Error::from_raw_os_error(libc::EMFILE)))));
-        };
-        let numbers = controls.flat_map(|control| match control {
-            ControlMessageOwned::ScmRights(numbers) => numbers,
-            _ => Vec::new(),
-        });
+        // nix shows nothing of a list that was cut short, and the descriptors at its start would stay open for good.
+        #[repr(C)]
+        struct Rights {
+            header: libc::cmsghdr,
+            /// The kernel closes those that do not fit.
+            numbers: [RawFd; 2],
+        }
+        // SAFETY: zeros are a valid `cmsghdr`.
+        let mut rights = Rights { header: unsafe { std::mem::zeroed() }, numbers: [-1; 2] };
+        let mut ranges = [libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() }];
+        let mut message = header_for(&mut ranges);
+        (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), size_of::<Rights>() as _);
+        // SAFETY: the header lists only `bytes` and `rights`, which are writable.
+        let len = counted(unsafe { libc::recvmsg(self.as_raw_fd(), &mut message, libc::MSG_CMSG_CLOEXEC) })?;
+        let has_rights = (rights.header.cmsg_level, rights.header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS);
         // SAFETY: the kernel has just made these descriptors, and nothing else owns them.
-        let mut descriptors: Vec<_> = numbers.map(|number| unsafe { OwnedFd::from_raw_fd(number) }).collect();
-        Ok((message.bytes, descriptors.pop().map(Ok)))
+        let own = |number| (has_rights && number >= 0).then(|| unsafe { OwnedFd::from_raw_fd(number) });
+        let [descriptor, _unwanted] = rights.numbers.map(own);
+        let was_withheld = message.msg_flags & libc::MSG_CTRUNC != 0;
+        Ok((len, descriptor.map(Ok).or_else(|| was_withheld.then(|| Err(self.why_withheld())))))
+    }
+
+    /// The kernel says only that it has left a descriptor out.
+    fn why_withheld(&self) -> io::Error {
+        self.as_fd().try_clone_to_owned().err().unwrap_or_else(|| {
+            io::Error::other("the kernel withheld it. Check `ulimit -n`, and the policy of SELinux or AppArmor")
+        })
     }
 
     /// Bytes of a TCP connection that the other side's kernel has not acknowledged.

@@ -11,6 +11,8 @@ use nix::sched::{CloneFlags, unshare};
 
 use crate::actor::{Actor, LARGE, LOCAL_ROUTES, assert_mentions};
 
+type Kernel = fn(Spawn) -> Spawn;
+
 fn without_option(spawn: Spawn, call: libc::c_long, level: i32, option: i32) -> Spawn {
     spawn.seccomp_if(call, &[(1, level as u32), (2, option as u32)], Fail(libc::ENOPROTOOPT))
 }
@@ -42,7 +44,7 @@ fn linux_3_10(spawn: Spawn) -> Spawn {
 
 #[test]
 fn old_and_new_talk_on_each_route_and_notice_a_death() {
-    let pairs: [[fn(Spawn) -> Spawn; 2]; 3] = [[linux_3_10; 2], [linux_4_18; 2], [linux_3_10, |new| new]];
+    let pairs: [[Kernel; 2]; 3] = [[linux_3_10; 2], [linux_4_18; 2], [linux_3_10, |new| new]];
     for kernels in pairs {
         for (routes, kind) in LOCAL_ROUTES {
             let start =
@@ -62,9 +64,8 @@ fn old_and_new_talk_on_each_route_and_notice_a_death() {
 
 #[test]
 fn a_memfd_is_used_where_there_is_one() {
-    let pair = |kernel: fn(Spawn) -> Spawn| {
-        ["a", "b"].map(|name| Actor::start(kernel(Spawn::new(name).env("NEARWIRE_SHM_DIR", "none"))))
-    };
+    let pair =
+        |kernel: Kernel| ["a", "b"].map(|name| Actor::start(kernel(Spawn::new(name).env("NEARWIRE_SHM_DIR", "none"))));
     let [mut a, mut b] = pair(linux_4_18);
     a.connect(&mut b, RouteKind::Memfd);
     let [mut a, mut b] = pair(linux_3_10);

@@ -59,6 +59,11 @@ pub fn register(describe: impl FnOnce(u32) -> fi_provider) -> *mut fi_provider {
     provider
 }
 
+/// The version of libfabric itself, which decides how long its structs are.
+pub fn library_version() -> u32 {
+    host().map_or(0, |host| host.version)
+}
+
 /// A zeroed `fi_info` with all its attributes, of the sizes that this libfabric has.
 pub fn new_info() -> Option<NonNull<fi_info>> {
     // SAFETY: null asks for a new one.

@@ -32,6 +32,7 @@ constants! {
         FI_MATCH_COMPLETE = 1 << 31;
         FI_LOCAL_COMM = 1 << 51;
         FI_REMOTE_COMM = 1 << 52;
+        FI_NUMERICHOST = 1 << 55;
         FI_SOURCE = 1 << 57;
         FI_DIRECTED_RECV = 1 << 59;
     }
@@ -63,6 +64,7 @@ constants! {
     u64 {
         FI_ADDR_UNSPEC = u64::MAX;
         FI_ADDR_NOTAVAIL = u64::MAX;
+        FI_KEY_NOTAVAIL = u64::MAX;
     }
     u32 {
         FI_FORMAT_UNSPEC = 0;
@@ -107,6 +109,9 @@ constants! {
         FI_SETOPSFLAG = 3;
         FI_GETWAIT = 5;
         FI_ENABLE = 6;
+        FI_GET_RAW_MR = 8;
+        FI_MAP_RAW_MR = 9;
+        FI_UNMAP_KEY = 10;
         FI_GETWAITOBJ = 16;
         FI_OPT_ENDPOINT = 0;
         FI_OPT_MIN_MULTI_RECV = 0;
@@ -156,6 +161,7 @@ constants! {
         FI_ECONNREFUSED = libc::ECONNREFUSED;
         FI_EHOSTUNREACH = libc::EHOSTUNREACH;
         FI_ECANCELED = libc::ECANCELED;
+        FI_EKEYREJECTED = libc::EKEYREJECTED;
         FI_EOTHER = 256;
         FI_ETOOSMALL = 257;
         FI_EOPBADSTATE = 258;

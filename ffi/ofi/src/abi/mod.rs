@@ -52,3 +52,10 @@ pub const fn version(major: u32, minor: u32) -> u32 {
 
 /// An option that libfabric 1.17 does not name.
 pub const FI_OPT_MAX_MSG_SIZE: std::ffi::c_int = 12;
+
+/// What follows `fi_domain_attr`: the first field since 1.20, and the second since 2.0.
+#[repr(C)]
+pub struct LaterDomainAttr {
+    pub max_ep_auth_key: usize,
+    pub max_group_id: u32,
+}

@@ -50,6 +50,8 @@ structs! {
         mr_iov: *const Part, iov_count: usize, access: u64, offset: u64, requested_key: u64, context: *mut c_void,
         auth_key_size: usize, auth_key: *mut u8, iface: c_int, device: u64,
     }
+    fi_mr_raw_attr { flags: u64, base_addr: *mut u64, raw_key: *mut u8, key_size: *mut usize }
+    fi_mr_map_raw { flags: u64, base_addr: u64, raw_key: *mut u8, key_size: usize, key: *mut u64 }
     fi_atomic_attr { count: usize, size: usize }
 
     fi_msg {

@@ -10,23 +10,23 @@ use nearwire::Config;
 use super::{
     absent, atomic,
     av::{self, Av},
-    copy_out,
     counter::{self, Cntr},
     cq::{self, Cq},
+    eq,
     fabric::OpenDomain,
     getinfo::copy_or_zeros,
-    list, message,
+    give, list, message,
     object::{Member, Object, closing_with},
     posted, required, rma, status, tagged,
 };
 use crate::{
     abi::*,
-    engine::{INJECT_SIZE, Port, Shared},
-    errno::{Errno, Result, check_flags, refuse},
+    engine::{Atomic, INJECT_SIZE, Port, Shared},
+    errno::{Errno, check_flags, refuse},
     info::{self, Location, MAX_MESSAGE, RECEIVE_FLAGS, TRANSMIT_FLAGS},
 };
 
-pub struct Ep(pub Member);
+pub struct Ep(pub Member, eq::Binding);
 
 impl Object for Ep {
     type Face = fid_ep;
@@ -94,7 +94,8 @@ pub unsafe extern "C" fn open(domain: Fid, info: *mut fi_info, out: *mut Fid, co
             atomic: &atomic::CALLS,
             collective: &COLLECTIVES,
         };
-        Ep(Member::new(&OpenDomain::of(domain).domain, |engine| engine.ports.insert(port))).publish(out, face)
+        let member = Member::new(&OpenDomain::of(domain).domain, |engine| engine.ports.insert(port));
+        Ep(member, eq::Binding::default()).publish(out, face)
     })
 }
 
@@ -114,7 +115,7 @@ unsafe extern "C" fn bind(fid: Fid, other: Fid, flags: u64) -> c_int {
             FI_CLASS_AV => &Av::checked(other, &av::OBJECT)?.0,
             FI_CLASS_CQ => &Cq::checked(other, &cq::OBJECT)?.member,
             FI_CLASS_CNTR => &Cntr::checked(other, &counter::OBJECT)?.member,
-            FI_CLASS_EQ => return Ok(()),
+            FI_CLASS_EQ => return ep.1.bind(other),
             _ => return Err(refuse(FI_ENOSYS, "an endpoint can be bound to address vectors, queues and counters")),
         };
         if !Arc::ptr_eq(&member.domain, &ep.0.domain) {
@@ -166,6 +167,7 @@ unsafe extern "C" fn getopt(fid: Fid, level: c_int, name: c_int, value: *mut usi
                 Ep::of(fid).with(|port, _| port.backlog.least_room)
             }
             (FI_OPT_ENDPOINT, 0..=2) => MAX_MESSAGE,
+            (FI_OPT_ENDPOINT, 3) => Atomic::MOST_BYTES,
             (FI_OPT_ENDPOINT, 4..=7) => INJECT_SIZE,
             _ => return Err(Errno(FI_ENOPROTOOPT)),
         };
@@ -185,11 +187,4 @@ unsafe extern "C" fn setopt(fid: Fid, level: c_int, name: c_int, value: *const u
 
 unsafe extern "C" fn getname(fid: Fid, out: *mut u8, len: *mut usize) -> c_int {
     status(|| give(&Ep::of(fid).with(|port, _| port.endpoint.address().to_bytes()), out, len))
-}
-
-/// `len` has the room at first, and the length that is needed afterwards.
-unsafe fn give(bytes: &[u8], out: *mut u8, len: *mut usize) -> Result {
-    let copied = copy_out(bytes, out, *required(len, "len")?);
-    len.write(bytes.len());
-    if copied == bytes.len() { Ok(()) } else { Err(Errno(FI_ETOOSMALL)) }
 }

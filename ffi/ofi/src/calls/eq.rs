@@ -3,13 +3,13 @@
 use std::{
     collections::VecDeque,
     ffi::{c_char, c_int, c_void},
-    sync::Mutex,
+    sync::{Arc, Mutex, OnceLock},
     time::Instant,
 };
 
 use super::{
     copy_out, copy_text_out, count,
-    fabric::Fabric,
+    fabric::{Fabric, check_unused},
     list,
     object::{Object, check_wait_kind, closing_with, describe_wait},
     required, shield, status,
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     abi::*,
     domain::lock,
-    errno::{Errno, Result, check_flags},
+    errno::{Errno, Result, check_flags, refuse},
     waiting::{Bell, deadline, sleep},
 };
 
@@ -26,7 +26,20 @@ struct Eq {
     /// It rings for as long as there are events.
     bell: Bell,
     wait_kind: c_int,
+    /// Each [`Binding`] holds a copy.
+    users: Arc<()>,
     _fabric: Fabric,
+}
+
+/// The event queue of a domain or an endpoint, which cannot close before it.
+#[derive(Default)]
+pub struct Binding(OnceLock<Arc<()>>);
+
+impl Binding {
+    pub unsafe fn bind(&self, queue: Fid) -> Result {
+        let users = Eq::checked(queue, &OBJECT)?.users.clone();
+        self.0.set(users).map_err(|_| refuse(FI_EINVAL, "the object already has an event queue"))
+    }
 }
 
 impl Object for Eq {
@@ -42,16 +55,19 @@ pub unsafe extern "C" fn open(fabric: Fid, attr: *mut fi_eq_attr, out: *mut Fid,
         let &fi_eq_attr { flags, wait_obj: wait_kind, .. } = required(attr, "attr")?;
         check_flags(flags, FI_WRITE | FI_AFFINITY, "fi_eq_open")?;
         check_wait_kind(wait_kind)?;
-        let eq = Eq { events: Mutex::default(), bell: Bell::new()?, wait_kind, _fabric: Fabric::of(fabric).clone() };
+        let eq = Eq {
+            events: Mutex::default(),
+            bell: Bell::new()?,
+            wait_kind,
+            users: Arc::default(),
+            _fabric: Fabric::of(fabric).clone(),
+        };
         eq.publish(out, fid_eq { fid: Eq::fid(context, &OBJECT), ops: &CALLS })
     })
 }
 
 unsafe extern "C" fn close(fid: Fid) -> c_int {
-    status(|| {
-        drop(Eq::destroy(fid));
-        Ok(())
-    })
+    status(|| check_unused(&Eq::of(fid).users, "event queue").map(|()| drop(Eq::destroy(fid))))
 }
 
 unsafe extern "C" fn control(fid: Fid, command: c_int, argument: *mut c_void) -> c_int {

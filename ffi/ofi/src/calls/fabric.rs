@@ -23,6 +23,7 @@ pub struct Fabric(Arc<()>);
 
 pub struct OpenDomain {
     pub domain: Arc<Domain>,
+    event_queue: eq::Binding,
     _fabric: Fabric,
 }
 
@@ -47,7 +48,7 @@ static FABRIC_CALLS: fi_ops_fabric = fi_ops_fabric {
     domain2: absent,
 };
 
-static DOMAIN: fi_ops = fi_ops { bind: bind_domain, ..closing_with(close_domain) };
+static DOMAIN: fi_ops = fi_ops { bind: bind_domain, control: mr::map_keys, ..closing_with(close_domain) };
 static DOMAIN_CALLS: fi_ops_domain = fi_ops_domain {
     size: size_of::<fi_ops_domain>(),
     av_open: av::open,
@@ -72,10 +73,10 @@ pub unsafe extern "C" fn open(attr: *mut fi_fabric_attr, out: *mut Fid, context:
     })
 }
 
-fn check_unused<T>(object: &Arc<T>, name: &str) -> Result {
+pub fn check_unused<T>(object: &Arc<T>, name: &str) -> Result {
     match Arc::strong_count(object) - 1 {
         0 => Ok(()),
-        count => Err(refuse(FI_EBUSY, format_args!("the {name} cannot close, as {count} of its objects are open"))),
+        count => Err(refuse(FI_EBUSY, format_args!("the {name} cannot close, as {count} open objects use it"))),
     }
 }
 
@@ -102,14 +103,15 @@ unsafe extern "C" fn open_domain(fabric: Fid, info: *mut fi_info, out: *mut Fid,
             (Engine::new(attr.mr_mode == FI_MR_BASIC), (*fabric.cast::<fid_fabric>()).api_version);
         let domain = Arc::new(Domain::new(engine, attr.threading != FI_THREAD_DOMAIN, api_version));
         let face = fid_domain { fid: OpenDomain::fid(context, &DOMAIN), ops: &DOMAIN_CALLS, mr: &mr::CALLS };
-        OpenDomain { domain, _fabric: Fabric::of(fabric).clone() }.publish(out, face)
+        OpenDomain { domain, event_queue: eq::Binding::default(), _fabric: Fabric::of(fabric).clone() }
+            .publish(out, face)
     })
 }
 
 /// An event queue may be bound, and gets nothing, as every control call has ended when it returns.
-unsafe extern "C" fn bind_domain(_: Fid, other: Fid, flags: u64) -> c_int {
+unsafe extern "C" fn bind_domain(fid: Fid, other: Fid, flags: u64) -> c_int {
     status(|| match (required(other, "bfid")?.fclass, flags) {
-        (FI_CLASS_EQ, 0) => Ok(()),
+        (FI_CLASS_EQ, 0) => OpenDomain::of(fid).event_queue.bind(other),
         _ => Err(refuse(FI_ENOSYS, "a domain can only be bound to an event queue, with no flags")),
     })
 }

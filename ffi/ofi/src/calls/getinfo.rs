@@ -35,8 +35,14 @@ pub unsafe extern "C" fn getinfo(
     answer: *mut *mut fi_info,
 ) -> c_int {
     status(|| {
-        let hints = copy_or_zeros(hints);
+        let mut hints = copy_or_zeros(hints);
         let [node, service] = [node, service].map(|given| text(given).map(|given| given.to_string_lossy()));
+        // The arguments take the place of one of the hinted addresses.
+        match flags & FI_SOURCE {
+            0 if node.is_some() || service.is_some() => hints.dest_addrlen = 0,
+            0 => {}
+            _ => hints.src_addrlen = 0,
+        }
         let offer = fit(version, &hints).and_then(|offer| locate(offer, node.as_deref(), service.as_deref(), flags));
         let offer = offer.map_err(|why| {
             // libfabric's own layers ask every provider for other kinds of endpoint.
@@ -64,6 +70,7 @@ unsafe fn fit(version: u32, hints: &fi_info) -> Fit<Offer> {
     info::fit_transmit(&mut transmit, caps)?;
     info::fit_receive(&mut receive, caps)?;
     info::fit_domain(&mut domain, version)?;
+    check_later_fields(hints.domain_attr, host::library_version())?;
     info::check_name("domain_attr.name", text(domain.name))?;
     info::check_name("fabric_attr.name", text(copy_or_zeros(hints.fabric_attr).name))?;
     if hints.addr_format != FI_FORMAT_UNSPEC {
@@ -76,10 +83,22 @@ unsafe fn fit(version: u32, hints: &fi_info) -> Fit<Offer> {
     Ok(Offer { caps, source, destination, transmit, receive, endpoint, domain })
 }
 
+/// Later versions have added two hints for what is not offered. The others that they have added are always met.
+unsafe fn check_later_fields(domain: *const fi_domain_attr, library_version: u32) -> Fit {
+    let later = domain.wrapping_add(1).cast::<LaterDomainAttr>();
+    if !domain.is_null() && library_version >= version(1, 20) {
+        info::up_to("domain_attr.max_ep_auth_key", (*later).max_ep_auth_key, 0)?;
+    }
+    if !domain.is_null() && library_version >= version(2, 0) {
+        info::up_to("domain_attr.max_group_id", (*later).max_group_id as usize, 0)?;
+    }
+    Ok(())
+}
+
 fn locate(mut offer: Offer, node: Option<&str>, service: Option<&str>, flags: u64) -> Fit<Offer> {
     match (node, service) {
         (None, None) => {}
-        _ if flags & FI_SOURCE != 0 => offer.source = Location::look_up(node, service)?,
+        _ if flags & FI_SOURCE != 0 => offer.source = Location::look_up(node, service, flags & FI_NUMERICHOST != 0)?,
         _ => {
             let why =
                 "a host and a port do not give a peer's address, which holds a secret. Pass on what fi_getname gives";
@@ -111,4 +130,26 @@ unsafe fn duplicate(bytes: &[u8]) -> *mut c_void {
     let copy = libc::malloc(bytes.len());
     super::copy_out(bytes, copy.cast(), bytes.len());
     copy
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hints_that_later_versions_have_added_are_read_only_where_they_exist() {
+        let is_met = |max_ep_auth_key, max_group_id, library_version| {
+            #[repr(C)]
+            struct Whole(fi_domain_attr, LaterDomainAttr);
+            // SAFETY: zeros are hints for nothing, and the struct is as long as that of any version.
+            unsafe {
+                let whole = Whole(std::mem::zeroed(), LaterDomainAttr { max_ep_auth_key, max_group_id });
+                check_later_fields((&raw const whole).cast(), library_version).is_ok()
+            }
+        };
+        let versions = [version(1, 19), version(1, 20), version(2, 0)];
+        assert_eq!(versions.map(|library| is_met(0, 0, library)), [true, true, true]);
+        assert_eq!(versions.map(|library| is_met(1, 0, library)), [true, false, false]);
+        assert_eq!(versions.map(|library| is_met(0, 1, library)), [true, true, false]);
+    }
 }

@@ -6,7 +6,7 @@ use super::{call::Call, list, posted, required};
 use crate::{
     abi::*,
     engine::{Lent, Space},
-    errno::Result,
+    errno::{Result, check_flags},
 };
 
 pub static CALLS: fi_ops_msg = fi_ops_msg {
@@ -66,6 +66,7 @@ unsafe extern "C" fn recvv(
 unsafe extern "C" fn recvmsg(ep: Fid, msg: *const fi_msg, flags: u64) -> isize {
     posted(|| {
         let msg = required(msg, "msg")?;
+        check_flags(flags, !(FI_PEEK | FI_CLAIM | FI_DISCARD), "fi_recvmsg")?;
         receive(ep, Call::new(FI_MSG, msg.addr, msg.context).with(flags), list(msg.msg_iov, msg.iov_count))
     })
 }

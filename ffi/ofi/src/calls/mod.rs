@@ -100,7 +100,14 @@ unsafe fn copy_out(bytes: &[u8], to: *mut u8, room: usize) -> usize {
     len
 }
 
-/// The same for a string, which always gets its NUL.
+/// `len` has the room at first, and the length that is needed afterwards.
+unsafe fn give(bytes: &[u8], out: *mut u8, len: *mut usize) -> Result {
+    let copied = copy_out(bytes, out, *required(len, "len")?);
+    len.write(bytes.len());
+    if copied == bytes.len() { Ok(()) } else { Err(Errno(FI_ETOOSMALL)) }
+}
+
+/// As [`copy_out`], for a string, which always gets its NUL.
 unsafe fn copy_text_out(text: &CStr, to: *mut c_char, room: usize) -> usize {
     let len = copy_out(text.to_bytes_with_nul(), to.cast(), room);
     if len > 0 {

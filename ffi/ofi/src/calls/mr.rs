@@ -1,25 +1,31 @@
 //! Memory regions. Local buffers need none, so only remote access makes one mean anything.
 
-use std::{ffi::c_int, ptr::null_mut, sync::Arc};
+use std::{
+    ffi::{c_int, c_void},
+    ptr::null_mut,
+    sync::Arc,
+};
 
 use nearwire::raw::Part;
 
 use super::{
     fabric::OpenDomain,
-    list,
+    give, list,
     object::{Object, closing_with},
     required, status,
 };
 use crate::{
     abi::*,
     domain::Domain,
-    errno::{check_flags, refuse},
+    errno::{Errno, check_flags, refuse},
 };
 
 struct Mr {
     domain: Arc<Domain>,
     /// If peers can reach it.
     key: Option<u64>,
+    /// The address by which peers name its first byte.
+    base: u64,
 }
 
 impl Object for Mr {
@@ -27,7 +33,7 @@ impl Object for Mr {
     const CLASS: usize = FI_CLASS_MR;
 }
 
-static OBJECT: fi_ops = closing_with(close);
+static OBJECT: fi_ops = fi_ops { control, ..closing_with(close) };
 pub static CALLS: fi_ops_mr = fi_ops_mr { size: size_of::<fi_ops_mr>(), reg, regv, regattr };
 
 unsafe extern "C" fn reg(
@@ -64,13 +70,21 @@ unsafe extern "C" fn regv(
         let register = || domain.with(|engine| engine.register(memory, access & FI_REMOTE_WRITE != 0, requested_key));
         let key = (access & (FI_REMOTE_READ | FI_REMOTE_WRITE) != 0).then(register).transpose()?;
         let face = fid_mr { fid: Mr::fid(context, &OBJECT), mem_desc: null_mut(), key: key.unwrap_or(requested_key) };
-        Mr { domain, key }.publish(out, face)
+        let base = domain.without_waking(|engine| engine.base_of(memory));
+        Mr { domain, key, base }.publish(out, face)
     })
 }
 
 /// Programs that were built for early versions have a shorter struct, so it is read field by field.
 unsafe extern "C" fn regattr(domain: Fid, attr: *const fi_mr_attr, flags: u64, out: *mut Fid) -> c_int {
-    match status(|| required(attr.cast::<usize>(), "attr").map(drop)) {
+    let check = || {
+        required(attr.cast::<usize>(), "attr")?;
+        if OpenDomain::of(domain).domain.api_version >= version(1, 5) && (*attr).auth_key_size > 0 {
+            return Err(refuse(FI_EINVAL, "a memory region cannot have an authorization key"));
+        }
+        Ok(())
+    };
+    match status(check) {
         0 => {
             let (parts, count, access) = ((*attr).mr_iov, (*attr).iov_count, (*attr).access);
             regv(domain, parts, count, access, (*attr).offset, (*attr).requested_key, flags, out, (*attr).context)
@@ -79,9 +93,39 @@ unsafe extern "C" fn regattr(domain: Fid, attr: *const fi_mr_attr, flags: u64, o
     }
 }
 
+/// A raw key is the key's own bytes.
+unsafe extern "C" fn control(fid: Fid, command: c_int, argument: *mut c_void) -> c_int {
+    status(|| {
+        if command != FI_GET_RAW_MR {
+            return Err(Errno(FI_ENOSYS));
+        }
+        let raw = required(argument.cast::<fi_mr_raw_attr>(), "arg")?;
+        check_flags(raw.flags, 0, "fi_mr_raw_attr")?;
+        raw.base_addr.as_mut().into_iter().for_each(|base| *base = Mr::of(fid).base);
+        give(&(*fid.cast::<fid_mr>()).key.to_le_bytes(), raw.raw_key, raw.key_size)
+    })
+}
+
+/// A domain's commands, which turn raw keys back.
+pub unsafe extern "C" fn map_keys(_: Fid, command: c_int, argument: *mut c_void) -> c_int {
+    status(|| match command {
+        FI_MAP_RAW_MR => {
+            let raw = required(argument.cast::<fi_mr_map_raw>(), "arg")?;
+            check_flags(raw.flags, 0, "fi_mr_map_raw")?;
+            let bytes =
+                list(raw.raw_key, raw.key_size).try_into().map_err(|_| refuse(FI_EINVAL, "a raw key has 8 bytes"))?;
+            required(raw.key, "key")?;
+            raw.key.write(u64::from_le_bytes(bytes));
+            Ok(())
+        }
+        FI_UNMAP_KEY => Ok(()),
+        _ => Err(Errno(FI_ENOSYS)),
+    })
+}
+
 unsafe extern "C" fn close(fid: Fid) -> c_int {
     status(|| {
-        let Mr { domain, key } = Mr::destroy(fid);
+        let Mr { domain, key, .. } = Mr::destroy(fid);
         key.into_iter().for_each(|key| domain.with(|engine| engine.deregister(key)));
         Ok(())
     })

@@ -16,9 +16,6 @@ use crate::{
     errno::{Errno, Result, refuse},
 };
 
-/// Operands are copied on both sides, so one operation is kept to this size.
-const MOST_BYTES: usize = 16 << 20;
-
 /// libfabric's three families of calls.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum AtomicCall {
@@ -36,6 +33,9 @@ pub struct Atomic {
 }
 
 impl Atomic {
+    /// Operands are copied on both sides, so one operation is kept to this size.
+    pub const MOST_BYTES: usize = 16 << 20;
+
     pub fn new(call: AtomicCall, datatype: c_int, op: c_int) -> Result<Self> {
         let unsupported = Err(Errno(FI_EOPNOTSUPP));
         let kind = match datatype {
@@ -74,7 +74,7 @@ impl Atomic {
     }
 
     pub fn most_numbers(self) -> usize {
-        MOST_BYTES / self.size()
+        Self::MOST_BYTES / self.size()
     }
 }
 
@@ -89,8 +89,11 @@ impl Port {
         targets: &[fi_rma_iov],
     ) -> Result {
         let len = if call == AtomicCall::Base { operands.len() } else { results.len() };
-        if len > MOST_BYTES {
-            return Err(refuse(FI_EMSGSIZE, format_args!("an atomic takes up to {MOST_BYTES} bytes, not {len}")));
+        if len > Atomic::MOST_BYTES {
+            return Err(refuse(
+                FI_EMSGSIZE,
+                format_args!("an atomic takes up to {} bytes, not {len}", Atomic::MOST_BYTES),
+            ));
         }
         check_injectable(if request.flags & FI_INJECT == 0 { 0 } else { len })?;
         let peer = self.peer_to_access(shared, request)?;

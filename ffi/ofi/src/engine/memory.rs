@@ -43,7 +43,9 @@ impl Registry {
 
     fn choose_key(&self, start: u64, requested: u64) -> Result<u64> {
         let is_free = |key: &u64| !self.ranges.contains_key(key);
-        if !self.is_basic {
+        if !self.is_basic && requested == FI_KEY_NOTAVAIL {
+            return Err(refuse(FI_EKEYREJECTED, "a memory key cannot be FI_KEY_NOTAVAIL"));
+        } else if !self.is_basic {
             let in_use = || refuse(FI_ENOKEY, format_args!("the memory key {requested:#x} is in use in this domain"));
             return Some(requested).filter(is_free).ok_or_else(in_use);
         }
@@ -54,6 +56,11 @@ impl Registry {
 }
 
 impl Engine {
+    /// The address by which peers name the first byte of registered memory.
+    pub fn base_of(&self, memory: Part) -> u64 {
+        if self.shared.registry.is_basic { memory.start as u64 } else { 0 }
+    }
+
     /// Opens memory to peers, and gives its key.
     ///
     /// # Safety

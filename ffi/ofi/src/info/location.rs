@@ -15,7 +15,10 @@ pub struct Location {
 
 impl Location {
     /// From the `node` and `service` of `fi_getinfo` with `FI_SOURCE`.
-    pub fn look_up(node: Option<&str>, service: Option<&str>) -> Fit<Self> {
+    pub fn look_up(node: Option<&str>, service: Option<&str>, is_numeric: bool) -> Fit<Self> {
+        if let Some(node) = node.filter(|node| is_numeric && node.parse::<IpAddr>().is_err()) {
+            return Err(format!("{node:?} is no IP address, as FI_NUMERICHOST says it is"));
+        }
         let port =
             service.map_or(Ok(0), |port| port.parse().map_err(|_| format!("the service {port:?} is no port")))?;
         let found = node.map(|node| {

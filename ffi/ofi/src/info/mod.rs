@@ -46,7 +46,7 @@ fn among(what: &str, asked: u64, offered: u64) -> Fit<u64> {
     }
 }
 
-fn up_to(what: &str, asked: usize, limit: usize) -> Fit<usize> {
+pub fn up_to(what: &str, asked: usize, limit: usize) -> Fit<usize> {
     if asked <= limit { Ok(limit) } else { Err(format!("{what} is {asked}, and can be {limit} at most")) }
 }
 
@@ -88,7 +88,7 @@ pub fn fit_caps(asked: u64) -> Fit<u64> {
 pub fn fit_transmit(attr: &mut fi_tx_attr, caps: u64) -> Fit {
     among("tx_attr.caps", attr.caps, CAPS | FI_REMOTE_CQ_DATA)?;
     among("tx_attr.op_flags", attr.op_flags, TRANSMIT_FLAGS)?;
-    (attr.caps, attr.mode) = (caps & TRANSMIT_CAPS, 0);
+    (attr.caps, attr.mode, attr.tclass) = (caps & TRANSMIT_CAPS, 0, 0);
     attr.msg_order = among("tx_attr.msg_order", attr.msg_order, ORDER)?;
     attr.comp_order = among("tx_attr.comp_order", attr.comp_order, 0)?;
     attr.inject_size = up_to("tx_attr.inject_size", attr.inject_size, INJECT_SIZE)?;
@@ -155,6 +155,6 @@ pub fn fit_domain(attr: &mut fi_domain_attr, api_version: u32) -> Fit {
     let counts = [&mut attr.cq_cnt, &mut attr.ep_cnt, &mut attr.tx_ctx_cnt, &mut attr.rx_ctx_cnt, &mut attr.cntr_cnt];
     counts.into_iter().for_each(|count| *count = OBJECTS.max(*count));
     (attr.caps, attr.mode) = (among("domain_attr.caps", attr.caps, DOMAIN_CAPS)?, 0);
-    (attr.mr_cnt, attr.max_err_data) = (attr.mr_cnt.max(REGIONS), 1024);
+    (attr.mr_cnt, attr.max_err_data, attr.tclass) = (attr.mr_cnt.max(REGIONS), 1024, 0);
     Ok(())
 }

@@ -76,6 +76,7 @@ on_each_route! {
     a_write_with_data_lands_before_its_entry
     refused_accesses_touch_nothing
     basic_mode_takes_addresses
+    raw_keys_reach_their_regions
     atomics_do_what_the_query_says
     a_blocking_read_sleeps_until_a_message_comes
     a_wait_descriptor_wakes_its_sleeper

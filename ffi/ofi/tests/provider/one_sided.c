@@ -56,6 +56,9 @@ void refused_accesses_touch_nothing(void) {
     char far[8] = "intact", in[8];
     struct fid_mr *read_only = expose(b, far, 8, FI_REMOTE_READ, 1), *local = expose(b, far, 8, FI_RECV, 2), *twin;
     EQUAL(fi_mr_reg(b->domain, far, 8, BOTH, 0, 1, 0, &twin, NULL), -FI_ENOKEY);
+    EQUAL(fi_mr_reg(b->domain, far, 8, BOTH, 0, FI_KEY_NOTAVAIL, 0, &twin, NULL), -FI_EKEYREJECTED);
+    struct fi_mr_attr guarded = {&(struct iovec){far, 8}, 1, BOTH, 0, 4, .auth_key_size = 3, .auth_key = (uint8_t *)"key"};
+    EQUAL(fi_mr_regattr(b->domain, &guarded, 0, &twin), -FI_EINVAL);
     OK(fi_close(&expose(b, far, 8, BOTH, 3)->fid));
     for (int key = 1; key <= 4; key++) {
         OK(fi_write(a->ep, "x", 1, NULL, 0, 0, key, CONTEXT(key)));
@@ -86,6 +89,26 @@ void basic_mode_takes_addresses(void) {
     OK(fi_close(&second->fid));
 }
 
+void raw_keys_reach_their_regions(void) {
+    for (int mr_mode = 0; mr_mode <= FI_MR_BASIC; mr_mode++) {
+        open_pair(&a, &b, (struct options){.mr_mode = mr_mode});
+        char far[4] = "abc";
+        struct fid_mr *region = expose(b, far, 4, BOTH, 0x0102030405060708);
+        uint8_t raw[16];
+        uint64_t base, key;
+        size_t len = 0;
+        EQUAL(fi_mr_raw_attr(region, &base, NULL, &len, 0), -FI_ETOOSMALL);
+        EQUAL(len, b->info->domain_attr->mr_key_size);
+        OK(fi_mr_raw_attr(region, &base, raw, &len, 0));
+        OK(fi_mr_map_raw(a->domain, base, raw, len, &key, 0));
+        OK(fi_write(a->ep, "x", 1, NULL, 0, base + 1, key, CONTEXT(1)));
+        completion(a, 1);
+        OK(strcmp(far, "axc"));
+        OK(fi_mr_unmap_key(a->domain, key));
+        OK(fi_close(&region->fid));
+    }
+}
+
 void atomics_do_what_the_query_says(void) {
     open_pair(&a, &b, (struct options){0});
     struct {
@@ -105,6 +128,11 @@ void atomics_do_what_the_query_says(void) {
         EQUAL(completion(a, 1).flags, FI_ATOMIC | FI_READ);
         CHECK(old == 6 && far.numbers[1] == outcomes[op] && attr.size == 4);
     }
+    /* libfabric 1.17 has no name for this option. */
+    enum { MAX_ATOMIC_SIZE = 15 };
+    size_t most;
+    OK(fi_getopt(&a->ep->fid, FI_OPT_ENDPOINT, MAX_ATOMIC_SIZE, &most, &(size_t){sizeof most}));
+    EQUAL(most, attr.count * attr.size);
     EQUAL(fi_query_atomic(a->domain, FI_DOUBLE, FI_BOR, &attr, 0), -FI_EOPNOTSUPP);
     EQUAL(fi_query_atomic(a->domain, FI_INT32, FI_CSWAP, &attr, 0), -FI_EOPNOTSUPP);
 

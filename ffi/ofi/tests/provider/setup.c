@@ -22,6 +22,13 @@ void hints_are_met_or_refused(void) {
     OK(fi_getinfo(API, NULL, NULL, 0, NULL, &info));
     OK(ask(info, NULL, NULL, 0, &info));
 
+    (hints = new_hints())->tx_attr->tclass = FI_TC_LOW_LATENCY;
+    hints->src_addr = strdup("ignored");
+    hints->src_addrlen = 7;
+    OK(ask(hints, "127.0.0.1", NULL, FI_SOURCE | FI_NUMERICHOST, &info));
+    EQUAL(info->tx_attr->tclass, FI_TC_UNSPEC);
+    EQUAL(ask(new_hints(), "localhost", NULL, FI_SOURCE | FI_NUMERICHOST, &info), -FI_ENODATA);
+
     (hints = new_hints())->caps = FI_MSG | FI_HMEM;
     EQUAL(ask(hints, NULL, NULL, 0, &info), -FI_ENODATA);
     (hints = new_hints())->tx_attr->inject_size = 1025;
@@ -61,6 +68,7 @@ void misuse_is_refused(void) {
     EQUAL(fi_inject(a->ep, bytes, 1025, 0), -FI_EMSGSIZE);
     EQUAL(fi_sendmsg(a->ep, &(struct fi_msg){0}, FI_FENCE), -FI_EBADFLAGS);
     EQUAL(fi_trecvmsg(a->ep, &(struct fi_msg_tagged){.context = bytes}, FI_CLAIM), -FI_EINVAL);
+    EQUAL(fi_recvmsg(a->ep, &(struct fi_msg){0}, FI_PEEK), -FI_EBADFLAGS);
     EQUAL(fi_shutdown(a->ep, 0), -FI_ENOSYS);
 
     size_t len = 1;
@@ -71,6 +79,13 @@ void misuse_is_refused(void) {
     EQUAL(fi_close(&a->domain->fid), -FI_EBUSY);
     EQUAL(fi_close(&a->fabric->fid), -FI_EBUSY);
     quiet(a);
+
+    struct fid_eq *events;
+    OK(fi_eq_open(a->fabric, &(struct fi_eq_attr){0}, &events, NULL));
+    OK(fi_ep_bind(a->ep, &events->fid, 0));
+    EQUAL(fi_close(&events->fid), -FI_EBUSY);
+    close_endpoint(a);
+    OK(fi_close(&events->fid));
 }
 
 void no_endpoint_opens(void) {

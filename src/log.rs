@@ -1,10 +1,13 @@
 //! Events go to `tracing`, and with `NEARWIRE_LOG` to standard error as well.
 
 use std::{
-    collections::BTreeSet,
     fmt,
+    hash::{DefaultHasher, Hasher},
     io::Write,
-    sync::{Mutex, OnceLock, PoisonError},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use tracing::{Level, level_filters::LevelFilter};
@@ -39,10 +42,13 @@ pub(crate) fn print(level: Level, message: fmt::Arguments<'_>) {
 /// Whether this process meets `cause` for the first time. Digits are ignored, as they vary from peer to peer.
 pub(crate) fn first_time(cause: &str) -> bool {
     const MOST_CAUSES: usize = 256;
-    static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let _no_fork = crate::sys::fork::hold_off();
-    let mut seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
-    seen.len() < MOST_CAUSES && seen.insert(cause.chars().filter(|c| !c.is_ascii_digit()).collect())
+    /// Hashes, with 0 for a free place. A lock could be inherited, held, by a forked child.
+    static SEEN: [AtomicU64; MOST_CAUSES] = [const { AtomicU64::new(0) }; MOST_CAUSES];
+    let mut hasher = DefaultHasher::new();
+    cause.bytes().filter(|byte| !byte.is_ascii_digit()).for_each(|byte| hasher.write_u8(byte));
+    let hash = hasher.finish().max(1);
+    let mut claims = SEEN.iter().map(|place| place.compare_exchange(0, hash, Relaxed, Relaxed));
+    claims.find(|&claim| claim.is_ok() || claim == Err(hash)).is_some_and(|claim| claim.is_ok())
 }
 
 /// A byte count as people read it.
@@ -77,6 +83,14 @@ mod tests {
     #[test]
     fn control_characters_become_text() {
         assert_eq!(printable("a\x1b[2J\n\u{202e}é\"\u{9b}"), r#"a\u{1b}[2J\n\u{202e}é"\u{9b}"#);
+    }
+
+    #[test]
+    fn a_cause_is_new_once_whatever_its_digits() {
+        assert_eq!(
+            ["rank 1 sank", "rank 23 sank", "rank 1 swam", "rank 1 sank"].map(first_time),
+            [true, false, true, false]
+        );
     }
 
     #[test]

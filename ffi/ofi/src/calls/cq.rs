@@ -101,7 +101,7 @@ unsafe fn poll<Format>(fid: Fid, out: *mut c_void, most: usize, sources: *mut fi
         |engine| {
             let should_poll = engine.should_poll(index, most);
             if should_poll {
-                engine.progress();
+                engine.progress_or_linger();
             }
             let count = take::<Format>(&mut engine.shared.queues[index], out, most, sources)?;
             engine.just_drained = (should_poll && count < most).then_some(index);

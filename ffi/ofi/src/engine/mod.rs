@@ -4,6 +4,7 @@ mod access;
 mod atomic;
 mod finish;
 mod lent;
+mod linger;
 mod memory;
 mod multi;
 mod peers;
@@ -21,6 +22,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 pub use access::Transfer;
 pub use atomic::{Atomic, AtomicCall};
 pub use lent::Lent;
+use linger::Linger;
 use memory::Registry;
 use nearwire::{Tag, raw::Backoff};
 pub use port::Port;
@@ -57,6 +59,7 @@ pub struct Shared {
     pub counters: Slab<Counter>,
     pub vectors: Slab<Vector>,
     registry: Registry,
+    linger: Linger,
 }
 
 pub struct Engine {
@@ -110,6 +113,7 @@ impl Engine {
 
     pub fn pace_by(&mut self, backoff: &Backoff) {
         (self.empty_polls, self.patience) = (0, backoff.patience());
+        self.shared.linger.is_crowded = backoff.is_crowded();
         self.ports.iter_mut().for_each(|(_, port)| port.endpoint.raw().set_crowded(backoff.is_crowded()));
     }
 

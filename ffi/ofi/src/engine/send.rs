@@ -22,6 +22,7 @@ impl Port {
     pub fn send(&mut self, shared: &mut Shared, request: Request, tag: Tag, memory: Lent<'_>) -> Result {
         let (peer, ticket) = (self.peer(shared, request.address)?, Ticket::new(request, FI_SEND));
         let key = self.pending.next_key();
+        shared.linger.has_sent = true;
         let posted = match (request.flags & (FI_INJECT | FI_MATCH_COMPLETE), memory.parts()) {
             // SAFETY: the memory is lent.
             (0, [part]) => unsafe { self.endpoint.raw().send(peer, tag, part.start, part.len, key) }?,

@@ -8,6 +8,10 @@ use crate::sys::host;
 const SPINS_PER_GLANCE: u32 = 64;
 const SPIN_FOR: Duration = Duration::from_micros(20);
 const YIELD_FOR: Duration = Duration::from_millis(2);
+/// A peer takes time to use a long message, and waking from sleep can cost a tenth of that. So long messages earn the
+/// next wait more time, about as much as copying them took.
+const BYTES_PER_EARNED_NANOSECOND: usize = 4;
+const MOST_EARNED: Duration = Duration::from_millis(40);
 /// A yield that takes this long may have let another thread run.
 const SLOW_YIELD: Duration = Duration::from_nanos(900);
 /// A yield that takes this long has given a whole time slice to a thread that does not yield back.
@@ -34,6 +38,7 @@ pub(super) struct Lull {
     spins: u32,
     since: Option<Instant>,
     yielding: bool,
+    earned: Duration,
 }
 
 pub(super) enum Pace {
@@ -72,12 +77,18 @@ impl Pacer {
         if waited < SPIN_FOR && !self.is_crowded() {
             return Pace::Glanced(now);
         }
-        if waited >= YIELD_FOR || self.sleeps_owed > 0 {
+        if waited >= YIELD_FOR + lull.earned || self.sleeps_owed > 0 {
             self.sleeps_owed = self.sleeps_owed.saturating_sub(1);
             return Pace::Sleep;
         }
         lull.yielding = true;
         Pace::Glanced(self.give_way(now))
+    }
+
+    /// Puts off the lull's sleep for `long_bytes` that have moved since the last was put off. False if it does not.
+    pub fn put_off_sleep(&self, lull: &mut Lull, long_bytes: usize) -> bool {
+        lull.earned = Duration::from_nanos((long_bytes / BYTES_PER_EARNED_NANOSECOND) as u64).min(MOST_EARNED);
+        !lull.earned.is_zero() && !self.is_crowded()
     }
 
     /// Yields, learns from how long that took, and returns the time.

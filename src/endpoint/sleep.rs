@@ -104,6 +104,9 @@ impl Endpoint {
     /// Returns the time of waking.
     #[cold]
     fn sleep(&mut self, deadline: Option<Instant>, lull: &mut Lull) -> Instant {
+        if self.pacer.put_off_sleep(lull, std::mem::take(&mut self.proto.long_bytes)) {
+            return Instant::now();
+        }
         let moved = self.prepare_to_sleep().is_none_or(|limit| {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             self.serve_ready_links(left.into_iter().chain(limit).min())

@@ -58,6 +58,8 @@ pub(crate) struct Proto {
     pushed_back: Vec<u32>,
     /// Whether to read offers from the sender's memory rather than wait for it, as suits a node short of cores.
     pub prefers_pull: bool,
+    /// The bytes of offers that have matched, on either side, since the caller last took this.
+    pub long_bytes: usize,
     /// Bit `space % 64` is set when a message is held.
     pub held_spaces: u64,
     closing: bool,
@@ -79,6 +81,7 @@ impl Proto {
             stirred: Vec::new(),
             pushed_back: Vec::new(),
             prefers_pull: false,
+            long_bytes: 0,
             held_spaces: 0,
             closing: false,
             undelivered: None,

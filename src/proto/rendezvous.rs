@@ -59,6 +59,7 @@ impl Proto {
             op.remote.address = 0;
         }
         channel.fetches.push_back(slot);
+        self.long_bytes = self.long_bytes.saturating_add(goal);
         if op.remote.address != 0 && (offer.pull || self.prefers_pull) {
             channel.pull_due = true;
             self.stir(index);
@@ -237,6 +238,7 @@ impl Proto {
         }
         (op.stage, op.moved, op.goal, op.remote.send) = (Stage::Streaming, 0, len as usize, receive);
         self.channels[index as usize].streams.push_back(slot);
+        self.long_bytes = self.long_bytes.saturating_add(len as usize);
         self.stir(index);
         Ok(())
     }

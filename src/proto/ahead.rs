@@ -46,6 +46,7 @@ impl Proto {
     fn is_whole(&self, slot: u32) -> bool {
         let Held { status, payload } = &self.held[slot];
         let is_here = match *payload {
+            Payload::Tiny(_) => true,
             Payload::Here { arrived, .. } => arrived == status.len,
             Payload::Fetching(id) => !self.ops.is_pending(id),
             Payload::Offered(_) => false,
@@ -99,6 +100,7 @@ impl Proto {
         self.unexpected.remove(slot);
         let Held { status, payload } = self.release_held(slot);
         let mut bytes = match payload {
+            Payload::Tiny(bytes) => bytes.to_vec(),
             Payload::Here { buffer, arrived } if arrived == status.len => buffer.into_vec(),
             Payload::Fetching(id) => {
                 let outcome = self.ops.collect(id).expect("a whole message's fetch has ended");

@@ -150,8 +150,8 @@ impl Proto {
     #[inline(never)]
     fn hold_eager(&mut self, index: u32, tag: Tag, len: usize, first: Span<'_>) -> Result<Target> {
         let status = Status { peer: self.peer(index).id(), tag, len };
-        let buffer = if self.closing { None } else { self.held.buffer_for(status.len) };
-        let Some(mut buffer) = buffer else {
+        let payload = if self.closing { None } else { self.held.keep(len, first) };
+        let Some(payload) = payload else {
             self.channels[status.peer.index as usize].account.release(cost(status.len), &self.budget);
             if self.closing {
                 return Ok(Target::Nowhere);
@@ -160,9 +160,8 @@ impl Proto {
             let message = format!("was dropped: cannot allocate {size} to hold its message. Lower NEARWIRE_BUDGET");
             return Err(Error::new(ErrorKind::System, message));
         };
-        buffer.write(0, first);
         self.ops.board.bytes_held.add(status.len);
-        Ok(Target::Held(self.hold(status, Payload::Here { buffer, arrived: first.len() })))
+        Ok(Target::Held(self.hold(status, payload)))
     }
 
     pub(super) fn hold(&mut self, status: Status, payload: Payload) -> u32 {

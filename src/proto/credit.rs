@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::{Error, Result};
 
 /// A payload of up to this length counts as part of its envelope.
-const FREE_PAYLOAD: usize = 32;
+pub(super) const FREE_PAYLOAD: usize = 32;
 const ENVELOPE_WINDOW: usize = 1024;
 const FIRST_WINDOW: usize = 256 << 10;
 const SMALLEST_WINDOW: usize = 4 << 10;

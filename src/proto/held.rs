@@ -2,7 +2,12 @@
 
 use std::ops::{Index, IndexMut};
 
-use crate::{Status, buffer::Buffer, wire::Offer};
+use super::credit::FREE_PAYLOAD;
+use crate::{
+    Status,
+    buffer::{Buffer, Room, Span},
+    wire::Offer,
+};
 
 /// Buffers for payloads of up to about 1 KiB are reused, so that small messages allocate nothing.
 const CLASS_STEP: usize = 64;
@@ -10,6 +15,8 @@ const CLASSES: usize = 17;
 const SPARES_PER_CLASS: usize = 256;
 
 pub(super) enum Payload {
+    /// The start of these bytes. In a deep queue a buffer of its own would be one more cache miss.
+    Tiny([u8; FREE_PAYLOAD]),
     /// `arrived` falls short of the length while the frame is coming in, and for good if its sender died.
     Here {
         buffer: Buffer,
@@ -73,20 +80,25 @@ impl Store {
         (0..self.table.len() as u32).filter(|&slot| self.get(slot).is_some()).collect()
     }
 
-    /// A buffer of at least `len` bytes. `None` if the memory cannot be had.
-    pub fn buffer_for(&mut self, len: usize) -> Option<Buffer> {
+    /// Room for a payload of `len` bytes, with the `first` of them in it. `None` if the memory cannot be had.
+    pub fn keep(&mut self, len: usize, first: Span<'_>) -> Option<Payload> {
+        if len <= FREE_PAYLOAD && first.len() == len {
+            let mut bytes = [0; FREE_PAYLOAD];
+            Room::from(&mut bytes[..]).fill(first);
+            return Some(Payload::Tiny(bytes));
+        }
         let class = len.div_ceil(CLASS_STEP);
-        match self.spares.get_mut(class) {
-            _ if len == 0 => Some(Buffer::default()),
+        let mut buffer = match self.spares.get_mut(class) {
             Some(spares) => spares.pop().or_else(|| Buffer::zeroed(class * CLASS_STEP)),
             None => Buffer::zeroed(len),
-        }
+        }?;
+        buffer.write(0, first);
+        Some(Payload::Here { buffer, arrived: first.len() })
     }
 
     pub fn recycle(&mut self, buffer: Buffer) {
         if let Some(spares) = self.spares.get_mut(buffer.len().div_ceil(CLASS_STEP))
             && spares.len() < SPARES_PER_CLASS
-            && buffer.len() > 0
         {
             spares.push(buffer);
         }

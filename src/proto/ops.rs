@@ -89,6 +89,8 @@ impl Owner {
     pub const NOBODY: Self = Self { notify: Notify::Never, context: 0 };
 }
 
+/// What an eager message needs comes first, and fills two cache lines.
+#[repr(C, align(64))]
 pub(crate) struct Op {
     generation: u32,
     next_vacant: u32,
@@ -100,12 +102,12 @@ pub(crate) struct Op {
     pub buffer: Buffer,
     /// For a receive that has not matched, only the peer has a meaning: nobody stands for anyone.
     pub status: Status,
+    error: Option<Error>,
     /// Payload bytes framed or received so far, of `goal`.
     pub moved: usize,
     pub goal: usize,
     /// A receive keeps the offer that it matched. A streaming send keeps the receive's name in `send`.
     pub remote: Offer,
-    error: Option<Error>,
 }
 
 impl Op {

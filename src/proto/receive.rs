@@ -115,6 +115,7 @@ impl Proto {
         let Held { status, payload } = self.release_held(held);
         let index = status.peer.index;
         match payload {
+            Payload::Tiny(bytes) => return self.deliver_eager(slot, status, bytes[..status.len].into()),
             Payload::Here { buffer, arrived } => {
                 self.deliver_eager(slot, status, buffer.span_at(0, arrived));
                 self.held.recycle(buffer);
@@ -142,7 +143,7 @@ impl Proto {
         let channel = &mut self.channels[held.status.peer.index as usize];
         channel.peer.0.traffic.messages_held.sub(1);
         self.ops.board.messages_held.sub(1);
-        if let Payload::Here { .. } = held.payload {
+        if let Payload::Tiny(_) | Payload::Here { .. } = held.payload {
             self.ops.board.bytes_held.sub(held.status.len);
             channel.account.release(cost(held.status.len), &self.budget);
         }

@@ -41,7 +41,11 @@ pub(super) fn write(board: &Board, name: &str, page: u32) -> Vec<u8> {
             body.counted(&write_peer(&PeerSnapshot::of(peer)));
         }
     }
-    [&[VERSION], &next.to_le_bytes()[..], &body.0].concat()
+    with_head(next, &body.0)
+}
+
+fn with_head(next: u32, body: &[u8]) -> Vec<u8> {
+    [&[VERSION], &next.to_le_bytes()[..], body].concat()
 }
 
 /// Adds a page to `snapshot`, and gives the number of the next.
@@ -161,6 +165,7 @@ fn read_list<'a, T>(from: &mut Reader<'a>, read: impl Fn(&mut Reader<'a>) -> Opt
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::recordings::{assert_recorded, recorded, with_later_field};
     use crate::{Peer, address::Identity, board::Activity, peer::Profile};
 
     fn crowded_board() -> Board {
@@ -199,5 +204,64 @@ mod tests {
         assert!((0..bytes.len()).step_by(97).all(|end| read(&bytes[..end], 0, &mut Snapshot::default()).is_none()));
         bytes[0] += 1;
         assert_eq!(read(&bytes, 0, &mut Snapshot::default()), None);
+    }
+
+    #[test]
+    fn the_recorded_pages_hold_with_or_without_later_fields() {
+        let (id, seconds) = (PeerId::from_bits(0x5_0000_0006), Duration::from_secs);
+        let refusals = vec![Refusal { kind: RouteKind::Rdma, reason: "down".into(), surprising: true }];
+        let snapshot = Snapshot {
+            name: "server".into(),
+            uptime: seconds(9),
+            operations: 1,
+            messages_held: 2,
+            bytes_held: 3,
+            strangers: 4,
+            waiting: vec![WaitingOperation { is_send: true, peer: Some(id), tag: 7, age: seconds(8) }],
+            errors: vec![PastError { error: Error::new(ErrorKind::Died, "died"), age: seconds(5) }],
+            peers: vec![PeerSnapshot {
+                id,
+                name: "client".into(),
+                host: Some("a".into()),
+                pid: Some(41),
+                route: Some(Route { kind: RouteKind::Tcp, detail: "there".into(), refusals }),
+                ending: Some(Error::new(ErrorKind::Closed, "closed")),
+                counters: Counters {
+                    messages_sent: 1,
+                    bytes_sent: 2,
+                    messages_received: 3,
+                    bytes_received: 4,
+                    bytes_pulled: 5,
+                    messages_held: 6,
+                },
+            }],
+        };
+        let (mut summary, peer) = (Writer::default(), write_peer(&snapshot.peers[0]));
+        write_summary(&mut summary, &snapshot);
+        assert_recorded("inspect.summary", &with_head(1, &summary.0));
+        let last_page = |peer: &[u8]| with_head(0, &Writer::default().counted(peer).0);
+        assert_recorded("inspect.peers", &last_page(&peer));
+
+        let later = [with_later_field("inspect.summary"), last_page(&[&peer[..], b"later"].concat())];
+        for [first, last] in [["inspect.summary", "inspect.peers"].map(recorded), later] {
+            let mut seen = Snapshot::default();
+            assert_eq!([read(&first, 0, &mut seen), read(&last, 1, &mut seen)], [Some(1), Some(0)]);
+            assert_eq!(format!("{seen:?}"), format!("{snapshot:?}"));
+        }
+        let kinds = (0..=10).map(|number| read_error(&mut Reader(&[number, 0, 0])).unwrap().kind());
+        use ErrorKind::*;
+        assert!(kinds.eq([
+            System,
+            Closed,
+            Died,
+            Unreachable,
+            Refused,
+            Protocol,
+            Corrupt,
+            Abandoned,
+            TimedOut,
+            InvalidInput,
+            System
+        ]));
     }
 }

@@ -100,3 +100,15 @@ impl Barrier {
         late(&format!("rank {below} has not entered it{or_another}")).concerning(peers[below].id())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_recorded_numbers_of_signals_hold() {
+        use ErrorKind::*;
+        let data = [Unreachable, Closed, Died, Refused].map(|kind| Loss::seen(5, &Error::new(kind, "lost")).to_data());
+        assert_eq!((Space::Barrier.tag(0).space, data), (2, [20, 21, 22, 23]));
+    }
+}

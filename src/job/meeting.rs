@@ -225,3 +225,24 @@ impl<'a> Meeting<'a> {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::recordings::{assert_recorded, recorded, with_later_field};
+
+    #[test]
+    fn the_recorded_hello_holds_with_or_without_later_fields() {
+        let address = Address::from_bytes(&recorded("address")).unwrap();
+        for bytes in [recorded("job.hello"), with_later_field("job.hello")] {
+            let hello = Hello::decode(&bytes).unwrap();
+            assert_eq!(
+                (hello.seat.rank, hello.seat.size, hello.patience.as_secs(), &hello.address),
+                (2, 5, 60, &address)
+            );
+            assert_recorded("job.hello", &hello.encode());
+        }
+        let tags = [HELLO, TABLE, MISSING, CONFLICT].map(|tag| (tag.space, tag.bits));
+        assert_eq!(tags, [(1, 0), (1, 1), (1, 2), (1, 3)]);
+    }
+}

@@ -4,6 +4,8 @@ pub(crate) mod codec;
 mod control;
 mod flow;
 mod header;
+#[cfg(test)]
+pub(crate) mod recordings;
 pub(crate) mod setup;
 
 pub(crate) use control::{Control, Offer};

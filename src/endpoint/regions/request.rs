@@ -152,6 +152,10 @@ impl Description {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::{
+        Header, Kind,
+        recordings::{assert_recorded, recorded, with_later_field},
+    };
 
     #[test]
     fn requests_verdicts_and_descriptions_survive_the_wire() {
@@ -174,5 +178,58 @@ mod tests {
             assert_eq!(Description::decode(&bytes), Some(description));
             assert!((0..bytes.len()).all(|len| Description::decode(&bytes[..len]).is_none()));
         }
+    }
+
+    #[track_caller]
+    fn recorded_tag(name: &str, tag: Tag) -> Tag {
+        let name = format!("region.{name}");
+        assert_recorded(&name, &Header::envelope(Kind::Eager, 0, tag).to_bytes());
+        Header::from_bytes(recorded(&name).first_chunk().unwrap()).tag()
+    }
+
+    #[test]
+    fn the_recorded_requests_verdicts_and_descriptions_hold() {
+        let update = Update::new(AtomicOp::Add, ScalarKind::U64).unwrap();
+        for (name, verb) in [
+            ("put", Verb::Put),
+            ("get", Verb::Get),
+            ("atomic", Verb::Atomic { update, fetches: false }),
+            ("fetching-atomic", Verb::Atomic { update, fetches: true }),
+            ("open", Verb::Open),
+            ("release", Verb::Release),
+            ("revoke", Verb::Revoke),
+        ] {
+            let request = Request { verb, key: 0x4b, offset: 64 };
+            assert_eq!(Request::from_tag(recorded_tag(name, request.to_tag())), Some(request));
+        }
+        for (name, verdict) in [
+            ("done", Ok(())),
+            ("no-such-key", Err(Denial::NoSuchKey)),
+            ("out-of-range", Err(Denial::OutOfRange(4096))),
+            ("read-only", Err(Denial::ReadOnly)),
+            ("misaligned", Err(Denial::Misaligned)),
+            ("no-memory", Err(Denial::NoMemory)),
+            ("unsupported", Err(Denial::Unsupported)),
+        ] {
+            assert_eq!(verdict_of(recorded_tag(name, answer_tag(verdict))), verdict);
+        }
+        for (name, access, reach) in [
+            ("region.by-messages", Access::ReadWrite, Reach::Messages("far".into())),
+            ("region.by-file", Access::ReadOnly, Reach::File(77)),
+            ("region.by-card", Access::Frozen, Reach::Card { address: 0x7f00_0000_4000, key: 0x1234 }),
+        ] {
+            let description = Description { serial: 3, len: 4096, access, reach };
+            assert_recorded(name, &description.encode());
+            assert_eq!(Description::decode(&with_later_field(name)), Some(description));
+        }
+    }
+
+    #[test]
+    fn the_recorded_numbers_of_atomics_hold() {
+        use {AtomicOp::*, ScalarKind::*};
+        let ops = [Load, Swap, CompareSwap, Add, Min, Max, And, Or, Xor].map(|op| op as u8);
+        assert_eq!(ops, [0, 1, 2, 3, 4, 5, 6, 7, 8]);
+        let kinds = [I8, U8, I16, U16, I32, U32, I64, U64, F32, F64].map(|kind| kind as u8);
+        assert_eq!(kinds, [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]);
     }
 }

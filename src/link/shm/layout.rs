@@ -90,3 +90,21 @@ pub(crate) fn check_header(mapping: &Mapping, nonce: u128) -> Result<(), String>
         _ => Err("found a file that is not a nearwire segment".into()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_recorded_layout_holds() {
+        let parts = |Placement { position_at, at, len, slots }| (position_at, at, len, slots);
+        let sides = [Side::Creator, Side::Opener];
+        assert_eq!(sides.map(|side| (side.nap_at(), side.revoked_at())), [(128, 136), (512, 520)]);
+        assert_eq!(sides.map(|side| parts(side.ring())), [(640, 1024, 7680, 32), (256, 8704, 7680, 32)]);
+        let lanes = |len| sides.map(|side| side.lane(len).map(parts));
+        for (len, slots) in [(64 << 10, 128), (448 << 10, 128), (512 << 10, 256), (1280 << 10, 256)] {
+            assert_eq!(lanes(len), [Some((768, 65_536, len, slots)), Some((384, 1_376_256, len, slots))]);
+        }
+        assert_eq!((FULL_LEN, reserved_len()), (2_686_976, page_size().max(16_384)));
+    }
+}

@@ -66,6 +66,7 @@ impl Loan {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::recordings::{assert_recorded, recorded};
 
     #[test]
     fn labels_and_loans_survive_the_wire_and_junk_does_not() {
@@ -76,5 +77,20 @@ mod tests {
         let loan = Loan { address: u64::MAX - 1, key: 7, len: 1 << 31 };
         assert_eq!(Loan::decode(loan.encode()), loan);
         assert_eq!(Label::decode(u32::from_ne_bytes([6, 0, 0, 0])), None);
+    }
+
+    #[test]
+    fn the_recorded_labels_and_loan_hold() {
+        let labels = [Kind::Credit, Kind::First, Kind::More, Kind::Lend, Kind::Took, Kind::Decline].map(|kind| Label {
+            kind,
+            starved: kind == Kind::More,
+            credits: 200,
+            received: 0xfedc,
+        });
+        assert_recorded("rdma.labels", labels.map(|label| label.encode().to_ne_bytes()).as_flattened());
+        let loan = Loan { address: 0x7f00_0000_3000, key: 0x1234, len: 512 << 10 };
+        assert_recorded("rdma.loan", &loan.encode());
+        assert_eq!(Loan::decode(recorded("rdma.loan").try_into().unwrap()), loan);
+        assert_eq!(PACKET, 4096);
     }
 }

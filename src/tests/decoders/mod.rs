@@ -2,6 +2,7 @@
 
 mod address;
 mod frames;
+mod recorded;
 mod settings;
 mod setup;
 

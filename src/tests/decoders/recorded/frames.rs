@@ -1,0 +1,58 @@
+//! Every kind of frame.
+
+use crate::{
+    Tag,
+    link::tcp::mark_for,
+    wire::{
+        Control, Header, Kind, Offer,
+        recordings::{assert_recorded, recorded},
+    },
+};
+
+const TAG: Tag = Tag::new(0x1122).in_space(3).with_data(0x3344);
+const SEND: u64 = 0x51;
+const RECEIVE: u64 = 0x52;
+
+/// Gives the recorded header.
+#[track_caller]
+fn check(name: &str, header: Header, payload: &[u8]) -> Header {
+    let name = format!("frame.{name}");
+    assert_recorded(&name, &[&header.with_mark(mark_for(header)).to_bytes(), payload].concat());
+    Header::from_bytes(recorded(&name).first_chunk().unwrap())
+}
+
+#[test]
+fn the_recorded_frames_hold_and_cover_every_kind() {
+    let (eager, reserved) =
+        (Header::envelope(Kind::Eager, 5, TAG), Tag { flags: Tag::RESERVED, ..Tag::new(1).in_space(2) });
+    let mut seen = vec![
+        check("eager", eager, b"hello"),
+        check("eager-reserved", Header::envelope(Kind::Eager, 0, reserved), b""),
+        check("eager-with-checksum", eager.with_checksum_of(b"hello"[..].into()), b"hello"),
+        check("data", Header::new(Kind::Data, 5, RECEIVE, 4096), b"hello"),
+    ];
+    assert_eq!((seen[0].tag(), seen[0].len(), seen[1].tag()), (TAG, 5, reserved));
+    assert_eq!((seen[2].checksum(), seen[3].arguments()), (0x9fe1_7b5d, (RECEIVE, 4096)));
+
+    let offer = Offer { len: 1 << 33, send: SEND, address: 0x7f00_0000_2000, checksum: 0xcafe_f00d, pull: true };
+    for (name, control) in [
+        ("offer", Control::Offer(TAG, offer)),
+        ("fetch", Control::Fetch { send: SEND, receive: RECEIVE, len: 1 << 32 }),
+        ("taken", Control::Taken { send: SEND }),
+        ("withdraw", Control::Withdraw { tag: TAG, send: SEND }),
+        ("withdrawn", Control::Withdrawn { send: SEND }),
+        ("declined", Control::Declined { send: SEND }),
+        ("ask", Control::Ask { len: 64 << 10 }),
+        ("credit", Control::Credit { bytes: 64 << 10, envelopes: 512, answer: true }),
+        ("bye", Control::Bye),
+        ("memory", Control::Memory { used: 1 << 20, limit: 1 << 30 }),
+    ] {
+        let (header, block) = control.encode();
+        let header = check(name, header, &block[..header.len()]);
+        assert_eq!(Control::decode(header, block[..header.len()].into()).unwrap(), control);
+        seen.push(header);
+    }
+    for kind in (0..=255).filter_map(|number| Header([number << 16, 0, 0, 0]).kind()) {
+        assert!(seen.iter().any(|header| header.kind() == Some(kind)), "no {kind:?} frame is recorded");
+    }
+}

@@ -1,0 +1,7 @@
+//! Today's code reads and writes the recorded bytes of format version 1. A failure here would break released programs.
+//!
+//! A format that is private to one file has its test there.
+
+mod frames;
+mod ring;
+mod setup;

@@ -1,0 +1,111 @@
+//! The address, and the messages of set-up.
+
+use crate::{
+    Address, Refusal, RouteKind, Transport,
+    address::{Identity, Secret},
+    link::shm::layout::{check_header, write_header},
+    peer::Profile,
+    proto::handshake::{Door, Role, Transcript},
+    sys::Mapping,
+    wire::{
+        recordings::{assert_recorded, recorded},
+        setup::{Intro, SegmentOffer, Setup, Ticket, Verdict},
+    },
+};
+
+const SECRET: Secret = *b"sixteen byte key";
+const NONCE: u128 = 0x0f0e_0d0c_0b0a_0908_0706_0504_0302_0100;
+
+fn address() -> Address {
+    Address::new(SECRET, 7000, ["192.0.2.1", "2001:db8::2", "198.51.100.3"].map(|ip| ip.parse().unwrap()))
+}
+
+#[track_caller]
+fn check(name: &str, message: Setup) {
+    assert_recorded(name, &message.encode());
+    assert_eq!(Setup::decode(&recorded(name)), Some(message));
+}
+
+fn refusal(kind: RouteKind, surprising: bool, reason: &str) -> Refusal {
+    Refusal { kind, surprising, reason: reason.into() }
+}
+
+#[test]
+fn the_recorded_address_holds_as_bytes_and_as_text() {
+    let text = "nw-aebvqgycaaoe243jpb2gkzloebrhs5dfebvwk6oaaabaciabbw4aaaaaaaaaaaaaaaaaaawggnsag";
+    assert_recorded("address", &address().to_bytes());
+    assert_recorded("identity", &address().identity().0);
+    assert_eq!(address().to_string(), text);
+    assert_eq!(Address::from_bytes(&recorded("address")).unwrap(), address());
+    assert_eq!(text.parse::<Address>().unwrap(), address());
+}
+
+#[test]
+fn the_recorded_handshakes_hold_for_each_ticket() {
+    let dialler = Intro {
+        profile: Profile { host: "a".into(), pid: 41, name: "client".into() },
+        boot_id: "boot-a".into(),
+        transports: Transport::Shm.bit() | Transport::Rdma.bit() | Transport::Tcp.bit(),
+        wants_checksum: true,
+        has_barrier: false,
+        credit_bytes: 256 << 10,
+        credit_envelopes: 1024,
+        beacon: (0x7f00_0000_1000, 0x0123_4567_89ab_cdef),
+        refusals: vec![refusal(RouteKind::ShmFile, true, "full")],
+        memory: (1 << 20, 1 << 30),
+    };
+    let listener = Intro {
+        profile: Profile { host: "b".into(), pid: 42, name: "server".into() },
+        boot_id: "boot-b".into(),
+        transports: Transport::Shm.bit() | Transport::Tcp.bit(),
+        has_barrier: true,
+        credit_bytes: 4096,
+        credit_envelopes: 7,
+        ..Intro::default()
+    };
+    let identity = Identity::of(&SECRET);
+    let job_key = Some(&b"job key"[..]);
+    for (way, ticket, key) in
+        [("secret", Ticket::Secret(identity), None), ("key", Ticket::Key, job_key), ("user", Ticket::SameUser, None)]
+    {
+        let [hello, challenge] = ["hello", "challenge"].map(|step| format!("{way}.{step}"));
+        check(&hello, Setup::Hello { oldest: 1, newest: 1, identity: Identity([0xd1; 16]), nonce: [0x11; 16], ticket });
+        let door = Door { secret: &SECRET, key, has_known_port: true };
+        let Ok((version, key)) = door.admit((1, 1), ticket, true) else { panic!("{hello} is rejected") };
+        check(&challenge, Setup::Challenge { version, identity, nonce: [0x22; 16] });
+        let transcript = Transcript::new(key, &recorded(&hello), &recorded(&challenge));
+        for (who, role, intro) in [("dialler", Role::Dialler, &dialler), ("listener", Role::Listener, &listener)] {
+            let (name, proof) = (format!("{way}.proof-of-{who}"), transcript.prove(role, intro));
+            assert_eq!(transcript.verify(role, &proof).as_ref(), Some(intro));
+            check(&name, proof);
+        }
+    }
+}
+
+#[test]
+fn the_recorded_rejections_and_ladder_hold() {
+    use Verdict::*;
+    for (name, verdict) in
+        [("refused", Refused), ("try-again", TryAgain), ("not-here", NotHere), ("exhausted", Exhausted)]
+    {
+        check(&format!("reject.{name}"), Setup::Reject { verdict, reason: "no".into() });
+    }
+    let (directory, name) = ("/dev/shm".into(), format!("nearwire-{}", "0f".repeat(16)));
+    let file = SegmentOffer { len: 2_686_976, nonce: NONCE, directory, name, device: 26, owner: 1000 };
+    check("offer.file", Setup::Offer { rung: RouteKind::ShmFile, details: file.encode() });
+    assert_eq!(SegmentOffer::decode(&file.encode()), Some(file));
+    check("offer.tcp", Setup::Offer { rung: RouteKind::Tcp, details: Vec::new() });
+    check("refuse.memfd", Setup::Refuse(refusal(RouteKind::Memfd, false, "far")));
+    check("refuse.rdma", Setup::Refuse(refusal(RouteKind::Rdma, true, "down")));
+    check("accept", Setup::Accept);
+    check("redirect", Setup::Redirect(address()));
+}
+
+#[test]
+fn the_recorded_segment_header_holds() {
+    let [written, read] = [(); 2].map(|()| Mapping::private(4096).unwrap());
+    write_header(&written, NONCE);
+    assert_recorded("segment.header", &super::ring::bytes_of(&written, 0..32));
+    super::ring::fill(&read, 0, &recorded("segment.header"));
+    assert_eq!(check_header(&read, NONCE), Ok(()));
+}

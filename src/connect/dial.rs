@@ -97,11 +97,12 @@ async fn introduce(station: &Rc<Station>, answer: Answer<'_>, refusals: Vec<Refu
     let place = talk.whom.clone();
     let missed = |miss| Setback::Missed(vec![miss]);
     let broke = |breakdown| missed(Miss::of_breakdown(&place, &breakdown));
+    let busy = || missed(Miss::new(&place, Lesson::Busy, "another connection to it is being set up"));
     let claim = match station.standing(identity) {
         None if identity != station.common.identity => Some(station.claim(identity, Standing::Dialling)),
         // So far the identity is only the listener's word, so it must prove itself even if no link is needed.
         None | Some(Standing::Linked(_)) => None,
-        Some(_) => return Err(missed(Miss::new(&place, Lesson::Busy, "another connection to it is being set up"))),
+        Some(_) => return Err(busy()),
     };
     let ours = claim.as_ref().map(|claim| station.intro(claim, refusals.clone())).unwrap_or_default();
     talk.send(&transcript.prove(Role::Dialler, &ours)).await.map_err(broke)?;
@@ -112,6 +113,9 @@ async fn introduce(station: &Rc<Station>, answer: Answer<'_>, refusals: Vec<Refu
     let theirs =
         theirs.ok_or_else(|| missed(Miss::new(&place, Lesson::Denied, "it could not prove that it has the secret")))?;
     let Some(claim) = claim else { return Ok(Step::Linked(identity)) };
+    if !claim.confirm() {
+        return Err(busy());
+    }
     talk.whom = format!("peer {}", theirs.profile);
     match ladder::follow(Climb { station, talk: &mut talk, claim: &claim, theirs: &theirs, refusals }).await {
         Ok(Outcome::Linked(link)) => {

@@ -33,6 +33,8 @@ use crate::{
 const STOP_GRACE: Duration = Duration::from_secs(2);
 /// Set-up waits this many times the time-out for a process whose kernel has accepted.
 const PATIENCE: u32 = 10;
+/// A listener that has not proved its identity keeps others with that identity out for this long, or for the time-out.
+const UNPROVEN_CLAIM: Duration = Duration::from_secs(10);
 
 /// How far a connection to one identity has come. There is at most one.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +45,15 @@ pub(super) enum Standing {
     Accepting,
     /// With the task that watches the link.
     Linked(TaskId),
+}
+
+#[derive(Clone, Copy)]
+struct Connection {
+    standing: Standing,
+    /// The task that claimed the identity.
+    holder: TaskId,
+    /// While the identity is only a listener's word, when another connection may take this one's place.
+    lapses: Option<Instant>,
 }
 
 pub(super) struct Station {
@@ -57,7 +68,7 @@ pub(super) struct Station {
     pub witnesses: evidence::Witnesses,
     /// This process's use of its memory limit, as peers were last told.
     pub memory: Cell<Option<Memory>>,
-    standings: RefCell<HashMap<Identity, Standing>>,
+    connections: RefCell<HashMap<Identity, Connection>>,
     /// Dials by address, which a link made in any other way makes needless.
     dials: RefCell<HashMap<Identity, TaskId>>,
     /// From now on no dialler is admitted.
@@ -68,16 +79,27 @@ pub(super) struct Station {
 /// The right to set up the one connection with an identity, and the credit set aside for it.
 pub(super) struct Claim<'a> {
     station: &'a Station,
+    holder: TaskId,
     pub identity: Identity,
     pub grant: Grant,
 }
 
+impl Claim<'_> {
+    /// The listener has proved itself, so the claim no longer lapses. False if another has taken its place.
+    pub fn confirm(&self) -> bool {
+        let mut connections = self.station.connections.borrow_mut();
+        let own = connections.get_mut(&self.identity).filter(|connection| connection.holder == self.holder);
+        own.map(|connection| connection.lapses = None).is_some()
+    }
+}
+
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        if !matches!(self.station.standing(self.identity), Some(Standing::Linked(_))) {
-            self.station.standings.borrow_mut().remove(&self.identity);
-            self.station.common.budget.give_back(self.grant.bytes);
+        let mut connections = self.station.connections.borrow_mut();
+        if connections.get(&self.identity).is_some_and(|connection| connection.holder == self.holder) {
+            connections.remove(&self.identity);
         }
+        self.station.common.budget.give_back(self.grant.bytes);
     }
 }
 
@@ -93,7 +115,7 @@ impl Station {
             strangers: accept::Strangers::default(),
             witnesses: evidence::Witnesses::default(),
             memory: Cell::new(cgroup::tightest_memory()),
-            standings: RefCell::default(),
+            connections: RefCell::default(),
             dials: RefCell::default(),
             stopping: Cell::new(false),
             stopped: Cell::new(false),
@@ -150,7 +172,7 @@ impl Station {
         doors.into_iter().chain(self.dials.take().into_values()).for_each(|task| self.reactor.cancel(task));
         let deadline = Instant::now() + STOP_GRACE;
         while Instant::now() < deadline
-            && self.standings.borrow().values().any(|&standing| standing == Standing::Accepting)
+            && self.connections.borrow().values().any(|connection| connection.standing == Standing::Accepting)
         {
             self.reactor.sleep(Duration::from_millis(1)).await;
         }
@@ -175,19 +197,23 @@ impl Station {
 
     fn release(&self, identity: Identity) {
         if let Some(Standing::Linked(watcher)) = self.standing(identity) {
-            self.standings.borrow_mut().remove(&identity);
+            self.connections.borrow_mut().remove(&identity);
             self.reactor.cancel(watcher);
         }
     }
 
     pub fn standing(&self, identity: Identity) -> Option<Standing> {
-        self.standings.borrow().get(&identity).copied()
+        let connection = self.connections.borrow().get(&identity).copied()?;
+        connection.lapses.is_none_or(|lapses| Instant::now() < lapses).then_some(connection.standing)
     }
 
     /// The identity must have no standing.
     pub fn claim(&self, identity: Identity, standing: Standing) -> Claim<'_> {
-        self.standings.borrow_mut().insert(identity, standing);
-        Claim { station: self, identity, grant: self.common.budget.first_grant() }
+        let holder = self.reactor.running();
+        let lapses =
+            (standing == Standing::Dialling).then(|| Instant::now() + UNPROVEN_CLAIM.min(self.common.config.timeout));
+        self.connections.borrow_mut().insert(identity, Connection { standing, holder, lapses });
+        Claim { station: self, holder, identity, grant: self.common.budget.first_grant() }
     }
 
     pub fn patience(&self) -> Duration {
@@ -220,9 +246,12 @@ impl Station {
         }
         self.reactor.forget(&*link.socket);
         let watcher = self.reactor.spawn(liveness::watch(self.clone(), claim.identity, link.socket.clone()));
-        self.standings.borrow_mut().insert(claim.identity, Standing::Linked(watcher));
+        let connection = Connection { standing: Standing::Linked(watcher), holder: claim.holder, lapses: None };
+        self.connections.borrow_mut().insert(claim.identity, connection);
         let dial = self.dials.borrow_mut().remove(&claim.identity);
         dial.inspect(|&dial| self.reactor.cancel(dial));
+        // The identity and the credit are the link's from now on.
+        std::mem::forget(claim);
         self.common.reports.post(Report::Linked(Box::new(link)));
     }
 }

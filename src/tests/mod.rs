@@ -6,3 +6,4 @@ mod orderings;
 mod ring;
 mod simulation;
 mod specimens;
+mod stalled_listener;

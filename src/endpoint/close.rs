@@ -1,6 +1,9 @@
 //! Orderly close.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use super::Endpoint;
 use crate::{Error, ErrorKind, Result, config::LONGEST_TIMEOUT};
@@ -9,6 +12,9 @@ use crate::{Error, ErrorKind, Result, config::LONGEST_TIMEOUT};
 const SETTLE_POLL: Duration = Duration::from_millis(1);
 /// A close that has run out of time still gives its goodbyes this long, for the sake of the peers that are well.
 const GOODBYE_GRACE: Duration = Duration::from_millis(200);
+/// A goodbye waits up to this long for what went before it to be acknowledged, which a kernel may put off for 40 ms.
+/// A peer that exits with the goodbye unread resets the connection, and acknowledges nothing more.
+const AWAIT_ACKNOWLEDGEMENT: Duration = Duration::from_millis(100);
 const CLOSE_WHILE_PANICKING: Duration = Duration::from_secs(1);
 
 impl Endpoint {
@@ -72,41 +78,43 @@ impl Endpoint {
     }
 
     /// Returns the peers whose side may lack something.
-    fn say_goodbye(&mut self, deadline: Instant) -> Vec<u32> {
-        let deadline = deadline.max(Instant::now() + GOODBYE_GRACE);
+    fn say_goodbye(&mut self, deadline: Instant) -> BTreeSet<u32> {
+        let start = Instant::now();
+        let deadline = deadline.max(start + GOODBYE_GRACE);
         self.progress();
         let is_open = |&index: &u32| self.links.is_linked(index) || self.proto.is_sending(index);
-        // With each peer, whether it has been told.
-        let mut open: Vec<_> = (0..self.links.count()).filter(is_open).map(|index| (index, false)).collect();
-        let mut lacking: Vec<_> =
-            open.iter().map(|&(index, _)| index).filter(|&index| !self.has_everything(index)).collect();
+        let mut open: Vec<_> = (0..self.links.count()).filter(is_open).collect();
+        let mut lacking = BTreeSet::from_iter(open.iter().copied());
         loop {
-            // The peer reads nothing past a goodbye, so that must not overtake a send.
-            for (index, told) in &mut open {
-                if !*told && !self.proto.is_sending(*index) {
-                    self.proto.say_bye(*index);
-                    *told = true;
+            let now = Instant::now();
+            open.retain(|&index| {
+                let has_everything = self.has_everything(index);
+                let ending = self.proto.peer(index).ending();
+                if has_everything && ending.is_none_or(|ending| ending.kind() == ErrorKind::Closed) {
+                    lacking.remove(&index);
                 }
-            }
-            self.progress();
-            open.retain(|&(index, told)| {
-                let is_done = self.has_everything(index) && (told || !self.links.is_linked(index));
-                let is_lost = self.proto.peer(index).ending().is_some_and(|ending| ending.kind() != ErrorKind::Closed);
-                if is_done && !is_lost {
-                    lacking.retain(|&other| other != index);
+                if !self.links.is_linked(index) || self.proto.has_said_bye(index) {
+                    return !has_everything;
                 }
-                !is_done
+                // The peer reads nothing past a goodbye, so that must not overtake a send.
+                if has_everything || (now >= start + AWAIT_ACKNOWLEDGEMENT && !self.proto.is_sending(index)) {
+                    self.proto.say_bye(index);
+                }
+                true
             });
-            if open.is_empty() || Instant::now() >= deadline {
+            let moved = self.progress();
+            if open.is_empty() || now >= deadline {
                 return lacking;
             }
-            self.wait_until(Some(Instant::now() + SETTLE_POLL), |_| false);
+            if !moved {
+                self.wait_until(Some(Instant::now() + SETTLE_POLL), |_| false);
+            }
         }
     }
 
-    /// Whether the peer's side has this side's goodbye. A peer that hears one hangs up, which is no death.
+    /// Whether this side has closed and the peer's has everything. Its hanging up is then no death.
     pub(super) fn has_parted_from(&self, index: u32) -> bool {
-        self.proto.has_said_bye(index) && self.has_everything(index)
+        self.closed && self.has_everything(index)
     }
 
     fn has_everything(&self, index: u32) -> bool {

@@ -8,7 +8,7 @@ use crate::{
     pair::{Side, all_succeed, fails, mentions},
     pattern,
     sizes::{KINDS, LARGE, MIB},
-    ways::scaled,
+    ways::{Way, scaled},
 };
 
 #[test]
@@ -161,6 +161,42 @@ fn close_says_so_when_a_message_was_never_taken() {
             assert!(end.recv_vec(&peer, 1).is_err(), "a send that failed was delivered");
         },
     );
+}
+
+#[test]
+fn close_succeeds_if_the_peer_exits_unclosed_with_everything() {
+    /// After so many answers the receiver's kernel holds an acknowledgement back, for the next one to carry.
+    const EXCHANGES: usize = 40;
+    for way in Way::chosen() {
+        let mut receiver = way.spawn("receiver").run(|test| {
+            let mut end = Endpoint::open().unwrap();
+            test.say(end.address());
+            for _ in 0..EXCHANGES {
+                let (bytes, status) = end.recv_vec(Source::Any, 1).unwrap();
+                end.send(status.source(), 1, &bytes).unwrap();
+            }
+            assert_eq!(end.recv_vec(Source::Any, 2).unwrap().0, b"last");
+            test.hear();
+            // So that a goodbye which does not wait is here, and unread.
+            std::thread::sleep(Duration::from_millis(3));
+            std::mem::forget(end);
+        });
+        let mut sender = way.spawn("sender").run(|test| {
+            let mut end = Endpoint::open().unwrap();
+            let peer = end.connect(&test.read()).unwrap();
+            for _ in 0..EXCHANGES {
+                end.send(&peer, 1, b"echo").unwrap();
+                end.recv_vec(&peer, 1).unwrap();
+            }
+            assert_eq!(peer.route().unwrap().kind(), Way::of_this_rank().kind);
+            end.send(&peer, 2, b"last").unwrap();
+            test.say("closing");
+            end.close().unwrap();
+        });
+        sender.say(receiver.hear());
+        receiver.say(sender.hear());
+        drop((receiver.finish(), sender.finish()));
+    }
 }
 
 #[test]

@@ -11,11 +11,12 @@ use std::{
 };
 
 use super::{
+    claims::Standing,
     conversation::{Breakdown, Conversation},
     ladder::{self, Climb, Outcome},
     listeners::Listener,
     reactor::{Backoff, TaskId},
-    station::{Standing, Station},
+    station::Station,
 };
 use crate::{
     address::Identity,

@@ -6,11 +6,12 @@ use std::{
 };
 
 use super::{
-    Target,
+    Callee,
+    claims::Standing,
     ladder::{self, Climb, Outcome},
     reach::{Answer, Lesson, Miss, Search},
     reactor::Backoff,
-    station::{Standing, Station},
+    station::Station,
 };
 use crate::{
     Address, Error, ErrorKind, Refusal, Result, address::Identity, proto::handshake::Role, sys::segment,
@@ -27,23 +28,23 @@ enum Step {
     Redirected(Address, Vec<Refusal>),
 }
 
-/// Tries until there is a link to the target, whoever made it, or until that is hopeless.
-pub(super) async fn dial(station: &Rc<Station>, target: &Target) -> Result<Identity> {
+/// Tries until there is a link to the callee, whoever made it, or until that is hopeless.
+pub(super) async fn dial(station: &Rc<Station>, callee: &Callee) -> Result<Identity> {
     let (deadline, mut backoff) = (Instant::now() + station.common.config.timeout, Backoff::new());
     // A peer that dies during set-up is refused at the next attempt, and this tells the two apart.
     let mut interrupted = None;
     loop {
-        if let Some(identity) = await_other_connection(station, target).await {
+        if let Some(identity) = await_other_connection(station, callee).await {
             return Ok(identity);
         }
-        let mut misses = match attempt(station, target, deadline).await {
+        let mut misses = match attempt(station, callee, deadline).await {
             Ok(identity) => return Ok(identity),
             Err(Setback::Final(error)) => return Err(error),
             Err(Setback::Missed(misses)) => misses,
         };
         let lesson = misses.iter().map(|miss| miss.lesson).max().unwrap_or(Lesson::NoPath);
         // An address exists only once its endpoint listens, but a server at a known port may start late.
-        let may_come = matches!(target, Target::HostAndPort(..)) && lesson <= Lesson::NobodyThere;
+        let may_come = matches!(callee, Callee::HostAndPort(..)) && lesson <= Lesson::NobodyThere;
         let give_up = match lesson {
             Lesson::Busy => Some(deadline + station.patience()),
             Lesson::Retry => Some(deadline + station.common.config.timeout),
@@ -51,8 +52,8 @@ pub(super) async fn dial(station: &Rc<Station>, target: &Target) -> Result<Ident
         };
         if give_up.is_none_or(|give_up| Instant::now() >= give_up) {
             misses.extend(interrupted.filter(|_| lesson != Lesson::Retry));
-            let linked = await_other_connection(station, target).await;
-            return linked.ok_or_else(|| failure(station, target, lesson, &misses));
+            let linked = await_other_connection(station, callee).await;
+            return linked.ok_or_else(|| failure(station, callee, lesson, &misses));
         }
         if let Some(miss) = misses.into_iter().find(|miss| miss.lesson == Lesson::Retry) {
             interrupted = Some(Miss { place: format!("earlier, {}", miss.place), ..miss });
@@ -61,9 +62,9 @@ pub(super) async fn dial(station: &Rc<Station>, target: &Target) -> Result<Ident
     }
 }
 
-/// Waits out any other connection with the target that is being set up. The identity, if that made a link.
-async fn await_other_connection(station: &Station, target: &Target) -> Option<Identity> {
-    let Target::Address(address) = target else { return None };
+/// Waits out any other connection with the callee that is being set up. The identity, if that made a link.
+async fn await_other_connection(station: &Station, callee: &Callee) -> Option<Identity> {
+    let Callee::Address(address) = callee else { return None };
     let (identity, mut backoff) = (address.identity(), Backoff::new());
     while !matches!(station.standing(identity)?, Standing::Linked(_)) {
         backoff.wait(&station.reactor).await;
@@ -71,8 +72,8 @@ async fn await_other_connection(station: &Station, target: &Target) -> Option<Id
     Some(identity)
 }
 
-async fn attempt(station: &Rc<Station>, target: &Target, deadline: Instant) -> Result<Identity, Setback> {
-    let answer = Search::for_target(station, target, deadline).await.map_err(Setback::Missed)?;
+async fn attempt(station: &Rc<Station>, callee: &Callee, deadline: Instant) -> Result<Identity, Setback> {
+    let answer = Search::for_callee(station, callee, deadline).await.map_err(Setback::Missed)?;
     let (address, refusals) = match introduce(station, answer, Vec::new()).await? {
         Step::Linked(identity) => return Ok(identity),
         Step::Redirected(address, refusals) => (address, refusals),
@@ -88,7 +89,7 @@ async fn attempt(station: &Rc<Station>, target: &Target, deadline: Instant) -> R
     })?;
     match introduce(station, answer, refusals).await? {
         Step::Linked(identity) => Ok(identity),
-        Step::Redirected(..) => Err(Setback::Final(Error::protocol("it redirected twice").said_of(describe(target)))),
+        Step::Redirected(..) => Err(Setback::Final(Error::protocol("it redirected twice").said_of(describe(callee)))),
     }
 }
 
@@ -140,25 +141,25 @@ async fn sweep_after_listener(station: Rc<Station>) {
     }
 }
 
-fn describe(target: &Target) -> String {
-    match target {
-        Target::Address(address) => format!("peer {}", address.identity()),
-        Target::HostAndPort(text, _) => text.clone(),
+fn describe(callee: &Callee) -> String {
+    match callee {
+        Callee::Address(address) => format!("peer {}", address.identity()),
+        Callee::HostAndPort(text, _) => text.clone(),
     }
 }
 
-fn failure(station: &Station, target: &Target, lesson: Lesson, misses: &[Miss]) -> Error {
+fn failure(station: &Station, callee: &Callee, lesson: Lesson, misses: &[Miss]) -> Error {
     let timeout = station.common.config.timeout;
-    let (kind, advice) = match (lesson, target) {
+    let (kind, advice) = match (lesson, callee) {
         (Lesson::Denied, _) => (ErrorKind::Refused, String::new()),
         (Lesson::Busy, _) => (ErrorKind::TimedOut, ". It must make a nearwire call to let go of its old link".into()),
         (Lesson::Exhausted, _) => (ErrorKind::System, String::new()),
-        (Lesson::NobodyThere, Target::Address(_)) => (
+        (Lesson::NobodyThere, Callee::Address(_)) => (
             ErrorKind::Refused,
             ". Its endpoint has closed or died, or it is on another node and its NEARWIRE_INTERFACES leaves no way in"
                 .into(),
         ),
-        (Lesson::NobodyThere, Target::HostAndPort(..)) => (
+        (Lesson::NobodyThere, Callee::HostAndPort(..)) => (
             ErrorKind::Refused,
             format!(". No nearwire endpoint came to listen there within {timeout:?} (NEARWIRE_TIMEOUT)"),
         ),
@@ -171,7 +172,7 @@ fn failure(station: &Station, target: &Target, lesson: Lesson, misses: &[Miss]) 
     };
     let attempts: Vec<_> = misses.iter().map(Miss::to_string).collect();
     let error =
-        Error::new(kind, format!("cannot connect to {}. Tried {}{advice}", describe(target), attempts.join("; ")));
+        Error::new(kind, format!("cannot connect to {}. Tried {}{advice}", describe(callee), attempts.join("; ")));
     let cause = misses.iter().filter(|miss| miss.lesson == lesson).find_map(|miss| miss.cause.as_ref());
     cause.into_iter().fold(error, Error::caused_by)
 }

@@ -5,9 +5,10 @@ use std::os::fd::BorrowedFd;
 
 use super::{
     Established,
+    claims::Claim,
     conversation::{Breakdown, Conversation},
     rdma_rung, shm_rung,
-    station::{Claim, Station},
+    station::Station,
 };
 use crate::{
     Address, Error, ErrorKind, Refusal, Route, RouteKind,

@@ -2,6 +2,7 @@
 //! so that peers can connect while the program computes.
 
 mod accept;
+mod claims;
 mod conversation;
 mod dial;
 pub(crate) mod evidence;
@@ -32,7 +33,7 @@ use crate::{
 };
 
 /// Whom to dial.
-pub(crate) enum Target {
+pub(crate) enum Callee {
     Address(Address),
     /// What the user wrote, and what it resolves to.
     HostAndPort(String, Vec<SocketAddr>),
@@ -46,7 +47,7 @@ pub(crate) enum Caller {
 }
 
 pub(crate) enum Command {
-    Dial(Caller, Target),
+    Dial(Caller, Callee),
     /// The endpoint has ended its link to this peer.
     Release(Identity),
     Stop,

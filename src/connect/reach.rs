@@ -1,4 +1,4 @@
-//! Finding a listener: from a target to a connection on which the right endpoint has answered.
+//! Finding a listener: from a callee to a connection on which the right endpoint has answered.
 
 use std::{
     fmt, io,
@@ -9,7 +9,7 @@ use std::{
 use socket2::Domain;
 
 use super::{
-    Target,
+    Callee,
     conversation::{Breakdown, Conversation},
     listeners::LocalName,
     reactor::{Backoff, Boxed, race},
@@ -111,7 +111,7 @@ impl Miss {
     }
 }
 
-/// One round of attempts at every place where a target may be.
+/// One round of attempts at every place where a callee may be.
 pub(super) struct Search<'a> {
     station: &'a Station,
     ticket: Ticket,
@@ -120,10 +120,10 @@ pub(super) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub async fn for_target(station: &'a Station, target: &Target, deadline: Instant) -> Result<Answer<'a>, Vec<Miss>> {
-        match target {
-            Target::Address(address) => Self::with_secret(station, address, deadline).by_address(address).await,
-            Target::HostAndPort(_, places) => {
+    pub async fn for_callee(station: &'a Station, callee: &Callee, deadline: Instant) -> Result<Answer<'a>, Vec<Miss>> {
+        match callee {
+            Callee::Address(address) => Self::with_secret(station, address, deadline).by_address(address).await,
+            Callee::HostAndPort(_, places) => {
                 let key = station.common.config.key.as_ref().map(|key| key.0.clone());
                 let ticket = if key.is_some() { Ticket::Key } else { Ticket::SameUser };
                 Self { station, ticket, key: key.unwrap_or_default(), deadline }.by_host_and_port(places).await

@@ -9,7 +9,9 @@ use std::{
 };
 
 use super::{
-    Caller, Command, Common, Established, Report, Target, accept, dial, evidence, inspection,
+    Callee, Caller, Command, Common, Established, Report, accept,
+    claims::{Claim, Claims},
+    dial, evidence, inspection,
     listeners::Listeners,
     liveness,
     reactor::{Reactor, TaskId},
@@ -20,7 +22,6 @@ use crate::{
     inspect::Responder,
     link::{shm::LanePool, tcp::Flusher, verbs::Cards},
     log::{first_time, log},
-    proto::Grant,
     sys::{
         Interest, Poller,
         cgroup::{self, Memory},
@@ -33,28 +34,6 @@ use crate::{
 const STOP_GRACE: Duration = Duration::from_secs(2);
 /// Set-up waits this many times the time-out for a process whose kernel has accepted.
 const PATIENCE: u32 = 10;
-/// A listener that has not proved its identity keeps others with that identity out for this long, or for the time-out.
-const UNPROVEN_CLAIM: Duration = Duration::from_secs(10);
-
-/// How far a connection to one identity has come. There is at most one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
-    /// This side has sent its proof as the dialler.
-    Dialling,
-    /// This side has checked a dialler's proof.
-    Accepting,
-    /// With the task that watches the link.
-    Linked(TaskId),
-}
-
-#[derive(Clone, Copy)]
-struct Connection {
-    standing: Standing,
-    /// The task that claimed the identity.
-    holder: TaskId,
-    /// While the identity is only a listener's word, when another connection may take this one's place.
-    lapses: Option<Instant>,
-}
 
 pub(super) struct Station {
     pub common: Arc<Common>,
@@ -68,39 +47,12 @@ pub(super) struct Station {
     pub witnesses: evidence::Witnesses,
     /// This process's use of its memory limit, as peers were last told.
     pub memory: Cell<Option<Memory>>,
-    connections: RefCell<HashMap<Identity, Connection>>,
+    pub claims: Claims,
     /// Dials by address, which a link made in any other way makes needless.
     dials: RefCell<HashMap<Identity, TaskId>>,
     /// From now on no dialler is admitted.
     pub stopping: Cell<bool>,
     stopped: Cell<bool>,
-}
-
-/// The right to set up the one connection with an identity, and the credit set aside for it.
-pub(super) struct Claim<'a> {
-    station: &'a Station,
-    holder: TaskId,
-    pub identity: Identity,
-    pub grant: Grant,
-}
-
-impl Claim<'_> {
-    /// The listener has proved itself, so the claim no longer lapses. False if another has taken its place.
-    pub fn confirm(&self) -> bool {
-        let mut connections = self.station.connections.borrow_mut();
-        let own = connections.get_mut(&self.identity).filter(|connection| connection.holder == self.holder);
-        own.map(|connection| connection.lapses = None).is_some()
-    }
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        let mut connections = self.station.connections.borrow_mut();
-        if connections.get(&self.identity).is_some_and(|connection| connection.holder == self.holder) {
-            connections.remove(&self.identity);
-        }
-        self.station.common.budget.give_back(self.grant.bytes);
-    }
 }
 
 impl Station {
@@ -115,7 +67,7 @@ impl Station {
             strangers: accept::Strangers::default(),
             witnesses: evidence::Witnesses::default(),
             memory: Cell::new(cgroup::tightest_memory()),
-            connections: RefCell::default(),
+            claims: Claims::default(),
             dials: RefCell::default(),
             stopping: Cell::new(false),
             stopped: Cell::new(false),
@@ -143,7 +95,7 @@ impl Station {
         loop {
             for command in commands.collect() {
                 match command {
-                    Command::Dial(caller, target) => self.start_dial(caller, target),
+                    Command::Dial(caller, callee) => self.start_dial(caller, callee),
                     Command::Release(identity) => self.release(identity),
                     Command::Stop => return self.stop(doors).await,
                 }
@@ -171,22 +123,20 @@ impl Station {
         self.reactor.forget(&*self.common.commands.bell);
         doors.into_iter().chain(self.dials.take().into_values()).for_each(|task| self.reactor.cancel(task));
         let deadline = Instant::now() + STOP_GRACE;
-        while Instant::now() < deadline
-            && self.connections.borrow().values().any(|connection| connection.standing == Standing::Accepting)
-        {
+        while Instant::now() < deadline && self.claims.is_accepting() {
             self.reactor.sleep(Duration::from_millis(1)).await;
         }
         self.stopped.set(true);
     }
 
-    fn start_dial(self: &Rc<Self>, caller: Caller, target: Target) {
-        let identity = match &target {
-            Target::Address(address) => Some(address.identity()),
-            Target::HostAndPort(..) => None,
+    fn start_dial(self: &Rc<Self>, caller: Caller, callee: Callee) {
+        let identity = match &callee {
+            Callee::Address(address) => Some(address.identity()),
+            Callee::HostAndPort(..) => None,
         };
         let station = self.clone();
         let task = self.reactor.spawn(async move {
-            let outcome = dial::dial(&station, &target).await;
+            let outcome = dial::dial(&station, &callee).await;
             if let Some(identity) = identity {
                 station.dials.borrow_mut().remove(&identity);
             }
@@ -196,24 +146,7 @@ impl Station {
     }
 
     fn release(&self, identity: Identity) {
-        if let Some(Standing::Linked(watcher)) = self.standing(identity) {
-            self.connections.borrow_mut().remove(&identity);
-            self.reactor.cancel(watcher);
-        }
-    }
-
-    pub fn standing(&self, identity: Identity) -> Option<Standing> {
-        let connection = self.connections.borrow().get(&identity).copied()?;
-        connection.lapses.is_none_or(|lapses| Instant::now() < lapses).then_some(connection.standing)
-    }
-
-    /// The identity must have no standing.
-    pub fn claim(&self, identity: Identity, standing: Standing) -> Claim<'_> {
-        let holder = self.reactor.running();
-        let lapses =
-            (standing == Standing::Dialling).then(|| Instant::now() + UNPROVEN_CLAIM.min(self.common.config.timeout));
-        self.connections.borrow_mut().insert(identity, Connection { standing, holder, lapses });
-        Claim { station: self, holder, identity, grant: self.common.budget.first_grant() }
+        self.claims.unlink(identity).inspect(|&watcher| self.reactor.cancel(watcher));
     }
 
     pub fn patience(&self) -> Duration {
@@ -246,12 +179,9 @@ impl Station {
         }
         self.reactor.forget(&*link.socket);
         let watcher = self.reactor.spawn(liveness::watch(self.clone(), claim.identity, link.socket.clone()));
-        let connection = Connection { standing: Standing::Linked(watcher), holder: claim.holder, lapses: None };
-        self.connections.borrow_mut().insert(claim.identity, connection);
         let dial = self.dials.borrow_mut().remove(&claim.identity);
         dial.inspect(|&dial| self.reactor.cancel(dial));
-        // The identity and the credit are the link's from now on.
-        std::mem::forget(claim);
+        claim.link(watcher);
         self.common.reports.post(Report::Linked(Box::new(link)));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::system_error;
 use crate::{
     Endpoint, Error, ErrorKind, Peer, Result, Route, RouteKind,
-    connect::{Caller, Command, Target},
+    connect::{Callee, Caller, Command},
     endpoint::resolve::resolve,
     link::{Link, Loopback},
     log::printable,
@@ -13,12 +13,12 @@ use crate::{
 };
 
 /// A `host:port` that has been looked up, which may block.
-pub(in crate::endpoint) struct Dial(Target);
+pub(in crate::endpoint) struct Dial(Callee);
 
 impl Dial {
     pub fn resolve(host_and_port: &str) -> Result<Self> {
         let text = printable(host_and_port.trim());
-        Ok(Self(Target::HostAndPort(text.clone(), resolve(&text)?)))
+        Ok(Self(Callee::HostAndPort(text.clone(), resolve(&text)?)))
     }
 }
 
@@ -36,7 +36,7 @@ impl Endpoint {
             return self.link_to_self(index);
         }
         let caller = Caller::Peer(self.proto.peer(index).id());
-        self.common.commands.post(Command::Dial(caller, Target::Address(address)));
+        self.common.commands.post(Command::Dial(caller, Callee::Address(address)));
     }
 
     fn link_to_self(&mut self, index: u32) {
@@ -76,12 +76,12 @@ impl Endpoint {
         self.finish_dial(ticket).unwrap_or_else(|| Err(late_dial(host_and_port)))
     }
 
-    pub(in crate::endpoint) fn start_dial(&mut self, Dial(target): Dial) -> Result<u64> {
+    pub(in crate::endpoint) fn start_dial(&mut self, Dial(callee): Dial) -> Result<u64> {
         self.check_not_inherited()?;
         self.directory.last_ticket += 1;
         let ticket = self.directory.last_ticket;
         self.directory.tickets.insert(ticket, None);
-        self.common.commands.post(Command::Dial(Caller::Ticket(ticket), target));
+        self.common.commands.post(Command::Dial(Caller::Ticket(ticket), callee));
         Ok(ticket)
     }
 

@@ -80,13 +80,13 @@ impl Receivers {
     }
 
     fn join(&mut self, known: Option<u32>, wish: Wish) -> Seat {
-        let group = known.unwrap_or_else(|| self.found_group(wish));
+        let group = known.unwrap_or_else(|| self.create_group(wish));
         self.groups[group as usize].members += 1;
         self.last_ticket += 1;
         Seat { group, ticket: self.last_ticket }
     }
 
-    fn found_group(&mut self, wish: Wish) -> u32 {
+    fn create_group(&mut self, wish: Wish) -> u32 {
         let number = self.vacant.pop().unwrap_or_else(|| {
             self.groups.push(Group { wish, members: 0, sleepers: BTreeMap::new(), awaited: Vec::new() });
             self.groups.len() as u32 - 1

@@ -442,24 +442,34 @@ typedef struct nw_atomic_t {
 // Bitwise exclusive or, for integers.
 #define NW_OP_XOR 9
 
+// `int8_t`.
 #define NW_TYPE_INT8 1
 
+// `uint8_t`.
 #define NW_TYPE_UINT8 2
 
+// `int16_t`.
 #define NW_TYPE_INT16 3
 
+// `uint16_t`.
 #define NW_TYPE_UINT16 4
 
+// `int32_t`.
 #define NW_TYPE_INT32 5
 
+// `uint32_t`.
 #define NW_TYPE_UINT32 6
 
+// `int64_t`.
 #define NW_TYPE_INT64 7
 
+// `uint64_t`.
 #define NW_TYPE_UINT64 8
 
+// `float`.
 #define NW_TYPE_FLOAT 9
 
+// `double`.
 #define NW_TYPE_DOUBLE 10
 
 #ifdef __cplusplus

@@ -39,15 +39,25 @@ pub const NW_OP_XOR: nw_op_t = 9;
 
 /// The type of an atomic's numbers: an `NW_TYPE_` number.
 pub type nw_type_t = u32;
+/// `int8_t`.
 pub const NW_TYPE_INT8: nw_type_t = 1;
+/// `uint8_t`.
 pub const NW_TYPE_UINT8: nw_type_t = 2;
+/// `int16_t`.
 pub const NW_TYPE_INT16: nw_type_t = 3;
+/// `uint16_t`.
 pub const NW_TYPE_UINT16: nw_type_t = 4;
+/// `int32_t`.
 pub const NW_TYPE_INT32: nw_type_t = 5;
+/// `uint32_t`.
 pub const NW_TYPE_UINT32: nw_type_t = 6;
+/// `int64_t`.
 pub const NW_TYPE_INT64: nw_type_t = 7;
+/// `uint64_t`.
 pub const NW_TYPE_UINT64: nw_type_t = 8;
+/// `float`.
 pub const NW_TYPE_FLOAT: nw_type_t = 9;
+/// `double`.
 pub const NW_TYPE_DOUBLE: nw_type_t = 10;
 
 /// An update of `count` numbers in a row, each of them atomically.

@@ -1,10 +1,21 @@
-// Programs that are already built rely on every number and offset here, so a line may be added but never changed.
+// Programs that are already built rely on every number, type, offset and signature here, so a line may be added but
+// never changed.
 //
 // It is valid C99 and C++17, and uses each macro of the header.
 #include <nearwire.h>
 
 #define KEEPS(name, value) extern char keeps_##name[(name) == (value) ? 1 : -1];
-#define FIELD(type, field, offset) extern char type##_##field[offsetof(type, field) == (offset) ? 1 : -1];
+
+// These compare types by converting a pointer, which is an error unless they are the same.
+#define TYPE(name, kind) \
+    kind *keeps_##name(name *value) { return value; }
+#define FIELD(type, field, kind, offset) \
+    extern char type##_##field[offsetof(type, field) == (offset) ? 1 : -1]; \
+    kind *keeps_##type##_##field(type *value) { return &value->field; }
+#define CALL(name, returns, ...) returns (*keeps_##name)(__VA_ARGS__) = name;
+
+typedef uint8_t address_bytes[64];
+typedef void (*log_callback)(void *, nw_log_level_t, const char *);
 
 KEEPS(NW_ADDRESS_SIZE, 64)
 KEEPS(NW_ADDRESS_TEXT_SIZE, 128)
@@ -82,73 +93,171 @@ KEEPS(NW_TYPE_UINT64, 8)
 KEEPS(NW_TYPE_FLOAT, 9)
 KEEPS(NW_TYPE_DOUBLE, 10)
 
-FIELD(nw_address_t, bytes, 0)
+TYPE(nw_result_t, int32_t)
+TYPE(nw_log_level_t, uint32_t)
+TYPE(nw_peer_t, uint64_t)
+TYPE(nw_request_t, uint64_t)
+TYPE(nw_message_t, uint64_t)
+TYPE(nw_event_t, uint32_t)
+TYPE(nw_route_t, uint32_t)
+TYPE(nw_text_t, uint32_t)
+TYPE(nw_region_t, uint64_t)
+TYPE(nw_access_t, uint32_t)
+TYPE(nw_region_route_t, uint32_t)
+TYPE(nw_op_t, uint32_t)
+TYPE(nw_type_t, uint32_t)
+TYPE(nw_log_callback_t, log_callback)
 
-FIELD(nw_tag_t, bits, 0)
-FIELD(nw_tag_t, space, 8)
+FIELD(nw_address_t, bytes, address_bytes, 0)
 
-FIELD(nw_send_options_t, struct_size, 0)
-FIELD(nw_send_options_t, flags, 4)
-FIELD(nw_send_options_t, data, 8)
+FIELD(nw_tag_t, bits, uint64_t, 0)
+FIELD(nw_tag_t, space, uint32_t, 8)
 
-FIELD(nw_status_t, struct_size, 0)
-FIELD(nw_status_t, result, 4)
-FIELD(nw_status_t, request, 8)
-FIELD(nw_status_t, context, 16)
-FIELD(nw_status_t, peer, 24)
-FIELD(nw_status_t, length, 32)
-FIELD(nw_status_t, data, 40)
-FIELD(nw_status_t, tag_bits, 48)
-FIELD(nw_status_t, tag_space, 56)
-FIELD(nw_status_t, flags, 60)
+FIELD(nw_send_options_t, struct_size, uint32_t, 0)
+FIELD(nw_send_options_t, flags, uint32_t, 4)
+FIELD(nw_send_options_t, data, uint64_t, 8)
 
-FIELD(nw_endpoint_info_t, struct_size, 0)
-FIELD(nw_endpoint_info_t, port, 4)
-FIELD(nw_endpoint_info_t, operations, 8)
-FIELD(nw_endpoint_info_t, messages_held, 16)
-FIELD(nw_endpoint_info_t, bytes_held, 24)
-FIELD(nw_endpoint_info_t, strangers, 32)
+FIELD(nw_status_t, struct_size, uint32_t, 0)
+FIELD(nw_status_t, result, nw_result_t, 4)
+FIELD(nw_status_t, request, nw_request_t, 8)
+FIELD(nw_status_t, context, void *, 16)
+FIELD(nw_status_t, peer, nw_peer_t, 24)
+FIELD(nw_status_t, length, size_t, 32)
+FIELD(nw_status_t, data, uint64_t, 40)
+FIELD(nw_status_t, tag_bits, uint64_t, 48)
+FIELD(nw_status_t, tag_space, uint32_t, 56)
+FIELD(nw_status_t, flags, uint32_t, 60)
 
-FIELD(nw_peer_info_t, struct_size, 0)
-FIELD(nw_peer_info_t, ending, 4)
-FIELD(nw_peer_info_t, route, 8)
-FIELD(nw_peer_info_t, pid, 12)
-FIELD(nw_peer_info_t, messages_sent, 16)
-FIELD(nw_peer_info_t, bytes_sent, 24)
-FIELD(nw_peer_info_t, messages_received, 32)
-FIELD(nw_peer_info_t, bytes_received, 40)
-FIELD(nw_peer_info_t, bytes_pulled, 48)
-FIELD(nw_peer_info_t, messages_held, 56)
+FIELD(nw_endpoint_info_t, struct_size, uint32_t, 0)
+FIELD(nw_endpoint_info_t, port, uint32_t, 4)
+FIELD(nw_endpoint_info_t, operations, uint64_t, 8)
+FIELD(nw_endpoint_info_t, messages_held, uint64_t, 16)
+FIELD(nw_endpoint_info_t, bytes_held, uint64_t, 24)
+FIELD(nw_endpoint_info_t, strangers, uint64_t, 32)
 
-FIELD(nw_job_info_t, struct_size, 0)
-FIELD(nw_job_info_t, rank, 4)
-FIELD(nw_job_info_t, size, 8)
-FIELD(nw_job_info_t, reserved, 12)
-FIELD(nw_job_info_t, endpoint, 16)
-FIELD(nw_job_info_t, peers, 24)
+FIELD(nw_peer_info_t, struct_size, uint32_t, 0)
+FIELD(nw_peer_info_t, ending, nw_result_t, 4)
+FIELD(nw_peer_info_t, route, nw_route_t, 8)
+FIELD(nw_peer_info_t, pid, uint32_t, 12)
+FIELD(nw_peer_info_t, messages_sent, uint64_t, 16)
+FIELD(nw_peer_info_t, bytes_sent, uint64_t, 24)
+FIELD(nw_peer_info_t, messages_received, uint64_t, 32)
+FIELD(nw_peer_info_t, bytes_received, uint64_t, 40)
+FIELD(nw_peer_info_t, bytes_pulled, uint64_t, 48)
+FIELD(nw_peer_info_t, messages_held, uint64_t, 56)
 
-FIELD(nw_region_info_t, struct_size, 0)
-FIELD(nw_region_info_t, access, 4)
-FIELD(nw_region_info_t, route, 8)
-FIELD(nw_region_info_t, reserved, 12)
-FIELD(nw_region_info_t, owner, 16)
-FIELD(nw_region_info_t, key, 24)
-FIELD(nw_region_info_t, length, 32)
-FIELD(nw_region_info_t, start, 40)
+FIELD(nw_job_info_t, struct_size, uint32_t, 0)
+FIELD(nw_job_info_t, rank, uint32_t, 4)
+FIELD(nw_job_info_t, size, uint32_t, 8)
+FIELD(nw_job_info_t, reserved, uint32_t, 12)
+FIELD(nw_job_info_t, endpoint, nw_endpoint_t *, 16)
+FIELD(nw_job_info_t, peers, const nw_peer_t *, 24)
 
-FIELD(nw_atomic_t, struct_size, 0)
-FIELD(nw_atomic_t, flags, 4)
-FIELD(nw_atomic_t, op, 8)
-FIELD(nw_atomic_t, type, 12)
-FIELD(nw_atomic_t, count, 16)
-FIELD(nw_atomic_t, operands, 24)
-FIELD(nw_atomic_t, expected, 32)
-FIELD(nw_atomic_t, results, 40)
+FIELD(nw_region_info_t, struct_size, uint32_t, 0)
+FIELD(nw_region_info_t, access, nw_access_t, 4)
+FIELD(nw_region_info_t, route, nw_region_route_t, 8)
+FIELD(nw_region_info_t, reserved, uint32_t, 12)
+FIELD(nw_region_info_t, owner, nw_peer_t, 16)
+FIELD(nw_region_info_t, key, uint64_t, 24)
+FIELD(nw_region_info_t, length, uint64_t, 32)
+FIELD(nw_region_info_t, start, void *, 40)
+
+FIELD(nw_atomic_t, struct_size, uint32_t, 0)
+FIELD(nw_atomic_t, flags, uint32_t, 4)
+FIELD(nw_atomic_t, op, nw_op_t, 8)
+FIELD(nw_atomic_t, type, nw_type_t, 12)
+FIELD(nw_atomic_t, count, size_t, 16)
+FIELD(nw_atomic_t, operands, const void *, 24)
+FIELD(nw_atomic_t, expected, const void *, 32)
+FIELD(nw_atomic_t, results, void *, 40)
+
+CALL(nw_version, uint32_t, void)
+CALL(nw_version_string, const char *, void)
+CALL(nw_last_error, const char *, void)
+CALL(nw_last_errno, int32_t, void)
+CALL(nw_strerror, const char *, nw_result_t)
+CALL(nw_set_log_callback, nw_result_t, nw_log_level_t, nw_log_callback_t, void *)
+CALL(nw_config_new, nw_result_t, nw_config_t **)
+CALL(nw_config_from_env, nw_result_t, nw_config_t **)
+CALL(nw_config_set, nw_result_t, nw_config_t *, const char *, const char *)
+CALL(nw_config_free, void, nw_config_t *)
+CALL(nw_address_format, nw_result_t, const nw_address_t *, char *, size_t)
+CALL(nw_address_parse, nw_result_t, const char *, nw_address_t *)
+CALL(nw_open, nw_result_t, const nw_config_t *, uint32_t, nw_endpoint_t **)
+CALL(nw_close, nw_result_t, nw_endpoint_t *)
+CALL(nw_close_within, nw_result_t, nw_endpoint_t *, int64_t)
+CALL(nw_endpoint_address, nw_result_t, nw_endpoint_t *, nw_address_t *)
+CALL(nw_add_peers, nw_result_t, nw_endpoint_t *, const nw_address_t *, size_t, nw_peer_t *, nw_result_t *)
+CALL(nw_connect, nw_result_t, nw_endpoint_t *, const nw_address_t *, size_t, nw_peer_t *, nw_result_t *, int64_t)
+CALL(nw_connect_to, nw_result_t, nw_endpoint_t *, const char *, nw_peer_t *, int64_t)
+CALL(nw_establish, nw_result_t, nw_endpoint_t *, nw_peer_t, int64_t)
+CALL(nw_send, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, const void *, size_t, const nw_send_options_t *,
+     int64_t)
+CALL(nw_sendv, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, const struct iovec *, size_t,
+     const nw_send_options_t *, int64_t)
+CALL(nw_isend, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, const void *, size_t, const nw_send_options_t *,
+     void *, nw_request_t *)
+CALL(nw_isendv, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, const struct iovec *, size_t,
+     const nw_send_options_t *, void *, nw_request_t *)
+CALL(nw_try_send, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, const void *, size_t, const nw_send_options_t *)
+CALL(nw_recv, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, void *, size_t, nw_status_t *, int64_t)
+CALL(nw_recvv, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, const struct iovec *, size_t, nw_status_t *,
+     int64_t)
+CALL(nw_irecv, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, void *, size_t, void *, nw_request_t *)
+CALL(nw_irecvv, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, const struct iovec *, size_t, void *,
+     nw_request_t *)
+CALL(nw_probe, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, nw_status_t *, int64_t)
+CALL(nw_mprobe, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, nw_message_t *, nw_status_t *, int64_t)
+CALL(nw_mrecv, nw_result_t, nw_endpoint_t *, nw_message_t, void *, size_t, nw_status_t *, int64_t)
+CALL(nw_imrecv, nw_result_t, nw_endpoint_t *, nw_message_t, void *, size_t, void *, nw_request_t *)
+CALL(nw_imrecvv, nw_result_t, nw_endpoint_t *, nw_message_t, const struct iovec *, size_t, void *, nw_request_t *)
+CALL(nw_recv_alloc, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, void **, nw_status_t *, int64_t)
+CALL(nw_wait, nw_result_t, nw_endpoint_t *, nw_request_t, nw_status_t *, int64_t)
+CALL(nw_test, nw_result_t, nw_endpoint_t *, nw_request_t, nw_status_t *)
+CALL(nw_wait_any, nw_result_t, nw_endpoint_t *, const nw_request_t *, size_t, size_t *, nw_status_t *, int64_t)
+CALL(nw_poll, nw_result_t, nw_endpoint_t *, nw_status_t *, size_t, size_t *, int64_t)
+CALL(nw_cancel, nw_result_t, nw_endpoint_t *, nw_request_t)
+CALL(nw_progress, nw_result_t, nw_endpoint_t *)
+CALL(nw_watch, nw_result_t, nw_endpoint_t *, const nw_tag_t *, const nw_tag_t *, nw_event_t *, nw_status_t *, int64_t)
+CALL(nw_endpoint_fd, nw_result_t, nw_endpoint_t *, int *)
+CALL(nw_arm, nw_result_t, nw_endpoint_t *)
+CALL(nw_endpoint_info, nw_result_t, nw_endpoint_t *, nw_endpoint_info_t *)
+CALL(nw_endpoint_peers, nw_result_t, nw_endpoint_t *, nw_peer_t *, size_t, size_t *)
+CALL(nw_peer_info, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_peer_info_t *)
+CALL(nw_peer_text, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_text_t, char *, size_t, size_t *)
+CALL(nw_job_open, nw_result_t, const nw_config_t *, uint32_t, nw_job_t **)
+CALL(nw_job_join, nw_result_t, const nw_config_t *, uint32_t, uint32_t, uint32_t, const char *, nw_job_t **)
+CALL(nw_job_info, nw_result_t, nw_job_t *, nw_job_info_t *)
+CALL(nw_job_rank_of, nw_result_t, nw_job_t *, nw_peer_t, uint32_t *)
+CALL(nw_job_barrier, nw_result_t, nw_job_t *, int64_t)
+CALL(nw_job_close, nw_result_t, nw_job_t *)
+CALL(nw_region_reserve, nw_result_t, nw_endpoint_t *, size_t, nw_region_t *)
+CALL(nw_region_share, nw_result_t, nw_endpoint_t *, nw_region_t, nw_access_t)
+CALL(nw_region_expose, nw_result_t, nw_endpoint_t *, uint64_t, void *, size_t, nw_access_t, nw_region_t *)
+CALL(nw_region_open, nw_result_t, nw_endpoint_t *, nw_peer_t, uint64_t, nw_region_t *, int64_t)
+CALL(nw_region_iopen, nw_result_t, nw_endpoint_t *, nw_peer_t, uint64_t, nw_region_t *, void *, nw_request_t *)
+CALL(nw_region_info, nw_result_t, nw_endpoint_t *, nw_region_t, nw_region_info_t *)
+CALL(nw_region_refusal, nw_result_t, nw_endpoint_t *, nw_region_t, char *, size_t, size_t *)
+CALL(nw_region_close, nw_result_t, nw_endpoint_t *, nw_region_t, int64_t)
+CALL(nw_put, nw_result_t, nw_endpoint_t *, nw_peer_t, uint64_t, uint64_t, const void *, size_t, uint32_t, int64_t)
+CALL(nw_iput, nw_result_t, nw_endpoint_t *, nw_peer_t, uint64_t, uint64_t, const void *, size_t, uint32_t, void *,
+     nw_request_t *)
+CALL(nw_get, nw_result_t, nw_endpoint_t *, nw_peer_t, uint64_t, uint64_t, void *, size_t, int64_t)
+CALL(nw_iget, nw_result_t, nw_endpoint_t *, nw_peer_t, uint64_t, uint64_t, void *, size_t, void *, nw_request_t *)
+CALL(nw_flush, nw_result_t, nw_endpoint_t *, nw_peer_t, int64_t)
+CALL(nw_iflush, nw_result_t, nw_endpoint_t *, nw_peer_t, void *, nw_request_t *)
+CALL(nw_atomic, nw_result_t, nw_endpoint_t *, nw_peer_t, uint64_t, uint64_t, const nw_atomic_t *, int64_t)
+CALL(nw_iatomic, nw_result_t, nw_endpoint_t *, nw_peer_t, uint64_t, uint64_t, const nw_atomic_t *, void *,
+     nw_request_t *)
+CALL(nw_buffer_new, nw_result_t, size_t, nw_buffer_t **, void **)
+CALL(nw_buffer_free, void, nw_buffer_t *)
 
 int main(void) {
     nw_status_t status = NW_INIT(nw_status_t);
     nw_tag_t tag = NW_TAG(-1, 2), exact = NW_MATCH_EXACT, any = NW_MATCH_ANY;
     return !(status.struct_size == sizeof status && status.flags == 0 && tag.bits == exact.bits && tag.space == 2 &&
-             exact.space == UINT32_MAX && any.bits == 0 && sizeof tag == 16 && NW_SECONDS(3) == NW_MILLISECONDS(3000) &&
-             nw_version() == NW_VERSION && NW_VERSION >= NW_MAKE_VERSION(0, 1, 0));
+             exact.space == UINT32_MAX && any.bits == 0 && sizeof tag == 16 && sizeof(nw_address_t) == 64 &&
+             NW_SECONDS(3) == NW_MILLISECONDS(3000) && NW_SECONDS(1) == 1000000000 &&
+             NW_MAKE_VERSION(1, 2, 3) == 1002003 && nw_version() == NW_VERSION &&
+             NW_VERSION >= NW_MAKE_VERSION(0, 1, 0));
 }

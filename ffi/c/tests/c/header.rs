@@ -29,12 +29,41 @@ fn functions() -> Vec<Function> {
 }
 
 #[test]
-fn it_compiles_as_c99_and_cpp17_and_keeps_its_numbers() {
+fn it_compiles_as_c99_and_cpp17_and_keeps_its_numbers_layouts_and_signatures() {
     run(&build::link(build::compiler("cc", "c99"), &build::source("frozen.c")));
     // The C++ compiler takes a .c file for C++.
     let mut compiler = build::compiler("c++", "c++17");
     compiler.arg("-Wold-style-cast");
     run(&build::link(compiler, &build::source("frozen.c")));
+}
+
+/// The start of the line of frozen.c that holds each number, type, field and function of the header.
+fn lines_to_freeze() -> Vec<String> {
+    let mut lines: Vec<_> = functions().iter().map(|function| format!("CALL({},", function.name)).collect();
+    let (header, mut open_struct) = (fs::read_to_string(HEADER).unwrap(), None);
+    for line in header.lines().filter(|line| !line.trim_start().starts_with(['/', '*'])) {
+        let words: Vec<_> = line.split([' ', '*', ';', '[', ']']).filter(|word| !word.is_empty()).collect();
+        match (open_struct, &words[..]) {
+            (None, ["#define", name, _]) if !name.starts_with("NW_VERSION") => lines.push(format!("KEEPS({name},")),
+            (None, ["typedef", "struct", name, "{"]) => open_struct = Some(*name),
+            (None, ["typedef", _, name]) => lines.push(format!("TYPE({name},")),
+            (None, ["typedef", _, "(", name, ..]) => lines.push(format!("TYPE({},", name.split(')').next().unwrap())),
+            (Some(_), ["}", _]) => open_struct = None,
+            (Some(name), [.., field, _]) if line.contains('[') => lines.push(format!("FIELD({name}, {field},")),
+            (Some(name), [.., field]) => lines.push(format!("FIELD({name}, {field},")),
+            _ => {}
+        }
+    }
+    lines
+}
+
+#[test]
+fn all_that_it_declares_is_frozen() {
+    let (frozen, wanted) = (fs::read_to_string(build::source("frozen.c")).unwrap(), lines_to_freeze());
+    let missing: Vec<_> = wanted.iter().filter(|start| !frozen.contains(&format!("\n{start}"))).collect();
+    assert!(missing.is_empty(), "frozen.c needs a line for each of {missing:#?}");
+    let is_pin = |line: &&str| ["KEEPS(", "TYPE(", "FIELD(", "CALL("].iter().any(|start| line.starts_with(start));
+    assert_eq!(frozen.lines().filter(is_pin).count(), wanted.len(), "the header has lost something, or is misread");
 }
 
 #[test]

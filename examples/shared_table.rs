@@ -18,7 +18,7 @@ fn main() -> Result<()> {
 fn hold(job: &mut Job) -> Result<()> {
     let mut memory = RegionMemory::new(ROWS * ROW_BYTES)?;
     memory.as_mut_slice::<u32>().iter_mut().zip(0..).for_each(|(cell, number)| *cell = number);
-    let table = job.endpoint().share(memory, Access::Frozen)?;
+    let table = job.endpoint().share_region(memory, Access::Frozen)?;
     for rank in 1..job.size() {
         let reader = job.peer(rank)?;
         job.endpoint().send(reader, KEY, &table.key().to_le_bytes())?;

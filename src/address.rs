@@ -98,6 +98,9 @@ impl Address {
     }
 
     /// Reads the binary form.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the bytes are cut short, altered or of an unknown version.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let Ok(bytes) = <&[u8; Self::LEN]>::try_from(bytes) else {
             return Err(malformed(format_args!("it has {} bytes, not {}", bytes.len(), Self::LEN)));
@@ -156,7 +159,7 @@ impl FromStr for Address {
         let Some(digits) = text.strip_prefix(PREFIX) else {
             return Err(malformed(match text.as_str() {
                 "" => "it is empty",
-                _ if text.contains(':') => "it looks like host:port, which `connect_to` takes",
+                _ if text.contains(':') => "it looks like host:port, which `connect_to` or C's `nw_connect_to` takes",
                 _ => "it does not start as one",
             }));
         };

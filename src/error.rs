@@ -40,6 +40,8 @@ pub enum ErrorKind {
 }
 
 /// A failure and its explanation: which peer, which step, the system's error, and what to change.
+///
+/// Branch on its [`kind`](Self::kind). The text is for people, and may change in any release.
 #[derive(Clone)]
 pub struct Error(Arc<Detail>);
 
@@ -127,3 +129,23 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Takes the nearest kind, and keeps the error itself, which [`io::Error::downcast`] gives back.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
+            ErrorKind::TimedOut => io::ErrorKind::TimedOut,
+            ErrorKind::Closed => io::ErrorKind::BrokenPipe,
+            ErrorKind::Died => io::ErrorKind::ConnectionReset,
+            ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
+            ErrorKind::Refused => io::ErrorKind::ConnectionRefused,
+            ErrorKind::Abandoned => io::ErrorKind::ConnectionAborted,
+            ErrorKind::Truncated | ErrorKind::Protocol | ErrorKind::Corrupt => io::ErrorKind::InvalidData,
+            ErrorKind::Denied => io::ErrorKind::PermissionDenied,
+            // Not `Interrupted` or `WouldBlock`, whatever the system said: callers take those to mean "try again".
+            ErrorKind::Cancelled | ErrorKind::System => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    hash::{Hash, Hasher},
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU32, Ordering},
@@ -41,7 +42,8 @@ impl PeerId {
 }
 
 /// Whom a receive listens to. A [`&Peer`](Peer) or a [`PeerId`] converts to one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Source {
     /// Any peer, known yet or not. Such a receive does not fail when a peer ends.
     Any,
@@ -154,6 +156,12 @@ impl PartialEq for Peer {
 }
 
 impl Eq for Peer {}
+
+impl Hash for Peer {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
+    }
+}
 
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

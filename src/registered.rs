@@ -57,6 +57,18 @@ impl DerefMut for RegisteredBuffer {
     }
 }
 
+impl AsRef<[u8]> for RegisteredBuffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for RegisteredBuffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
 impl fmt::Debug for RegisteredBuffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RegisteredBuffer").field("len", &self.len()).field("registered", &self.is_registered()).finish()

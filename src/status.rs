@@ -3,7 +3,7 @@
 use crate::{Error, PeerId, Tag};
 
 /// A message's envelope.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Status {
     pub(crate) peer: PeerId,
     pub(crate) tag: Tag,

@@ -37,11 +37,13 @@ impl Tag {
     }
 
     /// Sets the other 32 match bits. They suit a communicator, or a class of traffic.
+    #[must_use = "this gives a new tag"]
     pub const fn in_space(self, space: u32) -> Self {
         Self { space, ..self }
     }
 
     /// Adds 64 bits that reach the receiver and take no part in matching.
+    #[must_use = "this gives a new tag"]
     pub const fn with_data(self, data: u64) -> Self {
         Self { data, flags: self.flags | Self::HAS_DATA, ..self }
     }
@@ -91,12 +93,18 @@ impl Filter {
     /// Every tag, in every space.
     pub const ANY: Self = Self::masked(Tag::new(0), 0).with_space_mask(0);
 
+    /// Every tag in this space.
+    pub const fn space(space: u32) -> Self {
+        Self::masked(Tag::new(0).in_space(space), 0)
+    }
+
     /// Tags in the space of `tag` that agree with it wherever `mask` has a 1.
     pub const fn masked(tag: Tag, mask: u64) -> Self {
         Self { tag, bits_mask: mask, space_mask: u32::MAX }
     }
 
     /// Compares the space only where `mask` has a 1.
+    #[must_use = "this gives a new filter"]
     pub const fn with_space_mask(self, mask: u32) -> Self {
         Self { space_mask: mask, ..self }
     }

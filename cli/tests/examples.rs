@@ -20,7 +20,8 @@ impl Cluster {
 
     fn start(&self, ranks_each: u64, command: &[&str]) -> [Process; 2] {
         [0, 1].map(|node| {
-            let options = format!("run -n {ranks_each} --nodes 2 --node {node} --root {}:7400 --", self.0[0].address());
+            let options =
+                format!("run -n {ranks_each} --nodes 2 --node-index {node} --root {}:7400 --", self.0[0].address());
             let arguments: Vec<_> = options.split(' ').chain(command.iter().copied()).collect();
             let run = self.0[node].spawn("run").env("NEARWIRE_KEY", "a key").env("NEARWIRE_TIMEOUT", "10s");
             run.exec(NEARWIRE, &arguments)

@@ -40,7 +40,9 @@ fn two_nodes(script: &str) -> [Running; 3] {
     let reservation = Running::start(&mut run("-n 1", "echo $NEARWIRE_ROOT; sleep 600"));
     let root = reservation.line();
     let [second, first] = [1, 0].map(|node| {
-        Running::start(run(&format!("-n 2 --nodes 2 --node {node} --root {root}"), script).env("NEARWIRE_KEY", "k"))
+        Running::start(
+            run(&format!("-n 2 --nodes 2 --node-index {node} --root {root}"), script).env("NEARWIRE_KEY", "k"),
+        )
     });
     [first, second, reservation]
 }
@@ -84,12 +86,14 @@ fn losing_either_process_of_a_nodes_run_ends_the_other_nodes() {
 fn a_node_that_waits_for_another_times_out_or_can_be_interrupted() {
     let reservation = Running::start(&mut run("-n 1", "echo $NEARWIRE_ROOT; sleep 600"));
     let root = reservation.line();
-    let mut alone = run(&format!("-n 2 --nodes 3 --node 0 --root {root}"), "echo started");
+    let mut alone = run(&format!("-n 2 --nodes 3 --node-index 0 --root {root}"), "echo started");
     let waiting = Running::start(alone.env("NEARWIRE_KEY", "k"));
     eventually("it listens", || std::net::TcpStream::connect(&root).is_ok());
     waiting.signal(Signal::SIGINT);
     assert_eq!(waiting.finish().failed(130, "SIGINT").stdout, "");
-    finish(alone.env("NEARWIRE_TIMEOUT", "200ms")).failed(1, "numbered by --node").failed(1, "1-2 of 3 did not join");
+    finish(alone.env("NEARWIRE_TIMEOUT", "200ms"))
+        .failed(1, "numbered by --node-index")
+        .failed(1, "1-2 of 3 did not join");
 }
 
 #[test]
@@ -98,10 +102,10 @@ fn bad_options_say_what_they_take() {
         ("-n 0", 2, "1..=65536"),
         ("-n 1 --grace soon", 2, "seconds"),
         ("-n 1 --root nowhere", 1, "HOST:PORT"),
-        ("-n 1 --nodes 2", 2, "--node"),
-        ("-n 1 --nodes 2 --node 2", 1, "0 to 1"),
-        ("-n 1 --nodes 2 --node 0", 1, "--root"),
-        ("-n 1 --nodes 2 --node 0 --root localhost:1", 1, "NEARWIRE_KEY"),
+        ("-n 1 --nodes 2", 2, "--node-index"),
+        ("-n 1 --nodes 2 --node-index 2", 1, "0 to 1"),
+        ("-n 1 --nodes 2 --node-index 0", 1, "--root"),
+        ("-n 1 --nodes 2 --node-index 0 --root localhost:1", 1, "NEARWIRE_KEY"),
     ] {
         finish(&mut run(options, "true")).failed(status, message);
     }

@@ -37,7 +37,11 @@ const SETTINGS: &[Setting] = &[
         takes: "a port such as 7000, or a range such as 7000-7100",
         apply: |config, value| Some(config.ports(text::ports(value)?)),
     },
-    Setting { name: "DEVICE", takes: "an RDMA device's name", apply: |config, value| Some(config.device(value)) },
+    Setting {
+        name: "RDMA_DEVICE",
+        takes: "an RDMA device's name",
+        apply: |config, value| Some(config.rdma_device(value)),
+    },
     Setting { name: "KEY", takes: "any text", apply: |config, value| Some(config.key(value)) },
     Setting {
         name: "SHM_DIR",
@@ -88,6 +92,9 @@ fn variable(name: &str) -> Result<String> {
 
 impl Config {
     /// The defaults, with the `NEARWIRE_*` variables applied. A variable that nearwire does not know gets a warning.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad value, with the variable and what it takes.
     pub fn from_env() -> Result<Self> {
         start_logging()?;
         warn_of_unknown_variables();
@@ -100,6 +107,9 @@ impl Config {
     /// let config = nearwire::Config::new().set("budget", "256 MiB")?.set("NEARWIRE_ROUTES", "shm, tcp")?;
     /// # Ok::<(), nearwire::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for an unknown name or a bad value.
     pub fn set(self, name: &str, value: &str) -> Result<Self> {
         let upper = name.trim().to_ascii_uppercase();
         let short = upper.strip_prefix(PREFIX).unwrap_or(&upper);

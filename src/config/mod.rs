@@ -84,8 +84,9 @@ impl Config {
         Self { interfaces: interfaces.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Uses this RDMA device alone, such as `mlx5_0`. By default, the best that reaches each peer. `NEARWIRE_DEVICE`.
-    pub fn device(self, name: impl Into<String>) -> Self {
+    /// Uses this RDMA device alone, such as `mlx5_0`. By default, the best that reaches each peer.
+    /// `NEARWIRE_RDMA_DEVICE`.
+    pub fn rdma_device(self, name: impl Into<String>) -> Self {
         Self { device: Some(name.into()), ..self }
     }
 

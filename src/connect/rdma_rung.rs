@@ -109,7 +109,7 @@ pub(super) async fn follow(climb: &mut Climb<'_, '_>, offer: &[u8]) -> Result<Ru
         [] => format!("shares no RDMA network with its peer: it has {}, and the peer {}", list(&ours), list(&theirs)),
         _ => format!(
             "found no RDMA path that works: {}. Check the routes and the MTU, and for RoCE that UDP port 4791 is open; \
-             or name another device in NEARWIRE_DEVICE",
+             or name another device in NEARWIRE_RDMA_DEVICE",
             failures.join("; ")
         ),
     };

@@ -41,7 +41,7 @@ impl Endpoint {
         let (peer, tag) = (peer.into(), tag.into());
         if bytes.len() > Self::TRY_SEND_LIMIT {
             return Err(Error::invalid(format!(
-                "try_send takes up to {} bytes, not {}",
+                "a send with no completion takes up to {} bytes, not {}",
                 Self::TRY_SEND_LIMIT,
                 bytes.len()
             )));

@@ -52,6 +52,19 @@ use crate::{
 /// program with operations under way should keep calling. Dropping it [closes](Self::close) it.
 ///
 /// A forked child cannot use its parent's endpoints. It may drop them, and open its own.
+///
+/// # Errors
+/// Its calls, and those of the types that wrap it, fail in the same few ways. None panics.
+///
+/// | [`ErrorKind`] | from |
+/// |---|---|
+/// | `InvalidInput` | A peer, request or message that is stale or another endpoint's; a call in a forked child |
+/// | `Closed`, `Died`, `Unreachable`, `Refused`, `Protocol`, `Corrupt` | A call that names a peer that has ended so |
+/// | `Truncated` | A receive whose buffer is too short |
+/// | `Denied` | An access that its region does not allow |
+/// | `Cancelled` | An operation that was [withdrawn](Self::cancel) |
+/// | `TimedOut`, `Abandoned` | A call with a [deadline](Timed), and later ones to a peer that it gave up |
+/// | `System` | A call that needs memory, a descriptor or a thread |
 pub struct Endpoint {
     proto: Proto,
     links: Links,
@@ -75,11 +88,18 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// Opens an endpoint with the settings of the `NEARWIRE_*` variables.
+    ///
+    /// # Errors
+    /// As [`Config::from_env`] and [`with_config`](Self::with_config).
     pub fn open() -> Result<Self> {
         Self::with_config(Config::from_env()?)
     }
 
     /// Opens an endpoint with exactly these settings.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidInput`] if a setting names an interface or a device that this node lacks, and
+    /// [`ErrorKind::System`] if the system refuses the port, a descriptor or the thread.
     pub fn with_config(config: Config) -> Result<Self> {
         start_logging()?;
         let service = Service::start(config)?;

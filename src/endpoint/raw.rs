@@ -20,14 +20,18 @@ use crate::{
     buffer::{Buffer, Loan},
     proto::{Attempt, Destination, Notify, Owner, SendMode},
 };
-pub use crate::{proto::OpId, status::Completion};
+pub use crate::{
+    inspect::note::{Severity, note},
+    proto::OpId,
+    status::Completion,
+};
 
 /// An endpoint's raw calls. [`Endpoint::raw`] gives them.
 #[derive(Debug)]
 pub struct Raw<'a>(pub(super) &'a mut Endpoint);
 
 /// What became of a send at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Posted {
     /// It has succeeded, and will have no completion.
     Done,
@@ -207,9 +211,9 @@ impl Raw<'_> {
 
     /// Takes the oldest completion, and waits for one if there is none. `None` if the deadline passes first.
     #[inline(always)]
-    pub fn wait_completion(&mut self, deadline: Option<Instant>) -> Option<Completion> {
+    pub fn wait_completion(&mut self, deadline: impl Into<Option<Instant>>) -> Option<Completion> {
         if !self.0.proto.ops.has_completion() {
-            self.await_completion(deadline);
+            self.await_completion(deadline.into());
         }
         self.take_completion()
     }

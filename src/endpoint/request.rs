@@ -58,7 +58,7 @@ impl Endpoint {
     }
 
     /// Starts a [`recv_claimed_vec`](Self::recv_claimed_vec).
-    pub fn start_recv_claimed(&mut self, message: Message) -> Request {
+    pub fn start_recv_claimed_vec(&mut self, message: Message) -> Request {
         let started = self.begin_claimed(message, Destination::NewVec, LISTED);
         self.request(started.map_err(|error| (error, Buffer::default())))
     }

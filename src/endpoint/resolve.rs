@@ -31,7 +31,8 @@ fn split(text: &str) -> Option<(&str, u16)> {
 
 fn malformed(text: &str) -> Error {
     if text.parse::<Address>().is_ok() {
-        return Error::invalid("this is an endpoint's address and not host:port. Parse it, and give it to `connect`");
+        let advice = "Parse it, and give it to `connect` or C's `nw_connect`";
+        return Error::invalid(format!("this is an endpoint's address and not host:port. {advice}"));
     }
     let may_be_secret = text.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| run.len() >= LIKE_A_SECRET);
     let shown = if may_be_secret { "this".into() } else { format!("\"{text}\"") };

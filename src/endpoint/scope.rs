@@ -2,11 +2,15 @@
 
 use std::{marker::PhantomData, time::Instant};
 
-use super::{Endpoint, Timed};
+use super::{
+    Endpoint, Timed,
+    regions::{Until, Work},
+};
 use crate::{
-    Error, ErrorKind, Filter, PeerId, Result, Source, Status, Tag,
+    Error, ErrorKind, Filter, PeerId, Result, Scalar, Source, Status, Tag, Target,
     buffer::Buffer,
     proto::{Destination, OpId, Owner, SendMode},
+    region::{as_bytes, as_bytes_mut},
 };
 
 /// Starts operations on buffers that are borrowed for `'buffers`. [`Endpoint::scope`] makes one.
@@ -84,6 +88,24 @@ impl<'buffers> Scope<'_, 'buffers> {
         // SAFETY: the borrow outlasts the scope, whose drop ends the operation. Only `Timed::scope` owns a scope.
         let buffer = unsafe { Buffer::lent(buffer.as_mut_ptr(), buffer.len()) };
         self.begin(|endpoint| Ok(endpoint.begin_receive(source, filter, Destination::Buffer(buffer), Owner::KEEP)))
+    }
+
+    /// Starts a [`put`](Endpoint::put).
+    pub fn put<T: Scalar>(&mut self, target: Target, numbers: &'buffers [T]) -> Result<Scoped> {
+        let bytes = as_bytes(numbers);
+        // SAFETY: the borrow outlasts the scope, whose drop ends the operation, and a put only reads its buffer.
+        self.begin_access(target, Work::Put(Until::Remote), unsafe { Buffer::lent(bytes.as_ptr(), bytes.len()) })
+    }
+
+    /// Starts a [`get`](Endpoint::get).
+    pub fn get<T: Scalar>(&mut self, target: Target, numbers: &'buffers mut [T]) -> Result<Scoped> {
+        let bytes = as_bytes_mut(numbers);
+        // SAFETY: the borrow outlasts the scope, whose drop ends the operation. Only `Timed::scope` owns a scope.
+        self.begin_access(target, Work::Get, unsafe { Buffer::lent(bytes.as_mut_ptr(), bytes.len()) })
+    }
+
+    fn begin_access(&mut self, target: Target, work: Work, buffer: Buffer) -> Result<Scoped> {
+        self.begin(|endpoint| endpoint.begin_access(target, work, buffer, Owner::KEEP).map_err(|(error, _)| error))
     }
 
     fn begin(&mut self, start: impl FnOnce(&mut Endpoint) -> Result<OpId>) -> Result<Scoped> {

@@ -13,13 +13,12 @@
 //! ```
 
 mod client;
-mod note;
+pub(crate) mod note;
 mod pages;
 mod search;
 mod service;
 mod snapshot;
 
-pub use note::{Severity, note};
 pub use search::{Sighting, node, processes};
 pub(crate) use service::Responder;
 pub use snapshot::{Counters, PastError, PeerSnapshot, Snapshot, WaitingOperation};

@@ -10,7 +10,8 @@ use crate::{
 };
 
 /// How much a [`note`] matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Severity {
     /// A failure whose explanation has no other way to the user. It is printed even if `NEARWIRE_LOG` is not set.
     Error,

@@ -37,6 +37,9 @@ pub struct Sighting {
 /// Every endpoint of this user on this node, in order of process id.
 ///
 /// Asking one in another network namespace takes `CAP_SYS_ADMIN`; without it, the sighting holds an error.
+///
+/// # Errors
+/// [`ErrorKind::System`] if /proc cannot be read.
 pub fn node() -> Result<Vec<Sighting>> {
     let entries = fs::read_dir("/proc").map_err(|error| unreadable(&error))?;
     search(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()), true)

@@ -3,7 +3,9 @@
 use std::{fmt, time::Instant};
 
 use super::{barrier::Barrier, pmi::Pmi};
-use crate::{Endpoint, Error, Peer, PeerId, Result};
+#[cfg(feature = "tokio")]
+use crate::AsyncEndpoint;
+use crate::{Endpoint, Error, Peer, PeerId, Result, SharedEndpoint};
 
 /// A [`Job`](crate::Job) without its endpoint. Dropping it tells the launcher that this rank is done.
 pub struct Ranks {
@@ -50,6 +52,23 @@ impl Ranks {
     pub fn barrier(&mut self, endpoint: &mut Endpoint, deadline: impl Into<Option<Instant>>) -> Result<()> {
         let outcome = endpoint.look_until(deadline.into(), |endpoint| self.poll_barrier(endpoint));
         outcome.unwrap_or_else(|| Err(self.barrier.timed_out(self.rank, &self.peers)))
+    }
+
+    /// As [`barrier`](Self::barrier), once the job's endpoint is shared. It holds up no other thread.
+    pub fn barrier_shared(&mut self, endpoint: &SharedEndpoint, deadline: impl Into<Option<Instant>>) -> Result<()> {
+        let outcome = endpoint.wait_for(deadline.into(), |endpoint| self.poll_barrier(endpoint));
+        // Closing ends the wait too, and is no other rank's fault.
+        let explain = |error| endpoint.with_open(|_| Ok(())).err().unwrap_or(error);
+        outcome.unwrap_or_else(|| Err(self.barrier.timed_out(self.rank, &self.peers))).map_err(explain)
+    }
+
+    /// As [`barrier`](Self::barrier), once the job's endpoint is async. It needs the `tokio` feature.
+    ///
+    /// # If dropped
+    /// Once polled, this rank counts as having entered, and its next call goes on waiting in the same barrier.
+    #[cfg(feature = "tokio")]
+    pub async fn barrier_async(&mut self, endpoint: &AsyncEndpoint) -> Result<()> {
+        endpoint.wait_for(|endpoint| self.poll_barrier(endpoint)).await?
     }
 
     /// Enters the barrier or goes on with it, and gives its outcome once it is over. The call after that enters the next.

@@ -119,7 +119,7 @@ impl Update {
         if matches!(op, AtomicOp::And | AtomicOp::Or | AtomicOp::Xor)
             && matches!(kind, ScalarKind::F32 | ScalarKind::F64)
         {
-            return Err(Error::invalid(format!("AtomicOp::{op:?} takes integers, not {kind:?}")));
+            return Err(Error::invalid("a bitwise atomic takes integers, not floating-point numbers"));
         }
         Ok(Self { op, kind })
     }

@@ -17,8 +17,8 @@ use crate::{
     },
 };
 
-/// Zeroed memory that is private, and so a plain slice, until [`Endpoint::share`](crate::Endpoint::share) makes a
-/// region of it.
+/// Zeroed memory that is private, and so a plain slice, until
+/// [`Endpoint::share_region`](crate::Endpoint::share_region) makes a region of it.
 ///
 /// It does not count against the size of /dev/shm. All its pages are reserved at once, so using it raises no SIGBUS.
 pub struct RegionMemory {
@@ -69,6 +69,12 @@ impl RegionMemory {
     }
 
     /// As many whole numbers as the memory holds.
+    pub fn as_slice<T: Scalar>(&self) -> &[T] {
+        // SAFETY: nobody else has the memory yet. It starts a page, and any bytes make a scalar.
+        unsafe { std::slice::from_raw_parts(self.mapping.as_ptr().cast(), self.mapping.len() / size_of::<T>()) }
+    }
+
+    /// As [`as_slice`](Self::as_slice), for writing.
     pub fn as_mut_slice<T: Scalar>(&mut self) -> &mut [T] {
         // SAFETY: nobody else has the memory yet. It starts a page, and any bytes make a scalar.
         unsafe { std::slice::from_raw_parts_mut(self.mapping.as_ptr().cast(), self.mapping.len() / size_of::<T>()) }
@@ -120,14 +126,25 @@ impl Deref for RegionMemory {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: nobody else has the memory yet.
-        unsafe { std::slice::from_raw_parts(self.mapping.as_ptr(), self.mapping.len()) }
+        self.as_slice()
     }
 }
 
 impl DerefMut for RegionMemory {
     fn deref_mut(&mut self) -> &mut [u8] {
         self.as_mut_slice()
+    }
+}
+
+impl AsRef<[u8]> for RegionMemory {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for RegionMemory {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
     }
 }
 

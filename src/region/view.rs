@@ -18,6 +18,10 @@ use crate::{
 /// that races with a write gets some of the old bytes and some of the new. Only the atomics are atomic.
 ///
 /// A view stays usable for as long as its handle, even if the region has been closed or its owner has died.
+///
+/// # Errors
+/// [`ErrorKind::Denied`] for a range out of bounds, a write that the region does not allow, or a misaligned atomic.
+/// [`ErrorKind::InvalidInput`] for an [`AtomicOp`] that does not suit the call or the type.
 pub struct View {
     start: *mut u8,
     len: usize,

@@ -46,7 +46,7 @@ fn receive(side: &mut Side<'_>, seed: u64) -> Request {
         0 => side.end.start_recv_vec(source, filter),
         1 => side.end.start_recv(source, filter, vec![0; length_of(seed) / 2]),
         2 => match side.end.try_claim(source, filter).unwrap() {
-            Some(message) => side.end.start_recv_claimed(message),
+            Some(message) => side.end.start_recv_claimed_vec(message),
             None => side.end.start_recv_vec(source, filter),
         },
         _ => side.end.start_recv(source, filter, vec![0; length_of(seed) + KIB]),

@@ -4,10 +4,11 @@ use std::{
     collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind},
     ptr,
+    time::Duration,
 };
 
 use nearwire::{
-    Endpoint, ErrorKind, Filter, Source,
+    Endpoint, ErrorKind, Filter, Source, Target,
     raw::{Part, Posted},
 };
 
@@ -198,6 +199,46 @@ fn try_send_says_when_the_link_is_full_and_loses_nothing_that_it_took() {
                 assert_eq!(status.tag().bits(), number);
                 pattern::check(number, length_of(number), &bytes);
             }
+        },
+    );
+}
+
+#[test]
+fn a_scope_puts_and_gets_borrowed_rows_and_gives_them_back_at_its_deadline() {
+    const ROW: usize = 5000;
+    const ROWS: usize = 16;
+    pair!(
+        |side| {
+            let region = side.end.create_region(ROWS * ROW).unwrap();
+            side.trade(region.key());
+            side.meet();
+            side.meet_idle();
+            side.meet_idle();
+            side.meet();
+        },
+        |side| {
+            let key = side.trade("").parse().unwrap();
+            let (peer, table, mut rows) = (side.peer, pattern::make(1, ROWS * ROW), vec![0; ROWS * ROW]);
+            let at = |row: usize| Target::new(peer, key, (row * ROW) as u64);
+            let moved = side.end.scope(|scope| {
+                table.chunks(ROW).enumerate().try_for_each(|(row, from)| scope.put(at(row), from).map(drop))?;
+                rows.chunks_mut(ROW).rev().enumerate().try_for_each(|(row, into)| scope.get(at(row), into).map(drop))
+            });
+            moved.unwrap();
+            assert!(rows.chunks(ROW).rev().eq(table.chunks(ROW)));
+            fails(side.end.scope(|scope| scope.get(at(ROWS), &mut rows[..1])), ErrorKind::Denied);
+            side.meet();
+
+            side.meet_idle();
+            rows.fill(0);
+            let late = side.end.within(Duration::from_millis(50)).scope(|scope| {
+                rows.chunks_mut(ROW).enumerate().try_for_each(|(row, into)| scope.get(at(row), into).map(drop))
+            });
+            fails(late, ErrorKind::TimedOut);
+            side.meet_idle();
+            side.serve_for(Duration::from_millis(50));
+            side.meet();
+            assert!(rows.iter().all(|&byte| byte == 0));
         },
     );
 }

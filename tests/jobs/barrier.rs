@@ -1,11 +1,13 @@
 //! The barrier.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use nearwire::{ErrorKind, Filter, Job, Source};
+use nearwire::{AsyncEndpoint, ErrorKind, Filter, Job, SharedEndpoint, Source};
 use nearwire_testbed::Test;
 
 use crate::{Root, expect_error, finish};
+
+const BRIEFLY: Duration = Duration::from_millis(50);
 
 /// Does as it is told, and says how that went.
 fn obey(test: &mut Test) {
@@ -14,10 +16,10 @@ fn obey(test: &mut Test) {
     loop {
         let outcome = match test.hear().as_str() {
             "barrier" => job.barrier(),
-            "briefly" => job.barrier_within(Duration::from_millis(50)),
+            "briefly" => job.barrier_within(BRIEFLY),
             _ => return job.close().unwrap(),
         };
-        test.say(outcome.map_or_else(|error| format!("{error:?}"), |()| "passed".into()));
+        report(test, outcome);
     }
 }
 
@@ -94,4 +96,74 @@ fn no_receive_sees_the_barrier_and_a_rank_may_close_straight_after_it() {
         });
         finish(ranks.collect::<Vec<_>>());
     }
+}
+
+fn report(test: &mut Test, outcome: nearwire::Result<()>) {
+    test.say(outcome.map_or_else(|error| format!("{error:?}"), |()| "passed".into()));
+}
+
+/// As [`obey`], while another thread waits for a message.
+fn obey_among_threads(test: &mut Test) {
+    let (endpoint, mut ranks) = Job::from_env().unwrap().into_parts();
+    let (endpoint, own) = (SharedEndpoint::new(endpoint), ranks.peer(ranks.rank()).unwrap());
+    let other = endpoint.clone();
+    let receiver = std::thread::spawn(move || other.recv_vec(Source::Any, Filter::ANY));
+    test.say("joined");
+    loop {
+        let outcome = match test.hear().as_str() {
+            "barrier" => ranks.barrier_shared(&endpoint, None),
+            "briefly" => ranks.barrier_shared(&endpoint, Instant::now() + BRIEFLY),
+            _ => break,
+        };
+        report(test, outcome);
+    }
+    endpoint.send(own, 1, b"last").unwrap();
+    assert_eq!(receiver.join().unwrap().unwrap().0, b"last");
+    endpoint.close().unwrap();
+    assert_eq!(ranks.barrier_shared(&endpoint, None).unwrap_err().kind(), ErrorKind::Closed);
+}
+
+/// As [`obey`], while another task waits for a message.
+fn obey_among_tasks(test: &mut Test) {
+    let (endpoint, mut ranks) = Job::from_env().unwrap().into_parts();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let (endpoint, own) = (AsyncEndpoint::new(endpoint).unwrap(), ranks.peer(ranks.rank()).unwrap());
+        let other = endpoint.clone();
+        let receiver = tokio::spawn(async move { other.recv_vec(Source::Any, Filter::ANY).await });
+        test.say("joined");
+        loop {
+            match test.hear().as_str() {
+                "barrier" => report(test, ranks.barrier_async(&endpoint).await),
+                "briefly" => match tokio::time::timeout(BRIEFLY, ranks.barrier_async(&endpoint)).await {
+                    Ok(outcome) => report(test, outcome),
+                    Err(_) => test.say("TimedOut"),
+                },
+                _ => break,
+            }
+        }
+        endpoint.send(own, 1, b"last").await.unwrap();
+        assert_eq!(receiver.await.unwrap().unwrap().0, b"last");
+        endpoint.close().await.unwrap();
+        assert_eq!(ranks.barrier_async(&endpoint).await.unwrap_err().kind(), ErrorKind::Closed);
+    });
+}
+
+#[test]
+fn threads_and_tasks_enter_the_same_barrier_resume_it_and_hear_of_a_loss() {
+    let root = Root::new();
+    let bodies: [fn(&mut Test); 3] = [obey_among_threads, obey_among_tasks, obey];
+    let mut ranks: Vec<_> = (0..3).map(|rank| root.rank(rank, 3).run(bodies[rank])).collect();
+    ranks.iter_mut().for_each(|rank| rank.expect("joined"));
+    for first in [0, 1].repeat(3) {
+        ranks[first].say("briefly");
+        expect_error(&mut ranks[first], &["TimedOut"]);
+        ranks.iter_mut().for_each(|rank| rank.say("barrier"));
+        ranks.iter_mut().for_each(|rank| rank.expect("passed"));
+    }
+    let mut lost = ranks.remove(2);
+    ranks.iter_mut().for_each(|rank| rank.say("barrier"));
+    lost.kill();
+    ranks.iter_mut().for_each(|rank| expect_error(rank, &["Died: the barrier lacks rank 2"]));
+    ranks.iter_mut().for_each(|rank| rank.say("close"));
+    finish(ranks);
 }

@@ -50,7 +50,7 @@ fn interrupt(
     survivor_sends: bool,
     strike: impl Fn(&mut Process),
 ) -> (String, Process) {
-    let on = |name, device| rank(name).env("NEARWIRE_DEVICE", device).env("NEARWIRE_TIMEOUT", timeout);
+    let on = |name, device| rank(name).env("NEARWIRE_RDMA_DEVICE", device).env("NEARWIRE_TIMEOUT", timeout);
     let mut survivor = on("survivor", devices[0]).run(survivor);
     let (mut doomed, mut bystander) =
         (on("doomed", devices[1]).run(doomed), on("bystander", devices[0]).run(bystander));

@@ -30,7 +30,7 @@ fn without_the_library() {
     let bed = Bed::new().unwrap();
     let (bare, other) = (bed.node("bare").start(), bed.node("other").start());
     bare.replace_file("/usr/lib/x86_64-linux-gnu/libibverbs.so.1", "");
-    let bare = limited(bare.spawn("bare")).env("NEARWIRE_DEVICE", "");
+    let bare = limited(bare.spawn("bare")).env("NEARWIRE_RDMA_DEVICE", "");
     falls_back(bare, limited(other.spawn("other")), &["cannot load libibverbs", "install"]);
 }
 
@@ -39,7 +39,7 @@ fn without_a_device() {
     let bed = Bed::new().unwrap();
     let (bare, other) = (bed.node("bare").start(), bed.node("other").start());
     bare.inside(|| shell("mount -t tmpfs none /dev/infiniband"));
-    let bare = limited(bare.spawn("bare")).env("NEARWIRE_DEVICE", "");
+    let bare = limited(bare.spawn("bare")).env("NEARWIRE_RDMA_DEVICE", "");
     falls_back(bare, limited(other.spawn("other")), &["no RDMA device", "/dev/infiniband"]);
 }
 
@@ -47,7 +47,7 @@ fn without_a_device() {
 fn with_a_port_that_is_down() {
     let _cable = Cable::new("down", 1);
     shell("ip link set down0 down");
-    falls_back(rank("down").env("NEARWIRE_DEVICE", "down0"), rank("other"), &["port 1 of down0 is down", "bring"]);
+    falls_back(rank("down").env("NEARWIRE_RDMA_DEVICE", "down0"), rank("other"), &["port 1 of down0 is down", "bring"]);
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn with_a_path_that_does_not_answer() {
         "nft 'add table ip mute; add chain ip mute in { type filter hook input priority 0; }
                 add rule ip mute in iifname mute1 udp dport 4791 drop'",
     );
-    let on = |device| rank(device).env("NEARWIRE_DEVICE", device);
+    let on = |device| rank(device).env("NEARWIRE_RDMA_DEVICE", device);
     falls_back(on("mute0"), on("mute1"), &["does not answer", "10.78.2.10", "10.78.2.11", "4791"]);
 }
 
@@ -87,9 +87,9 @@ fn a_fallback_can_be_made_an_error() {
 
 #[test]
 fn a_wrong_device_name_lists_the_right_ones() {
-    let Err(error) = Endpoint::with_config(Config::new().interfaces(["lo"]).device("mlx9")) else {
+    let Err(error) = Endpoint::with_config(Config::new().interfaces(["lo"]).rdma_device("mlx9")) else {
         panic!("it opened")
     };
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
-    assert!(["NEARWIRE_DEVICE", "mlx9", "rxe0"].iter().all(|word| error.to_string().contains(word)), "{error}");
+    assert!(["NEARWIRE_RDMA_DEVICE", "mlx9", "rxe0"].iter().all(|word| error.to_string().contains(word)), "{error}");
 }

@@ -11,7 +11,7 @@ pub const MIB: usize = 1 << 20;
 /// Has a rank use `rxe0`, under the default limit on locked memory.
 pub fn limited(spawn: Spawn) -> Spawn {
     assert!(std::env::var_os("RDMA_GUEST").is_some(), "run this under tools/rdma-guest");
-    spawn.limit(Resource::RLIMIT_MEMLOCK, 8 << 20).env("NEARWIRE_DEVICE", "rxe0").env("NEARWIRE_LOG", "info")
+    spawn.limit(Resource::RLIMIT_MEMLOCK, 8 << 20).env("NEARWIRE_RDMA_DEVICE", "rxe0").env("NEARWIRE_LOG", "info")
 }
 
 /// A rank that takes no shared memory.

@@ -213,7 +213,7 @@ fn one_wildcard_receive_serves_shared_memory_rdma_and_tcp() {
         (0..12).for_each(|count| endpoint.send(&hub, 2, &pattern(LENS[count % 3], count as u8)).unwrap());
     };
     let mut spokes = [&here, &with_card, &without_card]
-        .map(|node| limited(node.spawn("spoke")).env("NEARWIRE_DEVICE", "").run(spoke));
+        .map(|node| limited(node.spawn("spoke")).env("NEARWIRE_RDMA_DEVICE", "").run(spoke));
     spokes.iter_mut().for_each(|spoke| introduce(&mut hub, spoke));
     hub.finish();
     spokes.into_iter().for_each(|spoke| drop(spoke.finish()));

@@ -44,7 +44,7 @@ pub struct Options {
     #[arg(long, value_name = "N", requires = "node", value_parser = value_parser!(u16).range(1..))]
     nodes: Option<u16>,
     /// Which node this is, from 0
-    #[arg(long, value_name = "INDEX", requires = "nodes")]
+    #[arg(long = "node-index", value_name = "INDEX", requires = "nodes")]
     node: Option<u16>,
     /// Where rank 0 listens, on node 0 [default: a free port; with --nodes, NEARWIRE_ROOT]
     #[arg(long, value_name = "HOST:PORT")]

@@ -62,7 +62,7 @@ impl Nodes {
         // The barrier also links each node to a few others, which then notice if it is lost.
         let joined = Job::join(config, plan.node as usize, plan.nodes as usize, &plan.root)
             .and_then(|mut job| job.barrier().map(|()| job));
-        joined.map(Self).context("the nodes cannot meet (each counts here as one rank, numbered by --node)")
+        joined.map(Self).context("the nodes cannot meet (each counts here as one rank, numbered by --node-index)")
     }
 
     pub fn tell(&mut self, failure: Failure) {

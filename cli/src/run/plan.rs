@@ -26,7 +26,7 @@ pub struct Plan {
 impl Plan {
     pub fn new(options: &Options) -> Result<Self> {
         let (nodes, node) = (u32::from(options.nodes.unwrap_or(1)), u32::from(options.node.unwrap_or(0)));
-        ensure!(node < nodes, "--node is {node}, but with --nodes {nodes} it takes 0 to {}", nodes - 1);
+        ensure!(node < nodes, "--node-index is {node}, but with --nodes {nodes} it takes 0 to {}", nodes - 1);
 
         let inherited_root = || options.nodes.and(std::env::var("NEARWIRE_ROOT").ok().filter(|root| !root.is_empty()));
         let (root, reserved_port) = match options.root.clone().or_else(inherited_root) {

@@ -164,7 +164,7 @@ pub unsafe extern "C" fn nw_region_share(
             return Err(Failure::invalid("only a region from nw_region_reserve can be shared, and only once"));
         }
         tables.regions.replace(region, |held| match held {
-            Held::Reserved(memory) => endpoint.share(memory, decoded).map(|shared| Held::Own(shared, access)),
+            Held::Reserved(memory) => endpoint.share_region(memory, decoded).map(|shared| Held::Own(shared, access)),
             other => Ok(other),
         })?;
         Ok(NW_OK)

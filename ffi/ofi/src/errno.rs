@@ -2,7 +2,7 @@
 
 use std::{ffi::c_int, fmt};
 
-use nearwire::{Error, ErrorKind, inspect::Severity};
+use nearwire::{Error, ErrorKind, raw::Severity};
 
 use crate::{abi::*, host};
 

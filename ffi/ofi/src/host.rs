@@ -11,7 +11,7 @@ use std::{
     },
 };
 
-use nearwire::inspect::{Severity, note};
+use nearwire::raw::{Severity, note};
 
 use crate::abi::*;
 

@@ -42,6 +42,7 @@ impl Drop for Farewell {
 }
 
 /// Memory that peers can reach by its [key](Self::key). Dropping it closes it, at the endpoint's next call.
+#[must_use = "dropping a region closes it"]
 pub struct Region {
     pub(super) key: u64,
     pub(super) serial: u64,
@@ -101,6 +102,16 @@ pub enum RegionRoute {
     Messages,
 }
 
+impl fmt::Display for RegionRoute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Mapped => "a mapping",
+            Self::Card => "the RDMA card",
+            Self::Messages => "messages",
+        })
+    }
+}
+
 #[derive(Clone)]
 pub(super) enum Way {
     Mapped(Arc<View>),
@@ -137,6 +148,11 @@ impl RemoteRegion {
     /// The byte at `offset`.
     pub fn at(&self, offset: u64) -> Target {
         Target { offset, ..self.0.start }
+    }
+
+    /// The key that it was opened with.
+    pub fn key(&self) -> u64 {
+        self.0.start.key
     }
 
     /// The owner.

@@ -61,11 +61,11 @@ impl Endpoint {
     /// # Ok::<(), nearwire::Error>(())
     /// ```
     pub fn create_region(&mut self, len: usize) -> Result<Region> {
-        self.share(RegionMemory::new(len)?, Access::ReadWrite)
+        self.share_region(RegionMemory::new(len)?, Access::ReadWrite)
     }
 
     /// Makes a region of this memory, with a random key.
-    pub fn share(&mut self, memory: RegionMemory, access: Access) -> Result<Region> {
+    pub fn share_region(&mut self, memory: RegionMemory, access: Access) -> Result<Region> {
         let key =
             host::random().map_err(|error| Error::new(ErrorKind::System, format!("cannot share a region: {error}")))?;
         self.add_region(u64::from_le_bytes(key), memory.share(access)?, access)

@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// When a put or an atomic completes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Until {
     /// As soon as its buffer is free. A later failure is given by a flush.
     Local,
@@ -32,7 +33,9 @@ impl Raw<'_> {
     /// returned, or the endpoint has closed. Dropping the region does not wait for them.
     pub unsafe fn expose(&mut self, key: u64, start: *mut u8, len: usize, access: Access) -> Result<Region> {
         if access == Access::Frozen {
-            return Err(Error::invalid("exposed memory cannot be frozen. Use Access::ReadOnly, or a RegionMemory"));
+            return Err(Error::invalid(
+                "exposed memory cannot be frozen. Make it read-only, or have nearwire reserve it",
+            ));
         }
         // SAFETY: by this function's contract.
         let view = Arc::new(unsafe { View::of_exposed(start, len, access == Access::ReadWrite) });
@@ -99,7 +102,7 @@ impl Raw<'_> {
         };
         let (len, mut arguments) = (count.saturating_mul(kind.size()), Vec::new());
         if len > 0 && sources.iter().any(|source| source.is_null()) {
-            return Err(Error::invalid(format!("AtomicOp::{op:?} lacks its operands or its expected numbers")));
+            return Err(Error::invalid("the atomic lacks its operands or its expected numbers"));
         }
         if arguments.try_reserve_exact(len.saturating_mul(sources.len().max(1))).is_err() {
             return Err(Error::invalid(format!("cannot allocate the operands of an atomic on {count} numbers")));

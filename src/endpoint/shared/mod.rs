@@ -14,7 +14,7 @@ pub use timed::SharedTimed;
 
 use self::{engine::Driven, host::System, relay::Relay};
 use super::Endpoint;
-use crate::{Address, sys::fork::Birth};
+use crate::{Address, Config, Peer, PeerId, Result, inspect::Snapshot, sys::fork::Birth};
 
 /// An [`Endpoint`] that any number of threads can use at once. Its clones are handles to the same endpoint.
 ///
@@ -30,6 +30,16 @@ struct Inner {
 }
 
 impl SharedEndpoint {
+    /// Opens an endpoint with the settings of the `NEARWIRE_*` variables.
+    pub fn open() -> Result<Self> {
+        Endpoint::open().map(Self::new)
+    }
+
+    /// Opens an endpoint with exactly these settings.
+    pub fn with_config(config: Config) -> Result<Self> {
+        Endpoint::with_config(config).map(Self::new)
+    }
+
     /// Shares `endpoint`, with its peers and whatever it has under way.
     pub fn new(endpoint: Endpoint) -> Self {
         let (address, birth, host) = (endpoint.address().clone(), endpoint.birth, System::new(&endpoint));
@@ -39,6 +49,21 @@ impl SharedEndpoint {
     /// See [`Endpoint::address`].
     pub fn address(&self) -> &Address {
         &self.0.address
+    }
+
+    /// See [`Endpoint::peer`].
+    pub fn peer(&self, id: PeerId) -> Option<Peer> {
+        self.with(|endpoint| endpoint.peer(id))
+    }
+
+    /// See [`Endpoint::peers`].
+    pub fn peers(&self) -> Vec<Peer> {
+        self.with(|endpoint| endpoint.peers())
+    }
+
+    /// See [`Endpoint::snapshot`].
+    pub fn snapshot(&self) -> Snapshot {
+        self.with(|endpoint| endpoint.snapshot())
     }
 
     /// Runs `work` with the endpoint locked, and then wakes the waiters that it may concern.
@@ -64,14 +89,14 @@ impl SharedEndpoint {
     #[inline]
     pub fn wait_for<T>(
         &self,
-        deadline: Option<Instant>,
+        deadline: impl Into<Option<Instant>>,
         mut look: impl FnMut(&mut Endpoint) -> Option<T>,
     ) -> Option<T> {
         if self.0.birth.is_inherited() {
             return None;
         }
         let look = |Driven { endpoint, .. }: &mut Driven| look(endpoint).map(Some).or(endpoint.closed.then_some(None));
-        self.0.relay.hold().wait(None, deadline, look).flatten()
+        self.0.relay.hold().wait(None, deadline.into(), look).flatten()
     }
 }
 

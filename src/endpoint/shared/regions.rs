@@ -10,12 +10,12 @@ use crate::{Endpoint, Timed};
 impl SharedEndpoint {
     /// See [`Endpoint::create_region`].
     pub fn create_region(&self, len: usize) -> Result<Region> {
-        self.share(RegionMemory::new(len)?, Access::ReadWrite)
+        self.share_region(RegionMemory::new(len)?, Access::ReadWrite)
     }
 
-    /// See [`Endpoint::share`].
-    pub fn share(&self, memory: RegionMemory, access: Access) -> Result<Region> {
-        self.with_open(|endpoint| endpoint.share(memory, access))
+    /// See [`Endpoint::share_region`].
+    pub fn share_region(&self, memory: RegionMemory, access: Access) -> Result<Region> {
+        self.with_open(|endpoint| endpoint.share_region(memory, access))
     }
 
     /// See [`Endpoint::close_region`].

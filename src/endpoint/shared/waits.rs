@@ -26,7 +26,7 @@ impl SharedEndpoint {
         if self.0.birth.is_inherited() { Err(inherited()) } else { Ok(self.0.relay.hold()) }
     }
 
-    pub(super) fn with_open<R>(&self, work: impl FnOnce(&mut Endpoint) -> Result<R>) -> Result<R> {
+    pub(crate) fn with_open<R>(&self, work: impl FnOnce(&mut Endpoint) -> Result<R>) -> Result<R> {
         work(self.hold()?.open()?)
     }
 

@@ -17,12 +17,12 @@ use tokio::task::{coop::consume_budget, spawn_blocking};
 
 use self::{
     driver::Driver,
-    state::Hub,
+    state::{Hub, Mark},
     waits::{OnDrop, Receiving},
 };
 use super::{Endpoint, peers::Dial, request::LISTED};
 use crate::{
-    Address, Error, ErrorKind, Event, Filter, Peer, PeerId, Result, Route, Source, Status, Tag,
+    Address, Config, Error, ErrorKind, Event, Filter, Peer, PeerId, Result, Route, Source, Status, Tag,
     config::LONGEST_TIMEOUT,
     inspect::Snapshot,
     proto::{Attempt, SendMode},
@@ -36,6 +36,8 @@ const LONGEST_UNCOPIED: usize = 64 << 10;
 ///
 /// A task of its own makes progress, and sleeps when there is nothing to do. A future does nothing until it is polled,
 /// and may be dropped at any point, so `select!` and `timeout` give any call a deadline.
+///
+/// No call receives into a borrowed buffer or claims a message, since a future that was dropped would lose it.
 ///
 /// Dropping the last handle closes the endpoint in the background. So does the end of the runtime, which waits for it.
 #[derive(Clone)]
@@ -58,7 +60,15 @@ impl AsyncEndpoint {
         Self::new(Endpoint::open()?)
     }
 
+    /// Opens an endpoint with exactly these settings. See [`new`](Self::new).
+    pub fn with_config(config: Config) -> Result<Self> {
+        Self::new(Endpoint::with_config(config)?)
+    }
+
     /// Takes over `endpoint`, with its peers and the messages that wait in it, on the current runtime.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput) outside a tokio runtime.
     ///
     /// # Panics
     /// If the runtime was built without its I/O driver or its timers.
@@ -85,6 +95,23 @@ impl AsyncEndpoint {
         self.hub().enter().drive(work)?
     }
 
+    /// Calls `look` whenever anything has moved, until it finds something. It may take no message but nearwire's own.
+    pub(crate) async fn wait_for<T>(&self, mut look: impl FnMut(&mut Endpoint) -> Option<T>) -> Result<T> {
+        loop {
+            let (found, mark) = {
+                let state = &mut *self.hub().enter();
+                let looked = state.drive(|endpoint| (look(endpoint), Mark::of(endpoint)))?;
+                // Taking a message hides which ones have come meanwhile.
+                state.open.iter_mut().for_each(|open| open.receivers.wake_where(|_| true, &mut state.due));
+                looked
+            };
+            match found {
+                Some(found) => return Ok(found),
+                None => self.hub().watch(move |endpoint| Mark::of(endpoint) != mark, |_| Some(Ok(()))).await?,
+            }
+        }
+    }
+
     /// See [`Endpoint::address`].
     pub fn address(&self) -> &Address {
         &self.0.address
@@ -98,6 +125,11 @@ impl AsyncEndpoint {
     /// See [`Endpoint::peer`]. `None` also once the endpoint is closing.
     pub fn peer(&self, id: PeerId) -> Option<Peer> {
         self.hub().lock().open().ok()?.endpoint.peer(id)
+    }
+
+    /// See [`Endpoint::peers`]. There are none once the endpoint is closing.
+    pub fn peers(&self) -> Vec<Peer> {
+        self.hub().lock().open().map_or_else(|_| Vec::new(), |open| open.endpoint.peers())
     }
 
     /// See [`Endpoint::snapshot`]. It fails once the endpoint is closing.

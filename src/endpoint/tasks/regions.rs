@@ -24,12 +24,12 @@ use crate::{
 impl AsyncEndpoint {
     /// See [`Endpoint::create_region`].
     pub async fn create_region(&self, len: usize) -> Result<Region> {
-        self.share(off_the_runtime(move || RegionMemory::new(len)).await?, Access::ReadWrite)
+        self.share_region(off_the_runtime(move || RegionMemory::new(len)).await?, Access::ReadWrite)
     }
 
-    /// See [`Endpoint::share`].
-    pub fn share(&self, memory: RegionMemory, access: Access) -> Result<Region> {
-        self.call(|endpoint| endpoint.share(memory, access))
+    /// See [`Endpoint::share_region`].
+    pub fn share_region(&self, memory: RegionMemory, access: Access) -> Result<Region> {
+        self.call(|endpoint| endpoint.share_region(memory, access))
     }
 
     /// See [`Endpoint::close_region`]. Dropping this is like dropping the region.

@@ -48,7 +48,7 @@ pub(super) enum Operation {
 }
 
 /// How far an endpoint had come.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Mark {
     messages: (u64, usize),
     events: u64,

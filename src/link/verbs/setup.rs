@@ -52,7 +52,7 @@ pub fn check_device_name(wanted: &str) -> crate::Result<()> {
         return Ok(());
     }
     let (wanted, names) = (printable(wanted), names.join(", "));
-    Err(Error::invalid(format!("NEARWIRE_DEVICE cannot be \"{wanted}\": this node's RDMA devices are {names}")))
+    Err(Error::invalid(format!("NEARWIRE_RDMA_DEVICE cannot be \"{wanted}\": this node's RDMA devices are {names}")))
 }
 
 /// The addresses of the active ports, of one device or of all.

@@ -12,7 +12,7 @@ fn own_table(test: &mut Test) {
     let (mut endpoint, len) = (Endpoint::open().unwrap(), test.read());
     let mut memory = RegionMemory::new(len).unwrap();
     memory.as_mut_slice::<u64>().chunks_mut(512).zip(0..).for_each(|(page, number)| page[0] = number);
-    let region = endpoint.share(memory, Access::Frozen).unwrap();
+    let region = endpoint.share_region(memory, Access::Frozen).unwrap();
     test.say(endpoint.address());
     test.say(region.key());
     endpoint.recv_vec(Source::Any, 0).unwrap();

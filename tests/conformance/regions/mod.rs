@@ -42,7 +42,7 @@ impl Side<'_> {
     fn share_pattern(&mut self, seed: u64, len: usize, access: Access) -> Region {
         let mut memory = RegionMemory::new(len).unwrap();
         pattern::fill(seed, &mut memory);
-        self.end.share(memory, access).unwrap()
+        self.end.share_region(memory, access).unwrap()
     }
 
     fn get_vec(&mut self, target: Target, len: usize) -> Vec<u8> {

@@ -5,7 +5,7 @@ use std::{
     ptr::null_mut,
 };
 
-use nearwire::{Address, inspect::Severity};
+use nearwire::{Address, raw::Severity};
 
 use super::{list, status, text};
 use crate::{

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nearwire::{Config, Endpoint, Message, Region, inspect::Severity};
+use nearwire::{Config, Endpoint, Message, Region, raw::Severity};
 use slab::Slab;
 
 use super::{

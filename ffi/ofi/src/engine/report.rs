@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use nearwire::{Error, ErrorKind, PeerId, Status, inspect::Severity};
+use nearwire::{Error, ErrorKind, PeerId, Status, raw::Severity};
 
 use super::{
     Shared,

@@ -1,0 +1,45 @@
+//! What users rely on, and the listing in public-api.txt cannot show.
+
+use std::io;
+
+use nearwire::{
+    AsyncEndpoint, AtomicOp, Config, Endpoint, ErrorKind, Filter, Peer, Ranks, Region, Source, Tag, Target,
+};
+
+/// Compiles only if each future can be given to `tokio::spawn`.
+#[expect(dead_code)]
+fn futures_are_send(end: &AsyncEndpoint, peer: &Peer, at: Target, region: Region, ranks: &mut Ranks) -> impl Send {
+    async move {
+        let _ = (end.connect_to("").await, end.establish(peer).await, end.watch(None).await);
+        let _ = (end.send(peer, 1, b"").await, end.send_sync(peer, 1, Vec::new()).await);
+        let _ = (end.probe(peer, 1).await, end.recv_vec(peer, 1).await);
+        let _ = (end.create_region(1).await, end.open_region(peer, 1).await, end.close_region(region).await);
+        let _ = (end.put(at, b"").await, end.put_deferred(at, b"").await, end.get(at, &mut [0]).await);
+        let _ = (end.atomic(at, AtomicOp::Add, &[1]).await, end.atomic_deferred(at, AtomicOp::Add, &[1]).await);
+        let _ = (end.fetch_atomic(at, AtomicOp::Add, 1).await, end.compare_swap(at, 1, 2).await);
+        let _ = (end.flush(peer).await, ranks.barrier_async(end).await);
+        let _ = (end.close_within(Default::default()).await, end.close().await);
+    }
+}
+
+fn open() -> Endpoint {
+    Endpoint::with_config(Config::new().interfaces(["lo"])).unwrap()
+}
+
+#[test]
+fn an_io_error_has_the_nearest_kind_and_keeps_the_explanation() {
+    let error = open().within(Default::default()).probe(Source::Any, 1).unwrap_err();
+    let converted = io::Error::from(error.clone());
+    assert_eq!((converted.kind(), converted.to_string()), (io::ErrorKind::TimedOut, error.to_string()));
+    assert_eq!(converted.downcast::<nearwire::Error>().unwrap().kind(), ErrorKind::TimedOut);
+}
+
+#[test]
+fn a_filter_for_a_space_accepts_all_of_it_and_no_other() {
+    let mut end = open();
+    let own = end.connect(&end.address().clone()).unwrap();
+    let tags = [Tag::new(5).in_space(8), Tag::new(u64::MAX).in_space(9), Tag::new(0).in_space(9)];
+    tags.iter().for_each(|&tag| end.send(&own, tag, b"").unwrap());
+    let claimed = std::iter::from_fn(|| end.try_claim(&own, Filter::space(9)).unwrap());
+    assert_eq!(claimed.map(|message| message.status().tag()).collect::<Vec<_>>(), tags[1..]);
+}

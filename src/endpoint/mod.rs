@@ -54,7 +54,7 @@ use crate::{
 /// A forked child cannot use its parent's endpoints. It may drop them, and open its own.
 ///
 /// # Errors
-/// Its calls, and those of the types that wrap it, fail in the same few ways. None panics.
+/// Its calls, and those of the types that wrap it, fail in the same few ways.
 ///
 /// | [`ErrorKind`] | from |
 /// |---|---|

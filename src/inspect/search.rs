@@ -40,9 +40,6 @@ pub struct Sighting {
 ///
 /// # Errors
 /// [`ErrorKind::System`] if /proc cannot be read.
-    ///
-    /// # Errors
-    /// [`ErrorKind::System`] if /proc cannot be read.
 pub fn node() -> Result<Vec<Sighting>> {
     let entries = fs::read_dir("/proc").map_err(|error| unreadable(&error))?;
     search(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()), true)

@@ -1,7 +1,7 @@
 //! Chooses, by timing, how long pieces are written into a ring.
 //!
 //! An ordinary store must first take its cache line back from the reader. Between cores that share a cache that is
-//! quick. Between dies it can be ten times slower than writing past the cache and letting the reader fetch from memory.
+//! quick. Between dies it is two to ten times slower than writing past the cache and letting the reader fetch from memory.
 //! Which case holds depends on where the two processes run just now, so it is measured as the link goes.
 
 use std::{cell::Cell, time::Instant};
@@ -57,9 +57,8 @@ impl Copier {
         // The quicker of two, because an interrupt only ever adds time.
         let [ordinary, past_cache] =
             self.timings.each_ref().map(|timings| u64::from(timings.get()[0].min(timings.get()[1])));
-        // Going past the cache also slows the reader, which these timings do not show, and it leaves the lines cold
-        // for the next ordinary copy. So it must win by far.
-        self.uncached.set(ordinary > 3 * past_cache);
+        // Going past the cache also slows the reader, which these timings do not show. So it must win clearly.
+        self.uncached.set(2 * ordinary > 3 * past_cache);
     }
 }
 
@@ -76,8 +75,8 @@ mod tests {
         };
         assert!(!choice_after(true, 3_000));
         assert!(!choice_after(false, 2_400));
-        assert!(!choice_after(false, 30_000));
-        assert!(choice_after(false, 30_000));
+        assert!(!choice_after(false, 6_000));
+        assert!(choice_after(false, 6_000));
         assert!(!choice_after(false, 2_400));
     }
 }

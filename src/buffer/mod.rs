@@ -1,11 +1,13 @@
 //! The memory of operations.
 
+mod prefetch;
 mod span;
 mod uncached;
 mod vectors;
 
 use std::{alloc::Layout, marker::PhantomData, ptr};
 
+pub(crate) use prefetch::{prefetch, prefetch_to_write};
 pub(crate) use span::{Room, Span};
 
 use crate::{Error, Result};

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use super::credit::FREE_PAYLOAD;
 use crate::{
     Status,
-    buffer::{Buffer, Room, Span},
+    buffer::{Buffer, Room, Span, prefetch},
     wire::Offer,
 };
 
@@ -70,6 +70,10 @@ impl Store {
     pub fn remove(&mut self, slot: u32) -> Held {
         self.vacant.push(slot);
         self.table[slot as usize].take().expect("a held message is removed once")
+    }
+
+    pub fn prefetch(&self, slot: u32) {
+        prefetch(&self.table[slot as usize]);
     }
 
     pub fn get(&self, slot: u32) -> Option<&Held> {

@@ -106,6 +106,7 @@ impl Proto {
     #[inline(never)]
     fn match_held(&mut self, slot: u32, want: &Want) -> bool {
         let Some(held) = self.unexpected.find(want) else { return false };
+        self.held.prefetch(held);
         self.unexpected.remove(held);
         self.deliver_held(held, slot);
         true

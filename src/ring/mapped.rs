@@ -4,7 +4,7 @@ use std::sync::{Arc, atomic::AtomicU64};
 
 use super::{INLINE, Memory, SLOT, copier::Copier};
 use crate::{
-    buffer::{Room, Span},
+    buffer::{Room, Span, prefetch_to_write},
     sys::Mapping,
 };
 
@@ -137,16 +137,5 @@ impl Memory for Mapped {
     fn read_data<R>(&self, at: u32, len: usize, read: impl FnOnce(Span<'_>) -> R) -> R {
         // SAFETY: `data` has checked the range, and the mapping outlives the call.
         read(unsafe { Span::new(self.data(at, len), len) })
-    }
-}
-
-#[inline(always)]
-fn prefetch_to_write(line: *const u8) {
-    // SAFETY: a prefetch is only a hint, and never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
     }
 }

@@ -24,39 +24,37 @@ struct Neighbours {
     after: u32,
 }
 
+/// The first member's `before` and the last one's `after` mean nothing. So a list of one, as most keys have, touches no
+/// memory here, which in a deep queue would be a cache miss.
 #[derive(Default)]
 struct Links(Vec<Neighbours>);
 
 impl Links {
     fn push(&mut self, ends: &mut Ends, slot: u32) {
-        *grown(&mut self.0, slot) = Neighbours { before: ends.last, after: END };
-        match ends.last {
+        match std::mem::replace(&mut ends.last, slot) {
             END => ends.first = slot,
-            last => self.0[last as usize].after = slot,
+            last => self.join(last, slot),
         }
-        ends.last = slot;
+    }
+
+    fn join(&mut self, before: u32, after: u32) {
+        grown(&mut self.0, before).after = after;
+        grown(&mut self.0, after).before = before;
     }
 
     fn remove(&mut self, ends: &mut Ends, slot: u32) {
-        // Most keys have one member, and in a deep queue its neighbours are a cache miss away.
-        if ends.first == ends.last {
-            *ends = Ends::default();
-            return;
-        }
-        let Neighbours { before, after } = self.0[slot as usize];
-        match before {
-            END => ends.first = after,
-            _ => self.0[before as usize].after = after,
-        }
-        match after {
-            END => ends.last = before,
-            _ => self.0[after as usize].before = before,
+        let neighbours = || self.0[slot as usize];
+        match (slot == ends.first, slot == ends.last) {
+            (true, true) => *ends = Ends::default(),
+            (true, false) => ends.first = neighbours().after,
+            (false, true) => ends.last = neighbours().before,
+            (false, false) => self.join(neighbours().before, neighbours().after),
         }
     }
 
-    fn iter(&self, ends: Ends) -> impl Iterator<Item = u32> {
-        let present = |slot: u32| (slot != END).then_some(slot);
-        std::iter::successors(present(ends.first), move |&slot| present(self.0[slot as usize].after))
+    fn iter(&self, Ends { first, last }: Ends) -> impl Iterator<Item = u32> {
+        let next = move |&slot: &u32| (slot != last).then(|| self.0[slot as usize].after);
+        std::iter::successors((first != END).then_some(first), next)
     }
 }
 

@@ -4,7 +4,7 @@ use super::{
     Key, Want,
     chains::{Chain, KeyedChains, grown},
 };
-use crate::proto::fifo::Fifo;
+use crate::{buffer::prefetch, proto::fifo::Fifo};
 
 #[derive(Default)]
 pub(crate) struct Posted {
@@ -80,6 +80,8 @@ impl Posted {
                 false => (&mut self.from_anyone, key.without_source()),
             };
             let slot = chains.first(key)?;
+            // The next receive will take this slot.
+            prefetch(&self.entries[slot as usize]);
             chains.remove(key, slot);
             self.indexed -= 1;
             return Some(slot);

@@ -11,10 +11,10 @@ fn peers() -> String {
     std::env::var("NEARWIRE_PEERS").expect("NEARWIRE_PEERS names the folder that install-peers has filled")
 }
 
-/// Runs `launcher` in a network namespace that has only loopback.
+/// Runs `launcher` in a network namespace that has only loopback, and under loopback's name.
 fn isolated(launcher: &str) -> Command {
     let mut command = program("unshare");
-    command.args(["-n", "sh", "-c", "ip link set lo up; exec \"$@\"", "sh", launcher]);
+    command.args(["-nu", "sh", "-c", "ip link set lo up; hostname localhost; exec \"$@\"", "sh", launcher]);
     command
 }
 
@@ -48,6 +48,14 @@ fn the_all_reduce_gives_right_sums_through_pmi() {
             assert_eq!(job.stderr, "");
         }
     }
+}
+
+#[test]
+fn the_all_reduce_gives_right_sums_through_a_pmi_port() {
+    let [mut mpich, _] = pmi_launchers(8);
+    let script = "test -n \"$PMI_PORT\" -a -z \"$PMI_FD\" && exec \"$0\"";
+    let job = finish(mpich.args(["-pmi-port", "sh", "-c", script, &example("allreduce")])).succeeded();
+    check_sums(&job.stdout, 8);
 }
 
 #[test]

@@ -55,6 +55,13 @@ impl Launch {
     }
 }
 
+/// Where a launcher waits to be dialled, and what it calls this process.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct PmiPort {
+    pub place: String,
+    pub id: u32,
+}
+
 struct Variables<F>(F);
 
 impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
@@ -64,6 +71,11 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
 
     fn has(&self, name: &str) -> bool {
         self.text(name).is_some()
+    }
+
+    /// A root is a way to leave PMI to an MPI library in the same process.
+    fn allow_pmi(&self) -> bool {
+        !self.has(ROOT) && !self.has(RANK)
     }
 
     fn number<T: TryFrom<u64>>(&self, name: &str) -> Result<T> {
@@ -80,17 +92,26 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
     }
 }
 
+/// Comes before [`detect`], because such a launcher puts no rank or size in the variables.
+pub(super) fn pmi_port(variable: impl Fn(&str) -> Option<OsString>) -> Result<Option<PmiPort>> {
+    let variables = Variables(variable);
+    let Some(place) = variables.text("PMI_PORT").filter(|_| variables.allow_pmi() && !variables.has("PMI_FD")) else {
+        return Ok(None);
+    };
+    let place = printable(&place);
+    port_of(&place).map_err(|error| error.said_of("PMI_PORT is wrong:"))?;
+    Ok(Some(PmiPort { place, id: variables.number("PMI_ID")? }))
+}
+
 pub(super) fn detect(variable: impl Fn(&str) -> Option<OsString>) -> Result<(Seat, Launch)> {
     let variables = Variables(variable);
-    let root = variables.text(ROOT);
-    // A root is a way to leave PMI to an MPI library in the same process.
-    if root.is_none() && !variables.has(RANK) && variables.has("PMI_FD") {
+    if variables.allow_pmi() && variables.has("PMI_FD") {
         return Ok((variables.seat(PMI)?, Launch::Pmi { descriptor: variables.number("PMI_FD")? }));
     }
     let is_given = |&(rank, size): &(&str, &str)| variables.has(rank) && (variables.has(size) || rank == RANK);
     let Some(names) = LAUNCHERS.into_iter().find(is_given) else {
         // Each process of a job that is half described would otherwise run as a job of one.
-        return match [ROOT, SIZE, "PMI_PORT", "PMIX_RANK"].into_iter().find(|name| variables.has(name)) {
+        return match [ROOT, SIZE, "PMIX_RANK"].into_iter().find(|name| variables.has(name)) {
             Some(name) => Err(Error::invalid(format!(
                 "{name} is set, but no launcher gives a rank and a size. Set {RANK}, {SIZE} and {ROOT}"
             ))),
@@ -98,7 +119,7 @@ pub(super) fn detect(variable: impl Fn(&str) -> Option<OsString>) -> Result<(Sea
         };
     };
     let seat = variables.seat(names)?;
-    match root {
+    match variables.text(ROOT) {
         Some(root) => Ok((seat, Launch::at_root(&root)?)),
         None if seat.size == 1 => Ok((seat, Launch::Alone)),
         None => Err(Error::invalid(format!(
@@ -113,10 +134,24 @@ pub(super) fn detect(variable: impl Fn(&str) -> Option<OsString>) -> Result<(Sea
 mod tests {
     use super::*;
 
+    fn variables(environment: &str) -> impl Fn(&str) -> Option<OsString> {
+        |name| environment.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).map(Into::into)
+    }
+
     fn detect_in(environment: &str) -> Result<(Seat, Launch)> {
-        detect(|name| {
-            environment.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).map(Into::into)
-        })
+        detect(variables(environment))
+    }
+
+    #[test]
+    fn a_pmi_port_counts_only_without_a_descriptor_or_a_root() {
+        let port_in = |environment: &str| pmi_port(variables(environment));
+        let given = "PMI_PORT=a:1 PMI_ID=2 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2";
+        assert_eq!(port_in(given).unwrap(), Some(PmiPort { place: "a:1".into(), id: 2 }));
+        for other in ["PMI_FD=9", "NEARWIRE_ROOT=b:1", "NEARWIRE_RANK=0"] {
+            assert_eq!(port_in(&format!("{given} {other}")).unwrap(), None);
+        }
+        assert!(port_in("PMI_PORT=a:1").unwrap_err().to_string().contains("PMI_ID is not set"));
+        assert!(port_in("PMI_PORT=a PMI_ID=2").unwrap_err().to_string().contains("PMI_PORT is wrong"));
     }
 
     #[test]
@@ -154,7 +189,7 @@ mod tests {
             ("NEARWIRE_RANK=1", "NEARWIRE_SIZE is not set"),
             ("NEARWIRE_SIZE=4", "NEARWIRE_SIZE is set, but no launcher"),
             ("NEARWIRE_ROOT=a:1 JOB_COMPLETION_INDEX=1", "Set NEARWIRE_RANK, NEARWIRE_SIZE"),
-            ("PMI_PORT=a:1 PMI_ID=1", "PMI_PORT is set"),
+            ("PMIX_RANK=1", "PMIX_RANK is set"),
             ("RANK=1 WORLD_SIZE=2", "RANK makes this rank 1 of 2, but the ranks have nowhere to meet"),
             ("RANK=2 WORLD_SIZE=2", "RANK or WORLD_SIZE is wrong: a job of 2 has ranks 0 to 1"),
             ("RANK=-1 WORLD_SIZE=2", "RANK cannot be \"-1\""),

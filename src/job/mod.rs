@@ -69,7 +69,14 @@ impl Job {
 
     /// As [`from_env`](Self::from_env), with these settings for the endpoint.
     pub fn with_config(config: Config) -> Result<Self> {
-        let (seat, launch) = launcher::detect(|name| std::env::var_os(name))?;
+        config.validate()?;
+        let variable = |name: &str| std::env::var_os(name);
+        let (seat, launch) = match launcher::pmi_port(variable)? {
+            Some(port) => {
+                pmi::dial(&port, config.timeout).map(|(seat, descriptor)| (seat, Launch::Pmi { descriptor }))?
+            }
+            None => launcher::detect(variable)?,
+        };
         Self::start(config, seat, launch)
     }
 

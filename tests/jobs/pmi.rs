@@ -2,7 +2,8 @@
 
 use std::{
     collections::HashMap,
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpListener,
     os::{
         fd::IntoRawFd,
         linux::net::SocketAddrExt,
@@ -15,24 +16,40 @@ use std::{
 use nearwire::Job;
 use nearwire_testbed::{Process, Spawn, Test};
 
-use crate::{expect_error, join};
+use crate::{Root, expect_error, join};
 
 const KEY_LIMIT: usize = 8;
 const VALUE_LIMIT: usize = 20;
 
-/// It has no name service.
+/// Answers those requests in which a launcher differs from the rest.
+type Dialect = fn(&HashMap<&str, &str>) -> Option<&'static str>;
+
+/// It has no name service, unless its dialect has.
 struct Server {
+    dialect: Dialect,
+    size: usize,
     store: Mutex<HashMap<String, String>>,
     barrier: Barrier,
 }
 
 impl Server {
+    fn new(size: usize, dialect: Dialect) -> Arc<Self> {
+        Arc::new(Self { dialect, size, store: Mutex::default(), barrier: Barrier::new(size) })
+    }
+
     /// Says whether the rank finalized.
-    fn serve(&self, socket: &UnixStream) -> bool {
+    fn serve(&self, mut socket: impl Read + Write + Copy) -> bool {
         let mut unpublished = HashMap::new();
         for line in BufReader::new(socket).lines().map_while(Result::ok) {
             let words: HashMap<_, _> = line.split(' ').map(|word| word.split_once('=').unwrap()).collect();
+            if let Some(reply) = (self.dialect)(&words) {
+                writeln!(socket, "{reply}").unwrap();
+                continue;
+            }
             let reply = match words["cmd"] {
+                "initack" => {
+                    format!("cmd=initack\ncmd=set size={}\ncmd=set rank={}\ncmd=set debug=0", self.size, words["pmiid"])
+                }
                 "init" => "pmi_version=1  cmd=response_to_init pmi_subversion=1".into(),
                 "get_maxes" => format!("cmd=maxes kvsname_max=8 keylen_max={KEY_LIMIT} vallen_max={VALUE_LIMIT}"),
                 "get_my_kvsname" => "cmd=my_kvsname rc=0 kvsname=store".into(),
@@ -48,10 +65,10 @@ impl Server {
                     "cmd=barrier_out".into()
                 }
                 "get" => format!("cmd=get_result rc=0 value={}", self.store.lock().unwrap()[words["key"]]),
-                "finalize" => return writeln!(&*socket, "cmd=finalize_ack").is_ok(),
+                "finalize" => return writeln!(socket, "cmd=finalize_ack").is_ok(),
                 _ => panic!("an unknown request: {line}"),
             };
-            writeln!(&*socket, "{reply}").unwrap();
+            writeln!(socket, "{reply}").unwrap();
         }
         false
     }
@@ -59,9 +76,17 @@ impl Server {
 
 /// Starts the first `count` ranks of `size`. Each must call [`inherit_socket`].
 fn launch(count: usize, size: usize, timeout: &str, body: fn(&mut Test)) -> Vec<(Process, JoinHandle<bool>)> {
-    let server = Arc::new(Server { store: Mutex::default(), barrier: Barrier::new(size) });
+    launch_on(&Server::new(size, |_| None), count, timeout, body)
+}
+
+fn launch_on(
+    server: &Arc<Server>,
+    count: usize,
+    timeout: &str,
+    body: fn(&mut Test),
+) -> Vec<(Process, JoinHandle<bool>)> {
     let start = |rank: usize| {
-        let variables = [("PMI_RANK", rank), ("PMI_SIZE", size)];
+        let variables = [("PMI_RANK", rank), ("PMI_SIZE", server.size)];
         let spawn = Spawn::new(format!("rank{rank}")).env("NEARWIRE_TIMEOUT", timeout);
         let mut process =
             variables.iter().fold(spawn, |spawn, (name, value)| spawn.env(name, value.to_string())).run(body);
@@ -126,4 +151,61 @@ fn without_a_name_service_a_time_out_admits_that_it_has_no_list() {
 fn a_descriptor_that_is_closed_is_explained() {
     let mut rank = Spawn::new("rank").env("PMI_RANK", "0").env("PMI_SIZE", "2").env("PMI_FD", "900").run(join);
     expect_error(&mut rank, &["PMI_FD: Bad file descriptor", "NEARWIRE_ROOT"]);
+}
+
+fn expect_error_in_dialect(dialect: Dialect, error: &str) {
+    let mut ranks = launch_on(&Server::new(3, dialect), 1, "2s", |test| {
+        inherit_socket(test);
+        join(test);
+    });
+    expect_error(&mut ranks[0].0, &[error]);
+}
+
+#[test]
+fn slurms_name_service_which_gives_no_codes_lists_the_missing() {
+    let slurm: Dialect = |words| match words["cmd"] {
+        "publish_name" => Some("cmd=publish_result info=ok"),
+        "barrier_in" => Some(""),
+        "lookup_name" if words["service"].ends_with("-2") => Some("cmd=lookup_result info=fail"),
+        "lookup_name" => Some("cmd=lookup_result info=ok port=waiting"),
+        _ => None,
+    };
+    expect_error_in_dialect(slurm, "rank 2 of 3 did not join");
+}
+
+#[test]
+fn another_version_is_refused() {
+    let newer: Dialect = |_| Some("cmd=response_to_init rc=0 pmi_version=2 pmi_subversion=0");
+    expect_error_in_dialect(newer, "speaks version 2");
+}
+
+#[test]
+fn ranks_that_dial_their_launcher_are_told_their_seats() {
+    let (server, listener) = (Server::new(3, |_| None), TcpListener::bind("127.0.0.1:0").unwrap());
+    let place = listener.local_addr().unwrap().to_string();
+    let (finalized, outcomes) = std::sync::mpsc::channel();
+    thread::spawn(move || {
+        for socket in listener.incoming().take(3) {
+            let (server, finalized) = (server.clone(), finalized.clone());
+            thread::spawn(move || finalized.send(server.serve(&socket.unwrap())));
+        }
+    });
+    let ranks = [0, 1, 2].map(|id| {
+        Spawn::new(format!("rank{id}")).env("PMI_PORT", &place).env("PMI_ID", id.to_string()).run(|test| {
+            join(test);
+            join(test);
+        })
+    });
+    for (rank, mut process) in ranks.into_iter().enumerate() {
+        process.expect(&format!("rank {rank} of 3"));
+        expect_error(&mut process, &["through PMI only once"]);
+        assert_eq!(outcomes.recv_timeout(nearwire_testbed::DEADLINE), Ok(true));
+    }
+}
+
+#[test]
+fn a_port_where_no_launcher_listens_is_explained() {
+    let closed = Root::new();
+    let mut rank = Spawn::new("rank").env("PMI_PORT", closed.place().to_string()).env("PMI_ID", "0").run(join);
+    expect_error(&mut rank, &["which PMI_PORT names: Connection refused", "NEARWIRE_ROOT"]);
 }

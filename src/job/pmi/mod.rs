@@ -3,6 +3,7 @@
 //! Each rank puts its address. Rank 0 gets them all and puts them back as one table, so that a rank needs a request
 //! for about twenty others and not for each.
 
+mod port;
 mod wire;
 
 use std::{
@@ -12,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub(super) use self::port::dial;
 use self::wire::{Reply, Wire, nonsense};
 use super::{launcher::Seat, roll::never_arrived};
 use crate::{
@@ -31,6 +33,12 @@ const GRACE: Duration = Duration::from_secs(5);
 /// How long a rank that has timed out waits for the others to do so as well.
 const LINGER: Duration = Duration::from_secs(1);
 
+static USED: AtomicBool = AtomicBool::new(false);
+
+fn second_use() -> Error {
+    Error::invalid("a process can join a job through PMI only once. Keep the first `Job`, or set NEARWIRE_ROOT")
+}
+
 /// A session with the launcher. If a process ends without having finalized it, the launcher ends the job.
 pub(super) struct Pmi {
     wire: Wire,
@@ -45,14 +53,14 @@ pub(super) struct Pmi {
 
 impl Pmi {
     pub fn open(descriptor: RawFd, timeout: Duration) -> Result<Self> {
-        static USED: AtomicBool = AtomicBool::new(false);
         if USED.swap(true, Ordering::Relaxed) {
-            return Err(Error::invalid(
-                "a process can join a job through PMI only once. Keep the first `Job`, or set NEARWIRE_ROOT",
-            ));
+            return Err(second_use());
         }
         let (mut wire, deadline) = (Wire::open(descriptor)?, Instant::now() + timeout);
-        wire.call("init pmi_version=1 pmi_subversion=1", "response_to_init", deadline)?.success()?;
+        let greeting = wire.call("init pmi_version=1 pmi_subversion=1", "response_to_init", deadline)?.success()?;
+        if let Some(version) = greeting.get("pmi_version").filter(|&version| version != "1") {
+            return Err(nonsense(format_args!("it speaks version {}, and nearwire only 1", log::printable(version))));
+        }
         let limits = wire.call("get_maxes", "maxes", deadline)?.success()?;
         let store = wire.call("get_my_kvsname", "my_kvsname", deadline)?.success()?.field("kvsname")?;
         // The limits count a C string's final zero.

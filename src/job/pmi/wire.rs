@@ -28,8 +28,9 @@ impl Reply {
         self.0.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
     }
 
+    /// Slurm's name service gives no code, but `info=ok` or `info=fail`.
     pub fn is_success(&self) -> bool {
-        self.get("rc").is_none_or(|code| code == "0")
+        self.get("rc").map_or(self.get("info") != Some("fail"), |code| code == "0")
     }
 
     /// Quotes no value, as that may be an address.
@@ -55,7 +56,7 @@ pub(super) fn nonsense(what: impl std::fmt::Display) -> Error {
 fn broken(cause: Errno) -> Error {
     let cause = io::Error::from(cause);
     let message = format!(
-        "cannot talk to the launcher on PMI_FD: {cause}. A wrapper may have closed it, or it may have been used \
+        "cannot talk to the launcher on PMI_PORT or PMI_FD: {cause}. A wrapper may have closed it, or it may have been used \
          already. NEARWIRE_ROOT and NEARWIRE_KEY let the ranks meet without it"
     );
     Error::new(ErrorKind::System, message).caused_by(&cause)
@@ -70,8 +71,7 @@ impl Wire {
         Ok(Self { socket: unsafe { OwnedFd::from_raw_fd(copy) }, unread: Vec::new() })
     }
 
-    /// Sends `cmd=REQUEST`, and waits for the reply whose `cmd` is `expected`. Other replies are passed over: they can
-    /// only be late ones, to requests that timed out.
+    /// Sends `cmd=REQUEST`, and waits for its reply.
     pub fn call(&mut self, request: &str, expected: &str, deadline: Instant) -> Result<Reply> {
         let line = format!("cmd={request}\n");
         let mut unsent = line.as_bytes();
@@ -82,6 +82,12 @@ impl Wire {
                 Err(cause) => return Err(broken(cause)),
             }
         }
+        self.receive(expected, deadline)
+    }
+
+    /// Waits for the reply whose `cmd` is `expected`. Others are passed over: they can only be late ones, to requests
+    /// that timed out.
+    pub fn receive(&mut self, expected: &str, deadline: Instant) -> Result<Reply> {
         loop {
             while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
                 let reply = Reply(String::from_utf8_lossy(self.unread.drain(..=end).as_slice()).into_owned());

@@ -156,7 +156,7 @@ impl Job {
         self.ranks.barrier(&mut self.endpoint, Instant::now().checked_add(timeout))
     }
 
-    /// Takes the job apart, so that the endpoint can be shared between threads. Keep the ranks until it has closed.
+    /// Takes the job apart, so that threads or tasks can share the endpoint. Keep the ranks until it has closed.
     pub fn into_parts(self) -> (Endpoint, Ranks) {
         (self.endpoint, self.ranks)
     }

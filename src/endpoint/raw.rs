@@ -128,6 +128,23 @@ impl Raw<'_> {
         self.send_buffer(peer.into(), tag.into(), unsafe { lend(parts) }?, SendMode::Synchronous, context)
     }
 
+    /// Starts a send of the parts that completes only once the peer's endpoint has taken all of the message in: to a
+    /// receive, or to wait for one. The peer says so in the call that takes it in, or in a later one if its link back is
+    /// full.
+    ///
+    /// # Safety
+    /// See the [module](self).
+    pub unsafe fn send_tracked(
+        &mut self,
+        peer: impl Into<PeerId>,
+        tag: impl Into<Tag>,
+        parts: &[Part],
+        context: u64,
+    ) -> Result<OpId> {
+        // SAFETY: the caller lends the memory.
+        self.send_buffer(peer.into(), tag.into(), unsafe { lend(parts) }?, SendMode::Tracked, context)
+    }
+
     fn send_buffer(&mut self, peer: PeerId, tag: Tag, buffer: Buffer, mode: SendMode, context: u64) -> Result<OpId> {
         self.0.begin_send(peer, tag, buffer, mode, owner(context)).map_err(|(error, _)| error)
     }

@@ -108,12 +108,15 @@ impl Proto {
             verify(checksum.take())?;
         }
         let target = match header.kind() {
-            Some(Kind::Eager) => self.eager_arrived(index, header, first)?,
+            Some(Kind::Eager | Kind::Tracked) => self.eager_arrived(index, header, first)?,
             Some(Kind::Data) => self.data_arrived(index, header, first)?,
             _ => return self.control_arrived(index, Control::decode(header, first)?),
         };
+        let is_tracked = header.is_tracked();
         if remaining > 0 {
-            self.channels[index as usize].incoming = Incoming { target, remaining, checksum };
+            self.channels[index as usize].incoming = Incoming { target, remaining, checksum, is_tracked };
+        } else if is_tracked {
+            self.tell_of_arrival(index, target);
         }
         Ok(())
     }
@@ -197,8 +200,12 @@ impl Proto {
         let target = incoming.target;
         incoming.remaining -= len;
         if incoming.remaining == 0 {
+            let Incoming { checksum, is_tracked, .. } = std::mem::take(incoming);
             // Before the bytes count as arrived, so that a corrupt message is never handed over.
-            verify(std::mem::take(incoming).checksum)?;
+            verify(checksum)?;
+            if is_tracked {
+                self.tell_of_arrival(index, target);
+            }
         }
         match target {
             Target::Nowhere => {}
@@ -237,6 +244,7 @@ impl Proto {
                 }
             }
             Control::Memory { used, limit } => self.channels[index as usize].terms.memory = (used, limit),
+            Control::Arrived { count, dropped } => self.hear_of_arrivals(index, count, dropped)?,
             Control::Bye => return Err(Error::new(ErrorKind::Closed, "closed its endpoint in order")),
         }
         Ok(())

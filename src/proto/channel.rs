@@ -2,7 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::credit::{Account, Allowance, Grant};
+use super::{
+    OpId,
+    credit::{Account, Allowance, Grant},
+};
 use crate::{
     Peer,
     buffer::Span,
@@ -63,6 +66,7 @@ pub(super) struct Incoming {
     pub remaining: usize,
     /// The running checksum, and what it must come to.
     pub checksum: Option<(crc32fast::Hasher, u32)>,
+    pub is_tracked: bool,
 }
 
 pub(super) struct Channel {
@@ -79,6 +83,8 @@ pub(super) struct Channel {
     pub streams: VecDeque<u32>,
     /// Sends that end when the link has delivered their ticket.
     pub unconfirmed: VecDeque<(u64, u32)>,
+    /// The send of each tracked frame that has had no answer, oldest first. One that was pulled has ended.
+    pub tracked: VecDeque<OpId>,
     /// Receives that have matched an offer of this peer's.
     pub fetches: VecDeque<u32>,
     pub incoming: Incoming,
@@ -107,6 +113,7 @@ impl Channel {
             outbox: VecDeque::new(),
             streams: VecDeque::new(),
             unconfirmed: VecDeque::new(),
+            tracked: VecDeque::new(),
             fetches: VecDeque::new(),
             incoming: Incoming::default(),
             stirred: false,

@@ -116,8 +116,9 @@ impl Proto {
 
     /// Whether any send to this peer has not ended.
     pub fn is_sending(&self, index: u32) -> bool {
-        let Channel { queued, outbox, streams, unconfirmed, offers, .. } = &self.channels[index as usize];
+        let Channel { queued, outbox, streams, unconfirmed, offers, tracked, .. } = &self.channels[index as usize];
         queued.len() + outbox.len() + streams.len() + unconfirmed.len() + offers > 0
+            || tracked.iter().any(|&id| self.ops.is_pending(id))
     }
 
     pub fn report_memory(&mut self, index: u32, used: u64, limit: u64) {

@@ -21,6 +21,7 @@ mod ops;
 mod receive;
 mod rendezvous;
 mod send;
+mod tracking;
 
 use std::{collections::VecDeque, sync::Arc};
 

@@ -98,6 +98,8 @@ pub(crate) struct Op {
     notify: Notify,
     /// A send that may not go eagerly, or a receive whose buffer is made when it matches.
     pub special: bool,
+    /// For a send, whether it waits to hear that its last frame has arrived.
+    pub is_tracked: bool,
     context: u64,
     pub buffer: Buffer,
     /// For a receive that has not matched, only the peer has a meaning: nobody stands for anyone.
@@ -197,6 +199,7 @@ impl Ops {
             stage: Stage::Vacant,
             notify: Notify::Never,
             special: false,
+            is_tracked: false,
             context: 0,
             buffer: Buffer::default(),
             status: Status::NONE,

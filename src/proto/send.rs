@@ -24,6 +24,8 @@ pub(crate) enum SendMode {
     Standard,
     /// Ends only once a receive has matched.
     Synchronous,
+    /// Ends only once the peer has taken all of it in, to a receive or to wait for one.
+    Tracked,
 }
 
 /// How far [`Proto::try_send`] got. Anything but `Delivered` must be followed by [`Proto::send`], unless it is `Nothing`.
@@ -62,6 +64,7 @@ impl Proto {
         let index = status.peer.index;
         let slot = self.ops.begin(Stage::Leaving, status, owner);
         (self.ops[slot].buffer, self.ops[slot].special) = (buffer, mode == SendMode::Synchronous);
+        self.ops[slot].is_tracked = mode == SendMode::Tracked;
         let id = self.ops.id(slot);
         let channel = &mut self.channels[index as usize];
         match attempt {
@@ -145,7 +148,7 @@ impl Proto {
             _ => return,
         };
         match sent {
-            _ if self.ops[slot].stage != Stage::Leaving => {}
+            _ if self.ops[slot].stage != Stage::Leaving || self.ops[slot].is_tracked => {}
             Sent::Buffered(ticket) => self.channels[index as usize].unconfirmed.push_back((ticket, slot)),
             _ => {
                 // A receiver that reads our memory must see this frame before it can see the buffer reused.
@@ -188,6 +191,9 @@ impl Proto {
         channel.queued.pop_front();
         channel.envelope_left(if eager { len } else { 0 }, len);
         channel.offers += usize::from(!eager);
+        if frame.header.is_tracked() {
+            channel.tracked.push_back(self.ops.id(slot));
+        }
         self.ops[slot].stage = if eager { Stage::Leaving } else { Stage::Offered };
         match sent {
             Sent::Blocked => channel.outbox.push_front(frame),
@@ -198,7 +204,8 @@ impl Proto {
 
     fn eager_frame(&self, index: u32, slot: u32) -> Outgoing {
         let op = &self.ops[slot];
-        let header = Header::envelope(Kind::Eager, op.status.len, op.status.tag);
+        let header =
+            Header::envelope(if op.is_tracked { Kind::Tracked } else { Kind::Eager }, op.status.len, op.status.tag);
         let header = self.channels[index as usize].seal(header, op.buffer.span_at(0, op.status.len));
         Outgoing { header, body: Body::Payload { slot, offset: 0 }, progress: 0 }
     }
@@ -226,12 +233,16 @@ impl Proto {
             return false;
         }
         let payload = op.buffer.span_at(offset, room);
-        let header = channel.seal(Header::new(Kind::Data, payload.len(), op.remote.send, offset as u64), payload);
+        let header = Header::new(Kind::Data, payload.len(), op.remote.send, offset as u64);
+        let header = channel.seal(header.with_option(op.is_tracked && offset + payload.len() == op.goal), payload);
         channel.outbox.push_back(Outgoing { header, body: Body::Payload { slot, offset }, progress: 0 });
         op.moved += header.len();
         if op.moved == op.goal {
             op.stage = Stage::Leaving;
             channel.streams.pop_front();
+        }
+        if header.is_tracked() {
+            channel.tracked.push_back(self.ops.id(slot));
         }
         true
     }

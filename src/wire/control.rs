@@ -59,6 +59,11 @@ pub(crate) enum Control {
         used: u64,
         limit: u64,
     },
+    /// The oldest `count` tracked frames that had no answer have been taken in, or `dropped` as the receiver is closing.
+    Arrived {
+        count: u64,
+        dropped: bool,
+    },
     /// The last frame of an orderly close.
     Bye,
 }
@@ -84,6 +89,7 @@ impl Control {
                 (Header::new(Kind::Credit, 0, bytes, envelopes).with_option(answer), [0; 32])
             }
             Self::Memory { used, limit } => bare(Kind::Memory, used, limit),
+            Self::Arrived { count, dropped } => (Header::new(Kind::Arrived, 0, count, 0).with_option(dropped), [0; 32]),
             Self::Bye => bare(Kind::Bye, 0, 0),
         }
     }
@@ -113,6 +119,7 @@ impl Control {
             (Kind::Ask, 0) => Self::Ask { len: first },
             (Kind::Credit, 0) => Self::Credit { bytes: first, envelopes: second, answer: header.option() },
             (Kind::Memory, 0) => Self::Memory { used: first, limit: second },
+            (Kind::Arrived, 0) => Self::Arrived { count: first, dropped: header.option() },
             (Kind::Bye, 0) => Self::Bye,
             _ => return None,
         })

@@ -10,7 +10,7 @@ pub(crate) enum Kind {
     /// An envelope whose payload stays with the sender.
     Offer = 2,
     Fetch = 3,
-    /// Part of an offered payload: the receiver's operation, and the offset.
+    /// Part of an offered payload: the receiver's operation, and the offset. With the option, it asks for an `Arrived`.
     Data = 4,
     Taken = 5,
     Withdraw = 6,
@@ -20,12 +20,15 @@ pub(crate) enum Kind {
     Credit = 10,
     Bye = 11,
     Memory = 12,
+    /// As `Eager`, and asks for an `Arrived`.
+    Tracked = 13,
+    Arrived = 14,
 }
 
 impl Kind {
-    const ALL: [Self; 12] = {
+    const ALL: [Self; 14] = {
         use Kind::*;
-        [Eager, Offer, Fetch, Data, Taken, Withdraw, Withdrawn, Declined, Ask, Credit, Bye, Memory]
+        [Eager, Offer, Fetch, Data, Taken, Withdraw, Withdrawn, Declined, Ask, Credit, Bye, Memory, Tracked, Arrived]
     };
 }
 
@@ -88,6 +91,11 @@ impl Header {
 
     pub fn option(self) -> bool {
         self.0[0] & Self::OPTION != 0
+    }
+
+    /// Whether the sender wants to hear when all of this frame has been taken in.
+    pub fn is_tracked(self) -> bool {
+        self.is(Kind::Tracked) || self.is(Kind::Data) && self.option()
     }
 
     pub fn with_option(mut self, set: bool) -> Self {

@@ -186,7 +186,7 @@ impl AsyncEndpoint {
         let ((), underway) = self.hub().start(|endpoint| {
             let attempt = match mode {
                 SendMode::Standard => endpoint.attempt_send(peer, tag, bytes[..].into())?,
-                SendMode::Synchronous => endpoint.use_peer(peer).map(|()| Attempt::Nothing)?,
+                SendMode::Synchronous | SendMode::Tracked => endpoint.use_peer(peer).map(|()| Attempt::Nothing)?,
             };
             let status = Status { peer, tag, len: bytes.len() };
             let go_on = || endpoint.continue_send(status, bytes.into_owned().into(), mode, LISTED, attempt);

@@ -109,7 +109,7 @@ impl Scene {
         };
         let (send, tag) = (name(), any_tag(input));
         let with_payload = |header: Header| (header, pattern(0, header.len().min(64 << 10)).to_vec());
-        let control = match input.below(13) {
+        let control = match input.below(16) {
             0 => return with_payload(Header::envelope(Kind::Eager, input.size(), tag)),
             1 | 2 => return with_payload(Header::new(Kind::Data, input.size(), send, input.number())),
             3 => return with_payload(Header([u64::from_le_bytes(input.array()), 0, send, input.number()])),
@@ -123,6 +123,9 @@ impl Scene {
             9 => Control::Withdrawn { send },
             10 => Control::Declined { send },
             11 => Control::Ask { len: input.number() },
+            13 => return with_payload(Header::envelope(Kind::Tracked, input.size(), tag)),
+            14 => return with_payload(Header::new(Kind::Data, input.size(), send, input.number()).with_option(true)),
+            15 => Control::Arrived { count: input.number(), dropped: input.flag() },
             _ => Control::Credit { bytes: input.number(), envelopes: input.number(), answer: input.flag() },
         };
         let (header, body) = control.encode();
@@ -131,9 +134,10 @@ impl Scene {
 
     fn send_to_bad(&mut self, input: &mut Input<'_>) {
         let (tag, payload) = (any_tag(input), pattern(0, input.size()));
-        let (mode, attempt) = match input.flag() {
-            true => (SendMode::Synchronous, Attempt::Nothing),
-            false => (SendMode::Standard, self.proto.try_send(&mut self.to_bad, BAD, tag, payload.into())),
+        let (mode, attempt) = match input.below(3) {
+            1 => (SendMode::Synchronous, Attempt::Nothing),
+            2 => (SendMode::Tracked, Attempt::Nothing),
+            _ => (SendMode::Standard, self.proto.try_send(&mut self.to_bad, BAD, tag, payload.into())),
         };
         let status = Status { peer: self.proto.peer(BAD).id(), tag, len: payload.len() };
         self.exposed.push(self.proto.send(status, payload.to_vec().into(), mode, Owner::KEEP, attempt));

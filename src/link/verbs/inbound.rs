@@ -46,7 +46,7 @@ impl Inbound {
         }
         (self.len, self.offset, self.declined) = (header.len(), piece.len(), false);
         // The room for an eager payload moves if a receive matches it on the way, so the card must not aim at it.
-        self.room_is_fixed = !header.is(wire::Kind::Eager);
+        self.room_is_fixed = header.is(wire::Kind::Data);
         inbox.frame(header, piece)
     }
 

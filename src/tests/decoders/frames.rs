@@ -28,6 +28,7 @@ fn control() -> impl Strategy<Value = Control> {
             Control::Ask { len },
             Control::Credit { bytes: len, envelopes: word, answer: flag },
             Control::Memory { used: len, limit: word },
+            Control::Arrived { count: len, dropped: flag },
             Control::Bye,
         ])
     })

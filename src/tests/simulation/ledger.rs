@@ -4,7 +4,11 @@ use std::sync::LazyLock;
 
 use fastrand::Rng;
 
-use crate::{Filter, Tag, buffer::Buffer, proto::OpId};
+use crate::{
+    Filter, Tag,
+    buffer::Buffer,
+    proto::{OpId, SendMode},
+};
 
 pub(super) const LONGEST_MESSAGE: usize = 9000;
 /// What a program writes over a buffer as soon as it has it back.
@@ -84,7 +88,7 @@ pub(super) struct Send {
     pub to: usize,
     pub tag: Tag,
     pub len: usize,
-    pub synchronous: bool,
+    pub mode: SendMode,
     pub memory: Memory,
     pub id: Option<OpId>,
     pub place: Place,

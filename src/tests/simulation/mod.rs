@@ -32,6 +32,7 @@ const SITUATIONS: &[&str] = &[
     "a receive was truncated",
     "a sender ran out of bytes",
     "a sender was pushed back",
+    "a tracked send was answered",
     "an offer was declined",
     "an offer was withdrawn",
     "a withdrawal came too late",

@@ -77,9 +77,11 @@ impl World {
             let longest = self.pick(&[300, 4000, LONGEST_MESSAGE]);
             self.rng.usize(..=longest)
         };
-        let (tag, synchronous) = (self.any_tag().with_data(number as u64), self.one_in(6));
+        let tag = self.any_tag().with_data(number as u64);
+        let mode =
+            if self.one_in(3) { self.pick(&[SendMode::Synchronous, SendMode::Tracked]) } else { SendMode::Standard };
         let (parts, owner) = (self.pick(&[1, 1, 1, 2, 5]), self.any_owner(Operation::Send(number)));
-        self.trace(format_args!("{from} sends #{number} to {to}: {len} bytes, {tag:?}, synchronous {synchronous}"));
+        self.trace(format_args!("{from} sends #{number} to {to}: {len} bytes, {tag:?}, {mode:?}"));
         let mut memory = Memory::holding(content(number, len));
         let buffer = memory.lend(parts, &mut self.rng);
         self.sends.push(Send {
@@ -87,7 +89,7 @@ impl World {
             to,
             tag,
             len,
-            synchronous,
+            mode,
             memory,
             id: None,
             place: Place::Queued,
@@ -98,11 +100,10 @@ impl World {
         });
         let node = &mut self.nodes[from];
         let status = Status { peer: node.peer(to), tag, len };
-        let attempt = match synchronous || buffer.parts() > 1 {
+        let attempt = match mode != SendMode::Standard || buffer.parts() > 1 {
             true => Attempt::Nothing,
             false => node.proto.try_send(&mut node.ends[to].out, to as u32, tag, buffer.span_at(0, len)),
         };
-        let mode = if synchronous { SendMode::Synchronous } else { SendMode::Standard };
         let id = node.proto.send(status, buffer, mode, owner, attempt);
         self.sends[number].id = Some(id);
         self.started(from, id, owner);

@@ -89,7 +89,7 @@ impl World {
                 Ok(Control::Offer(_, offer)) => self.envelope_arrived(message_in(header), Some(offer.address)),
                 Ok(Control::Withdraw { .. }) => self.withdrawal_arrived(message_in(header)),
                 Ok(Control::Ask { .. }) => self.note("a sender ran out of bytes"),
-                _ if header.is(Kind::Eager) => {
+                _ if header.is(Kind::Eager) || header.is(Kind::Tracked) => {
                     self.nodes[node].ends[other].arriving = Some(message_in(header));
                     self.envelope_arrived(message_in(header), None);
                 }

@@ -4,7 +4,10 @@ use super::{
     ledger::{Ending, Memory, Operation, Place, Send, content, is_scribbled},
     world::{Life, World},
 };
-use crate::{ErrorKind, Result, Status, proto::Budget};
+use crate::{
+    ErrorKind, Result, Status,
+    proto::{Budget, SendMode},
+};
 
 impl World {
     /// As its receiver must see it.
@@ -101,8 +104,12 @@ impl World {
             Ok(status) => {
                 assert_eq!(status, Status { peer: self.nodes[from].peer(to), tag, len });
                 assert_ne!(place, Place::Queued, "#{number} is done without having left");
-                let waits_for_a_match = send.synchronous || send.offered_at.is_some();
+                let waits_for_a_match = send.mode == SendMode::Synchronous || send.offered_at.is_some();
                 assert!(!waits_for_a_match || place == Place::Matched, "#{number} is done while {place:?}");
+                if send.mode == SendMode::Tracked && send.offered_at.is_none() {
+                    assert!(send.is_all_there, "#{number} is done before it has all arrived");
+                    self.note("a tracked send was answered");
+                }
                 Ending::Done
             }
             Err(error) if error.kind() == ErrorKind::Cancelled => {
@@ -209,7 +216,13 @@ impl World {
                 assert!(receive.ending.is_some(), "#{message} is done, and receive {number} waits for its sender");
             }
             if send.to == node && send.from != node && receive.ending == Some(Ending::Done) {
-                assert!(send.ending.is_some(), "receive {number} is done, and #{message} waits for its receiver");
+                // The answer to a tracked send is the one frame that may be left waiting for room in the link.
+                let is_excused =
+                    send.mode == SendMode::Tracked && self.nodes[node].proto.is_channel_stirred(send.from as u32);
+                assert!(
+                    send.ending.is_some() || is_excused,
+                    "receive {number} is done, and #{message} waits for its receiver"
+                );
             }
         }
     }

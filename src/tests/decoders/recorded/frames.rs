@@ -30,7 +30,13 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
         check("eager-reserved", Header::envelope(Kind::Eager, 0, reserved), b""),
         check("eager-with-checksum", eager.with_checksum_of(b"hello"[..].into()), b"hello"),
         check("data", Header::new(Kind::Data, 5, RECEIVE, 4096), b"hello"),
+        check("tracked", Header::envelope(Kind::Tracked, 5, TAG), b"hello"),
+        check("data-tracked", Header::new(Kind::Data, 5, RECEIVE, 4096).with_option(true), b"hello"),
     ];
+    assert_eq!(
+        seen.iter().map(|header| header.is_tracked()).collect::<Vec<_>>(),
+        [false, false, false, false, true, true]
+    );
     assert_eq!((seen[0].tag(), seen[0].len(), seen[1].tag()), (TAG, 5, reserved));
     assert_eq!((seen[2].checksum(), seen[3].arguments()), (0x9fe1_7b5d, (RECEIVE, 4096)));
 
@@ -44,6 +50,7 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
         ("declined", Control::Declined { send: SEND }),
         ("ask", Control::Ask { len: 64 << 10 }),
         ("credit", Control::Credit { bytes: 64 << 10, envelopes: 512, answer: true }),
+        ("arrived", Control::Arrived { count: 3, dropped: true }),
         ("bye", Control::Bye),
         ("memory", Control::Memory { used: 1 << 20, limit: 1 << 30 }),
     ] {

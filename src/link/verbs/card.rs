@@ -13,13 +13,18 @@ use foldhash::HashMap;
 use super::{credit::Bank, packet::PACKET};
 use crate::sys::{
     segment,
-    verbs::{Access, Device, Pages, SharedQueues, abi, locked_memory_limit},
+    verbs::{Access, Device, Event, Pages, SharedQueues, abi, locked_memory_limit},
 };
 
 /// Marks a receive's identifier, whose other bits are its buffer's number.
 pub const RECEIVE: u64 = 1 << 63;
+/// The requests that a pair's send queue holds.
+pub const QUEUE_DEPTH: usize = 64;
 /// Completions taken from the card in one call.
 const BATCH: usize = 32;
+const FEWEST_RECEIVES: usize = 64;
+/// A program that only polls never waits on the device's events, so one poll in this many asks for them.
+const POLLS_PER_LOOK: u32 = 1 << 16;
 
 /// The bytes of all pools in the process.
 static POOLED: AtomicUsize = AtomicUsize::new(0);
@@ -61,6 +66,9 @@ pub struct State {
     stirred: Vec<u32>,
     /// Why the shared queues stopped working.
     pub broken: Option<String>,
+    /// Whether the device says when a pair is [at rest](Mailbox::is_at_rest), once that is known.
+    pub tells_of_rest: Option<bool>,
+    polls: u32,
     batch: [abi::Wc; BATCH],
 }
 
@@ -69,19 +77,30 @@ pub struct Mailbox {
     pub completions: Vec<abi::Wc>,
     /// The endpoint's name for the link, once it has one.
     pub owner: Option<u32>,
+    /// What the device said of the pair in an event.
+    pub failure: Option<String>,
+    /// Whether the pair has stopped, and each receive that it took has its completion.
+    pub is_at_rest: bool,
     listed: bool,
 }
 
 impl Card {
-    pub fn open(device: &Arc<Device>) -> Result<Card, String> {
-        let (limit, most) = (locked_memory_limit(), device.attributes);
-        // An eighth of what is left leaves room for transfers, for other endpoints and for other libraries.
-        let receives = (limit.saturating_sub(POOLED.load(Relaxed)) / 8 / PACKET)
-            .clamp(64, 4096)
-            .min(most.max_srq_wr.min(most.max_cqe / 4).max(0) as usize);
-        if most.max_srq <= 0 || receives < 64 || most.max_qp_rd_atom.min(most.max_qp_init_rd_atom) <= 0 {
-            return Err(format!("{} has no shared receive queue or no RDMA read", device.name));
+    /// The most receives that a card can have on a device with these limits, or why it can have none.
+    pub fn most_receives(most: &abi::DeviceAttr) -> Result<usize, &'static str> {
+        match most.max_srq_wr.min(most.max_cqe / 4).max(0) as usize {
+            _ if most.max_srq <= 0 => Err("it has no shared receive queues"),
+            _ if most.max_qp_rd_atom.min(most.max_qp_init_rd_atom) <= 0 => Err("it has no RDMA read"),
+            receives if receives < FEWEST_RECEIVES || most.max_qp_wr < QUEUE_DEPTH as i32 => {
+                Err("its queues are too short")
+            }
+            receives => Ok(receives),
         }
+    }
+
+    pub fn open(device: &Arc<Device>) -> Result<Card, String> {
+        let (limit, most) = (locked_memory_limit(), Card::most_receives(&device.attributes)?);
+        // An eighth of what is left leaves room for transfers, for other endpoints and for other libraries.
+        let receives = (limit.saturating_sub(POOLED.load(Relaxed)) / 8 / PACKET).clamp(FEWEST_RECEIVES, most.min(4096));
         let sends = receives / 4;
         let bytes = (receives + sends) * PACKET;
         let share = Share::new(bytes);
@@ -100,6 +119,8 @@ impl Card {
             mailboxes: HashMap::default(),
             stirred: Vec::new(),
             broken: None,
+            tells_of_rest: None,
+            polls: 0,
             batch: [abi::Wc::default(); BATCH],
         });
         let card = Card { queues: Arc::new(queues), pool, _share: share, landmark, state };
@@ -135,8 +156,17 @@ impl Card {
         if receives.peek().is_none() { Ok(()) } else { self.post_receives(receives.map(|done| done.wr_id as u32)) }
     }
 
+    /// Books the device's events. It makes a system call.
+    pub fn hear_events(&self, state: &mut State) {
+        self.queues.take_events().into_iter().for_each(|event| state.book(event));
+    }
+
     /// Moves all completions from the card to their mailboxes.
     pub fn reap(&self, state: &mut State) {
+        state.polls = state.polls.wrapping_add(1);
+        if state.polls.is_multiple_of(POLLS_PER_LOOK) {
+            self.hear_events(state);
+        }
         // Credits and send buffers come back only through the links, so this ends.
         loop {
             match self.reap_batch(state) {
@@ -177,7 +207,23 @@ impl State {
         }
     }
 
-    pub fn break_down(&mut self, error: &io::Error) {
+    fn book(&mut self, event: Event) {
+        match event {
+            Event::Breakdown(why) => self.break_down(&why),
+            Event::PairFailed(queue_pair, why) => {
+                if let Some(mailbox) = self.mailboxes.get_mut(&queue_pair) {
+                    mailbox.failure.get_or_insert(why);
+                    self.stirred.push(queue_pair);
+                }
+            }
+            Event::PairAtRest(queue_pair) => {
+                self.tells_of_rest = Some(true);
+                self.mailboxes.entry(queue_pair).and_modify(|mailbox| mailbox.is_at_rest = true);
+            }
+        }
+    }
+
+    pub fn break_down(&mut self, error: &impl ToString) {
         if self.broken.is_none() {
             self.broken = Some(error.to_string());
             self.stirred.extend(self.mailboxes.keys());
@@ -198,4 +244,33 @@ pub fn explain(device: &str, step: &str, error: &io::Error, bytes: usize) -> Str
         );
     }
     words
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_is_held_to_each_of_its_limits() {
+        let ample = abi::DeviceAttr {
+            max_qp_wr: 64,
+            max_cqe: 4000,
+            max_qp_rd_atom: 1,
+            max_qp_init_rd_atom: 1,
+            max_srq: 1,
+            max_srq_wr: 2000,
+            ..Default::default()
+        };
+        let too_short = Err("its queues are too short");
+        for (device, verdict) in [
+            (ample, Ok(1000)),
+            (abi::DeviceAttr { max_srq_wr: 64, ..ample }, Ok(64)),
+            (abi::DeviceAttr { max_srq_wr: 63, ..ample }, too_short),
+            (abi::DeviceAttr { max_qp_wr: 63, ..ample }, too_short),
+            (abi::DeviceAttr { max_srq: 0, ..ample }, Err("it has no shared receive queues")),
+            (abi::DeviceAttr { max_qp_init_rd_atom: 0, ..ample }, Err("it has no RDMA read")),
+        ] {
+            assert_eq!(Card::most_receives(&device), verdict);
+        }
+    }
 }

@@ -36,7 +36,7 @@ impl Cards {
 
     pub fn open(&self, device: &Arc<Device>) -> Result<Arc<Card>, String> {
         let mut open = self.open.borrow_mut();
-        open.retain(|card| card.strong_count() > 0);
+        open.retain(|card| card.upgrade().is_some_and(|card| card.lock().broken.is_none()));
         if let Some(card) = open.iter().filter_map(Weak::upgrade).find(|card| Arc::ptr_eq(card.device(), device)) {
             return Ok(card);
         }
@@ -57,24 +57,31 @@ impl Channels {
         card.lock().mailbox(link.wire.pair().number).owner = Some(index);
         if !self.0.iter().any(|known| Arc::ptr_eq(known, card)) {
             card.queues.arm()?;
-            poller.add(card.queues.channel(), token, Interest::Input)?;
+            for descriptor in card.queues.descriptors() {
+                match poller.add(descriptor, token, Interest::NewInput) {
+                    // A card that takes the place of a broken one has the same stream of events.
+                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                    added => added?,
+                }
+            }
             self.0.push(card.clone());
         }
         Ok(())
     }
 
-    /// Lists the links that have had completions.
+    /// Lists the links that have had completions or have failed.
     ///
     /// A channel is armed again before its queue is read, so every completion is either listed or fires the channel.
     /// A busy link reads the queue itself, and costs an interrupt only as often as this is called.
     pub fn wake(&self) -> Vec<u32> {
         let mut owners = Vec::new();
         for card in &self.0 {
-            let armed = if card.queues.take_events() { card.queues.arm() } else { Ok(()) };
+            let armed = if card.queues.has_fired() { card.queues.arm() } else { Ok(()) };
             let mut state = card.lock();
             if let Err(error) = armed {
                 state.break_down(&error);
             }
+            card.hear_events(&mut state);
             card.reap(&mut state);
             state.take_stirred(&mut owners);
         }

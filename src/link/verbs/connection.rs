@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    card::{Card, Mailbox, RECEIVE, State, explain},
+    card::{Card, Mailbox, QUEUE_DEPTH, RECEIVE, State, explain},
     credit::Window,
     packet::{Kind, Label, Loan, PACKET},
 };
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Requests in flight. The queue has room for two markers more.
-const DEPTH: usize = 62;
+const DEPTH: usize = QUEUE_DEPTH - 2;
 /// In a burst, one request in this many asks for a completion.
 const SIGNAL_EVERY: usize = 16;
 const LAST_WORD: u64 = RECEIVE - 1;
@@ -56,7 +56,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(card: &Arc<Card>) -> Result<Connection, String> {
         let name = &card.device().name;
-        let pair = QueuePair::new(&card.queues, DEPTH + 2);
+        let pair = QueuePair::new(&card.queues, QUEUE_DEPTH);
         let pair = pair.map_err(|error| explain(name, "create a queue pair", &error, 32 << 10))?;
         let mut state = card.lock();
         let Some(window) = state.bank.open() else {
@@ -222,7 +222,9 @@ impl Connection {
         let card = &*self.card;
         let mut state = card.lock();
         card.reap(&mut state);
-        std::mem::swap(completions, &mut state.mailbox(self.pair.number).completions);
+        let mailbox = state.mailbox(self.pair.number);
+        std::mem::swap(completions, &mut mailbox.completions);
+        let failure = mailbox.failure.take();
         let done = completions.iter().rev().find(|done| done.wr_id & RECEIVE == 0 && done.status == abi::WC_SUCCESS);
         while self.completed < done.map_or(0, |done| done.wr_id) {
             let Some(work) = self.in_flight.pop_front() else { break };
@@ -233,7 +235,7 @@ impl Connection {
             state.send_buffers.extend(work.buffer);
             (self.completed, self.acknowledged_by_card) = (self.completed + 1, work.packets);
         }
-        let broken = state.broken.clone();
+        let broken = failure.or_else(|| state.broken.clone());
         drop(state);
         let errors = completions.iter().filter(|done| done.status != abi::WC_SUCCESS);
         if let Some(error) = errors.min_by_key(|done| done.status == abi::WC_WR_FLUSH_ERR) {
@@ -291,10 +293,18 @@ impl Connection {
         }
         let deadline = Instant::now() + Duration::from_millis(20);
         let heard = |state: &mut State| {
+            self.card.hear_events(state);
             self.card.reap(state);
-            state.mailbox(self.pair.number).completions.iter().any(|done| done.wr_id == LAST_WORD)
+            // The last word speaks for the pair's sends, and only an event for its receives.
+            let (awaits_event, mailbox) = (state.tells_of_rest != Some(false), state.mailbox(self.pair.number));
+            let has_sent = mailbox.completions.iter().any(|done| done.wr_id == LAST_WORD);
+            has_sent && (mailbox.is_at_rest || !awaits_event) || state.broken.is_some()
         };
-        while !heard(&mut self.card.lock()) && Instant::now() < deadline {
+        while !heard(&mut self.card.lock()) {
+            if Instant::now() >= deadline {
+                self.card.lock().tells_of_rest.get_or_insert(false);
+                return;
+            }
             std::thread::yield_now();
         }
     }
@@ -314,6 +324,7 @@ impl Drop for Connection {
         let (mut state, number) = (self.card.lock(), self.pair.number);
         // SAFETY: the pair is not used again.
         unsafe { ManuallyDrop::drop(&mut self.pair) };
+        self.card.hear_events(&mut state);
         self.card.reap(&mut state);
         let unread = state.mailboxes.remove(&number).unwrap_or_default().completions;
         if let Err(error) = self.card.repost(&unread) {

@@ -1,6 +1,8 @@
-//! The choice of port, GID and MTU from what both sides have.
+//! The choice of port, GID, partition and MTU from what both sides have.
 
 use std::net::{IpAddr, Ipv6Addr, UdpSocket};
+
+use crate::sys::verbs::{DEFAULT_PARTITION, FULL_MEMBER};
 
 /// One address of an active port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,20 +13,35 @@ pub struct Door {
     pub mtu: u16,
     pub gigabits: u16,
     pub needs_route_header: bool,
+    /// The partition key.
+    pub partition: u16,
 }
 
 impl Door {
-    pub const LEN: usize = 23;
+    pub const LEN: usize = 25;
 
     pub fn encode(&self) -> Vec<u8> {
         let words = [self.lid, self.mtu, self.gigabits].map(u16::to_le_bytes);
-        [&self.gid.octets(), words.as_flattened(), &[self.needs_route_header.into()]].concat()
+        [&self.gid.octets(), words.as_flattened(), &[self.needs_route_header.into()], &self.partition.to_le_bytes()]
+            .concat()
     }
 
     pub fn decode(bytes: &[u8; Door::LEN]) -> Door {
         let word = |at: usize| u16::from_le_bytes([bytes[at], bytes[at + 1]]);
         let gid = Ipv6Addr::from(std::array::from_fn::<u8, 16, _>(|at| bytes[at]));
-        Door { gid, lid: word(16), mtu: word(18), gigabits: word(20), needs_route_header: bytes[22] != 0 }
+        Door {
+            gid,
+            lid: word(16),
+            mtu: word(18),
+            gigabits: word(20),
+            needs_route_header: bytes[22] != 0,
+            partition: word(23),
+        }
+    }
+
+    /// Two limited members of a partition cannot reach each other.
+    fn shares_a_partition_with(&self, other: &Door) -> bool {
+        (self.partition ^ other.partition) & !FULL_MEMBER == 0 && (self.partition | other.partition) & FULL_MEMBER != 0
     }
 
     fn ip(&self) -> IpAddr {
@@ -36,7 +53,8 @@ impl std::fmt::Display for Door {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.lid {
             0 => write!(out, "RoCE v2 {}", self.ip()),
-            lid => write!(out, "InfiniBand LID {lid}"),
+            lid if self.partition == DEFAULT_PARTITION => write!(out, "InfiniBand LID {lid}"),
+            lid => write!(out, "InfiniBand LID {lid} with partition key {:#06x}", self.partition),
         }
     }
 }
@@ -57,6 +75,7 @@ pub fn rank(ours: &[Door], theirs: &[Door], source_towards: impl Fn(IpAddr) -> O
         let source = (far.lid == 0 && !link_local).then(|| source_towards(far.ip())).flatten();
         for (our_index, near) in ours.iter().enumerate() {
             let promise = match (near.lid, far.lid) {
+                _ if !near.shares_a_partition_with(far) => continue,
                 (1.., 1..) if near.gid.segments()[..4] == far.gid.segments()[..4] => 2,
                 (0, 0) if link_local != near.gid.is_unicast_link_local() => continue,
                 (0, 0) if near.ip().is_ipv4() != far.ip().is_ipv4() => continue,
@@ -71,7 +90,10 @@ pub fn rank(ours: &[Door], theirs: &[Door], source_towards: impl Fn(IpAddr) -> O
         }
     }
     pairs.sort_by_key(|&(merit, _)| std::cmp::Reverse(merit));
-    pairs.into_iter().map(|(_, pair)| pair).collect()
+    // Tries are few, so two InfiniBand ports get one, however many partitions they share.
+    let mut ports = std::collections::HashSet::new();
+    let is_new = |&(near, far): &(usize, usize)| ours[near].lid == 0 || ports.insert((ours[near].gid, theirs[far].gid));
+    pairs.into_iter().map(|(_, pair)| pair).filter(is_new).collect()
 }
 
 #[cfg(test)]
@@ -79,7 +101,14 @@ mod tests {
     use super::*;
 
     fn door(gid: &str, lid: u16, gigabits: u16) -> Door {
-        Door { gid: gid.parse().unwrap(), lid, mtu: 1024, gigabits, needs_route_header: lid == 0 }
+        Door {
+            gid: gid.parse().unwrap(),
+            lid,
+            mtu: 1024,
+            gigabits,
+            needs_route_header: lid == 0,
+            partition: DEFAULT_PARTITION,
+        }
     }
 
     #[test]
@@ -96,8 +125,21 @@ mod tests {
     }
 
     #[test]
+    fn infiniband_pairs_once_within_a_partition_that_has_a_full_member() {
+        let pairs = |ours: &[u16], theirs: &[u16]| {
+            let port =
+                |gid, keys: &[u16]| keys.iter().map(|&partition| Door { partition, ..door(gid, 4, 100) }).collect();
+            let (ours, theirs): (Vec<_>, Vec<_>) = (port("fe80::1", ours), port("fe80::2", theirs));
+            rank(&ours, &theirs, |_| None)
+        };
+        assert_eq!(pairs(&[0x800c, 0x7fff], &[0x800d, 0x7fff]), []);
+        assert_eq!(pairs(&[0x800c, 0x7fff], &[0xffff]), [(1, 0)]);
+        assert_eq!(pairs(&[0x800b, 0x800c, 0xffff], &[0x800c, 0xffff]), [(1, 0)]);
+    }
+
+    #[test]
     fn a_door_survives_the_wire() {
-        let door = door("fe80::9", 7, 400);
+        let door = Door { partition: 0x800c, ..door("fe80::9", 7, 400) };
         assert_eq!(Door::decode(&door.encode().try_into().unwrap()), door);
     }
 }

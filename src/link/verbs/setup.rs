@@ -28,6 +28,7 @@ pub struct Local {
     pub device: Arc<Device>,
     pub port: u8,
     gid_index: u8,
+    partition_index: u16,
     max_message: usize,
 }
 
@@ -62,7 +63,10 @@ pub fn survey(wanted: Option<&str>) -> Result<Vec<Local>, Lack> {
     for (name, device) in
         Device::all().map_err(lack)?.into_iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == name))
     {
-        let ports = device.and_then(|device| Ok((device.ports().map_err(|error| error.to_string())?, device)));
+        let ports = device.and_then(|device| {
+            Card::most_receives(&device.attributes)?;
+            Ok((device.ports().map_err(|error| error.to_string())?, device))
+        });
         let Ok((ports, device)) = ports.inspect_err(|why| reasons.push(format!("{name}: {why}"))) else { continue };
         for port in ports {
             if !port.active {
@@ -72,17 +76,20 @@ pub fn survey(wanted: Option<&str>) -> Result<Vec<Local>, Lack> {
             } else if port.gids.is_empty() {
                 reasons.push(format!("port {} of {name} has no RoCE v2 GID; give it an IP address", port.number));
             }
-            locals.extend(port.gids.iter().map(|&(gid_index, gid)| Local {
+            let doors = port.gids.iter().flat_map(|gid| port.partitions.iter().map(move |partition| (gid, partition)));
+            locals.extend(doors.map(|(&(gid_index, gid), &(partition_index, partition))| Local {
                 door: Door {
                     gid,
                     lid: if port.ethernet { 0 } else { port.lid },
                     mtu: port.mtu as u16,
                     gigabits: port.gigabits as u16,
                     needs_route_header: port.needs_route_header,
+                    partition,
                 },
                 device: device.clone(),
                 port: port.number,
                 gid_index,
+                partition_index,
                 max_message: port.max_message,
             }));
         }
@@ -147,9 +154,10 @@ impl Trial {
     }
 
     pub fn connect(&mut self, far: &Door, theirs: &Terms, patience: Duration) -> Result<(), String> {
-        let Local { door: near, port, gid_index, .. } = self.local;
+        let Local { door: near, port, gid_index, partition_index, .. } = self.local;
         let path = Path {
             port,
+            partition_index,
             lid: far.lid,
             global: (near.needs_route_header || far.needs_route_header).then_some((gid_index, far.gid)),
             mtu: near.mtu.min(far.mtu).into(),

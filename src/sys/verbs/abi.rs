@@ -79,6 +79,13 @@ constants! {
     WC_SUCCESS: u32 = 0;
     WC_WR_FLUSH_ERR: u32 = 5;
     WC_RETRY_EXC_ERR: u32 = 12;
+    EVENT_CQ_ERR: u32 = 0;
+    EVENT_QP_FATAL: u32 = 1;
+    EVENT_QP_REQ_ERR: u32 = 2;
+    EVENT_QP_ACCESS_ERR: u32 = 3;
+    EVENT_DEVICE_FATAL: u32 = 8;
+    EVENT_SRQ_ERR: u32 = 14;
+    EVENT_QP_LAST_WQE_REACHED: u32 = 16;
 }
 
 pub type PollCq = unsafe extern "C" fn(*mut Cq, c_int, *mut Wc) -> c_int;
@@ -99,10 +106,13 @@ structures! {
         post_srq_recv = "ops.post_srq_recv": Option<PostSrqRecv>,
         _before_send: [usize; 4],
         post_send = "ops.post_send": Option<PostSend>,
+        _after_send: [usize; 6],
+        _commands: c_int,
+        async_fd: c_int,
     }
     prefix CompChannel = "ibv_comp_channel" { _context: usize, fd: c_int, }
     prefix Cq = "ibv_cq" { _context: usize, }
-    prefix Qp = "ibv_qp" { _owners: [usize; 6], _handle: u32, qp_num: u32, }
+    prefix Qp = "ibv_qp" { _owners: [usize; 5], srq: *mut c_void, _handle: u32, qp_num: u32, }
     prefix Mr = "ibv_mr" { _range: [usize; 4], _handle: u32, lkey: u32, rkey: u32, }
     whole DeviceAttr = "ibv_device_attr" {
         _identity: [u64; 12], _vendor: [u32; 4], max_qp_wr: c_int, _sge: [u32; 4], max_cqe: c_int, _mr: [u32; 2],
@@ -111,12 +121,13 @@ structures! {
     }
     prefix PortAttr = "ibv_port_attr" {
         state: u32, _max_mtu: u32, active_mtu: u32, gid_tbl_len: c_int, _capabilities: u32, max_msg_sz: u32,
-        _counters: [u32; 2], _pkeys: u16, lid: u16, _subnet: [u8; 7], active_width: u8, active_speed: u8,
+        _counters: [u32; 2], pkey_tbl_len: u16, lid: u16, _subnet: [u8; 7], active_width: u8, active_speed: u8,
         _physical: u8, link_layer: u8, flags: u8, _later_versions: [u32; 4],
     }
     whole GidEntry = "ibv_gid_entry" {
         _align: [u64; 0], gid: [u8; 16], gid_index: u32, port_num: u32, gid_type: u32, _interface: u32,
     }
+    whole AsyncEvent = "ibv_async_event" { element: *mut c_void, event_type: u32, }
     whole Sge = "ibv_sge" { addr: u64, length: u32, lkey: u32, }
     whole RecvWr = "ibv_recv_wr" { wr_id: u64, next: *mut RecvWr, sg_list: *mut Sge, num_sge: c_int, }
     whole SendWr = "ibv_send_wr" {
@@ -144,7 +155,7 @@ structures! {
     whole QpAttr = "ibv_qp_attr" {
         qp_state: u32, _current: u32, path_mtu: u32, _migration: [u32; 2], rq_psn: u32, sq_psn: u32,
         dest_qp_num: u32, qp_access_flags: c_int, _capacity: [u32; 5], ah_attr: AhAttr, _alternate: AhAttr,
-        _pkeys: [u16; 3], max_rd_atomic: u8, max_dest_rd_atomic: u8, min_rnr_timer: u8, port_num: u8, timeout: u8,
-        retry_cnt: u8, rnr_retry: u8, _rest: [u32; 2],
+        pkey_index: u16, _draining: [u16; 2], max_rd_atomic: u8, max_dest_rd_atomic: u8, min_rnr_timer: u8,
+        port_num: u8, timeout: u8, retry_cnt: u8, rnr_retry: u8, _rest: [u32; 2],
     }
 }

@@ -7,17 +7,28 @@ use std::{
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
 use super::{
     abi,
+    events::Watches,
     handle::{Handle, check},
     library::Library,
 };
+
+/// The bit of a partition key without which its holder reaches only those that have it.
+pub const FULL_MEMBER: u16 = 0x8000;
+/// The key of a subnet that is not partitioned, and the only one on Ethernet.
+pub const DEFAULT_PARTITION: u16 = 0xffff;
+/// A port offers no more partitions than this.
+const MOST_PARTITIONS: usize = 4;
 
 /// An open device with its protection domain. A process opens each once, so a registration serves all its endpoints.
 pub struct Device {
     pub name: String,
     pub attributes: abi::DeviceAttr,
     pub library: &'static Library,
+    pub(super) watches: Watches,
     pub(super) domain: Handle<c_void>,
     pub(super) context: Handle<abi::Context>,
 }
@@ -35,6 +46,8 @@ pub struct Port {
     pub gigabits: u32,
     /// The usable addresses, with their indices: those of RoCE v2 on Ethernet, the first on InfiniBand.
     pub gids: Vec<(u8, Ipv6Addr)>,
+    /// The partition keys, with their indices, best first.
+    pub partitions: Vec<(u16, u16)>,
 }
 
 impl Device {
@@ -44,12 +57,16 @@ impl Device {
         static OPEN: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
         let library = Library::get()?;
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        open.retain(|device| device.upgrade().is_some_and(|device| !device.is_inherited()));
+        open.retain(|device| device.upgrade().is_some_and(|device| !device.is_inherited() && !device.has_failed()));
         let mut count = 0;
         // SAFETY: `count` is a valid place for the length.
         let list = unsafe { (library.ibv_get_device_list)(&mut count) };
         if list.is_null() {
-            return Ok(Vec::new()); // The kernel has no RDMA support.
+            return match io::Error::last_os_error() {
+                // The kernel has no RDMA support, or hides it.
+                error if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::ENOENT)) => Ok(Vec::new()),
+                error => Err(format!("cannot list the RDMA devices: {error}")),
+            };
         }
         let devices = (0..count as usize).map(|index| {
             // SAFETY: the list holds `count` devices, each with a terminated name.
@@ -74,13 +91,17 @@ impl Device {
 
     unsafe fn open(library: &'static Library, entry: *mut abi::Device, name: &str) -> io::Result<Device> {
         let mut attributes = abi::DeviceAttr::default();
+        // Before the driver makes its first queue.
+        library.fork_keeps_pages();
         // SAFETY: the caller gives a live entry. The domain is declared, and so dropped, before the context.
-        unsafe {
+        let device = unsafe {
             let context = Handle::new((library.ibv_open_device)(entry), library.ibv_close_device)?;
             check((library.ibv_query_device)(context.as_ptr(), &mut attributes))?;
             let domain = Handle::new((library.ibv_alloc_pd)(context.as_ptr()), library.ibv_dealloc_pd)?;
-            Ok(Device { name: name.into(), attributes, library, domain, context })
-        }
+            Device { name: name.into(), attributes, library, watches: Watches::default(), domain, context }
+        };
+        fcntl(device.event_stream(), FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(device)
     }
 
     /// Whether this process is a fork of the one that opened the device.
@@ -123,6 +144,7 @@ impl Device {
                 max_message: port.max_msg_sz as usize,
                 gigabits: gigabits(port.active_width, port.active_speed),
                 gids,
+                partitions: best_partitions(self.partition_keys(number, if ethernet { 0 } else { port.pkey_tbl_len })),
             }
         };
         Ok(ports.iter().zip(1..=u8::MAX).map(describe).collect())
@@ -146,12 +168,29 @@ impl Device {
         Some((index, Ipv6Addr::from(prefix << 64 | interface)))
     }
 
+    fn partition_keys(&self, port: u8, count: u16) -> impl Iterator<Item = (u16, u16)> {
+        (0..count).filter_map(move |index| {
+            let mut key = 0;
+            // SAFETY: the context is live, and `key` is a place for the answer.
+            let code = unsafe { (self.library.ibv_query_pkey)(self.context.as_ptr(), port, index.into(), &mut key) };
+            (code == 0).then_some((index, u16::from_be(key)))
+        })
+    }
+
     /// For a library too old to give the table with its types.
     fn roce_gids_from_sysfs(&self, port: u8) -> Vec<(u8, Ipv6Addr)> {
         let types = format!("/sys/class/infiniband/{}/ports/{port}/gid_attrs/types", self.name);
         let is_v2 = |index: &u8| fs::read_to_string(format!("{types}/{index}")).is_ok_and(|it| it.trim() == "RoCE v2");
         (0..=u8::MAX).filter(is_v2).filter_map(|index| self.gid(port, index)).collect()
     }
+}
+
+/// Where a subnet is shared out among tenants, index 0 often holds a limited key, which reaches only its managers.
+fn best_partitions(table: impl Iterator<Item = (u16, u16)>) -> Vec<(u16, u16)> {
+    let mut keys: Vec<_> = table.filter(|(_, key)| key & !FULL_MEMBER != 0).collect();
+    keys.sort_by_key(|(_, key)| key & FULL_MEMBER == 0);
+    keys.truncate(MOST_PARTITIONS);
+    if keys.is_empty() { vec![(0, DEFAULT_PARTITION)] } else { keys }
 }
 
 /// The nominal rate, from the one-bit codes for the number of lanes and the speed of each.
@@ -167,6 +206,19 @@ mod tests {
     #[test]
     fn rates_follow_lanes_and_speed() {
         assert_eq!([gigabits(2, 32), gigabits(2, 128), gigabits(16, 64), gigabits(1, 1)], [100, 400, 100, 2]);
+    }
+
+    #[test]
+    fn full_partitions_come_first_and_empty_entries_never() {
+        assert_eq!(best_partitions((0..).zip([0x7fff, 0x8000, 0x800c, 0])), [(2, 0x800c), (0, 0x7fff)]);
+        assert_eq!(best_partitions((0..).zip([0, 0])), [(0, 0xffff)]);
+    }
+
+    #[test]
+    #[ignore = "needs a RoCE device: run it under tools/rdma-guest"]
+    fn the_table_of_partitions_can_be_read() {
+        let device = Device::all().unwrap().remove(0).1.unwrap();
+        assert_eq!(device.partition_keys(1, 2).collect::<Vec<_>>(), [(0, DEFAULT_PARTITION)]);
     }
 
     #[test]

@@ -44,6 +44,11 @@ functions! {
         ibv_query_device: unsafe extern "C" fn(Context, *mut abi::DeviceAttr) -> c_int;
         ibv_query_port: unsafe extern "C" fn(Context, u8, *mut abi::PortAttr) -> c_int;
         ibv_query_gid: unsafe extern "C" fn(Context, u8, c_int, *mut [u64; 2]) -> c_int;
+        ibv_query_pkey: unsafe extern "C" fn(Context, u8, c_int, *mut u16) -> c_int;
+        ibv_get_async_event: unsafe extern "C" fn(Context, *mut abi::AsyncEvent) -> c_int;
+        ibv_ack_async_event: unsafe extern "C" fn(*mut abi::AsyncEvent);
+        ibv_event_type_str: unsafe extern "C" fn(u32) -> *const c_char;
+        ibv_fork_init: unsafe extern "C" fn() -> c_int;
         ibv_alloc_pd: unsafe extern "C" fn(Context) -> Opaque;
         ibv_dealloc_pd: unsafe extern "C" fn(Opaque) -> c_int;
         ibv_reg_mr: unsafe extern "C" fn(Opaque, Opaque, usize, c_int) -> *mut abi::Mr;
@@ -62,7 +67,9 @@ functions! {
         ibv_wc_status_str: unsafe extern "C" fn(u32) -> *const c_char;
     }
     optional {
+        // Since rdma-core 32.
         _ibv_query_gid_table: unsafe extern "C" fn(Context, *mut abi::GidEntry, usize, u32, usize) -> isize;
+        // Since rdma-core 35.
         ibv_is_fork_initialized: unsafe extern "C" fn() -> c_int;
     }
 }
@@ -80,10 +87,24 @@ impl Library {
 
     /// Whether registered pages stay with the parent across `fork`. Linux sees to that since 5.12.
     ///
-    /// nearwire never calls `ibv_fork_init`, which takes whole pages of the heap away from the child.
+    /// Where they do not, a fork would also part the card from the driver's own queues, so the first call asks for
+    /// `ibv_fork_init`. That takes each registered page away from the child, so users' memory must not be registered.
     pub fn fork_keeps_pages(&self) -> bool {
-        // SAFETY: the function takes nothing and only reads the library's state.
-        self.ibv_is_fork_initialized.is_some_and(|status| unsafe { status() } != abi::FORK_DISABLED)
+        // Asking is a round trip to the kernel.
+        static ANSWER: OnceLock<bool> = OnceLock::new();
+        // SAFETY: the functions take nothing. The second fails, with no harm done, if memory is already registered.
+        *ANSWER.get_or_init(|| unsafe {
+            let keeps = self.ibv_is_fork_initialized.is_some_and(|status| status() != abi::FORK_DISABLED);
+            if !keeps {
+                (self.ibv_fork_init)();
+            }
+            keeps
+        })
+    }
+
+    pub fn event_in_words(&self, kind: u32) -> String {
+        // SAFETY: the function returns a static string for any value.
+        unsafe { CStr::from_ptr((self.ibv_event_type_str)(kind)) }.to_string_lossy().into_owned()
     }
 
     pub fn status_in_words(&self, status: u32) -> String {

@@ -5,6 +5,7 @@
 
 pub mod abi;
 mod device;
+mod events;
 mod handle;
 #[cfg(test)]
 mod layout;
@@ -12,6 +13,7 @@ mod library;
 mod memory;
 mod queues;
 
-pub use device::Device;
+pub use device::{DEFAULT_PARTITION, Device, FULL_MEMBER};
+pub use events::Event;
 pub use memory::{Access, Pages, Registration, locked_memory_limit};
 pub use queues::{Path, QueuePair, SharedQueues};

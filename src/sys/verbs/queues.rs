@@ -1,12 +1,21 @@
 //! Completion queues, shared receive queues and queue pairs.
 
-use std::{ffi::c_void, io, net::Ipv6Addr, os::fd::BorrowedFd, ptr, sync::Arc, time::Duration};
+use std::{
+    ffi::c_void,
+    io,
+    net::Ipv6Addr,
+    os::fd::{AsFd, BorrowedFd},
+    ptr,
+    sync::Arc,
+    time::Duration,
+};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::{
     abi,
     device::Device,
+    events::{Event, Watch},
     handle::{Handle, check},
 };
 
@@ -15,6 +24,8 @@ const RETRIES: u8 = 6;
 
 /// A completion queue with its channel, and a shared receive queue: all that the queue pairs of an endpoint share.
 pub struct SharedQueues {
+    /// Dropped first, so that it hears nothing of later queues at the same addresses.
+    watch: Arc<Watch>,
     receives: Handle<c_void>,
     completions: Handle<abi::Cq>,
     channel: Handle<abi::CompChannel>,
@@ -42,15 +53,26 @@ impl SharedQueues {
             let completions = Handle::new(queue, library.ibv_destroy_cq)?;
             let receives = (library.ibv_create_srq)(device.domain.as_ptr(), &mut wanted);
             let receives = Handle::new(receives, library.ibv_destroy_srq)?;
+            let watch = device.watches.add([completions.as_ptr().cast(), receives.as_ptr()])?;
             let device = device.clone();
-            SharedQueues { receives, completions, channel, poll, notify, post_receive, post_send, device }
+            SharedQueues { watch, receives, completions, channel, poll, notify, post_receive, post_send, device }
         };
         fcntl(queues.channel(), FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         Ok(queues)
     }
 
-    /// Becomes readable at the first completion after [`Self::arm`].
-    pub fn channel(&self) -> BorrowedFd<'_> {
+    /// They get new input at the first completion after [`Self::arm`], and with each [event](Self::take_events).
+    ///
+    /// They may stay readable, so they suit only a wait for new input.
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
+        [self.channel(), self.device.event_stream(), self.watch.bell.as_fd()]
+    }
+
+    pub fn take_events(&self) -> Vec<Event> {
+        self.device.take_events(&self.watch)
+    }
+
+    fn channel(&self) -> BorrowedFd<'_> {
         // SAFETY: the channel is live, and owns the descriptor.
         unsafe { BorrowedFd::borrow_raw((*self.channel.as_ptr()).fd) }
     }
@@ -61,7 +83,7 @@ impl SharedQueues {
     }
 
     /// Empties the channel, and says whether it had fired.
-    pub fn take_events(&self) -> bool {
+    pub fn has_fired(&self) -> bool {
         let (library, mut queue, mut context) = (self.device.library, ptr::null_mut(), ptr::null_mut());
         let mut fired = false;
         // SAFETY: the channel is live and does not block, and names our queue.
@@ -105,6 +127,7 @@ impl SharedQueues {
 /// How a queue pair reaches its peer.
 pub struct Path {
     pub port: u8,
+    pub partition_index: u16,
     pub lid: u16,
     /// Our GID's index and the peer's GID, where packets carry a global route header.
     pub global: Option<(u8, Ipv6Addr)>,
@@ -149,7 +172,7 @@ impl QueuePair {
             }
         };
         // No verb tells how much a card takes inline.
-        create(160).or_else(|_| create(48)).or_else(|_| create(0))
+        create(160).or_else(|_| create(96)).or_else(|_| create(48)).or_else(|_| create(0))
     }
 
     /// How many reads a pair on this device serves at once.
@@ -161,6 +184,7 @@ impl QueuePair {
         let (sgid_index, gid) = path.global.unwrap_or((0, Ipv6Addr::UNSPECIFIED));
         let mut settings = abi::QpAttr {
             port_num: path.port,
+            pkey_index: path.partition_index,
             qp_access_flags: abi::ACCESS_REMOTE_READ | abi::ACCESS_REMOTE_WRITE,
             ah_attr: abi::AhAttr {
                 dgid: gid.octets(),

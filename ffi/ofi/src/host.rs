@@ -64,6 +64,17 @@ pub fn library_version() -> u32 {
     host().map_or(0, |host| host.version)
 }
 
+/// Whether this process has loaded MPICH, or a library that is built on it, as Intel MPI is.
+pub fn has_mpich() -> bool {
+    [c"libmpi.so.12", c"libmpich.so.12", c"libmpi_abi.so.1"].iter().any(|name| {
+        // SAFETY: this loads nothing, and gives back the one reference that it takes.
+        unsafe {
+            let library = NonNull::new(libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD));
+            library.map(|library| libc::dlclose(library.as_ptr())).is_some()
+        }
+    })
+}
+
 /// A zeroed `fi_info` with all its attributes, of the sizes that this libfabric has.
 pub fn new_info() -> Option<NonNull<fi_info>> {
     // SAFETY: null asks for a new one.

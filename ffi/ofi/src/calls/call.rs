@@ -14,7 +14,7 @@ enum Flags {
     Default,
     /// The argument of a `msg` call.
     Given(u64),
-    /// The endpoint's level of completion, and never an entry.
+    /// Never an entry. A one-sided operation keeps the endpoint's level of completion, for its counter.
     Inject,
 }
 
@@ -54,8 +54,10 @@ impl Call {
         Ep::of(fid).with(
             #[inline(always)]
             |port, shared| {
+                let is_send = side == FI_SEND && self.class & (FI_MSG | FI_TAGGED) != 0;
                 let side = if side == FI_SEND { &port.reporter.transmit } else { &port.reporter.receive };
                 let flags = match self.flags {
+                    Flags::Default if is_send => side.flags(None) & !side.one_sided_only,
                     Flags::Default => side.flags(None),
                     Flags::Given(flags) => {
                         check_flags(
@@ -65,7 +67,8 @@ impl Call {
                         )?;
                         side.flags(Some(flags))
                     }
-                    Flags::Inject => side.defaults & !(FI_COMPLETION | FI_MATCH_COMPLETE) | FI_INJECT,
+                    Flags::Inject if is_send => FI_INJECT,
+                    Flags::Inject => side.defaults & !FI_COMPLETION | FI_INJECT,
                 };
                 let Self { class, address, context, .. } = self;
                 start(port, shared, Request { class, address, context: context as usize, flags })

@@ -23,6 +23,7 @@ use crate::{
     abi::*,
     engine::{Atomic, INJECT_SIZE, Port, Shared},
     errno::{Errno, check_flags, refuse},
+    host,
     info::{self, Location, MAX_MESSAGE, RECEIVE_FLAGS, TRANSMIT_FLAGS},
 };
 
@@ -84,6 +85,10 @@ pub unsafe extern "C" fn open(domain: Fid, info: *mut fi_info, out: *mut Fid, co
         let (caps, location) = fitted.map_err(|why| refuse(FI_EINVAL, format_args!("fi_endpoint: {why}")))?;
         let mut port = Port::open(location.apply(Config::from_env()?), caps)?;
         (port.reporter.transmit.defaults, port.reporter.receive.defaults) = (transmit.op_flags, receive.op_flags);
+        // MPICH and its kin give puts and sends one endpoint, and ask for this level for the puts alone.
+        if transmit.op_flags & FI_DELIVERY_COMPLETE != 0 && caps & (FI_RMA | FI_ATOMIC) != 0 && host::has_mpich() {
+            port.reporter.transmit.one_sided_only = FI_DELIVERY_COMPLETE;
+        }
         let face = fid_ep {
             fid: Ep::fid(context, &OBJECT),
             ops: &CALLS,

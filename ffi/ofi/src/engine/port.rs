@@ -41,6 +41,8 @@ pub struct Port {
     pub(super) regions: HashMap<u64, Region>,
     /// How many one-sided operations it has started.
     pub(super) accesses: u64,
+    /// How many of its sends have asked for their receiver's answer.
+    pub(super) tracked_sends: u64,
 }
 
 impl Port {
@@ -58,6 +60,7 @@ impl Port {
             claimed: HashMap::new(),
             regions: HashMap::new(),
             accesses: 0,
+            tracked_sends: 0,
         })
     }
 
@@ -146,6 +149,10 @@ impl Port {
             host::log(Severity::Warn, format_args!("closing an endpoint: {error}"));
         }
         host::log(Severity::Info, format_args!("{}", Summary { peers: &peers, accesses: self.accesses }));
+        if let count @ 1.. = self.tracked_sends {
+            let flags = "FI_DELIVERY_COMPLETE or FI_TRANSMIT_COMPLETE";
+            host::log(Severity::Info, format_args!("{count} sends waited for their receivers, as {flags} asked"));
+        }
     }
 
     /// An injected write has no completion to wait for, and its data must still reach the target's queue.

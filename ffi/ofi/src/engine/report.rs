@@ -60,6 +60,8 @@ pub struct Side {
     pub(super) implied: u64,
     /// The flags of the calls that take none.
     pub defaults: u64,
+    /// Those of the defaults that are not meant for messages.
+    pub one_sided_only: u64,
 }
 
 impl Side {

@@ -1,7 +1,7 @@
 //! Sends.
 
 use nearwire::{
-    Endpoint, PeerId, Tag,
+    Endpoint, Peer, PeerId, RouteKind, Tag,
     raw::{OpId, Part, Posted},
 };
 
@@ -17,13 +17,24 @@ use crate::{
 
 pub const INJECT_SIZE: usize = Endpoint::TRY_SEND_LIMIT;
 
+/// The levels of completion that may ask more of a send than that it has left.
+const LEVELS: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+
+/// What a send must have done before it completes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Level {
+    Left,
+    Arrived,
+    Matched,
+}
+
 impl Port {
     #[inline(always)]
     pub fn send(&mut self, shared: &mut Shared, request: Request, tag: Tag, memory: Lent<'_>) -> Result {
         let (peer, ticket) = (self.peer(shared, request.address)?, Ticket::new(request, FI_SEND));
         let key = self.pending.next_key();
         shared.linger.has_sent = true;
-        let posted = match (request.flags & (FI_INJECT | FI_MATCH_COMPLETE), memory.parts()) {
+        let posted = match (request.flags & (FI_INJECT | LEVELS), memory.parts()) {
             // SAFETY: the memory is lent.
             (0, [part]) => unsafe { self.endpoint.raw().send(peer, tag, part.start, part.len, key) }?,
             (FI_INJECT, [_]) if request.flags & FI_COMPLETION == 0 => {
@@ -35,7 +46,7 @@ impl Port {
         Ok(())
     }
 
-    /// A send of several parts, one that ends only once it has matched, or an inject that has an entry. That last is an
+    /// A send of several parts, one with a level of completion, or an inject that has an entry. That last is an
     /// operation on a copy, as [`inject`](Self::inject) may succeed while the payload waits here for its receive.
     #[inline(never)]
     fn send_otherwise(
@@ -46,19 +57,23 @@ impl Port {
         tag: Tag,
         memory: Lent,
     ) -> Result {
-        let (key, mut detail) = (self.pending.next_key(), Detail::Outbound);
+        let (key, mut detail, level) = (self.pending.next_key(), Detail::Outbound, self.level(request.flags, peer));
+        self.tracked_sends += u64::from(level == Level::Arrived);
         let start = |port: &mut Self, memory: Lent<'_>| -> Result<OpId> {
             // SAFETY: the memory is lent, or is a copy that lasts as long as the operation.
             Ok(unsafe {
-                match request.flags & FI_MATCH_COMPLETE {
-                    0 => port.endpoint.raw().send_vectored(peer, tag, memory.parts(), key),
-                    _ => port.endpoint.raw().send_sync(peer, tag, memory.parts(), key),
+                match level {
+                    Level::Left => port.endpoint.raw().send_vectored(peer, tag, memory.parts(), key),
+                    Level::Arrived => port.endpoint.raw().send_tracked(peer, tag, memory.parts(), key),
+                    Level::Matched => port.endpoint.raw().send_sync(peer, tag, memory.parts(), key),
                 }
             }?)
         };
-        let posted = match request.flags & (FI_INJECT | FI_MATCH_COMPLETE) {
-            FI_INJECT if request.flags & FI_COMPLETION == 0 => self.inject(peer, tag, &injected_copy(memory)?)?,
-            0 | FI_MATCH_COMPLETE => Posted::Pending(start(self, memory)?),
+        let posted = match request.flags & FI_INJECT {
+            FI_INJECT if request.flags & FI_COMPLETION == 0 && level == Level::Left => {
+                self.inject(peer, tag, &injected_copy(memory)?)?
+            }
+            0 => Posted::Pending(start(self, memory)?),
             _ => {
                 let mut copy = injected_copy(memory)?;
                 let part = [Part { start: copy.as_mut_ptr(), len: copy.len() }];
@@ -70,6 +85,17 @@ impl Port {
         };
         self.sent(shared, Ticket::new(request, FI_SEND), posted, detail);
         Ok(())
+    }
+
+    /// A message that has left is with its receiver on every route but TCP, where it may still be in this node's socket.
+    fn level(&mut self, flags: u64, peer: PeerId) -> Level {
+        let may_be_tcp = |peer: Peer| peer.route().is_none_or(|route| route.kind() == RouteKind::Tcp);
+        match flags & LEVELS {
+            0 => Level::Left,
+            FI_TRANSMIT_COMPLETE if !self.endpoint.peer(peer).is_none_or(may_be_tcp) => Level::Left,
+            _ if flags & FI_MATCH_COMPLETE != 0 => Level::Matched,
+            _ => Level::Arrived,
+        }
     }
 
     /// With no completion to wait for, the caller may never call again, so the message must leave now or not at all.

@@ -8,7 +8,7 @@ use std::{
 
 use nearwire_testbed::{Spawn, skip};
 
-const SOURCES: [&str; 6] = ["rig.c", "setup.c", "messages.c", "one_sided.c", "waiting.c", "endings.c"];
+const SOURCES: [&str; 7] = ["rig.c", "setup.c", "messages.c", "levels.c", "one_sided.c", "waiting.c", "endings.c"];
 
 /// A folder with the program and the provider, under the name that it is installed by.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -69,6 +69,10 @@ on_each_route! {
     a_cancelled_receive_ends_once
     selective_completion_counts_and_makes_no_entry
     match_complete_waits_for_the_receive
+    delivery_complete_waits_for_the_peer_and_for_no_receive
+    delivery_complete_has_filled_the_receive_and_needs_no_later_call
+    delivery_complete_fails_if_the_peer_closes_first
+    transmit_complete_waits_for_the_peer_on_tcp_alone
     multi_receive_buffers_fill_in_order
     a_multi_receive_buffer_outlasts_its_messages
     sources_follow_the_address_vector
@@ -98,6 +102,17 @@ in_shared_memory! {
     a_small_tagged_message_allocates_nothing
     cancel_and_peek_see_all_that_has_arrived
     memory_is_left_alone_while_its_endpoint_closes
+}
+
+#[test]
+fn beside_mpich_a_default_of_delivery_complete_is_for_one_sided_calls() {
+    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("empty-mpich.so");
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "-Wl,-soname,libmpi.so.12", "-xc", "/dev/null", "-o"]).arg(&library);
+    assert!(compiler.status().unwrap().success());
+    let settings = [("STAND_IN", library.to_str().unwrap()), ("NEARWIRE_LOG", "info")];
+    let scenario = "beside_mpich_a_default_of_delivery_complete_is_for_one_sided_calls";
+    assert_prints(scenario, &settings, &[" 1 sends waited for their receivers", " peers_shm=1"]);
 }
 
 #[test]

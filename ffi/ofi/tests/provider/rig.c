@@ -23,6 +23,7 @@ struct side *open_domain(struct options options) {
     struct side *side = &sides[side_count++];
     struct fi_info *hints = new_hints();
     hints->caps = options.caps;
+    hints->tx_attr->op_flags = options.op_flags;
     hints->domain_attr->threading = options.threading;
     hints->domain_attr->mr_mode = options.mr_mode;
     OK(fi_getinfo(API, NULL, NULL, 0, hints, &side->info));

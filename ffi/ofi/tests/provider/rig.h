@@ -29,6 +29,7 @@ struct options {
     enum fi_threading threading;
     enum fi_wait_obj wait_obj;
     int mr_mode;
+    uint64_t op_flags;
 };
 
 struct side {

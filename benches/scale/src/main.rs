@@ -5,6 +5,7 @@
 mod crowd;
 mod matching;
 mod pair;
+mod sweep;
 
 use std::process::ExitCode;
 
@@ -12,7 +13,7 @@ use nearwire::{Job, Result};
 
 type Work = fn(&mut Job) -> Result<()>;
 
-const WORKS: [(&str, Work); 7] = [
+const WORKS: [(&str, Work); 8] = [
     ("idle", pair::latency_beside_idle_peers),
     ("matching", matching::cost_by_depth),
     ("start", crowd::start),
@@ -20,6 +21,7 @@ const WORKS: [(&str, Work); 7] = [
     ("overlap", pair::arrival_while_the_sender_computes),
     ("crowded", crowd::rounds),
     ("flood", crowd::flood),
+    ("sweep", sweep::by_size),
 ];
 
 fn main() -> Result<ExitCode> {

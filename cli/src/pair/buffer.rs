@@ -41,21 +41,27 @@ impl DerefMut for Buffer {
 /// Writes one byte in each cache line, so that the payload starts in the sender's cache, as real data does.
 #[inline]
 pub fn mark_lines(buffer: &mut [u8], value: u8) {
-    let mut at = 0;
+    let (mut at, stride) = (0, plain_stride());
     while at < buffer.len() {
         buffer[at] = value;
-        at += CACHE_LINE;
+        at += stride;
     }
 }
 
 #[inline]
 pub fn lines_are_marked(buffer: &[u8], value: u8) -> bool {
-    let (mut at, mut wrong) = (0, 0);
+    let (mut at, mut wrong, stride) = (0, 0, plain_stride());
     while at < buffer.len() {
         wrong |= buffer[at] ^ value;
-        at += CACHE_LINE;
+        at += stride;
     }
     wrong == 0
+}
+
+/// Hidden from the compiler, so that the loops stay those of `mpi_pair.c`. Unrolled, they take a fifth longer on 64 MiB.
+#[inline]
+fn plain_stride() -> usize {
+    std::hint::black_box(CACHE_LINE)
 }
 
 /// The pattern repeats after a prime number of bytes, so that a piece that was moved or repeated shows too.

@@ -37,6 +37,8 @@ pub(super) struct Pacer {
 pub(super) struct Lull {
     spins: u32,
     since: Option<Instant>,
+    /// How long it had lasted at its latest yield.
+    yielded_at: Duration,
     yielding: bool,
     earned: Duration,
 }
@@ -74,15 +76,17 @@ impl Pacer {
         let now = Instant::now();
         let waited = now - *lull.since.get_or_insert(now);
         lull.spins = 0;
-        if waited < SPIN_FOR && !self.is_crowded() {
+        if waited < lull.yielded_at + SPIN_FOR && !lull.yielding && !self.is_crowded() {
             return Pace::Glanced(now);
         }
         if waited >= YIELD_FOR + lull.earned || self.sleeps_owed > 0 {
             self.sleeps_owed = self.sleeps_owed.saturating_sub(1);
             return Pace::Sleep;
         }
-        lull.yielding = true;
-        Pace::Glanced(self.give_way(now))
+        let after = self.give_way(now);
+        // A yield delays the next message, so while nobody else wants the core there is a spell of spinning between two.
+        (lull.yielded_at, lull.yielding) = (waited, self.contention > 0);
+        Pace::Glanced(after)
     }
 
     /// Puts off the lull's sleep for `long_bytes` that have moved since the last was put off. False if it does not.

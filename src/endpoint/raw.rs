@@ -55,6 +55,16 @@ impl Endpoint {
     pub fn raw(&mut self) -> Raw<'_> {
         Raw(self)
     }
+
+    #[inline(never)]
+    fn post_send(&mut self, peer: PeerId, tag: Tag, loan: Loan, context: u64) -> Result<Posted> {
+        let (status, owner) = (Status { peer, tag, len: loan.span().len() }, owner(context));
+        Ok(match self.attempt_any_send(peer, tag, loan.span())? {
+            Attempt::Delivered => Posted::Done,
+            Attempt::Buffered(ticket) => Posted::Pending(self.proto.await_ticket(status, owner, ticket)),
+            attempt => Posted::Pending(self.continue_send(status, loan.into(), SendMode::Standard, owner, attempt)),
+        })
+    }
 }
 
 #[inline]
@@ -86,16 +96,11 @@ impl Raw<'_> {
         let (peer, tag) = (peer.into(), tag.into());
         // SAFETY: the caller lends the memory.
         let loan = unsafe { Loan::new(start, len) };
-        Ok(match self.0.attempt_send(peer, tag, loan.span())? {
-            Attempt::Delivered => Posted::Done,
-            attempt => Posted::Pending(self.0.continue_send(
-                Status { peer, tag, len },
-                loan.into(),
-                SendMode::Standard,
-                owner(context),
-                attempt,
-            )),
-        })
+        if self.0.send_directly(peer, tag, loan.span()) {
+            Ok(Posted::Done)
+        } else {
+            self.0.post_send(peer, tag, loan, context)
+        }
     }
 
     /// Starts a [`send_vectored`](Endpoint::send_vectored).

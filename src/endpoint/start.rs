@@ -37,14 +37,18 @@ impl Endpoint {
     /// Tries to put a message straight into its link.
     #[inline(always)]
     pub(super) fn attempt_send(&mut self, peer: PeerId, tag: Tag, payload: Span<'_>) -> Result<Attempt> {
+        #[inline(never)]
+        fn otherwise(endpoint: &mut Endpoint, peer: PeerId, tag: Tag, payload: Span<'_>) -> Result<Attempt> {
+            endpoint.attempt_any_send(peer, tag, payload)
+        }
         if self.send_directly(peer, tag, payload) {
             Ok(Attempt::Delivered)
         } else {
-            self.attempt_any_send(peer, tag, payload)
+            otherwise(self, peer, tag, payload)
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn attempt_any_send(&mut self, peer: PeerId, tag: Tag, payload: Span<'_>) -> Result<Attempt> {
         self.use_peer(peer)?;
         // So that a program which only sends learns that its peer has died.

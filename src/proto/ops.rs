@@ -312,6 +312,10 @@ impl Ops {
     pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
         let slot = self.find(id).filter(|&slot| self[slot].stage == Stage::Finished)?;
         let buffer = std::mem::take(&mut self[slot].buffer);
+        // Or a sweep of the list would have to fetch the operation again.
+        if self.listed.back() == Some(&id) {
+            self.listed.pop_back();
+        }
         Some(Outcome { result: self.collect_result(id)?, buffer })
     }
 

@@ -86,6 +86,15 @@ impl Proto {
         id
     }
 
+    /// As [`send`](Self::send), for the commonest case on a network: the link has a copy, so no buffer is kept.
+    #[inline(always)]
+    pub fn await_ticket(&mut self, status: Status, owner: Owner, ticket: u64) -> OpId {
+        let slot = self.ops.begin(Stage::Leaving, status, owner);
+        self.channels[status.peer.index as usize].unconfirmed.push_back((ticket, slot));
+        self.stir(status.peer.index);
+        self.ops.id(slot)
+    }
+
     /// Gives the link all that it will take. True if anything moved.
     ///
     /// A channel that waits only for its link stays stirred. One that waits for credit does not.

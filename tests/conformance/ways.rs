@@ -39,7 +39,7 @@ impl Way {
 
     /// Whether a receiver may read its sender's memory.
     pub fn crosses_memory(&self) -> bool {
-        matches!(self.kind, RouteKind::ShmFile | RouteKind::Memfd) && self.name != "shm-copy"
+        matches!(self.kind, RouteKind::ShmFile | RouteKind::Memfd) && self.name != "shm-copy" && !is_under_qemu_user()
     }
 
     /// A rank that can take this route and no other.
@@ -51,7 +51,7 @@ impl Way {
             .env("NEARWIRE_ROUTES", transport.to_string())
             .env("NEARWIRE_TEST_WAY", self.name)
             .env("NEARWIRE_TEST_BRIEF", if is_brief() { "1" } else { "0" });
-        if !self.crosses_memory() {
+        if !self.crosses_memory() && !is_under_qemu_user() {
             spawn = spawn.seccomp(libc::SYS_process_vm_readv, Verdict::Kill);
         }
         self.settings.iter().fold(spawn, |spawn, (name, value)| spawn.env(name, value))
@@ -61,6 +61,11 @@ impl Way {
     pub fn of_this_rank() -> &'static Self {
         Self::named(&env::var("NEARWIRE_TEST_WAY").expect("a rank that `spawn` made"))
     }
+}
+
+/// That has neither `process_vm_readv` nor seccomp. `tools/emulate-aarch64` sets the variable, and ranks inherit it.
+fn is_under_qemu_user() -> bool {
+    cfg!(target_arch = "aarch64") && env::var_os("QEMU_LD_PREFIX").is_some()
 }
 
 fn is_brief() -> bool {

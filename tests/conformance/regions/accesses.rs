@@ -148,6 +148,20 @@ fn each_atomic_gives_the_old_number_and_leaves_the_new() {
 }
 
 #[test]
+fn started_atomics_take_effect_in_order_and_before_a_started_flush_ends() {
+    pair!(serve_two, |side| on_both(side, |side, at| {
+        let add = side.end.start_atomic(at(8), AtomicOp::Add, &[5_u32, 6]);
+        let swaps = [4_u32, 5].map(|expected| side.end.start_compare_swap(at(8), expected, 10 * expected));
+        let flush = side.end.start_flush(side.peer);
+        let ended: Vec<_> = (0..4).map(|_| side.end.wait_any().unwrap()).collect();
+        assert_eq!(Vec::from_iter(ended.iter().map(|ended| ended.request)), [add, swaps[0], swaps[1], flush]);
+        assert!(ended.iter().all(|ended| ended.result.is_ok()), "{ended:?}");
+        assert_eq!([&ended[1].buffer[..], &ended[2].buffer[..]], [5_u32.to_le_bytes(); 2]);
+        assert_eq!(side.get_vec(at(8), 8), [50_u32, 6].map(u32::to_le_bytes).concat());
+    }));
+}
+
+#[test]
 fn a_denied_access_touches_nothing_and_the_link_lives_on() {
     pair!(
         |side| {

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     address::Identity,
     log::{first_time, log},
-    proto::handshake::{Door, Rejection, Role, Transcript},
+    proto::handshake::{Admission, Rejection, Role, Transcript},
     sys::{Interest, Socket, fork, host, limits},
     wire::setup::{Intro, Setup, Verdict},
 };
@@ -162,13 +162,13 @@ async fn authenticate(station: &Station, talk: &mut Conversation<'_>) -> Result<
     let Setup::Hello { oldest, newest, identity, ticket, .. } = hello else {
         return Err(Breakdown::Nonsense.to_string());
     };
-    let door = Door {
+    let admission = Admission {
         secret: &common.secret,
         key: common.config.key.as_ref().map(|key| &key.0[..]),
         has_known_port: common.config.ports.is_some(),
     };
     let is_own_user = talk.credentials.is_some_and(|credentials| host::is_own_user(credentials.uid));
-    let (version, key) = match door.admit((oldest, newest), ticket, is_own_user) {
+    let (version, key) = match admission.admit((oldest, newest), ticket, is_own_user) {
         Ok(admitted) => admitted,
         Err(rejection) => return Err(reject(talk, rejection).await),
     };

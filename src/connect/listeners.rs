@@ -9,13 +9,13 @@ use std::{
 use socket2::{Domain, SockAddr};
 
 use crate::{
-    Address, Config, Error, ErrorKind, Result,
+    Address, Config, Error, Result,
     address::{Identity, Secret},
     log::printable,
     sys::{
         Socket, host,
         interfaces::{self, Interface},
-        limits,
+        limits::system_error,
     },
 };
 
@@ -64,7 +64,7 @@ pub(super) fn open(config: &Config, secret: Secret) -> Result<Listeners> {
     let (port, mut sockets) = listen_on_a_port(bound, range.clone(), config.ports.is_some() || config.key.is_some())
         .map_err(|error| port_error(&range, &error))?;
     let by_identity = LocalName::Endpoint(Identity::of(&secret)).listen();
-    sockets.push(by_identity.map_err(|error| system_error("listen on a Unix socket", &error))?);
+    sockets.push(by_identity.map_err(|error| system_error("cannot listen on a Unix socket", &error))?);
 
     let (loopback, outer): (Vec<_>, Vec<_>) =
         chosen.iter().map(|interface| interface.ip).partition(IpAddr::is_loopback);
@@ -73,23 +73,19 @@ pub(super) fn open(config: &Config, secret: Secret) -> Result<Listeners> {
     Ok(Listeners { sockets, address, local_address })
 }
 
-pub(super) fn system_error(action: &str, error: &io::Error) -> Error {
-    Error::new(ErrorKind::System, format!("cannot {action}: {}", limits::explain(error))).caused_by(error)
-}
-
 fn port_error(range: &RangeInclusive<u16>, error: &io::Error) -> Error {
     let action = match (*range.start(), *range.end()) {
         (0, 0) => "listen on a TCP port".into(),
         (low, high) if low == high => format!("listen on TCP port {low}, which NEARWIRE_PORT names"),
         (low, high) => format!("listen on any TCP port from {low} to {high}, which NEARWIRE_PORT names"),
     };
-    system_error(&action, error)
+    system_error(&format!("cannot {action}"), error)
 }
 
 /// In the order in which they were asked for, or if none was, best first.
 fn choose_interfaces(wanted: &[String]) -> Result<Vec<Interface>> {
     let all = interfaces::list().map_err(|error| {
-        system_error("list the network interfaces, for which a sandbox must allow AF_NETLINK sockets", &error)
+        system_error("cannot list the network interfaces, for which a sandbox must allow AF_NETLINK sockets", &error)
     })?;
     let mut chosen: Vec<Interface> = if wanted.is_empty() { all.clone() } else { Vec::new() };
     for name in wanted {

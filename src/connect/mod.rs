@@ -21,7 +21,7 @@ use std::{net::SocketAddr, sync::Arc, thread::JoinHandle};
 
 pub(crate) use mailbox::Mailbox;
 
-use self::{listeners::system_error, station::Station};
+use self::station::Station;
 use crate::{
     Address, Config, Error, ErrorKind, PeerId, Result, Route,
     address::{Identity, Secret},
@@ -107,7 +107,7 @@ impl Service {
     pub fn start(config: Config) -> Result<Self> {
         config.validate()?;
         config.device.as_deref().map_or(Ok(()), crate::link::verbs::setup::check_device_name)?;
-        let prepare = |error| system_error("open an endpoint", &error);
+        let prepare = |error| limits::system_error("cannot open an endpoint", &error);
         let (secret, beacon) = (host::random().map_err(prepare)?, host::random().map_err(prepare)?);
         let listeners = listeners::open(&config, secret)?;
         config.shm_dir.as_deref().inspect(|directory| segment::sweep(directory));

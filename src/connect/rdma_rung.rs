@@ -16,7 +16,7 @@ use crate::{
         Link,
         verbs::{
             path::{self, Door},
-            setup::{Local, Terms, Trial},
+            setup::{Local, QueueTerms, Trial},
         },
     },
     log::printable,
@@ -30,9 +30,9 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 /// The details of the offers that follow the first.
 enum Step {
     /// The dialler picks one of the listener's addresses, and gives its own.
-    Try(u8, Door, Terms),
+    Try(u8, Door, QueueTerms),
     /// The listener is connected.
-    Ready(Terms),
+    Ready(QueueTerms),
     /// The speaker has read from the other side.
     Proved,
     /// The listener cannot use this pair.
@@ -53,9 +53,9 @@ impl Step {
         Some(match bytes {
             [0, index, rest @ ..] => {
                 let (door, terms) = rest.split_first_chunk()?;
-                Self::Try(*index, Door::decode(door), Terms::decode(terms)?)
+                Self::Try(*index, Door::decode(door), QueueTerms::decode(terms)?)
             }
-            [1, terms @ ..] => Self::Ready(Terms::decode(terms)?),
+            [1, terms @ ..] => Self::Ready(QueueTerms::decode(terms)?),
             [2, ..] => Self::Proved,
             [3, why @ ..] => Self::Failed(printable(&String::from_utf8_lossy(why))),
             _ => return None,
@@ -158,7 +158,7 @@ fn start(climb: &Climb<'_, '_>, local: &Local) -> Result<Trial, Slip> {
     trial.map_err(|why| climb.surprising(RDMA, &format!("cannot use RDMA: {why}")))
 }
 
-async fn prove(climb: &Climb<'_, '_>, trial: &mut Trial, theirs: &Terms) -> Result<(), String> {
+async fn prove(climb: &Climb<'_, '_>, trial: &mut Trial, theirs: &QueueTerms) -> Result<(), String> {
     trial.probe(theirs);
     let started = Instant::now();
     loop {

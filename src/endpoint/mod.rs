@@ -37,13 +37,15 @@ pub use tasks::AsyncEndpoint;
 pub use timed::Timed;
 
 use self::{events::Events, pacer::Pacer, peers::Directory, polling::Links, regions::Regions};
+#[cfg(doc)]
+use crate::ErrorKind;
 use crate::{
-    Address, Config, Error, ErrorKind, Result,
+    Address, Config, Error, Result,
     config::start_logging,
     connect::{Common, Service},
     inspect::Snapshot,
     proto::Proto,
-    sys::{fork::Birth, limits},
+    sys::{fork::Birth, limits::system_error},
 };
 
 /// One participant: it has an address, and sends to and receives from any number of peers.
@@ -104,10 +106,8 @@ impl Endpoint {
         start_logging()?;
         let service = Service::start(config)?;
         let common = service.common.clone();
-        let links = Links::new(&common.reports.bell).map_err(|error| {
-            let message = format!("cannot open an endpoint: {}", limits::explain(&error));
-            Error::new(ErrorKind::System, message).caused_by(&error)
-        })?;
+        let links =
+            Links::new(&common.reports.bell).map_err(|error| system_error("cannot open an endpoint", &error))?;
         let [a, b, c, d, ..] = common.identity.0;
         Ok(Self {
             proto: Proto::new(common.budget.clone(), common.board.clone(), u32::from_le_bytes([a, b, c, d])),

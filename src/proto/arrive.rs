@@ -2,7 +2,7 @@
 
 use super::{
     Proto,
-    channel::{Incoming, Target},
+    channel::{Incoming, Landing},
     credit::{cost, in_range},
     held::{Held, Message, Payload},
     matching::Key,
@@ -107,34 +107,34 @@ impl Proto {
         if remaining == 0 {
             verify(checksum.take())?;
         }
-        let target = match header.kind() {
+        let landing = match header.kind() {
             Some(Kind::Eager | Kind::Tracked) => self.eager_arrived(index, header, first)?,
             Some(Kind::Data) => self.data_arrived(index, header, first)?,
             _ => return self.control_arrived(index, Control::decode(header, first)?),
         };
         let is_tracked = header.is_tracked();
         if remaining > 0 {
-            self.channels[index as usize].incoming = Incoming { target, remaining, checksum, is_tracked };
+            self.channels[index as usize].incoming = Incoming { landing, remaining, checksum, is_tracked };
         } else if is_tracked {
-            self.tell_of_arrival(index, target);
+            self.tell_of_arrival(index, landing);
         }
         Ok(())
     }
 
     /// Says where the rest of the payload goes, if there is more.
     #[inline(always)]
-    fn eager_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<Target> {
+    fn eager_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<Landing> {
         let status = self.envelope_arrived(index, header.tag(), header.len(), header.len())?;
-        let target = match self.posted.take(Key::new(index, status.tag)) {
+        let landing = match self.posted.take(Key::new(index, status.tag)) {
             Some(slot) => {
                 self.channels[index as usize].account.release(cost(status.len), &self.budget);
                 self.deliver_eager(slot, status, first);
-                Target::Receive(slot)
+                Landing::Receive(slot)
             }
             None => self.hold_eager(index, header.tag(), header.len(), first)?,
         };
         self.refill_if_low(index);
-        Ok(target)
+        Ok(landing)
     }
 
     /// Books an envelope that came with `eager` of the message's `len` bytes.
@@ -151,20 +151,20 @@ impl Proto {
     }
 
     #[inline(never)]
-    fn hold_eager(&mut self, index: u32, tag: Tag, len: usize, first: Span<'_>) -> Result<Target> {
+    fn hold_eager(&mut self, index: u32, tag: Tag, len: usize, first: Span<'_>) -> Result<Landing> {
         let status = Status { peer: self.peer(index).id(), tag, len };
         let payload = if self.closing { None } else { self.held.keep(len, first) };
         let Some(payload) = payload else {
             self.channels[status.peer.index as usize].account.release(cost(status.len), &self.budget);
             if self.closing {
-                return Ok(Target::Nowhere);
+                return Ok(Landing::Nowhere);
             }
             let size = Size(status.len as u64);
             let message = format!("was dropped: cannot allocate {size} to hold its message. Lower NEARWIRE_BUDGET");
             return Err(Error::new(ErrorKind::System, message));
         };
         self.ops.board.bytes_held.add(status.len);
-        Ok(Target::Held(self.hold(status, payload)))
+        Ok(Landing::Held(self.hold(status, payload)))
     }
 
     pub(super) fn hold(&mut self, status: Status, payload: Payload) -> u32 {
@@ -182,13 +182,13 @@ impl Proto {
     }
 
     fn incoming_place(&mut self, index: u32) -> Option<(&mut crate::buffer::Buffer, usize)> {
-        match self.channels[index as usize].incoming.target {
-            Target::Nowhere => None,
-            Target::Receive(slot) => {
+        match self.channels[index as usize].incoming.landing {
+            Landing::Nowhere => None,
+            Landing::Receive(slot) => {
                 let op = &mut self.ops[slot];
                 (op.stage != Stage::Answering).then_some((&mut op.buffer, op.moved))
             }
-            Target::Held(slot) => match &mut self.held[slot].payload {
+            Landing::Held(slot) => match &mut self.held[slot].payload {
                 Payload::Here { buffer, arrived } => Some((buffer, *arrived)),
                 _ => None,
             },
@@ -197,20 +197,20 @@ impl Proto {
 
     fn advance_incoming(&mut self, index: u32, len: usize) -> Result<()> {
         let incoming = &mut self.channels[index as usize].incoming;
-        let target = incoming.target;
+        let landing = incoming.landing;
         incoming.remaining -= len;
         if incoming.remaining == 0 {
             let Incoming { checksum, is_tracked, .. } = std::mem::take(incoming);
             // Before the bytes count as arrived, so that a corrupt message is never handed over.
             verify(checksum)?;
             if is_tracked {
-                self.tell_of_arrival(index, target);
+                self.tell_of_arrival(index, landing);
             }
         }
-        match target {
-            Target::Nowhere => {}
-            Target::Receive(slot) => self.payload_arrived(slot, len),
-            Target::Held(slot) => {
+        match landing {
+            Landing::Nowhere => {}
+            Landing::Receive(slot) => self.payload_arrived(slot, len),
+            Landing::Held(slot) => {
                 if let Payload::Here { arrived, .. } = &mut self.held[slot].payload {
                     *arrived += len;
                 }

@@ -53,7 +53,7 @@ pub(super) enum Body {
 
 /// Where the rest of the current frame goes.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Target {
+pub(super) enum Landing {
     #[default]
     Nowhere,
     Receive(u32),
@@ -62,7 +62,7 @@ pub(super) enum Target {
 
 #[derive(Default)]
 pub(super) struct Incoming {
-    pub target: Target,
+    pub landing: Landing,
     pub remaining: usize,
     /// The running checksum, and what it must come to.
     pub checksum: Option<(crc32fast::Hasher, u32)>,

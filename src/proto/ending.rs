@@ -2,7 +2,7 @@
 
 use super::{
     OpId, Proto,
-    channel::{Channel, Target, remove_from},
+    channel::{Channel, Landing, remove_from},
     held::Payload,
     matching::Unexpected,
     ops::Stage,
@@ -108,8 +108,8 @@ impl Proto {
                 self.tell(index, Control::Declined { send: offer.send });
             }
             let incoming = &mut self.channels[index as usize].incoming;
-            if incoming.target == Target::Held(slot) {
-                incoming.target = Target::Nowhere;
+            if incoming.landing == Landing::Held(slot) {
+                incoming.landing = Landing::Nowhere;
             }
         }
     }

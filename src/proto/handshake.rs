@@ -21,14 +21,14 @@ pub(crate) enum Role {
 pub(crate) struct Rejection(pub Verdict, pub String);
 
 /// What a listener accepts.
-pub(crate) struct Door<'a> {
+pub(crate) struct Admission<'a> {
     pub secret: &'a Secret,
     pub key: Option<&'a [u8]>,
     /// Whether the listener was told which port to use, and so expects diallers that have no address.
     pub has_known_port: bool,
 }
 
-impl<'a> Door<'a> {
+impl<'a> Admission<'a> {
     /// The version to speak, and what both proofs are keyed with. `is_own_user` is the kernel's word on the dialler.
     pub fn admit(&self, versions: (u8, u8), ticket: Ticket, is_own_user: bool) -> Result<(u8, &'a [u8]), Rejection> {
         let refuse = |reason: &str| Err(Rejection(Verdict::Refused, reason.into()));

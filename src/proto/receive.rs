@@ -2,7 +2,7 @@
 
 use super::{
     Message, OpId, Owner, Proto,
-    channel::Target,
+    channel::Landing,
     credit::cost,
     held::{Held, Payload},
     matching::Want,
@@ -123,7 +123,7 @@ impl Proto {
                 if arrived == status.len {
                     return;
                 }
-                self.channels[index as usize].incoming.target = Target::Receive(slot);
+                self.channels[index as usize].incoming.landing = Landing::Receive(slot);
             }
             Payload::Offered(offer) if self.peer(index).ending().is_none() => {
                 return self.accept_offer(slot, status, offer);

@@ -6,7 +6,7 @@
 use super::{
     OpId, Proto,
     arrive::corrupt,
-    channel::{Body, Outgoing, Target, remove_from},
+    channel::{Body, Landing, Outgoing, remove_from},
     held::Payload,
     matching::Key,
     ops::Stage,
@@ -76,12 +76,12 @@ impl Proto {
         self.tell(index, fetch);
     }
 
-    pub(super) fn data_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<Target> {
+    pub(super) fn data_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<Landing> {
         let (receive, offset) = header.arguments();
         self.check_in_range(receive)?;
         // A receive that has pulled the rest may be gone by the time that the sender learns of it.
         let Some(slot) = self.peers_op(index, receive, &[Stage::Fetching, Stage::Answering]) else {
-            return Ok(Target::Nowhere);
+            return Ok(Landing::Nowhere);
         };
         let op = &mut self.ops[slot];
         if offset != op.moved as u64 || header.len() > op.goal - op.moved {
@@ -92,7 +92,7 @@ impl Proto {
             op.buffer.write(op.moved, first);
         }
         self.payload_arrived(slot, first.len());
-        Ok(Target::Receive(slot))
+        Ok(Landing::Receive(slot))
     }
 
     pub(super) fn payload_arrived(&mut self, slot: u32, len: usize) {
@@ -177,8 +177,8 @@ impl Proto {
 
     pub(super) fn answer_left(&mut self, index: u32, slot: u32) {
         let incoming = &mut self.channels[index as usize].incoming;
-        if incoming.target == Target::Receive(slot) {
-            incoming.target = Target::Nowhere;
+        if incoming.landing == Landing::Receive(slot) {
+            incoming.landing = Landing::Nowhere;
         }
         self.finish_receive(slot, self.ops[slot].status);
     }

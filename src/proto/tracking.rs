@@ -4,7 +4,7 @@
 
 use super::{
     Proto,
-    channel::{Body, Outgoing, Target},
+    channel::{Body, Landing, Outgoing},
 };
 use crate::{
     Error, ErrorKind, Result,
@@ -12,10 +12,10 @@ use crate::{
 };
 
 impl Proto {
-    /// All of a tracked frame has gone to `target`. Answers that wait for the link are merged, so they cannot pile up.
+    /// All of a tracked frame has gone to `landing`. Answers that wait for the link are merged, so they cannot pile up.
     #[cold]
-    pub(super) fn tell_of_arrival(&mut self, index: u32, target: Target) {
-        let dropped = self.closing && target == Target::Nowhere;
+    pub(super) fn tell_of_arrival(&mut self, index: u32, landing: Landing) {
+        let dropped = self.closing && landing == Landing::Nowhere;
         let outbox = &mut self.channels[index as usize].outbox;
         let can_merge =
             |last: &Outgoing| last.header.is(Kind::Arrived) && last.header.option() == dropped && last.progress == 0;

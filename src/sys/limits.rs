@@ -4,6 +4,8 @@ use std::io;
 
 pub(crate) use nix::sys::resource::Resource;
 
+use crate::{Error, ErrorKind};
+
 /// The soft limit. `u64::MAX` if there is none.
 pub(crate) fn soft(resource: Resource) -> u64 {
     nix::sys::resource::getrlimit(resource).map_or(u64::MAX, |(soft, _)| soft)
@@ -24,6 +26,11 @@ pub(crate) fn explain(error: &io::Error) -> String {
         Some(libc::ENFILE) => format!("{error}. Raise the sysctl fs.file-max"),
         _ => error.to_string(),
     }
+}
+
+/// The failure of `what`, [explained](explain).
+pub(crate) fn system_error(what: &str, error: &io::Error) -> Error {
+    Error::new(ErrorKind::System, format!("{what}: {}", explain(error))).caused_by(error)
 }
 
 pub(crate) fn explain_thread_failure(error: &io::Error) -> String {

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use super::system_error;
 use crate::{
     Endpoint, Error, ErrorKind, Peer, Result, Route, RouteKind,
     connect::{Callee, Caller, Command},
@@ -10,6 +9,7 @@ use crate::{
     link::{Link, Loopback},
     log::printable,
     proto::Terms,
+    sys::limits::system_error,
 };
 
 /// A `host:port` that has been looked up, which may block.

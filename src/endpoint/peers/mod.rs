@@ -12,7 +12,7 @@ use std::{
 pub(super) use dialling::{Dial, late_dial};
 
 use super::Endpoint;
-use crate::{Address, Error, ErrorKind, Peer, PeerId, Result, Route, address::Identity, sys::limits};
+use crate::{Address, Error, ErrorKind, Peer, PeerId, Result, Route, address::Identity};
 
 /// This many ended peers are remembered, so that a late receive still learns how they ended.
 const ENDINGS_KEPT: usize = 4096;
@@ -103,8 +103,4 @@ impl Endpoint {
         }
         Some(index)
     }
-}
-
-fn system_error(what: &str, error: &std::io::Error) -> Error {
-    Error::new(ErrorKind::System, format!("{what}: {}", limits::explain(error))).caused_by(error)
 }

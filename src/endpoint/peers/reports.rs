@@ -1,11 +1,10 @@
 //! What the background thread has to tell: links, failed dials and losses.
 
-use super::system_error;
 use crate::{
     Endpoint, Error, Event, Peer, PeerId, Result,
     address::Identity,
     connect::{Caller, Established, Report},
-    sys::cgroup::Memory,
+    sys::{cgroup::Memory, limits::system_error},
 };
 
 impl Endpoint {

@@ -12,14 +12,14 @@ use crate::{
 };
 
 /// Tells an endpoint, on whatever thread it is, that a handle has been dropped.
-pub(super) struct Farewell {
+pub(super) struct DropNotice {
     endpoint: Weak<Common>,
     birth: Birth,
     /// The owner, unless that is the endpoint itself, and the key.
     region: (Option<PeerId>, u64),
 }
 
-impl Farewell {
+impl DropNotice {
     pub fn new(endpoint: &Arc<Common>, owner: Option<PeerId>, key: u64) -> Self {
         Self { endpoint: Arc::downgrade(endpoint), birth: Birth::now(), region: (owner, key) }
     }
@@ -33,7 +33,7 @@ impl Farewell {
     }
 }
 
-impl Drop for Farewell {
+impl Drop for DropNotice {
     fn drop(&mut self) {
         if let Some(endpoint) = self.endpoint.upgrade().filter(|_| !self.birth.is_inherited()) {
             endpoint.reports.post(Report::RegionDropped { owner: self.region.0, key: self.region.1 });
@@ -47,7 +47,7 @@ pub struct Region {
     pub(super) key: u64,
     pub(super) serial: u64,
     pub(super) view: Arc<View>,
-    pub(super) farewell: Arc<Farewell>,
+    pub(super) drop_notice: Arc<DropNotice>,
 }
 
 impl Region {
@@ -141,7 +141,7 @@ pub struct RemoteRegion(pub(super) Arc<Opening>);
 pub(crate) struct Opening {
     pub(super) start: Target,
     pub(super) found: OnceLock<Found>,
-    pub(super) _farewell: Farewell,
+    pub(super) _drop_notice: DropNotice,
 }
 
 impl RemoteRegion {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use super::{
     RemoteRegion, Target,
     access::Work,
-    handles::{Farewell, Found, Opening, Way},
+    handles::{DropNotice, Found, Opening, Way},
     request::{Description, Reach},
 };
 use crate::{
@@ -26,8 +26,8 @@ pub(super) struct Opened {
 impl Endpoint {
     pub(crate) fn begin_open_region(&mut self, peer: PeerId, key: u64, owner: Owner) -> Result<(RemoteRegion, OpId)> {
         let start = Target::new(peer, key, 0);
-        let farewell = Farewell::new(&self.common, Some(peer), key);
-        let opening = Arc::new(Opening { start, found: OnceLock::new(), _farewell: farewell });
+        let drop_notice = DropNotice::new(&self.common, Some(peer), key);
+        let opening = Arc::new(Opening { start, found: OnceLock::new(), _drop_notice: drop_notice });
         let begun = self.begin_access(start, Work::Open(opening.clone()), Buffer::default(), owner);
         begun.map(|id| (RemoteRegion(opening), id)).map_err(|(error, _)| error)
     }

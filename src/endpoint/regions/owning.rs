@@ -9,8 +9,8 @@ use foldhash::HashMap;
 
 use super::{
     Region,
-    handles::Farewell,
-    request::{Description, Reach, Request, Verb},
+    handles::DropNotice,
+    request::{Description, Reach, RegionRequest, Verb},
 };
 use crate::{
     Access, Endpoint, Error, ErrorKind, RegionMemory, Result, Timed, View,
@@ -27,7 +27,7 @@ pub(super) struct Exposed {
     /// Before `shared`, so that no card knows the memory when that goes.
     exposure: Exposure,
     shared: Shared,
-    handle: Weak<Farewell>,
+    handle: Weak<DropNotice>,
     /// By peer index.
     holders: HashMap<u32, Holder>,
 }
@@ -87,10 +87,10 @@ impl Endpoint {
         }
         self.regions.last_serial += 1;
         let (serial, view) = (self.regions.last_serial, shared.view.clone());
-        let farewell = Arc::new(Farewell::new(&self.common, None, key));
-        let (handle, (exposure, holders)) = (Arc::downgrade(&farewell), Default::default());
+        let drop_notice = Arc::new(DropNotice::new(&self.common, None, key));
+        let (handle, (exposure, holders)) = (Arc::downgrade(&drop_notice), Default::default());
         self.regions.exposed.insert(key, Exposed { serial, access, exposure, shared, handle, holders });
-        Ok(Region { key, serial, view, farewell })
+        Ok(Region { key, serial, view, drop_notice })
     }
 
     pub(super) fn close_if_dropped(&mut self, key: u64) {
@@ -101,7 +101,7 @@ impl Endpoint {
 
     fn revoke(&mut self, key: u64) {
         let Some(region) = self.regions.exposed.remove(&key) else { return };
-        let notice = Request { verb: Verb::Revoke, key, offset: region.serial }.to_tag();
+        let notice = RegionRequest { verb: Verb::Revoke, key, offset: region.serial }.to_tag();
         for &index in region.holders.keys() {
             self.send_for_regions(index, notice, Buffer::default(), Owner::NOBODY);
         }
@@ -114,11 +114,11 @@ impl Endpoint {
     /// Closes a region without waiting. Until [`region_users`](Self::region_users) is empty, its memory is in use.
     pub(crate) fn begin_close_region(&mut self, region: Region) -> Result<ClosingRegion> {
         self.check_not_inherited()?;
-        if !region.farewell.is_for(&self.common) {
+        if !region.drop_notice.is_for(&self.common) {
             return Err(Error::invalid("the region is another endpoint's"));
         }
         self.revoke(region.key);
-        Arc::into_inner(region.farewell).into_iter().for_each(Farewell::cancel);
+        Arc::into_inner(region.drop_notice).into_iter().for_each(DropNotice::cancel);
         Ok(ClosingRegion { serial: region.serial, view: region.view })
     }
 

@@ -26,14 +26,14 @@ pub(super) enum Verb {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Request {
+pub(super) struct RegionRequest {
     pub verb: Verb,
     pub key: u64,
     /// In a release or a revocation, the [serial number](Description::serial).
     pub offset: u64,
 }
 
-impl Request {
+impl RegionRequest {
     /// The key goes in the data bits, which `nearwire top` does not show.
     pub fn to_tag(self) -> Tag {
         let [verb, op, kind] = match self.verb {
@@ -163,9 +163,9 @@ mod tests {
             AtomicOp::ALL.iter().flat_map(|&op| ScalarKind::ALL.iter().flat_map(move |&kind| Update::new(op, kind)));
         let atomics = updates.flat_map(|update| [false, true].map(|fetches| Verb::Atomic { update, fetches }));
         for verb in [Verb::Put, Verb::Get, Verb::Open, Verb::Release, Verb::Revoke].into_iter().chain(atomics) {
-            let request = Request { verb, key: u64::MAX - 1, offset: 1 << 40 };
+            let request = RegionRequest { verb, key: u64::MAX - 1, offset: 1 << 40 };
             assert!(request.to_tag().is_request());
-            assert_eq!(Request::from_tag(request.to_tag()), Some(request));
+            assert_eq!(RegionRequest::from_tag(request.to_tag()), Some(request));
         }
         use Denial::*;
         for denial in [NoSuchKey, OutOfRange(1 << 40), ReadOnly, Misaligned, NoMemory, Unsupported] {
@@ -199,8 +199,8 @@ mod tests {
             ("release", Verb::Release),
             ("revoke", Verb::Revoke),
         ] {
-            let request = Request { verb, key: 0x4b, offset: 64 };
-            assert_eq!(Request::from_tag(recorded_tag(name, request.to_tag())), Some(request));
+            let request = RegionRequest { verb, key: 0x4b, offset: 64 };
+            assert_eq!(RegionRequest::from_tag(recorded_tag(name, request.to_tag())), Some(request));
         }
         for (name, verdict) in [
             ("done", Ok(())),

@@ -13,7 +13,7 @@ use std::{
 
 use super::{
     Errand,
-    request::{Request, Verb, answer_tag},
+    request::{RegionRequest, Verb, answer_tag},
 };
 use crate::{
     Endpoint, ErrorKind, Message, View,
@@ -35,7 +35,7 @@ enum Step {
     #[default]
     Idle,
     /// The request's payload is coming in, or is being passed over.
-    Receiving(Result<Request, Denial>),
+    Receiving(Result<RegionRequest, Denial>),
     Answering,
 }
 
@@ -51,9 +51,9 @@ type Payload = (Buffer, Option<Arc<View>>);
 impl Endpoint {
     pub(super) fn take_request(&mut self, request: Message) {
         let (index, tag) = (request.status().peer.index, request.status().tag);
-        let known = Request::from_tag(tag);
+        let known = RegionRequest::from_tag(tag);
         // A revocation must take effect before any later message is received, so it waits behind nothing.
-        if let Some(Request { verb: Verb::Revoke, key, offset }) = known {
+        if let Some(RegionRequest { verb: Verb::Revoke, key, offset }) = known {
             self.pass_over(request);
             return self.revocation_arrived(index, key, offset);
         }
@@ -92,7 +92,7 @@ impl Endpoint {
             }
             return;
         };
-        let request = Request::from_tag(message.status().tag).ok_or(Denial::Unsupported);
+        let request = RegionRequest::from_tag(message.status().tag).ok_or(Denial::Unsupported);
         let (request, into, view) =
             match request.and_then(|request| self.place_for(index, request, message.status().len)) {
                 Ok((into, view)) => (request, into, view),
@@ -103,7 +103,12 @@ impl Endpoint {
         receiving.expect("a request stays until it is received or forgotten");
     }
 
-    fn place_for(&self, index: u32, request: Request, len: usize) -> Result<(Destination, Option<Arc<View>>), Denial> {
+    fn place_for(
+        &self,
+        index: u32,
+        request: RegionRequest,
+        len: usize,
+    ) -> Result<(Destination, Option<Arc<View>>), Denial> {
         match request.verb {
             Verb::Put => {
                 let need = Need::bytes(request.offset, len, true);
@@ -146,8 +151,8 @@ impl Endpoint {
     }
 
     /// `None` for a request that has no answer.
-    fn perform(&mut self, index: u32, request: Request, mut payload: Vec<u8>) -> Result<Option<Payload>, Denial> {
-        let Request { verb, key, offset } = request;
+    fn perform(&mut self, index: u32, request: RegionRequest, mut payload: Vec<u8>) -> Result<Option<Payload>, Denial> {
+        let RegionRequest { verb, key, offset } = request;
         match verb {
             Verb::Put if payload.is_empty() => fence(SeqCst),
             Verb::Put => {

@@ -26,7 +26,7 @@ use crate::{
     config::LONGEST_TIMEOUT,
     inspect::Snapshot,
     proto::{Attempt, SendMode},
-    sys::limits,
+    sys::limits::system_error,
 };
 
 /// A borrowed message that is longer than this is unlikely to leave at once, so it is copied before the lock is taken.
@@ -77,10 +77,8 @@ impl AsyncEndpoint {
         if tokio::runtime::Handle::try_current().is_err() {
             return Err(Error::invalid("an async endpoint must be made inside a tokio runtime"));
         }
-        let driver = Driver::new(&endpoint).map_err(|error| {
-            let message = format!("cannot have tokio watch the endpoint: {}", limits::explain(&error));
-            Error::new(ErrorKind::System, message).caused_by(&error)
-        })?;
+        let driver =
+            Driver::new(&endpoint).map_err(|error| system_error("cannot have tokio watch the endpoint", &error))?;
         let (address, hub) = (endpoint.address().clone(), Arc::new(Hub::new(endpoint)));
         driver.spawn(hub.clone());
         Ok(Self(Arc::new(Handle { hub, address })))

@@ -3,7 +3,7 @@
 use super::{assert_printable, input::Input};
 use crate::{
     address::{Identity, Secret},
-    proto::handshake::{Door, Rejection, Role, Transcript},
+    proto::handshake::{Admission, Rejection, Role, Transcript},
     wire::setup::{Intro, NEWEST_VERSION, OLDEST_VERSION, PREFIX_LEN, SegmentOffer, Setup, Ticket},
 };
 
@@ -46,8 +46,8 @@ fn check_message(bytes: &[u8]) {
 fn check_doors(oldest: u8, newest: u8, ticket: Ticket) {
     for settings in 0..8 {
         let [has_key, has_known_port, is_own_user] = [1, 2, 4].map(|bit| settings & bit != 0);
-        let door = Door { secret: &SECRET, key: has_key.then_some(KEY), has_known_port };
-        match door.admit((oldest, newest), ticket, is_own_user) {
+        let admission = Admission { secret: &SECRET, key: has_key.then_some(KEY), has_known_port };
+        match admission.admit((oldest, newest), ticket, is_own_user) {
             Ok((version, key)) => {
                 assert!((oldest..=newest).contains(&version) && (OLDEST_VERSION..=NEWEST_VERSION).contains(&version));
                 let needs_no_secret = is_own_user && has_known_port && !has_key;

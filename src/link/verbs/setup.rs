@@ -105,7 +105,7 @@ pub fn survey(wanted: Option<&str>) -> Result<Vec<Local>, Lack> {
 
 /// What one end tells the other of its queue pair.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct QueueTerms {
     queue_pair: u32,
     sequence: u32,
     credits: u8,
@@ -114,19 +114,19 @@ pub struct Terms {
     landmark: Loan,
 }
 
-impl Terms {
+impl QueueTerms {
     pub fn encode(&self) -> Vec<u8> {
         let words = [self.queue_pair, self.sequence].map(u32::to_le_bytes);
         [words.as_flattened(), &[self.credits, self.reads], &self.landmark.encode()].concat()
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Terms> {
+    pub fn decode(bytes: &[u8]) -> Option<QueueTerms> {
         let (queue_pair, bytes) = bytes.split_first_chunk()?;
         let (sequence, bytes) = bytes.split_first_chunk()?;
         let (&[credits, reads], landmark) = bytes.split_first_chunk()?;
         let [queue_pair, sequence] = [queue_pair, sequence].map(|word| u32::from_le_bytes(*word) & LOW_24);
         let landmark = Loan::decode(*landmark.first_chunk()?);
-        (landmark.len > 0 && reads > 0).then_some(Terms { queue_pair, sequence, credits, reads, landmark })
+        (landmark.len > 0 && reads > 0).then_some(QueueTerms { queue_pair, sequence, credits, reads, landmark })
     }
 }
 
@@ -134,7 +134,7 @@ impl Terms {
 pub struct Trial {
     wire: Connection,
     local: Local,
-    pub terms: Terms,
+    pub terms: QueueTerms,
 }
 
 impl Trial {
@@ -143,7 +143,7 @@ impl Trial {
         // Three loans in each direction then take under half of the limit.
         let chunk = (locked_memory_limit() / 16).clamp(64 << 10, 2 << 20).min(local.max_message);
         let (address, key) = (card.landmark.at(0) as u64, card.landmark.registration.remote_key);
-        let terms = Terms {
+        let terms = QueueTerms {
             queue_pair: wire.pair().number,
             sequence: getrandom::u32().map_err(|error| error.to_string())? & LOW_24,
             credits: wire.window.size() as u8,
@@ -153,7 +153,7 @@ impl Trial {
         Ok(Trial { wire, local: local.clone(), terms })
     }
 
-    pub fn connect(&mut self, far: &Door, theirs: &Terms, patience: Duration) -> Result<(), String> {
+    pub fn connect(&mut self, far: &Door, theirs: &QueueTerms, patience: Duration) -> Result<(), String> {
         let Local { door: near, port, gid_index, partition_index, .. } = self.local;
         let path = Path {
             port,
@@ -172,7 +172,7 @@ impl Trial {
     }
 
     /// Starts the round trip, which needs the other end to be connected.
-    pub fn probe(&mut self, theirs: &Terms) {
+    pub fn probe(&mut self, theirs: &QueueTerms) {
         self.wire.probe(theirs.landmark.address, theirs.landmark.key);
     }
 

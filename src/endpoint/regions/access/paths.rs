@@ -6,7 +6,7 @@ use crate::{
     buffer::Buffer,
     endpoint::regions::{
         handles::Way,
-        request::{ANSWER, Description, Request, Verb, verdict_of},
+        request::{ANSWER, Description, RegionRequest, Verb, verdict_of},
     },
     link::{Link, verbs::Transfer},
     proto::{Destination, OpId, Outcome, Owner},
@@ -72,7 +72,8 @@ impl Endpoint {
         };
         flight.answer =
             answer.map(|into| self.begin_receive(Some(peer), ANSWER.into(), Destination::Buffer(into), owner));
-        flight.request = self.send_for_regions(peer.index, Request { verb, key, offset }.to_tag(), payload, owner);
+        flight.request =
+            self.send_for_regions(peer.index, RegionRequest { verb, key, offset }.to_tag(), payload, owner);
         self.end_if_sent(flight);
     }
 

@@ -5,7 +5,7 @@ use crate::{
     address::{Identity, Secret},
     link::shm::layout::{check_header, write_header},
     peer::Profile,
-    proto::handshake::{Door, Role, Transcript},
+    proto::handshake::{Admission, Role, Transcript},
     sys::Mapping,
     wire::{
         recordings::{assert_recorded, recorded},
@@ -70,8 +70,8 @@ fn the_recorded_handshakes_hold_for_each_ticket() {
     {
         let [hello, challenge] = ["hello", "challenge"].map(|step| format!("{way}.{step}"));
         check(&hello, Setup::Hello { oldest: 1, newest: 1, identity: Identity([0xd1; 16]), nonce: [0x11; 16], ticket });
-        let door = Door { secret: &SECRET, key, has_known_port: true };
-        let Ok((version, key)) = door.admit((1, 1), ticket, true) else { panic!("{hello} is rejected") };
+        let admission = Admission { secret: &SECRET, key, has_known_port: true };
+        let Ok((version, key)) = admission.admit((1, 1), ticket, true) else { panic!("{hello} is rejected") };
         check(&challenge, Setup::Challenge { version, identity, nonce: [0x22; 16] });
         let transcript = Transcript::new(key, &recorded(&hello), &recorded(&challenge));
         for (who, role, intro) in [("dialler", Role::Dialler, &dialler), ("listener", Role::Listener, &listener)] {

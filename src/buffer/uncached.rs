@@ -35,7 +35,11 @@ unsafe fn stream_lines(from: *const u8, to: *mut u8, lines: usize) -> usize {
             unsafe { _mm256_stream_si256(to.add(half), _mm256_loadu_si256(from.add(half))) };
         }
         // A release store does not order these stores, and this does.
-        _mm_sfence();
+        #[allow(unused_unsafe, reason = "older compilers need it")]
+        // SAFETY: every x86-64 CPU has the instruction.
+        unsafe {
+            _mm_sfence()
+        };
     }
 
     if !std::arch::is_x86_feature_detected!("avx") {

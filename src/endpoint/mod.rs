@@ -6,7 +6,6 @@ mod close;
 mod events;
 mod pacer;
 mod peers;
-mod polled;
 mod polling;
 mod progress;
 mod pull;

@@ -10,10 +10,14 @@
 //! receives leave in it is then unspecified. A pointer may be null if its length is 0. A list of parts is copied, and
 //! need not outlast the call. A call that fails, or gives [`Posted::Done`], lends nothing and has no completion.
 
+mod backoff;
+mod polling;
+
 use std::time::Instant;
 
+pub use backoff::Backoff;
+
 use super::Endpoint;
-pub use super::polled::Backoff;
 pub use super::regions::Until;
 use crate::{
     Filter, Message, PeerId, Result, Source, Status, Tag,

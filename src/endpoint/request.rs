@@ -65,7 +65,7 @@ impl Endpoint {
 
     pub(super) fn request(&mut self, started: Result<OpId, (Error, Buffer)>) -> Request {
         self.requests += 1;
-        Request(started.unwrap_or_else(|(error, buffer)| self.proto.ops.stillborn(error, buffer, LISTED)))
+        Request(started.unwrap_or_else(|(error, buffer)| self.proto.ops.fail_at_start(error, buffer, LISTED)))
     }
 
     /// Withdraws a request if that is still possible. It then ends with [`Cancelled`](crate::ErrorKind::Cancelled), and

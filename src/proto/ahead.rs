@@ -7,7 +7,7 @@ use super::{
     Owner, Proto,
     held::{Held, Payload},
     matching::{Unexpected, Want},
-    ops::Stage,
+    ops::{Manner, Stage},
 };
 use crate::{Filter, PeerId, Result, Status};
 
@@ -91,7 +91,7 @@ impl Proto {
     fn fetch_ahead(&mut self, slot: u32) {
         let Held { status, payload: Payload::Offered(offer) } = self.held[slot] else { return };
         let receive = self.ops.begin(Stage::Posted, status, Owner::KEEP);
-        self.ops[receive].special = true;
+        self.ops[receive].manner = Manner::NewVec;
         self.held[slot].payload = Payload::Fetching(self.ops.id(receive));
         self.accept_offer(receive, status, offer);
     }

@@ -6,7 +6,7 @@ use super::{
     credit::cost,
     held::{Held, Payload},
     matching::Want,
-    ops::Stage,
+    ops::{Manner, Stage},
 };
 use crate::{
     Error, ErrorKind, Filter, PeerId, Result, Status,
@@ -23,26 +23,26 @@ pub(crate) enum Destination {
 
 /// A [`Destination`], or for speed a bare [`Loan`].
 pub(crate) trait Place {
-    /// Fills in a new receive's buffer. True if that is instead to be made when the receive matches.
-    fn install(self, buffer: &mut Buffer) -> bool;
+    /// Fills in a new receive's buffer, unless that is to be made when the receive matches.
+    fn install(self, buffer: &mut Buffer) -> Manner;
 }
 
 impl Place for Loan {
     #[inline(always)]
-    fn install(self, buffer: &mut Buffer) -> bool {
+    fn install(self, buffer: &mut Buffer) -> Manner {
         buffer.borrow(self);
-        false
+        Manner::Plain
     }
 }
 
 impl Place for Destination {
-    fn install(self, buffer: &mut Buffer) -> bool {
+    fn install(self, buffer: &mut Buffer) -> Manner {
         let Self::Buffer(given) = self else {
             buffer.clear();
-            return true;
+            return Manner::NewVec;
         };
         *buffer = given;
-        false
+        Manner::Plain
     }
 }
 
@@ -99,7 +99,7 @@ impl Proto {
     fn begin_receive(&mut self, status: Status, into: impl Place, owner: Owner) -> u32 {
         let slot = self.ops.begin(Stage::Posted, status, owner);
         let op = &mut self.ops[slot];
-        op.special = into.install(&mut op.buffer);
+        op.manner = into.install(&mut op.buffer);
         slot
     }
 
@@ -158,7 +158,7 @@ impl Proto {
     #[inline(always)]
     pub(super) fn deliver_eager(&mut self, slot: u32, status: Status, first: Span<'_>) {
         let op = &mut self.ops[slot];
-        if op.special {
+        if op.manner == Manner::NewVec {
             op.make_buffer(status.len);
         }
         op.buffer.write(0, first);
@@ -183,7 +183,7 @@ impl Proto {
     fn fail_short_receive(&mut self, slot: u32) {
         let status = self.ops[slot].status;
         let (op, peer, Status { tag, len, .. }) = (&self.ops[slot], self.peer(status.peer.index), status);
-        let error = if op.special {
+        let error = if op.manner == Manner::NewVec {
             let size = Size(len as u64);
             Error::new(ErrorKind::System, format!("cannot allocate {size} for the message with {tag:?} from {peer}"))
         } else {

@@ -9,7 +9,7 @@ use super::{
     channel::{Body, Landing, Outgoing, remove_from},
     held::Payload,
     matching::Key,
-    ops::Stage,
+    ops::{Manner, Stage},
 };
 use crate::{
     Error, ErrorKind, Result, Status, Tag,
@@ -45,7 +45,7 @@ impl Proto {
     pub(super) fn accept_offer(&mut self, slot: u32, status: Status, offer: Offer) {
         let (index, op) = (status.peer.index, &mut self.ops[slot]);
         let channel = &mut self.channels[index as usize];
-        if op.special {
+        if op.manner == Manner::NewVec {
             op.make_buffer(status.len);
         }
         let goal = status.len.min(op.buffer.len());

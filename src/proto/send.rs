@@ -6,7 +6,7 @@ use super::{
     OpId, Owner, Proto,
     channel::{Body, Outgoing},
     credit::Plea,
-    ops::Stage,
+    ops::{Manner, Stage},
 };
 use crate::{
     Status, Tag,
@@ -63,7 +63,8 @@ impl Proto {
     pub fn send(&mut self, status: Status, buffer: Buffer, mode: SendMode, owner: Owner, attempt: Attempt) -> OpId {
         let index = status.peer.index;
         let slot = self.ops.begin(Stage::Leaving, status, owner);
-        (self.ops[slot].buffer, self.ops[slot].special) = (buffer, mode == SendMode::Synchronous);
+        let manner = if mode == SendMode::Synchronous { Manner::Synchronous } else { Manner::Plain };
+        (self.ops[slot].buffer, self.ops[slot].manner) = (buffer, manner);
         self.ops[slot].is_tracked = mode == SendMode::Tracked;
         let id = self.ops.id(slot);
         let channel = &mut self.channels[index as usize];
@@ -173,7 +174,7 @@ impl Proto {
         let slot = *channel.queued.front().filter(|_| channel.allowance.left.envelopes > 0)?;
         let op = &mut self.ops[slot];
         let len = op.status.len;
-        let mut eager = !op.special && len <= channel.terms.eager_limit;
+        let mut eager = op.manner != Manner::Synchronous && len <= channel.terms.eager_limit;
         if eager && !channel.allowance.covers(len) {
             match channel.allowance.plea {
                 Plea::Unanswered(_) => return None,

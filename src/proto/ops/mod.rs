@@ -1,16 +1,22 @@
 //! The table of operations, and the one place where each of them ends.
 
+mod op;
+mod plain;
+
 use std::{
     collections::VecDeque,
     ops::{Index, IndexMut},
     sync::Arc,
 };
 
+pub(crate) use op::{Manner, Notify, Owner, Stage};
+
+use self::op::{Op, Tenancy};
 use super::fifo::Fifo;
 use crate::{
     Error, ErrorKind, PeerId, Result, Status,
     board::{Activity, Board},
-    buffer::{Buffer, Span},
+    buffer::Buffer,
     status::Completion,
     wire::Offer,
 };
@@ -28,100 +34,6 @@ impl OpId {
     /// The reverse of [`to_bits`](Self::to_bits).
     pub const fn from_bits(bits: u64) -> Self {
         Self(bits)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Stage {
-    #[default]
-    Vacant,
-    /// A send whose envelope waits for the connection, for credit or for room.
-    Queued,
-    /// A send whose envelope has left without the payload.
-    Offered,
-    /// An offered send that has asked for its envelope back.
-    Withdrawing,
-    /// A matched send with payload still to frame.
-    Streaming,
-    /// A send whose last frame is with the link or next for it.
-    Leaving,
-    /// A receive that has not matched.
-    Posted,
-    /// A matched receive whose eager payload is coming in.
-    Arriving,
-    /// A matched receive that will read the sender's memory, and has not asked for data frames.
-    Pulling,
-    /// A matched receive that has asked for data frames.
-    Fetching,
-    /// A receive that has its payload, and whose word of that to the sender waits for room in the link.
-    Answering,
-    /// An access to a region, which the endpoint ends.
-    Accessing,
-    /// Ended, and waiting for its owner.
-    Finished,
-}
-
-/// How an operation's owner learns of its ending.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Notify {
-    /// By a [`Completion`] in the queue.
-    #[default]
-    Queue,
-    /// By asking for it with its id.
-    Keep,
-    /// As `Keep`, or from the list of finished operations.
-    List,
-    /// The library started it for a region, and takes it from a list of its own.
-    Library,
-    /// Not at all.
-    Never,
-}
-
-/// Who started an operation, and how it wants to be served.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Owner {
-    pub notify: Notify,
-    pub context: u64,
-}
-
-impl Owner {
-    pub const KEEP: Self = Self { notify: Notify::Keep, context: 0 };
-    pub const NOBODY: Self = Self { notify: Notify::Never, context: 0 };
-}
-
-/// What an eager message needs comes first, and fills two cache lines.
-#[repr(C, align(64))]
-pub(crate) struct Op {
-    generation: u32,
-    next_vacant: u32,
-    pub stage: Stage,
-    notify: Notify,
-    /// A send that may not go eagerly, or a receive whose buffer is made when it matches.
-    pub special: bool,
-    /// For a send, whether it waits to hear that its last frame has arrived.
-    pub is_tracked: bool,
-    context: u64,
-    pub buffer: Buffer,
-    /// For a receive that has not matched, only the peer has a meaning: nobody stands for anyone.
-    pub status: Status,
-    error: Option<Error>,
-    /// Payload bytes framed or received so far, of `goal`.
-    pub moved: usize,
-    pub goal: usize,
-    /// A receive keeps the offer that it matched. A streaming send keeps the receive's name in `send`.
-    pub remote: Offer,
-}
-
-impl Op {
-    /// If the memory cannot be had the buffer stays empty, and the receive fails as too short.
-    #[inline(never)]
-    pub fn make_buffer(&mut self, len: usize) {
-        self.buffer = Buffer::zeroed(len).unwrap_or_default();
-    }
-
-    pub fn is_send(&self) -> bool {
-        use Stage::*;
-        matches!(self.stage, Queued | Offered | Withdrawing | Streaming | Leaving)
     }
 }
 
@@ -175,15 +87,15 @@ impl Ops {
         let activity = if stage == Stage::Posted { Activity::Receive } else { Activity::Send };
         self.board.operation_began(slot, activity, status.peer.index, status.tag.bits);
         let op = &mut self.table[slot as usize];
-        self.first_vacant = op.next_vacant;
-        (op.stage, op.status, op.special) = (stage, status, false);
+        self.first_vacant = op.tenancy.next_vacant;
+        (op.stage, op.status, op.manner) = (stage, status, Manner::Plain);
         (op.notify, op.context) = (owner.notify, owner.context);
         slot
     }
 
     /// An operation that could not be started, for an owner that takes its errors as endings.
     #[cold]
-    pub fn stillborn(&mut self, error: Error, buffer: Buffer, owner: Owner) -> OpId {
+    pub fn fail_at_start(&mut self, error: Error, buffer: Buffer, owner: Owner) -> OpId {
         let slot = self.begin(Stage::Queued, Status::NONE, owner);
         self[slot].buffer = buffer;
         let id = self.id(slot);
@@ -194,11 +106,10 @@ impl Ops {
     #[cold]
     fn grow(&mut self) -> u32 {
         self.table.push(Op {
-            generation: self.first_generation,
-            next_vacant: NO_SLOT,
+            tenancy: Tenancy { generation: self.first_generation, next_vacant: NO_SLOT },
             stage: Stage::Vacant,
             notify: Notify::Never,
-            special: false,
+            manner: Manner::Plain,
             is_tracked: false,
             context: 0,
             buffer: Buffer::default(),
@@ -213,14 +124,14 @@ impl Ops {
 
     #[inline]
     pub(super) fn id(&self, slot: u32) -> OpId {
-        OpId(u64::from(self[slot].generation) << 32 | u64::from(slot))
+        OpId(u64::from(self[slot].tenancy.generation) << 32 | u64::from(slot))
     }
 
     /// The slot of an operation that has not been collected.
     #[inline]
     pub(super) fn find(&self, id: OpId) -> Option<u32> {
         let op = self.table.get(id.0 as u32 as usize)?;
-        (op.generation == (id.0 >> 32) as u32 && op.stage != Stage::Vacant).then_some(id.0 as u32)
+        (op.tenancy.generation == (id.0 >> 32) as u32 && op.stage != Stage::Vacant).then_some(id.0 as u32)
     }
 
     /// False if no operation, however long ago it ended, can have had this id.
@@ -262,12 +173,6 @@ impl Ops {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn plain_receives(&mut self) -> PlainReceives<'_> {
-        let Self { table, first_vacant, completions, board, .. } = self;
-        PlainReceives { table, first_vacant, completions, board }
-    }
-
     #[inline(never)]
     fn list_or_forget(&mut self, slot: u32) {
         match self[slot].notify {
@@ -286,9 +191,7 @@ impl Ops {
     #[inline(always)]
     fn vacate(&mut self, slot: u32) {
         let op = &mut self.table[slot as usize];
-        op.next_vacant = std::mem::replace(&mut self.first_vacant, slot);
-        op.stage = Stage::Vacant;
-        op.generation = op.generation.wrapping_add(1);
+        op.stage = op.tenancy.end(slot, &mut self.first_vacant);
         op.buffer.clear();
     }
 
@@ -357,36 +260,6 @@ impl Ops {
         let &Ending { context, status } = self.completions.pop()?;
         let error = if status.peer == PeerId::NOBODY { self.failures.pop_front() } else { None };
         Some(Completion { context, result: error.map_or(Ok(status), Err) })
-    }
-}
-
-/// The table, for a run of receives that end at once.
-pub(super) struct PlainReceives<'a> {
-    table: &'a mut [Op],
-    first_vacant: &'a mut u32,
-    completions: &'a mut Fifo<Ending>,
-    board: &'a Board,
-}
-
-impl PlainReceives<'_> {
-    /// Gives a receive its whole payload and ends it, as [`Ops::finish`] would. False, with nothing done, if that is
-    /// not simple.
-    #[inline(always)]
-    pub fn fill(&mut self, slot: u32, status: Status, payload: Span<'_>) -> bool {
-        let Some(op) = self.table.get_mut(slot as usize) else { return false };
-        let is_queued = op.notify == Notify::Queue;
-        let can_end = if is_queued { !self.completions.is_full() } else { op.notify == Notify::Keep };
-        let Some(room) = op.buffer.lent_room(payload.len()).filter(|_| can_end && !op.special) else { return false };
-        if is_queued {
-            self.completions.push_within(Ending { context: op.context, status });
-            op.next_vacant = std::mem::replace(self.first_vacant, slot);
-            (op.stage, op.generation) = (Stage::Vacant, op.generation.wrapping_add(1));
-        } else {
-            (op.stage, op.status) = (Stage::Finished, status);
-        }
-        self.board.operation_ended(slot);
-        room.fill(payload);
-        true
     }
 }
 

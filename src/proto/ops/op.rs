@@ -1,0 +1,120 @@
+//! One operation: how far it has come, and who is to hear of its ending.
+
+use crate::{Error, Status, buffer::Buffer, wire::Offer};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Stage {
+    #[default]
+    Vacant,
+    /// A send whose envelope waits for the connection, for credit or for room.
+    Queued,
+    /// A send whose envelope has left without the payload.
+    Offered,
+    /// An offered send that has asked for its envelope back.
+    Withdrawing,
+    /// A matched send with payload still to frame.
+    Streaming,
+    /// A send whose last frame is with the link or next for it.
+    Leaving,
+    /// A receive that has not matched.
+    Posted,
+    /// A matched receive whose eager payload is coming in.
+    Arriving,
+    /// A matched receive that will read the sender's memory, and has not asked for data frames.
+    Pulling,
+    /// A matched receive that has asked for data frames.
+    Fetching,
+    /// A receive that has its payload, and whose word of that to the sender waits for room in the link.
+    Answering,
+    /// An access to a region, which the endpoint ends.
+    Accessing,
+    /// Ended, and waiting for its owner.
+    Finished,
+}
+
+/// How an operation's owner learns of its ending.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Notify {
+    /// By a [`Completion`] in the queue.
+    #[default]
+    Queue,
+    /// By asking for it with its id.
+    Keep,
+    /// As `Keep`, or from the list of finished operations.
+    List,
+    /// The library started it for a region, and takes it from a list of its own.
+    Library,
+    /// Not at all.
+    Never,
+}
+
+/// Who started an operation, and how it wants to be served.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Owner {
+    pub notify: Notify,
+    pub context: u64,
+}
+
+impl Owner {
+    pub const KEEP: Self = Self { notify: Notify::Keep, context: 0 };
+    pub const NOBODY: Self = Self { notify: Notify::Never, context: 0 };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Manner {
+    Plain,
+    /// A send that may not go eagerly.
+    Synchronous,
+    /// A receive whose buffer is made when it matches.
+    NewVec,
+}
+
+/// Tells a slot's operation from those before it, and chains the vacant slots.
+pub(super) struct Tenancy {
+    pub generation: u32,
+    pub next_vacant: u32,
+}
+
+impl Tenancy {
+    /// Frees the slot, and gives its new stage.
+    #[inline(always)]
+    pub fn end(&mut self, slot: u32, first_vacant: &mut u32) -> Stage {
+        self.next_vacant = std::mem::replace(first_vacant, slot);
+        self.generation = self.generation.wrapping_add(1);
+        Stage::Vacant
+    }
+}
+
+/// What an eager message needs comes first, and fills two cache lines.
+#[repr(C, align(64))]
+pub(crate) struct Op {
+    pub(super) tenancy: Tenancy,
+    pub stage: Stage,
+    pub(super) notify: Notify,
+    pub manner: Manner,
+    /// For a send, whether it waits to hear that its last frame has arrived.
+    pub is_tracked: bool,
+    pub(super) context: u64,
+    pub buffer: Buffer,
+    /// For a receive that has not matched, only the peer has a meaning: nobody stands for anyone.
+    pub status: Status,
+    pub(super) error: Option<Error>,
+    /// Payload bytes framed or received so far, of `goal`.
+    pub moved: usize,
+    pub goal: usize,
+    /// A receive keeps the offer that it matched. A streaming send keeps the receive's name in `send`.
+    pub remote: Offer,
+}
+
+impl Op {
+    /// If the memory cannot be had the buffer stays empty, and the receive fails as too short.
+    #[inline(never)]
+    pub fn make_buffer(&mut self, len: usize) {
+        self.buffer = Buffer::zeroed(len).unwrap_or_default();
+    }
+
+    pub fn is_send(&self) -> bool {
+        use Stage::*;
+        matches!(self.stage, Queued | Offered | Withdrawing | Streaming | Leaving)
+    }
+}

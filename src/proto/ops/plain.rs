@@ -1,0 +1,43 @@
+//! Ending a run of plain receives with no call and no allocation, so that the run stays in registers.
+
+use super::{Ending, Manner, Notify, Op, Ops, Stage};
+use crate::{Status, board::Board, buffer::Span, proto::fifo::Fifo};
+
+impl Ops {
+    #[inline(always)]
+    pub(in crate::proto) fn plain_receives(&mut self) -> PlainReceives<'_> {
+        let Self { table, first_vacant, completions, board, .. } = self;
+        PlainReceives { table, first_vacant, completions, board }
+    }
+}
+
+/// The table, for a run of receives that end at once.
+pub(in crate::proto) struct PlainReceives<'a> {
+    table: &'a mut [Op],
+    first_vacant: &'a mut u32,
+    completions: &'a mut Fifo<Ending>,
+    board: &'a Board,
+}
+
+impl PlainReceives<'_> {
+    /// Gives a receive its whole payload and ends it, as [`Ops::finish`] would. False, with nothing done, if that is
+    /// not simple.
+    #[inline(always)]
+    pub fn fill(&mut self, slot: u32, status: Status, payload: Span<'_>) -> bool {
+        let Some(op) = self.table.get_mut(slot as usize) else { return false };
+        let is_queued = op.notify == Notify::Queue;
+        let can_end = if is_queued { !self.completions.is_full() } else { op.notify == Notify::Keep };
+        let Some(room) = op.buffer.lent_room(payload.len()).filter(|_| can_end && op.manner == Manner::Plain) else {
+            return false;
+        };
+        if is_queued {
+            self.completions.push_within(Ending { context: op.context, status });
+            op.stage = op.tenancy.end(slot, self.first_vacant);
+        } else {
+            (op.stage, op.status) = (Stage::Finished, status);
+        }
+        self.board.operation_ended(slot);
+        room.fill(payload);
+        true
+    }
+}

@@ -17,11 +17,13 @@ enum Way {
     Aligned,
     OneByteMore,
     Unaligned,
+    /// As `malloc` places a large buffer.
+    At16,
     Rotating,
     BothWays,
 }
 
-const WAYS: [Way; 5] = [Way::Aligned, Way::OneByteMore, Way::Unaligned, Way::Rotating, Way::BothWays];
+const WAYS: [Way; 6] = [Way::Aligned, Way::OneByteMore, Way::Unaligned, Way::At16, Way::Rotating, Way::BothWays];
 
 struct Side<'a> {
     endpoint: &'a mut Endpoint,
@@ -39,7 +41,8 @@ pub fn by_size(job: &mut Job) -> Result<()> {
         &mut bytes[start..]
     });
     let mut side = Side { endpoint: job.endpoint(), peer, leads, outgoing, incoming };
-    let mut table = String::from("     bytes    aligned, ns  a byte more    unaligned     rotating    both ways\n");
+    let mut table =
+        String::from("     bytes    aligned, ns  a byte more    unaligned        at 16     rotating    both ways\n");
     for size in SIZES {
         let mut best = [f64::MAX; WAYS.len()];
         for (place, &way) in (0..PASSES).flat_map(|_| WAYS.iter().enumerate()) {
@@ -67,6 +70,7 @@ impl Side<'_> {
             }
             let (from, to) = match way {
                 Way::Unaligned => (1, 43),
+                Way::At16 => (16, 16),
                 Way::Rotating => [turn / 2 % (ROTATION / stride).max(1) * stride; 2].into(),
                 _ => (0, 0),
             };

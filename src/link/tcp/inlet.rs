@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::mark_for;
+use super::{FILLER, mark_for};
 use crate::{
     Error, Result,
     buffer::{Room, Span},
@@ -98,6 +98,10 @@ impl Inlet {
             let header = Header::from_bytes(header);
             if header.mark() != mark_for(header) {
                 return Err(Error::protocol("the bytes on its connection are not a frame, or changed on the way"));
+            }
+            if header.with_mark(0) == FILLER {
+                bytes = rest;
+                continue;
             }
             if rest.len() < header.len() && header.len() <= WHOLE_FRAME {
                 break;

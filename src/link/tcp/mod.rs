@@ -26,6 +26,13 @@ const GATHER_LIMIT: usize = 128 << 10;
 /// A frame that follows a write this closely, with no progress call between them, is part of a burst.
 const BURST_GAP: Duration = Duration::from_micros(5);
 
+/// A header of zeros is a filler, which the reader passes over.
+pub(crate) const FILLER: Header = Header([0; 4]);
+/// On AMD's Zen 3 the kernel copies at a third of its speed if the destination lies less than 32 bytes further into its
+/// page than the source. A write tends to start a page of the kernel's, and a large allocation starts 16 bytes into its
+/// own. So fillers move a long payload well past both.
+const FILLERS_BEFORE_A_LONG_FRAME: usize = 7;
+
 pub(crate) struct TcpLink {
     socket: Arc<Socket>,
     inlet: Inlet,
@@ -44,6 +51,11 @@ pub(crate) fn mark_for(header: Header) -> u16 {
     (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16
 }
 
+#[inline]
+fn marked(header: Header) -> [u8; Header::LEN] {
+    header.with_mark(mark_for(header)).to_bytes()
+}
+
 impl TcpLink {
     pub fn new(socket: Arc<Socket>, flusher: Arc<Flusher>) -> Self {
         let outlet = Arc::new(Outlet::new(socket.clone()));
@@ -52,11 +64,17 @@ impl TcpLink {
     }
 
     pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
-        let header = header.with_mark(mark_for(header)).to_bytes();
+        let header = marked(header);
         let mut outlet = self.outlet.lock();
         self.sent_since_trim = true;
         if payload.len() > LONGEST_GATHERED {
-            return if outlet.write_with(&header, payload, progress) { Sent::Delivered } else { Sent::Blocked };
+            let mut headers = [marked(FILLER); FILLERS_BEFORE_A_LONG_FRAME + 1];
+            headers[FILLERS_BEFORE_A_LONG_FRAME] = header;
+            return if outlet.write_with(headers.as_flattened(), payload, progress) {
+                Sent::Delivered
+            } else {
+                Sent::Blocked
+            };
         }
         if outlet.waiting() >= GATHER_LIMIT {
             outlet.write();

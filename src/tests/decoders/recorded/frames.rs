@@ -2,7 +2,7 @@
 
 use crate::{
     Tag,
-    link::tcp::mark_for,
+    link::tcp::{FILLER, mark_for},
     wire::{
         Control, Header, Kind, Offer,
         recordings::{assert_recorded, recorded},
@@ -39,6 +39,8 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
     );
     assert_eq!((seen[0].tag(), seen[0].len(), seen[1].tag()), (TAG, 5, reserved));
     assert_eq!((seen[2].checksum(), seen[3].arguments()), (0x9fe1_7b5d, (RECEIVE, 4096)));
+
+    assert_eq!(check("filler", FILLER, b"").kind(), None);
 
     let offer = Offer { len: 1 << 33, send: SEND, address: 0x7f00_0000_2000, checksum: 0xcafe_f00d, pull: true };
     for (name, control) in [

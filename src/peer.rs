@@ -129,6 +129,7 @@ impl Peer {
 
     /// How the peer ended, once its endpoint has noticed. An orderly close has the kind
     /// [`Closed`](crate::ErrorKind::Closed).
+    #[inline]
     pub fn ending(&self) -> Option<&Error> {
         self.0.ending.get()
     }

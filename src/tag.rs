@@ -62,6 +62,13 @@ impl Tag {
     pub const fn data(self) -> Option<u64> {
         if self.flags & Self::HAS_DATA == 0 { None } else { Some(self.data) }
     }
+
+    /// A copy for a call that is not inlined. Such a call takes its address, and the fast path beside it would then
+    /// read the tag back from the stack, with a load that stalls until the previous message has left the core.
+    #[inline(always)]
+    pub(crate) fn for_slow_path(self) -> Self {
+        std::hint::black_box(self)
+    }
 }
 
 impl From<u64> for Tag {

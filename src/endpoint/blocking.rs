@@ -52,7 +52,9 @@ impl Endpoint {
                 self.proto.stir(peer.index);
                 Ok(true)
             }
-            attempt => self.try_send_a_copy(Status { peer, tag, len: bytes.len() }, bytes, attempt),
+            attempt => {
+                self.try_send_a_copy(Status { peer, tag: tag.for_slow_path(), len: bytes.len() }, bytes, attempt)
+            }
         }
     }
 

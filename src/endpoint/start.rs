@@ -44,7 +44,7 @@ impl Endpoint {
         if self.send_directly(peer, tag, payload) {
             Ok(Attempt::Delivered)
         } else {
-            otherwise(self, peer, tag, payload)
+            otherwise(self, peer, tag.for_slow_path(), payload)
         }
     }
 

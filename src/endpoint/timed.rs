@@ -65,7 +65,11 @@ impl Timed<'_> {
     #[inline]
     pub fn send(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
         let (peer, tag) = (peer.into(), tag.into());
-        if self.endpoint.send_directly(peer, tag, bytes.into()) { Ok(()) } else { self.call().send(peer, tag, bytes) }
+        if self.endpoint.send_directly(peer, tag, bytes.into()) {
+            Ok(())
+        } else {
+            self.call().send(peer, tag.for_slow_path(), bytes)
+        }
     }
 
     /// See [`Endpoint::send_sync`].

@@ -103,7 +103,7 @@ impl Raw<'_> {
         if self.0.send_directly(peer, tag, loan.span()) {
             Ok(Posted::Done)
         } else {
-            self.0.post_send(peer, tag, loan, context)
+            self.0.post_send(peer, tag.for_slow_path(), loan, context)
         }
     }
 

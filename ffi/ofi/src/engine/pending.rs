@@ -71,18 +71,19 @@ impl Table {
 
     #[inline(always)]
     pub fn insert(&mut self, pending: Pending) {
-        match self.places.get_mut(self.first_vacant) {
-            Some(place @ &mut Pending { detail: Detail::Vacant(next), .. }) => {
-                (*place, self.first_vacant) = (pending, next)
-            }
-            _ => self.grow(pending),
+        if self.first_vacant == self.places.len() {
+            self.grow();
         }
+        let place = &mut self.places[self.first_vacant];
+        let Detail::Vacant(next) = place.detail else { unreachable!("the list holds only vacant places") };
+        (*place, self.first_vacant) = (pending, next);
     }
 
+    /// It takes no operation, so that `insert` can keep that in registers.
     #[cold]
-    fn grow(&mut self, pending: Pending) {
-        self.places.push(pending);
-        self.first_vacant = self.places.len();
+    fn grow(&mut self) {
+        let (ticket, detail) = (Ticket { context: 0, flags: 0 }, Detail::Vacant(self.places.len() + 1));
+        self.places.push(Pending { ticket, id: OpId::from_bits(0), detail });
     }
 
     #[inline(always)]

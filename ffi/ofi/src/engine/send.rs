@@ -1,5 +1,7 @@
 //! Sends.
 
+use std::hint::black_box;
+
 use nearwire::{
     Endpoint, Peer, PeerId, RouteKind, Tag,
     raw::{OpId, Part, Posted},
@@ -40,7 +42,8 @@ impl Port {
             (FI_INJECT, [_]) if request.flags & FI_COMPLETION == 0 => {
                 self.inject(peer, tag, memory.slices().next().unwrap_or_default())?
             }
-            _ => return self.send_otherwise(shared, request, peer, tag, memory),
+            // Copies, so that the paths above can keep theirs in registers.
+            _ => return self.send_otherwise(shared, black_box(request), peer, black_box(tag), memory),
         };
         self.sent(shared, ticket, posted, Detail::Outbound);
         Ok(())

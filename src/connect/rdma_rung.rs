@@ -177,3 +177,31 @@ fn rung(climb: &Climb<'_, '_>, trial: Trial, local: &Local, far: &Door) -> Rung 
     let detail = format!("from {local} to {far}, MTU {}", local.door.mtu.min(far.mtu));
     (Link::Rdma(Box::new(trial.into_link(Arc::clone(&climb.talk.socket)))), detail)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::recordings::{assert_recorded, recorded};
+
+    #[test]
+    fn the_recorded_steps_hold() {
+        let terms = QueueTerms::decode(&recorded("rdma.terms")).unwrap();
+        let door = Door {
+            gid: "fe80::9".parse().unwrap(),
+            lid: 7,
+            mtu: 4096,
+            gigabits: 400,
+            needs_route_header: true,
+            partition: 0x800c,
+        };
+        for (name, step) in [
+            ("rdma.try", Step::Try(2, door, terms)),
+            ("rdma.ready", Step::Ready(terms)),
+            ("rdma.proved", Step::Proved),
+            ("rdma.failed", Step::Failed("down".into())),
+        ] {
+            assert_recorded(name, &step.encode());
+            assert_recorded(name, &Step::decode(&recorded(name)).unwrap().encode());
+        }
+    }
+}

@@ -195,3 +195,17 @@ impl Trial {
         VerbsLink::new(self.wire, self.terms.landmark.len as usize, control)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::recordings::{assert_recorded, with_later_field};
+
+    #[test]
+    fn the_recorded_terms_hold_with_later_fields() {
+        let terms = QueueTerms::decode(&with_later_field("rdma.terms")).unwrap();
+        assert_eq!((terms.queue_pair, terms.sequence, terms.credits, terms.reads), (0x111, 0xab_cdef, 32, 16));
+        assert_recorded("rdma.loan", &terms.landmark.encode());
+        assert_recorded("rdma.terms", &terms.encode());
+    }
+}

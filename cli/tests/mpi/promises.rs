@@ -9,7 +9,8 @@ pub const PROMISES: &str = "exchange one_sided silent_sender host_program";
 
 #[track_caller]
 pub fn carried_the_exchange(report: &Report) -> &Report {
-    report.each_wrote("exchange passed").each_counted("bytes_sent", 20 * MIB).each_counted("bytes_received", 20 * MIB)
+    report.each_wrote("exchange passed").sent_without_waiting();
+    report.each_counted("bytes_sent", 20 * MIB).each_counted("bytes_received", 20 * MIB)
 }
 
 on_each_mpi! {

@@ -78,6 +78,14 @@ impl Report {
         self
     }
 
+    /// Asserts that no send waited for its receiver's answer, which would cost each a round trip.
+    #[track_caller]
+    pub fn sent_without_waiting(&self) -> &Self {
+        let mut lines = self.outputs.iter().flat_map(|output| output.lines());
+        assert_eq!(lines.find(|line| line.contains("sends waited for their receivers")), None);
+        self
+    }
+
     /// The ranks that nearwire should have carried.
     fn judged(&self) -> std::ops::Range<usize> {
         0..if control().is_some() { 0 } else { self.outputs.len() }

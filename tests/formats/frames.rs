@@ -29,6 +29,8 @@ pub trait Link {
     fn receive(&mut self) -> (Header, Vec<u8>);
 }
 
+const FILLER: Header = [0; 4];
+
 pub struct Tcp(pub TcpStream);
 
 fn tcp_mark(header: Header) -> u64 {
@@ -38,7 +40,8 @@ fn tcp_mark(header: Header) -> u64 {
 impl Link for Tcp {
     fn send(&mut self, mut header: Header, payload: &[u8]) {
         header[0] |= tcp_mark(header);
-        self.0.write_all(&[&words(&header), payload].concat()).unwrap();
+        let fillers = words(&[tcp_mark(FILLER), 0, 0, 0]).repeat(payload.len() % 3);
+        self.0.write_all(&[&fillers, &words(&header), payload].concat()).unwrap();
     }
 
     fn receive(&mut self) -> (Header, Vec<u8>) {
@@ -47,6 +50,9 @@ impl Link for Tcp {
         let mut header = [0, 8, 16, 24].map(|at| Fields(&bytes[at..]).number(8));
         header[0] &= !0xffff;
         assert_eq!(Fields(&bytes).number(2), tcp_mark(header));
+        if header == FILLER {
+            return self.receive();
+        }
         let mut payload = vec![0; (header[0] >> 32) as usize];
         self.0.read_exact(&mut payload).unwrap();
         (header, payload)

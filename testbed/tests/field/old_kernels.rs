@@ -64,8 +64,11 @@ fn old_and_new_talk_on_each_route_and_notice_a_death() {
 
 #[test]
 fn a_memfd_is_used_where_there_is_one() {
-    let pair =
-        |kernel: Kernel| ["a", "b"].map(|name| Actor::start(kernel(Spawn::new(name).env("NEARWIRE_SHM_DIR", "none"))));
+    let pair = |kernel: Kernel| {
+        ["a", "b"].map(|name| {
+            Actor::start(kernel(Spawn::new(name).env("NEARWIRE_SHM_DIR", "none").env("NEARWIRE_ROUTES", "shm,tcp")))
+        })
+    };
     let [mut a, mut b] = pair(linux_4_18);
     a.connect(&mut b, RouteKind::Memfd);
     let [mut a, mut b] = pair(linux_3_10);

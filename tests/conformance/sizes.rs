@@ -185,6 +185,12 @@ fn an_endpoint_sends_to_itself_beside_its_other_peers() {
 fn only_a_checksum_notices_bytes_that_change_on_the_way() {
     /// More than any link holds, so that a frame has been sealed and has not left when the bytes change.
     const LEN: usize = 24 * MIB;
+    /// A ring takes each frame as it is sealed. So there the sender stays out, and the offer's checksum meets a read.
+    fn keep_the_sender_out(side: &mut Side) {
+        if side.way.crosses_memory() {
+            side.meet_idle();
+        }
+    }
     pair!(
         |side| {
             let mut bytes = pattern::make(1, LEN);
@@ -199,6 +205,7 @@ fn only_a_checksum_notices_bytes_that_change_on_the_way() {
                 start.write_bytes(0, LEN);
             }
             side.meet_idle();
+            keep_the_sender_out(side);
             side.end.raw().wait_completion(None).unwrap();
         },
         |side| {
@@ -211,6 +218,7 @@ fn only_a_checksum_notices_bytes_that_change_on_the_way() {
                 true => mentions(fails(result, ErrorKind::Corrupt), &["checksum"]),
                 false => assert_eq!(result.unwrap().len(), LEN),
             }
+            keep_the_sender_out(side);
         },
     );
 }

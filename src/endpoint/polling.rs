@@ -125,7 +125,13 @@ impl Links {
         };
         if let [index] = self.hot[..] {
             let link = ring(index)?;
-            return (0..spins).any(|_| !link.is_empty()).then_some(index);
+            // A plain loop, because `any` stays a call, after which the ring's fields must be loaded again.
+            for _ in 0..spins {
+                if !link.is_empty() {
+                    return Some(index);
+                }
+            }
+            return None;
         }
         for _ in 0..spins.div_ceil(self.hot.len().max(1)) {
             let mut found = None;

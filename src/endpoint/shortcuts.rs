@@ -3,8 +3,8 @@
 use super::Endpoint;
 use crate::{Filter, PeerId, Source, Status, Tag, buffer::Span, link::Link};
 
-/// About a microsecond, after which the wait is long enough for its set-up not to matter.
-const DIRECT_SPINS: usize = 256;
+/// About a microsecond, as a spin takes a cycle or two. After that the wait is long enough for its set-up not to matter.
+const DIRECT_SPINS: usize = 2048;
 
 impl Endpoint {
     /// True if the message is in its peer's ring.

@@ -118,7 +118,7 @@ impl Links {
 
     /// Spins until a hot ring has something. `None` if none has, if several have, or if a hot link is not a ring.
     #[inline(always)]
-    pub fn await_ring(&self, spins: usize) -> Option<u32> {
+    pub fn await_ring(&self, spins: usize, must_stop: impl Fn() -> bool) -> Option<u32> {
         let ring = |index: u32| match &self.slots.get(index as usize)?.link {
             Link::Shm(link) => Some(link),
             _ => None,
@@ -129,6 +129,9 @@ impl Links {
             for _ in 0..spins {
                 if !link.is_empty() {
                     return Some(index);
+                }
+                if must_stop() {
+                    break;
                 }
             }
             return None;
@@ -141,7 +144,7 @@ impl Links {
                     return None;
                 }
             }
-            if found.is_some() {
+            if found.is_some() || must_stop() {
                 return found;
             }
         }

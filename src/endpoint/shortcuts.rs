@@ -30,14 +30,20 @@ impl Endpoint {
     }
 
     /// While the endpoint has nothing else to do, watches its busy rings for a moment, and takes the next message
-    /// if it is the one that is wanted.
+    /// if it is the one that is wanted. `must_stop` cuts the moment short.
     #[inline(always)]
-    pub(super) fn receive_directly(&mut self, source: Source, filter: Filter, buffer: &mut [u8]) -> Option<Status> {
+    pub(super) fn receive_directly(
+        &mut self,
+        source: Source,
+        filter: Filter,
+        buffer: &mut [u8],
+        must_stop: impl Fn() -> bool,
+    ) -> Option<Status> {
         let is_calm = !self.birth.is_inherited() && !self.links.armed && !self.common.reports.has_mail();
         if !(is_calm && self.proto.is_at_rest() && self.links.count_shortcut()) {
             return None;
         }
-        let index = self.links.await_ring(if self.pacer.is_crowded() { 1 } else { DIRECT_SPINS })?;
+        let index = self.links.await_ring(if self.pacer.is_crowded() { 1 } else { DIRECT_SPINS }, must_stop)?;
         let slot = self.links.get_mut(index)?;
         let Link::Shm(link) = &mut slot.link else { return None };
         let status = self.proto.receive_directly(index, link.whole_frames()?, source, filter, buffer.into())?;

@@ -86,7 +86,7 @@ impl Timed<'_> {
     #[inline]
     pub fn recv(self, source: impl Into<Source>, filter: impl Into<Filter>, buffer: &mut [u8]) -> Result<Status> {
         let (source, filter) = (source.into(), filter.into());
-        if let Some(status) = self.endpoint.receive_directly(source, filter, buffer) {
+        if let Some(status) = self.endpoint.receive_directly(source, filter, buffer, || false) {
             return Ok(status);
         }
         self.call().recv(source, filter, buffer)

@@ -30,6 +30,7 @@ thread_local! {
 }
 
 /// Whether this thread's waits have found cores to be short.
+#[inline]
 pub(super) fn is_crowded() -> bool {
     PACER.with_borrow(Pacer::is_crowded)
 }

@@ -80,46 +80,46 @@ impl SharedTimed<'_> {
 
     /// See [`Endpoint::open_region`].
     pub fn open_region(self, peer: impl Into<PeerId>, key: u64) -> Result<RemoteRegion> {
-        self.call()?.open_region(peer.into(), key)
+        self.call(|call| call.open_region(peer.into(), key))
     }
 
     /// See [`Endpoint::put`].
     pub fn put<T: Scalar>(self, target: Target, numbers: &[T]) -> Result<()> {
-        self.call()?.put(target, numbers, Until::Remote)
+        self.call(|call| call.put(target, numbers, Until::Remote))
     }
 
     /// See [`Endpoint::put_deferred`].
     pub fn put_deferred<T: Scalar>(self, target: Target, numbers: &[T]) -> Result<()> {
-        self.call()?.put(target, numbers, Until::Local)
+        self.call(|call| call.put(target, numbers, Until::Local))
     }
 
     /// See [`Endpoint::get`].
     pub fn get<T: Scalar>(self, target: Target, numbers: &mut [T]) -> Result<()> {
-        self.call()?.get(target, numbers)
+        self.call(|call| call.get(target, numbers))
     }
 
     /// See [`Endpoint::atomic`].
     pub fn atomic<T: Scalar>(self, target: Target, op: AtomicOp, operands: &[T]) -> Result<()> {
-        self.call()?.atomic(target, op, operands, Until::Remote)
+        self.call(|call| call.atomic(target, op, operands, Until::Remote))
     }
 
     /// See [`Endpoint::atomic_deferred`].
     pub fn atomic_deferred<T: Scalar>(self, target: Target, op: AtomicOp, operands: &[T]) -> Result<()> {
-        self.call()?.atomic(target, op, operands, Until::Local)
+        self.call(|call| call.atomic(target, op, operands, Until::Local))
     }
 
     /// See [`Endpoint::fetch_atomic`].
     pub fn fetch_atomic<T: Scalar>(self, target: Target, op: AtomicOp, operand: T) -> Result<T> {
-        self.call()?.fetch_atomic(target, op, operand)
+        self.call(|call| call.fetch_atomic(target, op, operand))
     }
 
     /// See [`Endpoint::compare_swap`].
     pub fn compare_swap<T: Scalar>(self, target: Target, expected: T, new: T) -> Result<T> {
-        self.call()?.compare_swap(target, expected, new)
+        self.call(|call| call.compare_swap(target, expected, new))
     }
 
     /// See [`Endpoint::flush`].
     pub fn flush(self, peer: impl Into<PeerId>) -> Result<()> {
-        self.call()?.flush(peer.into())
+        self.call(|call| call.flush(peer.into()))
     }
 }

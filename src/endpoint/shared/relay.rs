@@ -110,7 +110,9 @@ impl<E: Engine, H: Host> Relay<E, H> {
         guard
     }
 
-    fn is_wanted(&self) -> bool {
+    /// Whether another thread waits for the lock.
+    #[inline]
+    pub fn is_wanted(&self) -> bool {
         self.contenders.load(Relaxed) > 0
     }
 }
@@ -236,6 +238,13 @@ impl<E: Engine, H: Host> Hold<'_, E, H> {
         Due { alarms, ring }
     }
 
+    #[inline(never)]
+    fn hand_over(&mut self) {
+        self.changed = true;
+        let due = self.take_due();
+        self.release(due);
+    }
+
     fn release(&mut self, due: Due<H>) {
         self.unlock();
         due.alarms.iter().for_each(H::raise);
@@ -291,17 +300,12 @@ impl<E: Engine, H: Host> DerefMut for Hold<'_, E, H> {
 }
 
 impl<E: Engine, H: Host> Drop for Hold<'_, E, H> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let Some(state) = &mut self.guard else { return };
         if self.leads {
             state.leader = Leader::Nobody;
         }
-        if state.followers.is_empty() && state.leader != Leader::Asleep {
-            return self.unlock();
-        }
-        self.changed = true;
-        let due = self.take_due();
-        self.release(due);
+        if state.followers.is_empty() && state.leader != Leader::Asleep { self.unlock() } else { self.hand_over() }
     }
 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{SharedEndpoint, engine::Goal};
+use super::{SharedEndpoint, engine::Goal, host::is_crowded};
 #[cfg(doc)]
 use crate::Endpoint;
 use crate::{
@@ -45,25 +45,44 @@ impl SharedTimed<'_> {
         self.send_standard(peer.into(), tag.into(), bytes)
     }
 
+    #[inline]
     fn send_standard(self, peer: PeerId, tag: Tag, bytes: &[u8]) -> Result<()> {
-        let mut call = self.call()?;
-        if call.endpoint().send_directly(peer, tag, bytes.into()) { Ok(()) } else { call.send(peer, tag, bytes) }
+        self.call(
+            #[inline(always)]
+            |call| match call.endpoint().send_directly(peer, tag, bytes.into()) {
+                true => Ok(()),
+                false => call.send(peer, tag.for_slow_path(), bytes),
+            },
+        )
     }
 
     /// See [`Endpoint::send_sync`].
     pub fn send_sync(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
-        self.call()?.send_parts(peer.into(), tag.into(), &[IoSlice::new(bytes)], SendMode::Synchronous)
+        self.call(|call| call.send_parts(peer.into(), tag.into(), &[IoSlice::new(bytes)], SendMode::Synchronous))
     }
 
     /// See [`Endpoint::send_vectored`].
     pub fn send_vectored(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, parts: &[IoSlice<'_>]) -> Result<()> {
-        self.call()?.send_parts(peer.into(), tag.into(), parts, SendMode::Standard)
+        self.call(|call| call.send_parts(peer.into(), tag.into(), parts, SendMode::Standard))
     }
 
     /// See [`Endpoint::recv`].
     #[inline]
     pub fn recv(self, source: impl Into<Source>, filter: impl Into<Filter>, buffer: &mut [u8]) -> Result<Status> {
-        self.call()?.recv(source.into(), filter.into(), buffer)
+        self.recv_contiguous(source.into(), filter.into(), buffer)
+    }
+
+    #[inline]
+    fn recv_contiguous(self, source: Source, filter: Filter, buffer: &mut [u8]) -> Result<Status> {
+        let is_crowded = is_crowded();
+        let must_stop = || is_crowded || self.shared.0.relay.is_wanted();
+        self.call(
+            #[inline(always)]
+            |call| match call.endpoint().receive_directly(source, filter, buffer, must_stop) {
+                Some(status) => Ok(status),
+                None => call.recv(source, filter, buffer),
+            },
+        )
     }
 
     /// See [`Endpoint::recv_vectored`].
@@ -73,22 +92,22 @@ impl SharedTimed<'_> {
         filter: impl Into<Filter>,
         parts: &mut [IoSliceMut<'_>],
     ) -> Result<Status> {
-        self.call()?.recv_parts(source.into(), filter.into(), parts)
+        self.call(|call| call.recv_parts(source.into(), filter.into(), parts))
     }
 
     /// See [`Endpoint::recv_vec`].
     pub fn recv_vec(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
-        self.call()?.recv_vec(source.into(), filter.into())
+        self.call(|call| call.recv_vec(source.into(), filter.into()))
     }
 
     /// See [`Endpoint::recv_claimed`].
     pub fn recv_claimed(self, message: Message, buffer: &mut [u8]) -> Result<Status> {
-        self.call()?.recv_claimed(message, buffer)
+        self.call(|call| call.recv_claimed(message, buffer))
     }
 
     /// See [`Endpoint::recv_claimed_vec`].
     pub fn recv_claimed_vec(self, message: Message) -> Result<(Vec<u8>, Status)> {
-        self.call()?.recv_claimed_vec(message)
+        self.call(|call| call.recv_claimed_vec(message))
     }
 
     /// See [`Endpoint::probe`]. Another thread may receive the message first: [`claim`](Self::claim) prevents that.

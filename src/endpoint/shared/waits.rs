@@ -22,8 +22,12 @@ use crate::{
 impl SharedEndpoint {
     /// A forked child must not touch the lock, which a thread that it lacks may hold.
     #[inline]
+    fn check_not_inherited(&self) -> Result<()> {
+        if self.0.birth.is_inherited() { Err(inherited()) } else { Ok(()) }
+    }
+
     pub(super) fn hold(&self) -> Result<Hold<'_, Driven, System>> {
-        if self.0.birth.is_inherited() { Err(inherited()) } else { Ok(self.0.relay.hold()) }
+        self.check_not_inherited().map(|()| self.0.relay.hold())
     }
 
     pub(crate) fn with_open<R>(&self, work: impl FnOnce(&mut Endpoint) -> Result<R>) -> Result<R> {
@@ -60,11 +64,13 @@ impl SharedEndpoint {
 }
 
 impl<'a> SharedTimed<'a> {
+    /// The call is lent and not returned, because moving a hold that has just been written stalls the CPU.
     #[inline(always)]
-    pub(super) fn call(self) -> Result<Call<Hold<'a, Driven, System>>> {
-        let mut hold = self.shared.hold()?;
-        hold.open()?;
-        Ok(Call { waiter: hold, deadline: self.deadline })
+    pub(super) fn call<R>(self, work: impl FnOnce(&mut Call<Hold<'a, Driven, System>>) -> Result<R>) -> Result<R> {
+        self.shared.check_not_inherited()?;
+        let mut call = Call { waiter: self.shared.0.relay.hold(), deadline: self.deadline };
+        call.waiter.open()?;
+        work(&mut call)
     }
 
     /// Waits until `look` finds something, which it cannot do before `goal` is reached.

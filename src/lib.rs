@@ -64,7 +64,7 @@ pub use config::Config;
 pub use endpoint::AsyncEndpoint;
 pub use endpoint::{
     Endpoint, Event, Finished, Region, RegionRoute, RemoteRegion, Request, Scope, Scoped, SharedEndpoint, SharedTimed,
-    Target, Timed, raw,
+    Target, Timed, TrySend, raw,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use job::{Job, Ranks};

@@ -100,7 +100,7 @@ const STYLES: [(&str, Style); 6] = [
         to.end.recv(to.peer, 1, &mut to.buffer).unwrap().len()
     }),
     ("try_send to a wildcard", |from, to, bytes| {
-        assert!(from.end.try_send(from.peer, 2, bytes).unwrap());
+        assert!(from.end.try_send(from.peer, 2, bytes).unwrap().is_sent());
         to.end.recv(Source::Any, Filter::ANY, &mut to.buffer).unwrap().len()
     }),
     ("unexpected", |from, to, bytes| {

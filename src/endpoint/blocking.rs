@@ -9,6 +9,43 @@ use crate::{
     wire::WHOLE_FRAME,
 };
 
+/// What [`Endpoint::try_send`] did. It is no `bool`, so that the compiler warns if it is ignored:
+///
+/// ```compile_fail
+/// #[deny(unused_must_use)]
+/// fn may_lose_it(endpoint: &mut nearwire::Endpoint, peer: nearwire::PeerId) -> nearwire::Result<()> {
+///     endpoint.try_send(peer, 7, b"hello")?;
+///     Ok(())
+/// }
+/// ```
+///
+/// ```
+/// #[deny(unused_must_use)]
+/// fn sends_it(endpoint: &mut nearwire::Endpoint, peer: nearwire::PeerId) -> nearwire::Result<()> {
+///     while !endpoint.try_send(peer, 7, b"hello")?.is_sent() {
+///         endpoint.progress();
+///     }
+///     Ok(())
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use = "the message may not have been sent"]
+pub enum TrySend {
+    /// The message is on its way, and its bytes may be reused.
+    Sent,
+    /// Nothing was sent, as the peer is still connecting or the link is full. Make progress, and try again.
+    WouldBlock,
+}
+
+impl TrySend {
+    /// Whether it is [`Sent`](Self::Sent).
+    #[inline]
+    #[must_use]
+    pub fn is_sent(self) -> bool {
+        self == Self::Sent
+    }
+}
+
 impl Endpoint {
     /// The longest message that [`try_send`](Self::try_send) takes.
     pub const TRY_SEND_LIMIT: usize = WHOLE_FRAME;
@@ -34,10 +71,9 @@ impl Endpoint {
 
     /// Sends a short message if its envelope can leave at once, and says whether it did. It has no completion.
     ///
-    /// False means that the peer is still connecting, or that the link is full: make progress, and try again.
     /// If the receiver's budget is spent, the bytes wait here in a copy, and move in this side's later calls.
     #[inline]
-    pub fn try_send(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<bool> {
+    pub fn try_send(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<TrySend> {
         let (peer, tag) = (peer.into(), tag.into());
         if bytes.len() > Self::TRY_SEND_LIMIT {
             return Err(Error::invalid(format!(
@@ -47,10 +83,10 @@ impl Endpoint {
             )));
         }
         match self.attempt_send(peer, tag, bytes.into())? {
-            Attempt::Delivered => Ok(true),
+            Attempt::Delivered => Ok(TrySend::Sent),
             Attempt::Buffered(_) => {
                 self.proto.stir(peer.index);
-                Ok(true)
+                Ok(TrySend::Sent)
             }
             attempt => {
                 self.try_send_a_copy(Status { peer, tag: tag.for_slow_path(), len: bytes.len() }, bytes, attempt)
@@ -60,18 +96,18 @@ impl Endpoint {
 
     /// When the receiver's budget is spent, the envelope can still leave, and the copy waits here.
     #[cold]
-    fn try_send_a_copy(&mut self, status: Status, bytes: &[u8], attempt: Attempt) -> Result<bool> {
+    fn try_send_a_copy(&mut self, status: Status, bytes: &[u8], attempt: Attempt) -> Result<TrySend> {
         self.progress();
         self.use_peer(status.peer)?;
         if let Some(ending) = self.proto.peer(status.peer.index).ending() {
             return Err(ending.clone());
         }
         let id = self.continue_send(status, bytes.to_vec().into(), SendMode::Standard, Owner::NOBODY, attempt);
-        let is_stuck = self.proto.is_queued(id);
-        if is_stuck {
+        if self.proto.is_queued(id) {
             self.proto.cancel(id);
+            return Ok(TrySend::WouldBlock);
         }
-        Ok(!is_stuck)
+        Ok(TrySend::Sent)
     }
 
     /// Receives the oldest message from `source` that `filter` accepts, into the start of `buffer`.

@@ -25,6 +25,7 @@ mod timed;
 
 use std::{cell::Cell, fmt, marker::PhantomData, sync::Arc};
 
+pub use blocking::TrySend;
 pub use events::Event;
 pub use regions::{Region, RegionRoute, RemoteRegion, Target};
 pub use request::{Finished, Request};

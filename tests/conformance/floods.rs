@@ -77,7 +77,7 @@ fn the_cap_on_envelopes_pushes_back_and_lets_go() {
             assert!(side.counters().messages_sent <= CAP + ON_THEIR_WAY);
             // A send that waits for credit is withdrawn at once, and traffic the other way goes on.
             fails(side.end.within(Duration::from_millis(5)).send(side.peer, 2, b"late"), ErrorKind::TimedOut);
-            assert!(!side.end.try_send(side.peer, 2, b"late").unwrap());
+            assert!(!side.end.try_send(side.peer, 2, b"late").unwrap().is_sent());
             side.take(3, MIB);
             all_succeed(&mut side.end, COUNT + 1);
         },

@@ -34,7 +34,11 @@ fn send(side: &mut Side<'_>, seed: u64) -> Option<Request> {
     let (bytes, tag) = (pattern::make(seed, length_of(seed)), tag_of(seed));
     match mix(seed ^ 5) % 3 {
         0 => Some(side.end.start_send_sync(side.peer, tag, bytes)),
-        1 if bytes.len() <= Endpoint::TRY_SEND_LIMIT && side.end.try_send(side.peer, tag, &bytes).unwrap() => None,
+        1 if bytes.len() <= Endpoint::TRY_SEND_LIMIT
+            && side.end.try_send(side.peer, tag, &bytes).unwrap().is_sent() =>
+        {
+            None
+        }
         _ => Some(side.end.start_send(side.peer, tag, bytes)),
     }
 }

@@ -178,7 +178,7 @@ fn try_send_says_when_the_link_is_full_and_loses_nothing_that_it_took() {
                 fails(side.end.try_send(side.peer, 0, &[0; Endpoint::TRY_SEND_LIMIT + 1]), ErrorKind::InvalidInput);
             mentions(error, &[&Endpoint::TRY_SEND_LIMIT.to_string()]);
             let offer = |side: &mut Side<'_>, number| {
-                side.end.try_send(side.peer, number, &pattern::make(number, length_of(number))).unwrap()
+                side.end.try_send(side.peer, number, &pattern::make(number, length_of(number))).unwrap().is_sent()
             };
             side.meet_idle();
             let taken =

@@ -244,8 +244,8 @@ pub unsafe extern "C" fn nw_try_send(
             if send.is_sync {
                 return Err(Failure::invalid("nw_try_send cannot wait for a match. Give NW_SEND_SYNC to nw_isend"));
             }
-            let has_left = endpoint.with(|endpoint, _| endpoint.try_send(send.peer, send.tag, bytes))?;
-            Ok(if has_left { NW_OK } else { NW_AGAIN })
+            let tried = endpoint.with(|endpoint, _| endpoint.try_send(send.peer, send.tag, bytes))?;
+            Ok(if tried.is_sent() { NW_OK } else { NW_AGAIN })
         })
     }
 }

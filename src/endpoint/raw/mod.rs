@@ -1,6 +1,7 @@
 //! The core under the safe calls: raw buffers, and a word of the caller's that comes back with each completion.
 //!
-//! It is for runtimes and bindings that manage buffers themselves.
+//! It is for runtimes and bindings that manage buffers themselves. [`send`](Raw::send) and [`recv`](Raw::recv) take one
+//! range, for speed. Every other send and receive takes a list of [`Part`]s, which may be of one.
 //!
 //! # Safety
 //!

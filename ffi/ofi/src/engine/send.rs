@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use nearwire::{
-    Endpoint, Peer, PeerId, RouteKind, Tag,
+    Endpoint, Peer, PeerId, RouteKind, Tag, TrySend,
     raw::{OpId, Part, Posted},
 };
 
@@ -106,8 +106,8 @@ impl Port {
     fn inject(&mut self, peer: PeerId, tag: Tag, bytes: &[u8]) -> Result<Posted> {
         check_injectable(bytes.len())?;
         match self.endpoint.try_send(peer, tag, bytes) {
-            Ok(true) => Ok(Posted::Done),
-            Ok(false) => Err(Errno::AGAIN),
+            Ok(TrySend::Sent) => Ok(Posted::Done),
+            Ok(TrySend::WouldBlock) => Err(Errno::AGAIN),
             Err(ending) => Err(self.reporter.blame(&ending)),
         }
     }

@@ -16,7 +16,7 @@ use std::{
 use nearwire::Job;
 use nearwire_testbed::{Process, Spawn, Test};
 
-use crate::{Root, expect_error, join};
+use crate::{Root, expect_error, finish, join};
 
 const KEY_LIMIT: usize = 8;
 const VALUE_LIMIT: usize = 20;
@@ -123,6 +123,25 @@ fn addresses_fit_any_limits_and_a_rank_finalizes_once() {
         process.finish();
         assert!(server.join().unwrap());
     }
+}
+
+/// Ranks of different releases must find each other's entries.
+#[test]
+fn the_store_holds_what_the_formats_page_says() {
+    let server = Server::new(2, |_| None);
+    let ranks = launch_on(&server, 2, "60s", |test| {
+        inherit_socket(test);
+        test.say(Job::from_env().unwrap().endpoint().address());
+    });
+    let (mut processes, _): (Vec<_>, Vec<_>) = ranks.into_iter().unzip();
+    let addresses: Vec<_> = processes.iter_mut().map(Process::hear).collect();
+    finish(processes);
+    let mut store = server.store.lock().unwrap();
+    for (name, value) in [("nw0", &addresses[0]), ("nw1", &addresses[1]), ("nw", &addresses.join(","))] {
+        let pieces: String = (0..).map_while(|piece| store.remove(&format!("{name}-{piece}"))).collect();
+        assert_eq!(pieces, format!("{value}."));
+    }
+    assert_eq!(*store, HashMap::new());
 }
 
 #[test]

@@ -32,13 +32,13 @@ pub use send::INJECT_SIZE;
 use slab::Slab;
 pub use vector::Vector;
 
-/// The classes of traffic, each of which has its own space of tags.
+/// The classes of traffic, each of which has its own space of tags. Peers of other releases rely on the numbers.
 #[derive(Clone, Copy)]
 pub enum Space {
-    Tagged,
-    Untagged,
+    Tagged = 0,
+    Untagged = 1,
     /// Tells a target that a write with completion data has landed. The tag's bits are the write's length.
-    Written,
+    Written = 2,
 }
 
 impl Space {
@@ -126,5 +126,15 @@ impl Engine {
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.ports.iter().map(|(_, port)| port.endpoint.as_fd())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_recorded_numbers_of_spaces_hold() {
+        assert_eq!([Space::Tagged, Space::Untagged, Space::Written].map(|space| space.tag(0).space()), [0, 1, 2]);
     }
 }

@@ -17,7 +17,7 @@ mod reactor;
 mod shm_rung;
 mod station;
 
-use std::{net::SocketAddr, sync::Arc, thread::JoinHandle};
+use std::{net::SocketAddr, sync::Arc, thread::JoinHandle, time::Duration};
 
 pub(crate) use mailbox::Mailbox;
 
@@ -50,6 +50,11 @@ pub(crate) enum Command {
     Dial(Caller, Callee),
     /// The endpoint has ended its link to this peer.
     Release(Identity),
+    /// Asks for [`Report::BackedOff`]. The endpoint has no timer that would wake a program's own event loop.
+    BackOff {
+        peer: u32,
+        after: Duration,
+    },
     Stop,
 }
 
@@ -63,6 +68,10 @@ pub(crate) enum Report {
     Unreachable(Identity, Error),
     /// This process's use of its memory limit has changed enough for peers to hear of it.
     OwnMemory(Memory),
+    /// It is time to try again to pass a region's descriptor to the peer with this index.
+    BackedOff {
+        peer: u32,
+    },
     /// The program has dropped a handle of a peer's region, or of its own.
     RegionDropped {
         owner: Option<PeerId>,

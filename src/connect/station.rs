@@ -97,6 +97,7 @@ impl Station {
                 match command {
                     Command::Dial(caller, callee) => self.start_dial(caller, callee),
                     Command::Release(identity) => self.release(identity),
+                    Command::BackOff { peer, after } => drop(self.reactor.spawn(self.clone().back_off(peer, after))),
                     Command::Stop => return self.stop(doors).await,
                 }
             }
@@ -108,6 +109,11 @@ impl Station {
             tick_at = pause.map(|pause| tick_at.map_or(now + pause, |at: Instant| at.min(now + pause)));
             self.reactor.pause(tick_at).await;
         }
+    }
+
+    async fn back_off(self: Rc<Self>, peer: u32, pause: Duration) {
+        self.reactor.sleep(pause).await;
+        self.common.reports.post(Report::BackedOff { peer });
     }
 
     async fn keep_time(self: Rc<Self>) {

@@ -27,6 +27,7 @@ impl Endpoint {
                     linked.for_each(|index| self.proto.report_memory(index, used, limit));
                 }
                 Report::RegionDropped { owner, key } => self.region_handle_dropped(owner, key),
+                Report::BackedOff { peer } => self.retry_open(peer),
                 Report::HungUp(identity) => drop(self.linked_index(identity).map(|index| self.serve_ready(index))),
                 Report::Unreachable(identity, error) => self.take_what_arrived_and_end(identity, error),
             }

@@ -107,6 +107,7 @@ impl Endpoint {
     /// Called once the peer's link and its operations have ended.
     pub(super) fn part_from_regions(&mut self, index: u32) {
         self.regions.opened.retain(|&(peer, _), _| peer != index);
+        self.retry_open(index);
         self.serve_regions();
         self.advance_line(index);
         self.forget_holder(index);

@@ -147,15 +147,22 @@ impl Endpoint {
         Ok(region.shared.view.clone())
     }
 
-    /// Lets a peer open a region.
-    pub(super) fn describe_region(&mut self, index: u32, key: u64) -> Result<Description, Denial> {
+    /// Lets a peer open a region. `None`, with nothing changed, if its descriptor cannot go yet and the caller `may_retry`.
+    pub(super) fn describe_region(
+        &mut self,
+        index: u32,
+        key: u64,
+        may_retry: bool,
+    ) -> Result<Option<Description>, Denial> {
         let is_linked = self.links.is_linked(index);
         let region = self.regions.exposed.get_mut(&key).filter(|_| is_linked).ok_or(Denial::NoSuchKey)?;
         let (view, access) = (&region.shared.view, region.access);
         let reach = match (&self.links[index].link, &region.shared.file) {
-            (Link::Shm(link), Ok(file)) => link
-                .pass_descriptor(file.file().as_fd())
-                .map(|()| Reach::File(file.file().metadata().map_or(0, |found| found.ino()))),
+            (Link::Shm(link), Ok(file)) => match link.pass_descriptor(file.file().as_fd(), may_retry) {
+                Ok(true) => Ok(Reach::File(file.file().metadata().map_or(0, |found| found.ino()))),
+                Ok(false) => return Ok(None),
+                Err(why) => Err(why),
+            },
             (Link::Shm(_) | Link::Loopback(_), Err(why)) => Err(why.clone()),
             (Link::Loopback(_), Ok(_)) => Ok(Reach::File(0)),
             (Link::Rdma(_), _) if self.proto.has_checksums(index) => {
@@ -171,12 +178,12 @@ impl Endpoint {
         let holder = region.holders.entry(index).or_default();
         holder.opens += 1;
         holder.has_card_key |= matches!(reach, Ok(Reach::Card { .. }));
-        Ok(Description {
+        Ok(Some(Description {
             serial: region.serial,
             len: view.len() as u64,
             access,
             reach: reach.unwrap_or_else(Reach::Messages),
-        })
+        }))
     }
 
     /// For an endpoint that has opened its own region.

@@ -9,6 +9,7 @@ use std::{
             fence,
         },
     },
+    time::{Duration, Instant},
 };
 
 use super::{
@@ -18,9 +19,13 @@ use super::{
 use crate::{
     Endpoint, ErrorKind, Message, View,
     buffer::Buffer,
+    connect::Command,
     proto::{Destination, Outcome, Owner},
     region::{Denial, Need},
 };
+
+const SHORTEST_BACKOFF: Duration = Duration::from_millis(1);
+const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Desk {
@@ -36,12 +41,21 @@ enum Step {
     Idle,
     /// The request's payload is coming in, or is being passed over.
     Receiving(Result<RegionRequest, Denial>),
+    /// The kernel has had no room for the descriptor of the region that is being opened.
+    BackingOff {
+        key: u64,
+        since: Instant,
+    },
     Answering,
 }
 
 impl Desk {
     pub fn is_using(&self, view: &Arc<View>) -> bool {
         self.view.as_ref().is_some_and(|used| Arc::ptr_eq(used, view))
+    }
+
+    fn is_backing_off(&self) -> bool {
+        matches!(self.step, Step::BackingOff { .. })
     }
 }
 
@@ -74,6 +88,7 @@ impl Endpoint {
 
     /// Called when the protocol has let go of every message that waits.
     pub(in crate::endpoint) fn forget_requests(&mut self) {
+        self.regions.desks.retain(|_, desk| !desk.is_backing_off());
         self.regions.desks.values_mut().for_each(|desk| desk.requests.clear());
     }
 
@@ -140,17 +155,46 @@ impl Endpoint {
             (Some(Step::Receiving(_)), Err(error)) if error.kind() == ErrorKind::System => Err(Denial::NoMemory).into(),
             _ => None,
         };
+        self.conclude(index, answer);
+    }
+
+    /// Sends the answer, if the request has one now, and goes on to the next request unless this one is still open.
+    fn conclude(&mut self, index: u32, answer: Option<Result<Payload, Denial>>) {
         if let Some(answer) = answer {
             let tag = answer_tag(answer.as_ref().map(drop).map_err(|&denial| denial));
             let (payload, view) = answer.unwrap_or_default();
             if self.send_for_regions(index, tag, payload, Errand::Serving { peer: index }.owner()).is_some() {
                 return self.enter(index, Step::Answering, view);
             }
+        } else if self.regions.desks.get(&index).is_some_and(Desk::is_backing_off) {
+            return;
         }
         self.receive_next_request(index);
     }
 
-    /// `None` for a request that has no answer.
+    /// `None` while it backs off. After the time-out it settles for messages, so that no open waits for ever.
+    fn answer_open(&mut self, index: u32, key: u64, since: Instant) -> Result<Option<Payload>, Denial> {
+        let waited = since.elapsed();
+        let description = self.describe_region(index, key, waited < self.common.config.timeout)?;
+        if description.is_none() {
+            self.enter(index, Step::BackingOff { key, since }, None);
+            // Each pause doubles the wait so far.
+            let after = waited.clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
+            self.common.commands.post(Command::BackOff { peer: index, after });
+        }
+        Ok(description.map(|description| (description.encode().into(), None)))
+    }
+
+    /// Takes up the peer's open again, if that is backing off.
+    pub(in crate::endpoint) fn retry_open(&mut self, index: u32) {
+        let Some(&Desk { step: Step::BackingOff { key, since }, .. }) = self.regions.desks.get(&index) else { return };
+        self.enter(index, Step::Idle, None);
+        let answer = if self.links.is_linked(index) { self.answer_open(index, key, since).transpose() } else { None };
+        self.conclude(index, answer);
+        self.serve_regions();
+    }
+
+    /// `None` for a request that has no answer, or none yet.
     fn perform(&mut self, index: u32, request: RegionRequest, mut payload: Vec<u8>) -> Result<Option<Payload>, Denial> {
         let RegionRequest { verb, key, offset } = request;
         match verb {
@@ -167,7 +211,7 @@ impl Endpoint {
                 self.admit(key, update.need(offset, payload.len()))?.update(offset, update, &mut payload)?;
                 payload.truncate(if fetches { update.target_len(payload.len()) } else { 0 });
             }
-            Verb::Open => payload = self.describe_region(index, key)?.encode(),
+            Verb::Open => return self.answer_open(index, key, Instant::now()),
             Verb::Release | Verb::Revoke => {
                 self.release_arrived(index, key, offset);
                 return Ok(None);

@@ -45,13 +45,19 @@ impl Descriptors {
 }
 
 impl ShmLink {
-    /// An error is worded to follow this process's name.
-    pub fn pass_descriptor(&self, file: BorrowedFd<'_>) -> Result<(), String> {
+    /// False if the kernel has no room for it yet, and the caller `may_retry`. An error is worded to follow this
+    /// process's name.
+    pub fn pass_descriptor(&self, file: BorrowedFd<'_>, may_retry: bool) -> Result<bool, String> {
         if self.cold.socket.domain().ok() != Some(Domain::UNIX) {
             return Err("is in another network namespace, and so cannot pass the region's descriptor".into());
         }
-        let passed = self.cold.socket.write_with_descriptor(&[0], file);
-        passed.map(drop).map_err(|error| format!("cannot pass the region's descriptor: {}", limits::explain(&error)))
+        match self.cold.socket.write_with_descriptor(&[0], file) {
+            Ok(_) => Ok(true),
+            Err(error) if may_retry && matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ETOOMANYREFS)) => {
+                Ok(false)
+            }
+            Err(error) => Err(format!("cannot pass the region's descriptor: {}", limits::explain(&error))),
+        }
     }
 
     /// The file with this inode, which the peer has passed. An error is worded to follow this process's name.

@@ -1,9 +1,16 @@
-//! Regions where memory is short, and whose owner dies.
+//! Regions where memory or room for descriptors is short, and whose owner dies.
 
+use std::io::IoSlice;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nearwire::{Access, AtomicOp, Endpoint, ErrorKind, RegionMemory, RegionRoute, RemoteRegion, Source, Target};
 use nearwire_testbed::{Bed, Cgroup, Process, Resource, Shm, Signal, Spawn, Test, seccomp::Verdict};
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+
+use crate::actor::assert_mentions;
 
 const GIB: usize = 1 << 30;
 
@@ -103,6 +110,121 @@ fn messages_serve_a_region_across_network_namespaces() {
     let one = bed.node("one").start();
     let other = bed.node("other").shm_of(&one).start();
     assert_served_by_messages(one.spawn("owner"), other.spawn("reader"), "another network namespace");
+}
+
+const OPENS: usize = 32;
+
+/// Shares a region, and serves it while what `obstruct` returns is in the way. The test says when that goes.
+fn own_obstructed<T>(test: &mut Test, obstruct: fn() -> T) {
+    let mut endpoint = Endpoint::open().unwrap();
+    let region = endpoint.create_region(4096).unwrap();
+    test.say(endpoint.address());
+    test.say(region.key());
+    let reader = endpoint.recv(Source::Any, 1, &mut []).unwrap().source();
+    let obstacle = obstruct();
+    endpoint.send(reader, 1, &[]).unwrap();
+    // The reader's opens come before this.
+    endpoint.recv(reader, 2, &mut []).unwrap();
+    while endpoint.progress() {}
+    test.say("tried");
+    let _kept = (test.hear() == "keep").then_some(obstacle);
+    if let Err(error) = endpoint.recv(reader, 3, &mut []) {
+        test.say(format_args!("{:?}", error.kind()));
+    }
+}
+
+/// Starts many opens, reads nothing until the test says so, and tells it why any was not mapped.
+fn open_many(test: &mut Test) {
+    let mut endpoint = Endpoint::open().unwrap();
+    let (owner, key) = (endpoint.connect(&test.read()).unwrap(), test.read());
+    endpoint.send(&owner, 1, &[]).unwrap();
+    endpoint.recv(&owner, 1, &mut []).unwrap();
+    let regions = [(); OPENS].map(|()| endpoint.raw().open_region(&owner, key, 0).unwrap().0);
+    let told = endpoint.start_send(&owner, 2, Vec::new());
+    test.hear();
+    endpoint.wait(told).unwrap().result.unwrap();
+    for _ in &regions {
+        endpoint.raw().wait_completion(None).unwrap().result.unwrap();
+    }
+    test.say(regions.iter().find_map(RemoteRegion::refusal).unwrap_or("all mapped"));
+    endpoint.send(&owner, 3, &[]).unwrap();
+}
+
+/// Returns once the owner has met the obstacle.
+fn start_obstructed(owner: Spawn, own: fn(&mut Test), reader: Spawn) -> [Process; 2] {
+    let (mut owner, mut reader) = (owner.run(own), reader.run(open_many));
+    (0..2).for_each(|_| reader.say(owner.hear()));
+    owner.expect("tried");
+    [owner, reader]
+}
+
+/// Leaves as many descriptors in flight as this user may have, until the sockets are dropped.
+fn hoard_descriptors() -> (UnixStream, UnixStream) {
+    let (sockets, file) = (UnixStream::pair().unwrap(), std::fs::File::open("/").unwrap());
+    let rights = [ControlMessage::ScmRights(&[file.as_raw_fd(); 100])];
+    let pass = || sendmsg::<()>(sockets.0.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::empty(), None);
+    assert_eq!([pass(), pass()], [Ok(1), Err(Errno::ETOOMANYREFS)]);
+    sockets
+}
+
+#[test]
+fn an_open_waits_for_descriptors_in_flight_until_they_land_or_the_peer_dies() {
+    let start = || {
+        let bed = Bed::new()?;
+        let node = bed.node("node").start();
+        let owner = node.spawn("owner").limit(Resource::RLIMIT_NOFILE, 64);
+        let ranks = start_obstructed(owner, |test| own_obstructed(test, hoard_descriptors), node.spawn("reader"));
+        Some((ranks, (node, bed)))
+    };
+    let Some(([mut owner, mut reader], _place)) = start() else { return };
+    owner.say("release");
+    assert_eq!(reader.ask("go"), "all mapped");
+
+    let ([mut owner, mut reader], _place) = start().unwrap();
+    reader.kill();
+    assert_eq!(owner.ask("keep"), "Died");
+    owner.finish();
+}
+
+#[test]
+fn an_open_waits_for_room_in_the_control_socket() {
+    fn shrink_sockets() {
+        let least: libc::c_int = 1;
+        for fd in 3..64 {
+            // SAFETY: the kernel reads one int, and refuses what is not a socket.
+            unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_SNDBUF, (&raw const least).cast(), 4) };
+        }
+    }
+    let [mut owner, mut reader] =
+        start_obstructed(Spawn::new("owner"), |test| own_obstructed(test, shrink_sockets), Spawn::new("reader"));
+    owner.say("keep");
+    assert_eq!(reader.ask("go"), "all mapped");
+}
+
+#[test]
+fn messages_serve_a_region_whose_descriptor_has_no_room_within_the_time_out() {
+    let Some(bed) = Bed::new() else { return };
+    let node = bed.node("node").start();
+    let owner = node.spawn("owner").limit(Resource::RLIMIT_NOFILE, 64).env("NEARWIRE_TIMEOUT", "2s");
+    let mut owner = owner.run(|test| {
+        let mut endpoint = Endpoint::open().unwrap();
+        let region = endpoint.create_region(4096).unwrap();
+        test.say(endpoint.address());
+        let reader = endpoint.recv(Source::Any, 1, &mut []).unwrap().source();
+        let _hoard = hoard_descriptors();
+        test.say(region.key());
+        endpoint.recv(reader, 2, &mut []).unwrap();
+    });
+    let mut reader = node.spawn("reader").run(|test| {
+        let mut endpoint = Endpoint::open().unwrap();
+        let owner = endpoint.connect(&test.read()).unwrap();
+        endpoint.send(&owner, 1, &[]).unwrap();
+        let region = endpoint.open_region(&owner, test.read()).unwrap();
+        assert_mentions(region.refusal().unwrap(), &["RLIMIT_NOFILE of 64", "ulimit -n"]);
+        endpoint.send(&owner, 2, &[]).unwrap();
+    });
+    (0..2).for_each(|_| reader.say(owner.hear()));
+    [reader, owner].into_iter().for_each(|rank| drop(rank.finish()));
 }
 
 #[test]

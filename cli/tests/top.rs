@@ -4,12 +4,15 @@ mod common;
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use common::{NEARWIRE, eventually, finish, nearwire};
 use nearwire::{Address, Config, Endpoint, Source};
-use nearwire_testbed::{Bed, Process, Spawn, Test};
+use nearwire_testbed::{Bed, DEADLINE, Process, Spawn, Test};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::termios::tcgetattr;
 use serde_json::Value;
 
@@ -137,6 +140,23 @@ fn a_stopped_process_is_listed_as_stopped() {
     assert!(top(&server, "").stdout.contains("the process is stopped"));
     server.resume();
     assert_eq!(endpoint_of(&server)["name"], "server");
+}
+
+#[test]
+fn an_asker_that_never_reads_silences_nobody() {
+    let (server, _client, _) = hung_pair(Spawn::new);
+    let id = &nearwire::inspect::processes(&[server.pid()]).unwrap()[0].id;
+    let deaf = UnixDatagram::unbound().unwrap();
+    // This gives the socket a name.
+    setsockopt(&deaf, sockopt::PassCred, &true).unwrap();
+    deaf.connect_addr(&SocketAddr::from_abstract_name(format!("nearwire-inspect-{id}")).unwrap()).unwrap();
+    deaf.set_write_timeout(Some(DEADLINE)).unwrap();
+    // An answer takes more than 256 bytes of a send buffer, and every socket starts with one of this size.
+    for _ in 0..socket2::SockRef::from(&deaf).send_buffer_size().unwrap() / 256 {
+        deaf.send(&0_u32.to_le_bytes()).unwrap();
+    }
+    let seen = endpoint_of(&server);
+    assert!(seen["name"] == "server" && seen["peers"].as_array().unwrap().len() == 1, "{seen:#}");
 }
 
 #[test]

@@ -2,20 +2,27 @@
 
 use std::{
     io,
-    os::{
-        linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixDatagram},
-    },
+    os::{fd::AsRawFd, unix::net::UnixDatagram},
     time::{Duration, Instant},
 };
 
-use nix::sys::socket::{setsockopt, sockopt};
+use nix::{
+    errno::Errno,
+    sys::socket::{MsgFlags, UnixAddr, sendto, setsockopt, sockopt},
+};
 
-use super::{Snapshot, pages, service};
+use super::{
+    Snapshot, pages,
+    service::{self, Datagram},
+};
 
 /// A question to one endpoint. Many are asked before any is read, so that silent endpoints share one wait.
 pub(super) struct Question {
+    /// Not connected, as an answer may come from another socket than the one that was asked.
     socket: UnixDatagram,
+    endpoint: UnixAddr,
+    /// False while the endpoint's queue has had no room for the request.
+    is_asked: bool,
     deadline: Instant,
     patience: Duration,
 }
@@ -25,9 +32,9 @@ impl Question {
         let socket = UnixDatagram::unbound()?;
         // This also makes the kernel give the socket a name, to which the answer comes.
         setsockopt(&socket, sockopt::PassCred, &true)?;
-        socket.connect_addr(&SocketAddr::from_abstract_name(name)?)?;
-        let mut question = Self { socket, deadline: Instant::now(), patience };
-        question.request(0)?;
+        let endpoint = UnixAddr::new_abstract(name.as_bytes())?;
+        let mut question = Self { socket, endpoint, is_asked: false, deadline: Instant::now() + patience, patience };
+        question.request(0, MsgFlags::MSG_DONTWAIT)?;
         Ok(question)
     }
 
@@ -35,12 +42,7 @@ impl Question {
     pub fn answer(mut self) -> io::Result<Option<(u32, Snapshot)>> {
         let (mut snapshot, mut page, mut buffer) = (Snapshot::default(), 0, vec![0; pages::LONGEST_PAGE]);
         loop {
-            let left = self.deadline.saturating_duration_since(Instant::now());
-            self.socket.set_read_timeout(Some(left.max(Duration::from_micros(1))))?;
-            let datagram = match service::receive(&self.socket, &mut buffer) {
-                Err(nix::Error::EINTR) => continue,
-                received => received?,
-            };
+            let datagram = self.exchange(page, &mut buffer)?;
             let (Some(pid), bytes @ [version, ..]) = (datagram.own_users_pid, &buffer[..datagram.len]) else {
                 return Ok(None);
             };
@@ -51,13 +53,45 @@ impl Question {
             if page == 0 {
                 return Ok(Some((pid, snapshot)));
             }
-            self.request(page)?;
+            (self.is_asked, self.deadline) = (false, Instant::now() + self.patience);
         }
     }
 
-    fn request(&mut self, page: u32) -> io::Result<()> {
-        self.deadline = Instant::now() + self.patience;
-        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-        socket2::SockRef::from(&self.socket).send_with_flags(&page.to_le_bytes(), flags).map(drop)
+    /// Asks for the page, unless that is done, and waits for it. At the deadline the error is `WouldBlock`.
+    fn exchange(&mut self, page: u32, buffer: &mut [u8]) -> io::Result<Datagram> {
+        loop {
+            let left = self.deadline.saturating_duration_since(Instant::now());
+            let timeout = Some(left.max(Duration::from_micros(1)));
+            if self.is_asked {
+                self.socket.set_read_timeout(timeout)?;
+                match service::receive(&self.socket, buffer) {
+                    Ok(datagram) if datagram.own_users_pid.is_some() || datagram.from == Some(self.endpoint) => {
+                        return Ok(datagram);
+                    }
+                    // Anybody can write to this socket.
+                    Ok(_) | Err(Errno::EINTR) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            } else {
+                self.socket.set_write_timeout(timeout)?;
+                self.request(page, MsgFlags::empty())?;
+                if self.is_asked {
+                    continue;
+                }
+            }
+            if left.is_zero() {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+        }
+    }
+
+    fn request(&mut self, page: u32, flags: MsgFlags) -> io::Result<()> {
+        match sendto(self.socket.as_raw_fd(), &page.to_le_bytes(), &self.endpoint, flags | MsgFlags::MSG_NOSIGNAL) {
+            // The answer has its whole time, however late the request could go.
+            Ok(_) => (self.is_asked, self.deadline) = (true, Instant::now() + self.patience),
+            Err(Errno::EAGAIN | Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
     }
 }

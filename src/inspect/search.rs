@@ -175,10 +175,7 @@ impl Candidate<'_> {
             }
             io::ErrorKind::WouldBlock => {
                 // It may have closed with the question unread.
-                Question::ask(&self.name, PATIENCE)
-                    .err()
-                    .is_none_or(|again| again.kind() == error.kind())
-                    .then_some(())?;
+                Question::ask(&self.name, PATIENCE).ok()?;
                 Error::new(ErrorKind::TimedOut, "does not answer: the process is frozen, or starved of CPU")
             }
             _ => Error::new(ErrorKind::System, format!("cannot be asked: {error}")).caused_by(error),

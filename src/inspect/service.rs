@@ -1,4 +1,4 @@
-//! The endpoint's side: one datagram socket, which needs no further descriptor and never makes its thread wait.
+//! The endpoint's side: one datagram socket, which keeps nothing for an asker and never makes its thread wait.
 
 use std::{
     io::{self, IoSliceMut},
@@ -9,8 +9,9 @@ use std::{
     },
 };
 
-use nix::sys::socket::{
-    ControlMessageOwned, MsgFlags, UnixAddr, UnixCredentials, recvmsg, sendto, setsockopt, sockopt,
+use nix::{
+    errno::Errno,
+    sys::socket::{ControlMessageOwned, MsgFlags, UnixAddr, UnixCredentials, recvmsg, sendto, setsockopt, sockopt},
 };
 
 use super::pages;
@@ -53,8 +54,13 @@ impl Responder {
                 Some(_) => pages::write(board, name, u32::from_le_bytes(page)),
                 None => Vec::new(),
             };
-            // An asker that has left or does not read goes without.
-            let _ = sendto(self.socket.as_raw_fd(), &answer, &asker, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
+            let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+            let send_from = |socket: &UnixDatagram| sendto(socket.as_raw_fd(), &answer, &asker, flags);
+            // An answer counts against the socket that sent it until it is read, so any asker can use up this one's
+            // room. A new socket has room of its own, and an asker that does not read is then held to its queue's length.
+            if send_from(&self.socket) == Err(Errno::EAGAIN) && request.own_users_pid.is_some() {
+                let _ = UnixDatagram::unbound().map(|socket| send_from(&socket));
+            }
         }
     }
 }
@@ -67,7 +73,7 @@ impl AsFd for Responder {
 
 pub(super) struct Datagram {
     pub len: usize,
-    from: Option<UnixAddr>,
+    pub from: Option<UnixAddr>,
     /// The sender's process id, if the kernel says that it is of this user. 0 when it is in another pid namespace.
     pub own_users_pid: Option<u32>,
 }

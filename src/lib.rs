@@ -39,7 +39,6 @@ mod connect;
 mod endpoint;
 mod error;
 pub mod inspect;
-#[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
 mod job;

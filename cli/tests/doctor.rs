@@ -2,9 +2,11 @@
 
 mod common;
 
+use std::os::unix::process::CommandExt;
+
 use common::{NEARWIRE, Running, finish, nearwire, shell};
 use nearwire_testbed::seccomp::Verdict;
-use nearwire_testbed::{Bed, Cgroup, Resource, Shm, Spawn};
+use nearwire_testbed::{Bed, Cgroup, Process, Resource, Shm, Spawn, move_mount};
 use nix::libc;
 use serde_json::Value;
 
@@ -14,10 +16,13 @@ fn assert_finding(report: &Value, check: &str, level: &str, parts: &[&str]) {
     assert!(finding["level"] == level && parts.iter().all(|part| finding.to_string().contains(part)), "{finding:#}");
 }
 
-/// The report, after a check that the exit status agrees with it.
 fn examine(spawn: Spawn, options: &str) -> Value {
     let arguments = format!("doctor --json {options}");
-    let mut doctor = spawn.exec(NEARWIRE, &arguments.split_whitespace().collect::<Vec<_>>());
+    report_of(spawn.exec(NEARWIRE, &arguments.split_whitespace().collect::<Vec<_>>()))
+}
+
+/// The report, after a check that the exit status agrees with it.
+fn report_of(mut doctor: Process) -> Value {
     let (status, output) = (doctor.wait(), doctor.output());
     let line = output.lines().find(|line| line.starts_with('{')).unwrap_or_else(|| panic!("{status}: {output}"));
     let report: Value = serde_json::from_str(line).unwrap();
@@ -140,6 +145,33 @@ fn a_cgroups_limits_bound_the_job() {
     assert_eq!(small["fits"], true, "{small:#}");
     assert_finding(&large, "memory", "failure", &["128 MiB", "--memory="]);
     assert_finding(&large, "threads", "failure", &["limit is 40", "--pids-limit="]);
+}
+
+#[test]
+fn a_cgroup_is_found_wherever_it_is_mounted() {
+    let (Some(memory), Some(pids)) = (Cgroup::memory(128 << 20), Cgroup::pids(40)) else { return };
+    for (cgroup, check, says) in [(memory, "memory", "free of a limit of 128 MiB"), (pids, "threads", "limit is 40")] {
+        let mut doctor = Spawn::new("doctor").cgroup(&cgroup).run(|test| {
+            move_mount("/sys/fs/cgroup", &test.hear(), "/sys/fs/cgroup/an odd place");
+            panic!("{}", nearwire("doctor --json --ranks 100").exec());
+        });
+        doctor.say(cgroup.path().display());
+        assert_finding(&report_of(doctor), check, "failure", &[says]);
+    }
+}
+
+#[test]
+fn what_a_cgroup_holds_already_is_not_there_for_the_job() {
+    let Some(cgroup) = Cgroup::memory(128 << 20) else { return };
+    let mut neighbour = Spawn::new("neighbour").cgroup(&cgroup).run(|test| {
+        let _held = nearwire::RegionMemory::new(64 << 20).unwrap();
+        test.say("holding");
+        test.idle()
+    });
+    neighbour.expect("holding");
+    // They share 80 MiB.
+    let report = examine(Spawn::new("doctor").cgroup(&cgroup), "--ranks 32");
+    assert_finding(&report, "memory", "failure", &["free of a limit of 128 MiB", "--memory=256m"]);
 }
 
 #[test]

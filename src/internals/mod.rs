@@ -1,4 +1,8 @@
-//! Ways into private code for the fuzz targets and benchmarks, which are crates of their own. Not part of the API.
+//! Ways into private code for the command, the fuzz targets and the benchmarks, which are crates of their own. Not part
+//! of the API.
 
+#[cfg(feature = "internals")]
 pub mod bench;
+pub mod cgroup;
+#[cfg(feature = "internals")]
 pub mod fuzz;

@@ -51,10 +51,20 @@ pub(crate) fn tightest_memory() -> Option<Memory> {
     Group::of("self")?.tightest_memory()
 }
 
-/// The lowest `pids.max` of this process's group and those above.
-pub(crate) fn lowest_pids_limit() -> Option<u64> {
+/// A limit on processes and threads.
+#[derive(Clone, Copy)]
+pub(crate) struct Pids {
+    pub limit: u64,
+    pub used: u64,
+}
+
+/// As [`tightest_memory`].
+pub(crate) fn tightest_pids() -> Option<Pids> {
     let (directories, _) = Membership::of("self")?.directories("pids")?;
-    directories.iter().filter_map(|directory| number(&directory.join("pids.max"))).min()
+    let limits = directories.iter().filter_map(|directory| {
+        Some(Pids { limit: number(&directory.join("pids.max"))?, used: number(&directory.join("pids.current"))? })
+    });
+    limits.min_by_key(|pids| pids.limit.saturating_sub(pids.used))
 }
 
 /// A process's memory group.

@@ -23,6 +23,11 @@ pub(crate) fn explain(error: &io::Error) -> String {
              Raise it with `ulimit -n`",
             soft(Resource::RLIMIT_NOFILE)
         ),
+        Some(libc::ETOOMANYREFS) => format!(
+            "{error}. Its user has more descriptors waiting in Unix sockets than its RLIMIT_NOFILE of {}. \
+             Raise that with `ulimit -n`",
+            soft(Resource::RLIMIT_NOFILE)
+        ),
         Some(libc::ENFILE) => format!("{error}. Raise the sysctl fs.file-max"),
         _ => error.to_string(),
     }
@@ -39,6 +44,6 @@ pub(crate) fn explain_thread_failure(error: &io::Error) -> String {
         "{error}. An endpoint needs one thread. RLIMIT_NPROC is {}, for all of this user's threads: raise it with \
          `ulimit -u`. The cgroup's pids.max is {}: raise it with `docker run --pids-limit`",
         show(soft(Resource::RLIMIT_NPROC)),
-        show(super::cgroup::lowest_pids_limit().unwrap_or(u64::MAX))
+        show(super::cgroup::tightest_pids().map_or(u64::MAX, |pids| pids.limit))
     )
 }

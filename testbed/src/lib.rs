@@ -29,6 +29,7 @@
 
 mod cgroup;
 mod janitor;
+mod mounts;
 mod node;
 mod process;
 pub mod seccomp;
@@ -36,6 +37,7 @@ mod trap;
 mod waiting;
 
 pub use cgroup::Cgroup;
+pub use mounts::move_mount;
 pub use nix::sys::resource::Resource;
 pub use nix::sys::signal::Signal;
 pub use node::{Bed, Ip, Node, NodeBuilder, Shm};

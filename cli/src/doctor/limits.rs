@@ -1,8 +1,8 @@
 //! Whether a job fits the limits on descriptors, threads and memory.
 
 use std::fs;
-use std::path::Path;
 
+use nearwire::internals::cgroup;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::unistd::getuid;
 
@@ -43,15 +43,8 @@ pub fn threads(ranks: u64) -> Finding {
     if of_user != RLIM_INFINITY && !getuid().is_root() {
         limits.push(("the user's limit", of_user, threads_of_user(), &["ulimit -u "]));
     }
-    for group in cgroups("pids") {
-        if let Some((most, used)) = read_number(group.join("pids.max")).zip(read_number(group.join("pids.current"))) {
-            limits.push((
-                "the cgroup's limit",
-                most,
-                used,
-                &["Docker: docker run --pids-limit=", "systemd: TasksMax="],
-            ));
-        }
+    if let Some((most, used)) = cgroup::pids() {
+        limits.push(("the cgroup's limit", most, used, &["Docker: docker run --pids-limit=", "systemd: TasksMax="]));
     }
     let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
     let running = load.split(['/', ' ']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0);
@@ -88,15 +81,16 @@ fn threads_of_user() -> u64 {
 pub fn memory(ranks: u64) -> Finding {
     let need = shared_memory::needed(ranks);
     let wanted = format!("{ranks} ranks share up to {}, besides their own", bytes(need));
-    let files = cgroups("memory")
-        .into_iter()
-        .flat_map(|group| ["memory.max", "memory.limit_in_bytes"].map(|file| group.join(file)));
     let available =
         fs::read_to_string("/proc/meminfo").ok().and_then(|text| field(&text, "MemAvailable:")).map(|kib| kib << 10);
-    let in_cgroup = files.filter_map(read_number).min().filter(|&most| most < available.unwrap_or(i64::MAX as u64 / 2));
-    let (address_space, enough) = (limit(Resource::RLIMIT_AS).0, (2 * need).next_power_of_two().max(256 << 20) >> 20);
+    let in_cgroup = cgroup::memory().map(|(most, used)| (most, most.saturating_sub(used)));
+    let in_cgroup = in_cgroup.filter(|&(_, free)| free < available.unwrap_or(u64::MAX));
+    let state = |most, free| format!("the cgroup has {} free of a limit of {}; {wanted}", bytes(free), bytes(most));
+    let used = in_cgroup.map_or(0, |(most, free)| most - free);
+    let enough = (used + 2 * need).next_power_of_two().max(256 << 20) >> 20;
+    let address_space = limit(Resource::RLIMIT_AS).0;
     match (in_cgroup, available) {
-        (Some(most), _) if most < need => Finding::failure(format!("the cgroup's limit is {}; {wanted}", bytes(most)))
+        (Some((most, free)), _) if free < need => Finding::failure(state(most, free))
             .fix(format!("Docker: docker run --memory={enough}m"))
             .fix(format!("Kubernetes: resources: {{limits: {{memory: {enough}Mi}}}}")),
         (_, Some(free)) if free < need => {
@@ -107,7 +101,7 @@ pub fn memory(ranks: u64) -> Finding {
             Finding::warning(format!("a process may map only {}; {wanted}", bytes(address_space)))
                 .fix("ulimit -v unlimited")
         }
-        (Some(most), _) => Finding::ok(format!("the cgroup's limit is {}; {wanted}", bytes(most))),
+        (Some((most, free)), _) => Finding::ok(state(most, free)),
         (None, Some(free)) => Finding::ok(format!("{} is available; {wanted}", bytes(free))),
         (None, None) => {
             Finding::warning(format!("/proc/meminfo cannot be read; {wanted}")).fix("mount -t proc proc /proc")
@@ -132,17 +126,4 @@ pub fn locked_memory() -> Finding {
 /// The first number on the line that starts with `name`.
 fn field(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
-}
-
-/// This process's cgroup and those above it, in either version. A container sees its own at the top.
-fn cgroups(controller: &str) -> Vec<std::path::PathBuf> {
-    let mut directories = Vec::new();
-    for line in fs::read_to_string("/proc/self/cgroup").unwrap_or_default().lines() {
-        let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
-        if controllers.is_empty() || controllers.split(',').any(|name| name == controller) {
-            let mount = Path::new("/sys/fs/cgroup").join(controllers);
-            directories.extend(Path::new(path.trim_start_matches('/')).ancestors().map(|group| mount.join(group)));
-        }
-    }
-    directories
 }

@@ -5,11 +5,10 @@ use std::os::unix::fs::symlink;
 
 use nearwire::{Endpoint, ErrorKind, RegionMemory, RouteKind};
 use nearwire_testbed::seccomp::Verdict::{self, Fail};
-use nearwire_testbed::{Bed, Cgroup, Ip, Shm, Spawn};
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
+use nearwire_testbed::{Bed, Cgroup, Ip, Shm, Spawn, move_mount};
 
 use crate::actor::{Actor, LARGE, LOCAL_ROUTES, assert_mentions};
+use crate::small_shm::link_and_then_fill_shm;
 
 type Kernel = fn(Spawn) -> Spawn;
 
@@ -100,27 +99,8 @@ fn a_full_shm_raises_no_signal_whatever_madvise_answers() {
     // 0 is what a kernel says that knows the number as another advice.
     for errno in [libc::EINVAL, libc::EPERM, 0] {
         let node = bed.node("node").shm(Shm::Size(8 << 20)).start();
-        let spawn = |name| with_populate(node.spawn(name), Fail(errno)).env("NEARWIRE_CROSS_MEMORY", "off");
-        let [mut a, mut b] = ["a", "b"].map(spawn).map(Actor::start);
-        a.learn(&b);
-        a.does("send b 1 8");
-        b.does("recv any 1 8");
-        node.fill_shm();
-        a.exchange(&mut b);
-        assert!(a.does("route b").starts_with("shm (file)"));
+        link_and_then_fill_shm(&node, |spawn| with_populate(spawn, Fail(errno)));
     }
-}
-
-/// Hides `directory` from this rank behind an empty one, and shows `kept`, which was in it, at `place` instead.
-fn move_mount(directory: &str, kept: &str, place: &str) {
-    const NONE: Option<&str> = None;
-    unshare(CloneFlags::CLONE_NEWNS).unwrap();
-    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).unwrap();
-    let kept = fs::File::open(kept).unwrap();
-    mount(Some("tmpfs"), directory, Some("tmpfs"), MsFlags::empty(), NONE).unwrap();
-    fs::create_dir(place).unwrap();
-    nix::unistd::fchdir(&kept).unwrap();
-    mount(Some("."), place, NONE, MsFlags::MS_BIND, NONE).unwrap();
 }
 
 #[test]

@@ -79,21 +79,27 @@ fn a_fallback_that_routes_forbid_is_an_error_with_the_cause() {
     assert_mentions(&a.fails("send b 1 8", ErrorKind::Refused), &["0 bytes free", "--shm-size", "NEARWIRE_ROUTES"]);
 }
 
-#[test]
-fn filling_shm_after_connecting_harms_no_link() {
-    let Some(bed) = Bed::new() else { return };
-    let node = bed.node("node").shm(Shm::Size(8 << 20)).start();
+/// Two ranks that linked by a file on `node`, and that still pass large messages now that its /dev/shm is full.
+pub fn link_and_then_fill_shm(node: &Node, confine: impl Fn(Spawn) -> Spawn) -> [Actor; 2] {
     // Without cross-memory reads, a large message wants more of /dev/shm than the link has so far.
-    let [mut a, mut b, mut c] =
-        ["a", "b", "c"].map(|name| Actor::start(node.spawn(name).env("NEARWIRE_CROSS_MEMORY", "off")));
+    let [mut a, mut b] =
+        ["a", "b"].map(|name| Actor::start(confine(node.spawn(name)).env("NEARWIRE_CROSS_MEMORY", "off")));
     a.learn(&b);
     a.does("send b 1 8");
     b.does("recv any 1 8");
     node.fill_shm();
     a.exchange(&mut b);
     assert!(a.does("route b").starts_with("shm (file)"));
+    [a, b]
+}
+
+#[test]
+fn filling_shm_after_connecting_harms_no_link() {
+    let Some(bed) = Bed::new() else { return };
+    let node = bed.node("node").shm(Shm::Size(8 << 20)).start();
+    let [mut a, _b] = link_and_then_fill_shm(&node, |spawn| spawn);
     assert!(!a.output().contains("Bad address"), "{}", a.output());
-    c.connect(&mut a, RouteKind::Memfd);
+    Actor::start(node.spawn("c").env("NEARWIRE_CROSS_MEMORY", "off")).connect(&mut a, RouteKind::Memfd);
 }
 
 #[test]

@@ -1,5 +1,15 @@
 //! The `nearwire` command.
 
+// These macros panic when nobody reads.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+/// Writes a line to stderr, if that can be done.
+macro_rules! complain {
+    ($($words:tt)*) => {{
+        let _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($words)*)));
+    }};
+}
+
 mod bench;
 mod cpus;
 mod doctor;
@@ -48,7 +58,7 @@ fn main() -> ExitCode {
     outcome.unwrap_or_else(|error| {
         // A reader that has seen enough, such as `head`, needs no explanation.
         if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-            eprintln!("nearwire: {error:#}");
+            complain!("nearwire: {error:#}");
         }
         ExitCode::FAILURE
     })

@@ -160,6 +160,13 @@ fn a_closed_output_ends_the_job_and_a_full_one_fails_it() {
 }
 
 #[test]
+fn a_report_that_cannot_be_written_changes_no_status() {
+    for (job, status) in [("-n 1 sh -c 'exit 3'", 3), ("-n 1 /no/such/program", 127), ("-n 1 --root nowhere true", 1)] {
+        assert_eq!(finish(&mut shell(&format!("$0 run {job} 2>/dev/full"))).status, Some(status), "{job}");
+    }
+}
+
+#[test]
 fn many_ranks_start_under_a_low_descriptor_limit_and_keep_it() {
     let job = finish(&mut shell("ulimit -Sn 32; $0 run -n 40 sh -c 'ulimit -Sn'")).succeeded();
     assert_eq!(job.sorted_lines(), ["32"; 40]);

@@ -92,7 +92,12 @@ impl ProgressBar {
         const WIDTH: usize = 30;
         io::stderr().is_terminal().then(|| {
             let bar = "#".repeat(WIDTH * done / total);
-            eprint!("\r[{bar:.<WIDTH$}] {done}/{total} {} {}", test.name(), units::bytes(bytes as u64));
+            let _ = write!(
+                io::stderr(),
+                "\r[{bar:.<WIDTH$}] {done}/{total} {} {}",
+                test.name(),
+                units::bytes(bytes as u64)
+            );
             Self
         })
     }
@@ -100,6 +105,6 @@ impl ProgressBar {
 
 impl Drop for ProgressBar {
     fn drop(&mut self) {
-        eprint!("\r\x1b[K");
+        let _ = write!(io::stderr(), "\r\x1b[K");
     }
 }

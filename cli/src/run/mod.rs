@@ -86,7 +86,7 @@ fn relay_signals(supervisor: Pid) -> Result<ExitCode> {
         if let Some((_, ending)) = std::iter::from_fn(processes::reap).find(|&(pid, _)| pid == supervisor) {
             if let Ending::Killed { .. } = ending {
                 processes::kill_session(supervisor);
-                eprintln!("nearwire run: the job's supervisor {ending}, so the ranks were killed");
+                complain!("nearwire run: the job's supervisor {ending}, so the ranks were killed");
             }
             return Ok(ending.status().into());
         }

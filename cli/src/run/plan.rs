@@ -94,7 +94,7 @@ fn bindings(options: &Options) -> Result<Vec<CpuSet>> {
     };
     let (allowed, ranks) = (cpus::allowed()?, options.ranks as usize);
     if ranks * each > allowed.len() {
-        eprintln!("nearwire run: the ranks want {} CPUs and may use {}, so they share", ranks * each, allowed.len());
+        complain!("nearwire run: the ranks want {} CPUs and may use {}, so they share", ranks * each, allowed.len());
     }
     (0..ranks).map(|index| cpus::share(&allowed, index, each)).collect()
 }

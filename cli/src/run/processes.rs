@@ -67,7 +67,7 @@ fn kill_until_gone(chosen: impl Fn(&Process) -> bool, between_rounds: impl Fn())
         let left: Vec<_> = all().into_iter().filter(&chosen).map(|process| process.pid).collect();
         let Some(first) = left.first() else { return };
         if Instant::now() > deadline {
-            return eprintln!("nearwire run: {} processes outlived SIGKILL, such as pid {first}", left.len());
+            return complain!("nearwire run: {} processes outlived SIGKILL, such as pid {first}", left.len());
         }
         for pid in left {
             // One that is gone needs nothing more, and one that refuses is reported at the deadline.

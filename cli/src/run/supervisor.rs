@@ -129,7 +129,7 @@ fn explain_failed_start(options: &Options, rank: u32, error: &io::Error, descrip
         Some(Errno::EAGAIN) => "; raise `ulimit -u`, or the container's limit on pids".to_owned(),
         _ => String::new(),
     };
-    eprintln!("nearwire run: cannot start {:?} as rank {rank}: {error}{advice}", options.command[0]);
+    complain!("nearwire run: cannot start {:?} as rank {rank}: {error}{advice}", options.command[0]);
     ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }
 
@@ -237,17 +237,17 @@ impl Job {
         self.failures.sort_by_key(|failure| matches!(failure, Failure::Rank { ending: Ending::Exited(_), .. }));
         for failure in self.failures.iter().take(LISTED) {
             match failure {
-                Failure::Rank { rank, pid, ending } => eprintln!("nearwire run: rank {rank} (pid {pid}) {ending}"),
+                Failure::Rank { rank, pid, ending } => complain!("nearwire run: rank {rank} (pid {pid}) {ending}"),
                 Failure::Node(node) => {
-                    eprintln!("nearwire run: node {node} was lost: its `run` ended or is out of reach")
+                    complain!("nearwire run: node {node} was lost: its `run` ended or is out of reach")
                 }
             }
         }
         if self.failures.len() > LISTED {
-            eprintln!("nearwire run: {} more failed with them", self.failures.len() - LISTED);
+            complain!("nearwire run: {} more failed with them", self.failures.len() - LISTED);
         }
         if self.cut_short > 0 {
-            eprintln!("nearwire run: ended the {} still running", self.cut_short);
+            complain!("nearwire run: ended the {} still running", self.cut_short);
         }
         match self.failures.first() {
             Some(Failure::Rank { ending, .. }) => ending.status().into(),

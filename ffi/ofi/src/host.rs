@@ -1,4 +1,4 @@
-//! The libfabric that loaded this provider. Its functions are looked up by name, so that one binary suits every version.
+//! The libfabric that loaded this provider. Its functions are looked up by name, so that one binary suits many versions.
 
 use std::{
     ffi::{CStr, CString, c_char, c_int},
@@ -54,6 +54,12 @@ pub fn register(describe: impl FnOnce(u32) -> fi_provider) -> *mut fi_provider {
         note(Severity::Error, format_args!("the provider cannot find the functions of libfabric.so.1 in this process"));
         return ptr::null_mut();
     };
+    // Before that its attributes end without `tclass`, and the provider would read and write past them.
+    if host.version < version(1, 9) {
+        let (major, minor) = (host.version >> 16, host.version & 0xffff);
+        note(Severity::Error, format_args!("the provider needs libfabric 1.9 or later, and this is {major}.{minor}"));
+        return ptr::null_mut();
+    }
     let provider = Box::into_raw(Box::new(describe(host.version)));
     PROVIDER.store(provider, Ordering::Release);
     provider

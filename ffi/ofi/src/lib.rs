@@ -20,7 +20,7 @@ mod host;
 mod info;
 mod waiting;
 
-/// The one symbol that libfabric looks for. It gives a `struct fi_provider`, or null if it finds no libfabric.
+/// The one symbol that libfabric looks for. It gives a `struct fi_provider`, or null if it finds no libfabric that suits.
 #[unsafe(no_mangle)]
 pub extern "C" fn fi_prov_ini() -> *mut std::ffi::c_void {
     std::panic::catch_unwind(calls::provider).unwrap_or_default().cast()

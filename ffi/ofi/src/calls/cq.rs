@@ -183,7 +183,8 @@ unsafe extern "C" fn readerr(fid: Fid, out: *mut fi_cq_err_entry, _flags: u64) -
             let room = if has_size { (*out).err_data_size } else { 0 };
             let (err_data, size) = match explanation {
                 Some(text) if room > 0 => ((*out).err_data, copy_text_out(text, (*out).err_data, room)),
-                Some(text) => (text.as_ptr().cast_mut(), text.count_bytes() + 1),
+                // With a size, an entry that is used again would offer this text as room, even once it is freed.
+                Some(text) => (text.as_ptr().cast_mut(), 0),
                 None => (if room > 0 { (*out).err_data } else { null_mut() }, 0),
             };
             out.cast::<fi_cq_tagged_entry>().write(fields);

@@ -1,6 +1,7 @@
 //! The provider as a C program sees it, through the system's libfabric. Each scenario is a function of the C files here.
 
 use std::{
+    ffi::{CString, c_void},
     path::{Path, PathBuf},
     process::Command,
     sync::LazyLock,
@@ -14,9 +15,8 @@ const SOURCES: [&str; 7] = ["rig.c", "setup.c", "messages.c", "levels.c", "one_s
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("provider");
     std::fs::create_dir_all(&folder).unwrap();
-    let built = std::env::current_exe().unwrap().with_file_name("libnearwire_fi.so");
     let _ = std::fs::remove_file(folder.join("libnearwire-fi.so"));
-    std::os::unix::fs::symlink(built, folder.join("libnearwire-fi.so")).unwrap();
+    std::os::unix::fs::symlink(built_provider(), folder.join("libnearwire-fi.so")).unwrap();
     let compiler = Command::new("cc")
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/provider"))
         .args(["-D_GNU_SOURCE", "-Wall", "-Werror", "-Wno-deprecated-declarations", "-rdynamic", "-pthread", "-o"])
@@ -28,6 +28,10 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     assert!(compiler.status.success(), "{}", String::from_utf8_lossy(&compiler.stderr));
     folder
 });
+
+fn built_provider() -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name("libnearwire_fi.so")
+}
 
 /// What the scenario printed, unless it cannot run here.
 fn run(scenario: &str, settings: &[(&str, &str)]) -> Option<String> {
@@ -100,6 +104,7 @@ macro_rules! in_shared_memory {
 
 in_shared_memory! {
     a_small_tagged_message_allocates_nothing
+    one_entry_reads_many_failures
     cancel_and_peek_see_all_that_has_arrived
     memory_is_left_alone_while_its_endpoint_closes
 }
@@ -113,6 +118,34 @@ fn beside_mpich_a_default_of_delivery_complete_is_for_one_sided_calls() {
     let settings = [("STAND_IN", library.to_str().unwrap()), ("NEARWIRE_LOG", "info")];
     let scenario = "beside_mpich_a_default_of_delivery_complete_is_for_one_sided_calls";
     assert_prints(scenario, &settings, &[" 1 sends waited for their receivers", " peers_shm=1"]);
+}
+
+#[test]
+fn a_libfabric_whose_structs_are_too_short_is_refused() {
+    for (minor, outcome) in [(8, "refused"), (9, "registered")] {
+        let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("libfabric-1.{minor}"));
+        let source = library.with_extension(format!("{minor}.c"));
+        let functions = "void fi_dupinfo(void) {} void fi_log_enabled(void) {} void fi_log(void) {}";
+        std::fs::write(&source, format!("int fi_version(void) {{ return 1 << 16 | {minor}; }} {functions}")).unwrap();
+        let mut compiler = Command::new("cc");
+        compiler.args(["-shared", "-fPIC", "-Wl,-soname,libfabric.so.1", "-o"]).args([&library, &source]);
+        assert!(compiler.status().unwrap().success());
+        let mut rank = Spawn::new("loader").run(|test| {
+            // SAFETY: neither library does anything when it is loaded, and the function has this signature.
+            let record = unsafe {
+                let mut load = || libc::dlopen(CString::new(test.hear()).unwrap().as_ptr(), libc::RTLD_NOW);
+                let (libfabric, provider) = (load(), load());
+                assert!(!libfabric.is_null() && !provider.is_null());
+                let start: Option<extern "C" fn() -> *mut c_void> =
+                    std::mem::transmute(libc::dlsym(provider, c"fi_prov_ini".as_ptr()));
+                start.unwrap()()
+            };
+            test.say(if record.is_null() { "refused" } else { "registered" });
+        });
+        rank.say(library.display());
+        assert_eq!(rank.ask(built_provider().display()), outcome);
+        assert_eq!(rank.finish().contains("needs libfabric 1.9 or later"), minor == 8);
+    }
 }
 
 #[test]

@@ -1,4 +1,6 @@
 /* Messages, tagged and untagged. */
+#include <stdio.h>
+
 #include "rig.h"
 
 static struct side *a, *b;
@@ -95,6 +97,21 @@ void a_short_buffer_fails_alone_and_says_why(void) {
     CHECK(entry.err_data == brief && strlen(brief) == 7 && strstr(explanation(b, entry), "receive buffer only 8"));
     settle();
     CHECK(fi_cntr_readerr(b->inbound) == 2 && fi_cntr_read(b->inbound) == 1);
+}
+
+void one_entry_reads_many_failures(void) {
+    open_pair(&a, &b, (struct options){0});
+    char *out = pattern(100, 1), in[100], expected[32];
+    struct fi_cq_err_entry entry = {0};
+    for (int room = 1; room < 40; room++) {
+        RETRY(fi_inject(a->ep, out, 100, 0));
+        OK(fi_recv(b->ep, in, room, NULL, 0, CONTEXT(1)));
+        for (double end = now() + 30; fi_cq_readerr(b->cq, &entry, 0) == -FI_EAGAIN; progress()) CHECK(now() < end);
+        /* Otherwise the next call would take the provider's memory for the caller's. */
+        EQUAL(entry.err_data_size, 0);
+        snprintf(expected, sizeof expected, "receive buffer only %d", room);
+        CHECK(strstr(entry.err_data, expected));
+    }
 }
 
 void peeks_claim_and_discard(void) {

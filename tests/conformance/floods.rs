@@ -13,11 +13,23 @@ use crate::{
 
 const LAST: u64 = u64::MAX;
 
-/// Heap and stacks, without shared memory or the program's code.
+/// Heap and stacks, without shared memory or code.
+///
+/// `RssAnon` would also count the code that qemu-user translates, which grows by whole huge pages.
 fn private_memory() -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB
+    // Newer versions of qemu-user make up the contents of `/proc/self/smaps`.
+    let mappings = std::fs::read_to_string("/proc/thread-self/smaps").unwrap();
+    let (mut total, mut is_code) = (0, false);
+    for line in mappings.lines() {
+        let mut words = line.split_whitespace();
+        match (words.next(), words.next()) {
+            (Some("Anonymous:"), Some(size)) if !is_code => total += size.parse::<usize>().unwrap() * KIB,
+            (Some(range), Some(permissions)) if !range.ends_with(':') => is_code = permissions.contains('x'),
+            _ => {}
+        }
+    }
+    assert!(total > 0, "no private memory in:\n{mappings}");
+    total
 }
 
 fn flood(side: &mut Side<'_>, count: usize, length_of: fn(u64) -> usize) {

@@ -73,7 +73,7 @@ impl Screen {
         };
         match self.signals.read_signal()?.map(|info| info.ssi_signo as i32) {
             None => {
-                let mut keys = [0; 16];
+                let mut keys = [0; 1024];
                 let length = read(&stdin, &mut keys)?;
                 Ok(self.press(&keys[..length]))
             }
@@ -89,18 +89,11 @@ impl Screen {
     }
 
     fn press(&mut self, keys: &[u8]) -> Event {
-        let page = size().0 as isize - 1;
-        let lines = match keys {
-            [] | [.., b'q'] => return Event::Quit,
-            b"a" => return Event::ToggleAll,
-            b"k" | b"\x1b[A" => -1,
-            b"j" | b"\x1b[B" => 1,
-            b"b" | b"\x1b[5~" => -page,
-            b" " | b"\x1b[6~" => page,
-            _ => 0,
-        };
-        self.first_line = self.first_line.saturating_add_signed(lines);
-        Event::Redraw
+        if keys.is_empty() || keys.contains(&b'q') {
+            return Event::Quit;
+        }
+        self.first_line = self.first_line.saturating_add_signed(lines_scrolled(keys, size().0 as isize - 1));
+        if presses(keys, "a") % 2 == 1 { Event::ToggleAll } else { Event::Redraw }
     }
 }
 
@@ -109,6 +102,16 @@ impl Drop for Screen {
         // This fails only when the terminal is gone.
         let _ = Self::switch(&self.original, LEAVE);
     }
+}
+
+/// One read brings several keys when one is held down, or when they were typed while a sample was taken.
+fn presses(keys: &[u8], key: &str) -> isize {
+    keys.windows(key.len()).filter(|typed| *typed == key.as_bytes()).count() as isize
+}
+
+fn lines_scrolled(keys: &[u8], page: isize) -> isize {
+    let steps = [(["k", "\x1b[A"], -1), (["j", "\x1b[B"], 1), (["b", "\x1b[5~"], -page), ([" ", "\x1b[6~"], page)];
+    steps.iter().map(|([letter, escape], lines)| (presses(keys, letter) + presses(keys, escape)) * lines).sum()
 }
 
 fn show(text: &str) -> io::Result<()> {
@@ -127,4 +130,16 @@ fn size() -> (usize, usize) {
 fn wrap(line: &str, width: usize) -> Vec<String> {
     let characters: Vec<char> = line.chars().collect();
     if characters.is_empty() { vec![String::new()] } else { characters.chunks(width).map(String::from_iter).collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_arrive_together_all_count() {
+        assert_eq!(lines_scrolled(b"\x1b[B\x1b[Bj", 20), 3);
+        assert_eq!(lines_scrolled(b"  \x1b[6~b\x1b[Ak", 20), 38);
+        assert_eq!(lines_scrolled(b"\x1b[5~x\x1b[C", 20), -20);
+    }
 }

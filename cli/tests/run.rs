@@ -6,6 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use common::{Running, eventually, finish, is_gone, nearwire, shell, state};
+use nearwire_testbed::{Spawn, seccomp::Verdict};
+use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
@@ -239,4 +241,18 @@ fn killing_the_supervisor_leaves_no_process() {
     kill(Pid::from_raw(pids[0].parse().unwrap()), Signal::SIGKILL).unwrap();
     job.finish().failed(137, "supervisor");
     assert!(pids.iter().all(|pid| is_gone(pid)));
+}
+
+#[test]
+fn a_system_call_that_a_sandbox_refuses_is_named() {
+    for (call, arguments, words) in [
+        (libc::SYS_setsid, vec![], "a session of its own: EPERM"),
+        (libc::SYS_signalfd4, vec![], "signalfd: EPERM"),
+        (libc::SYS_prctl, vec![(0, libc::PR_SET_CHILD_SUBREAPER as u32)], "PR_SET_CHILD_SUBREAPER: EPERM"),
+    ] {
+        let sandboxed = Spawn::new("run").seccomp_if(call, &arguments, Verdict::Fail(libc::EPERM));
+        let mut job = sandboxed.exec(env!("CARGO_BIN_EXE_nearwire"), &["run", "-n", "1", "--", "true"]);
+        assert!(!job.wait().success());
+        job.await_output(words);
+    }
 }

@@ -48,14 +48,15 @@ struct Job {
 
 pub fn main(options: &Options, plan: &Plan, launcher: Pid) -> Result<ExitCode> {
     // Out of the launcher's group, a SIGKILL for that group spares the clean-up, and Ctrl-C arrives only once.
-    setsid()?;
-    set_child_subreaper(true)?;
+    setsid().context("cannot give the job a session of its own")?;
+    set_child_subreaper(true).context("cannot adopt the ranks' orphans with PR_SET_CHILD_SUBREAPER")?;
     let nodes = (plan.nodes > 1).then(|| unguarded(launcher, || Nodes::join(plan))).transpose()?;
-    set_pdeathsig(Signal::SIGCHLD)?;
-    let signals = SignalFd::with_flags(&awaited_signals(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    tie_to_launcher(Signal::SIGCHLD)?;
+    let signals = SignalFd::with_flags(&awaited_signals(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+        .context("cannot watch for signals with a signalfd")?;
     // Each rank takes two pipes here. The ranks get the user's own limit back.
-    let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, descriptors.1, descriptors.1)?;
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).context("cannot read RLIMIT_NOFILE")?;
+    setrlimit(Resource::RLIMIT_NOFILE, descriptors.1, descriptors.1).context("cannot raise RLIMIT_NOFILE")?;
 
     let mut job = Job::new(options.grace, nodes);
     let mut output = Output::new(options.label);
@@ -89,9 +90,14 @@ pub fn main(options: &Options, plan: &Plan, launcher: Pid) -> Result<ExitCode> {
     Ok(status)
 }
 
+/// Has the kernel send this signal when the launcher ends.
+fn tie_to_launcher(signal: Signal) -> Result<()> {
+    set_pdeathsig(signal).context("cannot watch for the launcher's end with PR_SET_PDEATHSIG")
+}
+
 /// For a wait while there are no ranks to clean up after: a signal, or the launcher's end, then ends this process.
 fn unguarded<T>(launcher: Pid, wait: impl FnOnce() -> Result<T>) -> Result<T> {
-    set_pdeathsig(Signal::SIGKILL)?;
+    tie_to_launcher(Signal::SIGKILL)?;
     if getppid() != launcher {
         std::process::exit(1);
     }

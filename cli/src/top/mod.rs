@@ -9,7 +9,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::units::parse_seconds;
 use rates::Sample;
@@ -61,7 +61,7 @@ fn print_views(options: &Options, mut sample: Sample) -> Result<()> {
 }
 
 fn show_live(options: &Options, mut sample: Sample) -> Result<()> {
-    let (mut screen, mut all) = (Screen::open()?, options.all);
+    let (mut screen, mut all) = (Screen::open().context("cannot take over the terminal")?, options.all);
     loop {
         screen.draw(&text::view(&sample, all))?;
         match screen.wait(sample.taken + options.interval)? {

@@ -53,7 +53,7 @@ pub(crate) enum Command {
     /// Asks for [`Report::BackedOff`]. The endpoint has no timer that would wake a program's own event loop.
     BackOff {
         peer: u32,
-        after: Duration,
+        waited: Duration,
     },
     Stop,
 }

@@ -142,10 +142,16 @@ pub(super) async fn race<T, E>(mut runners: Vec<Boxed<'_, Result<T, E>>>) -> Res
 pub(super) struct Backoff(Duration);
 
 impl Backoff {
+    const SHORTEST: Duration = Duration::from_millis(1);
     const LONGEST: Duration = Duration::from_millis(500);
 
     pub fn new() -> Self {
-        Self(Duration::from_millis(1))
+        Self(Self::SHORTEST)
+    }
+
+    /// For a caller that keeps only the time that it has waited. Each pause doubles that.
+    pub fn pause_after(waited: Duration) -> Duration {
+        waited.clamp(Self::SHORTEST, Self::LONGEST)
     }
 
     pub async fn wait(&mut self, reactor: &Reactor) {

@@ -14,7 +14,7 @@ use super::{
     dial, evidence, inspection,
     listeners::Listeners,
     liveness,
-    reactor::{Reactor, TaskId},
+    reactor::{Backoff, Reactor, TaskId},
 };
 use crate::{
     Address, Refusal,
@@ -97,7 +97,7 @@ impl Station {
                 match command {
                     Command::Dial(caller, callee) => self.start_dial(caller, callee),
                     Command::Release(identity) => self.release(identity),
-                    Command::BackOff { peer, after } => drop(self.reactor.spawn(self.clone().back_off(peer, after))),
+                    Command::BackOff { peer, waited } => drop(self.reactor.spawn(self.clone().back_off(peer, waited))),
                     Command::Stop => return self.stop(doors).await,
                 }
             }
@@ -111,8 +111,8 @@ impl Station {
         }
     }
 
-    async fn back_off(self: Rc<Self>, peer: u32, pause: Duration) {
-        self.reactor.sleep(pause).await;
+    async fn back_off(self: Rc<Self>, peer: u32, waited: Duration) {
+        self.reactor.sleep(Backoff::pause_after(waited)).await;
         self.common.reports.post(Report::BackedOff { peer });
     }
 

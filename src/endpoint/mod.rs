@@ -139,11 +139,13 @@ impl Endpoint {
 
     #[inline(always)]
     fn check_not_inherited(&self) -> Result<()> {
-        if self.birth.is_inherited() {
-            return Err(inherited());
-        }
-        Ok(())
+        check_not_inherited(self.birth)
     }
+}
+
+#[inline(always)]
+fn check_not_inherited(birth: Birth) -> Result<()> {
+    if birth.is_inherited() { Err(inherited()) } else { Ok(()) }
 }
 
 #[cold]

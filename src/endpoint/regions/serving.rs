@@ -9,7 +9,7 @@ use std::{
             fence,
         },
     },
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use super::{
@@ -23,9 +23,6 @@ use crate::{
     proto::{Destination, Outcome, Owner},
     region::{Denial, Need},
 };
-
-const SHORTEST_BACKOFF: Duration = Duration::from_millis(1);
-const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Desk {
@@ -178,9 +175,7 @@ impl Endpoint {
         let description = self.describe_region(index, key, waited < self.common.config.timeout)?;
         if description.is_none() {
             self.enter(index, Step::BackingOff { key, since }, None);
-            // Each pause doubles the wait so far.
-            let after = waited.clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
-            self.common.commands.post(Command::BackOff { peer: index, after });
+            self.common.commands.post(Command::BackOff { peer: index, waited });
         }
         Ok(description.map(|description| (description.encode().into(), None)))
     }

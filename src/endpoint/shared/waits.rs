@@ -13,7 +13,7 @@ use crate::{
     config::LONGEST_TIMEOUT,
     endpoint::{
         call::{Call, Waiter},
-        inherited,
+        check_not_inherited,
         timed::late,
     },
     proto::OpId,
@@ -21,13 +21,8 @@ use crate::{
 
 impl SharedEndpoint {
     /// A forked child must not touch the lock, which a thread that it lacks may hold.
-    #[inline]
-    fn check_not_inherited(&self) -> Result<()> {
-        if self.0.birth.is_inherited() { Err(inherited()) } else { Ok(()) }
-    }
-
     pub(super) fn hold(&self) -> Result<Hold<'_, Driven, System>> {
-        self.check_not_inherited().map(|()| self.0.relay.hold())
+        check_not_inherited(self.0.birth).map(|()| self.0.relay.hold())
     }
 
     pub(crate) fn with_open<R>(&self, work: impl FnOnce(&mut Endpoint) -> Result<R>) -> Result<R> {
@@ -67,7 +62,7 @@ impl<'a> SharedTimed<'a> {
     /// The call is lent and not returned, because moving a hold that has just been written stalls the CPU.
     #[inline(always)]
     pub(super) fn call<R>(self, work: impl FnOnce(&mut Call<Hold<'a, Driven, System>>) -> Result<R>) -> Result<R> {
-        self.shared.check_not_inherited()?;
+        check_not_inherited(self.shared.0.birth)?;
         let mut call = Call { waiter: self.shared.0.relay.hold(), deadline: self.deadline };
         call.waiter.open()?;
         work(&mut call)

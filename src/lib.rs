@@ -32,7 +32,6 @@
 #![warn(missing_docs)]
 
 mod address;
-mod board;
 mod buffer;
 mod config;
 mod connect;
@@ -42,19 +41,20 @@ pub mod inspect;
 #[doc(hidden)]
 pub mod internals;
 mod job;
-mod link;
 mod log;
+mod memory;
 mod peer;
 mod proto;
-mod region;
 mod registered;
 mod ring;
 mod route;
+mod stats;
 mod status;
 mod sys;
 mod tag;
 #[cfg(test)]
 mod tests;
+mod transport;
 mod wire;
 
 pub use address::Address;
@@ -67,9 +67,9 @@ pub use endpoint::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use job::{Job, Ranks};
+pub use memory::{Access, AtomicOp, RegionMemory, Scalar, ScalarKind, View};
 pub use peer::{Peer, PeerId, Source};
 pub use proto::Message;
-pub use region::{Access, AtomicOp, RegionMemory, Scalar, ScalarKind, View};
 pub use registered::RegisteredBuffer;
 pub use route::{Refusal, Route, RouteKind, Transport};
 pub use status::Status;

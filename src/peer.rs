@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use crate::{Error, Route, address::Identity, board::Traffic};
+use crate::{Error, Route, address::Identity, stats::Traffic};
 
 /// Names a peer of one endpoint. It costs nothing to copy; [`Endpoint::peer`](crate::Endpoint::peer) has the details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -154,8 +154,8 @@ impl Layers {
         };
         match (module, home, inner.get(1)) {
             _ if to < from => Some("points up"),
-            (["link" | "ring" | "sys", ..], "proto", _) => Some("lets a link know of matching"),
-            (["link", own, ..], "link", part)
+            (["transport" | "ring" | "sys", ..], "proto", _) => Some("lets a link know of matching"),
+            (["transport", own, ..], "transport", part)
                 if part.is_none_or(|part| part != own && !COMMON_TO_LINKS.contains(part)) =>
             {
                 Some("lets one link know of another")
@@ -200,25 +200,29 @@ fn imports_point_down() {
 fn each_way_of_breaking_the_rules_is_found() {
     let layers = Layers::read();
     for (file, text, complaint) in [
-        ("ring/mod.rs", "use crate::link::Link;", "crate::link::Link points up"),
-        ("ring/nap.rs", "use crate::{Tag, sys::{self as s}, link::{shm::{A}}};", "crate::link::shm::A points up"),
-        ("proto/send.rs", "fn f(_: &crate::Endpoint) {}", "crate::Endpoint points up"),
+        ("ring/mod.rs", "use crate::transport::Link;", "crate::transport::Link points up"),
+        (
+            "ring/nap.rs",
+            "use crate::{Tag, sys::{self as s}, transport::{shm::{A}}};",
+            "crate::transport::shm::A points up",
+        ),
+        ("proto/tagged/send.rs", "fn f(_: &crate::Endpoint) {}", "crate::Endpoint points up"),
         ("log.rs", "macro_rules! m { () => { $crate::sys::f::<u8>() } }", "points up"),
         ("ring/mod.rs", "use super::connect;", "crate::connect points up"),
         ("ring/nap.rs", "mod a { fn f() {} } use super::{super::job::Job};", "crate::job::Job points up"),
         ("ring/nap.rs", r##"f('"', "\"", r#"a"b"#, '\''); crate::job::f();"##, "crate::job::f points up"),
         ("ring/nap.rs", "use crate::*;", "is in no one layer"),
         ("ring/nap.rs", "use crate as root;", "is in no one layer"),
-        ("link/tcp/mod.rs", "use super::shm;", "know of another"),
-        ("link/tcp/inlet.rs", "use crate::link::{Fault, Link};", "Link lets one link know of another"),
-        ("link/mod.rs", "use crate::Message;", "know of matching"),
-        ("proto/send.rs", "use std::{fmt, time::Instant};", "std::time::Instant is not for"),
+        ("transport/tcp/mod.rs", "use super::shm;", "know of another"),
+        ("transport/tcp/inlet.rs", "use crate::transport::{Fault, Link};", "Link lets one link know of another"),
+        ("transport/mod.rs", "use crate::Message;", "know of matching"),
+        ("proto/tagged/send.rs", "use std::{fmt, time::Instant};", "std::time::Instant is not for"),
         ("wire/mod.rs", "fn f() { libc::read() }", "libc::read is not for"),
         ("wire/mod.rs", "fn f() { unsafe {} }", "unsafe is not for"),
     ] {
         let faults = layers.faults(file, text);
         assert!(matches!(&faults[..], [fault] if fault.contains(complaint)), "{text} gives {faults:?}");
     }
-    let harmless = "// crate::job\nconst A: &str = \"crate::job\"; mod tests { use super::super::link; }";
+    let harmless = "// crate::job\nconst A: &str = \"crate::job\"; mod tests { use super::super::transport; }";
     assert_eq!(layers.faults("ring/nap.rs", harmless), [""; 0]);
 }

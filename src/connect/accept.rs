@@ -62,7 +62,7 @@ impl Strangers {
         oldest
             .inspect(|&(task, _)| {
                 station.reactor.cancel(task);
-                station.common.board.strangers.add(1);
+                station.common.stats.strangers.add(1);
             })
             .is_some()
     }
@@ -140,7 +140,7 @@ async fn greet(station: Rc<Station>, socket: Socket, is_unix: bool) {
             }
         }
         (_, Err(why)) => {
-            station.common.board.strangers.add(1);
+            station.common.stats.strangers.add(1);
             if first_time(&why) {
                 log!(WARN, "dropped a connection from {whom}, which {why}. Further ones like it are only counted");
             }

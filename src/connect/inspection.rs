@@ -19,7 +19,7 @@ pub(super) async fn serve(station: Rc<Station>, responder: Responder) {
     }
     loop {
         station.reactor.pause(None).await;
-        responder.answer(&station.common.board, &station.common.profile.name);
+        responder.answer(&station.common.stats, &station.common.profile.name);
     }
 }
 

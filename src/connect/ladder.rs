@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     Address, Error, ErrorKind, Refusal, Route, RouteKind,
-    link::{Link, tcp::TcpLink},
     log::log,
     proto::{Grant, Terms},
+    transport::{AnyLink, tcp::TcpLink},
     wire::setup::{Intro, Setup},
 };
 
@@ -34,7 +34,7 @@ pub(super) enum Outcome {
 }
 
 /// A link, and its particulars for people.
-pub(super) type Rung = (Link, String);
+pub(super) type Rung = (AnyLink, String);
 
 /// Why a rung was not taken.
 pub(super) enum Slip {
@@ -143,7 +143,7 @@ impl Climb<'_, '_> {
                 std::net::SocketAddr::new(address.ip().to_canonical(), address.port()).to_string()
             })
         });
-        (Link::Tcp(TcpLink::new(socket.clone(), self.station.flusher.clone())), format!("from {from} to {to}"))
+        (AnyLink::Tcp(TcpLink::new(socket.clone(), self.station.flusher.clone())), format!("from {from} to {to}"))
     }
 
     /// `None` if the climb goes on.
@@ -162,9 +162,9 @@ impl Climb<'_, '_> {
         Ok(None)
     }
 
-    fn linked(&mut self, kind: RouteKind, link: Link, detail: String) -> Outcome {
+    fn linked(&mut self, kind: RouteKind, link: AnyLink, detail: String) -> Outcome {
         let (config, theirs, sizes) = (&self.station.common.config, self.theirs, link.sizes());
-        let crosses_memory = matches!(link, Link::Shm(_)) && config.cross_memory && theirs.beacon.0 != 0;
+        let crosses_memory = matches!(link, AnyLink::Shm(_)) && config.cross_memory && theirs.beacon.0 != 0;
         Outcome::Linked(Box::new(Established {
             identity: self.claim.identity,
             profile: theirs.profile.clone(),
@@ -175,6 +175,7 @@ impl Climb<'_, '_> {
                 checksum: config.checksum || theirs.wants_checksum,
                 may_send: Grant { bytes: theirs.credit_bytes as usize, envelopes: theirs.credit_envelopes as usize },
                 may_receive: self.claim.grant,
+                reserved_credit: theirs.has_reserved_credit,
                 lends: crosses_memory,
                 pulls: crosses_memory,
                 memory: theirs.memory,

@@ -8,18 +8,18 @@ use std::{
     },
 };
 
-use crate::sys::Bell;
+use crate::sys::Doorbell;
 
 pub(crate) struct Mailbox<T> {
     /// Only a hint. It changes under the lock, which orders the letters themselves.
     has_mail: AtomicBool,
     letters: Mutex<Vec<T>>,
-    pub bell: Arc<Bell>,
+    pub bell: Arc<Doorbell>,
 }
 
 impl<T> Mailbox<T> {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { has_mail: AtomicBool::new(false), letters: Mutex::default(), bell: Arc::new(Bell::new()?) })
+        Ok(Self { has_mail: AtomicBool::new(false), letters: Mutex::default(), bell: Arc::new(Doorbell::new()?) })
     }
 
     pub fn post(&self, letter: T) {

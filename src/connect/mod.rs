@@ -25,11 +25,11 @@ use self::station::Station;
 use crate::{
     Address, Config, Error, ErrorKind, PeerId, Result, Route,
     address::{Identity, Secret},
-    board::Board,
-    link::Link,
     peer::Profile,
     proto::{Budget, Terms},
+    stats::Stats,
     sys::{Poller, Socket, barrier, cgroup::Memory, cross_memory::Beacon, fork::Birth, host, limits, segment},
+    transport::AnyLink,
 };
 
 /// Whom to dial.
@@ -77,6 +77,8 @@ pub(crate) enum Report {
         owner: Option<PeerId>,
         key: u64,
     },
+    /// The thread is about to end, so joining it will not block.
+    Stopped,
 }
 
 pub(crate) struct Established {
@@ -84,7 +86,7 @@ pub(crate) struct Established {
     pub profile: Profile,
     pub route: Route,
     pub terms: Terms,
-    pub link: Link,
+    pub link: AnyLink,
     pub socket: Arc<Socket>,
     pub witness: Option<Box<evidence::Witness>>,
 }
@@ -96,7 +98,7 @@ pub(crate) struct Common {
     pub identity: Identity,
     pub profile: Profile,
     pub budget: Arc<Budget>,
-    pub board: Arc<Board>,
+    pub stats: Arc<Stats>,
     /// Whether this process is registered for the barrier, and can make it.
     pub has_barrier: bool,
     pub beacon: Beacon,
@@ -115,7 +117,7 @@ pub(crate) struct Service {
 impl Service {
     pub fn start(config: Config) -> Result<Self> {
         config.validate()?;
-        config.device.as_deref().map_or(Ok(()), crate::link::verbs::setup::check_device_name)?;
+        config.device.as_deref().map_or(Ok(()), crate::transport::verbs::setup::check_device_name)?;
         let prepare = |error| limits::system_error("cannot open an endpoint", &error);
         let (secret, beacon) = (host::random().map_err(prepare)?, host::random().map_err(prepare)?);
         let listeners = listeners::open(&config, secret)?;
@@ -126,7 +128,7 @@ impl Service {
             identity: Identity::of(&secret),
             profile: Profile { host: host::name(), pid: std::process::id(), name },
             budget: Arc::new(Budget::new(config.budget, config.envelopes)),
-            board: Arc::default(),
+            stats: Arc::default(),
             // Before the thread starts: registering takes milliseconds in a process that has threads.
             has_barrier: barrier::register(),
             beacon: Beacon::new(u64::from_le_bytes(beacon)),
@@ -146,13 +148,18 @@ impl Service {
         Ok(Self { common, address, thread: Some(thread), birth: Birth::now() })
     }
 
+    /// As [`stop`](Self::stop), without waiting. [`Report::Stopped`] follows.
+    pub fn begin_stop(&self) {
+        self.common.commands.post(Command::Stop);
+    }
+
     /// Stops listening and dialling. Handshakes that the other side may think complete are finished first.
     pub fn stop(&mut self) {
         match self.thread.take() {
             // The thread was not forked with the rest.
             Some(thread) if self.birth.is_inherited() => std::mem::forget(thread),
             Some(thread) => {
-                self.common.commands.post(Command::Stop);
+                self.begin_stop();
                 let _ = thread.join();
             }
             None => {}

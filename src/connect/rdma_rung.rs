@@ -12,14 +12,14 @@ use super::{
 };
 use crate::{
     RouteKind,
-    link::{
-        Link,
+    log::printable,
+    transport::{
+        AnyLink,
         verbs::{
             path::{self, Door},
             setup::{Local, QueueTerms, Trial},
         },
     },
-    log::printable,
     wire::setup::Setup,
 };
 
@@ -175,7 +175,7 @@ async fn prove(climb: &Climb<'_, '_>, trial: &mut Trial, theirs: &QueueTerms) ->
 
 fn rung(climb: &Climb<'_, '_>, trial: Trial, local: &Local, far: &Door) -> Rung {
     let detail = format!("from {local} to {far}, MTU {}", local.door.mtu.min(far.mtu));
-    (Link::Rdma(Box::new(trial.into_link(Arc::clone(&climb.talk.socket)))), detail)
+    (AnyLink::Rdma(Box::new(trial.into_link(Arc::clone(&climb.talk.socket)))), detail)
 }
 
 #[cfg(test)]

@@ -13,19 +13,19 @@ use super::{
 };
 use crate::{
     RouteKind,
-    link::{
-        Link,
-        shm::{
-            Neighbour, ShmLink,
-            layout::{self, Side},
-        },
-    },
     log::log,
     sys::{
         Mapping,
         cross_memory::BeaconSign,
         host,
         segment::{self, Segment, Step, Writers},
+    },
+    transport::{
+        AnyLink,
+        shm::{
+            Neighbour, ShmLink,
+            layout::{self, Side},
+        },
     },
     wire::setup::SegmentOffer,
 };
@@ -158,5 +158,5 @@ fn rung(climb: &Climb<'_, '_>, mapping: Mapping, side: Side, offer: &SegmentOffe
         (directory, true) => format!("in {directory}, passed by descriptor"),
         (directory, false) => format!("in {directory}, opened by name"),
     };
-    (Link::Shm(ShmLink::new(mapping, side, climb.talk.socket.clone(), neighbour, station.lanes.clone())), detail)
+    (AnyLink::Shm(ShmLink::new(mapping, side, climb.talk.socket.clone(), neighbour, station.lanes.clone())), detail)
 }

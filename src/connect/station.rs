@@ -20,13 +20,13 @@ use crate::{
     Address, Refusal,
     address::Identity,
     inspect::Responder,
-    link::{shm::LanePool, tcp::Flusher, verbs::Cards},
     log::{first_time, log},
     sys::{
         Interest, Poller,
         cgroup::{self, Memory},
         host,
     },
+    transport::{shm::LanePool, tcp::Flusher, verbs::Cards},
     wire::setup::Intro,
 };
 
@@ -86,6 +86,7 @@ impl Station {
             reactor.turn();
         }
         reactor.cancel_all();
+        station.common.reports.post(Report::Stopped);
     }
 
     async fn obey(self: Rc<Self>, doors: Vec<TaskId>) {
@@ -120,7 +121,7 @@ impl Station {
         let opened = Instant::now();
         loop {
             self.reactor.sleep(Duration::from_secs(1)).await;
-            self.common.board.seconds.set(opened.elapsed().as_secs());
+            self.common.stats.seconds.set(opened.elapsed().as_secs());
         }
     }
 
@@ -168,6 +169,7 @@ impl Station {
             transports: config.transports,
             wants_checksum: config.checksum,
             has_barrier: *has_barrier,
+            has_reserved_credit: true,
             credit_bytes: claim.grant.bytes as u64,
             credit_envelopes: claim.grant.envelopes as u64,
             beacon: (sign.address, sign.complement),

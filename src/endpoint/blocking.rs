@@ -85,7 +85,7 @@ impl Endpoint {
         match self.attempt_send(peer, tag, bytes.into())? {
             Attempt::Delivered => Ok(TrySend::Sent),
             Attempt::Buffered(_) => {
-                self.proto.stir(peer.index);
+                self.proto.mark_pending(peer.index);
                 Ok(TrySend::Sent)
             }
             attempt => {

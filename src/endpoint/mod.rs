@@ -44,7 +44,7 @@ use crate::{
     config::start_logging,
     connect::{Common, Service},
     inspect::Snapshot,
-    proto::Proto,
+    proto::Tagged,
     sys::{fork::Birth, limits::system_error},
 };
 
@@ -68,7 +68,7 @@ use crate::{
 /// | `TimedOut`, `Abandoned` | A call with a [deadline](Timed), and later ones to a peer that it gave up |
 /// | `System` | A call that needs memory, a descriptor or a thread |
 pub struct Endpoint {
-    proto: Proto,
+    proto: Tagged,
     links: Links,
     common: Arc<Common>,
     birth: Birth,
@@ -110,7 +110,7 @@ impl Endpoint {
             Links::new(&common.reports.bell).map_err(|error| system_error("cannot open an endpoint", &error))?;
         let [a, b, c, d, ..] = common.identity.0;
         Ok(Self {
-            proto: Proto::new(common.budget.clone(), common.board.clone(), u32::from_le_bytes([a, b, c, d])),
+            proto: Tagged::new(common.budget.clone(), common.stats.clone(), u32::from_le_bytes([a, b, c, d])),
             links,
             common,
             birth: Birth::now(),
@@ -134,7 +134,7 @@ impl Endpoint {
 
     /// The endpoint's counters, peers and waiting operations, as `nearwire top` shows them.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::of(&self.common.board, &self.common.profile.name)
+        Snapshot::of(&self.common.stats, &self.common.profile.name)
     }
 
     #[inline(always)]

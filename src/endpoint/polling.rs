@@ -12,9 +12,9 @@ use std::{
 
 use crate::{
     connect::evidence::Witness,
-    link::{Link, verbs::Channels},
     ring::Sleeper,
-    sys::{Bell, Interest, Poller, Socket, barrier, host::coarse_now},
+    sys::{Doorbell, Interest, Poller, Socket, barrier, host::coarse_now},
+    transport::{AnyLink, verbs::Channels},
 };
 
 pub(super) const MAIL: u64 = u64::MAX;
@@ -33,7 +33,7 @@ const COUNTS_PER_GLANCE: u32 = 16;
 
 #[derive(Default)]
 pub(super) struct Slot {
-    pub link: Link,
+    pub link: AnyLink,
     pub hot: bool,
     /// Whether anything has moved since the last upkeep.
     pub active: bool,
@@ -77,7 +77,7 @@ pub(super) struct Links {
 }
 
 impl Links {
-    pub fn new(mail_bell: &Bell) -> io::Result<Self> {
+    pub fn new(mail_bell: &Doorbell) -> io::Result<Self> {
         let poller = Poller::new()?;
         poller.add(mail_bell, MAIL, Interest::Input)?;
         Ok(Self {
@@ -120,7 +120,7 @@ impl Links {
     #[inline(always)]
     pub fn await_ring(&self, spins: usize, must_stop: impl Fn() -> bool) -> Option<u32> {
         let ring = |index: u32| match &self.slots.get(index as usize)?.link {
-            Link::Shm(link) => Some(link),
+            AnyLink::Shm(link) => Some(link),
             _ => None,
         };
         if let [index] = self.hot[..] {
@@ -159,18 +159,18 @@ impl Links {
     }
 
     #[inline(always)]
-    pub fn link_and_scratch(&mut self, index: u32) -> (&mut Link, &mut Vec<u8>) {
+    pub fn link_and_scratch(&mut self, index: u32) -> (&mut AnyLink, &mut Vec<u8>) {
         (&mut self.slots[index as usize].link, &mut self.scratch)
     }
 
     pub fn is_linked(&self, index: u32) -> bool {
-        !matches!(self[index].link, Link::Absent)
+        !matches!(self[index].link, AnyLink::Absent)
     }
 
-    pub fn attach(&mut self, index: u32, link: Link, socket: Option<Arc<Socket>>) -> io::Result<()> {
+    pub fn attach(&mut self, index: u32, link: AnyLink, socket: Option<Arc<Socket>>) -> io::Result<()> {
         let watched = socket.as_deref().map_or(Ok(()), |socket| self.poller.add(socket, index.into(), Interest::Input));
         let watched = match &link {
-            Link::Rdma(link) => watched.and_then(|()| self.cards.adopt(link, index, &self.poller, CARDS)),
+            AnyLink::Rdma(link) => watched.and_then(|()| self.cards.adopt(link, index, &self.poller, CARDS)),
             _ => watched,
         };
         self.quiet += usize::from(socket.is_some());
@@ -216,7 +216,7 @@ impl Links {
             self.crowded_out = true;
         } else {
             slot.hot = true;
-            slot.link.retract_nap();
+            slot.link.disarm();
             self.hot_sockets += u32::from(slot.link.is_dear_to_poll());
             self.quiet -= usize::from(slot.socket.is_some());
             self.hot.push(index);
@@ -299,7 +299,7 @@ impl Links {
     pub fn announce_naps(&mut self, indices: &[u32], wanting_room: &[u32], has_barrier: bool) {
         let mut needs_fence = false;
         for &index in indices {
-            needs_fence |= self[index].link.announce_nap(wanting_room.binary_search(&index).is_ok());
+            needs_fence |= self[index].link.arm(wanting_room.binary_search(&index).is_ok());
         }
         if needs_fence {
             self.may_miss_wakeups |= !Sleeper::fence::<AtomicU64, _>(|| !has_barrier || barrier::make());
@@ -316,7 +316,7 @@ impl Links {
 
     pub fn disarm(&mut self) {
         self.armed = false;
-        self.hot.iter().for_each(|&index| self.slots[index as usize].link.retract_nap());
+        self.hot.iter().for_each(|&index| self.slots[index as usize].link.disarm());
         while let Some(index) = self.blocked.pop() {
             self.watch(index, Interest::Input);
         }

@@ -7,8 +7,8 @@ use super::{
     polling::{CARDS, MAIL},
 };
 use crate::{
-    link::{Fault, Link},
     sys::host::coarse_now,
+    transport::{AnyLink, Fault},
 };
 
 const UPKEEP_EVERY: Duration = Duration::from_millis(10);
@@ -49,7 +49,7 @@ impl Endpoint {
 
     #[inline(always)]
     pub(super) fn serve_hot_links(&mut self) -> bool {
-        let mut moved = self.proto.is_stirred() && self.settle();
+        let mut moved = self.proto.has_pending() && self.settle();
         let (mut next, had_receives) = (0, self.proto.has_receives());
         while let Some(&index) = self.links.hot.get(next) {
             next += 1;
@@ -62,7 +62,7 @@ impl Endpoint {
                 }
             }
         }
-        if moved && self.proto.is_stirred() {
+        if moved && self.proto.has_pending() {
             self.settle();
         }
         moved
@@ -86,7 +86,7 @@ impl Endpoint {
     #[inline(never)]
     pub(super) fn settle(&mut self) -> bool {
         let mut due = std::mem::take(&mut self.links.spare_list);
-        self.proto.take_stirred(&mut due);
+        self.proto.take_pending(&mut due);
         let mut moved = false;
         for index in due.drain(..) {
             moved |= self.settle_link(index).unwrap_or_else(|fault| self.lose(index, fault));
@@ -101,10 +101,10 @@ impl Endpoint {
             self.read_reports();
         }
         let drained = match &mut self.links[index].link {
-            Link::Shm(link) => link.drain(&mut self.proto.inbox(index)).map_err(Fault::from),
+            AnyLink::Shm(link) => link.drain(&mut self.proto.inbox(index)).map_err(Fault::from),
             _ => Ok(self.serve(index)),
         };
-        if drained.unwrap_or_else(|fault| self.lose(index, fault)) || self.proto.is_stirred() {
+        if drained.unwrap_or_else(|fault| self.lose(index, fault)) || self.proto.has_pending() {
             self.moves = self.moves.wrapping_add(1);
             self.settle();
         }
@@ -116,7 +116,7 @@ impl Endpoint {
         let link = &mut self.links[index].link;
         moved |= self.proto.pump(link, index);
         if link.flush()? {
-            self.proto.stir(index);
+            self.proto.mark_pending(index);
         }
         Ok(moved | self.proto.confirm(link, index))
     }
@@ -149,7 +149,7 @@ impl Endpoint {
                 _ => self.serve_ready(token as u32),
             };
         }
-        moved | (self.proto.is_stirred() && self.settle())
+        moved | (self.proto.has_pending() && self.settle())
     }
 
     /// Serves the RDMA links that have had completions.
@@ -185,7 +185,7 @@ impl Endpoint {
     }
 
     pub(super) fn may_cool(&self, index: u32) -> bool {
-        let is_needed = self.proto.could_pull(index) || self.proto.is_channel_stirred(index);
+        let is_needed = self.proto.could_pull(index) || self.proto.is_channel_pending(index);
         !is_needed
             && !self.links[index].link.must_stay_hot()
             && !self.links.may_miss_wakeups

@@ -7,9 +7,9 @@ use std::{
 
 use super::Endpoint;
 use crate::{
-    link::{Fault, Link, shm::ShmLink},
     log::{first_time, log},
     proto::Pull,
+    transport::{AnyLink, Fault, shm::ShmLink},
 };
 
 /// A sender that is in the library, or only asleep in it, answers well within this.
@@ -33,7 +33,7 @@ impl Endpoint {
     /// Reads the payloads that are due. If the sender has `stalled`, reads one of those that were asked of it.
     pub(super) fn pull(&mut self, index: u32, stalled: bool) -> Result<bool, Fault> {
         let slot = &mut self.links[index];
-        let Link::Shm(link) = &mut slot.link else { return Ok(false) };
+        let AnyLink::Shm(link) = &mut slot.link else { return Ok(false) };
         let mut moved = false;
         while !(moved && stalled)
             && let Some(pull) = self.proto.next_pull(index, stalled)

@@ -9,8 +9,8 @@ use super::{
 use crate::{
     Error, ErrorKind, Filter, PeerId, Result, Scalar, Source, Status, Tag, Target,
     buffer::Buffer,
+    memory::{as_bytes, as_bytes_mut},
     proto::{Destination, OpId, Owner, SendMode},
-    region::{as_bytes, as_bytes_mut},
 };
 
 /// Starts operations on buffers that are borrowed for `'buffers`. [`Endpoint::scope`] makes one.

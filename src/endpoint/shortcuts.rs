@@ -1,7 +1,7 @@
 //! A short message to or from a busy local peer, with no operation made. Whatever is not that simple takes the full path.
 
 use super::Endpoint;
-use crate::{Filter, PeerId, Source, Status, Tag, buffer::Span, link::Link};
+use crate::{Filter, PeerId, Source, Status, Tag, buffer::Span, transport::AnyLink};
 
 /// About a microsecond, as a spin takes a cycle or two. After that the wait is long enough for its set-up not to matter.
 const DIRECT_SPINS: usize = 2048;
@@ -14,7 +14,7 @@ impl Endpoint {
             return false;
         }
         let Some(slot) = self.links.get_mut(peer.index).filter(|slot| slot.hot) else { return false };
-        let Link::Shm(link) = &mut slot.link else { return false };
+        let AnyLink::Shm(link) = &mut slot.link else { return false };
         let is_sent = self.proto.send_directly(
             peer,
             tag,
@@ -45,11 +45,11 @@ impl Endpoint {
         }
         let index = self.links.await_ring(if self.pacer.is_crowded() { 1 } else { DIRECT_SPINS }, must_stop)?;
         let slot = self.links.get_mut(index)?;
-        let Link::Shm(link) = &mut slot.link else { return None };
+        let AnyLink::Shm(link) = &mut slot.link else { return None };
         let status = self.proto.receive_directly(index, link.whole_frames()?, source, filter, buffer.into())?;
         slot.active = true;
         link.publish_if_due();
-        if self.proto.is_stirred() {
+        if self.proto.has_pending() {
             self.pump(index);
         }
         Some(status)

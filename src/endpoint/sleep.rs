@@ -32,7 +32,7 @@ impl Endpoint {
         if self.birth.is_inherited() || self.round() || self.pull_all_that_wait() {
             return false;
         }
-        let mut blocked = self.proto.stirred().to_vec();
+        let mut blocked = self.proto.pending().to_vec();
         blocked.sort_unstable();
         for &index in &blocked {
             self.links.heat(index);

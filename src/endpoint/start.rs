@@ -109,9 +109,9 @@ impl Endpoint {
         into: impl Place,
         owner: Owner,
     ) -> OpId {
-        let stirred = self.proto.stirred().len();
+        let stirred = self.proto.pending().len();
         let id = self.proto.receive(source, filter, into, owner);
-        if self.proto.stirred().len() > stirred {
+        if self.proto.pending().len() > stirred {
             self.pump_newly_stirred(stirred);
         }
         id
@@ -142,8 +142,8 @@ impl Endpoint {
 
     #[cold]
     fn pump_newly_stirred(&mut self, from: usize) {
-        for place in from..self.proto.stirred().len() {
-            self.pump(self.proto.stirred()[place]);
+        for place in from..self.proto.pending().len() {
+            self.pump(self.proto.pending()[place]);
         }
     }
 }

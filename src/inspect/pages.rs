@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::{Counters, PastError, PeerSnapshot, Snapshot, WaitingOperation};
 use crate::{
     Error, ErrorKind, PeerId, Refusal, Route, RouteKind,
-    board::Board,
+    stats::Stats,
     wire::codec::{Reader, Writer},
 };
 
@@ -26,14 +26,14 @@ const ERROR_KINDS: [ErrorKind; 10] = {
     [System, Closed, Died, Unreachable, Refused, Protocol, Corrupt, Abandoned, TimedOut, InvalidInput]
 };
 
-pub(super) fn write(board: &Board, name: &str, page: u32) -> Vec<u8> {
+pub(super) fn write(stats: &Stats, name: &str, page: u32) -> Vec<u8> {
     let mut body = Writer::default();
     let mut next = 0;
     if page == 0 {
-        write_summary(&mut body, &Snapshot::without_peers(board, name));
+        write_summary(&mut body, &Snapshot::without_peers(stats, name));
         next = 1;
     } else {
-        for (&index, peer) in board.peers().range(page - 1..) {
+        for (&index, peer) in stats.peers().range(page - 1..) {
             if body.0.len() >= FULL {
                 next = index + 1;
                 break;
@@ -166,10 +166,10 @@ fn read_list<'a, T>(from: &mut Reader<'a>, read: impl Fn(&mut Reader<'a>) -> Opt
 mod tests {
     use super::*;
     use crate::wire::recordings::{assert_recorded, recorded, with_later_field};
-    use crate::{Peer, address::Identity, board::Activity, peer::Profile};
+    use crate::{Peer, address::Identity, peer::Profile, stats::Activity};
 
-    fn crowded_board() -> Board {
-        let board = Board::default();
+    fn crowded_board() -> Stats {
+        let stats = Stats::default();
         for index in (0..600).step_by(2) {
             let peer = Peer::new(PeerId::fresh(index), Identity([0; 16]));
             let refusals = vec![Refusal { kind: RouteKind::ShmFile, reason: "full ".repeat(200), surprising: true }];
@@ -177,25 +177,25 @@ mod tests {
             peer.0.profile.set(Profile { host: "node".into(), pid: 7, name: "worker".into() }).unwrap();
             peer.0.ending.set(Error::new(ErrorKind::Died, "died")).unwrap();
             peer.0.traffic.bytes_received.add(index);
-            board.peers().insert(index as u32, peer);
+            stats.peers().insert(index as u32, peer);
         }
-        board.operation_began(0, Activity::Send, 4, 9);
-        board.seconds.set(3);
-        board.operation_began(1, Activity::Receive, u32::MAX, 10);
-        (0..40).for_each(|_| board.peer_failed(&Error::protocol("x".repeat(1400))));
-        board
+        stats.operation_began(0, Activity::Send, 4, 9);
+        stats.seconds.set(3);
+        stats.operation_began(1, Activity::Receive, u32::MAX, 10);
+        (0..40).for_each(|_| stats.peer_failed(&Error::protocol("x".repeat(1400))));
+        stats
     }
 
     #[test]
     fn pages_add_up_to_the_snapshot() {
-        let (board, mut seen, mut asked) = (crowded_board(), Snapshot::default(), vec![0]);
+        let (stats, mut seen, mut asked) = (crowded_board(), Snapshot::default(), vec![0]);
         while let Some(&page) = asked.last().filter(|&&page| page > 0 || asked.len() == 1) {
-            let bytes = write(&board, "server", page);
+            let bytes = write(&stats, "server", page);
             assert!(bytes.len() <= LONGEST_PAGE);
             asked.push(read(&bytes, page, &mut seen).unwrap());
         }
         assert!(asked.len() > 5);
-        assert_eq!(format!("{seen:?}"), format!("{:?}", Snapshot::of(&board, "server")));
+        assert_eq!(format!("{seen:?}"), format!("{:?}", Snapshot::of(&stats, "server")));
     }
 
     #[test]

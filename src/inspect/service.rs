@@ -16,7 +16,7 @@ use nix::{
 
 use super::pages;
 use crate::{
-    board::Board,
+    stats::Stats,
     sys::{
         fork::{self, Guarded},
         host,
@@ -44,14 +44,14 @@ impl Responder {
     }
 
     /// Call this while the socket is readable.
-    pub fn answer(&self, board: &Board, name: &str) {
+    pub fn answer(&self, stats: &Stats, name: &str) {
         for _ in 0..REQUESTS_A_TURN {
             let mut page = [0; 4];
             let Ok(request) = receive(&self.socket, &mut page) else { return };
             let Some(asker) = request.from else { continue };
             // An empty answer tells another user not to wait.
             let answer = match request.own_users_pid {
-                Some(_) => pages::write(board, name, u32::from_le_bytes(page)),
+                Some(_) => pages::write(stats, name, u32::from_le_bytes(page)),
                 None => Vec::new(),
             };
             let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;

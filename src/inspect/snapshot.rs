@@ -1,10 +1,10 @@
-//! An endpoint's figures, copied off its board.
+//! An endpoint's figures, copied off its stats.
 
 use std::{cmp::Reverse, time::Duration};
 
 use crate::{
     Error, Peer, PeerId, Route,
-    board::{Activity, Board},
+    stats::{Activity, Stats},
 };
 
 /// An endpoint's state. The figures are read one by one while it runs, so they need not add up exactly.
@@ -94,18 +94,18 @@ pub struct PastError {
 }
 
 impl Snapshot {
-    pub(crate) fn of(board: &Board, name: &str) -> Self {
-        let peers: Vec<Peer> = board.peers().values().cloned().collect();
-        Self { peers: peers.iter().map(PeerSnapshot::of).collect(), ..Self::without_peers(board, name) }
+    pub(crate) fn of(stats: &Stats, name: &str) -> Self {
+        let peers: Vec<Peer> = stats.peers().values().cloned().collect();
+        Self { peers: peers.iter().map(PeerSnapshot::of).collect(), ..Self::without_peers(stats, name) }
     }
 
-    pub(super) fn without_peers(board: &Board, name: &str) -> Self {
-        let now = board.seconds.get();
+    pub(super) fn without_peers(stats: &Stats, name: &str) -> Self {
+        let now = stats.seconds.get();
         let age = |then: u64| Duration::from_secs(now.saturating_sub(then));
         let errors =
-            board.errors().iter().map(|(at, error)| PastError { error: error.clone(), age: age(*at) }).collect();
-        let peers = board.peers();
-        let waiting = board.waiting.iter().filter_map(|entry| {
+            stats.errors().iter().map(|(at, error)| PastError { error: error.clone(), age: age(*at) }).collect();
+        let peers = stats.peers();
+        let waiting = stats.waiting.iter().filter_map(|entry| {
             let summary = entry.summary.get();
             let peer = match (summary >> 32) as u32 {
                 _ if summary == 0 => return None,
@@ -120,10 +120,10 @@ impl Snapshot {
         Self {
             name: crate::log::printable(name),
             uptime: age(0),
-            operations: board.operations.get(),
-            messages_held: board.messages_held.get(),
-            bytes_held: board.bytes_held.get(),
-            strangers: board.strangers.get(),
+            operations: stats.operations.get(),
+            messages_held: stats.messages_held.get(),
+            bytes_held: stats.bytes_held.get(),
+            strangers: stats.strangers.get(),
             waiting,
             errors,
             peers: Vec::new(),

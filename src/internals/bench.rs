@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     Filter, Result, Tag,
     buffer::{Room, Span},
-    proto::matching::{Key, Posted, Unexpected, Want},
+    proto::matching::{Key, Posted, UnexpectedQueue, Want},
     ring::{Assembler, Mapped, Placement, Reader, Step, Writer, write_frame},
     sys::Mapping,
     wire::{Header, Inbox, Kind},
@@ -103,7 +103,7 @@ impl Inbox for Filling<'_> {
 #[derive(Default)]
 pub struct Matcher {
     posted: Posted,
-    unexpected: Unexpected,
+    unexpected: UnexpectedQueue,
 }
 
 impl Matcher {

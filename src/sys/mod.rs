@@ -15,5 +15,5 @@ mod socket;
 pub(crate) mod verbs;
 
 pub(crate) use mapping::Mapping;
-pub(crate) use poller::{Bell, Interest, Poller};
+pub(crate) use poller::{Doorbell, Interest, Poller};
 pub(crate) use socket::{Credentials, Socket};

@@ -74,9 +74,9 @@ impl AsFd for Poller {
 }
 
 /// Wakes a thread that waits in a [`Poller`].
-pub(crate) struct Bell(EventFd);
+pub(crate) struct Doorbell(EventFd);
 
-impl Bell {
+impl Doorbell {
     pub fn new() -> io::Result<Self> {
         Ok(Self(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?))
     }
@@ -90,7 +90,7 @@ impl Bell {
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for Doorbell {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -4,7 +4,7 @@ use proptest::{collection::vec, prelude::*, sample::Index, sample::select};
 
 use crate::{
     Filter, Tag,
-    proto::matching::{Key, Posted, Unexpected, Want},
+    proto::matching::{Key, Posted, UnexpectedQueue, Want},
 };
 
 type Envelope = (u32, Tag);
@@ -65,7 +65,7 @@ proptest! {
 
     #[test]
     fn a_receive_gets_the_oldest_message_that_it_accepts(steps in vec((0..10, wish(), envelope()), ..150)) {
-        let (mut unexpected, mut naive) = (Unexpected::default(), Vec::<(Envelope, u32)>::new());
+        let (mut unexpected, mut naive) = (UnexpectedQueue::default(), Vec::<(Envelope, u32)>::new());
         for (action, wish, (sender, tag)) in steps {
             let (found, place) = match action {
                 0..5 => {

@@ -8,7 +8,7 @@ use crate::{Error, Result, Tag, buffer::Span};
 
 /// A payload that waits in the sender's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Offer {
+pub(crate) struct Rts {
     pub len: u64,
     /// The sender's name for the operation.
     pub send: u64,
@@ -22,15 +22,15 @@ pub(crate) struct Offer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Control {
-    Offer(Tag, Offer),
+    Rts(Tag, Rts),
     /// The offer has matched: send its first `len` bytes.
-    Fetch {
+    Cts {
         send: u64,
         receive: u64,
         len: u64,
     },
     /// The receiver has all that it wants of the offer.
-    Taken {
+    Fin {
         send: u64,
     },
     /// The sender would like an offer back. If it has matched, this gets no answer of its own.
@@ -46,7 +46,7 @@ pub(crate) enum Control {
         send: u64,
     },
     /// The sender lacks the credit for a payload of this length.
-    Ask {
+    CreditRequest {
         len: u64,
     },
     Credit {
@@ -73,18 +73,18 @@ impl Control {
     pub fn encode(self) -> (Header, [u8; 32]) {
         let bare = |kind, first, second| (Header::new(kind, 0, first, second), [0; 32]);
         match self {
-            Self::Offer(tag, Offer { len, send, address, checksum, pull }) => (
-                Header::envelope(Kind::Offer, 32, tag).with_option(pull),
+            Self::Rts(tag, Rts { len, send, address, checksum, pull }) => (
+                Header::envelope(Kind::Rts, 32, tag).with_option(pull),
                 words_to_bytes([len, send, address, checksum.into()]),
             ),
-            Self::Fetch { send, receive, len } => {
-                (Header::new(Kind::Fetch, 8, send, receive), words_to_bytes([len, 0, 0, 0]))
+            Self::Cts { send, receive, len } => {
+                (Header::new(Kind::Cts, 8, send, receive), words_to_bytes([len, 0, 0, 0]))
             }
-            Self::Taken { send } => bare(Kind::Taken, send, 0),
+            Self::Fin { send } => bare(Kind::Fin, send, 0),
             Self::Withdraw { tag, send } => (Header::envelope(Kind::Withdraw, 8, tag), words_to_bytes([send, 0, 0, 0])),
             Self::Withdrawn { send } => bare(Kind::Withdrawn, send, 0),
             Self::Declined { send } => bare(Kind::Declined, send, 0),
-            Self::Ask { len } => bare(Kind::Ask, len, 0),
+            Self::CreditRequest { len } => bare(Kind::CreditRequest, len, 0),
             Self::Credit { bytes, envelopes, answer } => {
                 (Header::new(Kind::Credit, 0, bytes, envelopes).with_option(answer), [0; 32])
             }
@@ -104,19 +104,16 @@ impl Control {
         let (first, second) = header.arguments();
         let word = || payload.to_array().map(u64::from_le_bytes);
         Some(match (header.kind()?, header.len()) {
-            (Kind::Offer, 32) => {
+            (Kind::Rts, 32) => {
                 let [len, send, address, checksum] = bytes_to_words(&payload.to_array()?);
-                Self::Offer(
-                    header.tag(),
-                    Offer { len, send, address, checksum: checksum as u32, pull: header.option() },
-                )
+                Self::Rts(header.tag(), Rts { len, send, address, checksum: checksum as u32, pull: header.option() })
             }
-            (Kind::Fetch, 8) => Self::Fetch { send: first, receive: second, len: word()? },
-            (Kind::Taken, 0) => Self::Taken { send: first },
+            (Kind::Cts, 8) => Self::Cts { send: first, receive: second, len: word()? },
+            (Kind::Fin, 0) => Self::Fin { send: first },
             (Kind::Withdraw, 8) => Self::Withdraw { tag: header.tag(), send: word()? },
             (Kind::Withdrawn, 0) => Self::Withdrawn { send: first },
             (Kind::Declined, 0) => Self::Declined { send: first },
-            (Kind::Ask, 0) => Self::Ask { len: first },
+            (Kind::CreditRequest, 0) => Self::CreditRequest { len: first },
             (Kind::Credit, 0) => Self::Credit { bytes: first, envelopes: second, answer: header.option() },
             (Kind::Memory, 0) => Self::Memory { used: first, limit: second },
             (Kind::Arrived, 0) => Self::Arrived { count: first, dropped: header.option() },

@@ -8,15 +8,15 @@ pub(crate) enum Kind {
     /// An envelope with its payload.
     Eager = 1,
     /// An envelope whose payload stays with the sender.
-    Offer = 2,
-    Fetch = 3,
+    Rts = 2,
+    Cts = 3,
     /// Part of an offered payload: the receiver's operation, and the offset. With the option, it asks for an `Arrived`.
     Data = 4,
-    Taken = 5,
+    Fin = 5,
     Withdraw = 6,
     Withdrawn = 7,
     Declined = 8,
-    Ask = 9,
+    CreditRequest = 9,
     Credit = 10,
     Bye = 11,
     Memory = 12,
@@ -28,7 +28,22 @@ pub(crate) enum Kind {
 impl Kind {
     const ALL: [Self; 14] = {
         use Kind::*;
-        [Eager, Offer, Fetch, Data, Taken, Withdraw, Withdrawn, Declined, Ask, Credit, Bye, Memory, Tracked, Arrived]
+        [
+            Eager,
+            Rts,
+            Cts,
+            Data,
+            Fin,
+            Withdraw,
+            Withdrawn,
+            Declined,
+            CreditRequest,
+            Credit,
+            Bye,
+            Memory,
+            Tracked,
+            Arrived,
+        ]
     };
 }
 

@@ -8,7 +8,7 @@ mod header;
 pub(crate) mod recordings;
 pub(crate) mod setup;
 
-pub(crate) use control::{Control, Offer};
+pub(crate) use control::{Control, Rts};
 pub(crate) use flow::{Inbox, Sent, Sink, WHOLE_FRAME, WholeFrames};
 pub(crate) use header::{Header, Kind};
 

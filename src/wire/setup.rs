@@ -80,6 +80,8 @@ pub(crate) struct Intro {
     pub transports: u8,
     pub wants_checksum: bool,
     pub has_barrier: bool,
+    /// Whether the speaker gives reserved tags a credit of their own.
+    pub has_reserved_credit: bool,
     pub credit_bytes: u64,
     pub credit_envelopes: u64,
     /// The address of the beacon, or 0 if this side takes no part in cross-memory reads, and its value's complement.
@@ -184,7 +186,8 @@ impl Intro {
     pub fn encode(&self) -> Vec<u8> {
         let mut body = Writer::default();
         body.text(&self.profile.host).word(self.profile.pid.into()).text(&self.profile.name).text(&self.boot_id);
-        body.byte(self.transports).byte(u8::from(self.wants_checksum) | u8::from(self.has_barrier) << 1);
+        let features = [self.wants_checksum, self.has_barrier, self.has_reserved_credit];
+        body.byte(self.transports).byte(features.into_iter().rev().fold(0, |bits, has| bits << 1 | u8::from(has)));
         body.word(self.credit_bytes).word(self.credit_envelopes).word(self.beacon.0).word(self.beacon.1);
         self.refusals.iter().fold(body.byte(self.refusals.len() as u8), write_refusal);
         body.word(self.memory.0).word(self.memory.1);
@@ -201,6 +204,7 @@ impl Intro {
             transports,
             wants_checksum: flags & 1 != 0,
             has_barrier: flags & 2 != 0,
+            has_reserved_credit: flags & 4 != 0,
             credit_bytes: body.word()?,
             credit_envelopes: body.word()?,
             beacon: (body.word()?, body.word()?),

@@ -6,10 +6,10 @@ use crate::{
     Endpoint, Error, ErrorKind, Peer, Result, Route, RouteKind,
     connect::{Callee, Caller, Command},
     endpoint::resolve::resolve,
-    link::{Link, Loopback},
     log::printable,
     proto::Terms,
     sys::limits::system_error,
+    transport::{AnyLink, Loopback},
 };
 
 /// A `host:port` that has been looked up, which may block.
@@ -40,7 +40,7 @@ impl Endpoint {
     }
 
     fn link_to_self(&mut self, index: u32) {
-        match Loopback::new().map(Link::Loopback) {
+        match Loopback::new().map(AnyLink::Loopback) {
             Ok(link) => {
                 let (sizes, grant) = (link.sizes(), self.common.budget.first_grant());
                 let (eager_limit, data_limit, checksum) = (sizes.eager, sizes.data_frame, self.common.config.checksum);

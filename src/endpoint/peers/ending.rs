@@ -6,9 +6,9 @@ use crate::{
     Endpoint, Error, ErrorKind, Event,
     connect::{Command, evidence::explain_death, liveness::explain_loss},
     endpoint::close::out_of_reach,
-    link::Fault,
     log::log,
     sys::cgroup::Memory,
+    transport::Fault,
 };
 
 impl Endpoint {
@@ -55,7 +55,7 @@ impl Endpoint {
             ErrorKind::Closed => log!(DEBUG, "{ending}"),
             _ => {
                 log!(WARN, "{ending}");
-                self.common.board.peer_failed(&ending);
+                self.common.stats.peer_failed(&ending);
             }
         }
         self.events.push(Event::Ended(peer));

@@ -16,7 +16,7 @@ use crate::{Address, Error, ErrorKind, Peer, PeerId, Result, Route, address::Ide
 
 /// This many ended peers are remembered, so that a late receive still learns how they ended.
 const ENDINGS_KEPT: usize = 4096;
-/// The protocol's and the board's.
+/// The protocol's and the stats's.
 const OWN_HANDLES: usize = 2;
 
 #[derive(Default)]
@@ -82,7 +82,7 @@ impl Endpoint {
             self.links.count() - 1
         });
         let peer = Peer::new(PeerId::fresh(index as usize), identity);
-        self.common.board.peers().insert(index, peer.clone());
+        self.common.stats.peers().insert(index, peer.clone());
         self.directory.by_identity.insert(identity, index);
         self.proto.add_peer(peer);
         index

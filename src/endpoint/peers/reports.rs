@@ -17,7 +17,7 @@ impl Endpoint {
             match report {
                 Report::Linked(established) => self.adopt(*established),
                 Report::Dialled(Caller::Peer(peer), Err(error)) => self.dial_failed(peer, error),
-                Report::Dialled(Caller::Peer(_), Ok(_)) => {}
+                Report::Dialled(Caller::Peer(_), Ok(_)) | Report::Stopped => {}
                 Report::Dialled(Caller::Ticket(ticket), outcome) => {
                     let outcome = outcome.and_then(|identity| self.peer_found_by_dial(identity));
                     self.directory.tickets.entry(ticket).and_modify(|waiting| *waiting = Some(outcome));

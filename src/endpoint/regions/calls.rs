@@ -4,7 +4,7 @@ use super::{RemoteRegion, Target, Until, access::Work};
 use crate::{
     AtomicOp, Endpoint, Error, PeerId, Request, Result, Scalar, Timed,
     endpoint::request::LISTED,
-    region::{Update, as_bytes},
+    memory::{Update, as_bytes},
 };
 
 impl Endpoint {

@@ -20,8 +20,8 @@ use super::Endpoint;
 use crate::{
     PeerId, Status, Tag,
     buffer::Buffer,
-    link::Link,
     proto::{Attempt, Notify, OpId, Owner, SendMode},
+    transport::AnyLink,
 };
 
 #[derive(Default)]
@@ -99,7 +99,7 @@ impl Endpoint {
 
     /// Called while the link that is about to end can still say what its card has done.
     pub(super) fn note_last_transfers(&mut self, index: u32) {
-        if let (Link::Rdma(link), Some(line)) = (&self.links[index].link, self.regions.lines.get_mut(&index)) {
+        if let (AnyLink::Rdma(link), Some(line)) = (&self.links[index].link, self.regions.lines.get_mut(&index)) {
             line.transferred = link.transferred();
         }
     }
@@ -126,7 +126,7 @@ impl Endpoint {
         match self.proto.try_send(&mut self.links[index].link, index, tag, buffer.span_at(0, usize::MAX)) {
             Attempt::Delivered => None,
             Attempt::Buffered(_) => {
-                self.proto.stir(index);
+                self.proto.mark_pending(index);
                 None
             }
             attempt => {

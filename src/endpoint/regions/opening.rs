@@ -11,10 +11,10 @@ use super::{
 use crate::{
     Endpoint, PeerId, Result, View,
     buffer::Buffer,
-    link::Link,
     log::log,
+    memory::Denial,
     proto::{OpId, Owner},
-    region::Denial,
+    transport::AnyLink,
 };
 
 pub(super) struct Opened {
@@ -62,13 +62,13 @@ impl Endpoint {
         let owner = self.proto.peer(start.peer.index);
         match (&description.reach, &mut self.links[start.peer.index].link) {
             (Reach::Messages(why), _) => Err(format!("{owner} {why}")),
-            (&Reach::Card { address, key }, Link::Rdma(_)) => Ok(Way::Card { address, key }),
-            (&Reach::File(inode), Link::Shm(link)) => link
+            (&Reach::Card { address, key }, AnyLink::Rdma(_)) => Ok(Way::Card { address, key }),
+            (&Reach::File(inode), AnyLink::Shm(link)) => link
                 .take_descriptor(inode)
                 .and_then(|file| View::of_peers_file(file, description.len, description.access))
                 .map(|view| Way::Mapped(Arc::new(view)))
                 .map_err(|why| format!("this process {why}")),
-            (Reach::File(_), Link::Loopback(_)) => {
+            (Reach::File(_), AnyLink::Loopback(_)) => {
                 self.own_view(start.key, description.serial).map(Way::Mapped).ok_or_else(|| "it has been closed".into())
             }
             _ => Err(format!("{owner} offered a way that its link does not have")),

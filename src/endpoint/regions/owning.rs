@@ -15,10 +15,10 @@ use super::{
 use crate::{
     Access, Endpoint, Error, ErrorKind, RegionMemory, Result, Timed, View,
     buffer::Buffer,
-    link::{Link, verbs::Exposure},
+    memory::{Denial, Need, Shared},
     proto::Owner,
-    region::{Denial, Need, Shared},
     sys::host,
+    transport::{AnyLink, verbs::Exposure},
 };
 
 pub(super) struct Exposed {
@@ -158,22 +158,22 @@ impl Endpoint {
         let region = self.regions.exposed.get_mut(&key).filter(|_| is_linked).ok_or(Denial::NoSuchKey)?;
         let (view, access) = (&region.shared.view, region.access);
         let reach = match (&self.links[index].link, &region.shared.file) {
-            (Link::Shm(link), Ok(file)) => match link.pass_descriptor(file.file().as_fd(), may_retry) {
+            (AnyLink::Shm(link), Ok(file)) => match link.pass_descriptor(file.file().as_fd(), may_retry) {
                 Ok(true) => Ok(Reach::File(file.file().metadata().map_or(0, |found| found.ino()))),
                 Ok(false) => return Ok(None),
                 Err(why) => Err(why),
             },
-            (Link::Shm(_) | Link::Loopback(_), Err(why)) => Err(why.clone()),
-            (Link::Loopback(_), Ok(_)) => Ok(Reach::File(0)),
-            (Link::Rdma(_), _) if self.proto.has_checksums(index) => {
+            (AnyLink::Shm(_) | AnyLink::Loopback(_), Err(why)) => Err(why.clone()),
+            (AnyLink::Loopback(_), Ok(_)) => Ok(Reach::File(0)),
+            (AnyLink::Rdma(_), _) if self.proto.has_checksums(index) => {
                 Err("has a link with NEARWIRE_CHECKSUM, which a card's own accesses would bypass".into())
             }
-            (Link::Rdma(link), _) => {
+            (AnyLink::Rdma(link), _) => {
                 // SAFETY: the region keeps the view for as long as the exposure, which is writable only if the view is.
                 unsafe { link.expose(&mut region.exposure, view.span(0, view.len())?, access == Access::ReadWrite) }
                     .map(|key| Reach::Card { address: view.as_ptr() as u64, key })
             }
-            (Link::Tcp(_) | Link::Absent, _) => Err("is reached over TCP".into()),
+            (AnyLink::Tcp(_) | AnyLink::Absent, _) => Err("is reached over TCP".into()),
         };
         let holder = region.holders.entry(index).or_default();
         holder.opens += 1;

@@ -7,8 +7,8 @@ use crate::{
     Access, AtomicOp, Error, PeerId, Result, ScalarKind, View,
     buffer::{Buffer, Loan},
     endpoint::raw::owner,
+    memory::{Shared, Update},
     raw::{OpId, Raw},
-    region::{Shared, Update},
 };
 
 /// When a put or an atomic completes.

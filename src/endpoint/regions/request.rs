@@ -5,7 +5,7 @@
 
 use crate::{
     Access, AtomicOp, ScalarKind, Tag,
-    region::{Denial, Update},
+    memory::{Denial, Update},
     wire::codec::{Reader, Writer},
 };
 

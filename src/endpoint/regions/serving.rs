@@ -20,8 +20,8 @@ use crate::{
     Endpoint, ErrorKind, Message, View,
     buffer::Buffer,
     connect::Command,
+    memory::{Denial, Need},
     proto::{Destination, Outcome, Owner},
-    region::{Denial, Need},
 };
 
 #[derive(Default)]

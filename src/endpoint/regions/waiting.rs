@@ -5,8 +5,8 @@ use crate::{
     AtomicOp, PeerId, Result, Scalar,
     buffer::Buffer,
     endpoint::call::{Call, Waiter},
+    memory::{as_bytes, as_bytes_mut},
     proto::Owner,
-    region::{as_bytes, as_bytes_mut},
 };
 
 impl<W: Waiter> Call<W> {

@@ -16,7 +16,7 @@ use crate::{
     Endpoint,
     endpoint::pacer::{Lull, Pace, Pacer},
     log::log,
-    sys::{Bell, limits},
+    sys::{Doorbell, limits},
 };
 
 const TURNS_PER_PAUSE: u32 = 64;
@@ -38,12 +38,12 @@ pub(super) fn is_crowded() -> bool {
 pub(super) struct System {
     /// The endpoint's descriptor, which lives as long as the relay.
     events: RawFd,
-    bell: Option<Bell>,
+    bell: Option<Doorbell>,
 }
 
 impl System {
     pub fn new(endpoint: &Endpoint) -> Self {
-        let bell = Bell::new().inspect_err(|error| {
+        let bell = Doorbell::new().inspect_err(|error| {
             log!(WARN, "a shared endpoint will poll every {NAP_WITHOUT_BELL:?} when idle: {}", limits::explain(error));
         });
         Self { events: endpoint.as_fd().as_raw_fd(), bell: bell.ok() }
@@ -138,11 +138,11 @@ impl Host for System {
         // SAFETY: the array has that many entries. A failure, such as a signal, is only an early waking.
         unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as libc::nfds_t, milliseconds) };
         if watched[1].revents != 0 {
-            self.bell.iter().for_each(Bell::silence);
+            self.bell.iter().for_each(Doorbell::silence);
         }
     }
 
     fn ring(&self) {
-        self.bell.iter().for_each(Bell::ring);
+        self.bell.iter().for_each(Doorbell::ring);
     }
 }

@@ -14,7 +14,7 @@ use crate::{
         peers::{Dial, late_dial},
         timed::late,
     },
-    proto::{Proto, SendMode},
+    proto::{SendMode, Tagged},
 };
 
 /// A [`SharedEndpoint`]'s blocking calls, with a deadline that works as in [`Timed`](crate::Timed).
@@ -112,12 +112,12 @@ impl SharedTimed<'_> {
 
     /// See [`Endpoint::probe`]. Another thread may receive the message first: [`claim`](Self::claim) prevents that.
     pub fn probe(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Status> {
-        self.find_message("a message to probe", source.into(), filter.into(), Proto::probe)
+        self.find_message("a message to probe", source.into(), filter.into(), Tagged::probe)
     }
 
     /// See [`Endpoint::claim`].
     pub fn claim(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Message> {
-        self.find_message("a message to claim", source.into(), filter.into(), Proto::claim)
+        self.find_message("a message to claim", source.into(), filter.into(), Tagged::claim)
     }
 
     fn find_message<T>(
@@ -125,7 +125,7 @@ impl SharedTimed<'_> {
         what: &str,
         source: Source,
         filter: Filter,
-        find: fn(&mut Proto, Option<PeerId>, Filter) -> Result<Option<T>>,
+        find: fn(&mut Tagged, Option<PeerId>, Filter) -> Result<Option<T>>,
     ) -> Result<T> {
         let source = self.shared.with_open(|endpoint| endpoint.use_source(source))?;
         let goal = Some(Goal::Message(source, filter));

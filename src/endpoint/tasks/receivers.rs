@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, task::Waker};
 use crate::{
     Filter, PeerId, Result, Status,
     proto::{
-        Partial, Proto,
+        Partial, Tagged,
         matching::{Key, Posted, Want},
     },
 };
@@ -58,7 +58,7 @@ impl Receivers {
     /// Takes a message, or else has the receive woken when it should try again.
     pub fn poll(
         &mut self,
-        proto: &mut Proto,
+        proto: &mut Tagged,
         wish: Wish,
         seat: &mut Option<Seat>,
         waker: &Waker,
@@ -97,7 +97,7 @@ impl Receivers {
         number
     }
 
-    pub fn leave(&mut self, proto: &mut Proto, seat: Seat, due: &mut Vec<Waker>) {
+    pub fn leave(&mut self, proto: &mut Tagged, seat: Seat, due: &mut Vec<Waker>) {
         let group = &mut self.groups[seat.group as usize];
         group.sleepers.remove(&seat.ticket);
         group.members -= 1;
@@ -121,7 +121,7 @@ impl Receivers {
     }
 
     /// Must follow whatever can complete a message, before any is taken.
-    pub fn check_awaited(&mut self, proto: &Proto, due: &mut Vec<Waker>) {
+    pub fn check_awaited(&mut self, proto: &Tagged, due: &mut Vec<Waker>) {
         self.stalled.retain(|&number| {
             let group = &mut self.groups[number as usize];
             if group.awaited.iter().any(|&partial| proto.has_settled(partial)) {

@@ -14,7 +14,7 @@ use crate::{
         regions::{Until, Work},
         request::LISTED,
     },
-    region::{as_bytes, as_bytes_mut},
+    memory::{as_bytes, as_bytes_mut},
 };
 
 /// An access works on a copy of the caller's numbers, so that it can outlive a future that is dropped.

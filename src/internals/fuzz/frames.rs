@@ -10,10 +10,10 @@ use super::{
 use crate::{
     Error, ErrorKind, Filter, Peer, PeerId, Result, Status, Tag,
     address::Identity,
-    board::Board,
     buffer::Span,
-    proto::{Attempt, Budget, Destination, OpId, Owner, Proto, SendMode, Terms},
-    wire::{Control, Header, Kind, Offer, Sent, Sink, WHOLE_FRAME},
+    proto::{Attempt, Budget, Destination, OpId, Owner, SendMode, Tagged, Terms},
+    stats::Stats,
+    wire::{Control, Header, Kind, Rts, Sent, Sink, WHOLE_FRAME},
 };
 
 /// The peer that the input speaks for.
@@ -42,9 +42,9 @@ pub fn frames(bytes: &[u8]) {
 }
 
 struct Scene {
-    proto: Proto,
+    proto: Tagged,
     budget: Arc<Budget>,
-    board: Arc<Board>,
+    stats: Arc<Stats>,
     checksum: bool,
     from_bad: Pipe,
     to_bad: SlowLink,
@@ -58,8 +58,8 @@ struct Scene {
 
 impl Scene {
     fn new(input: &mut Input<'_>) -> Self {
-        let (budget, board) = (Arc::new(Budget::new(BUDGET, 1 + input.below(64))), Arc::<Board>::default());
-        let mut proto = Proto::new(budget.clone(), board.clone(), 0);
+        let (budget, stats) = (Arc::new(Budget::new(BUDGET, 1 + input.below(64))), Arc::<Stats>::default());
+        let mut proto = Tagged::new(budget.clone(), stats.clone(), 0);
         let (checksum, lends) = (input.flag(), input.flag());
         for index in [BAD, GOOD] {
             let (grant, pulls) = (budget.first_grant(), lends && index == BAD);
@@ -68,7 +68,7 @@ impl Scene {
             proto.connected(index, Terms { checksum, may_send: grant, may_receive: grant, lends, pulls, ..sizes });
         }
         let (from_bad, to_bad, to_self, exposed, good_sends, good_receives) = Default::default();
-        Self { proto, budget, board, checksum, from_bad, to_bad, to_self, exposed, good_sends, good_receives }
+        Self { proto, budget, stats, checksum, from_bad, to_bad, to_self, exposed, good_sends, good_receives }
     }
 
     /// An error is the bad peer's ending.
@@ -115,14 +115,14 @@ impl Scene {
             3 => return with_payload(Header([u64::from_le_bytes(input.array()), 0, send, input.number()])),
             4 | 5 => {
                 let (len, address, pull) = (input.number(), input.number(), input.flag());
-                Control::Offer(tag, Offer { len, send, address, checksum: 0, pull })
+                Control::Rts(tag, Rts { len, send, address, checksum: 0, pull })
             }
-            6 => Control::Fetch { send, receive: input.number(), len: input.number() },
-            7 => Control::Taken { send },
+            6 => Control::Cts { send, receive: input.number(), len: input.number() },
+            7 => Control::Fin { send },
             8 => Control::Withdraw { tag, send },
             9 => Control::Withdrawn { send },
             10 => Control::Declined { send },
-            11 => Control::Ask { len: input.number() },
+            11 => Control::CreditRequest { len: input.number() },
             13 => return with_payload(Header::envelope(Kind::Tracked, input.size(), tag)),
             14 => return with_payload(Header::new(Kind::Data, input.size(), send, input.number()).with_option(true)),
             15 => Control::Arrived { count: input.number(), dropped: input.flag() },
@@ -203,7 +203,7 @@ impl Scene {
         for id in self.exposed {
             assert!(self.proto.ops.collect(id).is_some(), "an operation never ended");
         }
-        let Board { operations, messages_held, bytes_held, .. } = &*self.board;
+        let Stats { operations, messages_held, bytes_held, .. } = &*self.stats;
         assert_eq!([operations.get(), messages_held.get(), bytes_held.get()], [0; 3]);
         assert_eq!(self.budget.first_grant(), Budget::new(BUDGET, self.budget.envelope_cap).first_grant());
     }

@@ -13,11 +13,11 @@ use super::input::{Input, pattern};
 use crate::{
     ErrorKind, Result,
     buffer::{Room, Span},
-    link::shm::{
+    sys::{Mapping, Socket},
+    transport::shm::{
         Neighbour, ShmLink,
         layout::{FULL_LEN, Side, reserved_len},
     },
-    sys::{Mapping, Socket},
     wire::{Header, Inbox, Kind, Sent, WholeFrames},
 };
 

@@ -5,7 +5,7 @@ use std::{cell::RefCell, io};
 use crate::{
     Result,
     buffer::{Room, Span},
-    link::{
+    transport::{
         Fault,
         tcp::{
             inlet::{Inlet, Stream},

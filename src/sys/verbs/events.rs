@@ -13,7 +13,7 @@ use std::{
 };
 
 use super::{abi, device::Device};
-use crate::sys::Bell;
+use crate::sys::Doorbell;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -30,7 +30,7 @@ pub(super) struct Watch {
     queues: [usize; 2],
     events: Mutex<Vec<Event>>,
     /// Rung for each event, which another endpoint's thread may have read.
-    pub bell: Bell,
+    pub bell: Doorbell,
 }
 
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Watches {
     pub fn add(&self, queues: [*mut c_void; 2]) -> io::Result<Arc<Watch>> {
         let queues = queues.map(|queue| queue as usize);
         let (watch, mut all) =
-            (Arc::new(Watch { queues, events: Mutex::default(), bell: Bell::new()? }), lock(&self.all));
+            (Arc::new(Watch { queues, events: Mutex::default(), bell: Doorbell::new()? }), lock(&self.all));
         all.retain(|watch| watch.strong_count() > 0);
         all.push(Arc::downgrade(&watch));
         Ok(watch)

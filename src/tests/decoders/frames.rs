@@ -4,7 +4,7 @@ use proptest::{collection::vec, prelude::*, sample::Index, sample::select};
 
 use crate::{
     ErrorKind, Tag,
-    wire::{Control, Header, Kind, Offer},
+    wire::{Control, Header, Kind, Rts},
 };
 
 fn tag() -> impl Strategy<Value = Tag> {
@@ -19,13 +19,13 @@ fn tag() -> impl Strategy<Value = Tag> {
 fn control() -> impl Strategy<Value = Control> {
     (tag(), any::<([u64; 3], u32, bool, Index)>()).prop_map(|(tag, ([send, len, word], checksum, flag, kind))| {
         *kind.get(&[
-            Control::Offer(tag, Offer { len, send, address: word, checksum, pull: flag }),
-            Control::Fetch { send, receive: word, len },
-            Control::Taken { send },
+            Control::Rts(tag, Rts { len, send, address: word, checksum, pull: flag }),
+            Control::Cts { send, receive: word, len },
+            Control::Fin { send },
             Control::Withdraw { tag, send },
             Control::Withdrawn { send },
             Control::Declined { send },
-            Control::Ask { len },
+            Control::CreditRequest { len },
             Control::Credit { bytes: len, envelopes: word, answer: flag },
             Control::Memory { used: len, limit: word },
             Control::Arrived { count: len, dropped: flag },

@@ -47,7 +47,7 @@ fn intro() -> impl Strategy<Value = Intro> {
     (texts, any::<(u32, u8, [bool; 2], [u64; 2], [(u64, u64); 2])>(), vec(refusal(), ..4)).prop_map(
         |(
             [host, name, boot_id],
-            (pid, transports, [wants_checksum, has_barrier], credit, [beacon, memory]),
+            (pid, transports, [wants_checksum, has_barrier, has_reserved_credit], credit, [beacon, memory]),
             refusals,
         )| Intro {
             profile: Profile { host, pid, name },
@@ -55,6 +55,7 @@ fn intro() -> impl Strategy<Value = Intro> {
             transports,
             wants_checksum,
             has_barrier,
+            has_reserved_credit,
             credit_bytes: credit[0],
             credit_envelopes: credit[1],
             beacon,

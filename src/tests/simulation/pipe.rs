@@ -137,8 +137,7 @@ impl Sink for Pipe {
         assert_eq!(self.begun, (*progress > 0).then_some(header), "a frame that is begun must be the next offered");
         let sent = self.take(header, payload, progress);
         let is_taken = sent != Sent::Blocked || *progress > 0;
-        if self.begun.is_none() && is_taken && matches!(header.kind(), Some(Kind::Eager | Kind::Tracked | Kind::Offer))
-        {
+        if self.begun.is_none() && is_taken && matches!(header.kind(), Some(Kind::Eager | Kind::Tracked | Kind::Rts)) {
             self.launched.push(message_in(header));
         }
         self.begun = (sent == Sent::Blocked && is_taken).then_some(header);

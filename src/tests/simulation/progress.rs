@@ -86,9 +86,9 @@ impl World {
         }
         if let Some(header) = piece.header {
             match Control::decode(header, piece.bytes[..].into()) {
-                Ok(Control::Offer(_, offer)) => self.envelope_arrived(message_in(header), Some(offer.address)),
+                Ok(Control::Rts(_, offer)) => self.envelope_arrived(message_in(header), Some(offer.address)),
                 Ok(Control::Withdraw { .. }) => self.withdrawal_arrived(message_in(header)),
-                Ok(Control::Ask { .. }) => self.note("a sender ran out of bytes"),
+                Ok(Control::CreditRequest { .. }) => self.note("a sender ran out of bytes"),
                 _ if header.is(Kind::Eager) || header.is(Kind::Tracked) => {
                     self.nodes[node].ends[other].arriving = Some(message_in(header));
                     self.envelope_arrived(message_in(header), None);
@@ -109,7 +109,7 @@ impl World {
         if !pipe.shut {
             moved |= pipe.flush();
             if pipe.has_gathered() {
-                this.proto.stir(index);
+                this.proto.mark_pending(index);
             }
         }
         moved |= this.proto.confirm(pipe, index);
@@ -119,7 +119,7 @@ impl World {
 
     pub fn settle(&mut self, node: usize) -> bool {
         let mut due = Vec::new();
-        self.nodes[node].proto.take_stirred(&mut due);
+        self.nodes[node].proto.take_pending(&mut due);
         let mut moved = false;
         for other in due.into_iter().map(|index| index as usize) {
             while self.pull(node, other, false) {

@@ -82,7 +82,7 @@ impl World {
         let this = &mut self.nodes[node];
         this.kept = kept;
         assert_eq!(this.proto.ops.oldest_listed(), None, "an operation is listed that was collected");
-        assert_eq!(this.board.messages_held.get(), this.waiting().count() as u64, "messages held at {node}");
+        assert_eq!(this.stats.messages_held.get(), this.waiting().count() as u64, "messages held at {node}");
     }
 
     fn judge(&mut self, operation: Operation, result: Result<Status>, new_vec: Vec<u8>) {
@@ -218,7 +218,7 @@ impl World {
             if send.to == node && send.from != node && receive.ending == Some(Ending::Done) {
                 // The answer to a tracked send is the one frame that may be left waiting for room in the link.
                 let is_excused =
-                    send.mode == SendMode::Tracked && self.nodes[node].proto.is_channel_stirred(send.from as u32);
+                    send.mode == SendMode::Tracked && self.nodes[node].proto.is_channel_pending(send.from as u32);
                 assert!(
                     send.ending.is_some() || is_excused,
                     "receive {number} is done, and #{message} waits for its receiver"
@@ -236,8 +236,8 @@ impl World {
         }
         for node in &self.nodes {
             assert_eq!(node.life, Life::Gone);
-            let board = &node.board;
-            assert_eq!([board.operations.get(), board.messages_held.get(), board.bytes_held.get()], [0; 3]);
+            let stats = &node.stats;
+            assert_eq!([stats.operations.get(), stats.messages_held.get(), stats.bytes_held.get()], [0; 3]);
             assert_eq!(
                 grantable(&node.budget),
                 grantable(&Budget::new(node.budget_bytes, 1)),

@@ -11,8 +11,8 @@ use super::{
 use crate::{
     Message, Peer, PeerId,
     address::Identity,
-    board::Board,
-    proto::{Budget, OpId, Proto, Terms},
+    proto::{Budget, OpId, Tagged, Terms},
+    stats::Stats,
 };
 
 /// More rounds than the slowest links need to move all that a run sends.
@@ -42,8 +42,8 @@ pub(super) struct End {
 }
 
 pub(super) struct Node {
-    pub proto: Proto,
-    pub board: Arc<Board>,
+    pub proto: Tagged,
+    pub stats: Arc<Stats>,
     pub budget: Arc<Budget>,
     pub budget_bytes: usize,
     pub life: Life,
@@ -205,9 +205,9 @@ impl World {
 fn new_node(rng: &mut Rng, peers: usize) -> Node {
     let budget_bytes = [0, 700, 6000, 40_000, 1 << 20][rng.usize(..5)];
     let budget = Arc::new(Budget::new(budget_bytes, [1, 2, 5, 16, 1_000_000][rng.usize(..5)]));
-    let board = Arc::new(Board::default());
+    let stats = Arc::new(Stats::default());
     // Some generations wrap within the run.
-    let mut proto = Proto::new(budget.clone(), board.clone(), u32::MAX - rng.u32(..100));
+    let mut proto = Tagged::new(budget.clone(), stats.clone(), u32::MAX - rng.u32(..100));
     (0..peers).for_each(|index| proto.add_peer(Peer::new(PeerId::fresh(index), Identity([index as u8; 16]))));
     let new_end = |_| End {
         terms: Terms::default(),
@@ -219,7 +219,7 @@ fn new_node(rng: &mut Rng, peers: usize) -> Node {
     };
     Node {
         proto,
-        board,
+        stats,
         budget,
         budget_bytes,
         life: Life::Running,

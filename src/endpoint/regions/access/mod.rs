@@ -15,9 +15,9 @@ use super::{
 use crate::{
     Endpoint, Error, Result, Status, Tag, View,
     buffer::Buffer,
-    link::{Link, verbs::Transfer},
+    memory::{Denial, Need, Update},
     proto::{OpId, Owner},
-    region::{Denial, Need, Update},
+    transport::{AnyLink, verbs::Transfer},
 };
 
 /// The operation's buffer is a put's source, or the place for what a get or an atomic fetches.
@@ -166,7 +166,7 @@ impl Endpoint {
     pub(super) fn advance_line(&mut self, index: u32) -> bool {
         let Some(line) = self.regions.lines.get_mut(&index) else { return false };
         let mut line = std::mem::take(line);
-        if let Link::Rdma(link) = &self.links[index].link {
+        if let AnyLink::Rdma(link) = &self.links[index].link {
             line.transferred = link.transferred();
         }
         let mut moved = false;

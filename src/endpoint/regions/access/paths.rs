@@ -8,9 +8,9 @@ use crate::{
         handles::Way,
         request::{ANSWER, Description, RegionRequest, Verb, verdict_of},
     },
-    link::{Link, verbs::Transfer},
+    memory::{Denial, Need},
     proto::{Destination, OpId, Outcome, Owner},
-    region::{Denial, Need},
+    transport::{AnyLink, verbs::Transfer},
 };
 
 impl Endpoint {
@@ -53,8 +53,8 @@ impl Endpoint {
     pub(super) fn give_to_card(&mut self, flight: &mut Flight, transfer: Transfer) {
         let (index, buffer) = (flight.target.peer.index, self.borrow_buffer(flight));
         self.links.heat(index);
-        self.proto.stir(index);
-        if let Link::Rdma(link) = &mut self.links[index].link {
+        self.proto.mark_pending(index);
+        if let AnyLink::Rdma(link) = &mut self.links[index].link {
             flight.transfer = link.transfer(transfer, buffer);
         }
     }

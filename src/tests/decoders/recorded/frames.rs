@@ -2,9 +2,9 @@
 
 use crate::{
     Tag,
-    link::tcp::{FILLER, mark_for},
+    transport::tcp::{FILLER, mark_for},
     wire::{
-        Control, Header, Kind, Offer,
+        Control, Header, Kind, Rts,
         recordings::{assert_recorded, recorded},
     },
 };
@@ -42,15 +42,15 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
 
     assert_eq!(check("filler", FILLER, b"").kind(), None);
 
-    let offer = Offer { len: 1 << 33, send: SEND, address: 0x7f00_0000_2000, checksum: 0xcafe_f00d, pull: true };
+    let offer = Rts { len: 1 << 33, send: SEND, address: 0x7f00_0000_2000, checksum: 0xcafe_f00d, pull: true };
     for (name, control) in [
-        ("offer", Control::Offer(TAG, offer)),
-        ("fetch", Control::Fetch { send: SEND, receive: RECEIVE, len: 1 << 32 }),
-        ("taken", Control::Taken { send: SEND }),
+        ("offer", Control::Rts(TAG, offer)),
+        ("fetch", Control::Cts { send: SEND, receive: RECEIVE, len: 1 << 32 }),
+        ("taken", Control::Fin { send: SEND }),
         ("withdraw", Control::Withdraw { tag: TAG, send: SEND }),
         ("withdrawn", Control::Withdrawn { send: SEND }),
         ("declined", Control::Declined { send: SEND }),
-        ("ask", Control::Ask { len: 64 << 10 }),
+        ("ask", Control::CreditRequest { len: 64 << 10 }),
         ("credit", Control::Credit { bytes: 64 << 10, envelopes: 512, answer: true }),
         ("arrived", Control::Arrived { count: 3, dropped: true }),
         ("bye", Control::Bye),

@@ -3,10 +3,10 @@
 use crate::{
     Address, Refusal, RouteKind, Transport,
     address::{Identity, Secret},
-    link::shm::layout::{check_header, write_header},
     peer::Profile,
     proto::handshake::{Admission, Role, Transcript},
     sys::Mapping,
+    transport::shm::layout::{check_header, write_header},
     wire::{
         recordings::{assert_recorded, recorded},
         setup::{Intro, SegmentOffer, Setup, Ticket, Verdict},
@@ -48,6 +48,7 @@ fn the_recorded_handshakes_hold_for_each_ticket() {
         transports: Transport::Shm.bit() | Transport::Rdma.bit() | Transport::Tcp.bit(),
         wants_checksum: true,
         has_barrier: false,
+        has_reserved_credit: false,
         credit_bytes: 256 << 10,
         credit_envelopes: 1024,
         beacon: (0x7f00_0000_1000, 0x0123_4567_89ab_cdef),

@@ -4,7 +4,7 @@
 //! These paths cannot fail, so they need few registers. If they decline, they have changed nothing.
 
 use super::{
-    Proto,
+    Tagged,
     credit::cost,
     matching::{Key, Want},
 };
@@ -14,7 +14,7 @@ use crate::{
     wire::{Header, Kind, WHOLE_FRAME, WholeFrames},
 };
 
-impl Proto {
+impl Tagged {
     /// True if it took any.
     #[inline(always)]
     pub(super) fn take_expected(&mut self, index: u32, frames: &mut impl WholeFrames) -> bool {
@@ -52,7 +52,7 @@ impl Proto {
     /// Whether no receive and no message waits, and nothing is due.
     #[inline(always)]
     pub fn is_at_rest(&self) -> bool {
-        self.posted.is_empty() && self.unexpected.is_empty() && !self.is_stirred()
+        self.posted.is_empty() && self.unexpected.is_empty() && !self.has_pending()
     }
 
     /// A receive that takes the first frame or nothing. The protocol must be [at rest](Self::is_at_rest).

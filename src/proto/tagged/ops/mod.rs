@@ -15,10 +15,10 @@ use self::op::{Op, Tenancy};
 use super::fifo::Fifo;
 use crate::{
     Error, ErrorKind, PeerId, Result, Status,
-    board::{Activity, Board},
     buffer::Buffer,
+    stats::{Activity, Stats},
     status::Completion,
-    wire::Offer,
+    wire::Rts,
 };
 
 /// Names an operation that was started. Once that has ended, the id names nothing.
@@ -68,13 +68,13 @@ pub(crate) struct Ops {
     for_library: VecDeque<u32>,
     /// Differs between endpoints, so that one's ids mean nothing to another.
     first_generation: u32,
-    pub(super) board: Arc<Board>,
+    pub(super) stats: Arc<Stats>,
 }
 
 impl Ops {
-    pub(super) fn new(board: Arc<Board>, first_generation: u32) -> Self {
+    pub(super) fn new(stats: Arc<Stats>, first_generation: u32) -> Self {
         let (table, completions, failures, listed, for_library) = Default::default();
-        Self { table, first_vacant: NO_SLOT, completions, failures, listed, for_library, first_generation, board }
+        Self { table, first_vacant: NO_SLOT, completions, failures, listed, for_library, first_generation, stats }
     }
 
     /// The operation's buffer owns nothing, and must be set.
@@ -85,7 +85,7 @@ impl Ops {
             slot => slot,
         };
         let activity = if stage == Stage::Posted { Activity::Receive } else { Activity::Send };
-        self.board.operation_began(slot, activity, status.peer.index, status.tag.bits);
+        self.stats.operation_began(slot, activity, status.peer.index, status.tag.bits);
         let op = &mut self.table[slot as usize];
         self.first_vacant = op.tenancy.next_vacant;
         (op.stage, op.status, op.manner) = (stage, status, Manner::Plain);
@@ -116,7 +116,7 @@ impl Ops {
             status: Status::NONE,
             moved: 0,
             goal: 0,
-            remote: Offer::default(),
+            remote: Rts::default(),
             error: None,
         });
         self.table.len() as u32 - 1
@@ -161,7 +161,7 @@ impl Ops {
 
     #[inline(always)]
     pub(super) fn finish(&mut self, slot: u32, status: Status) {
-        self.board.operation_ended(slot);
+        self.stats.operation_ended(slot);
         let op = &mut self.table[slot as usize];
         if op.notify == Notify::Queue {
             self.completions.push(Ending { context: op.context, status });

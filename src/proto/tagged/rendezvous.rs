@@ -4,17 +4,17 @@
 //! it has already asked for, if the sender has gone off to compute.
 
 use super::{
-    OpId, Proto,
+    OpId, Tagged,
     arrive::corrupt,
     channel::{Body, Landing, Outgoing, remove_from},
-    held::Payload,
     matching::Key,
     ops::{Manner, Stage},
+    unexpected::Payload,
 };
 use crate::{
     Error, ErrorKind, Result, Status, Tag,
     buffer::{Buffer, Span},
-    wire::{Control, Header, Offer},
+    wire::{Control, Header, Rts},
 };
 
 /// Bytes `offset..end` of the payload at `address` in the peer's memory belong at the same offsets of `buffer`.
@@ -27,42 +27,42 @@ pub(crate) struct Pull<'a> {
 }
 
 /// The receiver's side.
-impl Proto {
-    pub(super) fn offer_arrived(&mut self, index: u32, tag: Tag, offer: Offer) -> Result<()> {
-        if isize::try_from(offer.len).is_err() {
-            return Err(Error::protocol(format_args!("it offered {} bytes, which no process can hold", offer.len)));
+impl Tagged {
+    pub(super) fn rts_arrived(&mut self, index: u32, tag: Tag, rts: Rts) -> Result<()> {
+        if isize::try_from(rts.len).is_err() {
+            return Err(Error::protocol(format_args!("it offered {} bytes, which no process can hold", rts.len)));
         }
-        let status = self.envelope_arrived(index, tag, 0, offer.len as usize)?;
+        let status = self.envelope_arrived(index, tag, 0, rts.len as usize)?;
         match self.posted.take(Key::new(index, tag)) {
-            Some(slot) => self.accept_offer(slot, status, offer),
-            None if self.closing => self.tell(index, Control::Declined { send: offer.send }),
-            None => drop(self.hold(status, Payload::Offered(offer))),
+            Some(slot) => self.accept_rts(slot, status, rts),
+            None if self.closing => self.tell(index, Control::Declined { send: rts.send }),
+            None => drop(self.hold(status, Payload::Rendezvous(rts))),
         }
         self.refill_if_low(index);
         Ok(())
     }
 
-    pub(super) fn accept_offer(&mut self, slot: u32, status: Status, offer: Offer) {
+    pub(super) fn accept_rts(&mut self, slot: u32, status: Status, rts: Rts) {
         let (index, op) = (status.peer.index, &mut self.ops[slot]);
         let channel = &mut self.channels[index as usize];
         if op.manner == Manner::NewVec {
             op.make_buffer(status.len);
         }
         let goal = status.len.min(op.buffer.len());
-        (op.stage, op.status, op.moved, op.goal, op.remote) = (Stage::Pulling, status, 0, goal, offer);
+        (op.stage, op.status, op.moved, op.goal, op.remote) = (Stage::Pulling, status, 0, goal, rts);
         if goal == 0 {
-            return self.answer_and_finish(index, slot);
+            return self.send_fin(index, slot);
         }
         // The offer's checksum covers the whole payload, so it cannot vouch for a part.
         // A pull is found to be void only after it has written, and others would see that in a region.
         if !channel.terms.pulls || (channel.terms.checksum && goal < status.len) || status.tag.is_request() {
             op.remote.address = 0;
         }
-        channel.fetches.push_back(slot);
+        channel.rendezvous.push_back(slot);
         self.long_bytes = self.long_bytes.saturating_add(goal);
-        if op.remote.address != 0 && (offer.pull || self.prefers_pull) {
+        if op.remote.address != 0 && (rts.pull || self.prefers_pull) {
             channel.pull_due = true;
-            self.stir(index);
+            self.mark_pending(index);
         } else {
             self.fetch(index, slot);
         }
@@ -71,8 +71,8 @@ impl Proto {
     fn fetch(&mut self, index: u32, slot: u32) {
         let receive = self.ops.id(slot).to_bits();
         let op = &mut self.ops[slot];
-        op.stage = Stage::Fetching;
-        let fetch = Control::Fetch { send: op.remote.send, receive, len: op.goal as u64 };
+        op.stage = Stage::AwaitingData;
+        let fetch = Control::Cts { send: op.remote.send, receive, len: op.goal as u64 };
         self.tell(index, fetch);
     }
 
@@ -80,7 +80,7 @@ impl Proto {
         let (receive, offset) = header.arguments();
         self.check_in_range(receive)?;
         // A receive that has pulled the rest may be gone by the time that the sender learns of it.
-        let Some(slot) = self.peers_op(index, receive, &[Stage::Fetching, Stage::Answering]) else {
+        let Some(slot) = self.peers_op(index, receive, &[Stage::AwaitingData, Stage::SendingFin]) else {
             return Ok(Landing::Nowhere);
         };
         let op = &mut self.ops[slot];
@@ -88,7 +88,7 @@ impl Proto {
             let (len, moved, goal) = (header.len(), op.moved, op.goal);
             return Err(Error::protocol(format_args!("{len} bytes at {offset} do not follow {moved} of {goal}")));
         }
-        if op.stage == Stage::Fetching {
+        if op.stage == Stage::AwaitingData {
             op.buffer.write(op.moved, first);
         }
         self.payload_arrived(slot, first.len());
@@ -101,10 +101,10 @@ impl Proto {
         if op.moved == op.goal {
             let (status, channel) = (op.status, &mut self.channels[op.status.peer.index as usize]);
             match op.stage {
-                Stage::Fetching => remove_from(&mut channel.fetches, slot),
+                Stage::AwaitingData => remove_from(&mut channel.rendezvous, slot),
                 // The send has ended without the answer, and its program may never make room for that.
-                Stage::Answering => {
-                    let is_its = |frame: &&mut Outgoing| matches!(frame.body, Body::Receipt(owner) if owner == slot);
+                Stage::SendingFin => {
+                    let is_its = |frame: &&mut Outgoing| matches!(frame.body, Body::Fin(owner) if owner == slot);
                     channel.outbox.iter_mut().filter(is_its).for_each(|frame| frame.body = Body::Copy(Vec::new()));
                 }
                 _ => {}
@@ -117,12 +117,12 @@ impl Proto {
     #[inline]
     pub fn could_pull(&self, index: u32) -> bool {
         let channel = &self.channels[index as usize];
-        !channel.fetches.is_empty() && channel.terms.pulls
+        !channel.rendezvous.is_empty() && channel.terms.pulls
     }
 
     /// How much the oldest receive that waits for this peer's data frames still lacks.
     pub fn next_fetch_len(&self, index: u32) -> usize {
-        self.channels[index as usize].fetches.front().map_or(0, |&slot| self.ops[slot].goal - self.ops[slot].moved)
+        self.channels[index as usize].rendezvous.front().map_or(0, |&slot| self.ops[slot].goal - self.ops[slot].moved)
     }
 
     /// The next payload to read from the peer's memory. If the peer has `stalled`, those asked of it count too.
@@ -133,7 +133,7 @@ impl Proto {
         }
         let is_due =
             |&slot: &u32| self.ops[slot].remote.address != 0 && (stalled || self.ops[slot].stage == Stage::Pulling);
-        let found = channel.fetches.iter().copied().find(is_due);
+        let found = channel.rendezvous.iter().copied().find(is_due);
         channel.pull_due = found.is_some();
         let receive = self.ops.id(found?);
         let op = &mut self.ops[found?];
@@ -145,7 +145,7 @@ impl Proto {
     /// The caller must first take in every frame that was in the link when the pull ended. If those finished the
     /// receive, the sender may have reused its buffer under the pull, and they have replaced what the pull read.
     pub fn pulled(&mut self, index: u32, receive: OpId) -> Result<()> {
-        let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::Fetching]) else {
+        let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::AwaitingData]) else {
             return Ok(());
         };
         let (channel, op) = (&mut self.channels[index as usize], &self.ops[slot]);
@@ -156,26 +156,26 @@ impl Proto {
             }
         }
         channel.peer.0.traffic.bytes_pulled.add(op.goal - op.moved);
-        remove_from(&mut channel.fetches, slot);
-        self.answer_and_finish(index, slot);
+        remove_from(&mut channel.rendezvous, slot);
+        self.send_fin(index, slot);
         Ok(())
     }
 
     /// The receive ends only when the answer has left. Its program may then make no further call, and an answer that
     /// was still waiting for room would keep the sender waiting too. Till then data frames are counted, not kept.
-    fn answer_and_finish(&mut self, index: u32, slot: u32) {
+    fn send_fin(&mut self, index: u32, slot: u32) {
         let (channel, op) = (&mut self.channels[index as usize], &mut self.ops[slot]);
         if channel.peer.ending().is_some() {
             let status = op.status;
             return self.finish_receive(slot, status);
         }
-        op.stage = Stage::Answering;
-        let frame = Outgoing { body: Body::Receipt(slot), ..channel.frame(Control::Taken { send: op.remote.send }) };
+        op.stage = Stage::SendingFin;
+        let frame = Outgoing { body: Body::Fin(slot), ..channel.frame(Control::Fin { send: op.remote.send }) };
         channel.outbox.push_back(frame);
-        self.stir(index);
+        self.mark_pending(index);
     }
 
-    pub(super) fn answer_left(&mut self, index: u32, slot: u32) {
+    pub(super) fn fin_left(&mut self, index: u32, slot: u32) {
         let incoming = &mut self.channels[index as usize].incoming;
         if incoming.landing == Landing::Receive(slot) {
             incoming.landing = Landing::Nowhere;
@@ -186,7 +186,7 @@ impl Proto {
     /// The receive goes on by data frames. With `for_good`, so do all later ones from this peer.
     pub fn pull_failed(&mut self, index: u32, receive: OpId, for_good: bool) {
         self.channels[index as usize].terms.pulls &= !for_good;
-        if let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::Fetching]) {
+        if let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::AwaitingData]) {
             self.ops[slot].remote.address = 0;
             if self.ops[slot].stage == Stage::Pulling {
                 self.fetch(index, slot);
@@ -195,10 +195,10 @@ impl Proto {
     }
 
     pub(super) fn withdraw_arrived(&mut self, index: u32, tag: Tag, send: u64) {
-        let is_it = |&slot: &u32| matches!(self.held[slot].payload, Payload::Offered(offer) if offer.send == send);
+        let is_it = |&slot: &u32| matches!(self.store[slot].payload, Payload::Rendezvous(rts) if rts.send == send);
         if let Some(slot) = self.unexpected.find_where(Key::new(index, tag), is_it) {
             self.unexpected.remove(slot);
-            self.release_held(slot);
+            self.release_unexpected(slot);
             self.tell(index, Control::Withdrawn { send });
         }
     }
@@ -219,19 +219,19 @@ impl Proto {
 }
 
 /// The sender's side.
-impl Proto {
+impl Tagged {
     /// The send whose offer the peer answers.
-    fn answered_offer(&mut self, index: u32, send: u64, stages: &[Stage]) -> Result<u32> {
+    fn answered_rts(&mut self, index: u32, send: u64, stages: &[Stage]) -> Result<u32> {
         let slot = self.peers_op(index, send, stages);
         let slot = slot.ok_or_else(|| Error::protocol("it answered an offer that is not open"))?;
         let channel = &mut self.channels[index as usize];
-        channel.offers -= 1;
+        channel.awaiting_cts -= 1;
         channel.allowance.may_ask_again();
         Ok(slot)
     }
 
-    pub(super) fn fetch_arrived(&mut self, index: u32, send: u64, receive: u64, len: u64) -> Result<()> {
-        let slot = self.answered_offer(index, send, &[Stage::Offered, Stage::Withdrawing])?;
+    pub(super) fn cts_arrived(&mut self, index: u32, send: u64, receive: u64, len: u64) -> Result<()> {
+        let slot = self.answered_rts(index, send, &[Stage::AwaitingCts, Stage::Withdrawing])?;
         let op = &mut self.ops[slot];
         if len == 0 || len > op.status.len as u64 {
             return Err(Error::protocol(format_args!("it asked for {len} bytes of a message of {}", op.status.len)));
@@ -239,12 +239,12 @@ impl Proto {
         (op.stage, op.moved, op.goal, op.remote.send) = (Stage::Streaming, 0, len as usize, receive);
         self.channels[index as usize].streams.push_back(slot);
         self.long_bytes = self.long_bytes.saturating_add(len as usize);
-        self.stir(index);
+        self.mark_pending(index);
         Ok(())
     }
 
     /// Ignored for a send that has ended since the receiver began to pull.
-    pub(super) fn taken_arrived(&mut self, index: u32, send: u64) -> Result<()> {
+    pub(super) fn fin_arrived(&mut self, index: u32, send: u64) -> Result<()> {
         self.check_in_range(send)?;
         let lends = self.channels[index as usize].terms.lends;
         if let Some(slot) = self.peers_op(index, send, &[Stage::Streaming, Stage::Leaving]).filter(|_| lends) {
@@ -262,20 +262,20 @@ impl Proto {
                 }
             }
             self.ops.succeed(slot);
-        } else if let Ok(slot) = self.answered_offer(index, send, &[Stage::Offered, Stage::Withdrawing]) {
+        } else if let Ok(slot) = self.answered_rts(index, send, &[Stage::AwaitingCts, Stage::Withdrawing]) {
             self.ops.succeed(slot);
         }
         Ok(())
     }
 
     pub(super) fn withdrawn_arrived(&mut self, index: u32, send: u64) -> Result<()> {
-        let slot = self.answered_offer(index, send, &[Stage::Withdrawing])?;
+        let slot = self.answered_rts(index, send, &[Stage::Withdrawing])?;
         self.fail_cancelled(slot);
         Ok(())
     }
 
     pub(super) fn declined_arrived(&mut self, index: u32, send: u64) -> Result<()> {
-        let slot = self.answered_offer(index, send, &[Stage::Offered, Stage::Withdrawing])?;
+        let slot = self.answered_rts(index, send, &[Stage::AwaitingCts, Stage::Withdrawing])?;
         let (peer, tag) = (self.peer(index), self.ops[slot].status.tag);
         let message = format!("{peer} closed its endpoint without receiving the message with {tag:?}");
         self.fail(slot, Error::new(ErrorKind::Closed, message).concerning(peer.id()));

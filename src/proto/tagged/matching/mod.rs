@@ -11,4 +11,4 @@ mod unexpected;
 
 pub(crate) use key::{Key, Want};
 pub(crate) use posted::Posted;
-pub(crate) use unexpected::Unexpected;
+pub(crate) use unexpected::UnexpectedQueue;

@@ -261,11 +261,11 @@ impl ShmLink {
         self.cold.lane.is_out_of_reach()
     }
 
-    pub fn announce_nap(&mut self, wants_room: bool) {
+    pub fn arm(&mut self, wants_room: bool) {
         self.cold.sleeper.announce(self.mapping.word(self.side.nap_at()), wants_room);
     }
 
-    pub fn retract_nap(&mut self) {
+    pub fn disarm(&mut self) {
         self.cold.sleeper.retract(self.mapping.word(self.side.nap_at()));
     }
 

@@ -58,13 +58,13 @@ pub(crate) enum Activity {
 /// One operation that has not ended. The words may be torn between two operations; they are for display only.
 #[derive(Default)]
 pub(crate) struct Waiting {
-    /// 0 when vacant. Else the [`Activity`] in bits 0..2, [`Board::seconds`] at the start in bits 2..32, and the
+    /// 0 when vacant. Else the [`Activity`] in bits 0..2, [`Stats::seconds`] at the start in bits 2..32, and the
     /// peer's index in bits 32..64, or all ones for any peer.
     pub summary: Gauge,
     pub tag_bits: Gauge,
 }
 
-pub(crate) struct Board {
+pub(crate) struct Stats {
     /// Seconds since the endpoint opened. The background thread advances it, so that operations need read no clock.
     pub seconds: Gauge,
     pub operations: Gauge,
@@ -78,7 +78,7 @@ pub(crate) struct Board {
     errors: Mutex<VecDeque<(u64, Error)>>,
 }
 
-impl Default for Board {
+impl Default for Stats {
     fn default() -> Self {
         Self {
             seconds: Gauge::default(),
@@ -93,7 +93,7 @@ impl Default for Board {
     }
 }
 
-impl Board {
+impl Stats {
     #[inline]
     pub fn operation_began(&self, slot: u32, activity: Activity, peer: u32, tag_bits: u64) {
         self.operations.add(1);
@@ -120,7 +120,7 @@ impl Board {
         errors.push_back((self.seconds.get(), error.clone()));
     }
 
-    /// The latest failures of peers, each with [`Board::seconds`] at the time.
+    /// The latest failures of peers, each with [`Stats::seconds`] at the time.
     pub fn errors(&self) -> MutexGuard<'_, VecDeque<(u64, Error)>> {
         self.errors.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -3,7 +3,7 @@
 //! The last frame of such a send asks for that answer. Frames keep their order, so the answer is only a count.
 
 use super::{
-    Proto,
+    Tagged,
     channel::{Body, Landing, Outgoing},
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     wire::{Control, Kind},
 };
 
-impl Proto {
+impl Tagged {
     /// All of a tracked frame has gone to `landing`. Answers that wait for the link are merged, so they cannot pile up.
     #[cold]
     pub(super) fn tell_of_arrival(&mut self, index: u32, landing: Landing) {

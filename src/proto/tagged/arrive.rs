@@ -1,12 +1,12 @@
 //! Frames as they come in from a link.
 
 use super::{
-    Proto,
+    Tagged,
     channel::{Incoming, Landing},
     credit::{cost, in_range},
-    held::{Held, Message, Payload},
     matching::Key,
     ops::Stage,
+    unexpected::{Message, Payload, UnexpectedMessage},
 };
 use crate::{
     Error, ErrorKind, PeerId, Result, Status, Tag,
@@ -17,7 +17,7 @@ use crate::{
 
 /// The protocol, as the link to one peer sees it.
 pub(crate) struct Arrivals<'a> {
-    proto: &'a mut Proto,
+    proto: &'a mut Tagged,
     index: u32,
     had_receives: bool,
 }
@@ -65,7 +65,7 @@ impl Inbox for Arrivals<'_> {
     }
 }
 
-impl Proto {
+impl Tagged {
     #[inline]
     pub fn has_receives(&self) -> bool {
         !self.posted.is_empty()
@@ -131,7 +131,7 @@ impl Proto {
                 self.deliver_eager(slot, status, first);
                 Landing::Receive(slot)
             }
-            None => self.hold_eager(index, header.tag(), header.len(), first)?,
+            None => self.keep_eager(index, header.tag(), header.len(), first)?,
         };
         self.refill_if_low(index);
         Ok(landing)
@@ -151,9 +151,9 @@ impl Proto {
     }
 
     #[inline(never)]
-    fn hold_eager(&mut self, index: u32, tag: Tag, len: usize, first: Span<'_>) -> Result<Landing> {
+    fn keep_eager(&mut self, index: u32, tag: Tag, len: usize, first: Span<'_>) -> Result<Landing> {
         let status = Status { peer: self.peer(index).id(), tag, len };
-        let payload = if self.closing { None } else { self.held.keep(len, first) };
+        let payload = if self.closing { None } else { self.store.keep(len, first) };
         let Some(payload) = payload else {
             self.channels[status.peer.index as usize].account.release(cost(status.len), &self.budget);
             if self.closing {
@@ -163,20 +163,20 @@ impl Proto {
             let message = format!("was dropped: cannot allocate {size} to hold its message. Lower NEARWIRE_BUDGET");
             return Err(Error::new(ErrorKind::System, message));
         };
-        self.ops.board.bytes_held.add(status.len);
-        Ok(Landing::Held(self.hold(status, payload)))
+        self.ops.stats.bytes_held.add(status.len);
+        Ok(Landing::Unexpected(self.hold(status, payload)))
     }
 
     pub(super) fn hold(&mut self, status: Status, payload: Payload) -> u32 {
-        let slot = self.held.insert(Held { status, payload });
+        let slot = self.store.insert(UnexpectedMessage { status, payload });
         if status.tag.is_request() {
             self.requests.push_back(Message { slot, status });
-            self.stir(status.peer.index);
+            self.mark_pending(status.peer.index);
         } else {
             self.unexpected.push(Key::new(status.peer.index, status.tag), slot);
         }
         self.peer(status.peer.index).0.traffic.messages_held.add(1);
-        self.ops.board.messages_held.add(1);
+        self.ops.stats.messages_held.add(1);
         self.held_spaces |= 1 << (status.tag.space % 64);
         slot
     }
@@ -186,9 +186,9 @@ impl Proto {
             Landing::Nowhere => None,
             Landing::Receive(slot) => {
                 let op = &mut self.ops[slot];
-                (op.stage != Stage::Answering).then_some((&mut op.buffer, op.moved))
+                (op.stage != Stage::SendingFin).then_some((&mut op.buffer, op.moved))
             }
-            Landing::Held(slot) => match &mut self.held[slot].payload {
+            Landing::Unexpected(slot) => match &mut self.store[slot].payload {
                 Payload::Here { buffer, arrived } => Some((buffer, *arrived)),
                 _ => None,
             },
@@ -210,8 +210,8 @@ impl Proto {
         match landing {
             Landing::Nowhere => {}
             Landing::Receive(slot) => self.payload_arrived(slot, len),
-            Landing::Held(slot) => {
-                if let Payload::Here { arrived, .. } = &mut self.held[slot].payload {
+            Landing::Unexpected(slot) => {
+                if let Payload::Here { arrived, .. } = &mut self.store[slot].payload {
                     *arrived += len;
                 }
             }
@@ -222,13 +222,13 @@ impl Proto {
     fn control_arrived(&mut self, index: u32, control: Control) -> Result<()> {
         self.channels[index as usize].account.check_not_ahead()?;
         match control {
-            Control::Offer(tag, offer) => self.offer_arrived(index, tag, offer)?,
-            Control::Fetch { send, receive, len } => self.fetch_arrived(index, send, receive, len)?,
-            Control::Taken { send } => self.taken_arrived(index, send)?,
+            Control::Rts(tag, rts) => self.rts_arrived(index, tag, rts)?,
+            Control::Cts { send, receive, len } => self.cts_arrived(index, send, receive, len)?,
+            Control::Fin { send } => self.fin_arrived(index, send)?,
             Control::Withdraw { tag, send } => self.withdraw_arrived(index, tag, send),
             Control::Withdrawn { send } => self.withdrawn_arrived(index, send)?,
             Control::Declined { send } => self.declined_arrived(index, send)?,
-            Control::Ask { len } => {
+            Control::CreditRequest { len } => {
                 let channel = &mut self.channels[index as usize];
                 if channel.outbox.iter().rev().any(|frame| frame.header.is(Kind::Credit) && frame.header.option()) {
                     return Err(Error::protocol("it asked for credit again before it had its answer"));
@@ -240,7 +240,7 @@ impl Proto {
                 let channel = &mut self.channels[index as usize];
                 channel.allowance.add(bytes, envelopes, answer)?;
                 if !channel.queued.is_empty() {
-                    self.stir(index);
+                    self.mark_pending(index);
                 }
             }
             Control::Memory { used, limit } => self.channels[index as usize].terms.memory = (used, limit),
@@ -260,7 +260,7 @@ impl Proto {
     #[inline(never)]
     fn refill(&mut self, index: u32, answer: bool) {
         let channel = &mut self.channels[index as usize];
-        let at_cap = self.ops.board.messages_held.get() >= self.budget.envelope_cap as u64;
+        let at_cap = self.ops.stats.messages_held.get() >= self.budget.envelope_cap as u64;
         // At the cap, a peer whose messages find their receives goes on as before.
         let withheld = if at_cap { channel.peer.0.traffic.messages_held.get() as usize } else { 0 };
         let grant = channel.account.refill(&self.budget, withheld, answer);

@@ -1,22 +1,22 @@
 //! Ending a run of plain receives with no call and no allocation, so that the run stays in registers.
 
 use super::{Ending, Manner, Notify, Op, Ops, Stage};
-use crate::{Status, board::Board, buffer::Span, proto::fifo::Fifo};
+use crate::{Status, buffer::Span, proto::tagged::fifo::Fifo, stats::Stats};
 
 impl Ops {
     #[inline(always)]
-    pub(in crate::proto) fn plain_receives(&mut self) -> PlainReceives<'_> {
-        let Self { table, first_vacant, completions, board, .. } = self;
-        PlainReceives { table, first_vacant, completions, board }
+    pub(in crate::proto::tagged) fn plain_receives(&mut self) -> PlainReceives<'_> {
+        let Self { table, first_vacant, completions, stats, .. } = self;
+        PlainReceives { table, first_vacant, completions, stats }
     }
 }
 
 /// The table, for a run of receives that end at once.
-pub(in crate::proto) struct PlainReceives<'a> {
+pub(in crate::proto::tagged) struct PlainReceives<'a> {
     table: &'a mut [Op],
     first_vacant: &'a mut u32,
     completions: &'a mut Fifo<Ending>,
-    board: &'a Board,
+    stats: &'a Stats,
 }
 
 impl PlainReceives<'_> {
@@ -36,7 +36,7 @@ impl PlainReceives<'_> {
         } else {
             (op.stage, op.status) = (Stage::Finished, status);
         }
-        self.board.operation_ended(slot);
+        self.stats.operation_ended(slot);
         room.fill(payload);
         true
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::outlet::Outlet;
-use crate::sys::Bell;
+use crate::sys::Doorbell;
 
 const TICK: Duration = Duration::from_millis(1);
 /// For sockets that are full.
@@ -17,7 +17,7 @@ const TICKS_AFTER_A_BURST: u32 = 8;
 pub(crate) struct Flusher {
     state: Mutex<State>,
     /// Wakes the thread that calls [`tick`](Self::tick).
-    bell: Arc<Bell>,
+    bell: Arc<Doorbell>,
 }
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ struct State {
 }
 
 impl Flusher {
-    pub fn new(bell: Arc<Bell>) -> Self {
+    pub fn new(bell: Arc<Doorbell>) -> Self {
         Self { state: Mutex::default(), bell }
     }
 

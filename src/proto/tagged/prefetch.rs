@@ -4,10 +4,10 @@
 //! the unexpected messages. So one that vanishes leaves every message there, and in order.
 
 use super::{
-    Owner, Proto,
-    held::{Held, Payload},
-    matching::{Unexpected, Want},
+    Owner, Tagged,
+    matching::{UnexpectedQueue, Want},
     ops::{Manner, Stage},
+    unexpected::{Payload, UnexpectedMessage},
 };
 use crate::{Filter, PeerId, Result, Status};
 
@@ -18,7 +18,7 @@ const LOOK_AHEAD: usize = 16;
 #[derive(Clone, Copy)]
 pub(crate) struct Partial(u32);
 
-impl Proto {
+impl Tagged {
     /// Takes the oldest whole message that is accepted, unless an accepted one from the same sender is older.
     ///
     /// `receives` wait with this source and filter, so up to that many of the messages that it passes over are
@@ -44,12 +44,12 @@ impl Proto {
     }
 
     fn is_whole(&self, slot: u32) -> bool {
-        let Held { status, payload } = &self.held[slot];
+        let UnexpectedMessage { status, payload } = &self.store[slot];
         let is_here = match *payload {
             Payload::Tiny(_) => true,
             Payload::Here { arrived, .. } => arrived == status.len,
-            Payload::Fetching(id) => !self.ops.is_pending(id),
-            Payload::Offered(_) => false,
+            Payload::Prefetching(id) => !self.ops.is_pending(id),
+            Payload::Rendezvous(_) => false,
         };
         is_here || self.peer(status.peer.index).ending().is_some()
     }
@@ -59,9 +59,9 @@ impl Proto {
     fn pass_over_partial(&mut self, want: &Want, receives: usize, awaited: &mut Vec<Partial>) -> Option<u32> {
         self.unexpected.index_all();
         let (mut slow_senders, mut passed, mut whole) = (foldhash::HashSet::default(), Vec::new(), None);
-        let mut held_from_others = self.ops.board.messages_held.get();
+        let mut held_from_others = self.ops.stats.messages_held.get();
         for slot in self.unexpected.indexed(want) {
-            let sender = self.held[slot].status.peer.index;
+            let sender = self.store[slot].status.peer.index;
             if slow_senders.contains(&sender) {
                 if passed.len() < receives.min(LOOK_AHEAD) {
                     passed.push(slot);
@@ -74,7 +74,7 @@ impl Proto {
             } else {
                 slow_senders.insert(sender);
                 held_from_others -= self.peer(sender).0.traffic.messages_held.get();
-                if passed.len() < receives || !matches!(self.held[slot].payload, Payload::Offered(_)) {
+                if passed.len() < receives || !matches!(self.store[slot].payload, Payload::Rendezvous(_)) {
                     passed.push(slot);
                 }
             }
@@ -89,20 +89,20 @@ impl Proto {
     }
 
     fn fetch_ahead(&mut self, slot: u32) {
-        let Held { status, payload: Payload::Offered(offer) } = self.held[slot] else { return };
+        let UnexpectedMessage { status, payload: Payload::Rendezvous(rts) } = self.store[slot] else { return };
         let receive = self.ops.begin(Stage::Posted, status, Owner::KEEP);
         self.ops[receive].manner = Manner::NewVec;
-        self.held[slot].payload = Payload::Fetching(self.ops.id(receive));
-        self.accept_offer(receive, status, offer);
+        self.store[slot].payload = Payload::Prefetching(self.ops.id(receive));
+        self.accept_rts(receive, status, rts);
     }
 
     fn take(&mut self, slot: u32) -> Result<(Vec<u8>, Status)> {
         self.unexpected.remove(slot);
-        let Held { status, payload } = self.release_held(slot);
+        let UnexpectedMessage { status, payload } = self.release_unexpected(slot);
         let mut bytes = match payload {
             Payload::Tiny(bytes) => bytes.to_vec(),
             Payload::Here { buffer, arrived } if arrived == status.len => buffer.into_vec(),
-            Payload::Fetching(id) => {
+            Payload::Prefetching(id) => {
                 let outcome = self.ops.collect(id).expect("a whole message's fetch has ended");
                 outcome.result.map(|_| outcome.buffer.into_vec())?
             }
@@ -112,7 +112,7 @@ impl Proto {
         Ok((bytes, status))
     }
 
-    pub fn unexpected(&self) -> &Unexpected {
+    pub fn unexpected(&self) -> &UnexpectedQueue {
         &self.unexpected
     }
 }

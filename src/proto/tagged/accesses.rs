@@ -2,7 +2,7 @@
 //! operation that the endpoint ends itself.
 
 use super::{
-    Message, OpId, Owner, Proto,
+    Message, OpId, Owner, Tagged,
     ops::{Ops, Stage},
 };
 use crate::{Error, Status, buffer::Buffer};
@@ -31,7 +31,7 @@ impl Ops {
     }
 }
 
-impl Proto {
+impl Tagged {
     #[inline]
     pub fn has_work_for_regions(&self) -> bool {
         self.ops.has_ending_for_library() || !self.requests.is_empty()

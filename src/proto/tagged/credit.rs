@@ -85,12 +85,12 @@ impl Budget {
 #[derive(Default)]
 pub(super) struct Allowance {
     pub left: Grant,
-    pub plea: Plea,
+    pub request: CreditRequest,
 }
 
 /// Where the sender's request for more byte credit stands.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Plea {
+pub(super) enum CreditRequest {
     #[default]
     NotMade,
     /// For a payload of this length.
@@ -113,9 +113,9 @@ impl Allowance {
     pub fn add(&mut self, bytes: u64, envelopes: u64, answer: bool) -> Result<()> {
         self.left.bytes = in_range(bytes.saturating_add(self.left.bytes as u64), "bytes")?;
         self.left.envelopes = in_range(envelopes.saturating_add(self.left.envelopes as u64), "envelopes")?;
-        match self.plea {
-            Plea::Unanswered(len) if answer => {
-                self.plea = if len <= self.left.bytes { Plea::NotMade } else { Plea::Denied }
+        match self.request {
+            CreditRequest::Unanswered(len) if answer => {
+                self.request = if len <= self.left.bytes { CreditRequest::NotMade } else { CreditRequest::Denied }
             }
             _ if bytes > 0 => self.may_ask_again(),
             _ => {}
@@ -124,8 +124,8 @@ impl Allowance {
     }
 
     pub fn may_ask_again(&mut self) {
-        if self.plea == Plea::Denied {
-            self.plea = Plea::NotMade;
+        if self.request == CreditRequest::Denied {
+            self.request = CreditRequest::NotMade;
         }
     }
 }

@@ -39,7 +39,7 @@ pub(crate) struct Sizes {
 
 #[derive(Default)]
 #[repr(u8)]
-pub(crate) enum Link {
+pub(crate) enum AnyLink {
     Shm(ShmLink),
     Tcp(TcpLink),
     Rdma(Box<VerbsLink>),
@@ -49,7 +49,7 @@ pub(crate) enum Link {
     Absent,
 }
 
-impl Sink for Link {
+impl Sink for AnyLink {
     #[inline(always)]
     fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
         match self {
@@ -78,7 +78,7 @@ impl Sink for Link {
     }
 }
 
-impl Link {
+impl AnyLink {
     pub fn sizes(&self) -> Sizes {
         match self {
             Self::Tcp(_) => tcp::SIZES,
@@ -150,17 +150,17 @@ impl Link {
 
     /// Asks for a descriptor to become ready when there is next something to do. The caller must then make the
     /// sleeper's fence, if this returns true, and poll once more.
-    pub fn announce_nap(&mut self, wants_room: bool) -> bool {
+    pub fn arm(&mut self, wants_room: bool) -> bool {
         match self {
-            Self::Shm(link) => link.announce_nap(wants_room),
+            Self::Shm(link) => link.arm(wants_room),
             Self::Tcp(_) | Self::Rdma(_) | Self::Loopback(_) | Self::Absent => return false,
         }
         true
     }
 
-    pub fn retract_nap(&mut self) {
+    pub fn disarm(&mut self) {
         if let Self::Shm(link) = self {
-            link.retract_nap();
+            link.disarm();
         }
     }
 

@@ -8,7 +8,7 @@ use super::{
 };
 
 #[derive(Default)]
-pub(crate) struct Unexpected {
+pub(crate) struct UnexpectedQueue {
     /// All newer than every indexed message.
     recent: VecDeque<(Key, u32)>,
     /// Each indexed message is in all of these.
@@ -20,7 +20,7 @@ pub(crate) struct Unexpected {
     ever_indexed: u64,
 }
 
-impl Unexpected {
+impl UnexpectedQueue {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.recent.is_empty() && self.in_order.is_empty()
@@ -98,7 +98,7 @@ impl Unexpected {
 
 /// For receives that are not posted, and look for themselves.
 #[cfg(feature = "tokio")]
-impl Unexpected {
+impl UnexpectedQueue {
     /// The indexed messages that `want` accepts, oldest first. [`index_all`](Self::index_all) must come before.
     pub fn indexed(&self, want: &Want) -> Box<dyn Iterator<Item = u32> + '_> {
         let want = *want;

@@ -1,12 +1,12 @@
 //! Receives and probes, from the call to the match.
 
 use super::{
-    Message, OpId, Owner, Proto,
+    Message, OpId, Owner, Tagged,
     channel::Landing,
     credit::cost,
-    held::{Held, Payload},
     matching::Want,
     ops::{Manner, Stage},
+    unexpected::{Payload, UnexpectedMessage},
 };
 use crate::{
     Error, ErrorKind, Filter, PeerId, Result, Status,
@@ -46,7 +46,7 @@ impl Place for Destination {
     }
 }
 
-impl Proto {
+impl Tagged {
     /// `source` is a peer that this endpoint knows, or anyone.
     #[inline(always)]
     pub fn receive(&mut self, source: Option<PeerId>, filter: Filter, into: impl Place, owner: Owner) -> OpId {
@@ -54,7 +54,7 @@ impl Proto {
         let status = Status { peer: source.unwrap_or(PeerId::NOBODY), tag: filter.tag, len: 0 };
         let slot = self.begin_receive(status, into, owner);
         let id = self.ops.id(slot);
-        if !self.unexpected.is_empty() && self.match_held(slot, &want()) {
+        if !self.unexpected.is_empty() && self.match_unexpected(slot, &want()) {
             return id;
         }
         match source.and_then(|peer| self.peer(peer.index).ending()) {
@@ -65,29 +65,29 @@ impl Proto {
     }
 
     pub fn receive_claimed(&mut self, message: Message, into: Destination, owner: Owner) -> Result<OpId> {
-        if self.held.get(message.slot).is_none_or(|held| held.status != message.status) {
+        if self.store.get(message.slot).is_none_or(|held| held.status != message.status) {
             return Err(Error::invalid("the message was claimed on another endpoint"));
         }
         let slot = self.begin_receive(message.status, into, owner);
         let id = self.ops.id(slot);
-        self.deliver_held(message.slot, slot);
+        self.deliver_unexpected(message.slot, slot);
         Ok(id)
     }
 
     /// The oldest message that such a receive would get. An error if none can ever come.
     pub fn probe(&mut self, source: Option<PeerId>, filter: Filter) -> Result<Option<Status>> {
-        Ok(self.find_held(source, filter)?.map(|slot| self.held[slot].status))
+        Ok(self.find_unexpected(source, filter)?.map(|slot| self.store[slot].status))
     }
 
     /// As [`probe`](Self::probe), and takes the message out of matching.
     pub fn claim(&mut self, source: Option<PeerId>, filter: Filter) -> Result<Option<Message>> {
-        Ok(self.find_held(source, filter)?.map(|slot| {
+        Ok(self.find_unexpected(source, filter)?.map(|slot| {
             self.unexpected.remove(slot);
-            Message { slot, status: self.held[slot].status }
+            Message { slot, status: self.store[slot].status }
         }))
     }
 
-    fn find_held(&mut self, source: Option<PeerId>, filter: Filter) -> Result<Option<u32>> {
+    fn find_unexpected(&mut self, source: Option<PeerId>, filter: Filter) -> Result<Option<u32>> {
         let found = self.unexpected.find(&Want::new(source.map(|peer| peer.index), filter));
         match source.and_then(|peer| self.peer(peer.index).ending()) {
             Some(ending) if found.is_none() => Err(ending.clone()),
@@ -104,33 +104,33 @@ impl Proto {
     }
 
     #[inline(never)]
-    fn match_held(&mut self, slot: u32, want: &Want) -> bool {
+    fn match_unexpected(&mut self, slot: u32, want: &Want) -> bool {
         let Some(held) = self.unexpected.find(want) else { return false };
-        self.held.prefetch(held);
+        self.store.prefetch(held);
         self.unexpected.remove(held);
-        self.deliver_held(held, slot);
+        self.deliver_unexpected(held, slot);
         true
     }
 
-    fn deliver_held(&mut self, held: u32, slot: u32) {
-        let Held { status, payload } = self.release_held(held);
+    fn deliver_unexpected(&mut self, held: u32, slot: u32) {
+        let UnexpectedMessage { status, payload } = self.release_unexpected(held);
         let index = status.peer.index;
         match payload {
             Payload::Tiny(bytes) => return self.deliver_eager(slot, status, bytes[..status.len].into()),
             Payload::Here { buffer, arrived } => {
                 self.deliver_eager(slot, status, buffer.span_at(0, arrived));
-                self.held.recycle(buffer);
+                self.store.recycle(buffer);
                 if arrived == status.len {
                     return;
                 }
                 self.channels[index as usize].incoming.landing = Landing::Receive(slot);
             }
-            Payload::Offered(offer) if self.peer(index).ending().is_none() => {
-                return self.accept_offer(slot, status, offer);
+            Payload::Rendezvous(rts) if self.peer(index).ending().is_none() => {
+                return self.accept_rts(slot, status, rts);
             }
-            Payload::Offered(_) => {}
+            Payload::Rendezvous(_) => {}
             #[cfg(feature = "tokio")]
-            Payload::Fetching(_) => unreachable!("an async endpoint posts no receive"),
+            Payload::Prefetching(_) => unreachable!("an async endpoint posts no receive"),
         }
         // The payload was lost with its sender. Skipping the message would put later ones out of order.
         if let Some(ending) = self.peer(index).ending() {
@@ -139,13 +139,13 @@ impl Proto {
     }
 
     /// Takes a message out of the store, and frees its share of the limits.
-    pub(super) fn release_held(&mut self, slot: u32) -> Held {
-        let held = self.held.remove(slot);
+    pub(super) fn release_unexpected(&mut self, slot: u32) -> UnexpectedMessage {
+        let held = self.store.remove(slot);
         let channel = &mut self.channels[held.status.peer.index as usize];
         channel.peer.0.traffic.messages_held.sub(1);
-        self.ops.board.messages_held.sub(1);
+        self.ops.stats.messages_held.sub(1);
         if let Payload::Tiny(_) | Payload::Here { .. } = held.payload {
-            self.ops.board.bytes_held.sub(held.status.len);
+            self.ops.stats.bytes_held.sub(held.status.len);
             channel.account.release(cost(held.status.len), &self.budget);
         }
         if !self.pushed_back.is_empty() {

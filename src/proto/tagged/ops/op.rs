@@ -1,6 +1,6 @@
 //! One operation: how far it has come, and who is to hear of its ending.
 
-use crate::{Error, Status, buffer::Buffer, wire::Offer};
+use crate::{Error, Status, buffer::Buffer, wire::Rts};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -9,7 +9,7 @@ pub(crate) enum Stage {
     /// A send whose envelope waits for the connection, for credit or for room.
     Queued,
     /// A send whose envelope has left without the payload.
-    Offered,
+    AwaitingCts,
     /// An offered send that has asked for its envelope back.
     Withdrawing,
     /// A matched send with payload still to frame.
@@ -23,9 +23,9 @@ pub(crate) enum Stage {
     /// A matched receive that will read the sender's memory, and has not asked for data frames.
     Pulling,
     /// A matched receive that has asked for data frames.
-    Fetching,
+    AwaitingData,
     /// A receive that has its payload, and whose word of that to the sender waits for room in the link.
-    Answering,
+    SendingFin,
     /// An access to a region, which the endpoint ends.
     Accessing,
     /// Ended, and waiting for its owner.
@@ -103,7 +103,7 @@ pub(crate) struct Op {
     pub moved: usize,
     pub goal: usize,
     /// A receive keeps the offer that it matched. A streaming send keeps the receive's name in `send`.
-    pub remote: Offer,
+    pub remote: Rts,
 }
 
 impl Op {
@@ -115,6 +115,6 @@ impl Op {
 
     pub fn is_send(&self) -> bool {
         use Stage::*;
-        matches!(self.stage, Queued | Offered | Withdrawing | Streaming | Leaving)
+        matches!(self.stage, Queued | AwaitingCts | Withdrawing | Streaming | Leaving)
     }
 }

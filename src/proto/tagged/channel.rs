@@ -24,6 +24,8 @@ pub(crate) struct Terms {
     pub may_send: Grant,
     /// What this side granted the peer, out of its budget.
     pub may_receive: Grant,
+    /// Whether reserved tags have a credit of their own, which release 1 does not know.
+    pub reserved_credit: bool,
     /// Whether offers say where their payload is.
     pub lends: bool,
     /// Whether this side tries to read offered payloads from the peer's memory.
@@ -48,7 +50,7 @@ pub(super) enum Body {
     /// The payload of a begun frame whose send has ended.
     Copy(Vec<u8>),
     /// No payload. The frame tells the sender that this receive has all it wants, and the receive ends when it leaves.
-    Receipt(u32),
+    Fin(u32),
 }
 
 /// Where the rest of the current frame goes.
@@ -57,7 +59,7 @@ pub(super) enum Landing {
     #[default]
     Nowhere,
     Receive(u32),
-    Held(u32),
+    Unexpected(u32),
 }
 
 #[derive(Default)]
@@ -86,16 +88,16 @@ pub(super) struct Channel {
     /// The send of each tracked frame that has had no answer, oldest first. One that was pulled has ended.
     pub tracked: VecDeque<OpId>,
     /// Receives that have matched an offer of this peer's.
-    pub fetches: VecDeque<u32>,
+    pub rendezvous: VecDeque<u32>,
     pub incoming: Incoming,
     /// Whether the channel is in the list of those that need pumping.
-    pub stirred: bool,
+    pub pending: bool,
     /// Whether a receive in `fetches` may be waiting to be pulled.
     pub pull_due: bool,
     /// Whether the peer is denied envelopes because the endpoint holds too many.
     pub pushed_back: bool,
     /// Sends that are offered and not yet matched.
-    pub offers: usize,
+    pub awaiting_cts: usize,
     /// The peer reads nothing after a goodbye, and more bytes would make its kernel reset the connection.
     pub said_bye: bool,
 }
@@ -114,12 +116,12 @@ impl Channel {
             streams: VecDeque::new(),
             unconfirmed: VecDeque::new(),
             tracked: VecDeque::new(),
-            fetches: VecDeque::new(),
+            rendezvous: VecDeque::new(),
             incoming: Incoming::default(),
-            stirred: false,
+            pending: false,
             pull_due: false,
             pushed_back: false,
-            offers: 0,
+            awaiting_cts: 0,
             said_bye: false,
         }
     }

@@ -4,7 +4,7 @@ use super::{
     Key, Want,
     chains::{Chain, KeyedChains, grown},
 };
-use crate::{buffer::prefetch, proto::fifo::Fifo};
+use crate::{buffer::prefetch, proto::tagged::fifo::Fifo};
 
 #[derive(Default)]
 pub(crate) struct Posted {

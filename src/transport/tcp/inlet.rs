@@ -6,8 +6,8 @@ use super::{FILLER, mark_for};
 use crate::{
     Error, Result,
     buffer::{Room, Span},
-    link::Fault,
     sys::Socket,
+    transport::Fault,
     wire::{Header, Inbox, WHOLE_FRAME, WholeFrames},
 };
 

@@ -6,7 +6,7 @@ use super::credit::FREE_PAYLOAD;
 use crate::{
     Status,
     buffer::{Buffer, Room, Span, prefetch},
-    wire::Offer,
+    wire::Rts,
 };
 
 /// Buffers for payloads of up to about 1 KiB are reused, so that small messages allocate nothing.
@@ -22,13 +22,13 @@ pub(super) enum Payload {
         buffer: Buffer,
         arrived: usize,
     },
-    Offered(Offer),
-    /// An offer that this operation fetches [ahead](super::ahead) of its receive.
+    Rendezvous(Rts),
+    /// An offer that this operation fetches [ahead](super::prefetch) of its receive.
     #[cfg(feature = "tokio")]
-    Fetching(super::OpId),
+    Prefetching(super::OpId),
 }
 
-pub(super) struct Held {
+pub(super) struct UnexpectedMessage {
     pub status: Status,
     pub payload: Payload,
 }
@@ -52,13 +52,13 @@ impl Message {
 
 #[derive(Default)]
 pub(super) struct Store {
-    table: Vec<Option<Held>>,
+    table: Vec<Option<UnexpectedMessage>>,
     vacant: Vec<u32>,
     spares: [Vec<Buffer>; CLASSES],
 }
 
 impl Store {
-    pub fn insert(&mut self, held: Held) -> u32 {
+    pub fn insert(&mut self, held: UnexpectedMessage) -> u32 {
         let slot = self.vacant.pop().unwrap_or_else(|| {
             self.table.push(None);
             self.table.len() as u32 - 1
@@ -67,7 +67,7 @@ impl Store {
         slot
     }
 
-    pub fn remove(&mut self, slot: u32) -> Held {
+    pub fn remove(&mut self, slot: u32) -> UnexpectedMessage {
         self.vacant.push(slot);
         self.table[slot as usize].take().expect("a held message is removed once")
     }
@@ -76,7 +76,7 @@ impl Store {
         prefetch(&self.table[slot as usize]);
     }
 
-    pub fn get(&self, slot: u32) -> Option<&Held> {
+    pub fn get(&self, slot: u32) -> Option<&UnexpectedMessage> {
         self.table.get(slot as usize)?.as_ref()
     }
 
@@ -110,15 +110,15 @@ impl Store {
 }
 
 impl Index<u32> for Store {
-    type Output = Held;
+    type Output = UnexpectedMessage;
 
-    fn index(&self, slot: u32) -> &Held {
+    fn index(&self, slot: u32) -> &UnexpectedMessage {
         self.get(slot).expect("the slot holds a message")
     }
 }
 
 impl IndexMut<u32> for Store {
-    fn index_mut(&mut self, slot: u32) -> &mut Held {
+    fn index_mut(&mut self, slot: u32) -> &mut UnexpectedMessage {
         self.table[slot as usize].as_mut().expect("the slot holds a message")
     }
 }

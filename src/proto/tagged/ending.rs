@@ -1,15 +1,15 @@
 //! The ways in which operations end early: cancel, the end of a peer, and close.
 
 use super::{
-    OpId, Proto,
+    OpId, Tagged,
     channel::{Channel, Landing, remove_from},
-    held::Payload,
-    matching::Unexpected,
+    matching::UnexpectedQueue,
     ops::Stage,
+    unexpected::Payload,
 };
 use crate::{Error, PeerId, wire::Control};
 
-impl Proto {
+impl Tagged {
     /// Withdraws the operation if that is still possible. An offered send ends when its receiver has answered.
     pub fn cancel(&mut self, id: OpId) {
         let Some(slot) = self.ops.find(id) else { return };
@@ -22,10 +22,10 @@ impl Proto {
             }
             Stage::Queued => {
                 remove_from(&mut self.channels[index as usize].queued, slot);
-                self.stir(index);
+                self.mark_pending(index);
                 self.fail_cancelled(slot);
             }
-            Stage::Offered => {
+            Stage::AwaitingCts => {
                 op.stage = Stage::Withdrawing;
                 self.tell(index, Control::Withdraw { tag, send: id.to_bits() });
             }
@@ -82,14 +82,14 @@ impl Proto {
         let channel = &mut self.channels[index as usize];
         let ending = channel.peer.0.ending.get_or_init(|| ending).clone();
         channel.account.close(&self.budget);
-        *channel = Channel { stirred: channel.stirred, ..Channel::new(channel.peer.clone()) };
+        *channel = Channel { pending: channel.pending, ..Channel::new(channel.peer.clone()) };
         self.pushed_back.retain(|&other| other != index);
         for slot in self.ops.pending(|op| op.status.peer.index == index && op.stage != Stage::Accessing) {
             if self.ops[slot].stage == Stage::Posted {
                 self.posted.remove(slot);
             }
             match self.ops[slot].stage {
-                Stage::Answering => self.finish_receive(slot, self.ops[slot].status),
+                Stage::SendingFin => self.finish_receive(slot, self.ops[slot].status),
                 _ => self.fail(slot, ending.clone()),
             }
         }
@@ -99,16 +99,16 @@ impl Proto {
     pub fn begin_close(&mut self) {
         self.closing = true;
         self.cancel_receives();
-        self.unexpected = Unexpected::default();
+        self.unexpected = UnexpectedQueue::default();
         self.requests.clear();
-        for slot in self.held.slots() {
-            let held = self.release_held(slot);
+        for slot in self.store.slots() {
+            let held = self.release_unexpected(slot);
             let index = held.status.peer.index;
-            if let Payload::Offered(offer) = held.payload {
-                self.tell(index, Control::Declined { send: offer.send });
+            if let Payload::Rendezvous(rts) = held.payload {
+                self.tell(index, Control::Declined { send: rts.send });
             }
             let incoming = &mut self.channels[index as usize].incoming;
-            if incoming.landing == Landing::Held(slot) {
+            if incoming.landing == Landing::Unexpected(slot) {
                 incoming.landing = Landing::Nowhere;
             }
         }
@@ -116,8 +116,9 @@ impl Proto {
 
     /// Whether any send to this peer has not ended.
     pub fn is_sending(&self, index: u32) -> bool {
-        let Channel { queued, outbox, streams, unconfirmed, offers, tracked, .. } = &self.channels[index as usize];
-        queued.len() + outbox.len() + streams.len() + unconfirmed.len() + offers > 0
+        let Channel { queued, outbox, streams, unconfirmed, awaiting_cts, tracked, .. } =
+            &self.channels[index as usize];
+        queued.len() + outbox.len() + streams.len() + unconfirmed.len() + awaiting_cts > 0
             || tracked.iter().any(|&id| self.ops.is_pending(id))
     }
 

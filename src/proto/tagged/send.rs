@@ -3,15 +3,15 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::{
-    OpId, Owner, Proto,
+    OpId, Owner, Tagged,
     channel::{Body, Outgoing},
-    credit::Plea,
+    credit::CreditRequest,
     ops::{Manner, Stage},
 };
 use crate::{
     Status, Tag,
     buffer::{Buffer, Span},
-    wire::{Control, Header, Kind, Offer, Sent, Sink},
+    wire::{Control, Header, Kind, Rts, Sent, Sink},
 };
 
 /// One pump frames no more than this many pieces of large messages, so that other peers get their turn.
@@ -28,7 +28,7 @@ pub(crate) enum SendMode {
     Tracked,
 }
 
-/// How far [`Proto::try_send`] got. Anything but `Delivered` must be followed by [`Proto::send`], unless it is `Nothing`.
+/// How far [`Tagged::try_send`] got. Anything but `Delivered` must be followed by [`Tagged::send`], unless it is `Nothing`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Attempt {
     Delivered,
@@ -37,7 +37,7 @@ pub(crate) enum Attempt {
     Begun(usize),
 }
 
-impl Proto {
+impl Tagged {
     /// The fast path: straight into the link, with no operation made.
     #[inline(always)]
     pub fn try_send(&mut self, link: &mut impl Sink, index: u32, tag: Tag, payload: Span<'_>) -> Attempt {
@@ -83,7 +83,7 @@ impl Proto {
                 }
             },
         }
-        self.stir(index);
+        self.mark_pending(index);
         id
     }
 
@@ -92,7 +92,7 @@ impl Proto {
     pub fn await_ticket(&mut self, status: Status, owner: Owner, ticket: u64) -> OpId {
         let slot = self.ops.begin(Stage::Leaving, status, owner);
         self.channels[status.peer.index as usize].unconfirmed.push_back((ticket, slot));
-        self.stir(status.peer.index);
+        self.mark_pending(status.peer.index);
         self.ops.id(slot)
     }
 
@@ -116,7 +116,7 @@ impl Proto {
         };
         moved |= self.confirm(link, index);
         if blocked || !self.channels[index as usize].unconfirmed.is_empty() {
-            self.stir(index);
+            self.mark_pending(index);
         }
         moved
     }
@@ -134,7 +134,7 @@ impl Proto {
     fn drain_outbox(&mut self, link: &mut impl Sink, index: u32, moved: &mut bool) -> bool {
         while let Some(frame) = self.channels[index as usize].outbox.front_mut() {
             let before = frame.progress;
-            let sent = offer_to(link, frame, &self.ops);
+            let sent = give_to(link, frame, &self.ops);
             if sent == Sent::Blocked {
                 *moved |= frame.progress != before;
                 return false;
@@ -154,7 +154,7 @@ impl Proto {
         }
         let slot = match frame.body {
             Body::Payload { slot, .. } => slot,
-            Body::Receipt(slot) => return self.answer_left(index, slot),
+            Body::Fin(slot) => return self.fin_left(index, slot),
             _ => return,
         };
         match sent {
@@ -176,12 +176,12 @@ impl Proto {
         let len = op.status.len;
         let mut eager = op.manner != Manner::Synchronous && len <= channel.terms.eager_limit;
         if eager && !channel.allowance.covers(len) {
-            match channel.allowance.plea {
-                Plea::Unanswered(_) => return None,
-                Plea::Denied => eager = false,
-                Plea::NotMade => {
-                    channel.allowance.plea = Plea::Unanswered(len);
-                    self.tell(index, Control::Ask { len: len as u64 });
+            match channel.allowance.request {
+                CreditRequest::Unanswered(_) => return None,
+                CreditRequest::Denied => eager = false,
+                CreditRequest::NotMade => {
+                    channel.allowance.request = CreditRequest::Unanswered(len);
+                    self.tell(index, Control::CreditRequest { len: len as u64 });
                     return Some(true);
                 }
             }
@@ -192,19 +192,19 @@ impl Proto {
                 None => eager = false,
             }
         }
-        let mut frame = if eager { self.eager_frame(index, slot) } else { self.offer_frame(link, index, slot) };
-        let sent = offer_to(link, &mut frame, &self.ops);
+        let mut frame = if eager { self.eager_frame(index, slot) } else { self.rts_frame(link, index, slot) };
+        let sent = give_to(link, &mut frame, &self.ops);
         if sent == Sent::Blocked && frame.progress == 0 {
             return Some(false);
         }
         let channel = &mut self.channels[index as usize];
         channel.queued.pop_front();
         channel.envelope_left(if eager { len } else { 0 }, len);
-        channel.offers += usize::from(!eager);
+        channel.awaiting_cts += usize::from(!eager);
         if frame.header.is_tracked() {
             channel.tracked.push_back(self.ops.id(slot));
         }
-        self.ops[slot].stage = if eager { Stage::Leaving } else { Stage::Offered };
+        self.ops[slot].stage = if eager { Stage::Leaving } else { Stage::AwaitingCts };
         match sent {
             Sent::Blocked => channel.outbox.push_front(frame),
             _ => self.frame_left(index, &frame, sent),
@@ -220,17 +220,17 @@ impl Proto {
         Outgoing { header, body: Body::Payload { slot, offset: 0 }, progress: 0 }
     }
 
-    fn offer_frame(&self, link: &impl Sink, index: u32, slot: u32) -> Outgoing {
+    fn rts_frame(&self, link: &impl Sink, index: u32, slot: u32) -> Outgoing {
         let (channel, op) = (&self.channels[index as usize], &self.ops[slot]);
         let lends = channel.terms.lends && op.buffer.parts() == 1;
-        let offer = Offer {
+        let rts = Rts {
             len: op.status.len as u64,
             send: self.ops.id(slot).to_bits(),
             address: if lends { op.buffer.span_at(0, 0).as_ptr() as u64 } else { 0 },
             checksum: if lends && channel.terms.checksum { op.buffer.checksum(op.status.len) } else { 0 },
             pull: link.is_narrow(),
         };
-        channel.frame(Control::Offer(op.status.tag, offer))
+        channel.frame(Control::Rts(op.status.tag, rts))
     }
 
     /// False if the link has no room for more of the oldest matched send's payload.
@@ -258,11 +258,11 @@ impl Proto {
     }
 }
 
-fn offer_to(link: &mut impl Sink, frame: &mut Outgoing, ops: &super::Ops) -> Sent {
+fn give_to(link: &mut impl Sink, frame: &mut Outgoing, ops: &super::Ops) -> Sent {
     let len = frame.header.len();
     let payload = match &frame.body {
         Body::Control(bytes) => Span::from(&bytes[..len]),
-        Body::Receipt(_) => Span::from(&[][..]),
+        Body::Fin(_) => Span::from(&[][..]),
         Body::Copy(bytes) => Span::from(&bytes[..]),
         Body::Payload { slot, offset } => ops[*slot].buffer.span_at(*offset, len),
     };

@@ -1,0 +1,150 @@
+//! The protocol: matching, credits and rendezvous. It does no I/O and reads no clock, so a simulator can drive it.
+//!
+//! Frames come in through [`Tagged::inbox`]. What that makes due waits until the caller [pumps](Tagged::pump) each
+//! [stirred](Tagged::take_pending) channel into its link.
+
+mod accesses;
+mod arrive;
+mod channel;
+mod credit;
+mod ending;
+mod expected;
+mod fifo;
+pub(crate) mod matching;
+mod ops;
+#[cfg(feature = "tokio")]
+mod prefetch;
+mod receive;
+mod rendezvous;
+mod send;
+mod tracking;
+mod unexpected;
+
+use std::{collections::VecDeque, sync::Arc};
+
+pub(crate) use channel::Terms;
+pub(crate) use credit::{Budget, Grant};
+pub use ops::OpId;
+pub(crate) use ops::{Notify, Outcome, Owner};
+#[cfg(feature = "tokio")]
+pub(crate) use prefetch::Partial;
+pub(crate) use receive::{Destination, Place};
+pub(crate) use rendezvous::Pull;
+pub(crate) use send::{Attempt, SendMode};
+pub use unexpected::Message;
+
+use self::{
+    channel::Channel,
+    credit::Account,
+    matching::{Posted, UnexpectedQueue},
+    ops::Ops,
+    unexpected::Store,
+};
+use crate::{Error, Peer, PeerId, stats::Stats, wire::Control};
+
+pub(crate) struct Tagged {
+    pub ops: Ops,
+    /// By peer index.
+    channels: Vec<Channel>,
+    posted: Posted,
+    unexpected: UnexpectedQueue,
+    /// UnexpectedMessage messages that are for regions, and so take no part in matching.
+    requests: VecDeque<Message>,
+    store: Store,
+    budget: Arc<Budget>,
+    pending: Vec<u32>,
+    pushed_back: Vec<u32>,
+    /// Whether to read offers from the sender's memory rather than wait for it, as suits a node short of cores.
+    pub prefers_pull: bool,
+    /// The bytes of offers that have matched, on either side, since the caller last took this.
+    pub long_bytes: usize,
+    /// Bit `space % 64` is set when a message is held.
+    pub held_spaces: u64,
+    closing: bool,
+    /// The first send to fail since closing began.
+    undelivered: Option<Error>,
+}
+
+impl Tagged {
+    /// `seed` sets this endpoint's operation ids apart from those of others.
+    pub fn new(budget: Arc<Budget>, stats: Arc<Stats>, seed: u32) -> Self {
+        Self {
+            ops: Ops::new(stats, seed),
+            channels: Vec::new(),
+            posted: Posted::default(),
+            unexpected: UnexpectedQueue::default(),
+            requests: VecDeque::new(),
+            store: Store::default(),
+            budget,
+            pending: Vec::new(),
+            pushed_back: Vec::new(),
+            prefers_pull: false,
+            long_bytes: 0,
+            held_spaces: 0,
+            closing: false,
+            undelivered: None,
+        }
+    }
+
+    /// The peer's index is the next unused one, or that of a peer which has ended and holds nothing.
+    pub fn add_peer(&mut self, peer: Peer) {
+        match self.channels.get_mut(peer.id().index as usize) {
+            Some(channel) => *channel = Channel::new(peer),
+            None => self.channels.push(Channel::new(peer)),
+        }
+    }
+
+    pub fn connected(&mut self, index: u32, terms: Terms) {
+        let channel = &mut self.channels[index as usize];
+        (channel.terms, channel.allowance.left) = (terms, terms.may_send);
+        channel.account = Account::new(terms.may_receive);
+        self.mark_pending(index);
+    }
+
+    #[inline]
+    pub fn knows(&self, peer: PeerId) -> bool {
+        self.channels.get(peer.index as usize).is_some_and(|channel| channel.serial == peer.serial)
+    }
+
+    #[inline]
+    pub fn peer(&self, index: u32) -> &Peer {
+        &self.channels[index as usize].peer
+    }
+
+    #[inline]
+    pub fn has_pending(&self) -> bool {
+        !self.pending.is_empty() | self.ops.has_ending_for_library()
+    }
+
+    /// Moves the indices of the channels that need pumping into `indices`, which is empty.
+    pub fn take_pending(&mut self, indices: &mut Vec<u32>) {
+        std::mem::swap(&mut self.pending, indices);
+        indices.iter().for_each(|&index| self.channels[index as usize].pending = false);
+    }
+
+    pub fn is_channel_pending(&self, index: u32) -> bool {
+        self.channels[index as usize].pending
+    }
+
+    /// The channels that need pumping.
+    pub fn pending(&self) -> &[u32] {
+        &self.pending
+    }
+
+    #[inline]
+    pub fn mark_pending(&mut self, index: u32) {
+        if !std::mem::replace(&mut self.channels[index as usize].pending, true) {
+            self.pending.push(index);
+        }
+    }
+
+    /// Control frames wait behind no credit.
+    fn tell(&mut self, index: u32, control: Control) {
+        let channel = &mut self.channels[index as usize];
+        if channel.peer.ending().is_none() && !channel.said_bye {
+            let frame = channel.frame(control);
+            channel.outbox.push_back(frame);
+            self.mark_pending(index);
+        }
+    }
+}

@@ -36,6 +36,7 @@ mod buffer;
 mod config;
 mod connect;
 mod endpoint;
+mod engine;
 mod error;
 pub mod inspect;
 #[doc(hidden)]

@@ -6,3 +6,8 @@ pub mod bench;
 pub mod cgroup;
 #[cfg(feature = "internals")]
 pub mod fuzz;
+
+/// The wait loop, for the libfabric provider, which waits on several endpoints at once.
+pub mod wait {
+    pub use crate::engine::wait::{Stop, Waiter, wait};
+}

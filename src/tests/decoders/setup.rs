@@ -44,7 +44,7 @@ fn setup() -> impl Strategy<Value = Setup> {
 
 fn intro() -> impl Strategy<Value = Intro> {
     let texts = [plain_text(), plain_text(), plain_text()];
-    (texts, any::<(u32, u8, [bool; 2], [u64; 2], [(u64, u64); 2])>(), vec(refusal(), ..4)).prop_map(
+    (texts, any::<(u32, u8, [bool; 3], [u64; 2], [(u64, u64); 2])>(), vec(refusal(), ..4)).prop_map(
         |(
             [host, name, boot_id],
             (pid, transports, [wants_checksum, has_barrier, has_reserved_credit], credit, [beacon, memory]),

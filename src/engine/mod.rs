@@ -1,0 +1,3 @@
+//! The engine.
+
+pub mod wait;

@@ -1,4 +1,4 @@
-//! The way to a peer, and why no better one was taken.
+//! The route to a peer, and why no better one was taken.
 
 use std::fmt;
 
@@ -33,7 +33,7 @@ impl fmt::Display for Transport {
     }
 }
 
-/// A rung of the route ladder.
+/// A kind of route. Two peers negotiate these in order, and use the first that both accept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RouteKind {
@@ -50,10 +50,10 @@ pub enum RouteKind {
 }
 
 impl RouteKind {
-    /// Best first. A rung's place here is its number on the wire.
-    pub(crate) const LADDER: [Self; 4] = [Self::ShmFile, Self::Memfd, Self::Rdma, Self::Tcp];
+    /// Best first. A kind's place here is its number on the wire.
+    pub(crate) const BY_PREFERENCE: [Self; 4] = [Self::ShmFile, Self::Memfd, Self::Rdma, Self::Tcp];
 
-    /// What carries the bytes on this rung. `None` for an endpoint's route to itself.
+    /// What carries the bytes on this kind of route. `None` for an endpoint's route to itself.
     pub fn transport(self) -> Option<Transport> {
         match self {
             Self::ShmFile | Self::Memfd => Some(Transport::Shm),
@@ -76,7 +76,7 @@ impl fmt::Display for RouteKind {
     }
 }
 
-/// Why a rung was not taken.
+/// Why a kind of route was not chosen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub(crate) kind: RouteKind,
@@ -86,7 +86,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// The rung that was refused.
+    /// The kind of route that was refused.
     pub fn kind(&self) -> RouteKind {
         self.kind
     }
@@ -103,7 +103,7 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// The rung that was taken, and the refusal of each rung above it.
+/// The kind of route that was chosen, and the refusal of each better kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
     pub(crate) kind: RouteKind,
@@ -112,7 +112,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// The rung that was taken.
+    /// The kind of route that was chosen.
     pub fn kind(&self) -> RouteKind {
         self.kind
     }
@@ -122,7 +122,7 @@ impl Route {
         &self.detail
     }
 
-    /// Why each better rung was refused, best first.
+    /// Why each better kind of route was refused, best first.
     pub fn refusals(&self) -> &[Refusal] {
         &self.refusals
     }

@@ -1,8 +1,6 @@
 //! The listener's side of a connection.
 
 use std::{
-    cell::RefCell,
-    collections::BTreeMap,
     fs::File,
     io,
     rc::Rc,
@@ -11,12 +9,13 @@ use std::{
 };
 
 use super::{
-    claims::Standing,
-    conversation::{Breakdown, Conversation},
-    ladder::{self, Climb, Outcome},
+    claims::ConnectionState,
+    context::Context,
+    control::{ControlConnection, ControlError},
     listeners::Listener,
-    reactor::{Backoff, TaskId},
-    station::Station,
+    negotiation::{Negotiation, Outcome},
+    reactor::Backoff,
+    selection,
 };
 use crate::{
     address::Identity,
@@ -29,8 +28,6 @@ use crate::{
 /// A real peer that is dropped for being slow dials again.
 const STRANGER_DEADLINE: Duration = Duration::from_secs(10);
 const MOST_STRANGERS: usize = 256;
-/// A stranger is not dropped to make room until it has had this long.
-const STRANGER_GRACE: Duration = Duration::from_millis(500);
 const ACCEPTS_PER_TURN: usize = 64;
 
 /// Closed when descriptors run out, so that a dialler can still be accepted and told why.
@@ -42,62 +39,36 @@ pub(super) fn keep_a_spare_descriptor() {
     *spare = spare.take().or_else(|| File::open("/").ok());
 }
 
-/// The tasks of connections that have not proved themselves, oldest first, with their time of arrival.
-#[derive(Default)]
-pub(super) struct Strangers(RefCell<BTreeMap<TaskId, Instant>>);
-
-impl Strangers {
-    fn count(&self) -> usize {
-        self.0.borrow().len()
-    }
-
-    /// False if none has had its grace.
-    fn drop_oldest(&self, station: &Station) -> bool {
-        let oldest = self
-            .0
-            .borrow_mut()
-            .first_entry()
-            .filter(|oldest| oldest.get().elapsed() > STRANGER_GRACE)
-            .map(|oldest| oldest.remove_entry());
-        oldest
-            .inspect(|&(task, _)| {
-                station.reactor.cancel(task);
-                station.common.stats.strangers.add(1);
-            })
-            .is_some()
-    }
-}
-
-pub(super) async fn serve(station: Rc<Station>, listener: Listener) {
-    let (reactor, strangers) = (&station.reactor, &station.strangers);
+pub(super) async fn serve(context: Rc<Context>, listener: Listener) {
+    let (reactor, strangers, stats) = (&context.reactor, &context.strangers, &*context.common.stats);
     let mut backoff = Backoff::new();
     while reactor.watch(&listener.socket, Interest::AnyChange).is_err() {
         backoff.wait(reactor).await;
     }
     for turn in 1usize.. {
-        if strangers.count() >= MOST_STRANGERS && !strangers.drop_oldest(&station) {
+        if strangers.count() >= MOST_STRANGERS && !strangers.drop_oldest(reactor, stats) {
             reactor.sleep(Duration::from_millis(5)).await;
             continue;
         }
         match listener.socket.accept() {
             Ok(socket) => {
-                let task = reactor.spawn(greet(station.clone(), socket, listener.is_unix));
-                strangers.0.borrow_mut().insert(task, Instant::now());
+                let task = reactor.spawn(serve_connection(context.clone(), socket, listener.is_unix));
+                strangers.insert(task);
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => drop(reactor.pause(None).await),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) if limits::is_out_of_descriptors(&error) && strangers.count() == 0 => {
-                match turn_away(&station, &listener, &error) {
+                match reject_for_lack_of_descriptors(&context, &listener, &error) {
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => drop(reactor.pause(None).await),
                     Err(_) => reactor.sleep(Duration::from_millis(20)).await,
                     Ok(()) => {}
                 }
             }
-            Err(error) if limits::is_out_of_descriptors(&error) && strangers.drop_oldest(&station) => {}
+            Err(error) if limits::is_out_of_descriptors(&error) && strangers.drop_oldest(reactor, stats) => {}
             // The kernel may hand over the network's error for one connection, or refuse them all for good.
             Err(error) => {
                 if !limits::is_out_of_descriptors(&error) && first_time(&format!("accept: {error}")) {
-                    log!(WARN, "{} cannot accept a connection, and keeps trying: {error}", station.common.profile);
+                    log!(WARN, "{} cannot accept a connection, and keeps trying: {error}", context.common.profile);
                 }
                 reactor.sleep(Duration::from_millis(5)).await;
             }
@@ -108,14 +79,14 @@ pub(super) async fn serve(station: Rc<Station>, listener: Listener) {
     }
 }
 
-fn turn_away(station: &Station, listener: &Listener, cause: &io::Error) -> io::Result<()> {
+fn reject_for_lack_of_descriptors(context: &Context, listener: &Listener, cause: &io::Error) -> io::Result<()> {
     let no_fork = fork::hold_off();
     drop(SPARE.lock().unwrap_or_else(PoisonError::into_inner).take());
     drop(no_fork);
     let told = listener.socket.accept().map(|socket| {
         let reason = format!("cannot accept a connection: {}", limits::explain(cause));
         if first_time(&reason) {
-            log!(WARN, "{} {reason}", station.common.profile);
+            log!(WARN, "{} {reason}", context.common.profile);
         }
         let _ = socket.write(&Setup::Reject { verdict: Verdict::Exhausted, reason }.encode());
     });
@@ -123,26 +94,26 @@ fn turn_away(station: &Station, listener: &Listener, cause: &io::Error) -> io::R
     told
 }
 
-async fn greet(station: Rc<Station>, socket: Socket, is_unix: bool) {
+async fn serve_connection(context: Rc<Context>, socket: Socket, is_unix: bool) {
     let from = socket.peer_addr().ok().and_then(|address| address.as_socket());
-    let whom = from.map_or("a local process".into(), |address| address.to_string());
-    let deadline = Instant::now() + STRANGER_DEADLINE.min(station.common.config.timeout);
-    let mut talk = Conversation::new(&station.reactor, socket, is_unix, whom.clone(), deadline);
-    let proven = match &mut talk {
-        Ok(talk) => authenticate(&station, talk).await,
+    let peer_name = from.map_or("a local process".into(), |address| address.to_string());
+    let deadline = Instant::now() + STRANGER_DEADLINE.min(context.common.config.timeout);
+    let mut control = ControlConnection::new(&context.reactor, socket, is_unix, peer_name.clone(), deadline);
+    let proven = match &mut control {
+        Ok(control) => authenticate(&context, control).await,
         Err(error) => Err(format!("could not be served: {}", limits::explain(error))),
     };
-    station.strangers.0.borrow_mut().remove(&station.reactor.running());
-    match (talk, proven) {
-        (Ok(mut talk), Ok(Some(dialler))) => {
-            if let Err(breakdown) = admit(&station, &mut talk, dialler).await {
-                log!(INFO, "{} {breakdown}", talk.whom);
+    context.strangers.remove(context.reactor.running());
+    match (control, proven) {
+        (Ok(mut control), Ok(Some(dialler))) => {
+            if let Err(error) = admit(&context, &mut control, dialler).await {
+                log!(INFO, "{} {error}", control.peer_name);
             }
         }
         (_, Err(why)) => {
-            station.common.stats.strangers.add(1);
+            context.common.stats.strangers.add(1);
             if first_time(&why) {
-                log!(WARN, "dropped a connection from {whom}, which {why}. Further ones like it are only counted");
+                log!(WARN, "dropped a connection from {peer_name}, which {why}. Further ones like it are only counted");
             }
         }
         _ => {}
@@ -155,72 +126,76 @@ struct Dialler {
     transcript: Transcript,
 }
 
-/// `None` for a dialler that left after the challenge, as one does that has found another way here.
-async fn authenticate(station: &Station, talk: &mut Conversation<'_>) -> Result<Option<Dialler>, String> {
-    let common = &station.common;
-    let (hello, hello_bytes) = talk.receive_with_bytes().await.map_err(|breakdown| breakdown.to_string())?;
+/// `None` for a dialler that left after the challenge, as one does that has reached this endpoint by another address.
+async fn authenticate(context: &Context, control: &mut ControlConnection<'_>) -> Result<Option<Dialler>, String> {
+    let common = &context.common;
+    let (hello, hello_bytes) = control.receive_with_bytes().await.map_err(|error| error.to_string())?;
     let Setup::Hello { oldest, newest, identity, ticket, .. } = hello else {
-        return Err(Breakdown::Nonsense.to_string());
+        return Err(ControlError::Malformed.to_string());
     };
     let admission = Admission {
         secret: &common.secret,
         key: common.config.key.as_ref().map(|key| &key.0[..]),
         has_known_port: common.config.ports.is_some(),
     };
-    let is_own_user = talk.credentials.is_some_and(|credentials| host::is_own_user(credentials.uid));
+    let is_own_user = control.credentials.is_some_and(|credentials| host::is_own_user(credentials.uid));
     let (version, key) = match admission.admit((oldest, newest), ticket, is_own_user) {
         Ok(admitted) => admitted,
-        Err(rejection) => return Err(reject(talk, rejection).await),
+        Err(rejection) => return Err(reject(control, rejection).await),
     };
     let nonce = host::random().map_err(|error| error.to_string())?;
     let challenge = Setup::Challenge { version, identity: common.identity, nonce };
     let transcript = Transcript::new(key, &hello_bytes, &challenge.encode());
-    let proof = match async { talk.send(&challenge).await.and(talk.receive().await) }.await {
-        Err(Breakdown::HungUp(_)) => return Ok(None),
-        proof => proof.map_err(|breakdown| breakdown.to_string())?,
+    let proof = match async { control.send(&challenge).await.and(control.receive().await) }.await {
+        Err(ControlError::HungUp(_)) => return Ok(None),
+        proof => proof.map_err(|error| error.to_string())?,
     };
     match transcript.verify(Role::Dialler, &proof) {
         // A dialler that allows no route has a link already, and wants only to be sure who listens here.
         Some(intro) if intro.transports == 0 => {
-            let _ = talk.send(&transcript.prove(Role::Listener, &Intro::default())).await;
+            let _ = control.send(&transcript.prove(Role::Listener, &Intro::default())).await;
             Ok(None)
         }
         Some(intro) if identity != common.identity => Ok(Some(Dialler { identity, intro, transcript })),
         _ => {
             let reason = "has another key or secret than the dialler. Set the same NEARWIRE_KEY on both sides";
-            Err(reject(talk, Rejection(Verdict::Refused, reason.into())).await)
+            Err(reject(control, Rejection(Verdict::Refused, reason.into())).await)
         }
     }
 }
 
-async fn reject(talk: &mut Conversation<'_>, Rejection(verdict, reason): Rejection) -> String {
+async fn reject(control: &mut ControlConnection<'_>, Rejection(verdict, reason): Rejection) -> String {
     let summary = format!("was told that this endpoint {reason}");
-    let _ = talk.send(&Setup::Reject { verdict, reason }).await;
+    let _ = control.send(&Setup::Reject { verdict, reason }).await;
     summary
 }
 
-async fn admit(station: &Rc<Station>, talk: &mut Conversation<'_>, dialler: Dialler) -> Result<(), Breakdown> {
+async fn admit(
+    context: &Rc<Context>,
+    control: &mut ControlConnection<'_>,
+    dialler: Dialler,
+) -> Result<(), ControlError> {
     let Dialler { identity, intro, transcript } = dialler;
-    talk.whom = format!("peer {}", intro.profile);
-    talk.be_patient(station);
+    control.peer_name = format!("peer {}", intro.profile);
+    control.extend_deadline(context);
     // When dials cross, the lower identity's wins. The lower side rejects ours at once, so this wait is short.
     let mut backoff = Backoff::new();
-    while identity < station.common.identity && station.standing(identity) == Some(Standing::Dialling) {
-        backoff.wait(&station.reactor).await;
+    while identity < context.common.identity && context.claims.state(identity) == Some(ConnectionState::Dialling) {
+        backoff.wait(&context.reactor).await;
     }
     // The thread may end before it reads the answer to an offer. The dialler would have a link, and see a death.
-    if station.stopping.get() {
+    if context.stopping.get() {
         return Ok(());
     }
-    if station.standing(identity).is_some() {
+    if context.claims.state(identity).is_some() {
         let reason = "has another connection with this endpoint".into();
-        return talk.send(&Setup::Reject { verdict: Verdict::TryAgain, reason }).await;
+        return control.send(&Setup::Reject { verdict: Verdict::TryAgain, reason }).await;
     }
-    let claim = station.claim(identity, Standing::Accepting);
-    talk.send(&transcript.prove(Role::Listener, &station.intro(&claim, Vec::new()))).await?;
+    let claim = context.claim(identity, ConnectionState::Accepting);
+    control.send(&transcript.prove(Role::Listener, &context.intro(&claim, Vec::new()))).await?;
     let refusals = intro.refusals.clone();
-    match ladder::lead(Climb { station, talk, claim: &claim, theirs: &intro, refusals }).await? {
-        Outcome::Linked(link) => station.hand_over(claim, *link),
+    match selection::as_listener(Negotiation { context, control, claim: &claim, theirs: &intro, refusals }).await? {
+        Outcome::Linked(link) => selection::hand_over(context, claim, *link),
         Outcome::Redirected(..) => {}
         Outcome::NoRoute(error) => log!(WARN, "{error}"),
     }

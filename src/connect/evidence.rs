@@ -1,17 +1,9 @@
 //! What can be said of a peer's death beyond the fact. No cause is given without evidence.
 
-use std::{
-    cell::RefCell,
-    os::unix::process::ExitStatusExt,
-    process::ExitStatus,
-    rc::Rc,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{cell::RefCell, os::unix::process::ExitStatusExt, process::ExitStatus, sync::Arc, time::Instant};
 
 use nix::sys::signal::Signal;
 
-use super::{Report, station::Station};
 use crate::{
     Error, ErrorKind,
     log::Size,
@@ -22,20 +14,16 @@ use crate::{
     },
 };
 
-const LOOK_AT_MEMORY_EVERY: Duration = Duration::from_secs(1);
-/// Peers hear of this process's memory when its use has moved by this fraction of its limit.
-const STEPS_TO_THE_LIMIT: u64 = 16;
-
 /// What must be noted about a local peer while it lives.
-pub(crate) struct Witness {
+pub(crate) struct PeerProcess {
     process: Process,
     /// Its memory cgroup, and how many kills that had counted.
     group: Option<(Arc<Group>, u64)>,
 }
 
-/// Makes witnesses. Peers of one cgroup that connect together, as the ranks of a job do, share one count of its kills.
+/// Makes each [`PeerProcess`]. Peers of one cgroup that connect together, as the ranks of a job do, share one count of its kills.
 #[derive(Default)]
-pub(super) struct Witnesses(RefCell<Option<Count>>);
+pub(super) struct PeerProcesses(RefCell<Option<Count>>);
 
 struct Count {
     membership: Membership,
@@ -44,10 +32,10 @@ struct Count {
     kills: u64,
 }
 
-impl Witnesses {
+impl PeerProcesses {
     /// For a peer whose connection began at `connected`.
-    pub fn of(&self, pid: i32, connected: Instant) -> Option<Box<Witness>> {
-        Some(Box::new(Witness { process: Process::find(pid)?, group: self.count(pid, connected) }))
+    pub fn of(&self, pid: i32, connected: Instant) -> Option<Box<PeerProcess>> {
+        Some(Box::new(PeerProcess { process: Process::find(pid)?, group: self.count(pid, connected) }))
     }
 
     fn count(&self, pid: i32, connected: Instant) -> Option<(Arc<Group>, u64)> {
@@ -60,7 +48,7 @@ impl Witnesses {
     }
 }
 
-impl Witness {
+impl PeerProcess {
     /// How many processes of its cgroup the kernel has killed for memory since, if any, and the cgroup's limit.
     fn kills_for_memory(&self) -> Option<(u64, Option<u64>)> {
         let (group, before) = self.group.as_ref()?;
@@ -70,10 +58,10 @@ impl Witness {
 }
 
 /// The ending of a peer whose socket closed with no goodbye, worded to follow its name.
-pub(crate) fn explain_death(witness: Option<&Witness>, socket: Option<&Socket>, reported: Option<Memory>) -> Error {
-    let status = witness.and_then(|witness| witness.process.status_while_zombie());
+pub(crate) fn explain_death(process: Option<&PeerProcess>, socket: Option<&Socket>, reported: Option<Memory>) -> Error {
+    let status = process.and_then(|process| process.process.status_while_zombie());
     let status = status.or_else(|| status_once_reaped(socket?));
-    Error::new(ErrorKind::Died, describe(status, witness.and_then(Witness::kills_for_memory), reported))
+    Error::new(ErrorKind::Died, describe(status, process.and_then(PeerProcess::kills_for_memory), reported))
 }
 
 fn describe(status: Option<ExitStatus>, kills: Option<(u64, Option<u64>)>, reported: Option<Memory>) -> String {
@@ -100,29 +88,6 @@ fn describe(status: Option<ExitStatus>, kills: Option<(u64, Option<u64>)>, repor
             format!("{how}. It last reported {} in use of its cgroup's memory limit of {}", Size(used), Size(limit))
         }
         _ => how,
-    }
-}
-
-/// Has the endpoint tell its peers as this process nears or leaves its memory limit. A peer on another node has no
-/// other way to learn what happened there.
-pub(super) async fn report_memory(station: Rc<Station>) {
-    let (Some(group), Some(mut told)) = (Group::of("self"), station.memory.get()) else { return };
-    let mut seen = group.rough_usage();
-    loop {
-        station.reactor.sleep(LOOK_AT_MEMORY_EVERY).await;
-        let (usage, step) = (group.rough_usage(), told.limit / STEPS_TO_THE_LIMIT);
-        // The full figure takes several files to work out, which is too much for every idle process of a large job.
-        if usage.abs_diff(seen) < step / 4 && usage < told.limit - step {
-            continue;
-        }
-        seen = usage;
-        if let Some(memory) =
-            group.tightest_memory().filter(|now| now.used.abs_diff(told.used) >= step || now.limit != told.limit)
-        {
-            told = memory;
-            station.memory.set(Some(memory));
-            station.common.reports.post(Report::OwnMemory(memory));
-        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{io, rc::Rc};
 
-use super::station::Station;
+use super::context::Context;
 use crate::{
     inspect::Responder,
     log::log,
@@ -13,13 +13,13 @@ pub(super) fn open() -> Option<Responder> {
     Responder::open().inspect_err(warn).ok()
 }
 
-pub(super) async fn serve(station: Rc<Station>, responder: Responder) {
-    if let Err(error) = station.reactor.watch(&responder, Interest::Input) {
+pub(super) async fn serve(context: Rc<Context>, responder: Responder) {
+    if let Err(error) = context.reactor.watch(&responder, Interest::Input) {
         return warn(&error);
     }
     loop {
-        station.reactor.pause(None).await;
-        responder.answer(&station.common.stats, &station.common.profile.name);
+        context.reactor.pause(None).await;
+        responder.answer(&context.common.stats, &context.common.profile.name);
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 
 use socket2::TcpKeepalive;
 
-use super::{Report, reactor::Backoff, station::Station};
+use super::{common::Report, context::Context, reactor::Backoff};
 use crate::{
     Error, ErrorKind,
     address::Identity,
@@ -25,7 +25,7 @@ fn probe_interval(timeout: Duration) -> Duration {
 }
 
 /// Has the kernel probe an idle connection, which finds a peer whose reset was lost. False if the socket is not TCP.
-pub(super) fn keep_probing(socket: &Socket, timeout: Duration) -> bool {
+pub(super) fn enable_keepalive(socket: &Socket, timeout: Duration) -> bool {
     let interval = probe_interval(timeout);
     let keepalive = TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(KEEPALIVE_PROBES);
     socket.limit_backoff(interval);
@@ -34,9 +34,9 @@ pub(super) fn keep_probing(socket: &Socket, timeout: Duration) -> bool {
 
 /// Tells the endpoint when the link's socket is closed from the other side, or its node falls silent. The endpoint
 /// thus needs no system call to notice either while it polls shared memory.
-pub(super) async fn watch(station: Rc<Station>, identity: Identity, socket: Arc<Socket>) {
-    let (reactor, timeout) = (&station.reactor, station.common.config.timeout);
-    let (interval, is_tcp) = (probe_interval(timeout), keep_probing(&socket, timeout));
+pub(super) async fn watch(context: Rc<Context>, identity: Identity, socket: Arc<Socket>) {
+    let (reactor, timeout) = (&context.reactor, context.common.config.timeout);
+    let (interval, is_tcp) = (probe_interval(timeout), enable_keepalive(&socket, timeout));
     // The kernel may be short of memory or of watches for a while, and an unwatched peer could die unnoticed.
     let mut backoff = Backoff::new();
     while reactor.watch(&*socket, Interest::Hangup).is_err() {
@@ -57,7 +57,7 @@ pub(super) async fn watch(station: Rc<Station>, identity: Identity, socket: Arc<
         }
     };
     reactor.forget(&*socket);
-    station.common.reports.post(report);
+    context.common.reports.post(report);
 }
 
 /// The ending of a peer whose connection was lost, worded to follow its name. `None` if its own kernel closed it.

@@ -11,23 +11,23 @@ use std::{
 use crate::sys::Doorbell;
 
 pub(crate) struct Mailbox<T> {
-    /// Only a hint. It changes under the lock, which orders the letters themselves.
+    /// Only a hint. It changes under the lock, which orders the messages themselves.
     has_mail: AtomicBool,
-    letters: Mutex<Vec<T>>,
-    pub bell: Arc<Doorbell>,
+    messages: Mutex<Vec<T>>,
+    pub doorbell: Arc<Doorbell>,
 }
 
 impl<T> Mailbox<T> {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { has_mail: AtomicBool::new(false), letters: Mutex::default(), bell: Arc::new(Doorbell::new()?) })
+        Ok(Self { has_mail: AtomicBool::new(false), messages: Mutex::default(), doorbell: Arc::new(Doorbell::new()?) })
     }
 
-    pub fn post(&self, letter: T) {
-        let mut letters = self.letters.lock().unwrap_or_else(PoisonError::into_inner);
-        letters.push(letter);
+    pub fn post(&self, message: T) {
+        let mut messages = self.messages.lock().unwrap_or_else(PoisonError::into_inner);
+        messages.push(message);
         self.has_mail.store(true, Relaxed);
-        drop(letters);
-        self.bell.ring();
+        drop(messages);
+        self.doorbell.ring();
     }
 
     #[inline]
@@ -36,10 +36,10 @@ impl<T> Mailbox<T> {
     }
 
     pub fn collect(&self) -> Vec<T> {
-        // Before the letters are taken, so that one which comes later rings anew.
-        self.bell.silence();
-        let mut letters = self.letters.lock().unwrap_or_else(PoisonError::into_inner);
+        // Before the messages are taken, so that a later one rings the doorbell again.
+        self.doorbell.clear();
+        let mut messages = self.messages.lock().unwrap_or_else(PoisonError::into_inner);
         self.has_mail.store(false, Relaxed);
-        std::mem::take(&mut letters)
+        std::mem::take(&mut messages)
     }
 }

@@ -138,7 +138,7 @@ pub(super) async fn race<T, E>(mut runners: Vec<Boxed<'_, Result<T, E>>>) -> Res
     .await
 }
 
-/// Waits that grow, with jitter so that a crowd does not come back all at once.
+/// Waits that grow, with jitter so that many diallers do not all retry at once.
 pub(super) struct Backoff(Duration);
 
 impl Backoff {

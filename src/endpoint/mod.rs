@@ -42,7 +42,7 @@ use crate::ErrorKind;
 use crate::{
     Address, Config, Error, Result,
     config::start_logging,
-    connect::{Common, Service},
+    connect::{Common, Manager},
     inspect::Snapshot,
     proto::Tagged,
     sys::{fork::Birth, limits::system_error},
@@ -77,7 +77,7 @@ pub struct Endpoint {
     events: Events,
     /// After the links, so that no card reaches a region that is gone.
     regions: Regions,
-    service: Service,
+    service: Manager,
     /// Requests that have been started and not yet collected.
     requests: usize,
     /// The list of a scope's operations, kept for its capacity.
@@ -104,10 +104,10 @@ impl Endpoint {
     /// [`ErrorKind::System`] if the system refuses the port, a descriptor or the thread.
     pub fn with_config(config: Config) -> Result<Self> {
         start_logging()?;
-        let service = Service::start(config)?;
+        let service = Manager::start(config)?;
         let common = service.common.clone();
         let links =
-            Links::new(&common.reports.bell).map_err(|error| system_error("cannot open an endpoint", &error))?;
+            Links::new(&common.reports.doorbell).map_err(|error| system_error("cannot open an endpoint", &error))?;
         let [a, b, c, d, ..] = common.identity.0;
         Ok(Self {
             proto: Tagged::new(common.budget.clone(), common.stats.clone(), u32::from_le_bytes([a, b, c, d])),

@@ -11,7 +11,7 @@ use std::{
 };
 
 use crate::{
-    connect::evidence::Witness,
+    connect::evidence::PeerProcess,
     ring::Sleeper,
     sys::{Doorbell, Interest, Poller, Socket, barrier, host::coarse_now},
     transport::{AnyLink, verbs::Channels},
@@ -42,7 +42,7 @@ pub(super) struct Slot {
     /// Whether the link is in the list of those that may hold idle memory.
     trimmable: bool,
     pub socket: Option<Arc<Socket>>,
-    pub witness: Option<Box<Witness>>,
+    pub witness: Option<Box<PeerProcess>>,
     /// Since when a receive has waited for this peer's data frames with none coming.
     pub stalled_since: Option<Instant>,
 }

@@ -85,7 +85,7 @@ impl Doorbell {
         let _ = self.0.write(1);
     }
 
-    pub fn silence(&self) {
+    pub fn clear(&self) {
         let _ = self.0.read();
     }
 }

@@ -60,14 +60,14 @@ pub(crate) enum Setup {
         verdict: Verdict,
         reason: String,
     },
-    /// The listener has prepared this rung. What the details mean depends on the rung.
+    /// The listener has prepared this kind of route. What the details mean depends on the kind.
     Offer {
-        rung: RouteKind,
+        kind: RouteKind,
         details: Vec<u8>,
     },
     Refuse(Refusal),
     Accept,
-    /// TCP is the rung, and this is a Unix socket: dial again, there.
+    /// TCP is chosen, and this is a Unix socket: dial again at this address.
     Redirect(Address),
 }
 
@@ -80,12 +80,12 @@ pub(crate) struct Intro {
     pub transports: u8,
     pub wants_checksum: bool,
     pub has_barrier: bool,
-    /// Whether the speaker gives reserved tags a credit of their own.
+    /// Whether the sender gives reserved tags a credit of their own.
     pub has_reserved_credit: bool,
     pub credit_bytes: u64,
     pub credit_envelopes: u64,
-    /// The address of the beacon, or 0 if this side takes no part in cross-memory reads, and its value's complement.
-    pub beacon: (u64, u64),
+    /// The address of the cookie, or 0 if this side takes no part in cross-memory reads, and its value's complement.
+    pub cookie: (u64, u64),
     /// What was refused on the connection that was redirected to this one.
     pub refusals: Vec<Refusal>,
     /// The bytes in use of its cgroup's memory limit, and that limit, which is 0 if there is none.
@@ -114,7 +114,7 @@ pub(crate) fn body_len(prefix: &[u8; PREFIX_LEN]) -> Option<usize> {
 impl Setup {
     pub fn encode(&self) -> Vec<u8> {
         let mut body = Writer::default();
-        let (kind, _) = match self {
+        let (code, _) = match self {
             Self::Hello { oldest, newest, identity, nonce, ticket } => {
                 let (ticket, target) = match ticket {
                     Ticket::Secret(target) => (0, target.0),
@@ -127,13 +127,13 @@ impl Setup {
             Self::Challenge { version, identity, nonce } => (2, body.byte(*version).fixed(&identity.0).fixed(nonce)),
             Self::Proof { mac, intro } => (3, body.fixed(mac).counted(intro)),
             Self::Reject { verdict, reason } => (4, body.byte(*verdict as u8).text(reason)),
-            Self::Offer { rung, details } => (5, body.byte(*rung as u8).counted(details)),
+            Self::Offer { kind, details } => (5, body.byte(*kind as u8).counted(details)),
             Self::Refuse(refusal) => (6, write_refusal(&mut body, refusal)),
             Self::Accept => (7, &mut body),
             Self::Redirect(address) => (8, body.fixed(&address.to_bytes())),
         };
         let mut message = Writer::default();
-        message.fixed(&MAGIC).byte(kind).byte(0).counted(&body.0);
+        message.fixed(&MAGIC).byte(code).byte(0).counted(&body.0);
         message.0
     }
 
@@ -155,7 +155,7 @@ impl Setup {
                 let verdict = verdicts.get(usize::from(body.byte()?)).copied().unwrap_or(Verdict::Refused);
                 Self::Reject { verdict, reason: body.text()? }
             }
-            5 => Self::Offer { rung: read_rung(body)?, details: body.counted()?.to_vec() },
+            5 => Self::Offer { kind: read_route_kind(body)?, details: body.counted()?.to_vec() },
             6 => Self::Refuse(read_refusal(body)?),
             7 => Self::Accept,
             8 => Self::Redirect(Address::from_bytes(&body.fixed::<{ Address::LEN }>()?).ok()?),
@@ -170,8 +170,8 @@ fn read_ticket(body: &mut Reader<'_>) -> Option<Ticket> {
     Some(known.get(usize::from(number)).copied().unwrap_or(Ticket::Unknown(number)))
 }
 
-fn read_rung(body: &mut Reader<'_>) -> Option<RouteKind> {
-    RouteKind::LADDER.get(usize::from(body.byte()?)).copied()
+fn read_route_kind(body: &mut Reader<'_>) -> Option<RouteKind> {
+    RouteKind::BY_PREFERENCE.get(usize::from(body.byte()?)).copied()
 }
 
 fn write_refusal<'a>(body: &'a mut Writer, refusal: &Refusal) -> &'a mut Writer {
@@ -179,7 +179,7 @@ fn write_refusal<'a>(body: &'a mut Writer, refusal: &Refusal) -> &'a mut Writer 
 }
 
 fn read_refusal(body: &mut Reader<'_>) -> Option<Refusal> {
-    Some(Refusal { kind: read_rung(body)?, surprising: body.byte()? != 0, reason: body.text()? })
+    Some(Refusal { kind: read_route_kind(body)?, surprising: body.byte()? != 0, reason: body.text()? })
 }
 
 impl Intro {
@@ -188,7 +188,7 @@ impl Intro {
         body.text(&self.profile.host).word(self.profile.pid.into()).text(&self.profile.name).text(&self.boot_id);
         let features = [self.wants_checksum, self.has_barrier, self.has_reserved_credit];
         body.byte(self.transports).byte(features.into_iter().rev().fold(0, |bits, has| bits << 1 | u8::from(has)));
-        body.word(self.credit_bytes).word(self.credit_envelopes).word(self.beacon.0).word(self.beacon.1);
+        body.word(self.credit_bytes).word(self.credit_envelopes).word(self.cookie.0).word(self.cookie.1);
         self.refusals.iter().fold(body.byte(self.refusals.len() as u8), write_refusal);
         body.word(self.memory.0).word(self.memory.1);
         body.0
@@ -207,7 +207,7 @@ impl Intro {
             has_reserved_credit: flags & 4 != 0,
             credit_bytes: body.word()?,
             credit_envelopes: body.word()?,
-            beacon: (body.word()?, body.word()?),
+            cookie: (body.word()?, body.word()?),
             refusals: (0..body.byte()?).map(|_| read_refusal(body)).collect::<Option<_>>()?,
             memory: (body.word()?, body.word()?),
         })

@@ -35,14 +35,14 @@ impl Endpoint {
         any
     }
 
-    fn adopt(&mut self, Established { identity, profile, route, terms, link, socket, witness }: Established) {
+    fn adopt(&mut self, Established { identity, profile, route, terms, link, socket, process }: Established) {
         let known = self.find(identity).filter(|peer| peer.ending().is_none()).map(|peer| peer.id().index);
         let index = known.unwrap_or_else(|| self.add_peer(identity));
         let peer = self.proto.peer(index).clone();
         let _ = (peer.0.profile.set(profile), peer.0.route.set(route));
         self.directory.addresses.remove(&index);
         self.proto.connected(index, terms);
-        self.links[index].witness = witness;
+        self.links[index].witness = process;
         self.events.push(Event::Arrived(peer));
         if let Err(error) = self.links.attach(index, link, Some(socket)) {
             self.end(index, system_error("was dropped, as its socket cannot be watched", &error));

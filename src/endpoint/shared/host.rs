@@ -138,7 +138,7 @@ impl Host for System {
         // SAFETY: the array has that many entries. A failure, such as a signal, is only an early waking.
         unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as libc::nfds_t, milliseconds) };
         if watched[1].revents != 0 {
-            self.bell.iter().for_each(Doorbell::silence);
+            self.bell.iter().for_each(Doorbell::clear);
         }
     }
 

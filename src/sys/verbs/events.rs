@@ -30,7 +30,7 @@ pub(super) struct Watch {
     queues: [usize; 2],
     events: Mutex<Vec<Event>>,
     /// Rung for each event, which another endpoint's thread may have read.
-    pub bell: Doorbell,
+    pub doorbell: Doorbell,
 }
 
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Watches {
     pub fn add(&self, queues: [*mut c_void; 2]) -> io::Result<Arc<Watch>> {
         let queues = queues.map(|queue| queue as usize);
         let (watch, mut all) =
-            (Arc::new(Watch { queues, events: Mutex::default(), bell: Doorbell::new()? }), lock(&self.all));
+            (Arc::new(Watch { queues, events: Mutex::default(), doorbell: Doorbell::new()? }), lock(&self.all));
         all.retain(|watch| watch.strong_count() > 0);
         all.push(Arc::downgrade(&watch));
         Ok(watch)
@@ -56,7 +56,7 @@ impl Watches {
     fn tell(&self, concerns: impl Fn(&Watch) -> bool, event: &Event) {
         for watch in lock(&self.all).iter().filter_map(Weak::upgrade).filter(|watch| concerns(watch)) {
             lock(&watch.events).push(event.clone());
-            watch.bell.ring();
+            watch.doorbell.ring();
         }
     }
 

@@ -65,7 +65,7 @@ impl SharedQueues {
     ///
     /// They may stay readable, so they suit only a wait for new input.
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
-        [self.channel(), self.device.event_stream(), self.watch.bell.as_fd()]
+        [self.channel(), self.device.event_stream(), self.watch.doorbell.as_fd()]
     }
 
     pub fn take_events(&self) -> Vec<Event> {

@@ -11,11 +11,8 @@ use crate::{
 };
 
 fn refusal() -> impl Strategy<Value = Refusal> {
-    (select(&RouteKind::LADDER[..]), any::<bool>(), plain_text()).prop_map(|(kind, surprising, reason)| Refusal {
-        kind,
-        surprising,
-        reason,
-    })
+    (select(&RouteKind::BY_PREFERENCE[..]), any::<bool>(), plain_text())
+        .prop_map(|(kind, surprising, reason)| Refusal { kind, surprising, reason })
 }
 
 fn setup() -> impl Strategy<Value = Setup> {
@@ -35,7 +32,7 @@ fn setup() -> impl Strategy<Value = Setup> {
         }),
         (any::<[u8; 32]>(), bytes()).prop_map(|(mac, intro)| Setup::Proof { mac, intro }),
         (verdict, plain_text()).prop_map(|(verdict, reason)| Setup::Reject { verdict, reason }),
-        (select(&RouteKind::LADDER[..]), bytes()).prop_map(|(rung, details)| Setup::Offer { rung, details }),
+        (select(&RouteKind::BY_PREFERENCE[..]), bytes()).prop_map(|(kind, details)| Setup::Offer { kind, details }),
         refusal().prop_map(Setup::Refuse),
         Just(Setup::Accept),
         address().prop_map(Setup::Redirect),
@@ -47,7 +44,7 @@ fn intro() -> impl Strategy<Value = Intro> {
     (texts, any::<(u32, u8, [bool; 3], [u64; 2], [(u64, u64); 2])>(), vec(refusal(), ..4)).prop_map(
         |(
             [host, name, boot_id],
-            (pid, transports, [wants_checksum, has_barrier, has_reserved_credit], credit, [beacon, memory]),
+            (pid, transports, [wants_checksum, has_barrier, has_reserved_credit], credit, [cookie, memory]),
             refusals,
         )| Intro {
             profile: Profile { host, pid, name },
@@ -58,7 +55,7 @@ fn intro() -> impl Strategy<Value = Intro> {
             has_reserved_credit,
             credit_bytes: credit[0],
             credit_envelopes: credit[1],
-            beacon,
+            cookie,
             refusals,
             memory,
         },
@@ -150,7 +147,7 @@ proptest! {
     #[test]
     fn an_intro_fits_its_message_however_long_and_odd_its_texts(text in any_text(8), times in ..20_000usize) {
         let text = text.repeat(times);
-        let refusals = RouteKind::LADDER.map(|kind| Refusal { kind, surprising: true, reason: text.clone() }).into();
+        let refusals = RouteKind::BY_PREFERENCE.map(|kind| Refusal { kind, surprising: true, reason: text.clone() }).into();
         let profile = Profile { host: text.clone(), pid: 1, name: text.clone() };
         let intro = Intro { profile, boot_id: text, refusals, ..Intro::default() }.encode();
         let proof = Setup::Proof { mac: [0; 32], intro: intro.clone() };

@@ -23,7 +23,7 @@ use crate::{
     ring::{Assembler, Cause, Mapped, Reader, Record, Sleeper, Step, Waker, Writer, write_frame},
     sys::{
         Mapping, Socket,
-        cross_memory::{self, BeaconSign},
+        cross_memory::{self, CookieRef},
     },
     wire::{Header, Inbox, Sent, WHOLE_FRAME, WholeFrames},
 };
@@ -38,7 +38,7 @@ const RECORDS_PER_DRAIN: usize = 512;
 #[derive(Clone, Copy)]
 pub(crate) struct Neighbour {
     pub pid: i32,
-    pub beacon: BeaconSign,
+    pub cookie: CookieRef,
     /// Whether both processes are registered for the barrier, so that the sleeper can pay for both fences.
     pub shares_barrier: bool,
 }
@@ -280,8 +280,8 @@ impl ShmLink {
     ///
     /// 0 means that the peer no longer lends those bytes. An error means that no later read will work either.
     pub fn read_peer(&self, address: u64, room: Room<'_>) -> io::Result<usize> {
-        let Neighbour { pid, beacon, .. } = self.cold.neighbour;
-        let len = cross_memory::read(pid, beacon, address, room)?;
+        let Neighbour { pid, cookie, .. } = self.cold.neighbour;
+        let len = cross_memory::read(pid, cookie, address, room)?;
         // Pairs with the fence in `revoke`: if the read saw the buffer reused, this load sees the flag.
         fence(Ordering::SeqCst);
         let revoked = self.mapping.word(self.side.other().revoked_at()).load(Ordering::Relaxed) != 0;

@@ -17,7 +17,7 @@ const TICKS_AFTER_A_BURST: u32 = 8;
 pub(crate) struct Flusher {
     state: Mutex<State>,
     /// Wakes the thread that calls [`tick`](Self::tick).
-    bell: Arc<Doorbell>,
+    doorbell: Arc<Doorbell>,
 }
 
 #[derive(Default)]
@@ -27,8 +27,8 @@ struct State {
 }
 
 impl Flusher {
-    pub fn new(bell: Arc<Doorbell>) -> Self {
-        Self { state: Mutex::default(), bell }
+    pub fn new(doorbell: Arc<Doorbell>) -> Self {
+        Self { state: Mutex::default(), doorbell }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -42,7 +42,7 @@ impl Flusher {
         }
         if std::mem::replace(&mut state.ticks_left, TICKS_AFTER_A_BURST) == 0 {
             drop(state);
-            self.bell.ring();
+            self.doorbell.ring();
         }
     }
 

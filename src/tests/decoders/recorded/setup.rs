@@ -51,7 +51,7 @@ fn the_recorded_handshakes_hold_for_each_ticket() {
         has_reserved_credit: false,
         credit_bytes: 256 << 10,
         credit_envelopes: 1024,
-        beacon: (0x7f00_0000_1000, 0x0123_4567_89ab_cdef),
+        cookie: (0x7f00_0000_1000, 0x0123_4567_89ab_cdef),
         refusals: vec![refusal(RouteKind::ShmFile, true, "full")],
         memory: (1 << 20, 1 << 30),
     };
@@ -93,9 +93,9 @@ fn the_recorded_rejections_and_ladder_hold() {
     }
     let (directory, name) = ("/dev/shm".into(), format!("nearwire-{}", "0f".repeat(16)));
     let file = SegmentOffer { len: 2_686_976, nonce: NONCE, directory, name, device: 26, owner: 1000 };
-    check("offer.file", Setup::Offer { rung: RouteKind::ShmFile, details: file.encode() });
+    check("offer.file", Setup::Offer { kind: RouteKind::ShmFile, details: file.encode() });
     assert_eq!(SegmentOffer::decode(&file.encode()), Some(file));
-    check("offer.tcp", Setup::Offer { rung: RouteKind::Tcp, details: Vec::new() });
+    check("offer.tcp", Setup::Offer { kind: RouteKind::Tcp, details: Vec::new() });
     check("refuse.memfd", Setup::Refuse(refusal(RouteKind::Memfd, false, "far")));
     check("refuse.rdma", Setup::Refuse(refusal(RouteKind::Rdma, true, "down")));
     check("accept", Setup::Accept);

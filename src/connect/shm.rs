@@ -1,4 +1,4 @@
-//! The two rungs of shared memory: one side creates a segment, and the other opens it.
+//! Negotiating shared memory, in a file or a memfd: one side creates a segment, and the other opens it.
 
 use std::{
     fs::File,
@@ -8,15 +8,15 @@ use std::{
 };
 
 use super::{
-    conversation::Breakdown,
-    ladder::{Climb, Rung, Slip},
+    control::ControlError,
+    negotiation::{Negotiation, NewLink, TransportError},
 };
 use crate::{
     RouteKind,
     log::log,
     sys::{
         Mapping,
-        cross_memory::BeaconSign,
+        cross_memory::CookieRef,
         host,
         segment::{self, Segment, Step, Writers},
     },
@@ -32,30 +32,30 @@ use crate::{
 
 const NO_DIRECTORY: &str = "has NEARWIRE_SHM_DIR=none";
 
-pub(super) async fn create(climb: &mut Climb<'_, '_>, kind: RouteKind) -> Result<Rung, Slip> {
-    let (segment, directory) = create_file(climb, kind)?;
-    let (mapping, offer) = prepare(&segment, directory).map_err(|why| climb.surprising(kind, &why))?;
+pub(super) async fn create(negotiation: &mut Negotiation<'_, '_>, kind: RouteKind) -> Result<NewLink, TransportError> {
+    let (segment, directory) = create_file(negotiation, kind)?;
+    let (mapping, offer) = prepare(&segment, directory).map_err(|why| negotiation.surprising(kind, &why))?;
     let descriptor = offer.name.is_empty().then(|| segment.file().as_fd());
-    log!(DEBUG, "segment: offer it to {}", climb.talk.whom);
-    climb.offer(kind, offer.encode(), descriptor).await?;
-    Ok(rung(climb, mapping, Side::Creator, &offer))
+    log!(DEBUG, "segment: offer it to {}", negotiation.control.peer_name);
+    negotiation.offer(kind, offer.encode(), descriptor).await?;
+    Ok(new_link(negotiation, mapping, Side::Creator, &offer))
 }
 
 /// The file, and its directory, which is empty for a memfd.
-fn create_file(climb: &Climb<'_, '_>, kind: RouteKind) -> Result<(Segment, String), Slip> {
-    let (ours, theirs) = (&climb.station.boot_id, &climb.theirs.boot_id);
+fn create_file(negotiation: &Negotiation<'_, '_>, kind: RouteKind) -> Result<(Segment, String), TransportError> {
+    let (ours, theirs) = (&negotiation.context.boot_id, &negotiation.theirs.boot_id);
     if !ours.is_empty() && !theirs.is_empty() && ours != theirs {
-        return Err(climb.expected(kind, "is on another machine than its peer"));
+        return Err(negotiation.expected(kind, "is on another machine than its peer"));
     }
-    let created = match (kind, climb.talk.credentials, &climb.station.common.config.shm_dir) {
+    let created = match (kind, negotiation.control.credentials, &negotiation.context.common.config.shm_dir) {
         (RouteKind::Memfd, None, _) => {
-            return Err(climb
+            return Err(negotiation
                 .expected(kind, "is in another network namespace than its peer, and so cannot pass it a descriptor"));
         }
         (RouteKind::Memfd, Some(_), _) => Segment::memfd().map(|segment| (segment, String::new())),
-        (_, _, None) => return Err(climb.expected(kind, NO_DIRECTORY)),
+        (_, _, None) => return Err(negotiation.expected(kind, NO_DIRECTORY)),
         (_, Some(other), _) if !host::is_own_user(other.uid) => {
-            return Err(climb
+            return Err(negotiation
                 .expected(kind, "runs as another user than its peer, and a file cannot be sealed against shrinking"));
         }
         (_, credentials, Some(directory)) => {
@@ -63,7 +63,7 @@ fn create_file(climb: &Climb<'_, '_>, kind: RouteKind) -> Result<(Segment, Strin
             create(directory).map(|segment| (segment, directory.display().to_string()))
         }
     };
-    created.map_err(|why| climb.surprising(kind, &why))
+    created.map_err(|why| negotiation.surprising(kind, &why))
 }
 
 fn prepare(segment: &Segment, directory: String) -> Step<(Mapping, SegmentOffer)> {
@@ -83,21 +83,25 @@ fn prepare(segment: &Segment, directory: String) -> Step<(Mapping, SegmentOffer)
     ))
 }
 
-pub(super) fn open(climb: &mut Climb<'_, '_>, kind: RouteKind, details: &[u8]) -> Result<Rung, Slip> {
-    let offer = SegmentOffer::decode(details).ok_or(Breakdown::Nonsense)?;
-    let segment = match (&climb.station.common.config.shm_dir, climb.talk.descriptor.take()) {
-        (None, _) if kind == RouteKind::ShmFile => return Err(climb.expected(kind, NO_DIRECTORY)),
+pub(super) fn open(
+    negotiation: &mut Negotiation<'_, '_>,
+    kind: RouteKind,
+    details: &[u8],
+) -> Result<NewLink, TransportError> {
+    let offer = SegmentOffer::decode(details).ok_or(ControlError::Malformed)?;
+    let segment = match (&negotiation.context.common.config.shm_dir, negotiation.control.descriptor.take()) {
+        (None, _) if kind == RouteKind::ShmFile => return Err(negotiation.expected(kind, NO_DIRECTORY)),
         (_, Some(descriptor)) => Segment::received(descriptor.map(File::from), &offer.directory),
         (Some(directory), None) => {
             match Segment::open(directory, &offer.name, |error| advice(directory, &offer, error)) {
-                Err(why) if is_another_mount(directory, &offer) => return Err(climb.expected(kind, &why)),
+                Err(why) if is_another_mount(directory, &offer) => return Err(negotiation.expected(kind, &why)),
                 opened => opened,
             }
         }
-        (None, None) => return Err(Breakdown::Nonsense.into()),
+        (None, None) => return Err(ControlError::Malformed.into()),
     };
     let mapping = segment.and_then(|segment| check_and_map(&segment, kind, &offer));
-    Ok(rung(climb, mapping.map_err(|why| climb.surprising(kind, &why))?, Side::Opener, &offer))
+    Ok(new_link(negotiation, mapping.map_err(|why| negotiation.surprising(kind, &why))?, Side::Opener, &offer))
 }
 
 fn check_and_map(segment: &Segment, kind: RouteKind, offer: &SegmentOffer) -> Step<Mapping> {
@@ -145,18 +149,21 @@ fn advice(directory: &Path, offer: &SegmentOffer, error: &io::Error) -> String {
     }
 }
 
-fn rung(climb: &Climb<'_, '_>, mapping: Mapping, side: Side, offer: &SegmentOffer) -> Rung {
-    let (station, theirs) = (climb.station, climb.theirs);
+fn new_link(negotiation: &Negotiation<'_, '_>, mapping: Mapping, side: Side, offer: &SegmentOffer) -> NewLink {
+    let (context, theirs) = (negotiation.context, negotiation.theirs);
     let neighbour = Neighbour {
-        // The kernel's number is right in any pid namespace. The peer's own is checked against its beacon.
-        pid: climb.talk.credentials.map_or(theirs.profile.pid as i32, |credentials| credentials.pid),
-        beacon: BeaconSign { address: theirs.beacon.0, complement: theirs.beacon.1 },
-        shares_barrier: station.common.has_barrier && theirs.has_barrier,
+        // The kernel's number is right in any pid namespace. The peer's own is checked against its cookie.
+        pid: negotiation.control.credentials.map_or(theirs.profile.pid as i32, |credentials| credentials.pid),
+        cookie: CookieRef { address: theirs.cookie.0, complement: theirs.cookie.1 },
+        shares_barrier: context.common.has_barrier && theirs.has_barrier,
     };
     let detail = match (offer.directory.as_str(), offer.name.is_empty()) {
         ("", _) => "sealed and passed by descriptor".into(),
         (directory, true) => format!("in {directory}, passed by descriptor"),
         (directory, false) => format!("in {directory}, opened by name"),
     };
-    (AnyLink::Shm(ShmLink::new(mapping, side, climb.talk.socket.clone(), neighbour, station.lanes.clone())), detail)
+    (
+        AnyLink::Shm(ShmLink::new(mapping, side, negotiation.control.socket.clone(), neighbour, context.lanes.clone())),
+        detail,
+    )
 }

@@ -8,9 +8,9 @@ use std::{
 };
 
 use super::{
-    liveness::keep_probing,
+    context::Context,
+    liveness::enable_keepalive,
     reactor::{Backoff, Reactor},
-    station::Station,
 };
 use crate::{
     log::log,
@@ -18,48 +18,48 @@ use crate::{
     wire::setup::{PREFIX_LEN, Setup, body_len},
 };
 
-const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+const WARN_EVERY: Duration = Duration::from_secs(10);
 
-/// Why a conversation stopped short.
-pub(super) enum Breakdown {
+/// Why set-up on a control connection ended early.
+pub(super) enum ControlError {
     HungUp(Option<io::Error>),
-    Silent,
-    Nonsense,
+    TimedOut,
+    Malformed,
 }
 
 /// Worded to follow the name of the other side.
-impl fmt::Display for Breakdown {
+impl fmt::Display for ControlError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::HungUp(None) => f.write_str("closed the connection during set-up"),
             Self::HungUp(Some(error)) => write!(f, "lost the connection during set-up: {}", limits::explain(error)),
-            Self::Silent => f.write_str("accepted the connection and then did not answer in time"),
-            Self::Nonsense => f.write_str("sent something that is not nearwire's handshake"),
+            Self::TimedOut => f.write_str("accepted the connection and then did not answer in time"),
+            Self::Malformed => f.write_str("sent something that is not nearwire's handshake"),
         }
     }
 }
 
-pub(super) struct Conversation<'a> {
+pub(super) struct ControlConnection<'a> {
     reactor: &'a Reactor,
     pub socket: Arc<Socket>,
     /// Present exactly if this is a Unix socket.
     pub credentials: Option<Credentials>,
     /// What to call the other side.
-    pub whom: String,
+    pub peer_name: String,
     pub began: Instant,
     pub deadline: Instant,
     /// When to log that set-up is still waiting. Never, for a stranger.
-    complain_at: Option<Instant>,
+    warn_at: Option<Instant>,
     /// The descriptor that came with the last message.
     pub descriptor: Option<io::Result<OwnedFd>>,
 }
 
-impl<'a> Conversation<'a> {
+impl<'a> ControlConnection<'a> {
     pub fn new(
         reactor: &'a Reactor,
         socket: Socket,
         is_unix: bool,
-        whom: String,
+        peer_name: String,
         deadline: Instant,
     ) -> io::Result<Self> {
         // Not room to write, which would wake this thread each time the other side reads.
@@ -70,53 +70,53 @@ impl<'a> Conversation<'a> {
             reactor,
             socket: Arc::new(socket),
             credentials,
-            whom,
+            peer_name,
             began: Instant::now(),
             deadline,
-            complain_at: None,
+            warn_at: None,
             descriptor: None,
         })
     }
 
-    /// The other side is worth waiting for: it may be stopped, or its node overloaded.
-    pub fn be_patient(&mut self, station: &Station) {
-        let patience = station.patience();
+    /// Allows the other side the whole set-up time-out, since it may be stopped or its node overloaded.
+    pub fn extend_deadline(&mut self, context: &Context) {
+        let setup_timeout = context.setup_timeout();
         if self.credentials.is_none() {
-            keep_probing(&self.socket, station.common.config.timeout);
+            enable_keepalive(&self.socket, context.common.config.timeout);
         }
-        self.deadline = Instant::now() + patience;
-        self.complain_at = Some(Instant::now() + COMPLAIN_EVERY.min(patience / 10));
+        self.deadline = Instant::now() + setup_timeout;
+        self.warn_at = Some(Instant::now() + WARN_EVERY.min(setup_timeout / 10));
     }
 
-    async fn pause(&mut self) -> Result<(), Breakdown> {
+    async fn pause(&mut self) -> Result<(), ControlError> {
         let now = Instant::now();
         if now >= self.deadline {
-            return Err(Breakdown::Silent);
+            return Err(ControlError::TimedOut);
         }
-        if self.complain_at.is_some_and(|at| at <= now) {
+        if self.warn_at.is_some_and(|at| at <= now) {
             let left = (self.deadline - now).as_secs();
             log!(
                 WARN,
                 "still waiting for {} to answer during set-up, for up to {left} s more. Is it stopped?",
-                self.whom
+                self.peer_name
             );
-            self.complain_at = Some(now + COMPLAIN_EVERY);
+            self.warn_at = Some(now + WARN_EVERY);
         }
-        self.reactor.pause(Some(self.complain_at.map_or(self.deadline, |at| at.min(self.deadline)))).await;
+        self.reactor.pause(Some(self.warn_at.map_or(self.deadline, |at| at.min(self.deadline)))).await;
         Ok(())
     }
 
-    async fn await_room(&mut self) -> Result<(), Breakdown> {
+    async fn await_room(&mut self) -> Result<(), ControlError> {
         self.reactor.forget(&*self.socket);
-        self.reactor.watch(&*self.socket, Interest::AnyChange).map_err(|error| Breakdown::HungUp(Some(error)))?;
+        self.reactor.watch(&*self.socket, Interest::AnyChange).map_err(|error| ControlError::HungUp(Some(error)))?;
         self.pause().await
     }
 
-    pub async fn send(&mut self, message: &Setup) -> Result<(), Breakdown> {
+    pub async fn send(&mut self, message: &Setup) -> Result<(), ControlError> {
         self.send_with(message, None).await
     }
 
-    pub async fn send_with(&mut self, message: &Setup, mut fd: Option<BorrowedFd<'_>>) -> Result<(), Breakdown> {
+    pub async fn send_with(&mut self, message: &Setup, mut fd: Option<BorrowedFd<'_>>) -> Result<(), ControlError> {
         let (bytes, mut sent, mut backoff) = (message.encode(), 0, Backoff::new());
         while sent < bytes.len() {
             let rest = &bytes[sent..];
@@ -127,34 +127,34 @@ impl<'a> Conversation<'a> {
                 Err(error) if error.raw_os_error() == Some(libc::ETOOMANYREFS) && Instant::now() < self.deadline => {
                     backoff.wait(self.reactor).await;
                 }
-                Err(error) => return Err(Breakdown::HungUp(Some(error))),
+                Err(error) => return Err(ControlError::HungUp(Some(error))),
             }
         }
         Ok(())
     }
 
-    pub async fn receive(&mut self) -> Result<Setup, Breakdown> {
+    pub async fn receive(&mut self) -> Result<Setup, ControlError> {
         Ok(self.receive_with_bytes().await?.0)
     }
 
     /// Reads no byte past the message, because what follows may belong to the link.
-    pub async fn receive_with_bytes(&mut self) -> Result<(Setup, Vec<u8>), Breakdown> {
+    pub async fn receive_with_bytes(&mut self) -> Result<(Setup, Vec<u8>), ControlError> {
         let mut bytes = Vec::new();
         self.descriptor = None;
         self.read_up_to(&mut bytes, PREFIX_LEN).await?;
-        let len = bytes.first_chunk().and_then(body_len).ok_or(Breakdown::Nonsense)?;
+        let len = bytes.first_chunk().and_then(body_len).ok_or(ControlError::Malformed)?;
         self.read_up_to(&mut bytes, PREFIX_LEN + len).await?;
-        Ok((Setup::decode(&bytes).ok_or(Breakdown::Nonsense)?, bytes))
+        Ok((Setup::decode(&bytes).ok_or(ControlError::Malformed)?, bytes))
     }
 
     /// Takes memory only for bytes that have come.
-    async fn read_up_to(&mut self, bytes: &mut Vec<u8>, len: usize) -> Result<(), Breakdown> {
+    async fn read_up_to(&mut self, bytes: &mut Vec<u8>, len: usize) -> Result<(), ControlError> {
         while bytes.len() < len {
             match self.read_some(bytes, len - bytes.len()) {
-                Ok(0) => return Err(Breakdown::HungUp(None)),
+                Ok(0) => return Err(ControlError::HungUp(None)),
                 Ok(_) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.pause().await?,
-                Err(error) => return Err(Breakdown::HungUp(Some(error))),
+                Err(error) => return Err(ControlError::HungUp(Some(error))),
             }
         }
         Ok(())

@@ -9,11 +9,11 @@ use std::{
 use socket2::Domain;
 
 use super::{
-    Callee,
-    conversation::{Breakdown, Conversation},
+    common::Callee,
+    context::Context,
+    control::{ControlConnection, ControlError},
     listeners::LocalName,
     reactor::{Backoff, Boxed, race},
-    station::Station,
 };
 use crate::{
     Address,
@@ -28,26 +28,26 @@ use crate::{
 };
 
 /// Each candidate starts this long after the one before it.
-const HEAD_START: Duration = Duration::from_millis(25);
+const ATTEMPT_DELAY: Duration = Duration::from_millis(25);
 /// A fresh connect after this long beats the kernel's ever longer waits between SYNs.
-const ONE_CONNECT: Duration = Duration::from_millis(2500);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 
 /// A listener that has sent its challenge.
 pub(super) struct Answer<'a> {
-    pub talk: Conversation<'a>,
+    pub control: ControlConnection<'a>,
     pub identity: Identity,
     pub transcript: Transcript,
 }
 
 /// What a failed attempt means, in rising order of what it says about the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Lesson {
+pub(super) enum FailureKind {
     /// The attempt was pointless, or has no path.
     NoPath,
     /// Something else is there, or nothing is.
-    NobodyThere,
+    NoListener,
     /// Nothing came back before the deadline.
-    Silence,
+    NoAnswer,
     /// The connection broke, and another may work.
     Retry,
     /// The listener is there, and has put this connection off.
@@ -58,177 +58,182 @@ pub(super) enum Lesson {
     Denied,
 }
 
-pub(super) struct Miss {
+pub(super) struct Failure {
     pub place: String,
-    pub lesson: Lesson,
+    pub kind: FailureKind,
     pub what: String,
     pub cause: Option<io::Error>,
 }
 
-impl fmt::Display for Miss {
+impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.place, self.what)
     }
 }
 
-impl Miss {
-    pub fn new(place: &str, lesson: Lesson, what: impl Into<String>) -> Self {
-        Self { place: place.into(), lesson, what: what.into(), cause: None }
+impl Failure {
+    pub fn new(place: &str, kind: FailureKind, what: impl Into<String>) -> Self {
+        Self { place: place.into(), kind, what: what.into(), cause: None }
     }
 
     fn of_connect(place: &str, error: io::Error) -> Self {
-        let lesson = match error.raw_os_error() {
-            Some(libc::ECONNREFUSED) => Lesson::NobodyThere,
-            Some(libc::ETIMEDOUT | libc::EHOSTUNREACH | libc::EAGAIN) => Lesson::Silence,
-            Some(libc::ECONNRESET | libc::EPIPE) => Lesson::Retry,
-            Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS) => Lesson::Exhausted,
-            _ => Lesson::NoPath,
+        let kind = match error.raw_os_error() {
+            Some(libc::ECONNREFUSED) => FailureKind::NoListener,
+            Some(libc::ETIMEDOUT | libc::EHOSTUNREACH | libc::EAGAIN) => FailureKind::NoAnswer,
+            Some(libc::ECONNRESET | libc::EPIPE) => FailureKind::Retry,
+            Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS) => FailureKind::Exhausted,
+            _ => FailureKind::NoPath,
         };
         let mut what = limits::explain(&error);
         if error.raw_os_error() == Some(libc::EADDRNOTAVAIL) {
             what += ". This node has no address of that kind, or no free port in net.ipv4.ip_local_port_range";
         }
-        Self { place: place.into(), lesson, what, cause: Some(error) }
+        Self { place: place.into(), kind, what, cause: Some(error) }
     }
 
-    pub fn of_breakdown(place: &str, breakdown: &Breakdown) -> Self {
-        let lesson = match breakdown {
-            Breakdown::HungUp(_) => Lesson::Retry,
-            Breakdown::Silent => Lesson::Silence,
-            Breakdown::Nonsense => Lesson::NobodyThere,
+    pub fn of_control_error(place: &str, error: &ControlError) -> Self {
+        let kind = match error {
+            ControlError::HungUp(_) => FailureKind::Retry,
+            ControlError::TimedOut => FailureKind::NoAnswer,
+            ControlError::Malformed => FailureKind::NoListener,
         };
-        Self::new(place, lesson, format!("it {breakdown}"))
+        Self::new(place, kind, format!("it {error}"))
     }
 
     pub fn of_rejection(place: &str, verdict: Verdict, reason: &str) -> Self {
-        let lesson = match verdict {
-            Verdict::Refused => Lesson::Denied,
-            Verdict::TryAgain => Lesson::Busy,
-            Verdict::NotHere => Lesson::NobodyThere,
-            Verdict::Exhausted => Lesson::Exhausted,
+        let kind = match verdict {
+            Verdict::Refused => FailureKind::Denied,
+            Verdict::TryAgain => FailureKind::Busy,
+            Verdict::NotHere => FailureKind::NoListener,
+            Verdict::Exhausted => FailureKind::Exhausted,
         };
-        Self::new(place, lesson, format!("it {reason}"))
+        Self::new(place, kind, format!("it {reason}"))
     }
 }
 
 /// One round of attempts at every place where a callee may be.
 pub(super) struct Search<'a> {
-    station: &'a Station,
+    context: &'a Context,
     ticket: Ticket,
     key: Vec<u8>,
     deadline: Instant,
 }
 
 impl<'a> Search<'a> {
-    pub async fn for_callee(station: &'a Station, callee: &Callee, deadline: Instant) -> Result<Answer<'a>, Vec<Miss>> {
+    pub async fn for_callee(
+        context: &'a Context,
+        callee: &Callee,
+        deadline: Instant,
+    ) -> Result<Answer<'a>, Vec<Failure>> {
         match callee {
-            Callee::Address(address) => Self::with_secret(station, address, deadline).by_address(address).await,
+            Callee::Address(address) => Self::with_secret(context, address, deadline).by_address(address).await,
             Callee::HostAndPort(_, places) => {
-                let key = station.common.config.key.as_ref().map(|key| key.0.clone());
+                let key = context.common.config.key.as_ref().map(|key| key.0.clone());
                 let ticket = if key.is_some() { Ticket::Key } else { Ticket::SameUser };
-                Self { station, ticket, key: key.unwrap_or_default(), deadline }.by_host_and_port(places).await
+                Self { context, ticket, key: key.unwrap_or_default(), deadline }.by_host_and_port(places).await
             }
         }
     }
 
     /// For an address that a listener in this network namespace has just given out.
     pub async fn for_redirect(
-        station: &'a Station,
+        context: &'a Context,
         address: &Address,
         deadline: Instant,
-    ) -> Result<Answer<'a>, Vec<Miss>> {
+    ) -> Result<Answer<'a>, Vec<Failure>> {
         let places = places_of(address.candidates(), address.port(), &interfaces::list().unwrap_or_default());
-        Self::with_secret(station, address, deadline).over_tcp(places, Vec::new()).await
+        Self::with_secret(context, address, deadline).over_tcp(places, Vec::new()).await
     }
 
-    fn with_secret(station: &'a Station, address: &Address, deadline: Instant) -> Self {
-        Self { station, ticket: Ticket::Secret(address.identity()), key: address.secret().to_vec(), deadline }
+    fn with_secret(context: &'a Context, address: &Address, deadline: Instant) -> Self {
+        Self { context, ticket: Ticket::Secret(address.identity()), key: address.secret().to_vec(), deadline }
     }
 
-    async fn by_address(&self, address: &Address) -> Result<Answer<'a>, Vec<Miss>> {
+    async fn by_address(&self, address: &Address) -> Result<Answer<'a>, Vec<Failure>> {
         let mut local = match self.over_unix(LocalName::Endpoint(address.identity())).await {
-            Err(miss) if miss.lesson <= Lesson::NobodyThere => miss,
-            found => return found.map_err(|miss| vec![miss]),
+            Err(failure) if failure.kind <= FailureKind::NoListener => failure,
+            found => return found.map_err(|failure| vec![failure]),
         };
         // A peer at one of this namespace's own addresses would have answered on the Unix socket.
-        let is_elsewhere = local.lesson == Lesson::NobodyThere;
+        let is_elsewhere = local.kind == FailureKind::NoListener;
         let own = interfaces::list().unwrap_or_default();
         let (futile, candidates): (Vec<_>, Vec<_>) =
             address.candidates().iter().partition(|&&ip| is_elsewhere && is_own(ip, &own));
         if !candidates.is_empty() {
-            local.lesson = Lesson::NoPath;
+            local.kind = FailureKind::NoPath;
         }
-        let skip =
-            |ip: IpAddr| Miss::new(&ip.to_string(), Lesson::NoPath, "not tried, as it is this node's own address");
-        let misses = [local].into_iter().chain(futile.into_iter().map(skip)).collect();
-        self.over_tcp(places_of(&candidates, address.port(), &own), misses).await
+        let skip = |ip: IpAddr| {
+            Failure::new(&ip.to_string(), FailureKind::NoPath, "not tried, as it is this node's own address")
+        };
+        let failures = [local].into_iter().chain(futile.into_iter().map(skip)).collect();
+        self.over_tcp(places_of(&candidates, address.port(), &own), failures).await
     }
 
-    async fn by_host_and_port(&self, places: &[SocketAddr]) -> Result<Answer<'a>, Vec<Miss>> {
+    async fn by_host_and_port(&self, places: &[SocketAddr]) -> Result<Answer<'a>, Vec<Failure>> {
         let own = interfaces::list().unwrap_or_default();
-        let mut misses = Vec::new();
+        let mut failures = Vec::new();
         if let Some(place) = places.iter().find(|place| is_own(place.ip(), &own)) {
             match self.over_unix(LocalName::Port(place.port())).await {
-                Err(miss) if miss.lesson <= Lesson::NobodyThere => misses.push(miss),
-                found => return found.map_err(|miss| vec![miss]),
+                Err(failure) if failure.kind <= FailureKind::NoListener => failures.push(failure),
+                found => return found.map_err(|failure| vec![failure]),
             }
         }
         if self.ticket == Ticket::SameUser {
-            let lesson = if misses.is_empty() { Lesson::Denied } else { Lesson::NoPath };
-            misses.push(Miss::new(
+            let kind = if failures.is_empty() { FailureKind::Denied } else { FailureKind::NoPath };
+            failures.push(Failure::new(
                 "TCP",
-                lesson,
+                kind,
                 "not tried without a job key. Set the same NEARWIRE_KEY on both sides",
             ));
-            return Err(misses);
+            return Err(failures);
         }
-        self.over_tcp(places.to_vec(), misses).await
+        self.over_tcp(places.to_vec(), failures).await
     }
 
-    async fn over_unix(&self, name: LocalName) -> Result<Answer<'a>, Miss> {
+    async fn over_unix(&self, name: LocalName) -> Result<Answer<'a>, Failure> {
         let place = "the Unix socket in this network namespace";
-        let failed = |error| Miss::of_connect(place, error);
+        let failed = |error| Failure::of_connect(place, error);
         let (socket, address) = (Socket::new(Domain::UNIX).map_err(failed)?, name.address().map_err(failed)?);
-        let (mut backoff, give_up) = (Backoff::new(), Instant::now() + self.station.patience());
+        let (mut backoff, give_up) = (Backoff::new(), Instant::now() + self.context.setup_timeout());
         while let Err(error) = socket.connect(&address) {
             // A full backlog: the listener exists, and is only slow.
             if error.kind() != io::ErrorKind::WouldBlock || Instant::now() > give_up {
                 return Err(failed(error));
             }
-            backoff.wait(&self.station.reactor).await;
+            backoff.wait(&self.context.reactor).await;
         }
         self.say_hello(socket, true, place).await
     }
 
-    async fn over_tcp(&self, places: Vec<SocketAddr>, mut misses: Vec<Miss>) -> Result<Answer<'a>, Vec<Miss>> {
+    async fn over_tcp(&self, places: Vec<SocketAddr>, mut failures: Vec<Failure>) -> Result<Answer<'a>, Vec<Failure>> {
         let runners = places.into_iter().zip(0..).map(|(place, rank)| -> Boxed<'_, _> {
             Box::pin(async move {
-                self.station.reactor.sleep(HEAD_START * rank).await;
+                self.context.reactor.sleep(ATTEMPT_DELAY * rank).await;
                 self.keep_trying(place).await
             })
         });
         race(runners.collect()).await.map_err(|more| {
-            misses.extend(more);
-            misses
+            failures.extend(more);
+            failures
         })
     }
 
-    async fn keep_trying(&self, address: SocketAddr) -> Result<Answer<'a>, Miss> {
+    async fn keep_trying(&self, address: SocketAddr) -> Result<Answer<'a>, Failure> {
         let (place, mut backoff) = (address.to_string(), Backoff::new());
         loop {
-            match self.connect_tcp(address).await.map_err(|error| Miss::of_connect(&place, error)) {
+            match self.connect_tcp(address).await.map_err(|error| Failure::of_connect(&place, error)) {
                 Ok(socket) => return self.say_hello(socket, false, &place).await,
-                Err(miss) if miss.lesson == Lesson::Silence && Instant::now() < self.deadline => {
-                    backoff.wait(&self.station.reactor).await;
+                Err(failure) if failure.kind == FailureKind::NoAnswer && Instant::now() < self.deadline => {
+                    backoff.wait(&self.context.reactor).await;
                 }
-                Err(miss) => return Err(miss),
+                Err(failure) => return Err(failure),
             }
         }
     }
 
     async fn connect_tcp(&self, address: SocketAddr) -> io::Result<Socket> {
-        let (reactor, socket) = (&self.station.reactor, Socket::new(Domain::for_address(address))?);
-        let give_up = (Instant::now() + ONE_CONNECT).min(self.deadline.max(Instant::now() + HEAD_START));
+        let (reactor, socket) = (&self.context.reactor, Socket::new(Domain::for_address(address))?);
+        let give_up = (Instant::now() + CONNECT_TIMEOUT).min(self.deadline.max(Instant::now() + ATTEMPT_DELAY));
         match socket.connect(&address.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
             _ => reactor.watch(&socket, Interest::AnyChange)?,
@@ -250,27 +255,27 @@ impl<'a> Search<'a> {
         Ok(socket)
     }
 
-    async fn say_hello(&self, socket: Socket, is_unix: bool, place: &str) -> Result<Answer<'a>, Miss> {
-        let failed = |error| Miss::of_connect(place, error);
-        let mut talk =
-            Conversation::new(&self.station.reactor, socket, is_unix, place.into(), self.deadline).map_err(failed)?;
-        talk.be_patient(self.station);
-        if self.ticket == Ticket::SameUser && !talk.credentials.is_some_and(|other| host::is_own_user(other.uid)) {
+    async fn say_hello(&self, socket: Socket, is_unix: bool, place: &str) -> Result<Answer<'a>, Failure> {
+        let failed = |error| Failure::of_connect(place, error);
+        let mut control = ControlConnection::new(&self.context.reactor, socket, is_unix, place.into(), self.deadline)
+            .map_err(failed)?;
+        control.extend_deadline(self.context);
+        if self.ticket == Ticket::SameUser && !control.credentials.is_some_and(|other| host::is_own_user(other.uid)) {
             let what = "it belongs to another user, which needs a job key. Set the same NEARWIRE_KEY on both sides";
-            return Err(Miss::new(place, Lesson::Denied, what));
+            return Err(Failure::new(place, FailureKind::Denied, what));
         }
-        let (identity, nonce) = (self.station.common.identity, host::random().map_err(failed)?);
+        let (identity, nonce) = (self.context.common.identity, host::random().map_err(failed)?);
         let hello =
             Setup::Hello { oldest: OLDEST_VERSION, newest: NEWEST_VERSION, identity, nonce, ticket: self.ticket };
         // A listener that turns us away may close before this is sent, and its reason is still there to be read.
-        let _ = talk.send(&hello).await;
-        match talk.receive_with_bytes().await {
+        let _ = control.send(&hello).await;
+        match control.receive_with_bytes().await {
             Ok((Setup::Challenge { version: OLDEST_VERSION..=NEWEST_VERSION, identity, .. }, challenge)) if !matches!(self.ticket, Ticket::Secret(wanted) if wanted != identity) => {
-                Ok(Answer { talk, identity, transcript: Transcript::new(&self.key, &hello.encode(), &challenge) })
+                Ok(Answer { control, identity, transcript: Transcript::new(&self.key, &hello.encode(), &challenge) })
             }
-            Ok((Setup::Reject { verdict, reason }, _)) => Err(Miss::of_rejection(place, verdict, &reason)),
-            Ok(_) => Err(Miss::of_breakdown(place, &Breakdown::Nonsense)),
-            Err(breakdown) => Err(Miss::of_breakdown(place, &breakdown)),
+            Ok((Setup::Reject { verdict, reason }, _)) => Err(Failure::of_rejection(place, verdict, &reason)),
+            Ok(_) => Err(Failure::of_control_error(place, &ControlError::Malformed)),
+            Err(error) => Err(Failure::of_control_error(place, &error)),
         }
     }
 }

@@ -1,0 +1,88 @@
+//! What an endpoint and its connection manager share, and the messages between them.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use super::{evidence::PeerProcess, mailbox::Mailbox};
+use crate::{
+    Address, Config, Error, PeerId, Result, Route,
+    address::{Identity, Secret},
+    peer::Profile,
+    proto::{Budget, Terms},
+    stats::Stats,
+    sys::{Socket, cgroup::Memory, cross_memory::Cookie},
+    transport::AnyLink,
+};
+
+/// Whom to dial.
+pub(crate) enum Callee {
+    Address(Address),
+    /// What the user wrote, and what it resolves to.
+    HostAndPort(String, Vec<SocketAddr>),
+}
+
+/// On whose behalf a dial is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Caller {
+    Peer(PeerId),
+    Ticket(u64),
+}
+
+pub(crate) enum Command {
+    Dial(Caller, Callee),
+    /// The endpoint has ended its link to this peer.
+    Release(Identity),
+    /// Asks for [`Report::BackedOff`]. The endpoint has no timer that would wake a program's own event loop.
+    BackOff {
+        peer: u32,
+        waited: Duration,
+    },
+    Stop,
+}
+
+pub(crate) enum Report {
+    Linked(Box<Established>),
+    /// A dial is over. If it succeeded, the peer was reported as linked before this.
+    Dialled(Caller, Result<Identity>),
+    /// The control socket of a link has been closed from the other side.
+    HungUp(Identity),
+    /// The peer's node has been silent for too long. The error is worded to follow the peer's name.
+    Unreachable(Identity, Error),
+    /// This process's use of its memory limit has changed enough for peers to hear of it.
+    OwnMemory(Memory),
+    /// It is time to try again to pass a region's descriptor to the peer with this index.
+    BackedOff {
+        peer: u32,
+    },
+    /// The program has dropped a handle of a peer's region, or of its own.
+    RegionDropped {
+        owner: Option<PeerId>,
+        key: u64,
+    },
+    /// The thread is about to end, so joining it will not block.
+    Stopped,
+}
+
+pub(crate) struct Established {
+    pub identity: Identity,
+    pub profile: Profile,
+    pub route: Route,
+    pub terms: Terms,
+    pub link: AnyLink,
+    pub socket: Arc<Socket>,
+    pub process: Option<Box<PeerProcess>>,
+}
+
+/// What the endpoint and its background thread both know.
+pub(crate) struct Common {
+    pub config: Config,
+    pub secret: Secret,
+    pub identity: Identity,
+    pub profile: Profile,
+    pub budget: Arc<Budget>,
+    pub stats: Arc<Stats>,
+    /// Whether this process is registered for the barrier, and can make it.
+    pub has_barrier: bool,
+    pub cookie: Cookie,
+    pub commands: Mailbox<Command>,
+    pub reports: Mailbox<Report>,
+}

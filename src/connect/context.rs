@@ -1,0 +1,98 @@
+//! The state that all of the connection manager's tasks share.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{
+    claims::{Claim, Claims, ConnectionState},
+    common::Common,
+    evidence::PeerProcesses,
+    reactor::{Reactor, TaskId},
+    strangers::Strangers,
+};
+use crate::{
+    Address, Refusal,
+    address::Identity,
+    sys::{
+        Poller,
+        cgroup::{self, Memory},
+        host,
+    },
+    transport::{shm::LanePool, tcp::Flusher, verbs::Cards},
+    wire::setup::Intro,
+};
+
+/// Set-up waits this many times the time-out for a process whose kernel has accepted.
+const SETUP_TIMEOUT_FACTOR: u32 = 10;
+
+pub(super) struct Context {
+    pub common: Arc<Common>,
+    pub reactor: Reactor,
+    pub local_address: Address,
+    pub boot_id: String,
+    pub lanes: Arc<LanePool>,
+    pub flusher: Arc<Flusher>,
+    pub cards: Cards,
+    pub strangers: Strangers,
+    pub peer_processes: PeerProcesses,
+    /// This process's use of its memory limit, as peers were last told.
+    pub memory: Cell<Option<Memory>>,
+    pub claims: Claims,
+    /// Dials by address, which a link made in any other way makes needless.
+    pub dials: RefCell<HashMap<Identity, TaskId>>,
+    /// From now on no dialler is admitted.
+    pub stopping: Cell<bool>,
+    pub stopped: Cell<bool>,
+}
+
+impl Context {
+    pub fn new(common: Arc<Common>, poller: Poller, local_address: Address) -> Self {
+        Self {
+            reactor: Reactor::new(poller),
+            local_address,
+            boot_id: host::boot_id(),
+            lanes: Arc::default(),
+            cards: Cards::default(),
+            flusher: Arc::new(Flusher::new(common.commands.doorbell.clone())),
+            strangers: Strangers::default(),
+            peer_processes: PeerProcesses::default(),
+            memory: Cell::new(cgroup::tightest_memory()),
+            claims: Claims::default(),
+            dials: RefCell::default(),
+            stopping: Cell::new(false),
+            stopped: Cell::new(false),
+            common,
+        }
+    }
+
+    /// Claims the identity for the running task.
+    pub fn claim(&self, identity: Identity, state: ConnectionState) -> Claim<'_> {
+        self.claims.claim(&self.common, self.reactor.running(), identity, state)
+    }
+
+    pub fn setup_timeout(&self) -> Duration {
+        self.common.config.timeout * SETUP_TIMEOUT_FACTOR
+    }
+
+    pub fn intro(&self, claim: &Claim<'_>, refusals: Vec<Refusal>) -> Intro {
+        let Common { config, profile, cookie, has_barrier, .. } = &*self.common;
+        let cookie = if config.cross_memory { cookie.reference() } else { Default::default() };
+        Intro {
+            profile: profile.clone(),
+            boot_id: self.boot_id.clone(),
+            transports: config.transports,
+            wants_checksum: config.checksum,
+            has_barrier: *has_barrier,
+            has_reserved_credit: true,
+            credit_bytes: claim.grant.bytes as u64,
+            credit_envelopes: claim.grant.envelopes as u64,
+            cookie: (cookie.address, cookie.complement),
+            refusals,
+            memory: self.memory.get().map_or((0, 0), |memory| (memory.used, memory.limit)),
+        }
+    }
+}

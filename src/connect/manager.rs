@@ -1,0 +1,84 @@
+//! Starting and stopping the connection manager's thread.
+
+use std::{sync::Arc, thread::JoinHandle};
+
+use super::{
+    accept,
+    common::{Command, Common},
+    inspection, listeners,
+    mailbox::Mailbox,
+    thread,
+};
+use crate::{
+    Address, Config, Error, ErrorKind, Result,
+    address::Identity,
+    peer::Profile,
+    proto::Budget,
+    sys::{Poller, barrier, cross_memory::Cookie, fork::Birth, host, limits, segment},
+};
+
+/// The endpoint's handle on its connection manager.
+pub(crate) struct Manager {
+    pub common: Arc<Common>,
+    pub address: Address,
+    thread: Option<JoinHandle<()>>,
+    birth: Birth,
+}
+
+impl Manager {
+    pub fn start(config: Config) -> Result<Self> {
+        config.validate()?;
+        config.device.as_deref().map_or(Ok(()), crate::transport::verbs::setup::check_device_name)?;
+        let prepare = |error| limits::system_error("cannot open an endpoint", &error);
+        let (secret, cookie) = (host::random().map_err(prepare)?, host::random().map_err(prepare)?);
+        let listeners = listeners::open(&config, secret)?;
+        config.shm_dir.as_deref().inspect(|directory| segment::sweep(directory));
+        let name = config.name.clone().unwrap_or_else(host::program_name);
+        let common = Arc::new(Common {
+            secret,
+            identity: Identity::of(&secret),
+            profile: Profile { host: host::name(), pid: std::process::id(), name },
+            budget: Arc::new(Budget::new(config.budget, config.envelopes)),
+            stats: Arc::default(),
+            // Before the thread starts: registering takes milliseconds in a process that has threads.
+            has_barrier: barrier::register(),
+            cookie: Cookie::new(u64::from_le_bytes(cookie)),
+            commands: Mailbox::new().map_err(prepare)?,
+            reports: Mailbox::new().map_err(prepare)?,
+            config,
+        });
+        let (address, poller, shared) = (listeners.address.clone(), Poller::new().map_err(prepare)?, common.clone());
+        accept::keep_a_spare_descriptor();
+        let responder = inspection::open();
+        let thread = host::spawn_without_signals("nearwire", move || thread::run(shared, poller, listeners, responder));
+        let thread = thread.map_err(|error| {
+            let message = format!("cannot start the endpoint's thread: {}", limits::explain_thread_failure(&error));
+            Error::new(ErrorKind::System, message).caused_by(&error)
+        })?;
+        Ok(Self { common, address, thread: Some(thread), birth: Birth::now() })
+    }
+
+    /// As [`stop`](Self::stop), without waiting. [`Report::Stopped`](super::Report::Stopped) follows.
+    pub fn begin_stop(&self) {
+        self.common.commands.post(Command::Stop);
+    }
+
+    /// Stops listening and dialling. Handshakes that the other side may think complete are finished first.
+    pub fn stop(&mut self) {
+        match self.thread.take() {
+            // The thread was not forked with the rest.
+            Some(thread) if self.birth.is_inherited() => std::mem::forget(thread),
+            Some(thread) => {
+                self.begin_stop();
+                let _ = thread.join();
+            }
+            None => {}
+        }
+    }
+}
+
+impl Drop for Manager {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

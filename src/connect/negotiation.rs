@@ -1,0 +1,165 @@
+//! What the negotiation of every transport has in common: offers, refusals, and the link that results.
+
+use std::os::fd::BorrowedFd;
+
+use super::{
+    claims::Claim,
+    common::Established,
+    context::Context,
+    control::{ControlConnection, ControlError},
+};
+use crate::{
+    Address, Error, ErrorKind, Refusal, Route, RouteKind,
+    log::log,
+    proto::{Grant, Terms},
+    transport::{AnyLink, tcp::TcpLink},
+    wire::setup::{Intro, Setup},
+};
+
+/// One side's state while the two choose a transport.
+pub(super) struct Negotiation<'a, 'r> {
+    pub context: &'a Context,
+    pub control: &'a mut ControlConnection<'r>,
+    pub claim: &'a Claim<'a>,
+    pub theirs: &'a Intro,
+    pub refusals: Vec<Refusal>,
+}
+
+pub(super) enum Outcome {
+    Linked(Box<Established>),
+    Redirected(Address, Vec<Refusal>),
+    NoRoute(Error),
+}
+
+/// A link, and its particulars for people.
+pub(super) type NewLink = (AnyLink, String);
+
+/// Why a transport was not chosen.
+pub(super) enum TransportError {
+    /// The other side has yet to hear of it.
+    RefusedHere(Refusal),
+    RefusedByPeer(Refusal),
+    Control(ControlError),
+}
+
+impl From<ControlError> for TransportError {
+    fn from(error: ControlError) -> Self {
+        Self::Control(error)
+    }
+}
+
+impl Negotiation<'_, '_> {
+    pub fn next_kind(&self) -> Option<RouteKind> {
+        RouteKind::BY_PREFERENCE.get(self.refusals.len()).copied()
+    }
+
+    /// A refusal by this side that a user would not expect. `what` is worded to follow this side's name.
+    pub fn surprising(&self, kind: RouteKind, what: &str) -> TransportError {
+        TransportError::RefusedHere(Refusal {
+            kind,
+            reason: format!("{} {what}", self.context.common.profile),
+            surprising: true,
+        })
+    }
+
+    /// A refusal by this side that follows from a setting, or from where the peers are.
+    pub fn expected(&self, kind: RouteKind, what: &str) -> TransportError {
+        TransportError::RefusedHere(Refusal {
+            kind,
+            reason: format!("{} {what}", self.context.common.profile),
+            surprising: false,
+        })
+    }
+
+    pub fn check_allowed(&self, kind: RouteKind) -> Result<(), TransportError> {
+        let Some(transport) = kind.transport() else { return Ok(()) };
+        let common = &self.context.common;
+        let sides = [(common.config.transports, &common.profile), (self.theirs.transports, &self.theirs.profile)];
+        match sides.into_iter().find(|(allowed, _)| allowed & transport.bit() == 0) {
+            Some((_, who)) => {
+                let reason = format!("{who} leaves {transport} out of NEARWIRE_ROUTES");
+                Err(TransportError::RefusedHere(Refusal { kind, reason, surprising: false }))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Offers a transport, and succeeds if the dialler accepts it.
+    pub async fn offer(
+        &mut self,
+        kind: RouteKind,
+        details: Vec<u8>,
+        fd: Option<BorrowedFd<'_>>,
+    ) -> Result<(), TransportError> {
+        self.control.send_with(&Setup::Offer { kind, details }, fd).await?;
+        match self.control.receive().await? {
+            Setup::Accept => Ok(()),
+            Setup::Refuse(refusal) if refusal.kind == kind => Err(TransportError::RefusedByPeer(refusal)),
+            _ => Err(ControlError::Malformed.into()),
+        }
+    }
+
+    pub fn tcp_link(&self) -> NewLink {
+        let socket = &self.control.socket;
+        let [from, to] = [socket.local_addr(), socket.peer_addr()].map(|address| {
+            let address = address.ok().and_then(|address| address.as_socket());
+            address.map_or("?".into(), |address| {
+                std::net::SocketAddr::new(address.ip().to_canonical(), address.port()).to_string()
+            })
+        });
+        (AnyLink::Tcp(TcpLink::new(socket.clone(), self.context.flusher.clone())), format!("from {from} to {to}"))
+    }
+
+    /// `None` if the negotiation goes on.
+    pub async fn conclude(
+        &mut self,
+        kind: RouteKind,
+        taken: Result<NewLink, TransportError>,
+    ) -> Result<Option<Outcome>, ControlError> {
+        let refusal = match taken {
+            Ok((link, detail)) => return Ok(Some(self.linked(kind, link, detail))),
+            Err(TransportError::Control(error)) => return Err(error),
+            Err(TransportError::RefusedByPeer(refusal)) => refusal,
+            Err(TransportError::RefusedHere(refusal)) => {
+                self.control.send(&Setup::Refuse(refusal.clone())).await?;
+                refusal
+            }
+        };
+        log!(DEBUG, "with {}, {refusal}", self.control.peer_name);
+        self.refusals.push(refusal);
+        Ok(None)
+    }
+
+    fn linked(&mut self, kind: RouteKind, link: AnyLink, detail: String) -> Outcome {
+        let (config, theirs, sizes) = (&self.context.common.config, self.theirs, link.sizes());
+        let crosses_memory = matches!(link, AnyLink::Shm(_)) && config.cross_memory && theirs.cookie.0 != 0;
+        Outcome::Linked(Box::new(Established {
+            identity: self.claim.identity,
+            profile: theirs.profile.clone(),
+            route: Route { kind, detail, refusals: std::mem::take(&mut self.refusals) },
+            terms: Terms {
+                eager_limit: sizes.eager,
+                data_limit: sizes.data_frame,
+                checksum: config.checksum || theirs.wants_checksum,
+                may_send: Grant { bytes: theirs.credit_bytes as usize, envelopes: theirs.credit_envelopes as usize },
+                may_receive: self.claim.grant,
+                reserved_credit: theirs.has_reserved_credit,
+                lends: crosses_memory,
+                pulls: crosses_memory,
+                memory: theirs.memory,
+            },
+            link,
+            process: self
+                .control
+                .credentials
+                .and_then(|credentials| self.context.peer_processes.of(credentials.pid, self.control.began)),
+            socket: self.control.socket.clone(),
+        }))
+    }
+
+    pub fn no_route(&self) -> Outcome {
+        let refusals: Vec<_> = self.refusals.iter().map(Refusal::to_string).collect();
+        let message = format!("there is no route to {}: {}", self.control.peer_name, refusals.join("; "));
+        Outcome::NoRoute(Error::new(ErrorKind::Refused, message))
+    }
+}

@@ -1,0 +1,139 @@
+//! The connection manager's run loop, and the tasks that last as long as it does.
+
+use std::{
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    accept,
+    common::{Callee, Caller, Command, Common, Report},
+    context::Context,
+    dial, inspection,
+    listeners::Listeners,
+    reactor::{Backoff, TaskId},
+};
+use crate::{
+    address::Identity,
+    inspect::Responder,
+    sys::{Interest, Poller, cgroup::Group},
+};
+
+/// How long a closing endpoint lets accepted handshakes run on.
+const STOP_GRACE: Duration = Duration::from_secs(2);
+const LOOK_AT_MEMORY_EVERY: Duration = Duration::from_secs(1);
+/// Peers hear of this process's memory when its use has moved by this fraction of its limit.
+const STEPS_TO_THE_LIMIT: u64 = 16;
+
+pub(super) fn run(common: Arc<Common>, poller: Poller, listeners: Listeners, responder: Option<Responder>) {
+    let context = Rc::new(Context::new(common, poller, listeners.local_address));
+    let reactor = &context.reactor;
+    let acceptors =
+        listeners.sockets.into_iter().map(|listener| reactor.spawn(accept::serve(context.clone(), listener)));
+    reactor.spawn(serve_commands(context.clone(), acceptors.collect()));
+    reactor.spawn(keep_time(context.clone()));
+    if let Some(responder) = responder {
+        reactor.spawn(inspection::serve(context.clone(), responder));
+    }
+    reactor.spawn(report_memory(context.clone()));
+    while !context.stopped.get() {
+        reactor.turn();
+    }
+    reactor.cancel_all();
+    context.common.reports.post(Report::Stopped);
+}
+
+async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
+    let commands = &context.common.commands;
+    let is_woken = context.reactor.watch(&*commands.doorbell, Interest::Input).is_ok();
+    let mut tick_at = None;
+    loop {
+        for command in commands.collect() {
+            match command {
+                Command::Dial(caller, callee) => start_dial(&context, caller, callee),
+                Command::Release(identity) => release(&context, identity),
+                Command::BackOff { peer, waited } => {
+                    context.reactor.spawn(back_off(context.clone(), peer, waited));
+                }
+                Command::Stop => return stop(&context, acceptors).await,
+            }
+        }
+        let now = Instant::now();
+        if tick_at.take_if(|at| *at <= now).is_some() {
+            context.flusher.tick();
+        }
+        let pause = context.flusher.pause().or((!is_woken).then_some(Duration::from_millis(1)));
+        tick_at = pause.map(|pause| tick_at.map_or(now + pause, |at: Instant| at.min(now + pause)));
+        context.reactor.pause(tick_at).await;
+    }
+}
+
+async fn back_off(context: Rc<Context>, peer: u32, waited: Duration) {
+    context.reactor.sleep(Backoff::pause_after(waited)).await;
+    context.common.reports.post(Report::BackedOff { peer });
+}
+
+async fn keep_time(context: Rc<Context>) {
+    let opened = Instant::now();
+    loop {
+        context.reactor.sleep(Duration::from_secs(1)).await;
+        context.common.stats.seconds.set(opened.elapsed().as_secs());
+    }
+}
+
+async fn stop(context: &Context, acceptors: Vec<TaskId>) {
+    context.stopping.set(true);
+    context.reactor.forget(&*context.common.commands.doorbell);
+    acceptors.into_iter().chain(context.dials.take().into_values()).for_each(|task| context.reactor.cancel(task));
+    let deadline = Instant::now() + STOP_GRACE;
+    while Instant::now() < deadline && context.claims.is_accepting() {
+        context.reactor.sleep(Duration::from_millis(1)).await;
+    }
+    context.stopped.set(true);
+}
+
+fn start_dial(context: &Rc<Context>, caller: Caller, callee: Callee) {
+    let identity = match &callee {
+        Callee::Address(address) => Some(address.identity()),
+        Callee::HostAndPort(..) => None,
+    };
+    let task = context.reactor.spawn({
+        let context = context.clone();
+        async move {
+            let outcome = dial::dial(&context, &callee).await;
+            if let Some(identity) = identity {
+                context.dials.borrow_mut().remove(&identity);
+            }
+            context.common.reports.post(Report::Dialled(caller, outcome));
+        }
+    });
+    context.dials.borrow_mut().extend(identity.map(|identity| (identity, task)));
+}
+
+fn release(context: &Context, identity: Identity) {
+    context.claims.unlink(identity).inspect(|&watcher| context.reactor.cancel(watcher));
+}
+
+/// Has the endpoint tell its peers as this process nears or leaves its memory limit. A peer on another node has no
+/// other way to learn what happened there.
+async fn report_memory(context: Rc<Context>) {
+    let (Some(group), Some(mut told)) = (Group::of("self"), context.memory.get()) else { return };
+    let mut seen = group.rough_usage();
+    loop {
+        context.reactor.sleep(LOOK_AT_MEMORY_EVERY).await;
+        let (usage, step) = (group.rough_usage(), told.limit / STEPS_TO_THE_LIMIT);
+        // The full figure takes several files to work out, which is too much for every idle process of a large job.
+        if usage.abs_diff(seen) < step / 4 && usage < told.limit - step {
+            continue;
+        }
+        seen = usage;
+        if let Some(memory) =
+            group.tightest_memory().filter(|now| now.used.abs_diff(told.used) >= step || now.limit != told.limit)
+        {
+            told = memory;
+            context.memory.set(Some(memory));
+            context.common.reports.post(Report::OwnMemory(memory));
+        }
+    }
+}

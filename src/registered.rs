@@ -1,4 +1,4 @@
-//! Memory that an RDMA card uses where it lies.
+//! Memory that an RDMA NIC uses where it lies.
 
 use std::{
     fmt, io,
@@ -7,7 +7,7 @@ use std::{
 
 use crate::{Error, ErrorKind, Result, transport::verbs::Resident};
 
-/// Bytes that nearwire owns, so that it can keep them registered with an RDMA card.
+/// Bytes that nearwire owns, so that it can keep them registered with an RDMA NIC.
 ///
 /// An ordinary buffer is copied, or registered anew for each transfer. This one is registered at its first transfer of
 /// more than 64 KiB, and after that any part of it is sent from or received into with no copy and no registration.
@@ -35,7 +35,7 @@ impl RegisteredBuffer {
         Resident::new(len).map(Self).map_err(refused)
     }
 
-    /// Whether a card has it registered by now.
+    /// Whether a NIC has it registered by now.
     pub fn is_registered(&self) -> bool {
         self.0.is_registered()
     }
@@ -45,7 +45,7 @@ impl Deref for RegisteredBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the mapping is ours and initialised. A card writes it only for a receive, which borrows it mutably.
+        // SAFETY: the mapping is ours and initialised. A NIC writes it only for a receive, which borrows it mutably.
         unsafe { &*self.0.bytes() }
     }
 }

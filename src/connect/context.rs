@@ -22,7 +22,7 @@ use crate::{
         cgroup::{self, Memory},
         host,
     },
-    transport::{shm::LanePool, tcp::Flusher, verbs::Cards},
+    transport::{shm::BulkPool, tcp::Flusher, verbs::Nics},
     wire::setup::Intro,
 };
 
@@ -34,9 +34,9 @@ pub(super) struct Context {
     pub reactor: Reactor,
     pub local_address: Address,
     pub boot_id: String,
-    pub lanes: Arc<LanePool>,
+    pub bulk_pool: Arc<BulkPool>,
     pub flusher: Arc<Flusher>,
-    pub cards: Cards,
+    pub nics: Nics,
     pub strangers: Strangers,
     pub peer_processes: PeerProcesses,
     /// This process's use of its memory limit, as peers were last told.
@@ -55,8 +55,8 @@ impl Context {
             reactor: Reactor::new(poller),
             local_address,
             boot_id: host::boot_id(),
-            lanes: Arc::default(),
-            cards: Cards::default(),
+            bulk_pool: Arc::default(),
+            nics: Nics::default(),
             flusher: Arc::new(Flusher::new(common.commands.doorbell.clone())),
             strangers: Strangers::default(),
             peer_processes: PeerProcesses::default(),

@@ -16,8 +16,8 @@ use crate::{
     transport::{
         AnyLink,
         verbs::{
-            path::{self, Door},
-            setup::{Local, QueueTerms, Trial},
+            path::{self, PortAddress},
+            setup::{LocalPort, PendingConnection, QueuePairInfo},
         },
     },
     wire::setup::Setup,
@@ -30,9 +30,9 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The details of the offers that follow the first.
 enum Message {
     /// The dialler picks one of the listener's addresses, and gives its own.
-    Try(u8, Door, QueueTerms),
+    Try(u8, PortAddress, QueuePairInfo),
     /// The listener is connected.
-    Ready(QueueTerms),
+    Ready(QueuePairInfo),
     /// The sender has read from the other side.
     Proved,
     /// The listener cannot use this pair.
@@ -42,8 +42,8 @@ enum Message {
 impl Message {
     fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Try(index, door, terms) => [&[0, *index][..], &door.encode(), &terms.encode()].concat(),
-            Self::Ready(terms) => [&[1][..], &terms.encode()].concat(),
+            Self::Try(index, address, info) => [&[0, *index][..], &address.encode(), &info.encode()].concat(),
+            Self::Ready(info) => [&[1][..], &info.encode()].concat(),
             Self::Proved => vec![2],
             Self::Failed(why) => [&[3], why.as_bytes()].concat(),
         }
@@ -52,10 +52,10 @@ impl Message {
     fn decode(bytes: &[u8]) -> Option<Self> {
         Some(match bytes {
             [0, index, rest @ ..] => {
-                let (door, terms) = rest.split_first_chunk()?;
-                Self::Try(*index, Door::decode(door), QueueTerms::decode(terms)?)
+                let (address, info) = rest.split_first_chunk()?;
+                Self::Try(*index, PortAddress::decode(address), QueuePairInfo::decode(info)?)
             }
-            [1, terms @ ..] => Self::Ready(QueueTerms::decode(terms)?),
+            [1, info @ ..] => Self::Ready(QueuePairInfo::decode(info)?),
             [2, ..] => Self::Proved,
             [3, why @ ..] => Self::Failed(printable(&String::from_utf8_lossy(why))),
             _ => return None,
@@ -64,48 +64,54 @@ impl Message {
 }
 
 pub(super) async fn as_listener(negotiation: &mut Negotiation<'_, '_>) -> Result<NewLink, TransportError> {
-    let locals =
-        negotiation.context.cards.survey(negotiation.context.common.config.device.as_deref()).map_err(|lack| {
-            let what = format!("cannot use RDMA: {}", lack.why);
-            if lack.has_devices { negotiation.surprising(RDMA, &what) } else { negotiation.expected(RDMA, &what) }
-        })?;
-    let mut received = exchange(negotiation, locals.iter().flat_map(|local| local.door.encode()).collect()).await?;
+    let locals = negotiation.context.nics.survey(negotiation.context.common.config.device.as_deref()).map_err(
+        |unavailable| {
+            let what = format!("cannot use RDMA: {}", unavailable.why);
+            if unavailable.has_devices {
+                negotiation.surprising(RDMA, &what)
+            } else {
+                negotiation.expected(RDMA, &what)
+            }
+        },
+    )?;
+    let mut received = exchange(negotiation, locals.iter().flat_map(|local| local.address.encode()).collect()).await?;
     for _ in 0..MOST_TRIES {
         let Some(Message::Try(index, far, theirs)) = received else { break };
         let local = locals.get(usize::from(index)).ok_or(ControlError::Malformed)?;
-        let mut trial = start(negotiation, local)?;
-        let mut outcome = trial.connect(&far, &theirs, negotiation.context.common.config.timeout);
+        let mut pending = start(negotiation, local)?;
+        let mut outcome = pending.connect(&far, &theirs, negotiation.context.common.config.timeout);
         if outcome.is_ok() {
-            received = exchange(negotiation, Message::Ready(trial.terms).encode()).await?;
+            received = exchange(negotiation, Message::Ready(pending.info).encode()).await?;
             if !matches!(received, Some(Message::Proved)) {
                 continue;
             }
-            outcome = prove(negotiation, &mut trial, &theirs).await;
+            outcome = prove(negotiation, &mut pending, &theirs).await;
         }
         let answer = outcome.clone().map_or_else(Message::Failed, |()| Message::Proved);
         received = exchange(negotiation, answer.encode()).await?;
         if outcome.is_ok() && received.is_none() {
-            return Ok(new_link(negotiation, trial, local, &far));
+            return Ok(new_link(negotiation, pending, local, &far));
         }
     }
     Err(ControlError::Malformed.into())
 }
 
 pub(super) async fn as_dialler(negotiation: &mut Negotiation<'_, '_>, offer: &[u8]) -> Result<NewLink, TransportError> {
-    let locals = negotiation.context.cards.survey(negotiation.context.common.config.device.as_deref());
-    let locals = locals.map_err(|lack| negotiation.surprising(RDMA, &format!("cannot use RDMA: {}", lack.why)))?;
-    let ours: Vec<_> = locals.iter().map(|local| local.door).collect();
-    let theirs: Vec<_> = offer.as_chunks().0.iter().take(u8::MAX.into()).map(Door::decode).collect();
+    let locals = negotiation.context.nics.survey(negotiation.context.common.config.device.as_deref());
+    let locals =
+        locals.map_err(|unavailable| negotiation.surprising(RDMA, &format!("cannot use RDMA: {}", unavailable.why)))?;
+    let ours: Vec<_> = locals.iter().map(|local| local.address).collect();
+    let theirs: Vec<_> = offer.as_chunks().0.iter().take(u8::MAX.into()).map(PortAddress::decode).collect();
     let mut failures = Vec::new();
     for (near, far) in path::rank(&ours, &theirs, path::source_towards).into_iter().take(MOST_TRIES) {
         let (local, index, far) = (&locals[near], far as u8, &theirs[far]);
-        let mut trial = start(negotiation, local)?;
-        match try_pair(negotiation, &mut trial, local, index, far).await? {
-            Ok(()) => return Ok(new_link(negotiation, trial, local, far)),
+        let mut pending = start(negotiation, local)?;
+        match try_pair(negotiation, &mut pending, local, index, far).await? {
+            Ok(()) => return Ok(new_link(negotiation, pending, local, far)),
             Err(why) => failures.push(format!("from {local} to {far}, {why}")),
         }
     }
-    let list = |acceptors: &[Door]| acceptors.iter().map(Door::to_string).collect::<Vec<_>>().join(", ");
+    let list = |acceptors: &[PortAddress]| acceptors.iter().map(PortAddress::to_string).collect::<Vec<_>>().join(", ");
     let what = match failures.as_slice() {
         [] => format!("shares no RDMA network with its peer: it has {}, and the peer {}", list(&ours), list(&theirs)),
         _ => format!(
@@ -120,15 +126,15 @@ pub(super) async fn as_dialler(negotiation: &mut Negotiation<'_, '_>, offer: &[u
 /// The inner error ends this pair, and the outer one rules out RDMA.
 async fn try_pair(
     negotiation: &mut Negotiation<'_, '_>,
-    trial: &mut Trial,
-    local: &Local,
+    pending: &mut PendingConnection,
+    local: &LocalPort,
     index: u8,
-    far: &Door,
+    far: &PortAddress,
 ) -> Result<Result<(), String>, TransportError> {
-    let mut received = exchange(negotiation, Message::Try(index, local.door, trial.terms).encode()).await?;
+    let mut received = exchange(negotiation, Message::Try(index, local.address, pending.info).encode()).await?;
     if let Some(Message::Ready(theirs)) = received {
-        let connected = trial.connect(far, &theirs, negotiation.context.common.config.timeout);
-        let proved = if connected.is_ok() { prove(negotiation, trial, &theirs).await } else { connected };
+        let connected = pending.connect(far, &theirs, negotiation.context.common.config.timeout);
+        let proved = if connected.is_ok() { prove(negotiation, pending, &theirs).await } else { connected };
         if proved.is_err() {
             return Ok(proved);
         }
@@ -154,17 +160,21 @@ async fn exchange(negotiation: &mut Negotiation<'_, '_>, details: Vec<u8>) -> Re
     }
 }
 
-fn start(negotiation: &Negotiation<'_, '_>, local: &Local) -> Result<Trial, TransportError> {
-    let trial = negotiation.context.cards.open(&local.device).and_then(|card| Trial::new(&card, local));
-    trial.map_err(|why| negotiation.surprising(RDMA, &format!("cannot use RDMA: {why}")))
+fn start(negotiation: &Negotiation<'_, '_>, local: &LocalPort) -> Result<PendingConnection, TransportError> {
+    let pending = negotiation.context.nics.open(&local.device).and_then(|nic| PendingConnection::new(&nic, local));
+    pending.map_err(|why| negotiation.surprising(RDMA, &format!("cannot use RDMA: {why}")))
 }
 
-async fn prove(negotiation: &Negotiation<'_, '_>, trial: &mut Trial, theirs: &QueueTerms) -> Result<(), String> {
-    trial.probe(theirs);
+async fn prove(
+    negotiation: &Negotiation<'_, '_>,
+    pending: &mut PendingConnection,
+    theirs: &QueuePairInfo,
+) -> Result<(), String> {
+    pending.probe(theirs);
     let started = Instant::now();
     loop {
         let waited = started.elapsed();
-        if trial.is_proved().map_err(|status| format!("the path does not answer: {status}"))? {
+        if pending.is_proved().map_err(|status| format!("the path does not answer: {status}"))? {
             return Ok(());
         } else if waited >= PROBE_TIMEOUT {
             return Err(format!("the path does not answer within {PROBE_TIMEOUT:?}"));
@@ -174,9 +184,14 @@ async fn prove(negotiation: &Negotiation<'_, '_>, trial: &mut Trial, theirs: &Qu
     }
 }
 
-fn new_link(negotiation: &Negotiation<'_, '_>, trial: Trial, local: &Local, far: &Door) -> NewLink {
-    let detail = format!("from {local} to {far}, MTU {}", local.door.mtu.min(far.mtu));
-    (AnyLink::Rdma(Box::new(trial.into_link(Arc::clone(&negotiation.control.socket)))), detail)
+fn new_link(
+    negotiation: &Negotiation<'_, '_>,
+    pending: PendingConnection,
+    local: &LocalPort,
+    far: &PortAddress,
+) -> NewLink {
+    let detail = format!("from {local} to {far}, MTU {}", local.address.mtu.min(far.mtu));
+    (AnyLink::Rdma(Box::new(pending.into_link(Arc::clone(&negotiation.control.socket)))), detail)
 }
 
 #[cfg(test)]
@@ -186,8 +201,8 @@ mod tests {
 
     #[test]
     fn the_recorded_messages_hold() {
-        let terms = QueueTerms::decode(&recorded("rdma.terms")).unwrap();
-        let door = Door {
+        let info = QueuePairInfo::decode(&recorded("rdma.terms")).unwrap();
+        let address = PortAddress {
             gid: "fe80::9".parse().unwrap(),
             lid: 7,
             mtu: 4096,
@@ -196,8 +211,8 @@ mod tests {
             partition: 0x800c,
         };
         for (name, message) in [
-            ("rdma.try", Message::Try(2, door, terms)),
-            ("rdma.ready", Message::Ready(terms)),
+            ("rdma.try", Message::Try(2, address, info)),
+            ("rdma.ready", Message::Ready(info)),
             ("rdma.proved", Message::Proved),
             ("rdma.failed", Message::Failed("down".into())),
         ] {

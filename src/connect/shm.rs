@@ -18,12 +18,12 @@ use crate::{
         Mapping,
         cross_memory::CookieRef,
         host,
-        segment::{self, Segment, Step, Writers},
+        segment::{self, Segment, SegmentResult, Writers},
     },
     transport::{
         AnyLink,
         shm::{
-            Neighbour, ShmLink,
+            LocalPeer, ShmLink,
             layout::{self, Side},
         },
     },
@@ -66,7 +66,7 @@ fn create_file(negotiation: &Negotiation<'_, '_>, kind: RouteKind) -> Result<(Se
     created.map_err(|why| negotiation.surprising(kind, &why))
 }
 
-fn prepare(segment: &Segment, directory: String) -> Step<(Mapping, SegmentOffer)> {
+fn prepare(segment: &Segment, directory: String) -> SegmentResult<(Mapping, SegmentOffer)> {
     let reserved = layout::reserved_len();
     let len = if segment::longest_file() >= layout::FULL_LEN as u64 { layout::FULL_LEN } else { reserved };
     segment.reserve(len, reserved)?;
@@ -104,7 +104,7 @@ pub(super) fn open(
     Ok(new_link(negotiation, mapping.map_err(|why| negotiation.surprising(kind, &why))?, Side::Opener, &offer))
 }
 
-fn check_and_map(segment: &Segment, kind: RouteKind, offer: &SegmentOffer) -> Step<Mapping> {
+fn check_and_map(segment: &Segment, kind: RouteKind, offer: &SegmentOffer) -> SegmentResult<Mapping> {
     let (len, reserved) = (offer.len as usize, layout::reserved_len());
     if len != reserved && len != layout::FULL_LEN {
         return Err(format!("was offered a segment of {len} bytes, which is no length that it knows"));
@@ -151,7 +151,7 @@ fn advice(directory: &Path, offer: &SegmentOffer, error: &io::Error) -> String {
 
 fn new_link(negotiation: &Negotiation<'_, '_>, mapping: Mapping, side: Side, offer: &SegmentOffer) -> NewLink {
     let (context, theirs) = (negotiation.context, negotiation.theirs);
-    let neighbour = Neighbour {
+    let peer = LocalPeer {
         // The kernel's number is right in any pid namespace. The peer's own is checked against its cookie.
         pid: negotiation.control.credentials.map_or(theirs.profile.pid as i32, |credentials| credentials.pid),
         cookie: CookieRef { address: theirs.cookie.0, complement: theirs.cookie.1 },
@@ -163,7 +163,7 @@ fn new_link(negotiation: &Negotiation<'_, '_>, mapping: Mapping, side: Side, off
         (directory, false) => format!("in {directory}, opened by name"),
     };
     (
-        AnyLink::Shm(ShmLink::new(mapping, side, negotiation.control.socket.clone(), neighbour, context.lanes.clone())),
+        AnyLink::Shm(ShmLink::new(mapping, side, negotiation.control.socket.clone(), peer, context.bulk_pool.clone())),
         detail,
     )
 }

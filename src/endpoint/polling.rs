@@ -14,7 +14,7 @@ use crate::{
     connect::evidence::PeerProcess,
     ring::Sleeper,
     sys::{Doorbell, Interest, Poller, Socket, barrier, host::coarse_now},
-    transport::{AnyLink, verbs::Channels},
+    transport::{AnyLink, verbs::CompletionChannels},
 };
 
 pub(super) const MAIL: u64 = u64::MAX;
@@ -70,7 +70,7 @@ pub(super) struct Links {
     pub last_look: Duration,
     pub last_upkeep: Duration,
     pub poller: Poller,
-    pub cards: Channels,
+    pub cards: CompletionChannels,
     pub scratch: Vec<u8>,
     /// A list of indices, kept for its capacity.
     pub spare_list: Vec<u32>,
@@ -97,7 +97,7 @@ impl Links {
             last_look: Duration::ZERO,
             last_upkeep: Duration::ZERO,
             poller,
-            cards: Channels::default(),
+            cards: CompletionChannels::default(),
             scratch: Vec::new(),
             spare_list: Vec::new(),
         })

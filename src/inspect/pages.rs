@@ -168,7 +168,7 @@ mod tests {
     use crate::wire::recordings::{assert_recorded, recorded, with_later_field};
     use crate::{Peer, address::Identity, peer::Profile, stats::Activity};
 
-    fn crowded_board() -> Stats {
+    fn stats_of_many_peers() -> Stats {
         let stats = Stats::default();
         for index in (0..600).step_by(2) {
             let peer = Peer::new(PeerId::fresh(index), Identity([0; 16]));
@@ -188,7 +188,7 @@ mod tests {
 
     #[test]
     fn pages_add_up_to_the_snapshot() {
-        let (stats, mut seen, mut asked) = (crowded_board(), Snapshot::default(), vec![0]);
+        let (stats, mut seen, mut asked) = (stats_of_many_peers(), Snapshot::default(), vec![0]);
         while let Some(&page) = asked.last().filter(|&&page| page > 0 || asked.len() == 1) {
             let bytes = write(&stats, "server", page);
             assert!(bytes.len() <= LONGEST_PAGE);
@@ -200,7 +200,7 @@ mod tests {
 
     #[test]
     fn a_cut_summary_or_another_version_is_refused() {
-        let mut bytes = write(&crowded_board(), "server", 0);
+        let mut bytes = write(&stats_of_many_peers(), "server", 0);
         assert!((0..bytes.len()).step_by(97).all(|end| read(&bytes[..end], 0, &mut Snapshot::default()).is_none()));
         bytes[0] += 1;
         assert_eq!(read(&bytes, 0, &mut Snapshot::default()), None);

@@ -17,7 +17,7 @@ pub struct Snapshot {
     pub uptime: Duration,
     /// Sends and receives that have started and not ended.
     pub operations: u64,
-    /// Messages that have arrived and wait for a receive.
+    /// Unexpected messages: those that have arrived and wait for a receive.
     pub messages_held: u64,
     /// The memory that their payloads take.
     pub bytes_held: u64,
@@ -65,7 +65,7 @@ pub struct Counters {
     pub bytes_received: u64,
     /// The part of `bytes_received` that was read straight from the peer's memory.
     pub bytes_pulled: u64,
-    /// Messages from the peer that wait for a receive.
+    /// Unexpected messages from the peer: those that wait for a receive.
     pub messages_held: u64,
 }
 

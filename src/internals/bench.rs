@@ -6,7 +6,7 @@ use crate::{
     Filter, Result, Tag,
     buffer::{Room, Span},
     proto::matching::{Key, Posted, UnexpectedQueue, Want},
-    ring::{Assembler, Mapped, Placement, Reader, Step, Writer, write_frame},
+    ring::{Assembler, Mapped, Placement, ReadOutcome, Reader, Writer, write_frame},
     sys::Mapping,
     wire::{Header, Inbox, Kind},
 };
@@ -55,11 +55,11 @@ impl RingReader {
         let mut inbox = Filling { buffer, filled: &mut self.filled };
         loop {
             let step = self.assembler.step(&mut self.reader, &mut inbox).expect("the ring is sound");
-            if matches!(step, Step::Empty) {
+            if matches!(step, ReadOutcome::Empty) {
                 return false;
             }
             self.reader.publish_if_due();
-            if matches!(step, Step::Frame) {
+            if matches!(step, ReadOutcome::Frame) {
                 return true;
             }
         }

@@ -21,13 +21,14 @@ const LAUNCHERS: [(&str, &str); 6] = [
     ("JOB_COMPLETION_INDEX", SIZE),
 ];
 
+/// A process's rank, and the size of its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Seat {
+pub(super) struct Member {
     pub rank: usize,
     pub size: usize,
 }
 
-impl Seat {
+impl Member {
     pub fn new(rank: usize, size: usize) -> Result<Self> {
         if !(1..=MOST_RANKS).contains(&size) {
             return Err(Error::invalid(format!("a job has 1 to {MOST_RANKS} ranks, not {size}")));
@@ -86,8 +87,8 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
         })
     }
 
-    fn seat(&self, (rank, size): (&str, &str)) -> Result<Seat> {
-        Seat::new(self.number(rank)?, self.number(size)?)
+    fn member(&self, (rank, size): (&str, &str)) -> Result<Member> {
+        Member::new(self.number(rank)?, self.number(size)?)
             .map_err(|error| error.said_of(format_args!("{rank} or {size} is wrong:")))
     }
 }
@@ -103,10 +104,10 @@ pub(super) fn pmi_port(variable: impl Fn(&str) -> Option<OsString>) -> Result<Op
     Ok(Some(PmiPort { place, id: variables.number("PMI_ID")? }))
 }
 
-pub(super) fn detect(variable: impl Fn(&str) -> Option<OsString>) -> Result<(Seat, Launch)> {
+pub(super) fn detect(variable: impl Fn(&str) -> Option<OsString>) -> Result<(Member, Launch)> {
     let variables = Variables(variable);
     if variables.allow_pmi() && variables.has("PMI_FD") {
-        return Ok((variables.seat(PMI)?, Launch::Pmi { descriptor: variables.number("PMI_FD")? }));
+        return Ok((variables.member(PMI)?, Launch::Pmi { descriptor: variables.number("PMI_FD")? }));
     }
     let is_given = |&(rank, size): &(&str, &str)| variables.has(rank) && (variables.has(size) || rank == RANK);
     let Some(names) = LAUNCHERS.into_iter().find(is_given) else {
@@ -115,17 +116,17 @@ pub(super) fn detect(variable: impl Fn(&str) -> Option<OsString>) -> Result<(Sea
             Some(name) => Err(Error::invalid(format!(
                 "{name} is set, but no launcher gives a rank and a size. Set {RANK}, {SIZE} and {ROOT}"
             ))),
-            None => Ok((Seat { rank: 0, size: 1 }, Launch::Alone)),
+            None => Ok((Member { rank: 0, size: 1 }, Launch::Alone)),
         };
     };
-    let seat = variables.seat(names)?;
+    let member = variables.member(names)?;
     match variables.text(ROOT) {
-        Some(root) => Ok((seat, Launch::at_root(&root)?)),
-        None if seat.size == 1 => Ok((seat, Launch::Alone)),
+        Some(root) => Ok((member, Launch::at_root(&root)?)),
+        None if member.size == 1 => Ok((member, Launch::Alone)),
         None => Err(Error::invalid(format!(
             "{} makes this rank {} of {}, but the ranks have nowhere to meet. Give each {ROOT}=host:port, with rank \
              0's host and a free port, and the same secret in NEARWIRE_KEY",
-            names.0, seat.rank, seat.size
+            names.0, member.rank, member.size
         ))),
     }
 }
@@ -138,7 +139,7 @@ mod tests {
         |name| environment.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).map(Into::into)
     }
 
-    fn detect_in(environment: &str) -> Result<(Seat, Launch)> {
+    fn detect_in(environment: &str) -> Result<(Member, Launch)> {
         detect(variables(environment))
     }
 
@@ -166,20 +167,20 @@ mod tests {
         ] {
             let found = detect_in(&format!("{environment} NEARWIRE_ROOT=[::1]:7400")).unwrap();
             let launch = Launch::Root { root: "[::1]:7400".into(), port: 7400 };
-            assert_eq!(found, (Seat { rank: 2, size: 5 }, launch), "{environment}");
+            assert_eq!(found, (Member { rank: 2, size: 5 }, launch), "{environment}");
         }
     }
 
     #[test]
     fn pmi_needs_no_root() {
         let found = detect_in("PMI_RANK=2 PMI_SIZE=5 PMI_FD=9 RANK=0 WORLD_SIZE=2").unwrap();
-        assert_eq!(found, (Seat { rank: 2, size: 5 }, Launch::Pmi { descriptor: 9 }));
+        assert_eq!(found, (Member { rank: 2, size: 5 }, Launch::Pmi { descriptor: 9 }));
     }
 
     #[test]
     fn a_process_without_a_launcher_is_alone() {
         for environment in ["", "SLURM_PROCID=0 SLURM_NTASKS=64", "RANK=major", "RANK=0 WORLD_SIZE=1"] {
-            assert_eq!(detect_in(environment).unwrap(), (Seat { rank: 0, size: 1 }, Launch::Alone), "{environment}");
+            assert_eq!(detect_in(environment).unwrap(), (Member { rank: 0, size: 1 }, Launch::Alone), "{environment}");
         }
     }
 

@@ -1,18 +1,18 @@
 //! Jobs: a fixed number of ranks that a launcher starts, and that find each other.
 
 mod barrier;
+mod bootstrap;
 mod launcher;
-mod meeting;
+mod missing;
 mod pmi;
 mod ranks;
-mod roll;
 
 use std::time::{Duration, Instant};
 
 pub use ranks::Ranks;
 
 use self::{
-    launcher::{Launch, Seat},
+    launcher::{Launch, Member},
     pmi::Pmi,
 };
 use crate::{Config, Endpoint, PeerId, Result, Tag, sys::host};
@@ -20,7 +20,7 @@ use crate::{Config, Endpoint, PeerId, Result, Tag, sys::host};
 /// The spaces of a job's own messages.
 #[derive(Clone, Copy)]
 enum Space {
-    Meeting = 1,
+    Bootstrap = 1,
     Barrier = 2,
 }
 
@@ -71,36 +71,36 @@ impl Job {
     pub fn with_config(config: Config) -> Result<Self> {
         config.validate()?;
         let variable = |name: &str| std::env::var_os(name);
-        let (seat, launch) = match launcher::pmi_port(variable)? {
+        let (member, launch) = match launcher::pmi_port(variable)? {
             Some(port) => {
-                pmi::dial(&port, config.timeout).map(|(seat, descriptor)| (seat, Launch::Pmi { descriptor }))?
+                pmi::dial(&port, config.timeout).map(|(member, descriptor)| (member, Launch::Pmi { descriptor }))?
             }
             None => launcher::detect(variable)?,
         };
-        Self::start(config, seat, launch)
+        Self::start(config, member, launch)
     }
 
     /// Joins as `rank` of `size`, whatever the environment says. Rank 0 listens at `root`, a `host:port`, and across
     /// nodes every rank needs the same [key](Config::key).
     pub fn join(config: Config, rank: usize, size: usize, root: &str) -> Result<Self> {
-        Self::start(config, Seat::new(rank, size)?, Launch::at_root(root)?)
+        Self::start(config, Member::new(rank, size)?, Launch::at_root(root)?)
     }
 
-    fn start(mut config: Config, seat: Seat, launch: Launch) -> Result<Self> {
-        config.name = Some(format!("{} rank {}", config.name.unwrap_or_else(host::program_name), seat.rank));
+    fn start(mut config: Config, member: Member, launch: Launch) -> Result<Self> {
+        config.name = Some(format!("{} rank {}", config.name.unwrap_or_else(host::program_name), member.rank));
         let open = || Endpoint::with_config(config.clone());
         let (mut endpoint, addresses, pmi) = match launch {
-            Launch::Root { root, port } if seat.size > 1 => {
+            Launch::Root { root, port } if member.size > 1 => {
                 // First, so that an endpoint with a range of ports does not take the root's.
-                let meeting = meeting::Meeting::open(&config, seat, &root, port)?;
+                let bootstrap = bootstrap::Bootstrap::open(&config, member, &root, port)?;
                 let endpoint = open()?;
-                let addresses = meeting.exchange(endpoint.address())?;
+                let addresses = bootstrap.exchange(endpoint.address())?;
                 (endpoint, addresses, None)
             }
             Launch::Pmi { descriptor } => {
                 let endpoint = open()?;
                 let mut pmi = Pmi::open(descriptor, config.timeout)?;
-                let addresses = pmi.exchange(seat, endpoint.address())?;
+                let addresses = pmi.exchange(member, endpoint.address())?;
                 (endpoint, addresses, Some(pmi))
             }
             Launch::Alone | Launch::Root { .. } => {
@@ -110,7 +110,7 @@ impl Job {
             }
         };
         let peers = addresses.iter().map(|address| endpoint.connect(address)).collect::<Result<_>>()?;
-        Ok(Self { endpoint, ranks: Ranks::new(seat.rank, peers, pmi) })
+        Ok(Self { endpoint, ranks: Ranks::new(member.rank, peers, pmi) })
     }
 
     /// This process's rank, from 0.

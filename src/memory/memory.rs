@@ -13,7 +13,7 @@ use crate::{
     log::{Size, first_time, log},
     sys::{
         Mapping, host,
-        segment::{self, Segment, Step, Writers},
+        segment::{self, Segment, SegmentResult, Writers},
     },
 };
 
@@ -24,14 +24,14 @@ use crate::{
 pub struct RegionMemory {
     mapping: Mapping,
     /// The file, or why there is none.
-    file: Step<Segment>,
+    file: SegmentResult<Segment>,
 }
 
 /// A region's memory at its owner.
 pub(crate) struct Shared {
     pub view: Arc<View>,
     /// What local peers map, or why they cannot, worded to follow the owner's name.
-    pub file: Step<Segment>,
+    pub file: SegmentResult<Segment>,
 }
 
 impl RegionMemory {
@@ -44,7 +44,7 @@ impl RegionMemory {
             .map_err(|why| Error::new(ErrorKind::System, format!("cannot make a region: this process {why}")))
     }
 
-    fn reserve(len: usize) -> Step<Self> {
+    fn reserve(len: usize) -> SegmentResult<Self> {
         let size = Size(len as u64);
         segment::check_memory(len)?;
         // The kernel would not refuse, but kill for memory.
@@ -102,7 +102,7 @@ impl RegionMemory {
 
 impl View {
     /// Maps a peer's region. An error is worded to follow "this process".
-    pub(crate) fn of_peers_file(file: File, len: u64, access: Access) -> Step<Self> {
+    pub(crate) fn of_peers_file(file: File, len: u64, access: Access) -> SegmentResult<Self> {
         let file = Segment::received(Ok(file), "a memfd")?;
         let is_sound = file.is_sealed() && (access != Access::Frozen || file.is_frozen());
         if !is_sound || !file.file().metadata().is_ok_and(|found| found.len() == len) {
@@ -113,7 +113,7 @@ impl View {
     }
 }
 
-fn map(file: &Segment, len: usize, access: Access) -> Step<Mapping> {
+fn map(file: &Segment, len: usize, access: Access) -> SegmentResult<Mapping> {
     let mapping = match access {
         Access::ReadWrite => Mapping::shared(file.file(), len),
         Access::ReadOnly => Mapping::read_only(file.file(), len),

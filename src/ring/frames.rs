@@ -49,7 +49,8 @@ fn write_pieces<M: Memory>(ring: &mut Writer<M>, header: Header, payload: Span<'
     true
 }
 
-pub(crate) enum Step {
+/// What came of trying to read one record.
+pub(crate) enum ReadOutcome {
     Empty,
     /// A record was read, and its frame goes on.
     Piece,
@@ -72,22 +73,28 @@ impl Assembler {
     }
 
     #[inline(always)]
-    pub fn step<M: Memory>(&mut self, ring: &mut Reader<M>, inbox: &mut impl Inbox) -> Result<Step> {
+    pub fn step<M: Memory>(&mut self, ring: &mut Reader<M>, inbox: &mut impl Inbox) -> Result<ReadOutcome> {
         let step = ring.pop(
             #[inline(always)]
             |record, header, piece| {
                 if record == Record::Whole && self.remaining == 0 {
-                    inbox.frame(header, piece).map(|()| Step::Frame)
+                    inbox.frame(header, piece).map(|()| ReadOutcome::Frame)
                 } else {
                     self.assemble(record, header, piece, inbox)
                 }
             },
         )?;
-        Ok(step.unwrap_or(Step::Empty))
+        Ok(step.unwrap_or(ReadOutcome::Empty))
     }
 
     #[inline(never)]
-    fn assemble(&mut self, record: Record, header: Header, piece: Span<'_>, inbox: &mut impl Inbox) -> Result<Step> {
+    fn assemble(
+        &mut self,
+        record: Record,
+        header: Header,
+        piece: Span<'_>,
+        inbox: &mut impl Inbox,
+    ) -> Result<ReadOutcome> {
         match record {
             Record::More if (1..=self.remaining).contains(&piece.len()) => {
                 self.remaining -= piece.len();
@@ -97,9 +104,9 @@ impl Assembler {
                 self.remaining = header.len() - piece.len();
                 inbox.frame(header, piece)?;
             }
-            Record::Switch => return Ok(Step::Switch(header.arguments().0)),
+            Record::Switch => return Ok(ReadOutcome::Switch(header.arguments().0)),
             _ => return Err(Error::protocol("its ring is corrupt, with pieces that do not add up to a frame")),
         }
-        Ok(if self.remaining == 0 { Step::Frame } else { Step::Piece })
+        Ok(if self.remaining == 0 { ReadOutcome::Frame } else { ReadOutcome::Piece })
     }
 }

@@ -7,17 +7,17 @@
 //! Each side keeps its own geometry and position. All that it reads from the other side is checked.
 
 mod copier;
+mod doorbell;
 mod frames;
 mod mapped;
-mod nap;
 mod reader;
 mod writer;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub(crate) use frames::{Assembler, Step, write_frame};
+pub(crate) use doorbell::{Cause, Sleeper, Waker};
+pub(crate) use frames::{Assembler, ReadOutcome, write_frame};
 pub(crate) use mapped::{Mapped, Placement};
-pub(crate) use nap::{Cause, Sleeper, Waker};
 pub(crate) use reader::Reader;
 pub(crate) use writer::Writer;
 

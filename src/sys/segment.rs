@@ -41,9 +41,13 @@ const MORE_SPACE: &str = "Give it more space (`docker run --shm-size`, or in Kub
                           `medium: Memory`), or set NEARWIRE_SHM_DIR";
 
 /// What could not be done, worded to follow the name of the process that tried.
-pub(crate) type Step<T> = Result<T, String>;
+pub(crate) type SegmentResult<T> = Result<T, String>;
 
-fn step<T>(action: fmt::Arguments<'_>, result: io::Result<T>, advice: impl FnOnce(&io::Error) -> String) -> Step<T> {
+fn step<T>(
+    action: fmt::Arguments<'_>,
+    result: io::Result<T>,
+    advice: impl FnOnce(&io::Error) -> String,
+) -> SegmentResult<T> {
     match &result {
         Ok(_) => log!(DEBUG, "segment: {action}: done"),
         Err(error) => log!(DEBUG, "segment: {action}: {error}"),
@@ -73,7 +77,7 @@ pub(crate) fn longest_file() -> u64 {
 }
 
 /// Refuses what would get this process killed for memory, as reserving pages past a cgroup's limit does.
-pub(crate) fn check_memory(len: usize) -> Step<()> {
+pub(crate) fn check_memory(len: usize) -> SegmentResult<()> {
     thread_local!(static AMPLE_UNTIL: Cell<Duration> = const { Cell::new(Duration::ZERO) });
     if len <= SMALL && host::coarse_now() < AMPLE_UNTIL.get() {
         return Ok(());
@@ -112,7 +116,7 @@ impl Segment {
         Self { file: Guarded::new(file), place: place.to_string(), name: None, sealable: false }
     }
 
-    pub fn memfd() -> Step<Self> {
+    pub fn memfd() -> SegmentResult<Self> {
         // Linux 6.3 brought the flag, and `vm.memfd_noexec`, by which a system may insist on it.
         let file = match create_memfd(libc::MFD_NOEXEC_SEAL) {
             Err(Errno::EINVAL) => create_memfd(0),
@@ -127,7 +131,7 @@ impl Segment {
     }
 
     /// A file that has no name, and so cannot be left behind.
-    pub fn unnamed(directory: &Path) -> Step<Self> {
+    pub fn unnamed(directory: &Path) -> SegmentResult<Self> {
         match owner_only().custom_flags(libc::O_TMPFILE).open(directory) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => {
                 let mut segment = Self::named(directory)?;
@@ -143,7 +147,7 @@ impl Segment {
     }
 
     /// A file whose name lasts until this is dropped. It is locked, which tells [`sweep`] that its owner lives.
-    pub fn named(directory: &Path) -> Step<Self> {
+    pub fn named(directory: &Path) -> SegmentResult<Self> {
         let create = || {
             let name = format!("{NAME_PREFIX}{:032x}", u128::from_le_bytes(host::random()?));
             let no_fork = fork::hold_off();
@@ -164,7 +168,7 @@ impl Segment {
     }
 
     /// Opens a name that a peer made. The name lasts until this is dropped.
-    pub fn open(directory: &Path, name: &str, advice: impl FnOnce(&io::Error) -> String) -> Step<Self> {
+    pub fn open(directory: &Path, name: &str, advice: impl FnOnce(&io::Error) -> String) -> SegmentResult<Self> {
         if !is_segment_name(name) {
             return Err(format!("will not open \"{name}\", which is no segment's name"));
         }
@@ -176,7 +180,7 @@ impl Segment {
         Ok(segment)
     }
 
-    pub fn received(file: io::Result<File>, place: &str) -> Step<Self> {
+    pub fn received(file: io::Result<File>, place: &str) -> SegmentResult<Self> {
         step(format_args!("receive the descriptor of the segment"), file, no_advice).map(|file| Self::new(file, place))
     }
 
@@ -189,7 +193,7 @@ impl Segment {
     }
 
     /// Sets the length, and reserves the first `reserved` bytes.
-    pub fn reserve(&self, len: usize, reserved: usize) -> Step<()> {
+    pub fn reserve(&self, len: usize, reserved: usize) -> SegmentResult<()> {
         let (place, size) = (&self.place, Size(reserved as u64));
         if longest_file() < len as u64 {
             let (len, limit) = (Size(len as u64), Size(longest_file()));
@@ -209,7 +213,7 @@ impl Segment {
     }
 
     /// Fixes the length and who may write, if the file can be sealed.
-    pub fn seal(&self, writers: Writers) -> Step<()> {
+    pub fn seal(&self, writers: Writers) -> SegmentResult<()> {
         if !self.sealable {
             return Ok(());
         }
@@ -243,7 +247,7 @@ impl Segment {
     }
 
     /// Maps the file if it has exactly `len` bytes, with the first `reserved` of them safe to touch.
-    pub fn map(&self, len: usize, reserved: usize) -> Step<Mapping> {
+    pub fn map(&self, len: usize, reserved: usize) -> SegmentResult<Mapping> {
         let checked = self.file.metadata().and_then(|found| match found.len() {
             size if found.is_file() && size == len as u64 => Ok(()),
             size => Err(io::Error::other(format!("it has {size} bytes, not {len}"))),

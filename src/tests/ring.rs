@@ -6,7 +6,7 @@ use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::specimens::{Frames, frame, frames};
 use crate::{
-    ring::{Assembler, Mapped, Placement, Reader, Step, Writer, write_frame},
+    ring::{Assembler, Mapped, Placement, ReadOutcome, Reader, Writer, write_frame},
     sys::Mapping,
 };
 
@@ -18,7 +18,7 @@ fn ring(len: usize, slots: u32) -> (Writer<Mapped>, impl FnMut(&mut Frames) -> b
     let read = move |frames: &mut Frames| {
         let step = assembler.step(&mut reader, frames).unwrap();
         reader.publish_if_due();
-        !matches!(step, Step::Empty)
+        !matches!(step, ReadOutcome::Empty)
     };
     (Writer::new(Mapped::new(&mapping, placement)), read)
 }

@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use crate::{
     Result,
     buffer::Span,
-    ring::{Assembler, Mapped, Placement, Reader, Step, Writer, write_frame},
+    ring::{Assembler, Mapped, Placement, ReadOutcome, Reader, Writer, write_frame},
     sys::Mapping,
     wire::{Header, Inbox, Sent},
 };
@@ -32,7 +32,7 @@ impl Loopback {
     #[inline(never)]
     pub fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
         let mut moved = false;
-        while !matches!(self.assembler.step(&mut self.reader, inbox)?, Step::Empty) {
+        while !matches!(self.assembler.step(&mut self.reader, inbox)?, ReadOutcome::Empty) {
             moved = true;
         }
         self.reader.publish();

@@ -98,8 +98,8 @@ fn bad_records_in_a_ring_fail_their_peer() {
         (HEAD, frame(EAGER, 100, [1, 0], &[101]), "a length of 0x65"),
         (HEAD, frame(EAGER, 1 << 31, [1, 0], &[64]), "without the credit for it"),
         (MORE, frame(DATA, 8, [0, 0], &[0]), "do not add up"),
-        (SWITCH, frame(DATA, 0, [1 << 30, 0], &[]), "a lane of 1073741824 bytes"),
-        (SWITCH, frame(DATA, 0, [0, 0], &[]), "a lane of 0 bytes"),
+        (SWITCH, frame(DATA, 0, [1 << 30, 0], &[]), "a bulk ring of 1073741824 bytes"),
+        (SWITCH, frame(DATA, 0, [0, 0], &[]), "a bulk ring of 0 bytes"),
     ];
     for (mark, frame, error) in records {
         assert_ring_fails(&marked(mark, frame), error);

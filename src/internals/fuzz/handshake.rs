@@ -36,14 +36,16 @@ fn check_message(bytes: &[u8]) {
         Setup::Reject { reason, .. } => return assert_printable(reason),
         Setup::Refuse(refusal) => return assert_printable(refusal),
         &Setup::Hello { oldest, newest, ticket, .. } => {
-            [ticket, Ticket::Secret(Identity::of(&SECRET))].into_iter().for_each(|it| check_doors(oldest, newest, it));
+            [ticket, Ticket::Secret(Identity::of(&SECRET))]
+                .into_iter()
+                .for_each(|it| check_admission(oldest, newest, it));
         }
         _ => assert_eq!(Transcript::new(KEY, b"hello", b"challenge").verify(Role::Dialler, &message), None),
     }
     assert_eq!(again, message);
 }
 
-fn check_doors(oldest: u8, newest: u8, ticket: Ticket) {
+fn check_admission(oldest: u8, newest: u8, ticket: Ticket) {
     for settings in 0..8 {
         let [has_key, has_known_port, is_own_user] = [1, 2, 4].map(|bit| settings & bit != 0);
         let admission = Admission { secret: &SECRET, key: has_key.then_some(KEY), has_known_port };

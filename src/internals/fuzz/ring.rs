@@ -1,4 +1,4 @@
-//! Both ends of a shared-memory link, with lanes, in a segment that is being scribbled on.
+//! Both ends of a shared-memory link, with bulk rings, in a segment that is being scribbled on.
 
 use std::{
     collections::VecDeque,
@@ -15,13 +15,13 @@ use crate::{
     buffer::{Room, Span},
     sys::{Mapping, Socket},
     transport::shm::{
-        Neighbour, ShmLink,
+        LocalPeer, ShmLink,
         layout::{FULL_LEN, Side, reserved_len},
     },
     wire::{Header, Inbox, Kind, Sent, WholeFrames},
 };
 
-/// Where the positions, the small ring and the lane that the creator writes begin.
+/// Where the positions, the small ring and the bulk ring that the creator writes begin.
 const PLACES: [usize; 3] = [0, 1024, 64 << 10];
 
 /// Whatever is in the segment, the reader gives whole frames or a protocol error. Left alone, it gives what was sent.
@@ -49,9 +49,9 @@ impl Pair {
         let map = || Mapping::shared(&file, len).unwrap();
         // A doorbell that leads nowhere.
         let socket = Arc::new(Socket::new(socket2::Domain::UNIX).unwrap());
-        let neighbour = Neighbour { pid: 0, cookie: Default::default(), shares_barrier: false };
-        let [writer, reader] = [Side::Creator, Side::Opener]
-            .map(|side| ShmLink::new(map(), side, socket.clone(), neighbour, Arc::default()));
+        let peer = LocalPeer { pid: 0, cookie: Default::default(), shares_barrier: false };
+        let [writer, reader] =
+            [Side::Creator, Side::Opener].map(|side| ShmLink::new(map(), side, socket.clone(), peer, Arc::default()));
         Self { writer, reader, segment: map(), frames: Frames::default(), unfinished: None }
     }
 

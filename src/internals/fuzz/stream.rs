@@ -8,8 +8,8 @@ use crate::{
     transport::{
         Fault,
         tcp::{
-            inlet::{Inlet, Stream},
             mark_for,
+            reader::{ReadHalf, Stream},
         },
     },
     wire::{Header, Inbox, Sent, Sink},
@@ -18,7 +18,7 @@ use crate::{
 #[derive(Default)]
 pub struct Pipe {
     pub bytes: Vec<u8>,
-    inlet: Inlet,
+    reader: ReadHalf,
 }
 
 impl Pipe {
@@ -33,7 +33,7 @@ impl Pipe {
         let arrived = self.bytes.drain(..most.min(self.bytes.len()));
         let stream = RefCell::new(arrived.as_slice());
         loop {
-            match SCRATCH.with_borrow_mut(|scratch| self.inlet.poll(&stream, inbox, scratch)) {
+            match SCRATCH.with_borrow_mut(|scratch| self.reader.poll(&stream, inbox, scratch)) {
                 Ok(true) => {}
                 Ok(false) => return Ok(()),
                 Err(Fault::Ended(error)) => return Err(error),

@@ -15,7 +15,7 @@ use std::{
 
 pub(super) use self::port::dial;
 use self::wire::{Reply, Wire, nonsense};
-use super::{launcher::Seat, roll::never_arrived};
+use super::{launcher::Member, missing::never_arrived};
 use crate::{
     Address, Error, ErrorKind, Result,
     log::{self, log},
@@ -70,18 +70,18 @@ impl Pmi {
     }
 
     /// Every rank's address, in the order of the ranks.
-    pub fn exchange(&mut self, seat: Seat, own: &Address) -> Result<Vec<Address>> {
-        self.put(&format!("nw{}", seat.rank), &own.to_string())?;
-        self.await_everyone(seat)?;
+    pub fn exchange(&mut self, member: Member, own: &Address) -> Result<Vec<Address>> {
+        self.put(&format!("nw{}", member.rank), &own.to_string())?;
+        self.await_everyone(member)?;
         self.deadline = Instant::now() + self.timeout;
-        if seat.rank == 0 {
-            let addresses = (0..seat.size).map(|rank| self.get(&format!("nw{rank}"))).collect::<Result<Vec<_>>>()?;
+        if member.rank == 0 {
+            let addresses = (0..member.size).map(|rank| self.get(&format!("nw{rank}"))).collect::<Result<Vec<_>>>()?;
             self.put("nw", &addresses.join(","))?;
         }
         self.call("barrier_in", "barrier_out")?;
         let addresses = self.get("nw")?.split(',').map(str::parse).collect::<Result<Vec<Address>>>()?;
-        if addresses.len() != seat.size || addresses[seat.rank] != *own {
-            let Seat { rank, size } = seat;
+        if addresses.len() != member.size || addresses[member.rank] != *own {
+            let Member { rank, size } = member;
             return Err(Error::invalid(format!(
                 "PMI_RANK and PMI_SIZE make this rank {rank} of {size}, and the other ranks' variables disagree"
             )));
@@ -92,8 +92,8 @@ impl Pmi {
 
     /// The store shows nothing before its barrier, which does not say whom it waits for. The launcher's name service
     /// answers at any time, so each rank has a name there while it waits. Not every launcher has that service.
-    fn await_everyone(&mut self, seat: Seat) -> Result<()> {
-        let name = self.name_of(seat.rank);
+    fn await_everyone(&mut self, member: Member) -> Result<()> {
+        let name = self.name_of(member.rank);
         let publish = format!("publish_name service={name} port=waiting");
         let is_named = self.wire.call(&publish, "publish_result", self.deadline)?.is_success();
         match self.call("barrier_in", "barrier_out") {
@@ -102,9 +102,9 @@ impl Pmi {
                 self.wire.call(&format!("unpublish_name service={name}"), "unpublish_result", deadline).map(drop)
             }
             Err(error) if error.kind() == ErrorKind::TimedOut => {
-                let missing = is_named.then(|| self.nameless_ranks(seat.size).ok()).flatten();
+                let missing = is_named.then(|| self.nameless_ranks(member.size).ok()).flatten();
                 Err(report_and_linger(match missing.filter(|missing| !missing.is_empty()) {
-                    Some(missing) => never_arrived(&missing, seat.size, self.timeout),
+                    Some(missing) => never_arrived(&missing, member.size, self.timeout),
                     None => error.said_of("some ranks did not join the job, and the launcher cannot say which:"),
                 }))
             }

@@ -1,4 +1,4 @@
-//! A launcher that passes on no socket, as `mpiexec -pmi-port` does. The rank dials it, and is told its seat.
+//! A launcher that passes on no socket, as `mpiexec -pmi-port` does. The rank dials it, and is told its rank.
 
 use std::{
     io,
@@ -11,13 +11,13 @@ use std::{
 use super::{USED, second_use, wire::Wire};
 use crate::{
     Error, ErrorKind, Result,
-    job::launcher::{PmiPort, Seat},
+    job::launcher::{Member, PmiPort},
     sys::limits,
 };
 
-/// The seat, and a socket that stands for an inherited one. It is never closed, because the launcher would then kill a
+/// The rank and size, and a socket that stands for an inherited one. It is never closed, because the launcher would then kill a
 /// rank that has failed before that could say why.
-pub(in crate::job) fn dial(PmiPort { place, id }: &PmiPort, timeout: Duration) -> Result<(Seat, RawFd)> {
+pub(in crate::job) fn dial(PmiPort { place, id }: &PmiPort, timeout: Duration) -> Result<(Member, RawFd)> {
     if USED.load(Relaxed) {
         return Err(second_use());
     }
@@ -36,8 +36,8 @@ pub(in crate::job) fn dial(PmiPort { place, id }: &PmiPort, timeout: Duration) -
     let rank = wire.receive("set", deadline)?.field("rank")?;
     // The last setting says whether to debug.
     wire.receive("set", deadline)?;
-    let seat = Seat::new(rank, size).map_err(|error| error.said_of("the launcher at PMI_PORT is wrong:"))?;
-    Ok((seat, descriptor))
+    let member = Member::new(rank, size).map_err(|error| error.said_of("the launcher at PMI_PORT is wrong:"))?;
+    Ok((member, descriptor))
 }
 
 fn connect(place: &str, timeout: Duration) -> io::Result<TcpStream> {

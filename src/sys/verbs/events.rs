@@ -18,10 +18,10 @@ use crate::sys::Doorbell;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     /// The shared queues, or the whole device, will never work again.
-    Breakdown(String),
+    Fatal(String),
     PairFailed(u32, String),
     /// This pair has stopped, and takes no more from the shared receive queue.
-    PairAtRest(u32),
+    LastWqeReached(u32),
 }
 
 /// The events of one completion queue, one shared receive queue and their pairs.
@@ -29,7 +29,7 @@ pub(super) struct Watch {
     /// The addresses of the two queues.
     queues: [usize; 2],
     events: Mutex<Vec<Event>>,
-    /// Rung for each event, which another endpoint's thread may have read.
+    /// Rings for each event, which another endpoint's thread may have read.
     pub doorbell: Doorbell,
 }
 
@@ -66,7 +66,7 @@ impl Watches {
 
     fn fail_all(&self, why: String) {
         if !self.has_failed.swap(true, Relaxed) {
-            self.tell(|_| true, &Event::Breakdown(why));
+            self.tell(|_| true, &Event::Fatal(why));
         }
     }
 }
@@ -115,11 +115,13 @@ impl Device {
         let pair = || unsafe { *element.cast::<abi::Qp>() };
         match event_type {
             abi::EVENT_DEVICE_FATAL => self.watches.fail_all(words()),
-            abi::EVENT_CQ_ERR | abi::EVENT_SRQ_ERR => self.watches.tell_about(element, &Event::Breakdown(words())),
+            abi::EVENT_CQ_ERR | abi::EVENT_SRQ_ERR => self.watches.tell_about(element, &Event::Fatal(words())),
             abi::EVENT_QP_FATAL | abi::EVENT_QP_REQ_ERR | abi::EVENT_QP_ACCESS_ERR => {
                 self.watches.tell_about(pair().srq, &Event::PairFailed(pair().qp_num, words()));
             }
-            abi::EVENT_QP_LAST_WQE_REACHED => self.watches.tell_about(pair().srq, &Event::PairAtRest(pair().qp_num)),
+            abi::EVENT_QP_LAST_WQE_REACHED => {
+                self.watches.tell_about(pair().srq, &Event::LastWqeReached(pair().qp_num))
+            }
             _ => {}
         }
     }
@@ -154,7 +156,7 @@ mod tests {
             send_sequence: 0,
             receive_sequence: 0,
             reads: 1,
-            patience: Duration::from_secs(5),
+            timeout: Duration::from_secs(5),
         };
         pair.connect(&path).unwrap();
         let write = abi::SendWr { opcode: abi::WR_RDMA_WRITE, send_flags: abi::SEND_SIGNALED, ..Default::default() };
@@ -166,7 +168,7 @@ mod tests {
             assert_eq!(other.take_events(), []);
             assert!(Instant::now() < deadline, "no event came");
         }
-        assert!(small.take_events().contains(&Event::Breakdown("its event is \"CQ error\"".into())));
+        assert!(small.take_events().contains(&Event::Fatal("its event is \"CQ error\"".into())));
         assert!(!device.has_failed());
     }
 }

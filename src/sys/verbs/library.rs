@@ -87,7 +87,7 @@ impl Library {
 
     /// Whether registered pages stay with the parent across `fork`. Linux sees to that since 5.12.
     ///
-    /// Where they do not, a fork would also part the card from the driver's own queues, so the first call asks for
+    /// Where they do not, a fork would also part the NIC from the driver's own queues, so the first call asks for
     /// `ibv_fork_init`. That takes each registered page away from the child, so users' memory must not be registered.
     pub fn fork_keeps_pages(&self) -> bool {
         // Asking is a round trip to the kernel.

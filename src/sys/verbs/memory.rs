@@ -7,7 +7,7 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::{abi, device::Device, handle::Handle};
 
-/// What the card may do with registered memory, beyond reading it for this process.
+/// What the NIC may do with registered memory, beyond reading it for this process.
 #[derive(Clone, Copy)]
 pub struct Access(c_int);
 

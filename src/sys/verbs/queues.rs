@@ -105,7 +105,7 @@ impl SharedQueues {
     /// Posts receives, given as identifier and buffer, in chains.
     ///
     /// # Safety
-    /// Each buffer must be left to the card until its completion, or until these queues are dropped.
+    /// Each buffer must be left to the NIC until its completion, or until these queues are dropped.
     pub unsafe fn post_receives(&self, mut buffers: impl Iterator<Item = (u64, abi::Sge)>) -> io::Result<()> {
         let mut chain = [(abi::RecvWr::default(), abi::Sge::default()); 16];
         loop {
@@ -137,8 +137,8 @@ pub struct Path {
     pub receive_sequence: u32,
     /// How many reads the peer serves at once.
     pub reads: u8,
-    /// How long the peer's card may stay silent.
-    pub patience: Duration,
+    /// How long the peer's NIC may stay silent.
+    pub timeout: Duration,
 }
 
 /// One end of a reliable connection.
@@ -171,7 +171,7 @@ impl QueuePair {
                 io::Result::Ok(QueuePair { number, max_inline, pair, shared: shared.clone() })
             }
         };
-        // No verb tells how much a card takes inline.
+        // No verb tells how much a NIC takes inline.
         create(160).or_else(|_| create(96)).or_else(|_| create(48)).or_else(|_| create(0))
     }
 
@@ -201,7 +201,7 @@ impl QueuePair {
             sq_psn: path.send_sequence,
             max_dest_rd_atomic: self.reads_served(),
             max_rd_atomic: self.shared.device.attributes.max_qp_init_rd_atom.clamp(0, path.reads.into()) as u8,
-            timeout: timeout_code(path.patience),
+            timeout: timeout_code(path.timeout),
             retry_cnt: RETRIES,
             // Credits keep a receive posted for every packet. These retries, 41 ms apart, only shield a link
             // from another peer that overruns its credits.
@@ -228,14 +228,14 @@ impl QueuePair {
         check(unsafe { modify(self.pair.as_ptr(), settings, mask | abi::QP_STATE) })
     }
 
-    /// Posts the requests, each with its buffer, as one chain: the card's doorbell rings once.
+    /// Posts the requests, each with its buffer, as one chain: the NIC's doorbell rings once.
     ///
     /// # Safety
-    /// Each buffer must be left to the card until its request, or a later one, completes, or the pair is dropped.
+    /// Each buffer must be left to the NIC until its request, or a later one, completes, or the pair is dropped.
     pub unsafe fn post(&self, chain: &mut [(abi::SendWr, abi::Sge)]) -> io::Result<()> {
         let mut head = ptr::null_mut();
         for (request, buffer) in chain.iter_mut().rev() {
-            // Some cards read a length of zero as 2 GiB.
+            // Some NICs read a length of zero as 2 GiB.
             (request.next, request.num_sge) = (head, (buffer.length > 0).into());
             request.sg_list = buffer;
             head = request;
@@ -245,9 +245,9 @@ impl QueuePair {
     }
 }
 
-/// The least code, which stands for 4.096 µs × 2^code a try, with which all the tries together outlast `patience`.
-fn timeout_code(patience: Duration) -> u8 {
-    (14..31).find(|code| Duration::from_nanos(4096 << code) * u32::from(RETRIES + 1) >= patience).unwrap_or(31)
+/// The least code, which stands for 4.096 µs × 2^code a try, with which all the tries together outlast `timeout`.
+fn timeout_code(timeout: Duration) -> u8 {
+    (14..31).find(|code| Duration::from_nanos(4096 << code) * u32::from(RETRIES + 1) >= timeout).unwrap_or(31)
 }
 
 #[cfg(test)]
@@ -255,7 +255,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_card_outwaits_the_patience_asked_for() {
+    fn the_nic_retries_for_at_least_the_timeout() {
         assert_eq!([0, 1, 30, u64::MAX].map(|seconds| timeout_code(Duration::from_secs(seconds))), [14, 16, 20, 31]);
     }
 }

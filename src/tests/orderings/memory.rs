@@ -30,26 +30,26 @@ impl Word for AtomicU64 {
 /// Plain bytes, with a cell beside each line through which loom hears of accesses.
 struct Lines {
     bytes: RefCell<Vec<u8>>,
-    witnesses: Vec<UnsafeCell<()>>,
+    cells: Vec<UnsafeCell<()>>,
 }
 
 impl Lines {
     fn new(len: usize) -> Self {
-        Self { bytes: vec![0; len].into(), witnesses: (0..len / SLOT).map(|_| UnsafeCell::new(())).collect() }
+        Self { bytes: vec![0; len].into(), cells: (0..len / SLOT).map(|_| UnsafeCell::new(())).collect() }
     }
 
-    fn witnesses(&self, at: usize, len: usize) -> &[UnsafeCell<()>] {
-        &self.witnesses[at / SLOT..(at + len).div_ceil(SLOT)]
+    fn cells(&self, at: usize, len: usize) -> &[UnsafeCell<()>] {
+        &self.cells[at / SLOT..(at + len).div_ceil(SLOT)]
     }
 
     fn write(&self, at: usize, bytes: Span<'_>) {
-        self.witnesses(at, bytes.len()).iter().for_each(|line| line.with_mut(|_| {}));
+        self.cells(at, bytes.len()).iter().for_each(|line| line.with_mut(|_| {}));
         Room::from(&mut self.bytes.borrow_mut()[at..at + bytes.len()]).fill(bytes);
     }
 
     /// The access lasts as long as `read` does.
     fn read<R>(&self, at: usize, len: usize, read: impl FnOnce(&[u8]) -> R) -> R {
-        let _accesses: Vec<_> = self.witnesses(at, len).iter().map(UnsafeCell::get).collect();
+        let _accesses: Vec<_> = self.cells(at, len).iter().map(UnsafeCell::get).collect();
         let bytes = self.bytes.borrow()[at..at + len].to_vec();
         read(&bytes)
     }
@@ -76,10 +76,10 @@ impl Watched {
         }))
     }
 
-    /// What becomes of a lane that is given back and taken again.
+    /// What becomes of a bulk ring that is given back and taken again.
     pub fn wipe(&self) {
         for lines in [&self.0.slots, &self.0.data] {
-            lines.write(0, vec![0; lines.witnesses.len() * SLOT][..].into());
+            lines.write(0, vec![0; lines.cells.len() * SLOT][..].into());
         }
         self.0.leads.iter().chain([&self.0.position]).for_each(|word| word.store(0, Relaxed));
     }
@@ -97,7 +97,7 @@ impl Memory for Watched {
     }
 
     fn data_len(&self) -> u32 {
-        (self.0.data.witnesses.len() * SLOT) as u32
+        (self.0.data.cells.len() * SLOT) as u32
     }
 
     fn position(&self) -> &AtomicU64 {

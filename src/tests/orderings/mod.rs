@@ -2,8 +2,8 @@
 //!
 //! Loom has no `membarrier`, so the waker always makes its own fence here.
 
+mod doorbells;
 mod memory;
-mod naps;
 mod records;
 mod relay;
 
@@ -12,7 +12,7 @@ use loom::thread::yield_now;
 use self::memory::Watched;
 use super::specimens::{Frames, frame, frames};
 use crate::{
-    ring::{Assembler, Reader, Record, Step, Writer},
+    ring::{Assembler, ReadOutcome, Reader, Record, Writer},
     wire::Header,
 };
 
@@ -49,12 +49,12 @@ impl Receiver {
         Self { reader: Reader::new(memory), assembler: Assembler::default(), frames: Frames::default() }
     }
 
-    fn step(&mut self) -> Step {
+    fn step(&mut self) -> ReadOutcome {
         self.assembler.step(&mut self.reader, &mut self.frames).expect("the ring is sound")
     }
 
     /// Reads a record if there is one, and says whether there was.
     fn poll(&mut self) -> bool {
-        !matches!(self.step(), Step::Empty)
+        !matches!(self.step(), ReadOutcome::Empty)
     }
 }

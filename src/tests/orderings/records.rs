@@ -4,7 +4,7 @@ use loom::thread;
 
 use super::{Receiver, explore, frame, frames, memory::Watched, push, ring, spin_until};
 use crate::{
-    ring::{Record, Step, Writer, write_frame},
+    ring::{ReadOutcome, Record, Writer, write_frame},
     wire::{Header, Inbox, Kind, WholeFrames},
 };
 
@@ -12,7 +12,7 @@ fn stream(slots: u32, data_len: u32, lens: &'static [usize]) {
     stream_by(Receiver::step, slots, data_len, lens);
 }
 
-fn stream_by(step: fn(&mut Receiver) -> Step, slots: u32, data_len: u32, lens: &'static [usize]) {
+fn stream_by(step: fn(&mut Receiver) -> ReadOutcome, slots: u32, data_len: u32, lens: &'static [usize]) {
     explore(2, move || {
         let (mut writer, mut receiver) = ring(slots, data_len);
         let writing = thread::spawn(move || {
@@ -24,7 +24,7 @@ fn stream_by(step: fn(&mut Receiver) -> Step, slots: u32, data_len: u32, lens: &
         });
         while receiver.frames.0 != frames(lens) {
             match step(&mut receiver) {
-                Step::Empty => thread::yield_now(),
+                ReadOutcome::Empty => thread::yield_now(),
                 _ => drop(receiver.reader.publish_if_due()),
             }
         }
@@ -35,10 +35,10 @@ fn stream_by(step: fn(&mut Receiver) -> Step, slots: u32, data_len: u32, lens: &
 
 #[test]
 fn runs_of_whole_frames_are_read_as_safely() {
-    fn take_run(Receiver { reader, frames, .. }: &mut Receiver) -> Step {
+    fn take_run(Receiver { reader, frames, .. }: &mut Receiver) -> ReadOutcome {
         let before = frames.0.len();
         reader.take_while(|header, payload| frames.frame(header, payload).is_ok());
-        if frames.0.len() > before { Step::Frame } else { Step::Empty }
+        if frames.0.len() > before { ReadOutcome::Frame } else { ReadOutcome::Empty }
     }
     stream_by(take_run, 2, 256, &[32, 0, 5]);
     stream_by(take_run, 8, 256, &[8, 64, 33, 1, 64, 40, 50]);
@@ -66,7 +66,7 @@ fn a_frame_longer_than_the_ring_arrives_in_pieces() {
 }
 
 #[test]
-fn a_lane_is_given_back_only_after_the_reader_has_left_it() {
+fn a_bulk_ring_is_given_back_only_after_the_reader_has_left_it() {
     explore(3, || {
         let memory = Watched::new(2, 256);
         let (mut writer, mut receiver) = (Writer::new(memory.clone()), Receiver::new(memory.clone()));
@@ -79,7 +79,7 @@ fn a_lane_is_given_back_only_after_the_reader_has_left_it() {
         });
         spin_until(|| receiver.poll());
         receiver.reader.publish_if_due();
-        spin_until(|| matches!(receiver.step(), Step::Switch(7)));
+        spin_until(|| matches!(receiver.step(), ReadOutcome::Switch(7)));
         receiver.reader.publish();
         writing.join().unwrap();
         assert_eq!(receiver.frames.0, frames(&[40]));

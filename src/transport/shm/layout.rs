@@ -3,9 +3,9 @@
 //! | offset | what |
 //! |---|---|
 //! | 0 | magic, version, nonce |
-//! | 128, 512 | a side's nap word and revocation flag; 128 on, its position in the ring it reads; 256 on, in the lane |
+//! | 128, 512 | a side's arm word and revocation flag; 128 on, its position in the ring it reads; 256 on, in the bulk ring |
 //! | 1024, 8704 | the small ring that a side writes |
-//! | 64 KiB, 1344 KiB | the lane that a side writes: a hole, except while it is in use |
+//! | 64 KiB, 1344 KiB | the bulk ring that a side writes: a hole, except while it is in use |
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -23,15 +23,15 @@ const RINGS_AT: usize = 1024;
 const RING_LEN: usize = 7680;
 const RING_SLOTS: u32 = 32;
 /// A multiple of every page size.
-const LANES_AT: usize = 64 << 10;
-pub(super) const SMALLEST_LANE: usize = 64 << 10;
+const BULK_AT: usize = 64 << 10;
+pub(super) const SMALLEST_BULK: usize = 64 << 10;
 /// Longer than a core's own cache, so that a line has left the reader's by the time that the writer comes back to it.
-pub(super) const LARGEST_LANE: usize = 1280 << 10;
+pub(super) const LARGEST_BULK: usize = 1280 << 10;
 
-/// The length of a segment with room for lanes.
-pub(crate) const FULL_LEN: usize = LANES_AT + 2 * LARGEST_LANE;
+/// The length of a segment with room for bulk rings.
+pub(crate) const FULL_LEN: usize = BULK_AT + 2 * LARGEST_BULK;
 
-/// The part that is always reserved. It is also the length of a segment without lanes.
+/// The part that is always reserved. It is also the length of a segment without bulk rings.
 pub(crate) fn reserved_len() -> usize {
     (RINGS_AT + 2 * RING_LEN).next_multiple_of(page_size())
 }
@@ -48,25 +48,25 @@ impl Side {
     }
 
     #[inline]
-    pub(super) fn nap_at(self) -> usize {
+    pub(super) fn arm_word_at(self) -> usize {
         SIDES_AT + self as usize * SIDE_LEN
     }
 
     pub(super) fn revoked_at(self) -> usize {
-        self.nap_at() + 8
+        self.arm_word_at() + 8
     }
 
     /// The small ring that this side writes.
     pub(super) fn ring(self) -> Placement {
         let at = RINGS_AT + self as usize * RING_LEN;
-        Placement { position_at: self.other().nap_at() + 128, at, len: RING_LEN, slots: RING_SLOTS }
+        Placement { position_at: self.other().arm_word_at() + 128, at, len: RING_LEN, slots: RING_SLOTS }
     }
 
-    /// The lane that this side writes, if a lane can have this length.
-    pub(super) fn lane(self, len: usize) -> Option<Placement> {
-        (len.is_multiple_of(SMALLEST_LANE) && (SMALLEST_LANE..=LARGEST_LANE).contains(&len)).then(|| Placement {
-            position_at: self.other().nap_at() + 256,
-            at: LANES_AT + self as usize * LARGEST_LANE,
+    /// The bulk ring that this side writes, if a bulk ring can have this length.
+    pub(super) fn bulk(self, len: usize) -> Option<Placement> {
+        (len.is_multiple_of(SMALLEST_BULK) && (SMALLEST_BULK..=LARGEST_BULK).contains(&len)).then(|| Placement {
+            position_at: self.other().arm_word_at() + 256,
+            at: BULK_AT + self as usize * LARGEST_BULK,
             len,
             slots: if len < 512 << 10 { 128 } else { 256 },
         })
@@ -99,11 +99,11 @@ mod tests {
     fn the_recorded_layout_holds() {
         let parts = |Placement { position_at, at, len, slots }| (position_at, at, len, slots);
         let sides = [Side::Creator, Side::Opener];
-        assert_eq!(sides.map(|side| (side.nap_at(), side.revoked_at())), [(128, 136), (512, 520)]);
+        assert_eq!(sides.map(|side| (side.arm_word_at(), side.revoked_at())), [(128, 136), (512, 520)]);
         assert_eq!(sides.map(|side| parts(side.ring())), [(640, 1024, 7680, 32), (256, 8704, 7680, 32)]);
-        let lanes = |len| sides.map(|side| side.lane(len).map(parts));
+        let bulk_rings = |len| sides.map(|side| side.bulk(len).map(parts));
         for (len, slots) in [(64 << 10, 128), (448 << 10, 128), (512 << 10, 256), (1280 << 10, 256)] {
-            assert_eq!(lanes(len), [Some((768, 65_536, len, slots)), Some((384, 1_376_256, len, slots))]);
+            assert_eq!(bulk_rings(len), [Some((768, 65_536, len, slots)), Some((384, 1_376_256, len, slots))]);
         }
         assert_eq!((FULL_LEN, reserved_len()), (2_686_976, page_size().max(16_384)));
     }

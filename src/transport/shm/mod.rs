@@ -1,7 +1,7 @@
 //! The link between two processes that share memory: a ring each way, and the control socket as a doorbell.
 
+mod bulk;
 mod descriptors;
-mod lane;
 pub(crate) mod layout;
 
 use std::{
@@ -13,14 +13,14 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use lane::LanePool;
+pub(crate) use bulk::BulkPool;
 
-use self::{descriptors::Descriptors, lane::Lane, layout::Side};
+use self::{bulk::BulkRing, descriptors::Descriptors, layout::Side};
 use super::{Fault, Sizes};
 use crate::{
     Error, Result,
     buffer::{Room, Span},
-    ring::{Assembler, Cause, Mapped, Reader, Record, Sleeper, Step, Waker, Writer, write_frame},
+    ring::{Assembler, Cause, Mapped, ReadOutcome, Reader, Record, Sleeper, Waker, Writer, write_frame},
     sys::{
         Mapping, Socket,
         cross_memory::{self, CookieRef},
@@ -31,12 +31,12 @@ use crate::{
 pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 32 << 10 };
 /// So that one busy peer cannot keep the others waiting.
 const RECORDS_PER_POLL: usize = 64;
-/// More than the small ring and the largest lane hold together.
+/// More than the small ring and the largest bulk ring hold together.
 const RECORDS_PER_DRAIN: usize = 512;
 
 /// What the handshake learnt about the other process.
 #[derive(Clone, Copy)]
-pub(crate) struct Neighbour {
+pub(crate) struct LocalPeer {
     pub pid: i32,
     pub cookie: CookieRef,
     /// Whether both processes are registered for the barrier, so that the sleeper can pay for both fences.
@@ -56,34 +56,34 @@ pub(crate) struct ShmLink {
 
 /// What a small message does not touch.
 struct Cold {
-    lane: Lane,
-    /// The small ring, while the peer writes to its lane.
+    bulk: BulkRing,
+    /// The small ring, while the peer writes to its bulk ring.
     parked_reader: Option<Reader<Mapped>>,
     sleeper: Sleeper,
     socket: Arc<Socket>,
     descriptors: Descriptors,
-    neighbour: Neighbour,
+    peer: LocalPeer,
 }
 
 impl ShmLink {
-    pub fn new(mapping: Mapping, side: Side, socket: Arc<Socket>, neighbour: Neighbour, pool: Arc<LanePool>) -> Self {
+    pub fn new(mapping: Mapping, side: Side, socket: Arc<Socket>, peer: LocalPeer, pool: Arc<BulkPool>) -> Self {
         let mapping = Arc::new(mapping);
-        let lane = Lane::new(pool, mapping.clone(), side);
+        let bulk = BulkRing::new(pool, mapping.clone(), side);
         Self {
             writer: Writer::new(Mapped::new(&mapping, side.ring())),
             reader: Reader::new(Mapped::new(&mapping, side.other().ring())),
             assembler: Assembler::default(),
-            waker: Waker::new(neighbour.shares_barrier),
+            waker: Waker::new(peer.shares_barrier),
             written_at_last_read: 0,
             mapping,
             side,
             cold: Box::new(Cold {
-                lane,
+                bulk,
                 parked_reader: None,
                 sleeper: Sleeper::default(),
                 socket,
                 descriptors: Descriptors::default(),
-                neighbour,
+                peer,
             }),
         }
     }
@@ -110,11 +110,11 @@ impl ShmLink {
 
     #[inline(never)]
     fn send_long_or_blocked(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
-        let (lane, writer) = (&mut self.cold.lane, &mut self.writer);
+        let (bulk, writer) = (&mut self.cold.bulk, &mut self.writer);
         let records_before = writer.records_written();
-        let mut switched = *progress == 0 && lane.earn(payload.len()) && lane.widen(writer);
+        let mut switched = *progress == 0 && bulk.count_payload(payload.len()) && bulk.switch_to_bulk(writer);
         let mut done = write_frame(writer, header, payload, progress);
-        if !done && lane.widen(writer) {
+        if !done && bulk.switch_to_bulk(writer) {
             switched = true;
             done = write_frame(writer, header, payload, progress);
         }
@@ -128,7 +128,7 @@ impl ShmLink {
     /// So each is one record, which never waits half written, and they leave room for other frames.
     pub fn room_for_data(&mut self, wanted: usize) -> usize {
         let room = self.writer.spare_room(wanted);
-        if room > 0 || !self.cold.lane.widen(&mut self.writer) {
+        if room > 0 || !self.cold.bulk.switch_to_bulk(&mut self.writer) {
             return room;
         }
         self.wake(Cause::Records);
@@ -137,12 +137,12 @@ impl ShmLink {
 
     #[inline(always)]
     fn wake(&mut self, cause: Cause) {
-        if self.waker.must_ring(self.mapping.word(self.side.other().nap_at()), cause) {
+        if self.waker.must_ring(self.mapping.word(self.side.other().arm_word_at()), cause) {
             self.ring_doorbell();
         }
     }
 
-    /// A full socket already holds a ring, and a broken one is noticed by reading.
+    /// A full socket already holds a doorbell, and a broken one is noticed by reading.
     #[cold]
     fn ring_doorbell(&self) {
         let _ = self.cold.socket.write(&[0]);
@@ -190,8 +190,8 @@ impl ShmLink {
     fn take_any_records(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
         for taken in 0..RECORDS_PER_POLL {
             match self.step(inbox)? {
-                Step::Empty => return Ok(taken > 0),
-                Step::Frame if inbox.is_sated() => break,
+                ReadOutcome::Empty => return Ok(taken > 0),
+                ReadOutcome::Frame if inbox.is_sated() => break,
                 _ => {}
             }
         }
@@ -202,7 +202,7 @@ impl ShmLink {
     #[inline(never)]
     pub fn drain(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
         for taken in 0..RECORDS_PER_DRAIN {
-            if let Step::Empty = self.step(inbox)? {
+            if let ReadOutcome::Empty = self.step(inbox)? {
                 return Ok(taken > 0);
             }
         }
@@ -210,10 +210,10 @@ impl ShmLink {
     }
 
     #[inline(always)]
-    fn step(&mut self, inbox: &mut impl Inbox) -> Result<Step> {
+    fn step(&mut self, inbox: &mut impl Inbox) -> Result<ReadOutcome> {
         let step = self.assembler.step(&mut self.reader, inbox)?;
-        if let Step::Switch(lane_len) = step {
-            self.follow_switch(lane_len as usize)?;
+        if let ReadOutcome::Switch(bulk_len) = step {
+            self.follow_switch(bulk_len as usize)?;
         } else {
             self.publish_if_due();
         }
@@ -221,20 +221,22 @@ impl ShmLink {
     }
 
     #[cold]
-    fn follow_switch(&mut self, lane_len: usize) -> Result<()> {
+    fn follow_switch(&mut self, bulk_len: usize) -> Result<()> {
         self.reader.publish();
         self.wake(Cause::Room);
-        let lane = self.side.other().lane(lane_len).filter(|lane| lane.at + lane.len <= self.mapping.len());
-        match (self.cold.parked_reader.take(), lane) {
-            (Some(small), None) if lane_len == 0 => self.reader = small,
-            (None, Some(lane)) => {
-                self.mapping
-                    .reserve(lane.at, lane.len)
-                    .map_err(|error| Error::protocol(format_args!("it moved to a lane that has no pages: {error}")))?;
-                let reader = Reader::new(Mapped::new(&self.mapping, lane));
+        let bulk = self.side.other().bulk(bulk_len).filter(|bulk| bulk.at + bulk.len <= self.mapping.len());
+        match (self.cold.parked_reader.take(), bulk) {
+            (Some(small), None) if bulk_len == 0 => self.reader = small,
+            (None, Some(bulk)) => {
+                self.mapping.reserve(bulk.at, bulk.len).map_err(|error| {
+                    Error::protocol(format_args!("it moved to a bulk ring that has no pages: {error}"))
+                })?;
+                let reader = Reader::new(Mapped::new(&self.mapping, bulk));
                 self.cold.parked_reader = Some(std::mem::replace(&mut self.reader, reader));
             }
-            _ => return Err(Error::protocol(format_args!("its ring is corrupt, with a lane of {lane_len} bytes"))),
+            _ => {
+                return Err(Error::protocol(format_args!("its ring is corrupt, with a bulk ring of {bulk_len} bytes")));
+            }
         }
         Ok(())
     }
@@ -258,29 +260,29 @@ impl ShmLink {
     }
 
     pub fn is_narrow(&self) -> bool {
-        self.cold.lane.is_out_of_reach()
+        self.cold.bulk.is_unavailable()
     }
 
     pub fn arm(&mut self, wants_room: bool) {
-        self.cold.sleeper.announce(self.mapping.word(self.side.nap_at()), wants_room);
+        self.cold.sleeper.announce(self.mapping.word(self.side.arm_word_at()), wants_room);
     }
 
     pub fn disarm(&mut self) {
-        self.cold.sleeper.retract(self.mapping.word(self.side.nap_at()));
+        self.cold.sleeper.retract(self.mapping.word(self.side.arm_word_at()));
     }
 
     pub fn trim(&mut self, now: Duration) -> bool {
-        if self.cold.lane.narrow_if_idle(&mut self.writer, now) {
+        if self.cold.bulk.switch_back_if_idle(&mut self.writer, now) {
             self.wake(Cause::Records);
         }
-        self.cold.lane.is_held()
+        self.cold.bulk.is_held()
     }
 
     /// Fills the start of `room` from `address` in the peer's memory, and says how much it filled.
     ///
     /// 0 means that the peer no longer lends those bytes. An error means that no later read will work either.
     pub fn read_peer(&self, address: u64, room: Room<'_>) -> io::Result<usize> {
-        let Neighbour { pid, cookie, .. } = self.cold.neighbour;
+        let LocalPeer { pid, cookie, .. } = self.cold.peer;
         let len = cross_memory::read(pid, cookie, address, room)?;
         // Pairs with the fence in `revoke`: if the read saw the buffer reused, this load sees the flag.
         fence(Ordering::SeqCst);

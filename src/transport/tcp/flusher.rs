@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::outlet::Outlet;
+use super::writer::WriteHalf;
 use crate::sys::Doorbell;
 
 const TICK: Duration = Duration::from_millis(1);
@@ -22,7 +22,7 @@ pub(crate) struct Flusher {
 
 #[derive(Default)]
 struct State {
-    outlets: Vec<Weak<Outlet>>,
+    writers: Vec<Weak<WriteHalf>>,
     ticks_left: u32,
 }
 
@@ -35,10 +35,10 @@ impl Flusher {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn watch(&self, outlet: &Arc<Outlet>) {
+    pub(super) fn watch(&self, writer: &Arc<WriteHalf>) {
         let mut state = self.state();
-        if state.outlets.last().is_none_or(|last| last.as_ptr() != Arc::as_ptr(outlet)) {
-            state.outlets.push(Arc::downgrade(outlet));
+        if state.writers.last().is_none_or(|last| last.as_ptr() != Arc::as_ptr(writer)) {
+            state.writers.push(Arc::downgrade(writer));
         }
         if std::mem::replace(&mut state.ticks_left, TICKS_AFTER_A_BURST) == 0 {
             drop(state);
@@ -46,27 +46,27 @@ impl Flusher {
         }
     }
 
-    /// When the next tick is due. `None` if none is until the bell rings.
+    /// When the next tick is due. `None` if none is until the doorbell rings.
     pub fn pause(&self) -> Option<Duration> {
         let state = self.state();
-        if state.ticks_left > 0 { Some(TICK) } else { (!state.outlets.is_empty()).then_some(SLOW_TICK) }
+        if state.ticks_left > 0 { Some(TICK) } else { (!state.writers.is_empty()).then_some(SLOW_TICK) }
     }
 
     pub fn tick(&self) {
-        let mut outlets = {
+        let mut writers = {
             let mut state = self.state();
             state.ticks_left = state.ticks_left.saturating_sub(1);
-            std::mem::take(&mut state.outlets)
+            std::mem::take(&mut state.writers)
         };
-        outlets.sort_by_key(Weak::as_ptr);
-        outlets.dedup_by_key(|outlet| outlet.as_ptr());
-        outlets.retain(|outlet| {
-            outlet.upgrade().is_some_and(|outlet| {
-                let mut gathered = outlet.lock();
+        writers.sort_by_key(Weak::as_ptr);
+        writers.dedup_by_key(|writer| writer.as_ptr());
+        writers.retain(|writer| {
+            writer.upgrade().is_some_and(|writer| {
+                let mut gathered = writer.lock();
                 gathered.write();
                 gathered.waiting() > 0 && !gathered.is_broken()
             })
         });
-        self.state().outlets.append(&mut outlets);
+        self.state().writers.append(&mut writers);
     }
 }

@@ -1,8 +1,8 @@
 //! The link over a TCP connection: each frame is its header and then its payload.
 
 mod flusher;
-pub(crate) mod inlet;
-mod outlet;
+pub(crate) mod reader;
+mod writer;
 
 use std::{
     sync::Arc,
@@ -11,7 +11,7 @@ use std::{
 
 pub(crate) use flusher::Flusher;
 
-use self::{inlet::Inlet, outlet::Outlet};
+use self::{reader::ReadHalf, writer::WriteHalf};
 use super::{Fault, Sizes};
 use crate::{
     buffer::Span,
@@ -35,8 +35,8 @@ const FILLERS_BEFORE_A_LONG_FRAME: usize = 7;
 
 pub(crate) struct TcpLink {
     socket: Arc<Socket>,
-    inlet: Inlet,
-    outlet: Arc<Outlet>,
+    reader: ReadHalf,
+    writer: Arc<WriteHalf>,
     flusher: Arc<Flusher>,
     /// The end of the last write, until the next progress call.
     last_write: Option<Instant>,
@@ -58,58 +58,58 @@ fn marked(header: Header) -> [u8; Header::LEN] {
 
 impl TcpLink {
     pub fn new(socket: Arc<Socket>, flusher: Arc<Flusher>) -> Self {
-        let outlet = Arc::new(Outlet::new(socket.clone()));
-        let inlet = Inlet::default();
-        Self { socket, inlet, outlet, flusher, last_write: None, may_hold_bytes: false, sent_since_trim: false }
+        let writer = Arc::new(WriteHalf::new(socket.clone()));
+        let reader = ReadHalf::default();
+        Self { socket, reader, writer, flusher, last_write: None, may_hold_bytes: false, sent_since_trim: false }
     }
 
     pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
         let header = marked(header);
-        let mut outlet = self.outlet.lock();
+        let mut writer = self.writer.lock();
         self.sent_since_trim = true;
         if payload.len() > LONGEST_GATHERED {
             let mut headers = [marked(FILLER); FILLERS_BEFORE_A_LONG_FRAME + 1];
             headers[FILLERS_BEFORE_A_LONG_FRAME] = header;
-            return if outlet.write_with(headers.as_flattened(), payload, progress) {
+            return if writer.write_with(headers.as_flattened(), payload, progress) {
                 Sent::Delivered
             } else {
                 Sent::Blocked
             };
         }
-        if outlet.waiting() >= GATHER_LIMIT {
-            outlet.write();
-            if outlet.waiting() > 0 {
+        if writer.waiting() >= GATHER_LIMIT {
+            writer.write();
+            if writer.waiting() > 0 {
                 return Sent::Blocked;
             }
             self.last_write = Some(Instant::now());
         }
-        let is_first = outlet.waiting() == 0;
-        let ticket = outlet.gather(&header, payload);
+        let is_first = writer.waiting() == 0;
+        let ticket = writer.gather(&header, payload);
         if is_first {
             if self.last_write.is_none_or(|last| last.elapsed() > BURST_GAP) {
-                outlet.write();
+                writer.write();
                 self.last_write = Some(Instant::now());
-                if outlet.waiting() == 0 {
+                if writer.waiting() == 0 {
                     return Sent::Delivered;
                 }
             }
-            drop(outlet);
+            drop(writer);
             self.may_hold_bytes = true;
-            self.flusher.watch(&self.outlet);
+            self.flusher.watch(&self.writer);
         }
         Sent::Buffered(ticket)
     }
 
     pub fn delivered(&self) -> u64 {
-        self.outlet.lock().written()
+        self.writer.lock().written()
     }
 
     pub fn flush(&mut self) -> bool {
         self.last_write = None;
         if self.may_hold_bytes {
-            let mut outlet = self.outlet.lock();
-            outlet.write();
-            self.may_hold_bytes = outlet.waiting() > 0;
+            let mut writer = self.writer.lock();
+            writer.write();
+            self.may_hold_bytes = writer.waiting() > 0;
         }
         self.may_hold_bytes
     }
@@ -117,19 +117,19 @@ impl TcpLink {
     #[inline(never)]
     pub fn poll(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
         self.last_write = None;
-        self.inlet.poll(&*self.socket, inbox, scratch).map_err(|fault| match fault {
+        self.reader.poll(&*self.socket, inbox, scratch).map_err(|fault| match fault {
             // A write may have taken the socket's error, and left only the end of the stream to be read.
-            Fault::Lost(None) => Fault::Lost(self.outlet.lock().take_error()),
+            Fault::Lost(None) => Fault::Lost(self.writer.lock().take_error()),
             fault => fault,
         })
     }
 
     pub fn trim(&mut self) -> bool {
-        std::mem::take(&mut self.sent_since_trim) || self.outlet.lock().trim()
+        std::mem::take(&mut self.sent_since_trim) || self.writer.lock().trim()
     }
 
     /// Closing with unread input resets the connection, which drops whatever the peer's kernel has not acknowledged.
     pub fn is_settled(&self) -> bool {
-        self.outlet.lock().waiting() == 0 && self.socket.unacknowledged() == 0
+        self.writer.lock().waiting() == 0 && self.socket.unacknowledged() == 0
     }
 }

@@ -9,9 +9,9 @@ use std::{
 };
 
 use super::{
-    card::{Card, Mailbox, QUEUE_DEPTH, RECEIVE, State, explain},
     credit::Window,
-    packet::{Kind, Label, Loan, PACKET},
+    nic::{Mailbox, Nic, QUEUE_DEPTH, RECEIVE, State, explain},
+    packet::{Immediate, Kind, PACKET, RemoteBuffer},
 };
 use crate::{
     buffer::{Room, Span},
@@ -22,7 +22,7 @@ use crate::{
 const DEPTH: usize = QUEUE_DEPTH - 2;
 /// In a burst, one request in this many asks for a completion.
 const SIGNAL_EVERY: usize = 16;
-const LAST_WORD: u64 = RECEIVE - 1;
+const DRAIN_MARKER: u64 = RECEIVE - 1;
 
 /// A posted request.
 struct Work {
@@ -30,12 +30,12 @@ struct Work {
     /// The packets sent up to and including it.
     packets: u64,
     /// Where the buffer's bytes belong, if it is a read into one.
-    landing: Option<(*mut u8, usize)>,
+    copy_to: Option<(*mut u8, usize)>,
 }
 
 pub struct Connection {
     pair: ManuallyDrop<QueuePair>,
-    pub card: Arc<Card>,
+    pub nic: Arc<Nic>,
     pub window: Window,
     /// The first thing that went wrong. Nothing is posted after it.
     pub fault: Option<String>,
@@ -48,19 +48,19 @@ pub struct Connection {
     bursting: bool,
     pub packets_sent: u64,
     packets_received: u16,
-    acknowledged_by_card: u64,
-    /// The peer's own count. It stands in for the card's when the peer leaves before a marker is answered.
+    acknowledged_by_nic: u64,
+    /// The peer's own count. It stands in for the NIC's when the peer leaves before a marker is answered.
     acknowledged_by_peer: u64,
 }
 
 impl Connection {
-    pub fn new(card: &Arc<Card>) -> Result<Connection, String> {
-        let name = &card.device().name;
-        let pair = QueuePair::new(&card.queues, QUEUE_DEPTH);
+    pub fn new(nic: &Arc<Nic>) -> Result<Connection, String> {
+        let name = &nic.device().name;
+        let pair = QueuePair::new(&nic.queues, QUEUE_DEPTH);
         let pair = pair.map_err(|error| explain(name, "create a queue pair", &error, 32 << 10))?;
-        let mut state = card.lock();
-        let Some(window) = state.bank.open() else {
-            let links = state.bank.links();
+        let mut state = nic.lock();
+        let Some(window) = state.credit_pool.open() else {
+            let links = state.credit_pool.links();
             return Err(format!(
                 "the receive queue on {name} is shared out among {links} peers; it grows with `ulimit -l`, up to 128 MiB"
             ));
@@ -68,7 +68,7 @@ impl Connection {
         state.mailboxes.insert(pair.number, Mailbox::default());
         Ok(Connection {
             pair: ManuallyDrop::new(pair),
-            card: card.clone(),
+            nic: nic.clone(),
             window,
             fault: None,
             chain: Vec::new(),
@@ -78,7 +78,7 @@ impl Connection {
             bursting: false,
             packets_sent: 0,
             packets_received: 0,
-            acknowledged_by_card: 0,
+            acknowledged_by_nic: 0,
             acknowledged_by_peer: 0,
         })
     }
@@ -93,7 +93,7 @@ impl Connection {
     }
 
     pub fn acknowledged(&self) -> u64 {
-        self.acknowledged_by_card.max(self.acknowledged_by_peer)
+        self.acknowledged_by_nic.max(self.acknowledged_by_peer)
     }
 
     fn has_room(&self) -> bool {
@@ -101,7 +101,7 @@ impl Connection {
     }
 
     pub fn can_post(&self) -> bool {
-        self.has_room() && !self.card.lock().send_buffers.is_empty()
+        self.has_room() && !self.nic.lock().send_buffers.is_empty()
     }
 
     pub fn can_send(&self) -> bool {
@@ -109,7 +109,7 @@ impl Connection {
     }
 
     fn take_buffer(&mut self) -> Option<u32> {
-        if self.has_room() { self.card.lock().send_buffers.pop() } else { None }
+        if self.has_room() { self.nic.lock().send_buffers.pop() } else { None }
     }
 
     /// Adds a packet made of `head` and `body` to the chain, if there is a credit and a buffer for it.
@@ -120,7 +120,7 @@ impl Connection {
             return false;
         }
         let Some(buffer) = self.take_buffer() else { return false };
-        let place = self.card.buffer(buffer);
+        let place = self.nic.buffer(buffer);
         // SAFETY: the buffer is ours until its request completes, and holds a packet.
         unsafe {
             Room::new(place, head.len()).fill(head.into());
@@ -133,7 +133,7 @@ impl Connection {
             send_flags: if (1..=self.pair.max_inline).contains(&len) { abi::SEND_INLINE } else { 0 },
             ..Default::default()
         };
-        self.push(request, self.card.describe_buffer(buffer, len), Some(buffer));
+        self.push(request, self.nic.describe_buffer(buffer, len), Some(buffer));
         true
     }
 
@@ -144,8 +144,14 @@ impl Connection {
     /// Adds an RDMA read or write to the chain. It is over when `completed` reaches the result.
     ///
     /// # Safety
-    /// `local` must be registered under `key`, and left to the card until then or until the connection is dropped.
-    pub unsafe fn stage_one_sided(&mut self, opcode: u32, local: *const u8, key: u32, remote: Loan) -> Option<u64> {
+    /// `local` must be registered under `key`, and left to the NIC until then or until the connection is dropped.
+    pub unsafe fn stage_one_sided(
+        &mut self,
+        opcode: u32,
+        local: *const u8,
+        key: u32,
+        remote: RemoteBuffer,
+    ) -> Option<u64> {
         let buffer = self.take_buffer()?;
         let sge = abi::Sge { addr: local as u64, length: remote.len, lkey: key };
         Some(self.push(signalled(opcode, remote.address, remote.key), sge, Some(buffer)))
@@ -155,30 +161,30 @@ impl Connection {
     ///
     /// # Safety
     /// `local` must be fit for the access until it is over, or until the connection is dropped.
-    pub unsafe fn stage_one_sided_copy(&mut self, opcode: u32, local: *mut u8, remote: Loan) -> Option<u64> {
+    pub unsafe fn stage_one_sided_copy(&mut self, opcode: u32, local: *mut u8, remote: RemoteBuffer) -> Option<u64> {
         let (buffer, len) = (self.take_buffer()?, remote.len as usize);
         assert!(len <= PACKET);
         let mut request = signalled(opcode, remote.address, remote.key);
         if opcode == abi::WR_RDMA_WRITE {
             // SAFETY: the buffer is ours and holds a packet, and the caller vouches for `local`.
-            unsafe { Room::new(self.card.buffer(buffer), len).fill(Span::new(local, len)) };
+            unsafe { Room::new(self.nic.buffer(buffer), len).fill(Span::new(local, len)) };
             request.send_flags |= if len <= self.pair.max_inline { abi::SEND_INLINE } else { 0 };
         }
-        let ticket = self.push(request, self.card.describe_buffer(buffer, len), Some(buffer));
-        self.in_flight.back_mut()?.landing = (opcode == abi::WR_RDMA_READ).then_some((local, len));
+        let ticket = self.push(request, self.nic.describe_buffer(buffer, len), Some(buffer));
+        self.in_flight.back_mut()?.copy_to = (opcode == abi::WR_RDMA_READ).then_some((local, len));
         Some(ticket)
     }
 
-    /// Reads a whole packet from the peer's landmark, which also shows that the path carries the MTU.
+    /// Reads a whole packet from the peer's probe page, which also shows that the path carries the MTU.
     pub fn probe(&mut self, address: u64, key: u32) {
-        let page = &self.card.landmark;
+        let page = &self.nic.probe_page;
         let sge = abi::Sge { addr: page.at(0) as u64, length: PACKET as u32, lkey: page.registration.local_key };
         self.push(signalled(abi::WR_RDMA_READ, address, key), sge, None);
         self.post();
     }
 
     fn push(&mut self, mut request: abi::SendWr, sge: abi::Sge, buffer: Option<u32>) -> u64 {
-        self.in_flight.push_back(Work { buffer, packets: self.packets_sent, landing: None });
+        self.in_flight.push_back(Work { buffer, packets: self.packets_sent, copy_to: None });
         request.wr_id = self.completed + self.in_flight.len() as u64;
         self.unsignalled += 1;
         if self.unsignalled == SIGNAL_EVERY || request.send_flags & abi::SEND_SIGNALED != 0 {
@@ -189,7 +195,7 @@ impl Connection {
         request.wr_id
     }
 
-    /// Hands the chain to the card. A lone chain ends signalled; the later ones of a burst wait for [`Self::settle`].
+    /// Hands the chain to the NIC. A lone chain ends signalled; the later ones of a burst wait for [`Self::flush`].
     pub fn post(&mut self) {
         let Some((last, _)) = self.chain.last_mut() else { return };
         if !std::mem::replace(&mut self.bursting, true) {
@@ -204,12 +210,12 @@ impl Connection {
     }
 
     /// Ends a burst: returns credits if the peer needs them, and makes sure that all in flight will be reported.
-    pub fn settle(&mut self) {
+    pub fn flush(&mut self) {
         if self.window.must_grant() {
             self.stage(Kind::Credit, &[]);
         }
         if self.chain.is_empty() && self.unsignalled > 0 && self.fault.is_none() {
-            // A write of nothing needs no key, no credit and no receive, yet the peer's card answers it.
+            // A write of nothing needs no key, no credit and no receive, yet the peer's NIC answers it.
             self.push(signalled(abi::WR_RDMA_WRITE, 0, 0), abi::Sge::default(), None);
         }
         self.bursting = false;
@@ -217,31 +223,31 @@ impl Connection {
         self.bursting = false;
     }
 
-    /// Swaps the empty `completions` for those that wait, and books the ones that end our own requests.
+    /// Swaps the empty `completions` for those that wait, and retires the ones that end our own requests.
     pub fn collect(&mut self, completions: &mut Vec<abi::Wc>) {
-        let card = &*self.card;
-        let mut state = card.lock();
-        card.reap(&mut state);
+        let nic = &*self.nic;
+        let mut state = nic.lock();
+        nic.reap(&mut state);
         let mailbox = state.mailbox(self.pair.number);
         std::mem::swap(completions, &mut mailbox.completions);
         let failure = mailbox.failure.take();
         let done = completions.iter().rev().find(|done| done.wr_id & RECEIVE == 0 && done.status == abi::WC_SUCCESS);
         while self.completed < done.map_or(0, |done| done.wr_id) {
             let Some(work) = self.in_flight.pop_front() else { break };
-            if let (Some(buffer), Some((local, len))) = (work.buffer, work.landing) {
-                // SAFETY: the card has filled the buffer, and the caller of `stage_one_sided_copy` vouches for `local`.
-                unsafe { Room::new(local, len).fill(Span::new(card.buffer(buffer), len)) };
+            if let (Some(buffer), Some((local, len))) = (work.buffer, work.copy_to) {
+                // SAFETY: the NIC has filled the buffer, and the caller of `stage_one_sided_copy` vouches for `local`.
+                unsafe { Room::new(local, len).fill(Span::new(nic.buffer(buffer), len)) };
             }
             state.send_buffers.extend(work.buffer);
-            (self.completed, self.acknowledged_by_card) = (self.completed + 1, work.packets);
+            (self.completed, self.acknowledged_by_nic) = (self.completed + 1, work.packets);
         }
         let broken = failure.or_else(|| state.broken.clone());
         drop(state);
         let errors = completions.iter().filter(|done| done.status != abi::WC_SUCCESS);
         if let Some(error) = errors.min_by_key(|done| done.status == abi::WC_WR_FLUSH_ERR) {
-            let status = self.card.device().library.status_in_words(error.status);
+            let status = self.nic.device().library.status_in_words(error.status);
             let hint = match error.status {
-                abi::WC_RETRY_EXC_ERR => "; the peer's card does not answer",
+                abi::WC_RETRY_EXC_ERR => "; the peer's NIC does not answer",
                 _ => "",
             };
             self.fail(format!("reports \"{status}\" (vendor code {:#x}){hint}", error.vendor_err));
@@ -250,59 +256,59 @@ impl Connection {
         }
     }
 
-    /// Books the label of a packet that has arrived, and gives its kind and bytes.
+    /// Accounts for the immediate data of a packet that has arrived, and gives its kind and bytes.
     pub fn open(&mut self, completion: &abi::Wc) -> Result<(Kind, Span<'_>), &'static str> {
-        let label = Label::decode(completion.imm_data).ok_or("a packet of unknown kind")?;
-        self.window.receive(label)?;
+        let immediate = Immediate::decode(completion.imm_data).ok_or("a packet of unknown kind")?;
+        self.window.receive(immediate)?;
         self.packets_received = self.packets_received.wrapping_add(1);
         let acknowledged = self.acknowledged_by_peer;
-        let acknowledged = acknowledged + u64::from(label.received.wrapping_sub(acknowledged as u16));
+        let acknowledged = acknowledged + u64::from(immediate.received.wrapping_sub(acknowledged as u16));
         if acknowledged > self.packets_sent {
             return Err("an acknowledgement of a packet that was never sent");
         }
         self.acknowledged_by_peer = acknowledged;
         let len = PACKET.min(completion.byte_len as usize);
-        // SAFETY: the card is done with the buffer, and `recycle` cannot give it back while the span lives.
-        Ok((label.kind, unsafe { Span::new(self.card.buffer(completion.wr_id as u32), len) }))
+        // SAFETY: the NIC is done with the buffer, and `recycle` cannot give it back while the span lives.
+        Ok((immediate.kind, unsafe { Span::new(self.nic.buffer(completion.wr_id as u32), len) }))
     }
 
     /// Posts the buffers of `completions` again. Only then may their credits go back to the peer.
     pub fn recycle(&mut self, completions: &mut Vec<abi::Wc>) {
         if completions.iter().any(|done| done.wr_id & RECEIVE != 0) {
-            if let Err(error) = self.card.repost(completions) {
+            if let Err(error) = self.nic.repost(completions) {
                 self.fail(format!("refused a receive: {error}"));
             }
-            self.card.lock().bank.adjust(&mut self.window);
+            self.nic.lock().credit_pool.adjust(&mut self.window);
         }
         completions.clear();
     }
 
     #[cold]
     fn fail(&mut self, what: String) {
-        self.fault.get_or_insert(format!("{} {what}", self.card.device().name));
+        self.fault.get_or_insert(format!("{} {what}", self.nic.device().name));
     }
 
-    /// Waits, briefly, until the card has reported all that it did with the pair. Destroying a pair may wipe its
+    /// Waits, briefly, until the NIC has reported all that it did with the pair. Destroying a pair may wipe its
     /// completions, and the receive buffers that they name would be lost.
     fn drain(&self) {
-        let mut last_word =
-            [(abi::SendWr { wr_id: LAST_WORD, ..signalled(abi::WR_RDMA_WRITE, 0, 0) }, abi::Sge::default())];
+        let mut marker =
+            [(abi::SendWr { wr_id: DRAIN_MARKER, ..signalled(abi::WR_RDMA_WRITE, 0, 0) }, abi::Sge::default())];
         // SAFETY: the request has no buffer.
-        if self.pair.halt().and_then(|()| unsafe { self.pair.post(&mut last_word) }).is_err() {
+        if self.pair.halt().and_then(|()| unsafe { self.pair.post(&mut marker) }).is_err() {
             return;
         }
         let deadline = Instant::now() + Duration::from_millis(20);
-        let heard = |state: &mut State| {
-            self.card.hear_events(state);
-            self.card.reap(state);
-            // The last word speaks for the pair's sends, and only an event for its receives.
-            let (awaits_event, mailbox) = (state.tells_of_rest != Some(false), state.mailbox(self.pair.number));
-            let has_sent = mailbox.completions.iter().any(|done| done.wr_id == LAST_WORD);
-            has_sent && (mailbox.is_at_rest || !awaits_event) || state.broken.is_some()
+        let is_drained = |state: &mut State| {
+            self.nic.poll_events(state);
+            self.nic.reap(state);
+            // The marker covers the pair's sends. Only the last-WQE event covers its receives.
+            let (awaits_event, mailbox) = (state.reports_last_wqe != Some(false), state.mailbox(self.pair.number));
+            let has_sent = mailbox.completions.iter().any(|done| done.wr_id == DRAIN_MARKER);
+            has_sent && (mailbox.has_reached_last_wqe || !awaits_event) || state.broken.is_some()
         };
-        while !heard(&mut self.card.lock()) {
+        while !is_drained(&mut self.nic.lock()) {
             if Instant::now() >= deadline {
-                self.card.lock().tells_of_rest.get_or_insert(false);
+                self.nic.lock().reports_last_wqe.get_or_insert(false);
                 return;
             }
             std::thread::yield_now();
@@ -316,21 +322,21 @@ fn signalled(opcode: u32, remote_addr: u64, rkey: u32) -> abi::SendWr {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if self.card.device().is_inherited() {
+        if self.nic.device().is_inherited() {
             return;
         }
         self.drain();
         // Under the lock, so that a new pair with the same number cannot get this one's mailbox.
-        let (mut state, number) = (self.card.lock(), self.pair.number);
+        let (mut state, number) = (self.nic.lock(), self.pair.number);
         // SAFETY: the pair is not used again.
         unsafe { ManuallyDrop::drop(&mut self.pair) };
-        self.card.hear_events(&mut state);
-        self.card.reap(&mut state);
+        self.nic.poll_events(&mut state);
+        self.nic.reap(&mut state);
         let unread = state.mailboxes.remove(&number).unwrap_or_default().completions;
-        if let Err(error) = self.card.repost(&unread) {
-            state.break_down(&error);
+        if let Err(error) = self.nic.repost(&unread) {
+            state.mark_broken(&error);
         }
         state.send_buffers.extend(self.in_flight.iter().filter_map(|work| work.buffer));
-        state.bank.close(&self.window);
+        state.credit_pool.close(&self.window);
     }
 }

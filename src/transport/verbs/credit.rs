@@ -1,7 +1,7 @@
 //! Credits. One credit is one posted receive, and all links together never get more than the shared queue holds,
 //! so no packet finds it empty.
 
-use super::packet::{Kind, Label};
+use super::packet::{Immediate, Kind};
 
 /// The least window. The last credit is kept for returning credits; with only one more, each return would call for
 /// another.
@@ -12,18 +12,18 @@ const CEILING: usize = 128;
 const SLACK: usize = 8;
 
 /// Shares out the receives of one queue.
-pub struct Bank {
+pub struct CreditPool {
     free: usize,
     links: usize,
     /// How many links are sure of their floor, whatever the others have borrowed.
-    seats: usize,
+    guaranteed_links: usize,
     spare: usize,
 }
 
-impl Bank {
-    pub fn new(receives: usize) -> Bank {
-        let (free, seats) = (receives - SLACK, receives / 5);
-        Bank { free, links: 0, seats, spare: free - seats * FLOOR }
+impl CreditPool {
+    pub fn new(receives: usize) -> CreditPool {
+        let (free, guaranteed_links) = (receives - SLACK, receives / 5);
+        CreditPool { free, links: 0, guaranteed_links, spare: free - guaranteed_links * FLOOR }
     }
 
     pub fn links(&self) -> usize {
@@ -31,7 +31,7 @@ impl Bank {
     }
 
     fn lendable(&self) -> usize {
-        self.free - self.seats.saturating_sub(self.links) * FLOOR
+        self.free - self.guaranteed_links.saturating_sub(self.links) * FLOOR
     }
 
     /// Lends no more than a third of what is left, since an idle link never gives anything back.
@@ -99,16 +99,16 @@ impl Window {
     }
 
     /// Spends a credit on a packet, which carries all that the peer is owed.
-    pub fn spend(&mut self, kind: Kind, received: u16) -> Label {
+    pub fn spend(&mut self, kind: Kind, received: u16) -> Immediate {
         self.credits -= 1;
         let credits = (self.size - std::mem::replace(&mut self.granted, self.size)) as u8;
-        Label { kind, starved: kind != Kind::Credit && self.credits == 1, credits, received }
+        Immediate { kind, starved: kind != Kind::Credit && self.credits == 1, credits, received }
     }
 
-    pub fn receive(&mut self, label: Label) -> Result<(), &'static str> {
+    pub fn receive(&mut self, immediate: Immediate) -> Result<(), &'static str> {
         self.granted = self.granted.checked_sub(1).ok_or("a packet with no credit")?;
-        self.credits += usize::from(label.credits);
-        self.starved |= label.starved;
+        self.credits += usize::from(immediate.credits);
+        self.starved |= immediate.starved;
         if self.credits > CEILING { Err("more credits than a window holds") } else { Ok(()) }
     }
 }
@@ -121,15 +121,15 @@ mod tests {
 
     struct Side {
         window: Window,
-        inbound: VecDeque<Label>,
+        inbound: VecDeque<Immediate>,
         unsent: usize,
     }
 
     /// Lets one side of a link receive up to `batch` packets and send what it can. Says whether anything moved.
-    fn step(bank: &mut Bank, side: &mut Side, other: &mut Side, batch: usize) -> bool {
+    fn step(credit_pool: &mut CreditPool, side: &mut Side, other: &mut Side, batch: usize) -> bool {
         let (received, before) = (batch.min(side.inbound.len()), other.inbound.len());
-        side.inbound.drain(..received).for_each(|label| side.window.receive(label).unwrap());
-        bank.adjust(&mut side.window);
+        side.inbound.drain(..received).for_each(|immediate| side.window.receive(immediate).unwrap());
+        credit_pool.adjust(&mut side.window);
         for _ in 0..side.window.sendable().min(side.unsent).min(batch) {
             side.unsent -= 1;
             other.inbound.push_back(side.window.spend(Kind::First, 0));
@@ -149,11 +149,15 @@ mod tests {
                 state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
                 (state >> 33) as usize % below
             };
-            let mut banks = [Bank::new(256), Bank::new(256)];
+            let mut pools = [CreditPool::new(256), CreditPool::new(256)];
             let mut links = Vec::new();
             for _ in 0..count {
-                let side = |bank: &mut Bank| Side { window: bank.open().unwrap(), inbound: [].into(), unsent: 0 };
-                let [mut a, mut b] = banks.each_mut().map(side);
+                let side = |credit_pool: &mut CreditPool| Side {
+                    window: credit_pool.open().unwrap(),
+                    inbound: [].into(),
+                    unsent: 0,
+                };
+                let [mut a, mut b] = pools.each_mut().map(side);
                 a.window.start(b.window.size as u8);
                 b.window.start(a.window.size as u8);
                 (a.unsent, b.unsent) = (random(400), random(2) * random(400));
@@ -162,35 +166,35 @@ mod tests {
                     let (link, batch) = (random(links.len()), random(40));
                     let [a, b] = &mut links[link];
                     _ = if random(2) == 0 {
-                        step(&mut banks[0], a, b, batch)
+                        step(&mut pools[0], a, b, batch)
                     } else {
-                        step(&mut banks[1], b, a, batch)
+                        step(&mut pools[1], b, a, batch)
                     };
                     assert!(links.iter().map(|[a, _]| a.window.size).sum::<usize>() <= 256 - SLACK);
                 }
             }
             for [a, b] in &mut links {
-                let quiet = (0..2000).any(|_| !(step(&mut banks[0], a, b, 999) | step(&mut banks[1], b, a, 999)));
+                let quiet = (0..2000).any(|_| !(step(&mut pools[0], a, b, 999) | step(&mut pools[1], b, a, 999)));
                 assert!(quiet && a.unsent + b.unsent == 0, "seed {seed}");
             }
         }
     }
 
     #[test]
-    fn a_full_bank_refuses_until_a_link_closes() {
-        let mut bank = Bank::new(64);
-        let windows: Vec<_> = std::iter::from_fn(|| bank.open()).collect();
+    fn an_exhausted_pool_refuses_until_a_link_closes() {
+        let mut credit_pool = CreditPool::new(64);
+        let windows: Vec<_> = std::iter::from_fn(|| credit_pool.open()).collect();
         assert!(windows.len() >= 64 / 5);
-        bank.close(&windows[0]);
-        assert!(bank.open().is_some());
+        credit_pool.close(&windows[0]);
+        assert!(credit_pool.open().is_some());
     }
 
     #[test]
     fn a_peer_cannot_overdraw_or_inflate() {
-        let label = |credits| Label { kind: Kind::First, starved: false, credits, received: 0 };
-        let mut window = Bank::new(64).open().unwrap();
-        (0..window.size).for_each(|_| window.receive(label(0)).unwrap());
-        assert!(window.receive(label(0)).is_err());
-        assert!(Bank::new(64).open().unwrap().receive(label(255)).is_err());
+        let immediate = |credits| Immediate { kind: Kind::First, starved: false, credits, received: 0 };
+        let mut window = CreditPool::new(64).open().unwrap();
+        (0..window.size).for_each(|_| window.receive(immediate(0)).unwrap());
+        assert!(window.receive(immediate(0)).is_err());
+        assert!(CreditPool::new(64).open().unwrap().receive(immediate(255)).is_err());
     }
 }

@@ -1,11 +1,11 @@
-//! The frame that is arriving: in packets, or as loans that are read straight into the user's buffer.
+//! The frame that is arriving: in packets, or as advertised chunks that RDMA reads bring straight into the user's buffer.
 
 use std::collections::VecDeque;
 
 use super::{
     connection::Connection,
-    outbound::LOANS,
-    packet::{Kind, Loan},
+    outbound::CHUNKS_IN_FLIGHT,
+    packet::{Kind, RemoteBuffer},
     pin::Pin,
 };
 use crate::{
@@ -27,11 +27,11 @@ pub struct Inbound {
     len: usize,
     /// Bytes of the payload that the inbox has.
     offset: usize,
-    /// Bytes on loan, whether they wait or are being read.
-    lent: usize,
-    waiting: VecDeque<Loan>,
+    /// Bytes that the peer has advertised, whether they wait or are being read.
+    advertised: usize,
+    waiting: VecDeque<RemoteBuffer>,
     reads: VecDeque<Read>,
-    /// The rest comes in packets, and loans that were already on their way are void.
+    /// The rest comes in packets, and advertisements that were already on their way are void.
     declined: bool,
     room_is_fixed: bool,
 }
@@ -45,72 +45,73 @@ impl Inbound {
             return Err(Error::protocol("a packet longer than its frame"));
         }
         (self.len, self.offset, self.declined) = (header.len(), piece.len(), false);
-        // The room for an eager payload moves if a receive matches it on the way, so the card must not aim at it.
+        // The room for an eager payload moves if a receive matches it on the way, so the NIC must not aim at it.
         self.room_is_fixed = header.is(wire::Kind::Data);
         inbox.frame(header, piece)
     }
 
     pub fn more(&mut self, piece: Span<'_>, inbox: &mut impl Inbox) -> Result<()> {
-        if self.lent > 0 || !(1..=self.len - self.offset).contains(&piece.len()) {
+        if self.advertised > 0 || !(1..=self.len - self.offset).contains(&piece.len()) {
             return Err(Error::protocol("a packet outside any frame"));
         }
         self.offset += piece.len();
         inbox.more(piece)
     }
 
-    pub fn lend(&mut self, loan: Option<Loan>, max_read: usize) -> Result<()> {
+    pub fn queue_read(&mut self, remote: Option<RemoteBuffer>, max_read: usize) -> Result<()> {
         if self.declined {
             return Ok(());
         }
-        let most = max_read.min(self.len - self.offset - self.lent);
-        let loan = loan.filter(|loan| (1..=most).contains(&(loan.len as usize)));
-        let loan = loan.filter(|_| self.waiting.len() + self.reads.len() < LOANS);
-        let loan = loan.ok_or_else(|| Error::protocol("a loan out of range"))?;
-        self.lent += loan.len as usize;
-        self.waiting.push_back(loan);
+        let most = max_read.min(self.len - self.offset - self.advertised);
+        let remote = remote.filter(|remote| (1..=most).contains(&(remote.len as usize)));
+        let remote = remote.filter(|_| self.waiting.len() + self.reads.len() < CHUNKS_IN_FLIGHT);
+        let remote = remote.ok_or_else(|| Error::protocol("an advertised chunk out of range"))?;
+        self.advertised += remote.len as usize;
+        self.waiting.push_back(remote);
         Ok(())
     }
 
     pub fn is_reading(&self) -> bool {
-        self.lent > 0
+        self.advertised > 0
     }
 
     /// Finishes the reads that are over, and starts those that wait. Says whether anything happened.
-    pub fn advance(&mut self, wire: &mut Connection, inbox: &mut impl Inbox) -> Result<bool> {
-        Ok(self.finish_reads(wire, inbox)? | self.start_reads(wire, inbox))
+    pub fn advance(&mut self, connection: &mut Connection, inbox: &mut impl Inbox) -> Result<bool> {
+        Ok(self.finish_reads(connection, inbox)? | self.start_reads(connection, inbox))
     }
 
-    fn finish_reads(&mut self, wire: &mut Connection, inbox: &mut impl Inbox) -> Result<bool> {
-        let count = self.reads.iter().take_while(|read| read.ticket <= wire.completed).count();
+    fn finish_reads(&mut self, connection: &mut Connection, inbox: &mut impl Inbox) -> Result<bool> {
+        let count = self.reads.iter().take_while(|read| read.ticket <= connection.completed).count();
         let bytes: usize = self.reads.iter().take(count).map(|read| read.len).sum();
         // The answer goes first: once the receive completes, this side may make no call for a long time.
-        if count == 0 || !wire.stage(Kind::Took, &((self.offset + bytes) as u32).to_le_bytes()) {
+        if count == 0 || !connection.stage(Kind::ReadDone, &((self.offset + bytes) as u32).to_le_bytes()) {
             return Ok(false);
         }
-        wire.post();
+        connection.post();
         self.reads.drain(..count);
-        (self.offset, self.lent) = (self.offset + bytes, self.lent - bytes);
+        (self.offset, self.advertised) = (self.offset + bytes, self.advertised - bytes);
         inbox.filled(bytes).map(|()| true)
     }
 
-    fn start_reads(&mut self, wire: &mut Connection, inbox: &mut impl Inbox) -> bool {
+    fn start_reads(&mut self, connection: &mut Connection, inbox: &mut impl Inbox) -> bool {
         let mut started = false;
-        while let Some(&loan) = self.waiting.front().filter(|_| wire.can_post()) {
-            let (ahead, len): (usize, _) = (self.reads.iter().map(|read| read.len).sum(), loan.len as usize);
+        while let Some(&remote) = self.waiting.front().filter(|_| connection.can_post()) {
+            let (ahead, len): (usize, _) = (self.reads.iter().map(|read| read.len).sum(), remote.len as usize);
             let room = inbox.room().filter(|room| self.room_is_fixed && room.len() >= ahead + len);
             // SAFETY: the range is inside the room, and nothing is read through the span.
             let place = room.map(|room| unsafe { Span::new(room.as_ptr().add(ahead), len) });
             // SAFETY: the inbox's room stays the user's buffer until it is filled, or the link is dropped.
-            let pin = place.and_then(|place| unsafe { Pin::any(wire.card.device(), place, Access::LOCAL_WRITE) });
+            let pin = place.and_then(|place| unsafe { Pin::any(connection.nic.device(), place, Access::LOCAL_WRITE) });
             let (Some(place), Some(pin)) = (place, pin) else {
-                return self.decline(wire) | started;
+                return self.decline(connection) | started;
             };
             let key = pin.registration.local_key;
             // SAFETY: as above, and the pin is kept with the read.
-            let Some(ticket) = (unsafe { wire.stage_one_sided(abi::WR_RDMA_READ, place.as_ptr(), key, loan) }) else {
+            let Some(ticket) = (unsafe { connection.stage_one_sided(abi::WR_RDMA_READ, place.as_ptr(), key, remote) })
+            else {
                 break;
             };
-            wire.post();
+            connection.post();
             self.waiting.pop_front();
             self.reads.push_back(Read { ticket, len, _pin: pin });
             started = true;
@@ -119,11 +120,12 @@ impl Inbound {
     }
 
     /// Asks for the rest in packets, unless a read in flight may yet free locked memory or lead to more room.
-    fn decline(&mut self, wire: &mut Connection) -> bool {
-        self.declined = self.reads.is_empty() && wire.stage(Kind::Decline, &(self.offset as u32).to_le_bytes());
+    fn decline(&mut self, connection: &mut Connection) -> bool {
+        self.declined =
+            self.reads.is_empty() && connection.stage(Kind::ReadDeclined, &(self.offset as u32).to_le_bytes());
         if self.declined {
             self.waiting.clear();
-            self.lent = 0;
+            self.advertised = 0;
         }
         self.declined
     }

@@ -1,10 +1,10 @@
 //! The RDMA link: a reliable connection over InfiniBand or RoCE. `docs/rdma.md` describes the protocol.
 
-mod card;
-mod cards;
 mod connection;
 mod credit;
 mod inbound;
+mod nic;
+mod nics;
 mod outbound;
 mod packet;
 pub(crate) mod path;
@@ -14,7 +14,7 @@ mod transfers;
 
 use std::{io, sync::Arc};
 
-pub(crate) use cards::{Cards, Channels};
+pub(crate) use nics::{CompletionChannels, Nics};
 pub(crate) use pin::Resident;
 pub(crate) use transfers::{Exposure, Transfer};
 
@@ -22,7 +22,7 @@ use self::{
     connection::Connection,
     inbound::Inbound,
     outbound::Outbound,
-    packet::{Kind, Loan},
+    packet::{Kind, RemoteBuffer},
     transfers::Transfers,
 };
 use super::{Fault, Sizes};
@@ -34,19 +34,19 @@ use crate::{
     wire::{Header, Inbox, Sent},
 };
 
-/// The eager limit is the least that any route has. Loans drain at the end of each data frame, and other frames wait
+/// The eager limit is the least that any route has. RDMA reads drain at the end of each data frame, and other frames wait
 /// for it.
 pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 16 << 20 };
 
 pub(crate) struct VerbsLink {
-    /// Dropped first: the card stops before anything that it used is unpinned.
-    wire: Connection,
+    /// Dropped first: the NIC stops before anything that it used is unpinned.
+    connection: Connection,
     outbound: Outbound,
     inbound: Inbound,
     transfers: Transfers,
     chunk: usize,
     completions: Vec<abi::Wc>,
-    /// Tells of the peer's end, with the last words of its card if that was the cause.
+    /// Tells of the peer's end, with its NIC's error if that was the cause.
     control: Arc<Socket>,
     /// Found, and not yet reported.
     ending: Option<Fault>,
@@ -56,19 +56,19 @@ pub(crate) struct VerbsLink {
 unsafe impl Send for VerbsLink {}
 
 impl VerbsLink {
-    fn new(wire: Connection, chunk: usize, control: Arc<Socket>) -> Self {
+    fn new(connection: Connection, chunk: usize, control: Arc<Socket>) -> Self {
         let (outbound, inbound, transfers) = (Outbound::new(chunk), Inbound::default(), Transfers::default());
-        Self { wire, outbound, inbound, transfers, chunk, completions: Vec::new(), control, ending: None }
+        Self { connection, outbound, inbound, transfers, chunk, completions: Vec::new(), control, ending: None }
     }
 
     pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
-        let sent = self.outbound.stage(&mut self.wire, header, payload, progress);
-        self.wire.post();
+        let sent = self.outbound.stage(&mut self.connection, header, payload, progress);
+        self.connection.post();
         sent
     }
 
     pub fn delivered(&self) -> u64 {
-        self.wire.acknowledged()
+        self.connection.acknowledged()
     }
 
     pub fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool, Fault> {
@@ -88,7 +88,7 @@ impl VerbsLink {
             Err(error) => Some(Fault::Lost(Some(error))),
         };
         let moved = self.take_in(inbox);
-        // If the peer is gone, that is the cause of whatever the card says.
+        // If the peer is gone, that is the cause of whatever the NIC says.
         self.ending = self.ending.take().or(gone);
         self.flush().map(|_| moved)
     }
@@ -96,12 +96,12 @@ impl VerbsLink {
     /// True if the link [has work left](Self::has_work_left).
     pub fn flush(&mut self) -> Result<bool, Fault> {
         if self.transfers.is_busy() {
-            self.transfers.advance(&mut self.wire, self.chunk);
+            self.transfers.advance(&mut self.connection, self.chunk);
         }
         if self.ending.is_none() {
-            self.wire.settle();
-            if let Some(why) = &self.wire.fault {
-                // The peer's card may have seen nothing, and the peer would take the hang-up for a death.
+            self.connection.flush();
+            if let Some(why) = &self.connection.fault {
+                // The peer's NIC may have seen nothing, and the peer would take the hang-up for a death.
                 let _ = self.control.write(why.as_bytes());
                 let message = format!("cannot be reached over RDMA: {why}");
                 self.ending = Some(Error::new(ErrorKind::Unreachable, message).into());
@@ -113,11 +113,14 @@ impl VerbsLink {
 
     /// Whether the link must be polled even if it has no completion, as when it waits for another's send buffer.
     pub fn has_work_left(&self) -> bool {
-        self.wire.window.must_grant() || self.inbound.is_reading() || self.transfers.is_busy() || self.ending.is_some()
+        self.connection.window.must_grant()
+            || self.inbound.is_reading()
+            || self.transfers.is_busy()
+            || self.ending.is_some()
     }
 
     pub fn is_settled(&self) -> bool {
-        self.wire.acknowledged() == self.wire.packets_sent
+        self.connection.acknowledged() == self.connection.packets_sent
     }
 
     /// Says whether anything happened.
@@ -126,13 +129,13 @@ impl VerbsLink {
             return false;
         }
         let mut completions = std::mem::take(&mut self.completions);
-        self.wire.collect(&mut completions);
+        self.connection.collect(&mut completions);
         let any = !completions.is_empty();
-        let is_packet = |done: &&abi::Wc| done.wr_id & card::RECEIVE != 0 && done.status == abi::WC_SUCCESS;
+        let is_packet = |done: &&abi::Wc| done.wr_id & nic::RECEIVE != 0 && done.status == abi::WC_SUCCESS;
         let received = completions.iter().filter(is_packet).try_for_each(|packet| self.receive(packet, inbox));
-        self.wire.recycle(&mut completions);
+        self.connection.recycle(&mut completions);
         self.completions = completions;
-        match received.and_then(|()| self.inbound.advance(&mut self.wire, inbox)) {
+        match received.and_then(|()| self.inbound.advance(&mut self.connection, inbox)) {
             Ok(advanced) => any | advanced,
             Err(error) => {
                 self.ending = Some(error.into());
@@ -142,15 +145,15 @@ impl VerbsLink {
     }
 
     fn receive(&mut self, completion: &abi::Wc, inbox: &mut impl Inbox) -> Result<()> {
-        let (kind, packet) = self.wire.open(completion).map_err(Error::protocol)?;
+        let (kind, packet) = self.connection.open(completion).map_err(Error::protocol)?;
         match kind {
             Kind::Credit => Ok(()),
             Kind::First => self.inbound.first(packet, inbox),
             Kind::More => self.inbound.more(packet, inbox),
-            Kind::Lend => self.inbound.lend(packet.to_array().map(Loan::decode), self.chunk),
-            Kind::Took | Kind::Decline => {
+            Kind::Advertise => self.inbound.queue_read(packet.to_array().map(RemoteBuffer::decode), self.chunk),
+            Kind::ReadDone | Kind::ReadDeclined => {
                 let taken = packet.to_array().map_or(usize::MAX, |bytes| u32::from_le_bytes(bytes) as usize);
-                self.outbound.answered(taken, kind == Kind::Decline).map_err(Error::protocol)
+                self.outbound.answered(taken, kind == Kind::ReadDeclined).map_err(Error::protocol)
             }
         }
     }

@@ -6,7 +6,7 @@ use crate::sys::verbs::{DEFAULT_PARTITION, FULL_MEMBER};
 
 /// One address of an active port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Door {
+pub struct PortAddress {
     pub gid: Ipv6Addr,
     /// Zero on Ethernet.
     pub lid: u16,
@@ -17,7 +17,7 @@ pub struct Door {
     pub partition: u16,
 }
 
-impl Door {
+impl PortAddress {
     pub const LEN: usize = 25;
 
     pub fn encode(&self) -> Vec<u8> {
@@ -26,10 +26,10 @@ impl Door {
             .concat()
     }
 
-    pub fn decode(bytes: &[u8; Door::LEN]) -> Door {
+    pub fn decode(bytes: &[u8; PortAddress::LEN]) -> PortAddress {
         let word = |at: usize| u16::from_le_bytes([bytes[at], bytes[at + 1]]);
         let gid = Ipv6Addr::from(std::array::from_fn::<u8, 16, _>(|at| bytes[at]));
-        Door {
+        PortAddress {
             gid,
             lid: word(16),
             mtu: word(18),
@@ -40,7 +40,7 @@ impl Door {
     }
 
     /// Two limited members of a partition cannot reach each other.
-    fn shares_a_partition_with(&self, other: &Door) -> bool {
+    fn shares_a_partition_with(&self, other: &PortAddress) -> bool {
         (self.partition ^ other.partition) & !FULL_MEMBER == 0 && (self.partition | other.partition) & FULL_MEMBER != 0
     }
 
@@ -49,7 +49,7 @@ impl Door {
     }
 }
 
-impl std::fmt::Display for Door {
+impl std::fmt::Display for PortAddress {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.lid {
             0 => write!(out, "RoCE v2 {}", self.ip()),
@@ -68,7 +68,11 @@ pub fn source_towards(peer: IpAddr) -> Option<IpAddr> {
 }
 
 /// The pairs worth trying, as indices into `ours` and `theirs`, best first.
-pub fn rank(ours: &[Door], theirs: &[Door], source_towards: impl Fn(IpAddr) -> Option<IpAddr>) -> Vec<(usize, usize)> {
+pub fn rank(
+    ours: &[PortAddress],
+    theirs: &[PortAddress],
+    source_towards: impl Fn(IpAddr) -> Option<IpAddr>,
+) -> Vec<(usize, usize)> {
     let mut pairs = Vec::new();
     for (their_index, far) in theirs.iter().enumerate() {
         let link_local = far.gid.is_unicast_link_local();
@@ -81,7 +85,7 @@ pub fn rank(ours: &[Door], theirs: &[Door], source_towards: impl Fn(IpAddr) -> O
                 (0, 0) if near.ip().is_ipv4() != far.ip().is_ipv4() => continue,
                 (0, 0) if link_local => 0,
                 (0, 0) if near.gid == far.gid || source == Some(near.ip()) => 2,
-                // The card's routes need not be this network namespace's.
+                // The NIC's routes need not be this network namespace's.
                 (0, 0) => 1,
                 _ => continue,
             };
@@ -100,8 +104,8 @@ pub fn rank(ours: &[Door], theirs: &[Door], source_towards: impl Fn(IpAddr) -> O
 mod tests {
     use super::*;
 
-    fn door(gid: &str, lid: u16, gigabits: u16) -> Door {
-        Door {
+    fn address(gid: &str, lid: u16, gigabits: u16) -> PortAddress {
+        PortAddress {
             gid: gid.parse().unwrap(),
             lid,
             mtu: 1024,
@@ -113,22 +117,28 @@ mod tests {
 
     #[test]
     fn roce_prefers_the_address_that_has_a_route_and_keeps_link_local_for_last() {
-        let ours = [door("fe80::1", 0, 100), door("::ffff:10.0.0.1", 0, 100), door("::ffff:10.9.0.1", 0, 25)];
-        let theirs = [door("fe80::2", 0, 100), door("2001:db8::2", 0, 100), door("::ffff:10.1.0.2", 0, 100)];
+        let ours = [address("fe80::1", 0, 100), address("::ffff:10.0.0.1", 0, 100), address("::ffff:10.9.0.1", 0, 25)];
+        let theirs = [address("fe80::2", 0, 100), address("2001:db8::2", 0, 100), address("::ffff:10.1.0.2", 0, 100)];
         assert_eq!(rank(&ours, &theirs, |_| Some([10, 9, 0, 1].into())), [(2, 2), (1, 2), (0, 0)]);
     }
 
     #[test]
     fn infiniband_pairs_within_a_subnet_fastest_first_and_never_with_ethernet() {
-        let ours = [door("fe80::1", 4, 100), door("fe80::2", 5, 400), door("fec0::3", 6, 400), door("fe80::4", 0, 400)];
-        assert_eq!(rank(&ours, &[door("fe80::9", 7, 400)], |_| None), [(1, 0), (0, 0)]);
+        let ours = [
+            address("fe80::1", 4, 100),
+            address("fe80::2", 5, 400),
+            address("fec0::3", 6, 400),
+            address("fe80::4", 0, 400),
+        ];
+        assert_eq!(rank(&ours, &[address("fe80::9", 7, 400)], |_| None), [(1, 0), (0, 0)]);
     }
 
     #[test]
     fn infiniband_pairs_once_within_a_partition_that_has_a_full_member() {
         let pairs = |ours: &[u16], theirs: &[u16]| {
-            let port =
-                |gid, keys: &[u16]| keys.iter().map(|&partition| Door { partition, ..door(gid, 4, 100) }).collect();
+            let port = |gid, keys: &[u16]| {
+                keys.iter().map(|&partition| PortAddress { partition, ..address(gid, 4, 100) }).collect()
+            };
             let (ours, theirs): (Vec<_>, Vec<_>) = (port("fe80::1", ours), port("fe80::2", theirs));
             rank(&ours, &theirs, |_| None)
         };
@@ -138,8 +148,8 @@ mod tests {
     }
 
     #[test]
-    fn a_door_survives_the_wire() {
-        let door = Door { partition: 0x800c, ..door("fe80::9", 7, 400) };
-        assert_eq!(Door::decode(&door.encode().try_into().unwrap()), door);
+    fn a_port_address_survives_the_wire() {
+        let address = PortAddress { partition: 0x800c, ..address("fe80::9", 7, 400) };
+        assert_eq!(PortAddress::decode(&address.encode().try_into().unwrap()), address);
     }
 }

@@ -1,13 +1,13 @@
-//! What set-up needs of the card: the addresses on offer, and a connection that is not yet proved.
+//! What set-up needs of the NIC: the addresses on offer, and a connection that is not yet proved.
 
 use std::{sync::Arc, time::Duration};
 
 use super::{
     VerbsLink,
-    card::{Card, RECEIVE},
     connection::Connection,
-    packet::Loan,
-    path::Door,
+    nic::{Nic, RECEIVE},
+    packet::RemoteBuffer,
+    path::PortAddress,
 };
 use crate::{
     Error,
@@ -17,14 +17,14 @@ use crate::{
 };
 
 /// More addresses than this are not offered.
-const MAX_DOORS: usize = 32;
+const MAX_ADDRESSES: usize = 32;
 /// Packet sequence numbers and queue pair numbers have 24 bits.
 const LOW_24: u32 = 0xff_ffff;
 
 /// An address of this node, and how to use it.
 #[derive(Clone)]
-pub struct Local {
-    pub door: Door,
+pub struct LocalPort {
+    pub address: PortAddress,
     pub device: Arc<Device>,
     pub port: u8,
     gid_index: u8,
@@ -32,15 +32,15 @@ pub struct Local {
     max_message: usize,
 }
 
-impl std::fmt::Display for Local {
+impl std::fmt::Display for LocalPort {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{}:{} ({})", self.device.name, self.port, self.door)
+        write!(out, "{}:{} ({})", self.device.name, self.port, self.address)
     }
 }
 
 /// Why this node has no address to offer.
 #[derive(Clone)]
-pub struct Lack {
+pub struct Unavailable {
     pub why: String,
     /// Whether a user would expect RDMA to work here.
     pub has_devices: bool,
@@ -57,14 +57,14 @@ pub fn check_device_name(wanted: &str) -> crate::Result<()> {
 }
 
 /// The addresses of the active ports, of one device or of all.
-pub fn survey(wanted: Option<&str>) -> Result<Vec<Local>, Lack> {
-    let lack = |why| Lack { why, has_devices: wanted.is_some() };
+pub fn survey(wanted: Option<&str>) -> Result<Vec<LocalPort>, Unavailable> {
+    let unavailable = |why| Unavailable { why, has_devices: wanted.is_some() };
     let (mut locals, mut reasons) = (Vec::new(), Vec::new());
     for (name, device) in
-        Device::all().map_err(lack)?.into_iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == name))
+        Device::all().map_err(unavailable)?.into_iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == name))
     {
         let ports = device.and_then(|device| {
-            Card::most_receives(&device.attributes)?;
+            Nic::most_receives(&device.attributes)?;
             Ok((device.ports().map_err(|error| error.to_string())?, device))
         });
         let Ok((ports, device)) = ports.inspect_err(|why| reasons.push(format!("{name}: {why}"))) else { continue };
@@ -76,9 +76,10 @@ pub fn survey(wanted: Option<&str>) -> Result<Vec<Local>, Lack> {
             } else if port.gids.is_empty() {
                 reasons.push(format!("port {} of {name} has no RoCE v2 GID; give it an IP address", port.number));
             }
-            let doors = port.gids.iter().flat_map(|gid| port.partitions.iter().map(move |partition| (gid, partition)));
-            locals.extend(doors.map(|(&(gid_index, gid), &(partition_index, partition))| Local {
-                door: Door {
+            let addresses =
+                port.gids.iter().flat_map(|gid| port.partitions.iter().map(move |partition| (gid, partition)));
+            locals.extend(addresses.map(|(&(gid_index, gid), &(partition_index, partition))| LocalPort {
+                address: PortAddress {
                     gid,
                     lid: if port.ethernet { 0 } else { port.lid },
                     mtu: port.mtu as u16,
@@ -94,67 +95,69 @@ pub fn survey(wanted: Option<&str>) -> Result<Vec<Local>, Lack> {
             }));
         }
     }
-    locals.sort_by_key(|local| local.door.lid == 0 && local.door.gid.is_unicast_link_local());
-    locals.truncate(MAX_DOORS);
+    locals.sort_by_key(|local| local.address.lid == 0 && local.address.gid.is_unicast_link_local());
+    locals.truncate(MAX_ADDRESSES);
     match (locals.is_empty(), reasons.is_empty()) {
         (false, _) => Ok(locals),
-        (true, false) => Err(Lack { why: reasons.join("; "), has_devices: true }),
-        (true, true) => Err(lack("no RDMA device; load its driver, and in a container pass in /dev/infiniband".into())),
+        (true, false) => Err(Unavailable { why: reasons.join("; "), has_devices: true }),
+        (true, true) => {
+            Err(unavailable("no RDMA device; load its driver, and in a container pass in /dev/infiniband".into()))
+        }
     }
 }
 
 /// What one end tells the other of its queue pair.
 #[derive(Clone, Copy)]
-pub struct QueueTerms {
+pub struct QueuePairInfo {
     queue_pair: u32,
     sequence: u32,
     credits: u8,
     reads: u8,
-    /// Where the landmark is. Its length is that of the longest loan that this end makes or takes.
-    landmark: Loan,
+    /// Where the probe page is. Its length is that of the longest chunk that this end advertises or reads.
+    probe_page: RemoteBuffer,
 }
 
-impl QueueTerms {
+impl QueuePairInfo {
     pub fn encode(&self) -> Vec<u8> {
         let words = [self.queue_pair, self.sequence].map(u32::to_le_bytes);
-        [words.as_flattened(), &[self.credits, self.reads], &self.landmark.encode()].concat()
+        [words.as_flattened(), &[self.credits, self.reads], &self.probe_page.encode()].concat()
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<QueueTerms> {
+    pub fn decode(bytes: &[u8]) -> Option<QueuePairInfo> {
         let (queue_pair, bytes) = bytes.split_first_chunk()?;
         let (sequence, bytes) = bytes.split_first_chunk()?;
-        let (&[credits, reads], landmark) = bytes.split_first_chunk()?;
+        let (&[credits, reads], probe_page) = bytes.split_first_chunk()?;
         let [queue_pair, sequence] = [queue_pair, sequence].map(|word| u32::from_le_bytes(*word) & LOW_24);
-        let landmark = Loan::decode(*landmark.first_chunk()?);
-        (landmark.len > 0 && reads > 0).then_some(QueueTerms { queue_pair, sequence, credits, reads, landmark })
+        let probe_page = RemoteBuffer::decode(*probe_page.first_chunk()?);
+        (probe_page.len > 0 && reads > 0).then_some(QueuePairInfo { queue_pair, sequence, credits, reads, probe_page })
     }
 }
 
 /// A connection between its creation and its proof.
-pub struct Trial {
-    wire: Connection,
-    local: Local,
-    pub terms: QueueTerms,
+pub struct PendingConnection {
+    connection: Connection,
+    local: LocalPort,
+    pub info: QueuePairInfo,
 }
 
-impl Trial {
-    pub fn new(card: &Arc<Card>, local: &Local) -> Result<Trial, String> {
-        let wire = Connection::new(card)?;
-        // Three loans in each direction then take under half of the limit.
+impl PendingConnection {
+    pub fn new(nic: &Arc<Nic>, local: &LocalPort) -> Result<PendingConnection, String> {
+        let connection = Connection::new(nic)?;
+        // Three chunks in each direction then take under half of the limit.
         let chunk = (locked_memory_limit() / 16).clamp(64 << 10, 2 << 20).min(local.max_message);
-        let (address, key) = (card.landmark.at(0) as u64, card.landmark.registration.remote_key);
-        let terms = QueueTerms {
-            queue_pair: wire.pair().number,
+        let (address, key) = (nic.probe_page.at(0) as u64, nic.probe_page.registration.remote_key);
+        let info = QueuePairInfo {
+            queue_pair: connection.pair().number,
             sequence: getrandom::u32().map_err(|error| error.to_string())? & LOW_24,
-            credits: wire.window.size() as u8,
-            reads: wire.pair().reads_served(),
-            landmark: Loan { address, key, len: chunk as u32 },
+            credits: connection.window.size() as u8,
+            reads: connection.pair().reads_served(),
+            probe_page: RemoteBuffer { address, key, len: chunk as u32 },
         };
-        Ok(Trial { wire, local: local.clone(), terms })
+        Ok(PendingConnection { connection, local: local.clone(), info })
     }
 
-    pub fn connect(&mut self, far: &Door, theirs: &QueueTerms, patience: Duration) -> Result<(), String> {
-        let Local { door: near, port, gid_index, partition_index, .. } = self.local;
+    pub fn connect(&mut self, far: &PortAddress, theirs: &QueuePairInfo, timeout: Duration) -> Result<(), String> {
+        let LocalPort { address: near, port, gid_index, partition_index, .. } = self.local;
         let path = Path {
             port,
             partition_index,
@@ -162,37 +165,39 @@ impl Trial {
             global: (near.needs_route_header || far.needs_route_header).then_some((gid_index, far.gid)),
             mtu: near.mtu.min(far.mtu).into(),
             queue_pair: theirs.queue_pair,
-            send_sequence: self.terms.sequence,
+            send_sequence: self.info.sequence,
             receive_sequence: theirs.sequence,
             reads: theirs.reads,
-            patience,
+            timeout,
         };
-        self.terms.landmark.len = self.terms.landmark.len.min(theirs.landmark.len);
-        self.wire.connect(&path, theirs.credits).map_err(|error| format!("the queue pair cannot connect: {error}"))
+        self.info.probe_page.len = self.info.probe_page.len.min(theirs.probe_page.len);
+        self.connection
+            .connect(&path, theirs.credits)
+            .map_err(|error| format!("the queue pair cannot connect: {error}"))
     }
 
     /// Starts the round trip, which needs the other end to be connected.
-    pub fn probe(&mut self, theirs: &QueueTerms) {
-        self.wire.probe(theirs.landmark.address, theirs.landmark.key);
+    pub fn probe(&mut self, theirs: &QueuePairInfo) {
+        self.connection.probe(theirs.probe_page.address, theirs.probe_page.key);
     }
 
-    /// Whether the round trip is over. Its completion stays in the mailbox, for the link to book.
+    /// Whether the round trip is over. Its completion stays in the mailbox, for the link to retire.
     pub fn is_proved(&self) -> Result<bool, String> {
-        if let Some(why) = &self.wire.fault {
+        if let Some(why) = &self.connection.fault {
             return Err(why.clone());
         }
-        let card = &self.wire.card;
-        let mut state = card.lock();
-        card.reap(&mut state);
-        let mailbox = state.mailbox(self.terms.queue_pair);
+        let nic = &self.connection.nic;
+        let mut state = nic.lock();
+        nic.reap(&mut state);
+        let mailbox = state.mailbox(self.info.queue_pair);
         match mailbox.completions.iter().find(|done| done.wr_id & RECEIVE == 0) {
-            Some(done) if done.status != abi::WC_SUCCESS => Err(card.device().library.status_in_words(done.status)),
+            Some(done) if done.status != abi::WC_SUCCESS => Err(nic.device().library.status_in_words(done.status)),
             done => Ok(done.is_some()),
         }
     }
 
     pub fn into_link(self, control: Arc<Socket>) -> VerbsLink {
-        VerbsLink::new(self.wire, self.terms.landmark.len as usize, control)
+        VerbsLink::new(self.connection, self.info.probe_page.len as usize, control)
     }
 }
 
@@ -202,10 +207,10 @@ mod tests {
     use crate::wire::recordings::{assert_recorded, with_later_field};
 
     #[test]
-    fn the_recorded_terms_hold_with_later_fields() {
-        let terms = QueueTerms::decode(&with_later_field("rdma.terms")).unwrap();
-        assert_eq!((terms.queue_pair, terms.sequence, terms.credits, terms.reads), (0x111, 0xab_cdef, 32, 16));
-        assert_recorded("rdma.loan", &terms.landmark.encode());
-        assert_recorded("rdma.terms", &terms.encode());
+    fn the_recorded_queue_pair_info_holds_with_later_fields() {
+        let info = QueuePairInfo::decode(&with_later_field("rdma.terms")).unwrap();
+        assert_eq!((info.queue_pair, info.sequence, info.credits, info.reads), (0x111, 0xab_cdef, 32, 16));
+        assert_recorded("rdma.loan", &info.probe_page.encode());
+        assert_recorded("rdma.terms", &info.encode());
     }
 }

@@ -1,12 +1,12 @@
-//! Puts and gets that the card does alone, in memory that the peer has registered.
+//! Puts and gets that the NIC does alone, in memory that the peer has registered.
 
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{
     VerbsLink,
     connection::Connection,
-    outbound::LOANS,
-    packet::{Loan, PACKET},
+    outbound::CHUNKS_IN_FLIGHT,
+    packet::{PACKET, RemoteBuffer},
     pin::Pin,
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
 /// Below this, copying through packet buffers costs less than a registration.
 const WORTH_REGISTERING: usize = 64 << 10;
 
-/// The far end of a transfer. It must have been checked, because a card that refuses an access breaks the link.
+/// The far end of a transfer. It must have been checked, because a NIC that refuses an access breaks the link.
 #[derive(Clone, Copy)]
 pub(crate) struct Transfer {
     pub address: u64,
@@ -50,17 +50,17 @@ impl Transfers {
         self.done < self.begun
     }
 
-    pub fn advance(&mut self, wire: &mut Connection, chunk: usize) {
-        while let Some(piece) = self.pieces.front().filter(|piece| piece.ticket <= wire.completed) {
+    pub fn advance(&mut self, connection: &mut Connection, chunk: usize) {
+        while let Some(piece) = self.pieces.front().filter(|piece| piece.ticket <= connection.completed) {
             self.done += u64::from(piece.is_last);
             self.pieces.pop_front();
         }
-        while self.post_piece(wire, chunk).is_some() {}
-        wire.post();
+        while self.post_piece(connection, chunk).is_some() {}
+        connection.post();
     }
 
-    fn post_piece(&mut self, wire: &mut Connection, chunk: usize) -> Option<()> {
-        let (far, buffer) = self.waiting.front().filter(|_| wire.can_post())?;
+    fn post_piece(&mut self, connection: &mut Connection, chunk: usize) -> Option<()> {
+        let (far, buffer) = self.waiting.front().filter(|_| connection.can_post())?;
         let (opcode, access) = if far.writes {
             (abi::WR_RDMA_WRITE, Access::LOCAL_READ)
         } else {
@@ -68,11 +68,12 @@ impl Transfers {
         };
         let mut near = buffer.span_at(self.offset, chunk);
         let mut pin =
-            Some(near).filter(|near| near.len() > PACKET).and_then(|near| Pin::resident(wire.card.device(), near));
+            Some(near).filter(|near| near.len() > PACKET).and_then(|near| Pin::resident(connection.nic.device(), near));
         if pin.is_none() && near.len() >= WORTH_REGISTERING && !self.must_copy {
             let pinned = self.pieces.iter().filter(|piece| piece.pin.is_some()).count();
             // SAFETY: the buffer is lent until the transfer is done or the link is dropped, and the pin goes by then.
-            pin = (pinned < LOANS).then(|| unsafe { Pin::transient(wire.card.device(), near, access) })?;
+            pin = (pinned < CHUNKS_IN_FLIGHT)
+                .then(|| unsafe { Pin::transient(connection.nic.device(), near, access) })?;
             // A piece that ends frees locked memory.
             if pin.is_none() && pinned > 0 {
                 return None;
@@ -82,17 +83,20 @@ impl Transfers {
         if pin.is_none() {
             near = near.part(0, PACKET);
         }
-        let remote =
-            Loan { address: far.address.wrapping_add(self.offset as u64), key: far.key, len: near.len() as u32 };
+        let remote = RemoteBuffer {
+            address: far.address.wrapping_add(self.offset as u64),
+            key: far.key,
+            len: near.len() as u32,
+        };
         // SAFETY: as above, and the pin is kept with the piece.
         let ticket = unsafe {
             match &pin {
-                Some(pin) => wire.stage_one_sided(opcode, near.as_ptr(), pin.registration.local_key, remote),
-                None => wire.stage_one_sided_copy(opcode, near.as_ptr().cast_mut(), remote),
+                Some(pin) => connection.stage_one_sided(opcode, near.as_ptr(), pin.registration.local_key, remote),
+                None => connection.stage_one_sided_copy(opcode, near.as_ptr().cast_mut(), remote),
             }
         }?;
         if pin.is_some() {
-            wire.post(); // The card starts on this piece while we register the next.
+            connection.post(); // The NIC starts on this piece while we register the next.
         }
         self.offset += near.len();
         let is_last = self.offset == buffer.len();
@@ -117,8 +121,8 @@ impl VerbsLink {
         self.transfers.waiting.push_back((far, buffer));
         self.transfers.begun += 1;
         // Only `flush` retires pieces, so that whoever waits for them is in a round when they end.
-        while self.transfers.post_piece(&mut self.wire, self.chunk).is_some() {}
-        self.wire.post();
+        while self.transfers.post_piece(&mut self.connection, self.chunk).is_some() {}
+        self.connection.post();
         self.transfers.begun
     }
 
@@ -131,7 +135,7 @@ impl VerbsLink {
     /// # Safety
     /// The memory must be fit for the access, and the same in each call, for as long as the exposure lasts.
     pub unsafe fn expose(&self, exposure: &mut Exposure, memory: Span<'_>, is_writable: bool) -> Result<u32, String> {
-        let device = self.wire.card.device();
+        let device = self.connection.nic.device();
         if let Some(pin) = exposure.0.iter().find(|pin| Arc::ptr_eq(&pin.registration.device, device)) {
             return Ok(pin.registration.remote_key);
         }

@@ -42,9 +42,9 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
 
     assert_eq!(check("filler", FILLER, b"").kind(), None);
 
-    let offer = Rts { len: 1 << 33, send: SEND, address: 0x7f00_0000_2000, checksum: 0xcafe_f00d, pull: true };
+    let rts = Rts { len: 1 << 33, send: SEND, address: 0x7f00_0000_2000, checksum: 0xcafe_f00d, pull: true };
     for (name, control) in [
-        ("offer", Control::Rts(TAG, offer)),
+        ("offer", Control::Rts(TAG, rts)),
         ("fetch", Control::Cts { send: SEND, receive: RECEIVE, len: 1 << 32 }),
         ("taken", Control::Fin { send: SEND }),
         ("withdraw", Control::Withdraw { tag: TAG, send: SEND }),

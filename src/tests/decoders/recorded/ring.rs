@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    ring::{Assembler, Mapped, Placement, Reader, Record, Step, Writer},
+    ring::{Assembler, Mapped, Placement, ReadOutcome, Reader, Record, Writer},
     sys::Mapping,
     tests::specimens::Frames,
     wire::{
@@ -48,7 +48,10 @@ fn the_recorded_ring_holds() {
     let (mut reader, mut assembler, mut frames) =
         (Reader::new(Mapped::new(&read, RING)), Assembler::default(), Frames::default());
     let steps = [(); 5].map(|()| assembler.step(&mut reader, &mut frames).unwrap());
-    assert!(matches!(steps, [Step::Frame, Step::Piece, Step::Frame, Step::Switch(0x1_0000), Step::Empty]));
+    assert!(matches!(
+        steps,
+        [ReadOutcome::Frame, ReadOutcome::Piece, ReadOutcome::Frame, ReadOutcome::Switch(0x1_0000), ReadOutcome::Empty]
+    ));
     assert_eq!(frames.0, [(first, b"hello".to_vec()), (second, long)]);
     reader.publish();
     assert_recorded("ring.position", &bytes_of(&read, 0..8));

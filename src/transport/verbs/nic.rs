@@ -10,7 +10,7 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{credit::Bank, packet::PACKET};
+use super::{credit::CreditPool, packet::PACKET};
 use crate::sys::{
     segment,
     verbs::{Access, Device, Event, Pages, SharedQueues, abi, locked_memory_limit},
@@ -20,11 +20,11 @@ use crate::sys::{
 pub const RECEIVE: u64 = 1 << 63;
 /// The requests that a pair's send queue holds.
 pub const QUEUE_DEPTH: usize = 64;
-/// Completions taken from the card in one call.
+/// Completions taken from the NIC in one call.
 const BATCH: usize = 32;
 const FEWEST_RECEIVES: usize = 64;
 /// A program that only polls never waits on the device's events, so one poll in this many asks for them.
-const POLLS_PER_LOOK: u32 = 1 << 16;
+const POLLS_PER_EVENT_CHECK: u32 = 1 << 16;
 
 /// The bytes of all pools in the process.
 static POOLED: AtomicUsize = AtomicUsize::new(0);
@@ -45,29 +45,30 @@ impl Drop for Share {
     }
 }
 
-pub struct Card {
+/// One endpoint's resources on one device.
+pub struct Nic {
     pub queues: Arc<SharedQueues>,
     /// The receive buffers, then the send buffers.
     pool: Pages,
     _share: Share,
     /// What peers read, and where we read theirs to, to prove a path. Its bytes mean nothing.
-    pub landmark: Pages,
+    pub probe_page: Pages,
     /// The endpoint's thread takes it for a few instructions at a time, and meets the background thread in set-up only.
     state: Mutex<State>,
 }
 
 pub struct State {
-    pub bank: Bank,
+    pub credit_pool: CreditPool,
     /// Every request holds one until it completes, even if it needs no buffer. That bounds the completion queue.
     pub send_buffers: Vec<u32>,
     /// Completions that wait for their link, by queue pair.
     pub mailboxes: HashMap<u32, Mailbox>,
     /// The mailboxes that have had completions since the endpoint last looked.
-    stirred: Vec<u32>,
+    pending: Vec<u32>,
     /// Why the shared queues stopped working.
     pub broken: Option<String>,
-    /// Whether the device says when a pair is [at rest](Mailbox::is_at_rest), once that is known.
-    pub tells_of_rest: Option<bool>,
+    /// Whether the device reports that a pair has [reached its last WQE](Mailbox::has_reached_last_wqe), once that is known.
+    pub reports_last_wqe: Option<bool>,
     polls: u32,
     batch: [abi::Wc; BATCH],
 }
@@ -80,12 +81,12 @@ pub struct Mailbox {
     /// What the device said of the pair in an event.
     pub failure: Option<String>,
     /// Whether the pair has stopped, and each receive that it took has its completion.
-    pub is_at_rest: bool,
+    pub has_reached_last_wqe: bool,
     listed: bool,
 }
 
-impl Card {
-    /// The most receives that a card can have on a device with these limits, or why it can have none.
+impl Nic {
+    /// The most receives that a NIC can have on a device with these limits, or why it can have none.
     pub fn most_receives(most: &abi::DeviceAttr) -> Result<usize, &'static str> {
         match most.max_srq_wr.min(most.max_cqe / 4).max(0) as usize {
             _ if most.max_srq <= 0 => Err("it has no shared receive queues"),
@@ -97,8 +98,8 @@ impl Card {
         }
     }
 
-    pub fn open(device: &Arc<Device>) -> Result<Card, String> {
-        let (limit, most) = (locked_memory_limit(), Card::most_receives(&device.attributes)?);
+    pub fn open(device: &Arc<Device>) -> Result<Nic, String> {
+        let (limit, most) = (locked_memory_limit(), Nic::most_receives(&device.attributes)?);
         // An eighth of what is left leaves room for transfers, for other endpoints and for other libraries.
         let receives = (limit.saturating_sub(POOLED.load(Relaxed)) / 8 / PACKET).clamp(FEWEST_RECEIVES, most.min(4096));
         let sends = receives / 4;
@@ -109,23 +110,23 @@ impl Card {
             .map_err(|why| format!("the buffers for {} do not fit, as it {why}", device.name))?;
         let failed = |step| move |error| explain(&device.name, step, &error, bytes + PACKET);
         let pool = Pages::new(device, bytes, Access::LOCAL_WRITE).map_err(failed("register buffers"))?;
-        let landmark =
+        let probe_page =
             Pages::new(device, PACKET, Access::LOCAL_WRITE_REMOTE_READ).map_err(failed("register a page"))?;
         // A failing pair flushes every request: a marker for each send, and two more a link.
         let queues = SharedQueues::new(device, receives, 2 * receives + 2 * sends).map_err(failed("create queues"))?;
         let state = Mutex::new(State {
-            bank: Bank::new(receives),
+            credit_pool: CreditPool::new(receives),
             send_buffers: (receives as u32..(receives + sends) as u32).collect(),
             mailboxes: HashMap::default(),
-            stirred: Vec::new(),
+            pending: Vec::new(),
             broken: None,
-            tells_of_rest: None,
+            reports_last_wqe: None,
             polls: 0,
             batch: [abi::Wc::default(); BATCH],
         });
-        let card = Card { queues: Arc::new(queues), pool, _share: share, landmark, state };
-        card.post_receives(0..receives as u32).map_err(failed("post receives"))?;
-        Ok(card)
+        let nic = Nic { queues: Arc::new(queues), pool, _share: share, probe_page, state };
+        nic.post_receives(0..receives as u32).map_err(failed("post receives"))?;
+        Ok(nic)
     }
 
     pub fn device(&self) -> &Arc<Device> {
@@ -150,29 +151,29 @@ impl Card {
         unsafe { self.queues.post_receives(buffers) }
     }
 
-    /// Gives the card back the buffers of these completions, which must not be read again.
+    /// Gives the NIC back the buffers of these completions, which must not be read again.
     pub fn repost(&self, completions: &[abi::Wc]) -> io::Result<()> {
         let mut receives = completions.iter().filter(|done| done.wr_id & RECEIVE != 0).peekable();
         if receives.peek().is_none() { Ok(()) } else { self.post_receives(receives.map(|done| done.wr_id as u32)) }
     }
 
-    /// Books the device's events. It makes a system call.
-    pub fn hear_events(&self, state: &mut State) {
-        self.queues.take_events().into_iter().for_each(|event| state.book(event));
+    /// Records the device's events. It makes a system call.
+    pub fn poll_events(&self, state: &mut State) {
+        self.queues.take_events().into_iter().for_each(|event| state.record_event(event));
     }
 
-    /// Moves all completions from the card to their mailboxes.
+    /// Moves all completions from the NIC to their mailboxes.
     pub fn reap(&self, state: &mut State) {
         state.polls = state.polls.wrapping_add(1);
-        if state.polls.is_multiple_of(POLLS_PER_LOOK) {
-            self.hear_events(state);
+        if state.polls.is_multiple_of(POLLS_PER_EVENT_CHECK) {
+            self.poll_events(state);
         }
         // Credits and send buffers come back only through the links, so this ends.
         loop {
             match self.reap_batch(state) {
                 Ok(BATCH) => {}
                 Ok(_) => return,
-                Err(error) => return state.break_down(&error),
+                Err(error) => return state.mark_broken(&error),
             }
         }
     }
@@ -186,7 +187,7 @@ impl Card {
             };
             mailbox.completions.push(*completion);
             if !std::mem::replace(&mut mailbox.listed, true) {
-                state.stirred.push(completion.qp_num);
+                state.pending.push(completion.qp_num);
             }
         }
         Ok(completions.len())
@@ -198,8 +199,8 @@ impl State {
         self.mailboxes.entry(queue_pair).or_default()
     }
 
-    pub fn take_stirred(&mut self, owners: &mut Vec<u32>) {
-        for queue_pair in self.stirred.drain(..) {
+    pub fn take_pending(&mut self, owners: &mut Vec<u32>) {
+        for queue_pair in self.pending.drain(..) {
             if let Some(mailbox) = self.mailboxes.get_mut(&queue_pair) {
                 mailbox.listed = false;
                 owners.extend(mailbox.owner);
@@ -207,26 +208,26 @@ impl State {
         }
     }
 
-    fn book(&mut self, event: Event) {
+    fn record_event(&mut self, event: Event) {
         match event {
-            Event::Breakdown(why) => self.break_down(&why),
+            Event::Fatal(why) => self.mark_broken(&why),
             Event::PairFailed(queue_pair, why) => {
                 if let Some(mailbox) = self.mailboxes.get_mut(&queue_pair) {
                     mailbox.failure.get_or_insert(why);
-                    self.stirred.push(queue_pair);
+                    self.pending.push(queue_pair);
                 }
             }
-            Event::PairAtRest(queue_pair) => {
-                self.tells_of_rest = Some(true);
-                self.mailboxes.entry(queue_pair).and_modify(|mailbox| mailbox.is_at_rest = true);
+            Event::LastWqeReached(queue_pair) => {
+                self.reports_last_wqe = Some(true);
+                self.mailboxes.entry(queue_pair).and_modify(|mailbox| mailbox.has_reached_last_wqe = true);
             }
         }
     }
 
-    pub fn break_down(&mut self, error: &impl ToString) {
+    pub fn mark_broken(&mut self, error: &impl ToString) {
         if self.broken.is_none() {
             self.broken = Some(error.to_string());
-            self.stirred.extend(self.mailboxes.keys());
+            self.pending.extend(self.mailboxes.keys());
         }
     }
 }
@@ -270,7 +271,7 @@ mod tests {
             (abi::DeviceAttr { max_srq: 0, ..ample }, Err("it has no shared receive queues")),
             (abi::DeviceAttr { max_qp_init_rd_atom: 0, ..ample }, Err("it has no RDMA read")),
         ] {
-            assert_eq!(Card::most_receives(&device), verdict);
+            assert_eq!(Nic::most_receives(&device), verdict);
         }
     }
 }

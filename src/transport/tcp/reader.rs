@@ -36,7 +36,7 @@ impl Stream for Socket {
 }
 
 #[derive(Default)]
-pub(crate) struct Inlet {
+pub(crate) struct ReadHalf {
     /// The start of a header, or of a frame that must be delivered whole.
     carried: Vec<u8>,
     /// Payload bytes of the current frame that are still to come.
@@ -44,7 +44,7 @@ pub(crate) struct Inlet {
     last_was_long: bool,
 }
 
-impl Inlet {
+impl ReadHalf {
     pub fn poll(&mut self, socket: &impl Stream, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
         if scratch.is_empty() {
             *scratch = vec![0; SCRATCH_LEN];

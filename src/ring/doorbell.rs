@@ -1,8 +1,8 @@
 //! How one side stops watching a link without missing what the other side does next.
 //!
-//! The sleeper announces a nap, fences, and looks once more. The waker publishes, fences, and reads the nap word. So
-//! either the sleeper sees the publication, or the waker sees the nap and rings. A fence for every message is dear, so
-//! the sleeper may pay for both with a barrier that interrupts the waker's CPU.
+//! The sleeper arms the link by storing its arm word, fences, and polls once more. The waker publishes, fences, and reads
+//! that word. So either the sleeper sees the publication, or the waker sees that the link is armed and rings the doorbell.
+//! A fence for every message is costly, so the sleeper may pay for both with a barrier that interrupts the waker's CPU.
 
 use std::sync::atomic::{
     Ordering::{Relaxed, SeqCst},
@@ -15,23 +15,24 @@ const WANTS_ROOM: u64 = 1;
 
 #[derive(Default)]
 pub(crate) struct Sleeper {
-    naps: u64,
+    generation: u64,
 }
 
 impl Sleeper {
-    /// Each nap has a number of its own, so the waker can ring once a nap without writing to the sleeper's word.
+    /// Arms the link. Each arming has a new number, so the waker can ring once for each without writing to this word.
     pub fn announce(&mut self, word: &impl Word, wants_room: bool) {
-        self.naps += 1;
-        word.store(self.naps << 1 | u64::from(wants_room), Relaxed);
+        self.generation += 1;
+        word.store(self.generation << 1 | u64::from(wants_room), Relaxed);
     }
 
-    /// Goes between announcing, on any number of links, and the last look. Pairs with the fence in
+    /// Goes between arming any number of links and the last poll. Pairs with the fence in
     /// [`Waker::must_ring`], or stands in for it through `barrier`.
     pub fn fence<W: Word, R>(barrier: impl FnOnce() -> R) -> R {
         W::fence(SeqCst);
         barrier()
     }
 
+    /// Disarms the link.
     pub fn retract(&self, word: &impl Word) {
         word.store(0, Relaxed);
     }
@@ -62,10 +63,10 @@ impl Waker {
         } else {
             W::fence(SeqCst);
         }
-        let nap = word.load(Relaxed);
-        let must = nap != 0 && nap != self.rung_for && (cause == Cause::Records || nap & WANTS_ROOM != 0);
+        let armed = word.load(Relaxed);
+        let must = armed != 0 && armed != self.rung_for && (cause == Cause::Records || armed & WANTS_ROOM != 0);
         if must {
-            self.rung_for = nap;
+            self.rung_for = armed;
         }
         must
     }

@@ -1,6 +1,6 @@
 //! Exchanging addresses at the root: each rank tells rank 0 its own, and gets the table of all.
 //!
-//! They meet on endpoints that last only this long. So a job's endpoints start with no links, a process that is turned
+//! This bootstrap uses endpoints that last only as long as it does. So a job's endpoints start with no links, a process that is turned
 //! away never touches them, and the root's port is free again afterwards.
 
 use std::{
@@ -9,17 +9,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Space, launcher::Seat, roll::never_arrived};
+use super::{Space, launcher::Member, missing::never_arrived};
 use crate::{
     Address, Config, Endpoint, Error, ErrorKind, Event, Filter, Peer, PeerId, Result, Tag, Transport,
     config::LONGEST_TIMEOUT, log::printable, wire::codec::Reader,
 };
 
-const HELLO: Tag = Space::Meeting.tag(0);
+const HELLO: Tag = Space::Bootstrap.tag(0);
 /// The answers: the table, or the text of an error.
-const TABLE: Tag = Space::Meeting.tag(1);
-const MISSING: Tag = Space::Meeting.tag(2);
-const CONFLICT: Tag = Space::Meeting.tag(3);
+const TABLE: Tag = Space::Bootstrap.tag(1);
+const MISSING: Tag = Space::Bootstrap.tag(2);
+const CONFLICT: Tag = Space::Bootstrap.tag(3);
 
 /// How long past the deadline an answer may take.
 const GRACE: Duration = Duration::from_secs(5);
@@ -28,44 +28,44 @@ const LINGER: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 struct Hello {
-    seat: Seat,
+    member: Member,
     /// How much longer the rank will wait.
-    patience: Duration,
+    timeout: Duration,
     address: Address,
 }
 
 impl Hello {
     fn encode(&self) -> Vec<u8> {
-        let words = [self.seat.rank as u64, self.seat.size as u64, self.patience.as_millis() as u64];
+        let words = [self.member.rank as u64, self.member.size as u64, self.timeout.as_millis() as u64];
         [words.map(u64::to_le_bytes).as_flattened(), &self.address.to_bytes()].concat()
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
         let mut bytes = Reader(bytes);
-        let (rank, size, patience) = (bytes.word()?, bytes.word()?, bytes.word()?);
+        let (rank, size, timeout) = (bytes.word()?, bytes.word()?, bytes.word()?);
         Some(Self {
-            seat: Seat::new(rank as usize, size as usize).ok()?,
-            patience: Duration::from_millis(patience).min(LONGEST_TIMEOUT),
+            member: Member::new(rank as usize, size as usize).ok()?,
+            timeout: Duration::from_millis(timeout).min(LONGEST_TIMEOUT),
             address: Address::from_bytes(&bytes.fixed::<{ Address::LEN }>()?).ok()?,
         })
     }
 }
 
-pub(super) struct Meeting<'a> {
+pub(super) struct Bootstrap<'a> {
     endpoint: Endpoint,
-    seat: Seat,
+    member: Member,
     root: &'a str,
     began: Instant,
     deadline: Instant,
 }
 
-impl<'a> Meeting<'a> {
-    pub fn open(config: &Config, seat: Seat, root: &'a str, port: u16) -> Result<Self> {
+impl<'a> Bootstrap<'a> {
+    pub fn open(config: &Config, member: Member, root: &'a str, port: u16) -> Result<Self> {
         let began = Instant::now();
-        let ports = (seat.rank == 0).then_some(port..=port);
+        let ports = (member.rank == 0).then_some(port..=port);
         let own = Config { ports, ..config.clone() }.routes([Transport::Shm, Transport::Tcp]);
         let endpoint = Endpoint::with_config(own).map_err(|error| match error.raw_os_error() {
-            Some(code @ (libc::EADDRINUSE | libc::EACCES)) if seat.rank == 0 => {
+            Some(code @ (libc::EADDRINUSE | libc::EACCES)) if member.rank == 0 => {
                 let cause = std::io::Error::from_raw_os_error(code);
                 let message = format!(
                     "rank 0 cannot listen at the job's root, {root}: {cause}. Check that no other process is rank 0, \
@@ -75,13 +75,13 @@ impl<'a> Meeting<'a> {
             }
             _ => error,
         })?;
-        Ok(Self { endpoint, seat, root, began, deadline: began + config.timeout })
+        Ok(Self { endpoint, member, root, began, deadline: began + config.timeout })
     }
 
     /// Every rank's address, in the order of the ranks.
     pub fn exchange(mut self, own: &Address) -> Result<Vec<Address>> {
-        let table = if self.seat.rank == 0 { self.host(own) } else { self.attend(own) };
-        let size = self.seat.size;
+        let table = if self.member.rank == 0 { self.serve_as_root(own) } else { self.join_root(own) };
+        let size = self.member.size;
         // Whoever lacks its answer reports that itself.
         let _ = self.endpoint.close_within(GRACE);
         let table = table?;
@@ -91,12 +91,12 @@ impl<'a> Meeting<'a> {
         table.chunks(Address::LEN).map(Address::from_bytes).collect()
     }
 
-    fn attend(&mut self, own: &Address) -> Result<Vec<u8>> {
+    fn join_root(&mut self, own: &Address) -> Result<Vec<u8>> {
         let mut earlier = None;
         loop {
             let error = match self.endpoint.until(self.deadline).connect_to(self.root) {
                 Ok(root) => match self.ask(&root, own) {
-                    // That was the end of an earlier meeting at the same place.
+                    // That was the end of an earlier job's bootstrap at the same place.
                     Err(error) if error.kind() == ErrorKind::Closed => error,
                     answer => return answer,
                 },
@@ -119,18 +119,18 @@ impl<'a> Meeting<'a> {
             "rank 0 of {} did not answer at {} within {:.1?}, and only it can tell who else is missing. Check that it \
              has started and that NEARWIRE_ROOT leads to it, or raise NEARWIRE_TIMEOUT. It also stops listening once \
              the job has begun, perhaps with another process as rank {}{}",
-            self.seat.size,
+            self.member.size,
             self.root,
             self.deadline - self.began,
-            self.seat.rank,
+            self.member.rank,
             earlier.map(|error| format!(". Earlier: {error}")).unwrap_or_default()
         );
         Error::new(ErrorKind::TimedOut, message)
     }
 
     fn ask(&mut self, root: &Peer, own: &Address) -> Result<Vec<u8>> {
-        let patience = self.deadline.saturating_duration_since(Instant::now());
-        let hello = Hello { seat: self.seat, patience, address: own.clone() };
+        let timeout = self.deadline.saturating_duration_since(Instant::now());
+        let hello = Hello { member: self.member, timeout, address: own.clone() };
         let lost = |error: Error| error.said_of("rank 0 did not say whether the job has begun:");
         let limit = self.deadline + GRACE;
         self.endpoint.until(limit).send(root, HELLO, &hello.encode()).map_err(lost)?;
@@ -143,7 +143,7 @@ impl<'a> Meeting<'a> {
         Err(Error::new(kind, printable(&String::from_utf8_lossy(&bytes))))
     }
 
-    fn host(&mut self, own: &Address) -> Result<Vec<u8>> {
+    fn serve_as_root(&mut self, own: &Address) -> Result<Vec<u8>> {
         let mut present = BTreeMap::new();
         let mut heard = Vec::new();
         let outcome = self.gather(&mut present, &mut heard).map(|()| {
@@ -161,7 +161,7 @@ impl<'a> Meeting<'a> {
     }
 
     fn gather(&mut self, present: &mut BTreeMap<usize, (Peer, Address)>, heard: &mut Vec<PeerId>) -> Result<()> {
-        let size = self.seat.size;
+        let size = self.member.size;
         while present.len() < size - 1 {
             let Some((peer, hello)) = self.next_hello(self.deadline) else {
                 present.retain(|_, (peer, _)| peer.ending().is_none());
@@ -169,25 +169,25 @@ impl<'a> Meeting<'a> {
                 return Err(never_arrived(&missing, size, self.deadline.saturating_duration_since(self.began)));
             };
             heard.push(peer.id());
-            let Hello { seat, patience, address } = hello;
-            if seat.size != size {
+            let Hello { member, timeout, address } = hello;
+            if member.size != size {
                 return Err(Error::invalid(format!(
                     "the ranks disagree on the job's size: it is {size} for rank 0, and {} for {peer}. Give all \
                      the same size, and each job a root of its own",
-                    seat.size
+                    member.size
                 )));
             }
             // A rank that has died since it arrived may be started again.
-            if let Some((first, _)) = present.get(&seat.rank).filter(|(first, _)| first.ending().is_none()) {
+            if let Some((first, _)) = present.get(&member.rank).filter(|(first, _)| first.ending().is_none()) {
                 return Err(Error::invalid(format!(
                     "two processes are rank {}: {first} and {peer}. Give each a rank of its own, and each job a \
                      root of its own",
-                    seat.rank
+                    member.rank
                 )));
             }
             // The first rank to run out of patience needs the list of the missing then.
-            self.deadline = self.deadline.min(Instant::now() + patience);
-            present.insert(seat.rank, (peer, address));
+            self.deadline = self.deadline.min(Instant::now() + timeout);
+            present.insert(member.rank, (peer, address));
             if present.len() == size - 1 {
                 present.retain(|_, (peer, _)| peer.ending().is_none());
             }
@@ -200,7 +200,7 @@ impl<'a> Meeting<'a> {
         loop {
             if let Event::Message(status) = self.endpoint.until(deadline).watch(Filter::from(HELLO)).ok()?
                 && let Ok((bytes, _)) = self.endpoint.until(deadline).recv_vec(status.source(), HELLO)
-                && let Some(hello) = Hello::decode(&bytes).filter(|hello| hello.seat.rank > 0)
+                && let Some(hello) = Hello::decode(&bytes).filter(|hello| hello.member.rank > 0)
                 && let Some(peer) = self.endpoint.peer(status.source())
             {
                 return Some((peer, hello));
@@ -237,7 +237,7 @@ mod tests {
         for bytes in [recorded("job.hello"), with_later_field("job.hello")] {
             let hello = Hello::decode(&bytes).unwrap();
             assert_eq!(
-                (hello.seat.rank, hello.seat.size, hello.patience.as_secs(), &hello.address),
+                (hello.member.rank, hello.member.size, hello.timeout.as_secs(), &hello.address),
                 (2, 5, 60, &address)
             );
             assert_recorded("job.hello", &hello.encode());

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{buffer::Span, sys::Socket};
 
-pub(super) struct Outlet(Mutex<Gathered>);
+pub(super) struct WriteHalf(Mutex<Gathered>);
 
 pub(super) struct Gathered {
     socket: Arc<Socket>,
@@ -20,7 +20,7 @@ pub(super) struct Gathered {
     error: Option<io::Error>,
 }
 
-impl Outlet {
+impl WriteHalf {
     pub fn new(socket: Arc<Socket>) -> Self {
         Self(Mutex::new(Gathered { socket, bytes: Vec::new(), taken: 0, written: 0, error: None }))
     }

@@ -1,4 +1,4 @@
-//! Sleep and wake: either the sleeper's last look finds what it waits for, or the waker rings.
+//! Sleep and wake: either the sleeper's last poll finds what it waits for, or the waker rings the doorbell.
 
 use std::rc::Rc;
 
@@ -10,7 +10,7 @@ use loom::{
 use super::{explore, frame, frames, push, ring};
 use crate::ring::{Cause, Sleeper, Waker};
 
-/// Announces a nap and takes the last look. True if that found nothing, so that the sleeper would now sleep.
+/// Arms the link and polls once more. True if that found nothing, so that the sleeper would now sleep.
 fn would_sleep(sleeper: &mut Sleeper, word: &AtomicU64, wants_room: bool, look: impl FnOnce() -> bool) -> bool {
     sleeper.announce(word, wants_room);
     Sleeper::fence::<AtomicU64, _>(|| {});
@@ -18,34 +18,34 @@ fn would_sleep(sleeper: &mut Sleeper, word: &AtomicU64, wants_room: bool, look: 
 }
 
 #[test]
-fn a_reader_that_misses_a_record_is_rung() {
+fn a_reader_that_misses_a_record_gets_a_doorbell() {
     explore(4, || {
-        let ((mut writer, mut receiver), nap) = (ring(2, 256), Rc::new(AtomicU64::new(0)));
-        let word = nap.clone();
+        let ((mut writer, mut receiver), arm_word) = (ring(2, 256), Rc::new(AtomicU64::new(0)));
+        let word = arm_word.clone();
         let reading = thread::spawn(move || would_sleep(&mut Sleeper::default(), &word, false, || receiver.poll()));
         assert!(push(&mut writer, &frame(0, 8)));
-        let rung = Waker::new(false).must_ring(&*nap, Cause::Records);
-        assert!(rung | !reading.join().unwrap(), "the reader sleeps on a record");
+        let rang = Waker::new(false).must_ring(&*arm_word, Cause::Records);
+        assert!(rang | !reading.join().unwrap(), "the reader sleeps on a record");
     });
 }
 
 #[test]
-fn a_writer_that_misses_room_is_rung() {
+fn a_writer_that_misses_room_gets_a_doorbell() {
     explore(4, || {
-        let ((mut writer, mut receiver), nap) = (ring(2, 256), Rc::new(AtomicU64::new(0)));
+        let ((mut writer, mut receiver), arm_word) = (ring(2, 256), Rc::new(AtomicU64::new(0)));
         assert!(push(&mut writer, &frame(0, 8)) && !push(&mut writer, &frame(1, 8)));
-        let word = nap.clone();
+        let word = arm_word.clone();
         let writing = thread::spawn(move || {
             would_sleep(&mut Sleeper::default(), &word, true, || push(&mut writer, &frame(1, 8)))
         });
         assert!(receiver.poll() && receiver.reader.publish_if_due());
-        let rung = Waker::new(false).must_ring(&*nap, Cause::Room);
-        assert!(rung | !writing.join().unwrap(), "the writer sleeps on room");
+        let rang = Waker::new(false).must_ring(&*arm_word, Cause::Room);
+        assert!(rang | !writing.join().unwrap(), "the writer sleeps on room");
     });
 }
 
 #[test]
-fn a_nap_is_rung_once_and_only_for_what_it_wants() {
+fn an_armed_link_gets_one_doorbell_and_only_for_what_it_wants() {
     explore(0, || {
         let (mut sleeper, mut waker, word) = (Sleeper::default(), Waker::new(false), AtomicU64::new(0));
         let mut rings = || [Cause::Room, Cause::Records, Cause::Records].map(|cause| waker.must_ring(&word, cause));
@@ -60,34 +60,34 @@ fn a_nap_is_rung_once_and_only_for_what_it_wants() {
     });
 }
 
-/// One side's nap word, and its end of the socket.
+/// One side's arm word, and its end of the socket.
 #[derive(Default)]
-struct Bed {
-    nap: AtomicU64,
-    is_rung: Mutex<bool>,
-    bell: Condvar,
+struct Side {
+    arm_word: AtomicU64,
+    has_rung: Mutex<bool>,
+    doorbell: Condvar,
 }
 
-impl Bed {
-    /// A ring that is missed leaves the sleeper here for good, which loom reports as a deadlock.
+impl Side {
+    /// A lost doorbell leaves the sleeper here for good, which loom reports as a deadlock.
     fn sleep_until(&self, sleeper: &mut Sleeper, wants_room: bool, mut is_done: impl FnMut() -> bool) {
         let mut done = is_done();
         while !done {
-            done = !would_sleep(sleeper, &self.nap, wants_room, &mut is_done);
+            done = !would_sleep(sleeper, &self.arm_word, wants_room, &mut is_done);
             if !done {
-                let mut is_rung = self.is_rung.lock().unwrap();
-                while !std::mem::take(&mut *is_rung) {
-                    is_rung = self.bell.wait(is_rung).unwrap();
+                let mut has_rung = self.has_rung.lock().unwrap();
+                while !std::mem::take(&mut *has_rung) {
+                    has_rung = self.doorbell.wait(has_rung).unwrap();
                 }
             }
-            sleeper.retract(&self.nap);
+            sleeper.retract(&self.arm_word);
         }
     }
 
     fn wake(&self, waker: &mut Waker, cause: Cause) {
-        if waker.must_ring(&self.nap, cause) {
-            *self.is_rung.lock().unwrap() = true;
-            self.bell.notify_one();
+        if waker.must_ring(&self.arm_word, cause) {
+            *self.has_rung.lock().unwrap() = true;
+            self.doorbell.notify_one();
         }
     }
 }
@@ -97,10 +97,10 @@ fn two_sides_that_sleep_rather_than_spin_never_both_sleep() {
     const LENS: [usize; 3] = [8, 40, 0];
     explore(2, || {
         let (mut writer, mut receiver) = ring(2, 256);
-        let beds = Rc::new((Bed::default(), Bed::default()));
-        let (writers, readers) = &*beds.clone();
+        let sides = Rc::new((Side::default(), Side::default()));
+        let (writers, readers) = &*sides.clone();
         let writing = thread::spawn(move || {
-            let ((writers, readers), mut sleeper, mut waker) = (&*beds, Sleeper::default(), Waker::new(false));
+            let ((writers, readers), mut sleeper, mut waker) = (&*sides, Sleeper::default(), Waker::new(false));
             for frame in frames(&LENS) {
                 writers.sleep_until(&mut sleeper, true, || push(&mut writer, &frame));
                 readers.wake(&mut waker, Cause::Records);

@@ -9,24 +9,24 @@ use std::{
 
 use super::{
     VerbsLink,
-    card::Card,
-    setup::{self, Lack, Local},
+    nic::Nic,
+    setup::{self, LocalPort, Unavailable},
 };
 use crate::sys::{Interest, Poller, verbs::Device};
 
 /// One look at the ports serves all the peers that connect within this time.
 const SURVEY_LASTS: Duration = Duration::from_secs(1);
 
-type Survey = Result<Vec<Local>, Lack>;
+type Survey = Result<Vec<LocalPort>, Unavailable>;
 
-/// The background thread's side. A card lasts only if a link on it reaches the endpoint.
+/// The background thread's side. A NIC lasts only if a link on it reaches the endpoint.
 #[derive(Default)]
-pub(crate) struct Cards {
+pub(crate) struct Nics {
     survey: RefCell<Option<(Instant, Survey)>>,
-    open: RefCell<Vec<Weak<Card>>>,
+    open: RefCell<Vec<Weak<Nic>>>,
 }
 
-impl Cards {
+impl Nics {
     pub fn survey(&self, wanted: Option<&str>) -> Survey {
         let mut last = self.survey.borrow_mut();
         let fresh = last.clone().filter(|(at, _)| at.elapsed() < SURVEY_LASTS);
@@ -34,37 +34,37 @@ impl Cards {
         last.insert(fresh).1.clone()
     }
 
-    pub fn open(&self, device: &Arc<Device>) -> Result<Arc<Card>, String> {
+    pub fn open(&self, device: &Arc<Device>) -> Result<Arc<Nic>, String> {
         let mut open = self.open.borrow_mut();
-        open.retain(|card| card.upgrade().is_some_and(|card| card.lock().broken.is_none()));
-        if let Some(card) = open.iter().filter_map(Weak::upgrade).find(|card| Arc::ptr_eq(card.device(), device)) {
-            return Ok(card);
+        open.retain(|nic| nic.upgrade().is_some_and(|nic| nic.lock().broken.is_none()));
+        if let Some(nic) = open.iter().filter_map(Weak::upgrade).find(|nic| Arc::ptr_eq(nic.device(), device)) {
+            return Ok(nic);
         }
-        let card = Arc::new(Card::open(device)?);
-        open.push(Arc::downgrade(&card));
-        Ok(card)
+        let nic = Arc::new(Nic::open(device)?);
+        open.push(Arc::downgrade(&nic));
+        Ok(nic)
     }
 }
 
 /// The endpoint's side: the completion channels in its set of descriptors.
 #[derive(Default)]
-pub(crate) struct Channels(Vec<Arc<Card>>);
+pub(crate) struct CompletionChannels(Vec<Arc<Nic>>);
 
-impl Channels {
+impl CompletionChannels {
     /// From now on, `token` is ready and [`wake`](Self::wake) gives `index` when the link has had a completion.
     pub fn adopt(&mut self, link: &VerbsLink, index: u32, poller: &Poller, token: u64) -> io::Result<()> {
-        let card = &link.wire.card;
-        card.lock().mailbox(link.wire.pair().number).owner = Some(index);
-        if !self.0.iter().any(|known| Arc::ptr_eq(known, card)) {
-            card.queues.arm()?;
-            for descriptor in card.queues.descriptors() {
+        let nic = &link.connection.nic;
+        nic.lock().mailbox(link.connection.pair().number).owner = Some(index);
+        if !self.0.iter().any(|known| Arc::ptr_eq(known, nic)) {
+            nic.queues.arm()?;
+            for descriptor in nic.queues.descriptors() {
                 match poller.add(descriptor, token, Interest::NewInput) {
-                    // A card that takes the place of a broken one has the same stream of events.
+                    // A NIC that takes the place of a broken one has the same stream of events.
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                     added => added?,
                 }
             }
-            self.0.push(card.clone());
+            self.0.push(nic.clone());
         }
         Ok(())
     }
@@ -75,15 +75,15 @@ impl Channels {
     /// A busy link reads the queue itself, and costs an interrupt only as often as this is called.
     pub fn wake(&self) -> Vec<u32> {
         let mut owners = Vec::new();
-        for card in &self.0 {
-            let armed = if card.queues.has_fired() { card.queues.arm() } else { Ok(()) };
-            let mut state = card.lock();
+        for nic in &self.0 {
+            let armed = if nic.queues.has_fired() { nic.queues.arm() } else { Ok(()) };
+            let mut state = nic.lock();
             if let Err(error) = armed {
-                state.break_down(&error);
+                state.mark_broken(&error);
             }
-            card.hear_events(&mut state);
-            card.reap(&mut state);
-            state.take_stirred(&mut owners);
+            nic.poll_events(&mut state);
+            nic.reap(&mut state);
+            state.take_pending(&mut owners);
         }
         owners
     }

@@ -99,7 +99,7 @@ fn messages_over_two_and_over_four_gibibytes_arrive_whole() {
     }
     let start = |name, body| Spawn::new(name).deadline(Duration::from_secs(300)).run(body);
     let [mut sender, mut receiver] = [start("sender", send), start("receiver", receive)];
-    // An address for each path, and a meeting for each message that is read from the sender's memory.
+    // An address for each path, and a synchronisation for each message that is read from the sender's memory.
     for _ in 0..PATHS.len() + LENGTHS.len() {
         let from_receiver = receiver.hear();
         receiver.say(sender.hear());

@@ -9,9 +9,9 @@ use std::{
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use nearwire::internals::bench::ring;
 
-/// Bytes and slots of the ring that every link has, and of the largest lane.
+/// Bytes and slots of the ring that every link has, and of the largest bulk ring.
 const SMALL: (usize, u32) = (7680, 32);
-const LANE: (usize, u32) = (1280 << 10, 256);
+const BULK: (usize, u32) = (1280 << 10, 256);
 
 fn spin_until(mut is_done: impl FnMut() -> bool) {
     while !is_done() {
@@ -72,7 +72,7 @@ fn round_trip(criterion: &mut Criterion) {
 
 fn stream(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("ring/stream");
-    for (name, shape, len) in [("small", SMALL, 8), ("lane", LANE, 8), ("lane", LANE, 1024), ("lane", LANE, 1 << 20)] {
+    for (name, shape, len) in [("small", SMALL, 8), ("bulk", BULK, 8), ("bulk", BULK, 1024), ("bulk", BULK, 1 << 20)] {
         group.throughput(if len > 8 { Throughput::Bytes(len as u64) } else { Throughput::Elements(1) });
         group.bench_function(BenchmarkId::new(name, len), |bencher| {
             bencher.iter_custom(|count| {

@@ -199,7 +199,7 @@ static void rounds_of(const char *name, int reach) {
     }
 }
 
-static void crowded(void) {
+static void oversubscribed(void) {
     rounds_of("all_to_all", size - 1);
     rounds_of("ring", 1);
 }
@@ -237,7 +237,7 @@ int main(int argc, char **argv) {
         const char *name;
         void (*run)(void);
     } works[] = {{"idle", idle},       {"matching", matching}, {"start", start}, {"memory", memory},
-                 {"overlap", overlap}, {"crowded", crowded},   {"flood", flood}};
+                 {"overlap", overlap}, {"oversubscribed", oversubscribed},   {"flood", flood}};
     for (size_t at = 0; argc == 2 && at < sizeof works / sizeof *works; at++) {
         if (strcmp(argv[1], works[at].name)) continue;
         setlinebuf(stdout);
@@ -247,6 +247,6 @@ int main(int argc, char **argv) {
         works[at].run();
         return MPI_Finalize();
     }
-    fputs("usage: mpi_scale idle|matching|start|memory|overlap|crowded|flood\n", stderr);
+    fputs("usage: mpi_scale idle|matching|start|memory|overlap|oversubscribed|flood\n", stderr);
     return 2;
 }

@@ -64,16 +64,11 @@ impl Message {
 }
 
 pub(super) async fn as_listener(negotiation: &mut Negotiation<'_, '_>) -> Result<NewLink, TransportError> {
-    let locals = negotiation.context.nics.survey(negotiation.context.common.config.device.as_deref()).map_err(
-        |unavailable| {
-            let what = format!("cannot use RDMA: {}", unavailable.why);
-            if unavailable.has_devices {
-                negotiation.surprising(RDMA, &what)
-            } else {
-                negotiation.expected(RDMA, &what)
-            }
-        },
-    )?;
+    let locals =
+        negotiation.context.nics.survey(negotiation.context.common.config.device.as_deref()).map_err(|error| {
+            let what = format!("cannot use RDMA: {}", error.why);
+            if error.has_devices { negotiation.surprising(RDMA, &what) } else { negotiation.expected(RDMA, &what) }
+        })?;
     let mut received = exchange(negotiation, locals.iter().flat_map(|local| local.address.encode()).collect()).await?;
     for _ in 0..MOST_TRIES {
         let Some(Message::Try(index, far, theirs)) = received else { break };
@@ -98,8 +93,7 @@ pub(super) async fn as_listener(negotiation: &mut Negotiation<'_, '_>) -> Result
 
 pub(super) async fn as_dialler(negotiation: &mut Negotiation<'_, '_>, offer: &[u8]) -> Result<NewLink, TransportError> {
     let locals = negotiation.context.nics.survey(negotiation.context.common.config.device.as_deref());
-    let locals =
-        locals.map_err(|unavailable| negotiation.surprising(RDMA, &format!("cannot use RDMA: {}", unavailable.why)))?;
+    let locals = locals.map_err(|error| negotiation.surprising(RDMA, &format!("cannot use RDMA: {}", error.why)))?;
     let ours: Vec<_> = locals.iter().map(|local| local.address).collect();
     let theirs: Vec<_> = offer.as_chunks().0.iter().take(u8::MAX.into()).map(PortAddress::decode).collect();
     let mut failures = Vec::new();
@@ -111,7 +105,7 @@ pub(super) async fn as_dialler(negotiation: &mut Negotiation<'_, '_>, offer: &[u
             Err(why) => failures.push(format!("from {local} to {far}, {why}")),
         }
     }
-    let list = |acceptors: &[PortAddress]| acceptors.iter().map(PortAddress::to_string).collect::<Vec<_>>().join(", ");
+    let list = |addresses: &[PortAddress]| addresses.iter().map(PortAddress::to_string).collect::<Vec<_>>().join(", ");
     let what = match failures.as_slice() {
         [] => format!("shares no RDMA network with its peer: it has {}, and the peer {}", list(&ours), list(&theirs)),
         _ => format!(

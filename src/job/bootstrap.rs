@@ -1,6 +1,6 @@
 //! Exchanging addresses at the root: each rank tells rank 0 its own, and gets the table of all.
 //!
-//! This bootstrap uses endpoints that last only as long as it does. So a job's endpoints start with no links, a process that is turned
+//! This bootstrap uses temporary endpoints. So a job's own endpoints start with no links, a process that is turned
 //! away never touches them, and the root's port is free again afterwards.
 
 use std::{
@@ -185,7 +185,7 @@ impl<'a> Bootstrap<'a> {
                     member.rank
                 )));
             }
-            // The first rank to run out of patience needs the list of the missing then.
+            // The first rank to time out needs the list of missing ranks by then.
             self.deadline = self.deadline.min(Instant::now() + timeout);
             present.insert(member.rank, (peer, address));
             if present.len() == size - 1 {

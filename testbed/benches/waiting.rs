@@ -83,7 +83,7 @@ fn pong(test: &mut Test) {
 }
 
 /// Microseconds a message, for the slowest pair.
-fn crowded(pairs: usize, cores: usize) -> f64 {
+fn oversubscribed(pairs: usize, cores: usize) -> f64 {
     let mut pairs: Vec<_> = (0..pairs).map(|_| pair(&Spawn::new("rank").cores(cores), [ping, pong])).collect();
     pairs.iter_mut().for_each(|[pinger, _]| pinger.say("go"));
     pairs.iter_mut().map(|[pinger, _]| pinger.read::<f64>() / 1e3).fold(0.0, f64::max)
@@ -101,8 +101,8 @@ fn main() -> ExitCode {
             "% of a core",
             Some(1.0),
         ),
-        ("a message, 2 ranks on 1 core", crowded(1, 1), "µs", Some(5.0)),
-        ("a message, 8 ranks on 2 cores", crowded(4, 2), "µs", None),
+        ("a message, 2 ranks on 1 core", oversubscribed(1, 1), "µs", Some(5.0)),
+        ("a message, 8 ranks on 2 cores", oversubscribed(4, 2), "µs", None),
     ];
     let mut status = ExitCode::SUCCESS;
     for (what, value, unit, target) in rows {

@@ -6,14 +6,14 @@ use crate::{
 };
 
 const EAGER: u64 = 1;
-const OFFER: u64 = 2;
-const FETCH: u64 = 3;
+const RTS: u64 = 2;
+const CTS: u64 = 3;
 const DATA: u64 = 4;
-const TAKEN: u64 = 5;
+const FIN: u64 = 5;
 const WITHDRAW: u64 = 6;
 const WITHDRAWN: u64 = 7;
 const DECLINED: u64 = 8;
-const ASK: u64 = 9;
+const CREDIT_REQUEST: u64 = 9;
 const CREDIT: u64 = 10;
 
 /// The marks of a ring's first lap.
@@ -33,15 +33,15 @@ fn bad_frames() -> Vec<(Vec<u64>, &'static str)> {
     vec![
         (frame(200, 0, [0, 0], &[]), "no frame has kind 200"),
         (frame(CREDIT, 8, [0, 0], &[0]), "no frame has kind 10 and 8 bytes"),
-        (frame(OFFER, 32, [1, 0], &[u64::MAX, 0, 0, 0]), "which no process can hold"),
-        (frame(FETCH, 8, [nowhere, 0], &[1]), "an offer that is not open"),
+        (frame(RTS, 32, [1, 0], &[u64::MAX, 0, 0, 0]), "which no process can hold"),
+        (frame(CTS, 8, [nowhere, 0], &[1]), "an offer that is not open"),
         (frame(WITHDRAWN, 0, [nowhere, 0], &[]), "an offer that is not open"),
         (frame(DECLINED, 0, [nowhere, 0], &[]), "an offer that is not open"),
-        (frame(TAKEN, 0, [nowhere, 0], &[]), "operation 0x40000000, which is out of range"),
+        (frame(FIN, 0, [nowhere, 0], &[]), "operation 0x40000000, which is out of range"),
         (frame(DATA, 8, [nowhere, 0], &[0]), "operation 0x40000000, which is out of range"),
         (frame(CREDIT, 0, [u64::MAX, 0], &[]), "bytes is out of range"),
         (frame(CREDIT, 0, [0, 1 << 40], &[]), "envelopes is out of range"),
-        (frame(ASK, 0, [u64::MAX, 0], &[]), "bytes is out of range"),
+        (frame(CREDIT_REQUEST, 0, [u64::MAX, 0], &[]), "bytes is out of range"),
     ]
 }
 
@@ -132,7 +132,7 @@ fn a_position_past_what_was_written_fails_its_peer() {
 
 #[test]
 fn a_peer_that_never_reads_cannot_make_answers_pile_up() {
-    let pair = [frame(OFFER, 32, [7, 0], &[100, 0, 0, 0]), frame(WITHDRAW, 8, [7, 0], &[0])];
+    let pair = [frame(RTS, 32, [7, 0], &[100, 0, 0, 0]), frame(WITHDRAW, 8, [7, 0], &[0])];
     // Far more answers than the sockets between the two can hold.
     let flood = as_stream(pair).repeat(600_000);
     assert_stream_fails(flood, "credit that had not been sent");

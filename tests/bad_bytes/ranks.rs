@@ -120,7 +120,7 @@ fn call(test: &mut Test) {
     }
 }
 
-/// Offers a buffer, changes some of its bytes, and stays out of the library, so that the server has to read it.
+/// Starts a rendezvous send, changes some of its bytes, and makes no further call, so the server has to read them.
 fn lend(test: &mut Test, endpoint: &mut Endpoint, server: &Peer, len: usize, changes: usize) {
     nearwire_testbed::Trap::allow();
     let start = payload(len).leak().as_mut_ptr();

@@ -216,8 +216,8 @@ fn a_send_that_waits_fails_when_its_receiver_closes() {
 }
 
 #[test]
-fn two_sides_that_close_on_each_others_offers_do_not_wait_for_ever() {
-    fn offer_and_close(side: &mut Side<'_>) {
+fn two_sides_that_close_on_each_others_rendezvous_sends_do_not_wait_for_ever() {
+    fn send_and_close(side: &mut Side<'_>) {
         let (mut end, peer) = side.fresh(|config| config);
         end.start_send(&peer, 1, vec![0; LARGE]);
         end.probe(&peer, 1).unwrap();
@@ -226,7 +226,7 @@ fn two_sides_that_close_on_each_others_offers_do_not_wait_for_ever() {
         side.meet_idle();
         fails(end.close(), ErrorKind::Closed);
     }
-    pair!(offer_and_close, offer_and_close);
+    pair!(send_and_close, send_and_close);
 }
 
 fn cross(side: &mut Side<'_>, rounds: usize) {

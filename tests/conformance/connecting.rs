@@ -49,14 +49,14 @@ fn call_with_key(side: &mut Side<'_>, ip: &str, host: &str) {
 }
 
 #[test]
-fn the_key_opens_the_door_over_ipv4() {
+fn the_key_admits_a_peer_over_ipv4() {
     pair!(|side| serve(side, |config| config.key("sesame").interfaces(["127.0.0.1"])), |side| {
         call_with_key(side, "127.0.0.1", "127.0.0.1");
     });
 }
 
 #[test]
-fn the_key_opens_the_door_over_ipv6() {
+fn the_key_admits_a_peer_over_ipv6() {
     if let Err(error) = TcpListener::bind("[::1]:0") {
         return skip(format_args!("there is no IPv6 loopback: {error}"));
     }

@@ -11,7 +11,7 @@ use crate::{
     ways::{patience, scaled},
 };
 
-/// More than stay hot, so that some links are quiet when the loop sleeps.
+/// More than stay active, so that some links are quiet when the loop sleeps.
 const CLIENTS: usize = 6;
 
 /// Passes a ball to and fro on each link, after pauses that straddle the other side's arming.

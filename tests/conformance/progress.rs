@@ -172,7 +172,7 @@ fn two_sides_on_one_core_move_every_kind_of_message() {
 }
 
 #[test]
-fn a_transfer_goes_on_after_its_receiver_has_paused_for_longer_than_a_lane_lives() {
+fn a_transfer_goes_on_after_its_receiver_has_paused_for_longer_than_a_bulk_ring_lives() {
     pair!(
         |side| {
             side.give(1, 16 * MIB);

@@ -30,7 +30,7 @@ fn is_shm(way: &Way) -> bool {
     way.kind.transport() == Some(Transport::Shm)
 }
 
-/// More than can have a lane at once.
+/// More than can have a bulk ring at once.
 const RECEIVERS: usize = 40;
 const LEN: usize = 48 * KIB;
 const ROUNDS: usize = 2;
@@ -74,7 +74,7 @@ fn receive_on_many_endpoints(side: &mut Side<'_>) {
 }
 
 #[test]
-fn lanes_stay_within_two_mebibytes_and_are_given_back_when_idle() {
+fn bulk_rings_stay_within_two_mebibytes_and_are_given_back_when_idle() {
     crate::pair::run(
         Way::chosen().into_iter().filter(|way| ["shm", "memfd"].contains(&way.name)),
         |spawn| spawn,

@@ -11,7 +11,7 @@ use crate::{
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
-/// Longer than any route sends with its envelope.
+/// Longer than any route sends eagerly.
 pub const LARGE: usize = MIB + 4321;
 /// One length for each way in which a payload can travel.
 pub const KINDS: [usize; 7] = [0, 8, 700, 9 * KIB, 60 * KIB, 300 * KIB, LARGE];
@@ -185,7 +185,7 @@ fn an_endpoint_sends_to_itself_beside_its_other_peers() {
 fn only_a_checksum_notices_bytes_that_change_on_the_way() {
     /// More than any link holds, so that a frame has been sealed and has not left when the bytes change.
     const LEN: usize = 24 * MIB;
-    /// A ring takes each frame as it is sealed. So there the sender stays out, and the offer's checksum meets a read.
+    /// A ring takes each frame as it is sealed. So there the sender stays out, and the RTS's checksum meets a read.
     fn keep_the_sender_out(side: &mut Side) {
         if side.way.crosses_memory() {
             side.meet_idle();

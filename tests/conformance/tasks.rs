@@ -80,11 +80,11 @@ pub async fn or_drop<F: Future>(seed: u64, future: F) -> Option<F::Output> {
 #[test]
 fn a_thousand_tasks_with_random_drops_lose_and_repeat_no_message() {
     const EACH: u64 = 4;
-    const TASKS_PER_LANE: u64 = 10;
+    const TASKS_PER_TAG: u64 = 10;
     /// Half of the tasks compete for any message in space 0, and the others, ten to a tag, for those in space 1.
     fn filter_of(task: u64) -> (Tag, Filter) {
-        let lane = Tag::new(task / 2 / TASKS_PER_LANE).in_space(task as u32 % 2);
-        (lane, if task.is_multiple_of(2) { Filter::masked(lane, 0) } else { lane.into() })
+        let tag = Tag::new(task / 2 / TASKS_PER_TAG).in_space(task as u32 % 2);
+        (tag, if task.is_multiple_of(2) { Filter::masked(tag, 0) } else { tag.into() })
     }
     async fn receive(end: AsyncEndpoint, peer: PeerId, task: u64) -> (Vec<u64>, u64) {
         let source = if task % 4 < 2 { Source::Any } else { peer.into() };

@@ -8,8 +8,8 @@ use std::{
 use crate::fields::{Fields, words};
 
 const EAGER: u64 = 1;
-const OFFER: u64 = 2;
-const FETCH: u64 = 3;
+const RTS: u64 = 2;
+const CTS: u64 = 3;
 const DATA: u64 = 4;
 const CREDIT: u64 = 10;
 const BYE: u64 = 11;
@@ -70,12 +70,12 @@ fn plain(first: u64, second: u64) -> Label {
     Label { arguments: [first, second], ..Label::default() }
 }
 
-pub struct Talk<L> {
+pub struct Session<L> {
     pub link: L,
     has_checksums: bool,
 }
 
-impl<L: Link> Talk<L> {
+impl<L: Link> Session<L> {
     pub fn new(link: L, has_checksums: bool) -> Self {
         Self { link, has_checksums }
     }
@@ -101,17 +101,17 @@ impl<L: Link> Talk<L> {
     fn echo_a_long_message(&mut self) {
         let message: Vec<u8> = (0..251).cycle().take(3 << 19).collect();
         let (len, our_send, our_receive) = (message.len() as u64, u64::MAX - 1, u64::MAX - 2);
-        self.send(OFFER, plain(9, 0), &words(&[len, our_send, 0, 0]));
-        let (Label { arguments: [send, their_receive], .. }, wanted) = self.receive(FETCH);
+        self.send(RTS, plain(9, 0), &words(&[len, our_send, 0, 0]));
+        let (Label { arguments: [send, their_receive], .. }, wanted) = self.receive(CTS);
         assert_eq!((send, wanted), (our_send, words(&[len])));
         for (offset, piece) in (0..).step_by(50_001).zip(message.chunks(50_001)) {
             self.send(DATA, plain(their_receive, offset), piece);
         }
 
-        let (label, offer) = self.receive(OFFER);
-        let [offered, their_send, address] = [0, 8, 16].map(|at| Fields(&offer[at..]).number(8));
-        assert_eq!((label.arguments, offered, address), ([9, 0], len, 0));
-        self.send(FETCH, plain(their_send, our_receive), &words(&[len]));
+        let (label, rts) = self.receive(RTS);
+        let [announced, their_send, address] = [0, 8, 16].map(|at| Fields(&rts[at..]).number(8));
+        assert_eq!((label.arguments, announced, address), ([9, 0], len, 0));
+        self.send(CTS, plain(their_send, our_receive), &words(&[len]));
         let mut echo = Vec::new();
         while echo.len() < message.len() {
             let (label, piece) = self.receive(DATA);

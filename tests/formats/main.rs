@@ -18,7 +18,7 @@ use nearwire_testbed::{DEADLINE, Process, Spawn, eventually};
 
 use self::{
     fields::{Fields, counted},
-    frames::{Talk, Tcp},
+    frames::{Session, Tcp},
     segment::Segment,
     setup::{ACCEPT, LATER, OFFER, Place, REDIRECT, REFUSE, REJECT, receive, send},
 };
@@ -66,12 +66,12 @@ fn a_later_dialler_talks_over_tcp_with_checksums() {
     let (mut rank, place, key) = start_echo(None);
     let mut stream = dial_tcp(&place);
     setup::dial(&mut stream, &place, setup::TCP, setup::CHECKSUMS);
-    for rung in 0..3 {
-        assert_eq!(receive(&mut stream, REFUSE).body()[0], rung);
+    for kind in 0..3 {
+        assert_eq!(receive(&mut stream, REFUSE).body()[0], kind);
     }
     assert_eq!(receive(&mut stream, OFFER).body(), [3, 0, 0]);
     send(&mut stream, ACCEPT, &[]);
-    Talk::new(Tcp(stream), true).go_through_everything(key);
+    Session::new(Tcp(stream), true).go_through_everything(key);
     rank.expect("tcp");
     rank.finish();
 }
@@ -88,9 +88,9 @@ fn a_later_dialler_talks_through_a_segment() {
     let (offer, file) = segment::receive_offer(&stream);
     assert_eq!(offer[0], 1, "a memfd comes second");
     send(&mut stream, ACCEPT, &[]);
-    let mut talk = Talk::new(Segment::open(stream, &file, Fields(&offer[1..]).counted()), false);
-    talk.go_through_everything(key);
-    assert!(talk.link.has_read_a_lane);
+    let mut session = Session::new(Segment::open(stream, &file, Fields(&offer[1..]).counted()), false);
+    session.go_through_everything(key);
+    assert!(session.link.has_read_a_bulk_ring);
     rank.expect("shm (memfd)");
     rank.finish();
 }
@@ -107,8 +107,8 @@ fn a_later_listener_redirects_the_endpoint_to_tcp() {
     let (mut stream, _) = accept(|| over_unix.accept().ok());
     stream.set_read_timeout(Some(DEADLINE)).unwrap();
     assert_eq!(setup::listen(&mut stream, &place), []);
-    for rung in 0..3 {
-        send(&mut stream, REFUSE, &[&[rung, 0], &counted(b"no")[..]].concat());
+    for kind in 0..3 {
+        send(&mut stream, REFUSE, &[&[kind, 0], &counted(b"no")[..]].concat());
     }
     send(&mut stream, REDIRECT, &place.to_bytes());
 
@@ -117,7 +117,7 @@ fn a_later_listener_redirects_the_endpoint_to_tcp() {
     assert_eq!(setup::listen(&mut stream, &place), [0, 1, 2]);
     send(&mut stream, OFFER, &[&[3], &counted(LATER)[..]].concat());
     receive(&mut stream, ACCEPT);
-    Talk::new(Tcp(stream), false).go_through_everything(key);
+    Session::new(Tcp(stream), false).go_through_everything(key);
     rank.expect("tcp");
     rank.finish();
 }

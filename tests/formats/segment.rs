@@ -24,8 +24,8 @@ const HEAD: u64 = 1;
 const MORE: u64 = 2;
 const SWITCH: u64 = 3;
 
-const THEIR_NAP: usize = 128;
-const OUR_NAP: usize = 512;
+const THEIR_ARM_WORD: usize = 128;
+const OUR_ARM_WORD: usize = 512;
 
 /// The body of the next offer, and the file that came with it.
 pub fn receive_offer(stream: &UnixStream) -> (Vec<u8>, File) {
@@ -88,9 +88,9 @@ pub struct Segment {
     writing: Ring,
     reading: Ring,
     parked: Option<Ring>,
-    naps: u64,
+    generation: u64,
     rung_for: u64,
-    pub has_read_a_lane: bool,
+    pub has_read_a_bulk_ring: bool,
 }
 
 impl Segment {
@@ -102,9 +102,9 @@ impl Segment {
             writing: Ring::new(8704, 7680, 32, 256),
             reading: Ring::new(1024, 7680, 32, 640),
             parked: None,
-            naps: 0,
+            generation: 0,
             rung_for: 0,
-            has_read_a_lane: false,
+            has_read_a_bulk_ring: false,
         };
         assert_eq!((Fields(details).number(8), segment.mapping.len()), (2_686_976, 2_686_976));
         assert_eq!(segment.read(0, 32), [b"nearwire", &words(&[1])[..], &details[8..24]].concat());
@@ -125,22 +125,25 @@ impl Segment {
 
     fn sleep_until(&mut self, wants_room: bool, is_ready: impl Fn(&Self) -> bool) {
         while !is_ready(self) {
-            self.naps += 1;
-            self.word(OUR_NAP).store(2 * self.naps + u64::from(wants_room), SeqCst);
+            self.generation += 1;
+            self.word(OUR_ARM_WORD).store(2 * self.generation + u64::from(wants_room), SeqCst);
             fence(SeqCst);
             if !is_ready(self) {
-                let rung = self.control.read(&mut [0]);
-                assert!(matches!(rung, Ok(1)) || is_hang_up(&rung) && is_ready(self), "no wake-up: {rung:?}");
+                let doorbell = self.control.read(&mut [0]);
+                assert!(
+                    matches!(doorbell, Ok(1)) || is_hang_up(&doorbell) && is_ready(self),
+                    "no wake-up: {doorbell:?}"
+                );
             }
-            self.word(OUR_NAP).store(0, SeqCst);
+            self.word(OUR_ARM_WORD).store(0, SeqCst);
         }
     }
 
     fn wake(&mut self, is_for_room: bool) {
         fence(SeqCst);
-        let nap = self.word(THEIR_NAP).load(SeqCst);
-        if nap != 0 && nap != self.rung_for && (!is_for_room || nap % 2 == 1) {
-            self.rung_for = nap;
+        let armed = self.word(THEIR_ARM_WORD).load(SeqCst);
+        if armed != 0 && armed != self.rung_for && (!is_for_room || armed % 2 == 1) {
+            self.rung_for = armed;
             // The endpoint may have closed since.
             let _ = self.control.write(&[0]);
         }
@@ -181,7 +184,7 @@ impl Segment {
             0 => (self.parked.unwrap(), None),
             len => (Ring::new(65_536, len, if len < 512 << 10 { 128 } else { 256 }, 768), Some(self.reading)),
         };
-        self.has_read_a_lane = true;
+        self.has_read_a_bulk_ring = true;
         self.read_record()
     }
 }

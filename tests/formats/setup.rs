@@ -98,13 +98,13 @@ impl Transcript {
 
     fn prove(&self, stream: &mut impl Write, role: u8, transports: u8, features: u8) {
         let names = [counted(b"host"), words(&[1]), counted(b"a later release"), counted(b"")].concat();
-        let (credit, no_beacon, no_refusals, no_limit) = (words(&[1 << 20, 1 << 10]), [0; 16], [0], [0; 16]);
+        let (credit, no_cookie, no_refusals, no_limit) = (words(&[1 << 20, 1 << 10]), [0; 16], [0], [0; 16]);
         let bits = [transports | LATER_BIT, features | LATER_BIT];
-        let introduction = [&names[..], &bits, &credit, &no_beacon, &no_refusals, &no_limit, LATER].concat();
+        let introduction = [&names[..], &bits, &credit, &no_cookie, &no_refusals, &no_limit, LATER].concat();
         send(stream, PROOF, &[self.mac(role, &introduction), counted(&introduction)].concat());
     }
 
-    /// Gives the rungs of the refusals in the introduction.
+    /// Gives the route kinds of the refusals in the introduction.
     fn check(&self, stream: &mut impl Read, role: u8) -> Vec<u8> {
         let proof = receive(stream, PROOF);
         let mut proof = Fields(proof.body());
@@ -114,7 +114,7 @@ impl Transcript {
         let (_boot_id, transports, _features) =
             (introduction.counted(), introduction.number(1), introduction.number(1));
         assert_eq!(transports & 7, 7);
-        let (bytes, envelopes, _beacon) = (introduction.number(8), introduction.number(8), introduction.take(16));
+        let (bytes, envelopes, _cookie) = (introduction.number(8), introduction.number(8), introduction.take(16));
         assert!(bytes >= 200_000 && envelopes >= 300, "this peer counts no credit, so the first grant must last");
         (0..introduction.number(1)).map(|_| (introduction.take(2)[0], introduction.counted()).0).collect()
     }
@@ -133,7 +133,7 @@ pub fn dial(stream: &mut (impl Read + Write), listener: &Place, transports: u8, 
     transcript.check(stream, 1);
 }
 
-/// Gives the rungs that the dialler says were refused before.
+/// Gives the route kinds that the dialler says were refused before.
 pub fn listen(stream: &mut (impl Read + Write), own: &Place) -> Vec<u8> {
     let hello = receive(stream, HELLO);
     assert_eq!((hello.body()[0], hello.body()[34], &hello.body()[35..51]), (1, 0, &own.identity()[..]));

@@ -1,7 +1,7 @@
 //! Jobs of real processes, which the tests start as a launcher would.
 
 mod barrier;
-mod meeting;
+mod bootstrap;
 mod pmi;
 
 use std::net::{Ipv4Addr, SocketAddr};

@@ -199,7 +199,7 @@ fn another_version_is_refused() {
 }
 
 #[test]
-fn ranks_that_dial_their_launcher_are_told_their_seats() {
+fn ranks_that_dial_their_launcher_are_told_their_ranks() {
     let (server, listener) = (Server::new(3, |_| None), TcpListener::bind("127.0.0.1:0").unwrap());
     let place = listener.local_addr().unwrap().to_string();
     let (finalized, outcomes) = std::sync::mpsc::channel();

@@ -76,11 +76,11 @@ fn a_killed_peer_fails_its_transfer_and_no_other() {
 }
 
 #[test]
-fn a_link_taken_down_fails_its_transfer_with_the_status_of_the_card_and_no_other() {
+fn a_link_taken_down_fails_its_transfer_with_the_status_of_the_nic_and_no_other() {
     let _cable = Cable::new("cut", 3);
     let (error, mut far) = interrupt(["cut0", "cut1"], "3s", false, |_| shell("ip link set cut1 down"));
     let errors = [error, far.hear()];
-    // Whichever card gives up first, the other side hears its words.
+    // Whichever NIC gives up first, the other side is told its error.
     for error in &errors {
         let has_status = ["retry counter exceeded", "local QP operation error"].iter().any(|it| error.contains(it));
         assert!(error.starts_with(&format!("{:?}", ErrorKind::Unreachable)) && has_status, "{errors:?}");

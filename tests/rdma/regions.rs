@@ -1,11 +1,11 @@
-//! Regions that the card reaches, and those that are too large for it.
+//! Regions that the NIC reaches, and those that are too large for it.
 
 use nearwire::{AtomicOp, ErrorKind, RegionRoute};
 
 use crate::rig::{MIB, check, counter, meet, pair, pattern, pinned};
 
 #[test]
-fn the_card_puts_and_gets_while_the_owner_is_stopped() {
+fn the_nic_puts_and_gets_while_the_owner_is_stopped() {
     let (owner, mut user) = pair(
         |test| {
             let (mut endpoint, peer) = meet(test);

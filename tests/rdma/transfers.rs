@@ -165,7 +165,7 @@ fn a_forked_child_takes_nothing_from_its_parent() {
                 drop((endpoint, buffer));
                 std::process::exit(0);
             };
-            // Written while the child may share the pages: the card must see the parent's copy.
+            // Written while the child may share the pages: the NIC must see the parent's copy.
             fill(&mut buffer, 2);
             assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)));
             endpoint.send(&peer, 1, &buffer).unwrap();
@@ -189,8 +189,8 @@ fn a_forked_child_takes_nothing_from_its_parent() {
 fn one_wildcard_receive_serves_shared_memory_rdma_and_tcp() {
     const LENS: [usize; 3] = [8, 10_000, MIB];
     let bed = Bed::new().unwrap();
-    let (here, with_card, without_card) = (bed.node("a").start(), bed.node("b").start(), bed.node("c").start());
-    without_card.inside(|| shell("mount -t tmpfs none /dev/infiniband"));
+    let (here, with_nic, without_nic) = (bed.node("a").start(), bed.node("b").start(), bed.node("c").start());
+    without_nic.inside(|| shell("mount -t tmpfs none /dev/infiniband"));
     let mut hub = limited(here.spawn("hub")).run(|test| {
         let mut endpoint = open();
         let peers = [(); 3].map(|()| greet(test, &mut endpoint));
@@ -212,7 +212,7 @@ fn one_wildcard_receive_serves_shared_memory_rdma_and_tcp() {
         endpoint.recv(&hub, 1, &mut []).unwrap();
         (0..12).for_each(|count| endpoint.send(&hub, 2, &pattern(LENS[count % 3], count as u8)).unwrap());
     };
-    let mut spokes = [&here, &with_card, &without_card]
+    let mut spokes = [&here, &with_nic, &without_nic]
         .map(|node| limited(node.spawn("spoke")).env("NEARWIRE_RDMA_DEVICE", "").run(spoke));
     spokes.iter_mut().for_each(|spoke| introduce(&mut hub, spoke));
     hub.finish();

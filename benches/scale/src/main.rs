@@ -2,7 +2,7 @@
 //!
 //! `mpi_scale.c` does the same work: change the two together.
 
-mod crowd;
+mod all_ranks;
 mod matching;
 mod pair;
 mod sweep;
@@ -16,11 +16,11 @@ type Work = fn(&mut Job) -> Result<()>;
 const WORKS: [(&str, Work); 8] = [
     ("idle", pair::latency_beside_idle_peers),
     ("matching", matching::cost_by_depth),
-    ("start", crowd::start),
-    ("memory", crowd::shared_memory),
+    ("start", all_ranks::start),
+    ("memory", all_ranks::shared_memory),
     ("overlap", pair::arrival_while_the_sender_computes),
-    ("crowded", crowd::rounds),
-    ("flood", crowd::flood),
+    ("oversubscribed", all_ranks::rounds),
+    ("flood", all_ranks::flood),
     ("sweep", sweep::by_size),
 ];
 

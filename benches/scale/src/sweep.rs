@@ -13,7 +13,7 @@ const PAGE: usize = 4096;
 const ROTATION: usize = 8 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum Variant {
     Aligned,
     OneByteMore,
     Unaligned,
@@ -23,7 +23,8 @@ enum Way {
     BothWays,
 }
 
-const WAYS: [Way; 6] = [Way::Aligned, Way::OneByteMore, Way::Unaligned, Way::At16, Way::Rotating, Way::BothWays];
+const VARIANTS: [Variant; 6] =
+    [Variant::Aligned, Variant::OneByteMore, Variant::Unaligned, Variant::At16, Variant::Rotating, Variant::BothWays];
 
 struct Side<'a> {
     endpoint: &'a mut Endpoint,
@@ -44,9 +45,9 @@ pub fn by_size(job: &mut Job) -> Result<()> {
     let mut table =
         String::from("     bytes    aligned, ns  a byte more    unaligned        at 16     rotating    both ways\n");
     for size in SIZES {
-        let mut best = [f64::MAX; WAYS.len()];
-        for (place, &way) in (0..PASSES).flat_map(|_| WAYS.iter().enumerate()) {
-            best[place] = best[place].min(side.nanoseconds_each(size, way)?);
+        let mut best = [f64::MAX; VARIANTS.len()];
+        for (place, &variant) in (0..PASSES).flat_map(|_| VARIANTS.iter().enumerate()) {
+            best[place] = best[place].min(side.nanoseconds_each(size, variant)?);
         }
         let ratios = best[1..].iter().map(|time| format!("{:13.2}", time / best[0]));
         table += &format!("{size:10}{:15.0}{}\n", best[0], String::from_iter(ratios));
@@ -59,8 +60,8 @@ pub fn by_size(job: &mut Job) -> Result<()> {
 
 impl Side<'_> {
     /// A turn is one message of fresh data, or one each way at once.
-    fn nanoseconds_each(&mut self, size: usize, way: Way) -> Result<f64> {
-        let len = size + usize::from(way == Way::OneByteMore);
+    fn nanoseconds_each(&mut self, size: usize, variant: Variant) -> Result<f64> {
+        let len = size + usize::from(variant == Variant::OneByteMore);
         let (turns, stride) = (2 * ((16 << 20) / (size + 8192)).max(1), len.next_multiple_of(PAGE));
         let mut began = Instant::now();
         for turn in 0..turns + 2 {
@@ -68,15 +69,15 @@ impl Side<'_> {
             if turn == 2 {
                 began = Instant::now();
             }
-            let (from, to) = match way {
-                Way::Unaligned => (1, 43),
-                Way::At16 => (16, 16),
-                Way::Rotating => [turn / 2 % (ROTATION / stride).max(1) * stride; 2].into(),
+            let (from, to) = match variant {
+                Variant::Unaligned => (1, 43),
+                Variant::At16 => (16, 16),
+                Variant::Rotating => [turn / 2 % (ROTATION / stride).max(1) * stride; 2].into(),
                 _ => (0, 0),
             };
             let (outgoing, incoming) = (&mut self.outgoing[from..][..len], &mut self.incoming[to..][..len]);
             let is_mine = (turn % 2 == 0) == self.leads;
-            let (sends, receives) = (is_mine || way == Way::BothWays, !is_mine || way == Way::BothWays);
+            let (sends, receives) = (is_mine || variant == Variant::BothWays, !is_mine || variant == Variant::BothWays);
             if sends {
                 outgoing.iter_mut().step_by(64).for_each(|byte| *byte = turn as u8);
             }

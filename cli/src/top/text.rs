@@ -25,7 +25,7 @@ pub fn view(sample: &Sample, all: bool) -> String {
 
 fn endpoint(sample: &Sample, seen: &Sighting, snapshot: &Snapshot, all: bool) -> String {
     let heading = format!(
-        "pid {}  \"{}\"  up {} s  peers {}  waiting {}  held {} ({})  strangers {}\n",
+        "pid {}  \"{}\"  up {} s  peers {}  waiting {}  unexpected {} ({})  strangers {}\n",
         seen.pid,
         snapshot.name,
         snapshot.uptime.as_secs(),
@@ -63,7 +63,7 @@ fn peers(sample: &Sample, seen: &Sighting, snapshot: &Snapshot) -> Vec<String> {
         let rates = rates.unwrap_or_default();
         Reverse(((rates.messages_sent + rates.messages_received) as u64, peer.counters.messages_held))
     });
-    let mut rows = vec![table::heading(&["peer", "route", "sent", "/s", "B/s", "received", "/s", "B/s", "held"])];
+    let mut rows = vec![table::heading(&["peer", "route", "sent", "/s", "B/s", "received", "/s", "B/s", "unexpected"])];
     rows.extend(peers.into_iter().map(|(peer, rates)| {
         let rate = |pick: fn(Rates) -> f64| rates.map_or_else(|| "-".to_owned(), |rates| short(pick(rates)));
         let route = match (&peer.ending, &peer.route) {

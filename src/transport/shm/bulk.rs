@@ -1,4 +1,4 @@
-//! A bulk ring is a larger ring, which a busy link takes out of its endpoint's allowance and gives back when idle.
+//! The bulk ring: a large ring that a busy link takes out of its endpoint's allowance and gives back when idle.
 
 use std::{
     sync::{

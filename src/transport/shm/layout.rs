@@ -3,7 +3,7 @@
 //! | offset | what |
 //! |---|---|
 //! | 0 | magic, version, nonce |
-//! | 128, 512 | a side's arm word and revocation flag; 128 on, its position in the ring it reads; 256 on, in the bulk ring |
+//! | 128, 512 | a side's arm word and revocation flag; 128 on, its position in the small ring; 256 on, in the bulk one |
 //! | 1024, 8704 | the small ring that a side writes |
 //! | 64 KiB, 1344 KiB | the bulk ring that a side writes: a hole, except while it is in use |
 

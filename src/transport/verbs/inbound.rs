@@ -1,4 +1,4 @@
-//! The frame that is arriving: in packets, or as advertised chunks that RDMA reads bring straight into the user's buffer.
+//! The frame that is arriving: in packets, or as advertised chunks that are read straight into the user's buffer.
 
 use std::collections::VecDeque;
 

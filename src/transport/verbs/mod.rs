@@ -34,8 +34,8 @@ use crate::{
     wire::{Header, Inbox, Sent},
 };
 
-/// The eager limit is the least that any route has. RDMA reads drain at the end of each data frame, and other frames wait
-/// for it.
+/// The eager limit is the least that any route has. RDMA reads drain at the end of each data frame, and other frames
+/// wait for it.
 pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 16 << 20 };
 
 pub(crate) struct VerbsLink {

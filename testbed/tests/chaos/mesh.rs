@@ -9,7 +9,7 @@ use crate::{dice::Dice, member};
 
 const NODES: usize = 3;
 const MEMBERS: usize = 6;
-/// Less than the members' lanes could take, and quick to fill.
+/// Less than the members' bulk rings could take, and quick to fill.
 const SHM: Shm = Shm::Size(4 << 20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

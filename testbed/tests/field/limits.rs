@@ -53,9 +53,9 @@ fn more_descriptors_than_fit_in_one_message_are_all_closed() {
     let Some(bed) = Bed::new() else { return };
     let node = bed.node("node").start();
     let mut server = Actor::start(node.spawn("server").env("NEARWIRE_PORT", "7000").limit(Resource::RLIMIT_NOFILE, 64));
-    let door = SocketAddr::from_abstract_name("nearwire/port/7000").unwrap();
+    let listener = SocketAddr::from_abstract_name("nearwire/port/7000").unwrap();
     let (mut socket, file) =
-        (node.inside(|| UnixStream::connect_addr(&door)).unwrap(), std::fs::File::open("/").unwrap());
+        (node.inside(|| UnixStream::connect_addr(&listener)).unwrap(), std::fs::File::open("/").unwrap());
     let rights = [ControlMessage::ScmRights(&[file.as_raw_fd(); 100])];
     sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&[0; 64])], &rights, MsgFlags::empty(), None).unwrap();
     socket.set_read_timeout(Some(DEADLINE)).unwrap();

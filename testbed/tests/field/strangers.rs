@@ -81,14 +81,14 @@ fn hundreds_of_strangers_take_no_memory_and_keep_no_peer_out() {
         b"NWIR\x01\x00\xff\xff",
         b"NWIR\x01\x00\x00\x40 and no more",
     ];
-    let mut crowd = Vec::new();
+    let mut strangers = Vec::new();
     for _ in 0..100 {
         drop(knock(&server, b""));
-        crowd.extend(openings.map(|opening| knock(&server, opening)));
+        strangers.extend(openings.map(|opening| knock(&server, opening)));
     }
     assert!(server.figure("RssAnon") < memory + 1500, "from {memory} KiB to {}", server.figure("RssAnon"));
     drop(admit_a_real_peer(&mut server));
-    for stranger in crowd {
+    for stranger in strangers {
         await_drop(stranger);
     }
     await_count(&mut server, 500);
@@ -99,7 +99,7 @@ fn hundreds_of_strangers_take_no_memory_and_keep_no_peer_out() {
 #[test]
 fn silent_strangers_cannot_hold_every_descriptor() {
     let mut server = Actor::start(server().env("NEARWIRE_TIMEOUT", "10min").limit(Resource::RLIMIT_NOFILE, 64));
-    let _crowd: Vec<_> = (0..120).map(|_| knock(&server, b"")).collect();
+    let _strangers: Vec<_> = (0..120).map(|_| knock(&server, b"")).collect();
     admit_a_real_peer(&mut server);
 }
 

@@ -3,7 +3,7 @@
 
 #include <sys/resource.h>
 
-/* Nothing, each of nearwire's thresholds with one either side, and more than a lane. */
+/* Nothing, each of nearwire's thresholds with one either side, and more than a bulk ring. */
 static const size_t LENGTHS[] = {0, 1, 31, 32, 33, 4095, 4096, 4097, 65535, 65536, 65537, MIB - 1, MIB, MIB + 1, 4 * MIB};
 
 static size_t length_of(const MPI_Status *status) {

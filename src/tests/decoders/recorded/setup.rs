@@ -84,7 +84,7 @@ fn the_recorded_handshakes_hold_for_each_ticket() {
 }
 
 #[test]
-fn the_recorded_rejections_and_ladder_hold() {
+fn the_recorded_rejections_and_negotiation_hold() {
     use Verdict::*;
     for (name, verdict) in
         [("refused", Refused), ("try-again", TryAgain), ("not-here", NotHere), ("exhausted", Exhausted)]

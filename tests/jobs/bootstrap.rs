@@ -1,4 +1,4 @@
-//! Meeting at a root.
+//! Bootstrap at a root.
 
 use nearwire::{Config, Endpoint, ErrorKind, Job};
 use nearwire_testbed::{Spawn, eventually};

@@ -58,7 +58,7 @@ pub(crate) enum Report {
         owner: Option<PeerId>,
         key: u64,
     },
-    /// The thread is about to end, so joining it will not block.
+    /// The thread is about to end, so joining it will not block. This comes even after a panic.
     Stopped,
 }
 

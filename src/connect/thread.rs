@@ -12,7 +12,8 @@ use super::{
     context::Context,
     dial, inspection,
     listeners::Listeners,
-    reactor::{Backoff, TaskId},
+    mailbox::Mailbox,
+    reactor::{Backoff, Reactor, TaskId},
 };
 use crate::{
     address::Identity,
@@ -26,9 +27,29 @@ const LOOK_AT_MEMORY_EVERY: Duration = Duration::from_secs(1);
 /// Peers hear of this process's memory when its use has moved by this fraction of its limit.
 const STEPS_TO_THE_LIMIT: u64 = 16;
 
+/// Posts [`Report::Stopped`] however the thread ends, so that a panic cannot leave a closing endpoint waiting.
+struct ReportStopped<'a>(&'a Mailbox<Report>);
+
+impl Drop for ReportStopped<'_> {
+    fn drop(&mut self) {
+        self.0.post(Report::Stopped);
+    }
+}
+
+/// Drops the tasks however the thread ends. They keep the context alive, and with it their sockets open.
+struct CancelTasks<'a>(&'a Reactor);
+
+impl Drop for CancelTasks<'_> {
+    fn drop(&mut self) {
+        self.0.cancel_all();
+    }
+}
+
 pub(super) fn run(common: Arc<Common>, poller: Poller, listeners: Listeners, responder: Option<Responder>) {
-    let context = Rc::new(Context::new(common, poller, listeners.local_address));
+    let _stopped = ReportStopped(&common.reports);
+    let context = Rc::new(Context::new(common.clone(), poller, listeners.local_address));
     let reactor = &context.reactor;
+    let _tasks = CancelTasks(reactor);
     let acceptors =
         listeners.sockets.into_iter().map(|listener| reactor.spawn(accept::serve(context.clone(), listener)));
     reactor.spawn(serve_commands(context.clone(), acceptors.collect()));
@@ -40,8 +61,6 @@ pub(super) fn run(common: Arc<Common>, poller: Poller, listeners: Listeners, res
     while !context.stopped.get() {
         reactor.turn();
     }
-    reactor.cancel_all();
-    context.common.reports.post(Report::Stopped);
 }
 
 async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
@@ -135,5 +154,44 @@ async fn report_memory(context: Rc<Context>) {
             context.memory.set(Some(memory));
             context.common.reports.post(Report::OwnMemory(memory));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        Config,
+        address::Secret,
+        connect::listeners,
+        peer::Profile,
+        proto::Budget,
+        sys::{cross_memory::Cookie, host},
+    };
+
+    #[test]
+    fn a_panic_drops_the_tasks_and_reports_that_the_thread_has_stopped() {
+        // A time-out that `Config::validate` would refuse makes the deadline of a dial overflow.
+        let config = Config { timeout: Duration::MAX, ..Config::new().interfaces(["lo"]) };
+        let secret: Secret = host::random().unwrap();
+        let listeners = listeners::open(&config, secret).unwrap();
+        let common = Arc::new(Common {
+            secret,
+            identity: Identity::of(&secret),
+            profile: Profile::default(),
+            budget: Arc::new(Budget::new(config.budget, config.envelopes)),
+            stats: Arc::default(),
+            has_barrier: false,
+            cookie: Cookie::new(0),
+            commands: Mailbox::new().unwrap(),
+            reports: Mailbox::new().unwrap(),
+            config,
+        });
+        common.commands.post(Command::Dial(Caller::Ticket(0), Callee::HostAndPort(String::new(), Vec::new())));
+        let shared = common.clone();
+        let thread = std::thread::spawn(move || run(shared, Poller::new().unwrap(), listeners, None));
+        assert!(thread.join().is_err());
+        assert!(matches!(common.reports.collect()[..], [Report::Stopped]));
+        assert_eq!(Arc::strong_count(&common), 1, "a task still has the context");
     }
 }

@@ -13,6 +13,7 @@
 //! ```
 
 mod client;
+mod lock;
 pub(crate) mod note;
 mod pages;
 mod search;

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{Counters, PastError, PeerSnapshot, Snapshot, WaitingOperation};
+use super::{Counters, PastError, PeerSnapshot, Snapshot, WaitingOperation, lock::read_locked};
 use crate::{
     Error, ErrorKind, PeerId, Refusal, Route, RouteKind,
     stats::Stats,
@@ -33,13 +33,18 @@ pub(super) fn write(stats: &Stats, name: &str, page: u32) -> Vec<u8> {
         write_summary(&mut body, &Snapshot::without_peers(stats, name));
         next = 1;
     } else {
-        for (&index, peer) in stats.peers().range(page - 1..) {
-            if body.0.len() >= FULL {
-                next = index + 1;
-                break;
-            }
-            body.counted(&write_peer(&PeerSnapshot::of(peer)));
-        }
+        read_locked(
+            || stats.peers(),
+            |peers| {
+                for (&index, peer) in peers.range(page - 1..) {
+                    if body.0.len() >= FULL {
+                        next = index + 1;
+                        break;
+                    }
+                    body.counted(&write_peer(&PeerSnapshot::of(peer)));
+                }
+            },
+        );
     }
     with_head(next, &body.0)
 }

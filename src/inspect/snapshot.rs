@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, time::Duration};
 
+use super::lock::read_locked;
 use crate::{
     Error, Peer, PeerId, Route,
     stats::{Activity, Stats},
@@ -95,22 +96,22 @@ pub struct PastError {
 
 impl Snapshot {
     pub(crate) fn of(stats: &Stats, name: &str) -> Self {
-        let peers: Vec<Peer> = stats.peers().values().cloned().collect();
+        let peers: Vec<Peer> = read_locked(|| stats.peers(), |peers| peers.values().cloned().collect());
         Self { peers: peers.iter().map(PeerSnapshot::of).collect(), ..Self::without_peers(stats, name) }
     }
 
     pub(super) fn without_peers(stats: &Stats, name: &str) -> Self {
         let now = stats.seconds.get();
         let age = |then: u64| Duration::from_secs(now.saturating_sub(then));
-        let errors =
-            stats.errors().iter().map(|(at, error)| PastError { error: error.clone(), age: age(*at) }).collect();
-        let peers = stats.peers();
+        let past = |(at, error): &(u64, Error)| PastError { error: error.clone(), age: age(*at) };
+        let errors = read_locked(|| stats.errors(), |errors| errors.iter().map(past).collect());
+        let id_of = |index| read_locked(|| stats.peers(), |peers| peers.get(&index).map(Peer::id));
         let waiting = stats.waiting.iter().filter_map(|entry| {
             let summary = entry.summary.get();
             let peer = match (summary >> 32) as u32 {
                 _ if summary == 0 => return None,
                 u32::MAX => None,
-                index => Some(peers.get(&index)?.id()),
+                index => Some(id_of(index)?),
             };
             let is_send = summary & 3 == Activity::Send as u64;
             Some(WaitingOperation { is_send, peer, tag: entry.tag_bits.get(), age: age((summary as u32 >> 2).into()) })

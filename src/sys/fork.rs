@@ -32,6 +32,11 @@ pub(crate) fn hold_off() -> NoFork {
     NoFork(())
 }
 
+#[cfg(test)]
+pub(crate) fn is_held_off() -> bool {
+    !matches!(HOLDERS.load(Relaxed), 0 | FORKING)
+}
+
 impl Drop for NoFork {
     fn drop(&mut self) {
         HOLDERS.fetch_sub(1, Release);

@@ -72,10 +72,12 @@ fn converse(is_dialler: bool, region_route: RegionRoute) -> Result<()> {
             if is_first { first(&mut side) } else { second(&mut side) }?;
         }
     }
-    side.begin("thousands of accesses both ways, by the region's best route");
-    regions::cross_fire(&mut side, true)?;
+    if region_route != RegionRoute::Messages {
+        side.begin("thousands of accesses both ways, mapped or by the NIC");
+        regions::cross_fire(&mut side, is_dialler, true)?;
+    }
     side.begin("thousands of accesses both ways, by messages");
-    regions::cross_fire(&mut side, false)?;
+    regions::cross_fire(&mut side, is_dialler, false)?;
     side.begin("an orderly close");
     if is_dialler { messages::send_and_close(side) } else { messages::outlive_sender(side) }
 }

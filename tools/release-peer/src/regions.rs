@@ -116,13 +116,28 @@ pub fn read_frozen(side: &mut Side) -> Result<()> {
     Ok(())
 }
 
+/// Each has three accesses and a message.
+const ROUNDS: u64 = 800;
+
 /// Both sides start more accesses than a link has credit for, with tagged messages among them, before either waits.
 ///
 /// Releases may differ in which credit an access is charged to. If the two sides count differently, this stalls or one
 /// reports a protocol error.
-pub fn cross_fire(side: &mut Side, is_opened: bool) -> Result<()> {
-    /// Each has three accesses and a message.
-    const ROUNDS: u64 = 800;
+pub fn cross_fire(side: &mut Side, is_dialler: bool, is_opened: bool) -> Result<()> {
+    if has_low_envelope_cap() {
+        // Two peers of release 1 deadlock if each one's requests fill the other's cap, so the sides take turns.
+        let turns = if is_dialler { [(ROUNDS, 0), (0, ROUNDS)] } else { [(0, ROUNDS), (ROUNDS, 0)] };
+        turns.into_iter().try_for_each(|(ours, theirs)| fire(side, is_opened, ours, theirs))
+    } else {
+        fire(side, is_opened, ROUNDS, ROUNDS)
+    }
+}
+
+fn has_low_envelope_cap() -> bool {
+    std::env::var_os("NEARWIRE_ENVELOPES").is_some()
+}
+
+fn fire(side: &mut Side, is_opened: bool, our_rounds: u64, their_rounds: u64) -> Result<()> {
     const SLOT: u64 = 200;
     let len = |round: u64| [8, SLOT as usize][round as usize % 2];
 
@@ -130,8 +145,9 @@ pub fn cross_fire(side: &mut Side, is_opened: bool) -> Result<()> {
     let (peer, key) = (side.peer.id(), trade_keys(side, ours.key()));
     let theirs = is_opened.then(|| open(side, key)).transpose()?;
     let at = |offset| theirs.as_ref().map_or(Target::new(peer, key, offset), |region| region.at(offset));
-    // In release 1, an answer waits behind unreceived messages that have reached the envelope cap.
-    let receives: Vec<_> = (0..ROUNDS).map(|_| side.endpoint.start_recv_vec(peer, 1)).collect();
+    let post = |side: &mut Side| (0..their_rounds).map(|_| side.endpoint.start_recv_vec(peer, 1)).collect::<Vec<_>>();
+    // In release 1, accesses wait behind unreceived messages that have reached the cap. Below it they must pass them.
+    let posted = has_low_envelope_cap().then(|| post(side));
     side.meet();
     side.line.meet();
 
@@ -144,18 +160,20 @@ pub fn cross_fire(side: &mut Side, is_opened: bool) -> Result<()> {
             endpoint.start_send(peer, 1, payload.to_vec()),
         ]
     };
-    let rounds: Vec<_> = (0..ROUNDS).map(start_round).collect();
+    let rounds: Vec<_> = (0..our_rounds).map(start_round).collect();
     let flush = side.endpoint.start_flush(peer);
     side.line.meet();
+    side.finish(flush)?;
 
-    for ((round, [put, get, add, send]), receive) in (0..).zip(rounds).zip(receives) {
+    for (round, receive) in (0..).zip(posted.unwrap_or_else(|| post(side))) {
+        pattern::check(round, len(round), &side.finish(receive)?);
+    }
+    for (round, [put, get, add, send]) in (0..).zip(rounds) {
         side.finish_all([put, send])?;
         pattern::check(round, len(round), &side.finish(get)?);
         assert_eq!(side.finish(add)?, round.to_ne_bytes(), "an atomic is out of order");
-        pattern::check(round, len(round), &side.finish(receive)?);
     }
-    side.finish(flush)?;
     side.meet();
-    assert_eq!(ours.view().load::<u64>(0)?, ROUNDS);
+    assert_eq!(ours.view().load::<u64>(0)?, their_rounds);
     side.timed().close_region(ours)
 }

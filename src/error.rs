@@ -37,6 +37,8 @@ pub enum ErrorKind {
     System,
     /// An access to a region was refused, and touched nothing: its key, its range or its writing is not allowed.
     Denied,
+    /// An [`Interrupter`](crate::Interrupter) ended the call. Nothing was lost, and the call can be made again.
+    Interrupted,
 }
 
 /// A failure and its explanation: which peer, which step, the system's error, and what to change.
@@ -143,6 +145,7 @@ impl From<Error> for io::Error {
             ErrorKind::Abandoned => io::ErrorKind::ConnectionAborted,
             ErrorKind::Truncated | ErrorKind::Protocol | ErrorKind::Corrupt => io::ErrorKind::InvalidData,
             ErrorKind::Denied => io::ErrorKind::PermissionDenied,
+            ErrorKind::Interrupted => io::ErrorKind::Interrupted,
             // Not `Interrupted` or `WouldBlock`, whatever the system said: callers take those to mean "try again".
             ErrorKind::Cancelled | ErrorKind::System => io::ErrorKind::Other,
         };

@@ -25,6 +25,8 @@
 //! | use one endpoint from many threads | [`SharedEndpoint`] |
 //! | put, get and update memory that a peer has shared | [`Endpoint::create_region`], [`Endpoint::open_region`] |
 //! | use one from async tasks | `AsyncEndpoint`, with the `tokio` feature |
+//! | move messages while the program computes | [`SharedEndpoint::start_background_progress`] |
+//! | end a blocked call from another thread or a signal handler | [`Interrupter`] |
 //! | learn that peers come and go | [`Endpoint::watch`] |
 //! | read counters, or see what another process waits for | [`inspect`] |
 //! | build a runtime or a binding | [`raw`] |
@@ -32,10 +34,10 @@
 #![warn(missing_docs)]
 
 mod address;
+mod api;
 mod buffer;
 mod config;
 mod connect;
-mod endpoint;
 mod engine;
 mod error;
 pub mod inspect;
@@ -59,18 +61,19 @@ mod transport;
 mod wire;
 
 pub use address::Address;
-pub use config::Config;
 #[cfg(feature = "tokio")]
-pub use endpoint::AsyncEndpoint;
-pub use endpoint::{
-    Endpoint, Event, Finished, Region, RegionRoute, RemoteRegion, Request, Scope, Scoped, SharedEndpoint, SharedTimed,
-    Target, Timed, TrySend, raw,
+pub use api::AsyncEndpoint;
+pub use api::{
+    Endpoint, Finished, Region, RegionRoute, RemoteRegion, Request, Scope, Scoped, SharedEndpoint, SharedTimed, Timed,
+    TrySend, raw,
 };
+pub use config::Config;
+pub use engine::{Event, Interrupter};
 pub use error::{Error, ErrorKind, Result};
 pub use job::{Job, Ranks};
 pub use memory::{Access, AtomicOp, RegionMemory, Scalar, ScalarKind, View};
 pub use peer::{Peer, PeerId, Source};
-pub use proto::Message;
+pub use proto::{Message, rma::Target};
 pub use registered::RegisteredBuffer;
 pub use route::{Refusal, Route, RouteKind, Transport};
 pub use status::Status;

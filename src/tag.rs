@@ -23,12 +23,17 @@ impl Tag {
     /// One with this bit is of no use to a peer that is closing, so losing it is no failure.
     pub(crate) const EXPENDABLE_SPACES: u32 = 1 << 30;
 
+    #[inline]
+    pub(crate) fn is_reserved(self) -> bool {
+        self.flags & Self::RESERVED != 0
+    }
+
     pub(crate) fn is_request(self) -> bool {
-        self.flags & Self::RESERVED != 0 && self.space & Self::REQUEST_SPACES != 0
+        self.is_reserved() && self.space & Self::REQUEST_SPACES != 0
     }
 
     pub(crate) fn is_expendable(self) -> bool {
-        self.flags & Self::RESERVED != 0 && self.space & Self::EXPENDABLE_SPACES != 0
+        self.is_reserved() && self.space & Self::EXPENDABLE_SPACES != 0
     }
 
     /// A tag with these 64 match bits, in space 0.

@@ -5,7 +5,7 @@ mod span;
 mod uncached;
 mod vectors;
 
-use std::{alloc::Layout, marker::PhantomData, ptr};
+use std::{alloc::Layout, marker::PhantomData, ptr, sync::Arc};
 
 pub(crate) use prefetch::{prefetch, prefetch_to_write};
 pub(crate) use span::{Room, Span};
@@ -55,6 +55,8 @@ enum Backing {
     Lent,
     /// `start` and `len` describe this vector's content.
     Owned(Vec<u8>),
+    /// `start` and `len` lie in memory that this keeps alive.
+    Shared(#[expect(dead_code, reason = "it is only dropped")] Arc<dyn Send + Sync>),
     /// At least two, in order of `offset`.
     Parts(Vec<Part>),
 }
@@ -87,6 +89,12 @@ impl Buffer {
     #[inline]
     pub unsafe fn lent(start: *const u8, len: usize) -> Self {
         Loan { start: start.cast_mut(), len }.into()
+    }
+
+    /// # Safety
+    /// As for [`Loan::new`], for as long as `owner` lives.
+    pub unsafe fn shared(start: *mut u8, len: usize, owner: Arc<dyn Send + Sync>) -> Self {
+        Self { start, len, backing: Backing::Shared(owner) }
     }
 
     /// Makes this the loan's memory, and frees what it owned.
@@ -196,11 +204,11 @@ impl Buffer {
         })
     }
 
-    /// The first `len` bytes, part by part.
-    pub fn spans(&self, len: usize) -> impl Iterator<Item = Span<'_>> {
-        let mut offset = 0;
+    /// `len` bytes from `offset` on, part by part.
+    pub fn spans(&self, mut offset: usize, len: usize) -> impl Iterator<Item = Span<'_>> {
+        let end = offset + len;
         std::iter::from_fn(move || {
-            let span = self.span_at(offset, len - offset);
+            let span = self.span_at(offset, end - offset);
             offset += span.len;
             (span.len > 0).then_some(span)
         })
@@ -230,13 +238,13 @@ impl Buffer {
     pub fn packed(&self) -> Option<Self> {
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(self.len).ok()?;
-        self.spans(self.len).for_each(|span| span.append_to(&mut bytes));
+        self.spans(0, self.len).for_each(|span| span.append_to(&mut bytes));
         Some(bytes.into())
     }
 
     pub fn checksum(&self, len: usize) -> u32 {
         let mut checksum = crc32fast::Hasher::new();
-        self.spans(len).for_each(|span| span.add_to(&mut checksum));
+        self.spans(0, len).for_each(|span| span.add_to(&mut checksum));
         checksum.finalize()
     }
 }

@@ -1,3 +1,545 @@
-//! The engine.
+//! The engine: the only code that holds both the protocols and the links. Every front end starts operations, makes
+//! progress and waits through it.
+//!
+//! | part | owns |
+//! |---|---|
+//! | [`datapath`] | The protocols and the [`links`]. It moves frames between them. |
+//! | [`peers`] | The connection manager, and each peer's life |
+//! | [`wait`] | The wait loop. [`driver`] runs it for a lone caller, and [`leader`] for threads. |
+//! | [`call`] | A blocking call, and the policy for deadlines and interrupts |
+//! | [`close`] | Orderly close |
+//!
+//! # Rules
+//!
+//! 1. **A link is active or armed.** An active link is polled in every round. Any other has asked its peer for a
+//!    doorbell, and is served when its descriptor is ready.
+//! 2. **Whoever reads a control socket activates the link first.** A peer rings once for each arming, and any read may
+//!    consume that byte. [`Links::activate`](links::Links::activate) is the only way to the calls that read.
+//! 3. **Arm, fence, poll once more.** Only then may a link be deactivated, or a thread sleep. A link that has frames or
+//!    a copy pending stays active. Any use of the engine undoes the arming for a sleep, so it must wake a sleeper.
+//! 4. **A call that does not wait does bounded work.** Each step of a round stops once it has copied a
+//!    [quantum](crate::proto::quota), and leaves the rest pending. The next round starts where this one stopped.
+//! 5. **Every call serves every peer.** A call that may finish with no round is counted, and at least one in 256 makes
+//!    a round that looks at every link.
+//! 6. **The library's own messages never wait for the program.** They have reserved tags, with credit of their own,
+//!    and RMA takes its requests before the matcher sees them.
+//! 7. **A peer ends in one place,** [`Datapath::end_with`]. Its link goes first, so that nothing can still reach the
+//!    buffers that its operations give back.
+//! 8. **A forked child moves nothing,** because the parent still uses every link.
 
+mod cadence;
+pub(crate) mod call;
+pub(crate) mod close;
+pub(crate) mod datapath;
+pub(crate) mod driver;
+mod events;
+mod exports;
+mod interrupt;
+pub(crate) mod leader;
+mod links;
+pub(crate) mod pacer;
+mod peers;
+pub(crate) mod platform;
+mod pull;
+mod regions;
+pub(crate) mod resolve;
+pub(crate) mod threads;
 pub mod wait;
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+    time::Instant,
+};
+
+pub use events::Event;
+pub use interrupt::Interrupter;
+pub(crate) use regions::OwnRegion;
+
+use self::{
+    datapath::Datapath, driver::HasEngine, interrupt::Interrupts, pacer::Pacer, peers::Peers, platform::System,
+    regions::DropNotice, resolve::Dial,
+};
+use crate::{
+    Access, Address, Config, Error, ErrorKind, Filter, Message, Peer, PeerId, Result, Source, Status, Tag,
+    buffer::{Buffer, Span},
+    config::start_logging,
+    connect::{Common, Manager},
+    memory::Shared,
+    proto::{
+        Attempt, Destination, OpId, Ops, Owner, Place, SendMode, Tagged,
+        rma::{Opening, Target, Work},
+    },
+    sys::{fork::Birth, limits::system_error},
+    transport::Link,
+};
+
+/// How far closing has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Life {
+    Open,
+    Closing,
+    Closed,
+}
+
+/// An operation that could not be started gives its buffer back.
+pub(crate) type Started = Result<OpId, (Error, Buffer)>;
+
+pub(crate) struct Engine {
+    path: Datapath<System>,
+    peers: Peers,
+    birth: Birth,
+    life: Life,
+    /// Counts the calls that moved something, so that those who share the engine see each other's.
+    moves: u32,
+    pacer: Pacer,
+    pub interrupts: Interrupts,
+}
+
+impl HasEngine for Engine {
+    #[inline(always)]
+    fn engine(&mut self) -> &mut Engine {
+        self
+    }
+}
+
+/// The engine and its peers.
+impl Engine {
+    pub fn open(config: Config) -> Result<Self> {
+        start_logging()?;
+        let manager = Manager::start(config)?;
+        let (common, birth) = (manager.common.clone(), Birth::now());
+        let system = System::new(common.clone()).map_err(|error| system_error("cannot open an endpoint", &error))?;
+        let [a, b, c, d, ..] = common.identity.0;
+        let tagged = Tagged::new(common.budget.clone(), common.stats.clone(), u32::from_le_bytes([a, b, c, d]));
+        Ok(Self {
+            path: Datapath::new(tagged, system),
+            peers: Peers::new(manager),
+            birth,
+            life: Life::Open,
+            moves: 0,
+            pacer: Pacer::default(),
+            interrupts: Interrupts::new(common.reports.doorbell.clone(), birth),
+        })
+    }
+
+    #[inline(always)]
+    pub fn common(&self) -> &Arc<Common> {
+        self.peers.common()
+    }
+
+    pub fn address(&self) -> &Address {
+        self.peers.address()
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.path.platform().as_fd()
+    }
+
+    #[inline(always)]
+    pub fn birth(&self) -> Birth {
+        self.birth
+    }
+
+    /// Fails once some handle has begun to close the engine.
+    #[inline(always)]
+    pub fn check_open(&self) -> Result<()> {
+        if self.life == Life::Open { Ok(()) } else { Err(closed_here()) }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.life == Life::Closed
+    }
+
+    pub fn connect(&mut self, address: &Address) -> Result<Peer> {
+        check_not_inherited(self.birth).map(|()| self.peers.connect(&mut self.path, address))
+    }
+
+    pub fn peer(&self, id: PeerId) -> Option<&Peer> {
+        self.path.tagged.knows(id).then(|| self.path.tagged.peer(id.index))
+    }
+
+    /// Checks the id, and starts connecting if this is the peer's first use.
+    #[inline(always)]
+    pub fn use_peer(&mut self, peer: PeerId) -> Result<&Peer> {
+        check_not_inherited(self.birth)?;
+        if !self.path.tagged.knows(peer) {
+            return Err(unknown_peer());
+        }
+        self.peers.dial_if_new(&mut self.path, peer.index);
+        Ok(self.path.tagged.peer(peer.index))
+    }
+
+    #[inline(always)]
+    pub fn use_source(&mut self, source: Source) -> Result<Option<PeerId>> {
+        match source {
+            Source::Any => check_not_inherited(self.birth).map(|()| None),
+            Source::Peer(peer) => self.use_peer(peer).map(|_| Some(peer)),
+        }
+    }
+
+    /// Gives the ticket under which the outcome will be found.
+    pub fn start_dial(&mut self, dial: Dial) -> Result<u64> {
+        check_not_inherited(self.birth).map(|()| self.peers.start_dial(dial))
+    }
+
+    pub fn has_dialled(&self, ticket: u64) -> bool {
+        self.peers.has_dialled(ticket)
+    }
+
+    /// Forgets the ticket, and gives its outcome if it has one.
+    pub fn finish_dial(&mut self, ticket: u64) -> Option<Result<Peer>> {
+        self.peers.finish_dial(ticket)
+    }
+
+    pub fn next_event(&mut self, messages: Option<Filter>) -> Option<Event> {
+        self.peers.events.next(&mut self.path.tagged, messages)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub fn has_event(&mut self, messages: Option<Filter>) -> bool {
+        self.peers.events.has_next(&mut self.path.tagged, messages)
+    }
+
+    /// Gives up a peer's link. `why` is worded to follow the peer's name.
+    #[cold]
+    fn abandon(&mut self, index: u32, why: &str) {
+        self.path.end(index, Error::new(ErrorKind::Abandoned, why));
+        self.attend();
+    }
+}
+
+/// Starting operations, and ending them early.
+impl Engine {
+    /// The one table of operations.
+    #[inline(always)]
+    pub fn ops(&mut self) -> &mut Ops {
+        &mut self.path.tagged.ops
+    }
+
+    #[inline(always)]
+    pub fn table(&self) -> &Ops {
+        &self.path.tagged.ops
+    }
+
+    /// For probes, and whatever else needs the matcher and no link.
+    #[inline(always)]
+    pub fn tagged(&mut self) -> &mut Tagged {
+        &mut self.path.tagged
+    }
+
+    /// Comes before a call that may finish with no round (rule 5).
+    #[inline(always)]
+    pub fn count_call(&mut self) {
+        if self.path.count_call() {
+            self.serve_everyone();
+        }
+    }
+
+    #[cold]
+    fn serve_everyone(&mut self) {
+        self.progress();
+    }
+
+    /// As [`count_call`](Self::count_call). So a program that only sends learns at once that its peer has died.
+    #[inline(always)]
+    fn count_call_and_read_mail(&mut self) {
+        self.count_call();
+        if self.peers.has_mail() && !self.birth.is_inherited() {
+            self.attend();
+        }
+    }
+
+    #[inline(always)]
+    fn may_take_shortcut(&self) -> bool {
+        !self.birth.is_inherited() && !self.peers.has_mail()
+    }
+
+    /// See [`Datapath::send_directly`].
+    #[inline(always)]
+    pub fn send_directly(&mut self, peer: PeerId, tag: Tag, payload: Span<'_>) -> bool {
+        self.may_take_shortcut() && self.path.send_directly(peer, tag, payload)
+    }
+
+    /// See [`Datapath::receive_directly`].
+    #[inline(always)]
+    pub fn receive_directly(
+        &mut self,
+        source: Source,
+        filter: Filter,
+        buffer: &mut [u8],
+        must_stop: impl Fn() -> bool,
+    ) -> Option<Status> {
+        if self.may_take_shortcut() { self.path.receive_directly(source, filter, buffer, must_stop) } else { None }
+    }
+
+    /// Tries to put a message straight into its link, by the shortcut if it can.
+    #[inline(always)]
+    pub fn attempt_send(&mut self, peer: PeerId, tag: Tag, payload: Span<'_>) -> Result<Attempt> {
+        #[inline(never)]
+        fn otherwise(engine: &mut Engine, peer: PeerId, tag: Tag, payload: Span<'_>) -> Result<Attempt> {
+            engine.attempt_any_send(peer, tag, payload)
+        }
+        if self.send_directly(peer, tag, payload) {
+            Ok(Attempt::Delivered)
+        } else {
+            otherwise(self, peer, tag.for_slow_path(), payload)
+        }
+    }
+
+    /// As [`attempt_send`](Self::attempt_send), once the shortcut has declined.
+    #[inline(always)]
+    pub fn attempt_any_send(&mut self, peer: PeerId, tag: Tag, payload: Span<'_>) -> Result<Attempt> {
+        self.count_call_and_read_mail();
+        self.use_peer(peer)?;
+        Ok(self.path.attempt_send(peer.index, tag, payload))
+    }
+
+    /// Makes the operation for a send that `attempt` did not finish.
+    #[inline(always)]
+    pub fn continue_send(&mut self, status: Status, buffer: Buffer, owner: Owner, attempt: Attempt) -> OpId {
+        self.path.send(status, buffer, SendMode::Standard, owner, attempt)
+    }
+
+    /// Starts a send that always gets an operation.
+    #[inline]
+    pub fn begin_send(&mut self, peer: PeerId, tag: Tag, buffer: Buffer, mode: SendMode, owner: Owner) -> Started {
+        let attempt = if mode == SendMode::Standard && buffer.parts() == 1 {
+            self.attempt_send(peer, tag, buffer.span_at(0, usize::MAX))
+        } else {
+            self.count_call();
+            self.use_peer(peer).map(|_| Attempt::Nothing)
+        };
+        match attempt {
+            Ok(attempt) => Ok(self.path.send(Status { peer, tag, len: buffer.len() }, buffer, mode, owner, attempt)),
+            Err(error) => Err((error, buffer)),
+        }
+    }
+
+    /// Sends a short message that has no ending, unless its envelope cannot leave at once. True if it did.
+    #[inline]
+    pub fn try_send(&mut self, peer: PeerId, tag: Tag, bytes: &[u8]) -> Result<bool> {
+        match self.attempt_send(peer, tag, bytes.into())? {
+            Attempt::Delivered => {}
+            Attempt::Buffered(_) => self.path.tagged.mark_pending(peer.index),
+            attempt => return self.try_send_a_copy(peer, tag.for_slow_path(), bytes, attempt),
+        }
+        Ok(true)
+    }
+
+    /// When the receiver's budget is spent, the envelope can still leave, and the copy waits here.
+    #[cold]
+    fn try_send_a_copy(&mut self, peer: PeerId, tag: Tag, bytes: &[u8], attempt: Attempt) -> Result<bool> {
+        self.progress();
+        if let Some(ending) = self.use_peer(peer)?.ending() {
+            return Err(ending.clone());
+        }
+        let id =
+            self.continue_send(Status { peer, tag, len: bytes.len() }, bytes.to_vec().into(), Owner::NOBODY, attempt);
+        let is_queued = self.path.tagged.is_queued(id);
+        if is_queued {
+            self.path.tagged.cancel(id);
+        }
+        Ok(!is_queued)
+    }
+
+    /// `source` comes from [`use_source`](Self::use_source).
+    #[inline(always)]
+    pub fn begin_receive(&mut self, source: Option<PeerId>, filter: Filter, into: impl Place, owner: Owner) -> OpId {
+        let id = self.path.receive(source, filter, into, owner);
+        // Afterwards, so that a message which the round takes in finds the receive.
+        self.count_call();
+        id
+    }
+
+    pub fn begin_claimed(&mut self, message: Message, into: Destination, owner: Owner) -> Result<OpId> {
+        check_not_inherited(self.birth)?;
+        self.count_call();
+        self.path.receive_claimed(message, into, owner)
+    }
+
+    /// `buffer` is in one part.
+    pub fn begin_access(&mut self, target: Target, work: Work, buffer: Buffer, owner: Owner) -> Started {
+        self.count_call_and_read_mail();
+        if let Err(error) = self.use_peer(target.peer) {
+            return Err((error, buffer));
+        }
+        let (id, moved) = self.path.access(target, work, buffer, owner);
+        self.conclude(moved);
+        Ok(id)
+    }
+
+    /// Withdraws any operation, if that is still possible.
+    pub fn cancel(&mut self, id: OpId) {
+        if !self.birth.is_inherited() {
+            self.path.cancel(id);
+        }
+    }
+
+    /// Ends an operation that could not be withdrawn, and all the others with its peer.
+    pub fn give_up_link_of(&mut self, id: OpId) {
+        if let Some(peer) = self.path.tagged.waits_for(id).filter(|_| !self.birth.is_inherited()) {
+            let why = format!(
+                "was given up: an operation had to be withdrawn after it had set out, and the peer did not answer \
+                 within {:?}. Give a longer deadline, or use a request that owns its buffer",
+                call::GRACE
+            );
+            self.abandon(peer.index, &why);
+        }
+    }
+}
+
+/// Regions.
+impl Engine {
+    pub fn add_region(&mut self, key: u64, memory: Shared, access: Access) -> Result<OwnRegion> {
+        check_not_inherited(self.birth)?;
+        // A region with this key may have been dropped.
+        self.count_call_and_read_mail();
+        let view = memory.view.clone();
+        let serial = self.path.add_region(key, memory, access)?;
+        Ok(OwnRegion { key, view, serial, drop_notice: DropNotice::new(self.common(), None, key) })
+    }
+
+    /// Closes a region without waiting. Until it has no [users](Self::region_users), its memory is in use.
+    pub fn begin_close_region(&mut self, region: &mut OwnRegion) -> Result<()> {
+        check_not_inherited(self.birth)?;
+        if !region.drop_notice.cancel(self.common()) {
+            return Err(Error::invalid("the region is another endpoint's"));
+        }
+        self.path.with_rma(|rma, cx| rma.close_region(cx, region.key));
+        Ok(())
+    }
+
+    /// The indices of the peers that can still touch a closed region's memory, if that is the program's.
+    pub fn region_users(&mut self, region: &OwnRegion) -> Vec<u32> {
+        if region.view.is_exposed() { self.path.rma().users_of(region.serial) } else { Vec::new() }
+    }
+
+    pub fn begin_open_region(&mut self, peer: PeerId, key: u64, owner: Owner) -> Result<(Arc<Opening>, OpId)> {
+        let opening = Opening::new(peer, key, Box::new(DropNotice::new(self.common(), Some(peer), key)));
+        let started = self.begin_access(opening.start, Work::Open(opening.clone()), Buffer::default(), owner);
+        started.map(|id| (opening, id)).map_err(|(error, _)| error)
+    }
+
+    /// Takes back the failure that a flush gave, when nobody was there to hear it.
+    #[cfg(feature = "tokio")]
+    pub fn restore_unreported_failure(&mut self, failure: Error) {
+        if let Some(peer) = failure.peer().filter(|&peer| self.path.tagged.knows(peer)) {
+            self.path.rma().restore_unreported_failure(peer.index, failure);
+        }
+    }
+}
+
+/// Making progress, and sleeping.
+impl Engine {
+    /// One round, for a caller that may not come again soon. True if anything moved.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        if self.birth.is_inherited() {
+            return false;
+        }
+        let moved = (self.peers.has_mail() && self.attend()) | self.path.round();
+        let moved = moved | self.path.look_if_overdue(moved);
+        self.conclude(moved)
+    }
+
+    /// One round, for a wait. All waits share this one copy of a round's code.
+    #[inline(never)]
+    pub fn round(&mut self) -> bool {
+        let moved = (self.peers.has_mail() && self.attend()) | self.path.round();
+        self.conclude(moved)
+    }
+
+    /// Follows whatever may have ended a peer or moved a frame. True if anything moved.
+    #[inline(always)]
+    fn conclude(&mut self, moved: bool) -> bool {
+        self.moves = self.moves.wrapping_add(moved.into());
+        moved | (self.path.has_notices() && self.attend())
+    }
+
+    #[cold]
+    fn attend(&mut self) -> bool {
+        let moved = self.peers.attend(&mut self.path);
+        self.moves = self.moves.wrapping_add(moved.into());
+        moved
+    }
+
+    /// Differs from an earlier value if anything has moved since, whoever moved it.
+    #[inline]
+    pub fn moves(&self) -> u32 {
+        self.moves
+    }
+
+    /// For a call that may have ended an operation with no round.
+    #[cfg(feature = "tokio")]
+    pub fn note_move(&mut self) {
+        self.moves = self.moves.wrapping_add(1);
+    }
+
+    /// When cores are short, long messages are read from their senders' memory rather than waited for.
+    #[inline]
+    pub fn set_oversubscribed(&mut self, is_oversubscribed: bool) {
+        self.path.tagged.prefers_pull = is_oversubscribed;
+    }
+
+    /// Arms the links, so that the [descriptor](Self::descriptor) becomes ready when there is something to do. False if
+    /// something moved instead.
+    fn arm(&mut self) -> bool {
+        if self.birth.is_inherited() || self.round() {
+            return false;
+        }
+        let is_armed = self.path.arm();
+        !self.conclude(!is_armed)
+    }
+
+    /// Arms the links for a sleep that the engine cannot limit. False if something moved, or a wake-up may be lost.
+    pub fn arm_for_program(&mut self) -> bool {
+        self.arm() && self.path.sleep_limit().is_none()
+    }
+
+    /// Arms the links, and brings `until` forward if the sleep must end sooner. False if something moved instead.
+    pub fn prepare_to_sleep(&mut self, until: &mut Option<Instant>) -> bool {
+        let (trim, is_armed) = (self.path.trim(), self.arm());
+        let limit = trim.into_iter().chain(self.path.sleep_limit()).min();
+        *until = until.iter().copied().chain(limit.map(|limit| Instant::now() + limit)).min();
+        is_armed
+    }
+
+    /// Sleeps, armed, and serves whatever woke it. True if anything moved.
+    fn sleep(&mut self, until: Option<Instant>) -> bool {
+        let moved = self.path.serve_descriptors(until.map(|until| until.saturating_duration_since(Instant::now())));
+        self.conclude(moved)
+    }
+}
+
+/// The owner should have [closed](close::close) it.
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if self.birth.is_inherited() {
+            // Taking a link down could act on what the parent still uses.
+            self.path.take_links().for_each(std::mem::forget);
+        } else {
+            // A panic may have cut the close short, and no peer may read a buffer once it is freed.
+            self.path.take_links().for_each(Link::shut);
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn check_not_inherited(birth: Birth) -> Result<()> {
+    #[cold]
+    fn inherited() -> Error {
+        Error::invalid("this endpoint belongs to the process that forked this one. Open a new one")
+    }
+    if birth.is_inherited() { Err(inherited()) } else { Ok(()) }
+}
+
+#[cold]
+pub(crate) fn closed_here() -> Error {
+    Error::new(ErrorKind::Closed, "this endpoint has been closed, through another of its handles or by its runtime's end")
+}
+
+#[cold]
+fn unknown_peer() -> Error {
+    Error::invalid("this endpoint does not know the peer: it is another endpoint's, or ended long ago")
+}

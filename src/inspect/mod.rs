@@ -23,3 +23,4 @@ mod snapshot;
 pub use search::{Sighting, node, processes};
 pub(crate) use service::Responder;
 pub use snapshot::{Counters, PastError, PeerSnapshot, Snapshot, WaitingOperation};
+pub(crate) use snapshot::{peer, peers};

@@ -94,10 +94,19 @@ pub struct PastError {
     pub age: Duration,
 }
 
+/// Every peer that an endpoint remembers. It needs no hold on the endpoint.
+pub(crate) fn peers(stats: &Stats) -> Vec<Peer> {
+    read_locked(|| stats.peers(), |peers| peers.values().cloned().collect())
+}
+
+/// As [`peers`], for the one with this id.
+pub(crate) fn peer(stats: &Stats, id: PeerId) -> Option<Peer> {
+    read_locked(|| stats.peers(), |peers| peers.get(&id.index).filter(|peer| peer.id() == id).cloned())
+}
+
 impl Snapshot {
     pub(crate) fn of(stats: &Stats, name: &str) -> Self {
-        let peers: Vec<Peer> = read_locked(|| stats.peers(), |peers| peers.values().cloned().collect());
-        Self { peers: peers.iter().map(PeerSnapshot::of).collect(), ..Self::without_peers(stats, name) }
+        Self { peers: peers(stats).iter().map(PeerSnapshot::of).collect(), ..Self::without_peers(stats, name) }
     }
 
     pub(super) fn without_peers(stats: &Stats, name: &str) -> Self {

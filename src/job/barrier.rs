@@ -4,7 +4,12 @@
 //! the remaining rounds and passes the news on, because ranks that have no link to the lost one would wait for ever.
 
 use super::Space;
-use crate::{Endpoint, Error, ErrorKind, Peer, Status, proto::OpId};
+use crate::{
+    Error, ErrorKind, Peer, Status,
+    buffer::Buffer,
+    engine::{Engine, call::without_buffer},
+    proto::{Destination, OpId, Owner, SendMode},
+};
 
 /// How a rank can be lost, in the order of their numbers in a signal.
 const LOSSES: [(ErrorKind, &str); 4] = [
@@ -55,23 +60,23 @@ impl Loss {
 }
 
 impl Barrier {
-    pub fn poll(&mut self, endpoint: &mut Endpoint, rank: usize, peers: &[Peer]) -> Option<crate::Result<()>> {
+    pub fn poll(&mut self, engine: &mut Engine, rank: usize, peers: &[Peer]) -> Option<crate::Result<()>> {
         while let Some((below, above)) = self.partners(rank, peers.len()) {
             let hearing = match self.hearing {
                 Some(hearing) => hearing,
-                None => match self.begin_round(endpoint, &peers[below], &peers[above]) {
+                None => match self.begin_round(engine, &peers[below], &peers[above]) {
                     Ok(hearing) => hearing,
                     Err(error) => return Some(Err(error)),
                 },
             };
-            let loss = match endpoint.collect_signal(hearing)? {
+            let loss = match engine.ops().collect_result(hearing)? {
                 Ok(signal) => Loss::told(signal, peers.len()),
                 Err(error) => Some(Loss::seen(below, &error)),
             };
             (self.round, self.hearing, self.loss) = (self.round + 1, None, self.loss.take().or(loss));
         }
         // A signal that fails is no loss in itself: its receiver may have had it, and left.
-        self.telling.retain(|&signal| endpoint.collect_signal(signal).is_none());
+        self.telling.retain(|&signal| engine.ops().collect_result(signal).is_none());
         self.telling.is_empty().then(|| {
             self.round = 0;
             self.loss.take().map_or(Ok(()), |loss| Err(loss.to_error(peers)))
@@ -84,11 +89,13 @@ impl Barrier {
         (distance < size).then(|| ((rank + size - distance) % size, (rank + distance) % size))
     }
 
-    fn begin_round(&mut self, endpoint: &mut Endpoint, below: &Peer, above: &Peer) -> crate::Result<OpId> {
+    fn begin_round(&mut self, engine: &mut Engine, below: &Peer, above: &Peer) -> crate::Result<OpId> {
         let tag = Space::Barrier.tag(self.round.into());
         let news = self.loss.as_ref().map_or(tag, |loss| tag.with_data(loss.to_data()));
-        self.telling.push(endpoint.start_signal(above.id(), news)?);
-        Ok(*self.hearing.insert(endpoint.expect_signal(below.id(), tag)?))
+        let telling = engine.begin_send(above.id(), news, Buffer::default(), SendMode::Standard, Owner::KEEP);
+        self.telling.push(without_buffer(telling)?);
+        let (source, nothing) = (engine.use_source(below.into())?, Destination::Buffer(Buffer::default()));
+        Ok(*self.hearing.insert(engine.begin_receive(source, tag.into(), nothing, Owner::KEEP)))
     }
 
     pub fn timed_out(&self, rank: usize, peers: &[Peer]) -> Error {

@@ -5,7 +5,7 @@ use std::{fmt, time::Instant};
 use super::{barrier::Barrier, pmi::Pmi};
 #[cfg(feature = "tokio")]
 use crate::AsyncEndpoint;
-use crate::{Endpoint, Error, Peer, PeerId, Result, SharedEndpoint};
+use crate::{Endpoint, Error, ErrorKind, Peer, PeerId, Result, SharedEndpoint, engine::check_not_inherited};
 
 /// A [`Job`](crate::Job) without its endpoint. Dropping it tells the launcher that this rank is done.
 pub struct Ranks {
@@ -50,16 +50,20 @@ impl Ranks {
 
     /// [`Job::barrier`](crate::Job::barrier) on the job's endpoint, with a deadline or with none.
     pub fn barrier(&mut self, endpoint: &mut Endpoint, deadline: impl Into<Option<Instant>>) -> Result<()> {
-        let outcome = endpoint.look_until(deadline.into(), |endpoint| self.poll_barrier(endpoint));
-        outcome.unwrap_or_else(|| Err(self.barrier.timed_out(self.rank, &self.peers)))
+        let outcome = endpoint.until(deadline).wait_for(|endpoint| self.poll_barrier(endpoint));
+        outcome.map_err(|error| self.explain(error))?
     }
 
     /// As [`barrier`](Self::barrier), once the job's endpoint is shared. It holds up no other thread.
     pub fn barrier_shared(&mut self, endpoint: &SharedEndpoint, deadline: impl Into<Option<Instant>>) -> Result<()> {
-        let outcome = endpoint.wait_for(deadline.into(), |endpoint| self.poll_barrier(endpoint));
+        let outcome = endpoint.until(deadline).wait_for(|endpoint| self.poll_barrier(endpoint));
         // Closing ends the wait too, and is no other rank's fault.
-        let explain = |error| endpoint.with_open(|_| Ok(())).err().unwrap_or(error);
-        outcome.unwrap_or_else(|| Err(self.barrier.timed_out(self.rank, &self.peers))).map_err(explain)
+        outcome.map_err(|error| self.explain(error))?.map_err(|error| endpoint.try_with(|_| ()).err().unwrap_or(error))
+    }
+
+    /// Says whom the barrier waits for, if the wait ended at its deadline.
+    fn explain(&self, error: Error) -> Error {
+        if error.kind() == ErrorKind::TimedOut { self.barrier.timed_out(self.rank, &self.peers) } else { error }
     }
 
     /// As [`barrier`](Self::barrier), once the job's endpoint is async. It needs the `tokio` feature.
@@ -75,10 +79,14 @@ impl Ranks {
     ///
     /// It neither waits nor makes progress: call it again whenever the endpoint has made some.
     pub fn poll_barrier(&mut self, endpoint: &mut Endpoint) -> Option<Result<()>> {
-        if let Err(error) = endpoint.check_peer(self.peers[self.rank].id()) {
+        let engine = &mut endpoint.engine;
+        if let Err(error) = check_not_inherited(engine.birth()) {
             return Some(Err(error));
         }
-        self.barrier.poll(endpoint, self.rank, &self.peers)
+        if engine.peer(self.peers[self.rank].id()).is_none() {
+            return Some(Err(Error::invalid("this is not the job's endpoint")));
+        }
+        self.barrier.poll(engine, self.rank, &self.peers)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The memory of regions, and what a CPU does to it. `endpoint::regions` serves it to peers.
+//! The memory of regions, and what a CPU does to it. `proto::rma` serves it to peers.
 
 mod atomic;
 mod memory;

@@ -2,7 +2,10 @@
 
 use std::{
     fmt,
-    sync::atomic::{Ordering::SeqCst, fence},
+    sync::{
+        Arc,
+        atomic::{Ordering::SeqCst, fence},
+    },
 };
 
 use super::{Access, AtomicOp, Denial, Need, Scalar, Update, as_bytes_mut};
@@ -128,16 +131,20 @@ impl View {
         self.place(need).map(drop)
     }
 
-    pub(crate) fn span(&self, offset: u64, len: usize) -> Result<Span<'_>, Denial> {
+    pub(crate) fn whole(&self) -> Span<'_> {
+        // SAFETY: it is the view's range.
+        unsafe { Span::new(self.start, self.len) }
+    }
+
+    fn span(&self, offset: u64, len: usize) -> Result<Span<'_>, Denial> {
         // SAFETY: the range is within the view.
         self.place(Need::bytes(offset, len, false)).map(|start| unsafe { Span::new(start, len) })
     }
 
-    /// # Safety
-    /// The view must outlive the buffer, which may be given to a receive only if `need` writes.
-    pub(crate) unsafe fn lend(&self, need: Need) -> Result<Buffer, Denial> {
+    /// A buffer that keeps the view alive. It may be given to a receive only if `need` writes.
+    pub(crate) fn lend(self: &Arc<Self>, need: Need) -> Result<Buffer, Denial> {
         // SAFETY: the range is within the view, and fit for the need.
-        self.place(need).map(|start| unsafe { Buffer::lent(start, need.len as usize) })
+        self.place(need).map(|start| unsafe { Buffer::shared(start, need.len as usize, self.clone()) })
     }
 
     pub(crate) fn get(&self, offset: u64, room: Room<'_>) -> Result<(), Denial> {

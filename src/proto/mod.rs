@@ -3,7 +3,13 @@
 #![forbid(unsafe_code)]
 
 pub(crate) mod handshake;
+pub(crate) mod quota;
+pub(crate) mod rma;
 mod tagged;
 
-pub(crate) use tagged::*;
+#[cfg(any(test, feature = "internals"))]
+pub(crate) use tagged::matching;
+pub(crate) use tagged::{
+    Attempt, Budget, Destination, Grant, Notify, Ops, Outcome, Owner, Place, Pull, SendMode, Tagged, Terms,
+};
 pub use tagged::{Message, OpId};

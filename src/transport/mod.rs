@@ -1,20 +1,24 @@
 //! Links move frames to one peer. They know nothing of matching, nor of each other.
 
+mod any;
 mod loopback;
 pub(crate) mod shm;
 pub(crate) mod tcp;
 pub(crate) mod verbs;
 
-use std::{io, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
+pub(crate) use any::{AnyLink, Export};
 pub(crate) use loopback::Loopback;
 
-use self::{shm::ShmLink, tcp::TcpLink, verbs::VerbsLink};
 use crate::{
-    Error,
-    buffer::Span,
-    wire::{Header, Inbox, Sent, Sink},
+    Access, Error, View,
+    buffer::{Buffer, Room},
+    wire::{Inbox, Sink, rma::Method},
 };
+
+/// A link whose frames can be written and read in place, with no system call.
+pub(crate) type Rings = shm::ShmLink;
 
 /// Why a link can carry no more.
 pub(crate) enum Fault {
@@ -37,155 +41,79 @@ pub(crate) struct Sizes {
     pub data_frame: usize,
 }
 
-#[derive(Default)]
-#[repr(u8)]
-pub(crate) enum AnyLink {
-    Shm(ShmLink),
-    Tcp(TcpLink),
-    Rdma(Box<VerbsLink>),
-    Loopback(Loopback),
-    /// Not yet connected, or ended.
-    #[default]
-    Absent,
+/// What a link can do. The default is that of a peer with no link.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Capabilities {
+    pub is_connected: bool,
+    /// Whether a descriptor becomes ready when there is something to do, once the link is armed.
+    pub has_descriptor: bool,
+    /// Whether polling takes a system call.
+    pub is_costly_to_poll: bool,
+    /// Whether it can [`transfer`](Link::transfer) to and from a peer's region.
+    pub is_one_sided: bool,
+    /// Whether the peer is this endpoint, whose regions need no mapping.
+    pub is_to_self: bool,
 }
 
-impl Sink for AnyLink {
-    #[inline(always)]
-    fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
-        match self {
-            Self::Shm(link) => link.send(header, payload, progress),
-            _ => self.send_other(header, payload, progress),
-        }
-    }
-
-    fn room_for_data(&mut self, wanted: usize) -> usize {
-        match self {
-            Self::Shm(link) => link.room_for_data(wanted),
-            _ => wanted,
-        }
-    }
-
-    fn delivered(&self) -> u64 {
-        match self {
-            Self::Tcp(link) => link.delivered(),
-            Self::Rdma(link) => link.delivered(),
-            Self::Shm(_) | Self::Loopback(_) | Self::Absent => 0,
-        }
-    }
-
-    fn is_narrow(&self) -> bool {
-        matches!(self, Self::Shm(link) if link.is_narrow())
-    }
-}
-
-impl AnyLink {
-    pub fn sizes(&self) -> Sizes {
-        match self {
-            Self::Tcp(_) => tcp::SIZES,
-            Self::Rdma(_) => verbs::SIZES,
-            Self::Shm(_) | Self::Loopback(_) | Self::Absent => shm::SIZES,
-        }
-    }
-
-    #[inline(never)]
-    fn send_other(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
-        match self {
-            Self::Tcp(link) => link.send(header, payload, progress),
-            Self::Rdma(link) => link.send(header, payload, progress),
-            Self::Loopback(link) => link.send(header, payload, progress),
-            Self::Shm(_) | Self::Absent => Sent::Blocked,
-        }
-    }
+/// One link, as the engine sees it. The default is no link. The simulator supplies its own.
+pub(crate) trait Link: Sink + Default {
+    fn capabilities(&self) -> Capabilities;
 
     /// Passes on some of what has arrived. True if there was anything. `scratch` is shared by an endpoint's links.
-    #[inline(always)]
-    pub fn poll(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
-        match self {
-            Self::Shm(link) => Ok(link.poll(inbox)?),
-            _ => self.poll_other(inbox, scratch),
-        }
-    }
+    fn poll(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault>;
 
-    /// Apart, so that shared memory is reached by one comparison and not by a jump table.
-    #[inline(never)]
-    fn poll_other(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
-        match self {
-            Self::Tcp(link) => link.poll(inbox, scratch),
-            Self::Rdma(link) => link.poll(inbox),
-            Self::Loopback(link) => Ok(link.poll(inbox)?),
-            Self::Shm(_) | Self::Absent => Ok(false),
-        }
-    }
+    /// As [`poll`](Self::poll). A link that can be [read from](Self::read_peer) passes on all that has arrived.
+    fn drain(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault>;
 
-    /// As [`poll`](Self::poll), when a descriptor of the link's is ready. A loss is reported only after all that
-    /// arrived before it.
-    pub fn on_ready(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
-        match self {
-            Self::Shm(link) => link.on_ready(inbox),
-            Self::Rdma(link) => link.on_ready(inbox),
-            _ => self.poll(inbox, scratch),
-        }
-    }
+    /// As [`poll`](Self::poll), when a descriptor of the link's is ready. It reads the control socket. A loss is
+    /// reported only after all that arrived before it.
+    fn on_ready(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault>;
 
     /// Sends on what the link has gathered. True if some of it is still waiting.
-    #[inline]
-    pub fn flush(&mut self) -> Result<bool, Fault> {
-        match self {
-            Self::Shm(link) => Ok(link.check_reader().map(|()| false)?),
-            Self::Tcp(link) => Ok(link.flush()),
-            Self::Rdma(link) => link.flush(),
-            Self::Loopback(_) | Self::Absent => Ok(false),
-        }
-    }
-
-    /// Whether polling takes a system call.
-    pub fn is_dear_to_poll(&self) -> bool {
-        matches!(self, Self::Tcp(_))
-    }
+    fn flush(&mut self) -> Result<bool, Fault>;
 
     /// Whether the link has something to do that no descriptor will announce.
-    pub fn must_stay_hot(&self) -> bool {
-        matches!(self, Self::Rdma(link) if link.has_work_left())
-    }
+    fn must_stay_active(&self) -> bool;
 
-    /// Asks for a descriptor to become ready when there is next something to do. The caller must then make the
-    /// sleeper's fence, if this returns true, and poll once more.
-    pub fn arm(&mut self, wants_room: bool) -> bool {
-        match self {
-            Self::Shm(link) => link.arm(wants_room),
-            Self::Tcp(_) | Self::Rdma(_) | Self::Loopback(_) | Self::Absent => return false,
-        }
-        true
-    }
+    /// Asks for a descriptor to become ready when there is next something to do. The peer rings once for each arming.
+    /// The caller must then make the sleeper's fence, if this returns true, and poll once more.
+    fn arm(&mut self, wants_room: bool) -> bool;
 
-    pub fn disarm(&mut self) {
-        if let Self::Shm(link) = self {
-            link.disarm();
-        }
-    }
+    fn disarm(&mut self);
 
     /// Gives back memory that has lain idle. True if the link holds some that it may give back later.
-    pub fn trim(&mut self, now: Duration) -> bool {
-        match self {
-            Self::Shm(link) => link.trim(now),
-            Self::Tcp(link) => link.trim(),
-            Self::Rdma(_) | Self::Loopback(_) | Self::Absent => false,
-        }
-    }
+    fn trim(&mut self, now: Duration) -> bool;
 
     /// Whether the peer's side has all that was sent, so that closing loses nothing.
-    pub fn is_settled(&self) -> bool {
-        match self {
-            Self::Tcp(link) => link.is_settled(),
-            Self::Rdma(link) => link.is_settled(),
-            Self::Shm(_) | Self::Loopback(_) | Self::Absent => true,
-        }
-    }
+    fn is_settled(&self) -> bool;
 
     /// Ends the link. After this neither side uses a buffer of this side's.
-    pub fn shut(self) {
-        if let Self::Shm(link) = self {
-            link.revoke();
-        }
+    fn shut(self);
+
+    fn rings(&self) -> Option<&Rings> {
+        None
     }
+
+    fn rings_mut(&mut self) -> Option<&mut Rings> {
+        None
+    }
+
+    /// Fills the start of `room` from `address` in the peer's memory, and says how much it filled.
+    ///
+    /// 0 means that the peer no longer lends those bytes. An error means that no later read will work either.
+    fn read_peer(&self, address: u64, room: Room<'_>) -> io::Result<usize>;
+
+    /// Lets the peer reach a region in the best way that this link has. `None` if the system has no room for that yet,
+    /// and the caller `may_retry`.
+    fn export(&mut self, region: &mut Export, has_checksums: bool, may_retry: bool) -> Option<Method>;
+
+    /// Maps the file that the peer has exported. It reads the control socket. An error is worded to follow this
+    /// process's name.
+    fn map(&mut self, inode: u64, len: u64, access: Access) -> Result<Arc<View>, String>;
+
+    /// Starts a put from `buffer` or a get into it, which is done when [`transferred`](Self::transferred) reaches the
+    /// result. The buffer is in one part, and not empty.
+    fn transfer(&mut self, address: u64, key: u32, writes: bool, buffer: Buffer) -> u64;
+
+    fn transferred(&self) -> u64;
 }

@@ -54,6 +54,10 @@ pub(crate) enum Control {
         envelopes: u64,
         answer: bool,
     },
+    /// More envelopes for reserved tags.
+    ReservedCredit {
+        envelopes: u64,
+    },
     /// The sender's use of its memory limit, in case it is killed for it.
     Memory {
         used: u64,
@@ -88,6 +92,7 @@ impl Control {
             Self::Credit { bytes, envelopes, answer } => {
                 (Header::new(Kind::Credit, 0, bytes, envelopes).with_option(answer), [0; 32])
             }
+            Self::ReservedCredit { envelopes } => bare(Kind::ReservedCredit, envelopes, 0),
             Self::Memory { used, limit } => bare(Kind::Memory, used, limit),
             Self::Arrived { count, dropped } => (Header::new(Kind::Arrived, 0, count, 0).with_option(dropped), [0; 32]),
             Self::Bye => bare(Kind::Bye, 0, 0),
@@ -115,6 +120,7 @@ impl Control {
             (Kind::Declined, 0) => Self::Declined { send: first },
             (Kind::CreditRequest, 0) => Self::CreditRequest { len: first },
             (Kind::Credit, 0) => Self::Credit { bytes: first, envelopes: second, answer: header.option() },
+            (Kind::ReservedCredit, 0) => Self::ReservedCredit { envelopes: first },
             (Kind::Memory, 0) => Self::Memory { used: first, limit: second },
             (Kind::Arrived, 0) => Self::Arrived { count: first, dropped: header.option() },
             (Kind::Bye, 0) => Self::Bye,

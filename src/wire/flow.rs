@@ -74,6 +74,11 @@ pub(crate) trait Inbox {
     /// The link has written this many bytes to [`room`](Self::room), or passed them over if there was none.
     fn filled(&mut self, len: usize) -> Result<()>;
 
+    /// How many payload bytes it has been given.
+    fn bytes_taken(&self) -> usize {
+        0
+    }
+
     /// Whether the last waiting receive has just been served. Further frames are better left in the link, where the
     /// next receive can take them with one copy.
     fn is_sated(&self) -> bool;

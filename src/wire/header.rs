@@ -23,10 +23,12 @@ pub(crate) enum Kind {
     /// As `Eager`, and asks for an `Arrived`.
     Tracked = 13,
     Arrived = 14,
+    /// Only for a peer that has shown the feature.
+    ReservedCredit = 15,
 }
 
 impl Kind {
-    const ALL: [Self; 14] = {
+    const ALL: [Self; 15] = {
         use Kind::*;
         [
             Eager,
@@ -43,6 +45,7 @@ impl Kind {
             Memory,
             Tracked,
             Arrived,
+            ReservedCredit,
         ]
     };
 }
@@ -76,6 +79,12 @@ impl Header {
     #[inline]
     pub fn is(self, kind: Kind) -> bool {
         self.kind_number() == kind as u8
+    }
+
+    /// Whether this is an eager frame with a user's tag. It is one comparison.
+    #[inline]
+    pub fn is_users_eager(self) -> bool {
+        (self.0[0] >> 16) as u32 & (0xff | Tag::RESERVED << 8) == Kind::Eager as u32
     }
 
     #[inline]

@@ -6,6 +6,7 @@ mod flow;
 mod header;
 #[cfg(test)]
 pub(crate) mod recordings;
+pub(crate) mod rma;
 pub(crate) mod setup;
 
 pub(crate) use control::{Control, Rts};

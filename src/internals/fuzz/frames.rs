@@ -60,11 +60,11 @@ impl Scene {
     fn new(input: &mut Input<'_>) -> Self {
         let (budget, stats) = (Arc::new(Budget::new(BUDGET, 1 + input.below(64))), Arc::<Stats>::default());
         let mut proto = Tagged::new(budget.clone(), stats.clone(), 0);
-        let (checksum, lends) = (input.flag(), input.flag());
+        let (checksum, lends, reserved_credit) = (input.flag(), input.flag(), input.flag());
         for index in [BAD, GOOD] {
             let (grant, pulls) = (budget.first_grant(), lends && index == BAD);
             proto.add_peer(Peer::new(PeerId::fresh(index as usize), Identity([index as u8; 16])));
-            let sizes = Terms { eager_limit: 8 << 10, data_limit: 20 << 10, ..Terms::default() };
+            let sizes = Terms { eager_limit: 8 << 10, data_limit: 20 << 10, reserved_credit, ..Terms::default() };
             proto.connected(index, Terms { checksum, may_send: grant, may_receive: grant, lends, pulls, ..sizes });
         }
         let (from_bad, to_bad, to_self, exposed, good_sends, good_receives) = Default::default();
@@ -123,6 +123,7 @@ impl Scene {
             9 => Control::Withdrawn { send },
             10 => Control::Declined { send },
             11 => Control::CreditRequest { len: input.number() },
+            12 if input.flag() => Control::ReservedCredit { envelopes: input.number() },
             13 => return with_payload(Header::envelope(Kind::Tracked, input.size(), tag)),
             14 => return with_payload(Header::new(Kind::Data, input.size(), send, input.number()).with_option(true)),
             15 => Control::Arrived { count: input.number(), dropped: input.flag() },
@@ -157,14 +158,14 @@ impl Scene {
     fn pull(&mut self, input: &mut Input<'_>) -> Result<()> {
         let Some(pull) = self.proto.next_pull(BAD, input.flag()) else { return Ok(()) };
         assert!(pull.offset <= pull.end && pull.end <= pull.buffer.len());
-        let receive = pull.receive;
+        let (receive, end) = (pull.receive, pull.end);
         // A checksum of gigabytes would only be slow.
         if pull.end > 1 << 20 || input.flag() {
             self.proto.pull_failed(BAD, receive, input.flag());
             return Ok(());
         }
         self.from_bad.deliver(input.size(), &mut self.proto.inbox(BAD))?;
-        self.proto.pulled(BAD, receive)
+        self.proto.pulled(BAD, receive, end)
     }
 
     fn send_to_good(&mut self, len: usize) {

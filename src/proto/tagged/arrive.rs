@@ -5,63 +5,72 @@ use super::{
     channel::{Incoming, Landing},
     credit::{cost, in_range},
     matching::Key,
-    ops::Stage,
+    ops::{Manner, Stage},
     unexpected::{Message, Payload, UnexpectedMessage},
 };
 use crate::{
     Error, ErrorKind, PeerId, Result, Status, Tag,
     buffer::{Room, Span},
     log::{Size, first_time, log},
+    proto::quota::Quota,
     wire::{Control, Header, Inbox, Kind, WholeFrames},
 };
 
 /// The protocol, as the link to one peer sees it.
 pub(crate) struct Arrivals<'a> {
-    proto: &'a mut Tagged,
+    tagged: &'a mut Tagged,
     index: u32,
     had_receives: bool,
+    start: Quota,
 }
 
 impl Inbox for Arrivals<'_> {
     #[inline(always)]
     fn take_expected(&mut self, frames: &mut impl WholeFrames) -> bool {
-        self.proto.take_expected(self.index, frames)
+        self.tagged.take_expected(self.index, frames)
     }
 
     #[inline(always)]
     fn frame(&mut self, header: Header, first: Span<'_>) -> Result<()> {
-        let channel = &self.proto.channels[self.index as usize];
+        self.tagged.copied.add(first.len());
+        let channel = &self.tagged.channels[self.index as usize];
         if header.is(Kind::Eager) && first.len() == header.len() && !channel.terms.checksum {
-            self.proto.eager_arrived(self.index, header, first).map(drop)
+            self.tagged.eager_arrived(self.index, header, first).map(drop)
         } else {
-            self.proto.bytes_arrived(self.index, Some(header), first)
+            self.tagged.bytes_arrived(self.index, Some(header), first)
         }
     }
 
     fn more(&mut self, piece: Span<'_>) -> Result<()> {
-        self.proto.bytes_arrived(self.index, None, piece)
+        self.tagged.copied.add(piece.len());
+        self.tagged.bytes_arrived(self.index, None, piece)
     }
 
     fn room(&mut self) -> Option<Room<'_>> {
-        let remaining = self.proto.channels[self.index as usize].incoming.remaining;
-        let (buffer, offset) = self.proto.incoming_place(self.index)?;
+        let remaining = self.tagged.channels[self.index as usize].incoming.remaining;
+        let (buffer, offset) = self.tagged.incoming_place(self.index)?;
         Some(buffer.room_at(offset, remaining)).filter(|room| room.len() > 0)
     }
 
     fn filled(&mut self, len: usize) -> Result<()> {
-        if let Some((mut checksum, expected)) = self.proto.channels[self.index as usize].incoming.checksum.take()
-            && let Some((buffer, offset)) = self.proto.incoming_place(self.index)
+        if let Some((mut checksum, expected)) = self.tagged.channels[self.index as usize].incoming.checksum.take()
+            && let Some((buffer, offset)) = self.tagged.incoming_place(self.index)
             && buffer.span_at(offset, len).len() == len
         {
             buffer.span_at(offset, len).add_to(&mut checksum);
-            self.proto.channels[self.index as usize].incoming.checksum = Some((checksum, expected));
+            self.tagged.channels[self.index as usize].incoming.checksum = Some((checksum, expected));
         }
-        self.proto.advance_incoming(self.index, len)
+        self.tagged.copied.add(len);
+        self.tagged.advance_incoming(self.index, len)
+    }
+
+    fn bytes_taken(&self) -> usize {
+        self.tagged.copied.since(self.start)
     }
 
     #[inline]
     fn is_sated(&self) -> bool {
-        self.had_receives && self.proto.posted.is_empty()
+        self.had_receives && self.tagged.posted.is_empty()
     }
 }
 
@@ -73,7 +82,7 @@ impl Tagged {
 
     #[inline]
     pub fn inbox(&mut self, index: u32) -> Arrivals<'_> {
-        Arrivals { had_receives: !self.posted.is_empty(), proto: self, index }
+        Arrivals { had_receives: !self.posted.is_empty(), start: self.copied.quota(), tagged: self, index }
     }
 
     /// The bytes start a frame if there is a header, and else go on with one.
@@ -125,7 +134,7 @@ impl Tagged {
     #[inline(always)]
     fn eager_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<Landing> {
         let status = self.envelope_arrived(index, header.tag(), header.len(), header.len())?;
-        let landing = match self.posted.take(Key::new(index, status.tag)) {
+        let landing = match self.match_posted(index, status.tag) {
             Some(slot) => {
                 self.channels[index as usize].account.release(cost(status.len), &self.budget);
                 self.deliver_eager(slot, status, first);
@@ -133,18 +142,40 @@ impl Tagged {
             }
             None => self.keep_eager(index, header.tag(), header.len(), first)?,
         };
-        self.refill_if_low(index);
+        self.refill_after(index, status.tag);
         Ok(landing)
+    }
+
+    /// Removes the oldest receive that accepts the message, and ends the probes that come before it.
+    #[inline(always)]
+    pub(super) fn match_posted(&mut self, index: u32, tag: Tag) -> Option<u32> {
+        loop {
+            let slot = self.posted.take(Key::new(index, tag))?;
+            if self.ops[slot].manner != Manner::Probe {
+                return Some(slot);
+            }
+            self.ops.succeed(slot);
+        }
+    }
+
+    /// Ends the probes that accept an unexpected message, because that has changed. It must not have been claimed.
+    #[inline(never)]
+    pub(super) fn end_probes_for(&mut self, status: Status) {
+        let receive = if self.closing { None } else { self.match_posted(status.peer.index, status.tag) };
+        assert!(receive.is_none(), "a receive that accepts an unexpected message has matched it");
     }
 
     /// Books an envelope that came with `eager` of the message's `len` bytes.
     #[inline(always)]
     pub(super) fn envelope_arrived(&mut self, index: u32, tag: Tag, eager: usize, len: usize) -> Result<Status> {
         let channel = &mut self.channels[index as usize];
-        if !channel.account.covers(eager) {
+        let is_covered = match channel.uses_reserved_credit(tag) {
+            true => channel.reserved.spend() && channel.account.spend_bytes(eager),
+            false => channel.account.covers(eager).then(|| channel.account.spend(eager)).is_some(),
+        };
+        if !is_covered {
             return Err(overdrawn(eager));
         }
-        channel.account.spend(eager);
         channel.peer.0.traffic.messages_received.add(1);
         channel.peer.0.traffic.bytes_received.add(len);
         Ok(Status { peer: PeerId { index, serial: channel.serial }, tag, len })
@@ -164,11 +195,13 @@ impl Tagged {
             return Err(Error::new(ErrorKind::System, message));
         };
         self.ops.stats.bytes_held.add(status.len);
-        Ok(Landing::Unexpected(self.hold(status, payload)))
+        Ok(Landing::Unexpected(self.keep_unexpected(status, payload)))
     }
 
-    pub(super) fn hold(&mut self, status: Status, payload: Payload) -> u32 {
-        let slot = self.store.insert(UnexpectedMessage { status, payload });
+    pub(super) fn keep_unexpected(&mut self, status: Status, payload: Payload) -> u32 {
+        let slot = self.store.insert(UnexpectedMessage { status, payload, is_claimed: status.tag.is_request() });
+        let channel = &mut self.channels[status.peer.index as usize];
+        channel.reserved.waiting += usize::from(channel.uses_reserved_credit(status.tag));
         if status.tag.is_request() {
             self.requests.push_back(Message { slot, status });
             self.mark_pending(status.peer.index);
@@ -177,7 +210,7 @@ impl Tagged {
         }
         self.peer(status.peer.index).0.traffic.messages_held.add(1);
         self.ops.stats.messages_held.add(1);
-        self.held_spaces |= 1 << (status.tag.space % 64);
+        self.unexpected_spaces |= 1 << (status.tag.space % 64);
         slot
     }
 
@@ -211,8 +244,12 @@ impl Tagged {
             Landing::Nowhere => {}
             Landing::Receive(slot) => self.payload_arrived(slot, len),
             Landing::Unexpected(slot) => {
-                if let Payload::Here { arrived, .. } = &mut self.store[slot].payload {
+                let UnexpectedMessage { status, payload, is_claimed } = &mut self.store[slot];
+                if let (Payload::Here { arrived, .. }, status) = (payload, *status) {
                     *arrived += len;
+                    if *arrived == status.len && !*is_claimed {
+                        self.end_probes_for(status);
+                    }
                 }
             }
         }
@@ -239,15 +276,42 @@ impl Tagged {
             Control::Credit { bytes, envelopes, answer } => {
                 let channel = &mut self.channels[index as usize];
                 channel.allowance.add(bytes, envelopes, answer)?;
-                if !channel.queued.is_empty() {
+                if channel.has_queued() {
                     self.mark_pending(index);
                 }
+            }
+            Control::ReservedCredit { envelopes } => {
+                let channel = &mut self.channels[index as usize];
+                if !channel.terms.reserved_credit {
+                    return Err(Error::protocol("it gave credit for reserved tags, a feature that it has not shown"));
+                }
+                channel.reserved.add(envelopes)?;
+                self.mark_pending(index);
             }
             Control::Memory { used, limit } => self.channels[index as usize].terms.memory = (used, limit),
             Control::Arrived { count, dropped } => self.hear_of_arrivals(index, count, dropped)?,
             Control::Bye => return Err(Error::new(ErrorKind::Closed, "closed its endpoint in order")),
         }
         Ok(())
+    }
+
+    /// Follows the arrival of an envelope with this tag.
+    #[inline(always)]
+    pub(super) fn refill_after(&mut self, index: u32, tag: Tag) {
+        if tag.is_reserved() {
+            self.refill_reserved(index);
+        }
+        self.refill_if_low(index);
+    }
+
+    #[inline(never)]
+    pub(super) fn refill_reserved(&mut self, index: u32) {
+        let channel = &mut self.channels[index as usize];
+        if channel.terms.reserved_credit
+            && let Some(envelopes) = channel.reserved.refill()
+        {
+            self.tell(index, Control::ReservedCredit { envelopes: envelopes as u64 });
+        }
     }
 
     #[inline(always)]

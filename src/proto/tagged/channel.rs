@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use super::{
     OpId,
-    credit::{Account, Allowance, Grant},
+    credit::{Account, Allowance, Grant, ReservedCredit, cost},
 };
 use crate::{
-    Peer,
+    Peer, Tag,
     buffer::Span,
     wire::{Control, Header},
 };
@@ -47,7 +47,7 @@ pub(super) enum Body {
         slot: u32,
         offset: usize,
     },
-    /// The payload of a begun frame whose send has ended.
+    /// Bytes that were gathered from short parts, or the payload of a begun frame whose send has ended.
     Copy(Vec<u8>),
     /// No payload. The frame tells the sender that this receive has all it wants, and the receive ends when it leaves.
     Fin(u32),
@@ -78,8 +78,11 @@ pub(super) struct Channel {
     pub terms: Terms,
     pub allowance: Allowance,
     pub account: Account,
+    pub reserved: ReservedCredit,
     /// Sends whose envelope has not left, oldest first.
     pub queued: VecDeque<u32>,
+    /// Users' sends that have left `queued` for want of an envelope, so that the library's can pass them.
+    pub passed_over: VecDeque<u32>,
     pub outbox: VecDeque<Outgoing>,
     /// Matched sends with payload still to frame.
     pub streams: VecDeque<u32>,
@@ -92,7 +95,7 @@ pub(super) struct Channel {
     pub incoming: Incoming,
     /// Whether the channel is in the list of those that need pumping.
     pub pending: bool,
-    /// Whether a receive in `fetches` may be waiting to be pulled.
+    /// Whether a receive in `rendezvous` may be waiting to be pulled.
     pub pull_due: bool,
     /// Whether the peer is denied envelopes because the endpoint holds too many.
     pub pushed_back: bool,
@@ -111,7 +114,9 @@ impl Channel {
             terms: Terms::default(),
             allowance: Allowance::default(),
             account: Account::default(),
+            reserved: ReservedCredit::default(),
             queued: VecDeque::new(),
+            passed_over: VecDeque::new(),
             outbox: VecDeque::new(),
             streams: VecDeque::new(),
             unconfirmed: VecDeque::new(),
@@ -136,10 +141,41 @@ impl Channel {
         Outgoing { header: self.seal(header, body[..header.len()].into()), body: Body::Control(body), progress: 0 }
     }
 
+    #[inline(always)]
+    pub fn has_queued(&self) -> bool {
+        self.queued.len() | self.passed_over.len() != 0
+    }
+
+    /// Whether a new send would be the next frame.
+    #[inline(always)]
+    pub fn is_clear(&self) -> bool {
+        self.queued.len() | self.passed_over.len() | self.outbox.len() == 0
+    }
+
+    #[inline(always)]
+    pub fn uses_reserved_credit(&self, tag: Tag) -> bool {
+        tag.is_reserved() && self.terms.reserved_credit
+    }
+
+    #[inline(always)]
+    pub fn has_envelope_for(&self, tag: Tag) -> bool {
+        (if self.uses_reserved_credit(tag) { self.reserved.allowance } else { self.allowance.left.envelopes }) > 0
+    }
+
+    #[inline(always)]
+    pub fn has_bytes_for(&self, len: usize) -> bool {
+        cost(len) <= self.allowance.left.bytes
+    }
+
     /// Books an envelope that has left with `eager` of the message's `len` bytes.
-    #[inline]
-    pub fn envelope_left(&mut self, eager: usize, len: usize) {
-        self.allowance.spend(eager);
+    #[inline(always)]
+    pub fn envelope_left(&mut self, tag: Tag, eager: usize, len: usize) {
+        if self.uses_reserved_credit(tag) {
+            self.reserved.allowance -= 1;
+            self.allowance.left.bytes -= cost(eager);
+        } else {
+            self.allowance.spend(eager);
+        }
         self.peer.0.traffic.messages_sent.add(1);
         self.peer.0.traffic.bytes_sent.add(len);
     }

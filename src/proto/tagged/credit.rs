@@ -2,6 +2,9 @@
 //!
 //! Every envelope costs one envelope credit. An eager payload costs its length in byte credit as well, unless it is
 //! tiny. Byte credit that is out, plus payloads that are held, never exceeds the budget.
+//!
+//! The library's own messages have reserved tags, and take their envelopes from a [`ReservedCredit`]. They share the
+//! byte credit, because a message that lacks that goes by rendezvous and does not wait.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -10,6 +13,9 @@ use crate::{Error, Result};
 /// A payload of up to this length counts as part of its envelope.
 pub(super) const FREE_PAYLOAD: usize = 32;
 const ENVELOPE_WINDOW: usize = 1024;
+/// Fixed by the format, so that it needs no grant.
+pub(crate) const RESERVED_WINDOW: usize = 4096;
+const RESERVED_BATCH: usize = RESERVED_WINDOW / 4;
 const FIRST_WINDOW: usize = 256 << 10;
 const SMALLEST_WINDOW: usize = 4 << 10;
 const LARGEST_WINDOW: usize = 8 << 20;
@@ -156,6 +162,11 @@ impl Account {
         self.out.spend(len);
     }
 
+    /// For a message whose envelope is paid for elsewhere. False if the credit falls short.
+    pub fn spend_bytes(&mut self, len: usize) -> bool {
+        self.out.bytes.checked_sub(cost(len)).map(|left| self.out.bytes = left).is_some()
+    }
+
     #[inline]
     pub fn is_low(&self) -> bool {
         self.is_low_on_envelopes() || 2 * self.out.bytes < self.window.bytes
@@ -219,5 +230,49 @@ impl Account {
     pub fn close(&mut self, budget: &Budget) {
         budget.give_back(self.out.bytes + self.released);
         *self = Self::default();
+    }
+}
+
+/// Envelope credit for reserved tags, in both directions. It comes back as the library consumes its messages, whatever
+/// the program leaves unreceived.
+#[derive(Default)]
+pub(super) struct ReservedCredit {
+    /// What this side may still send.
+    pub allowance: usize,
+    /// What the peer may still send.
+    out: usize,
+    /// Credit in frames that have not left.
+    unsent: usize,
+    /// The peer's messages that wait here.
+    pub waiting: usize,
+}
+
+impl ReservedCredit {
+    pub fn new() -> Self {
+        Self { allowance: RESERVED_WINDOW, out: RESERVED_WINDOW, unsent: 0, waiting: 0 }
+    }
+
+    pub fn add(&mut self, envelopes: u64) -> Result<()> {
+        self.allowance = in_range(envelopes.saturating_add(self.allowance as u64), "envelopes")?;
+        Ok(())
+    }
+
+    /// Books a message of the peer's. False if it had no credit.
+    pub fn spend(&mut self) -> bool {
+        self.out.checked_sub(1).map(|left| self.out = left).is_some()
+    }
+
+    /// The credit to give back now, if that is worth a frame.
+    pub fn refill(&mut self) -> Option<usize> {
+        let consumed = RESERVED_WINDOW.saturating_sub(self.out + self.unsent + self.waiting);
+        (consumed >= RESERVED_BATCH).then(|| {
+            self.unsent += consumed;
+            consumed
+        })
+    }
+
+    /// A frame with this much credit has left.
+    pub fn grant_left(&mut self, envelopes: usize) {
+        (self.unsent, self.out) = (self.unsent - envelopes, self.out + envelopes);
     }
 }

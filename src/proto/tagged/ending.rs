@@ -4,7 +4,7 @@ use super::{
     OpId, Tagged,
     channel::{Channel, Landing, remove_from},
     matching::UnexpectedQueue,
-    ops::Stage,
+    ops::{Manner, Stage},
     unexpected::Payload,
 };
 use crate::{Error, PeerId, wire::Control};
@@ -21,7 +21,9 @@ impl Tagged {
                 self.fail_cancelled(slot);
             }
             Stage::Queued => {
-                remove_from(&mut self.channels[index as usize].queued, slot);
+                let channel = &mut self.channels[index as usize];
+                remove_from(&mut channel.queued, slot);
+                remove_from(&mut channel.passed_over, slot);
                 self.mark_pending(index);
                 self.fail_cancelled(slot);
             }
@@ -85,12 +87,23 @@ impl Tagged {
         *channel = Channel { pending: channel.pending, ..Channel::new(channel.peer.clone()) };
         self.pushed_back.retain(|&other| other != index);
         for slot in self.ops.pending(|op| op.status.peer.index == index && op.stage != Stage::Accessing) {
+            // Ending a prefetch ends probes, which may be in this list too.
+            if !self.ops.is_pending(self.ops.id(slot)) {
+                continue;
+            }
             if self.ops[slot].stage == Stage::Posted {
                 self.posted.remove(slot);
             }
             match self.ops[slot].stage {
                 Stage::SendingFin => self.finish_receive(slot, self.ops[slot].status),
                 _ => self.fail(slot, ending.clone()),
+            }
+        }
+        // A message that was on its way has now settled.
+        if self.peer(index).0.traffic.messages_held.get() > 0 {
+            for slot in self.ops.pending(|op| op.stage == Stage::Posted && op.manner == Manner::Probe) {
+                self.posted.remove(slot);
+                self.ops.succeed(slot);
             }
         }
     }
@@ -116,9 +129,9 @@ impl Tagged {
 
     /// Whether any send to this peer has not ended.
     pub fn is_sending(&self, index: u32) -> bool {
-        let Channel { queued, outbox, streams, unconfirmed, awaiting_cts, tracked, .. } =
+        let Channel { queued, passed_over, outbox, streams, unconfirmed, awaiting_cts, tracked, .. } =
             &self.channels[index as usize];
-        queued.len() + outbox.len() + streams.len() + unconfirmed.len() + awaiting_cts > 0
+        queued.len() + passed_over.len() + outbox.len() + streams.len() + unconfirmed.len() + awaiting_cts > 0
             || tracked.iter().any(|&id| self.ops.is_pending(id))
     }
 

@@ -29,7 +29,7 @@ impl Tagged {
             #[inline(always)]
             |header, payload| {
                 let status = Status { peer, tag: header.tag(), len: payload.len() };
-                let is_taken = header.is(Kind::Eager)
+                let is_taken = header.is_users_eager()
                     && account.covers(status.len)
                     && posted.take_oldest_if(
                         Key::new(index, status.tag),
@@ -74,7 +74,7 @@ impl Tagged {
             #[inline(always)]
             |header, payload| {
                 let status = Status { peer, tag: header.tag(), len: payload.len() };
-                let is_wanted = header.is(Kind::Eager) && want.accepts(Key::new(index, status.tag));
+                let is_wanted = header.is_users_eager() && want.accepts(Key::new(index, status.tag));
                 (is_wanted && status.len <= room.len() && channel.account.covers(status.len)).then(|| {
                     room.fill(payload);
                     status
@@ -91,11 +91,11 @@ impl Tagged {
     pub fn send_directly(&mut self, peer: PeerId, tag: Tag, len: usize, write: impl FnOnce(Header) -> bool) -> bool {
         let Some(channel) = self.channels.get_mut(peer.index as usize) else { return false };
         let is_plain = channel.serial == peer.serial && !channel.terms.checksum && len <= WHOLE_FRAME;
-        let is_next = channel.queued.is_empty() && channel.outbox.is_empty();
+        let is_next = !tag.is_reserved() && channel.is_clear();
         let is_sent =
             is_plain && is_next && channel.allowance.covers(len) && write(Header::envelope(Kind::Eager, len, tag));
         if is_sent {
-            channel.envelope_left(len, len);
+            channel.envelope_left(tag, len, len);
         }
         is_sent
     }
@@ -106,6 +106,7 @@ impl Tagged {
         channel.peer.0.traffic.messages_received.add(count);
         channel.peer.0.traffic.bytes_received.add(bytes);
         channel.account.release(spent, &self.budget);
+        self.copied.add(bytes);
         self.refill_if_low(index);
     }
 }

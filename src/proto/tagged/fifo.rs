@@ -39,6 +39,29 @@ impl<T: Copy + Default> Fifo<T> {
         Some(&self.items[(self.front - 1) & (self.items.len() - 1)])
     }
 
+    pub fn len(&self) -> usize {
+        self.back - self.front
+    }
+
+    #[inline(always)]
+    pub fn first(&self) -> Option<&T> {
+        self.items.get(self.front & self.items.len().wrapping_sub(1)).filter(|_| !self.is_empty())
+    }
+
+    pub fn find_from_last(&mut self, test: impl Fn(&T) -> bool) -> Option<&mut T> {
+        let mask = self.items.len().wrapping_sub(1);
+        let place = (self.front..self.back).rev().find(|place| test(&self.items[place & mask]))?;
+        Some(&mut self.items[place & mask])
+    }
+
+    /// Removes the last item if `take` says so.
+    #[inline(always)]
+    pub fn pop_last_if(&mut self, take: impl FnOnce(&T) -> bool) {
+        if !self.is_empty() && take(&self.items[(self.back - 1) & (self.items.len() - 1)]) {
+            self.back -= 1;
+        }
+    }
+
     #[inline(always)]
     pub fn is_full(&self) -> bool {
         self.back - self.front == self.items.len()

@@ -1,18 +1,18 @@
-//! The protocol: matching, credits and rendezvous. It does no I/O and reads no clock, so a simulator can drive it.
+//! Tagged messages: matching, credit and rendezvous.
 //!
 //! Frames come in through [`Tagged::inbox`]. What that makes due waits until the caller [pumps](Tagged::pump) each
-//! [stirred](Tagged::take_pending) channel into its link.
+//! [pending](Tagged::take_pending) channel into its link.
 
-mod accesses;
 mod arrive;
 mod channel;
 mod credit;
 mod ending;
 mod expected;
 mod fifo;
+mod library;
 pub(crate) mod matching;
 mod ops;
-#[cfg(feature = "tokio")]
+#[cfg_attr(not(feature = "tokio"), allow(dead_code, reason = "only async receives can vanish"))]
 mod prefetch;
 mod receive;
 mod rendezvous;
@@ -23,11 +23,9 @@ mod unexpected;
 use std::{collections::VecDeque, sync::Arc};
 
 pub(crate) use channel::Terms;
-pub(crate) use credit::{Budget, Grant};
+pub(crate) use credit::{Budget, Grant, RESERVED_WINDOW};
 pub use ops::OpId;
-pub(crate) use ops::{Notify, Outcome, Owner};
-#[cfg(feature = "tokio")]
-pub(crate) use prefetch::Partial;
+pub(crate) use ops::{Notify, Ops, Outcome, Owner};
 pub(crate) use receive::{Destination, Place};
 pub(crate) use rendezvous::Pull;
 pub(crate) use send::{Attempt, SendMode};
@@ -35,11 +33,11 @@ pub use unexpected::Message;
 
 use self::{
     channel::Channel,
-    credit::Account,
+    credit::{Account, ReservedCredit},
     matching::{Posted, UnexpectedQueue},
-    ops::Ops,
     unexpected::Store,
 };
+use super::quota::Meter;
 use crate::{Error, Peer, PeerId, stats::Stats, wire::Control};
 
 pub(crate) struct Tagged {
@@ -48,7 +46,7 @@ pub(crate) struct Tagged {
     channels: Vec<Channel>,
     posted: Posted,
     unexpected: UnexpectedQueue,
-    /// UnexpectedMessage messages that are for regions, and so take no part in matching.
+    /// Unexpected messages that are for regions, and so take no part in matching.
     requests: VecDeque<Message>,
     store: Store,
     budget: Arc<Budget>,
@@ -58,8 +56,9 @@ pub(crate) struct Tagged {
     pub prefers_pull: bool,
     /// The bytes of offers that have matched, on either side, since the caller last took this.
     pub long_bytes: usize,
-    /// Bit `space % 64` is set when a message is held.
-    pub held_spaces: u64,
+    /// Bit `space % 64` is set when a message finds no receive.
+    pub unexpected_spaces: u64,
+    pub copied: Meter,
     closing: bool,
     /// The first send to fail since closing began.
     undelivered: Option<Error>,
@@ -80,7 +79,8 @@ impl Tagged {
             pushed_back: Vec::new(),
             prefers_pull: false,
             long_bytes: 0,
-            held_spaces: 0,
+            unexpected_spaces: 0,
+            copied: Meter::default(),
             closing: false,
             undelivered: None,
         }
@@ -98,7 +98,13 @@ impl Tagged {
         let channel = &mut self.channels[index as usize];
         (channel.terms, channel.allowance.left) = (terms, terms.may_send);
         channel.account = Account::new(terms.may_receive);
+        channel.reserved = ReservedCredit::new();
         self.mark_pending(index);
+    }
+
+    /// How many peers there are, those that have ended included.
+    pub fn peer_count(&self) -> u32 {
+        self.channels.len() as u32
     }
 
     #[inline]
@@ -136,6 +142,13 @@ impl Tagged {
         if !std::mem::replace(&mut self.channels[index as usize].pending, true) {
             self.pending.push(index);
         }
+    }
+
+    /// Puts back channels that [`take_pending`](Self::take_pending) gave and that had no turn, ahead of those that had.
+    pub fn mark_pending_first(&mut self, indices: impl Iterator<Item = u32>) {
+        let others = self.pending.len();
+        indices.for_each(|index| self.mark_pending(index));
+        self.pending.rotate_left(others);
     }
 
     /// Control frames wait behind no credit.

@@ -1,11 +1,11 @@
 //! Receives that may vanish at any moment, and so take a message only once all of it is here.
 //!
-//! Such a receive is never posted. It has an offered payload fetched ahead, while the envelope keeps its place among
+//! Such a receive posts only a probe. It has a rendezvous payload prefetched, while the envelope keeps its place among
 //! the unexpected messages. So one that vanishes leaves every message there, and in order.
 
 use super::{
     Owner, Tagged,
-    matching::{UnexpectedQueue, Want},
+    matching::Want,
     ops::{Manner, Stage},
     unexpected::{Payload, UnexpectedMessage},
 };
@@ -14,37 +14,27 @@ use crate::{Filter, PeerId, Result, Status};
 /// A search goes this far past a sender's partial message, for more of its payloads to fetch meanwhile.
 const LOOK_AHEAD: usize = 16;
 
-/// Names a message of which a part is still on its way. The name is good until the message has been taken.
-#[derive(Clone, Copy)]
-pub(crate) struct Partial(u32);
-
 impl Tagged {
     /// Takes the oldest whole message that is accepted, unless an accepted one from the same sender is older.
     ///
     /// `receives` wait with this source and filter, so up to that many of the messages that it passes over are
-    /// fetched. Those, and any others that are on their way, go into `awaited`.
+    /// prefetched. A [posted probe](Self::post_probe) ends when one of them has come.
     pub fn take_whole(
         &mut self,
         source: Option<PeerId>,
         filter: Filter,
         receives: usize,
-        awaited: &mut Vec<Partial>,
     ) -> Option<Result<(Vec<u8>, Status)>> {
         let want = Want::new(source.map(|peer| peer.index), filter);
         let Some(oldest) = self.unexpected.find(&want) else {
             return self.peer(source?.index).ending().cloned().map(Err);
         };
-        let whole = if self.is_whole(oldest) { oldest } else { self.pass_over_partial(&want, receives, awaited)? };
+        let whole = if self.is_whole(oldest) { oldest } else { self.pass_over_partial(&want, receives)? };
         Some(self.take(whole))
     }
 
-    /// Whether the message has all come, or never will.
-    pub fn has_settled(&self, Partial(slot): Partial) -> bool {
-        self.is_whole(slot)
-    }
-
     fn is_whole(&self, slot: u32) -> bool {
-        let UnexpectedMessage { status, payload } = &self.store[slot];
+        let UnexpectedMessage { status, payload, .. } = &self.store[slot];
         let is_here = match *payload {
             Payload::Tiny(_) => true,
             Payload::Here { arrived, .. } => arrived == status.len,
@@ -56,7 +46,7 @@ impl Tagged {
 
     /// So that one slow sender does not hold up the messages of others.
     #[inline(never)]
-    fn pass_over_partial(&mut self, want: &Want, receives: usize, awaited: &mut Vec<Partial>) -> Option<u32> {
+    fn pass_over_partial(&mut self, want: &Want, receives: usize) -> Option<u32> {
         self.unexpected.index_all();
         let (mut slow_senders, mut passed, mut whole) = (foldhash::HashSet::default(), Vec::new(), None);
         let mut held_from_others = self.ops.stats.messages_held.get();
@@ -81,24 +71,23 @@ impl Tagged {
         }
         for slot in passed {
             if !self.is_whole(slot) {
-                self.fetch_ahead(slot);
-                awaited.push(Partial(slot));
+                self.prefetch(slot);
             }
         }
         whole
     }
 
-    fn fetch_ahead(&mut self, slot: u32) {
-        let UnexpectedMessage { status, payload: Payload::Rendezvous(rts) } = self.store[slot] else { return };
+    fn prefetch(&mut self, slot: u32) {
+        let UnexpectedMessage { status, payload: Payload::Rendezvous(rts), .. } = self.store[slot] else { return };
         let receive = self.ops.begin(Stage::Posted, status, Owner::KEEP);
-        self.ops[receive].manner = Manner::NewVec;
+        self.ops[receive].manner = Manner::Prefetch;
         self.store[slot].payload = Payload::Prefetching(self.ops.id(receive));
         self.accept_rts(receive, status, rts);
     }
 
     fn take(&mut self, slot: u32) -> Result<(Vec<u8>, Status)> {
         self.unexpected.remove(slot);
-        let UnexpectedMessage { status, payload } = self.release_unexpected(slot);
+        let UnexpectedMessage { status, payload, .. } = self.release_unexpected(slot);
         let mut bytes = match payload {
             Payload::Tiny(bytes) => bytes.to_vec(),
             Payload::Here { buffer, arrived } if arrived == status.len => buffer.into_vec(),
@@ -110,9 +99,5 @@ impl Tagged {
         };
         bytes.truncate(status.len);
         Ok((bytes, status))
-    }
-
-    pub fn unexpected(&self) -> &UnexpectedQueue {
-        &self.unexpected
     }
 }

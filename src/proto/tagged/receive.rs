@@ -79,10 +79,21 @@ impl Tagged {
         Ok(self.find_unexpected(source, filter)?.map(|slot| self.store[slot].status))
     }
 
+    /// Starts an operation that ends when a [probe](Self::probe) may find something new. It waits in the matcher, as a
+    /// receive does, so an arrival costs nothing for the probes that do not accept it. The source has not ended.
+    pub fn post_probe(&mut self, source: Option<PeerId>, filter: Filter, owner: Owner) -> OpId {
+        let status = Status { peer: source.unwrap_or(PeerId::NOBODY), tag: filter.tag, len: 0 };
+        let slot = self.ops.begin(Stage::Posted, status, owner);
+        self.ops[slot].manner = Manner::Probe;
+        self.posted.push(Want::new(source.map(|peer| peer.index), filter), slot);
+        self.ops.id(slot)
+    }
+
     /// As [`probe`](Self::probe), and takes the message out of matching.
     pub fn claim(&mut self, source: Option<PeerId>, filter: Filter) -> Result<Option<Message>> {
         Ok(self.find_unexpected(source, filter)?.map(|slot| {
             self.unexpected.remove(slot);
+            self.store[slot].is_claimed = true;
             Message { slot, status: self.store[slot].status }
         }))
     }
@@ -113,12 +124,13 @@ impl Tagged {
     }
 
     fn deliver_unexpected(&mut self, held: u32, slot: u32) {
-        let UnexpectedMessage { status, payload } = self.release_unexpected(held);
+        let UnexpectedMessage { status, payload, .. } = self.release_unexpected(held);
         let index = status.peer.index;
         match payload {
             Payload::Tiny(bytes) => return self.deliver_eager(slot, status, bytes[..status.len].into()),
             Payload::Here { buffer, arrived } => {
                 self.deliver_eager(slot, status, buffer.span_at(0, arrived));
+                self.copied.add(arrived);
                 self.store.recycle(buffer);
                 if arrived == status.len {
                     return;
@@ -129,7 +141,6 @@ impl Tagged {
                 return self.accept_rts(slot, status, rts);
             }
             Payload::Rendezvous(_) => {}
-            #[cfg(feature = "tokio")]
             Payload::Prefetching(_) => unreachable!("an async endpoint posts no receive"),
         }
         // The payload was lost with its sender. Skipping the message would put later ones out of order.
@@ -148,6 +159,10 @@ impl Tagged {
             self.ops.stats.bytes_held.sub(held.status.len);
             channel.account.release(cost(held.status.len), &self.budget);
         }
+        if channel.uses_reserved_credit(held.status.tag) && channel.peer.ending().is_none() {
+            channel.reserved.waiting -= 1;
+            self.refill_reserved(held.status.peer.index);
+        }
         if !self.pushed_back.is_empty() {
             self.relieve_pushed_back();
         }
@@ -158,7 +173,7 @@ impl Tagged {
     #[inline(always)]
     pub(super) fn deliver_eager(&mut self, slot: u32, status: Status, first: Span<'_>) {
         let op = &mut self.ops[slot];
-        if op.manner == Manner::NewVec {
+        if op.manner.allocates() {
             op.make_buffer(status.len);
         }
         op.buffer.write(0, first);
@@ -171,6 +186,9 @@ impl Tagged {
 
     #[inline(always)]
     pub(super) fn finish_receive(&mut self, slot: u32, status: Status) {
+        if self.ops[slot].manner == Manner::Prefetch {
+            self.end_probes_for(status);
+        }
         if status.len <= self.ops[slot].buffer.len() {
             self.ops.finish(slot, status);
         } else {
@@ -183,7 +201,7 @@ impl Tagged {
     fn fail_short_receive(&mut self, slot: u32) {
         let status = self.ops[slot].status;
         let (op, peer, Status { tag, len, .. }) = (&self.ops[slot], self.peer(status.peer.index), status);
-        let error = if op.manner == Manner::NewVec {
+        let error = if op.manner.allocates() {
             let size = Size(len as u64);
             Error::new(ErrorKind::System, format!("cannot allocate {size} for the message with {tag:?} from {peer}"))
         } else {

@@ -8,14 +8,18 @@ use super::{
     arrive::corrupt,
     channel::{Body, Landing, Outgoing, remove_from},
     matching::Key,
-    ops::{Manner, Stage},
+    ops::Stage,
     unexpected::Payload,
 };
 use crate::{
     Error, ErrorKind, Result, Status, Tag,
     buffer::{Buffer, Span},
+    proto::quota::QUANTUM,
     wire::{Control, Header, Rts},
 };
+
+/// An RTS vouches for its whole payload with one checksum, which neither side may take long to compute.
+pub(super) const LONGEST_CHECKED_PULL: usize = 4 * QUANTUM;
 
 /// Bytes `offset..end` of the payload at `address` in the peer's memory belong at the same offsets of `buffer`.
 pub(crate) struct Pull<'a> {
@@ -23,6 +27,8 @@ pub(crate) struct Pull<'a> {
     pub address: u64,
     pub offset: usize,
     pub end: usize,
+    /// Whether the payload ends there too.
+    pub is_last: bool,
     pub buffer: &'a mut Buffer,
 }
 
@@ -33,29 +39,31 @@ impl Tagged {
             return Err(Error::protocol(format_args!("it offered {} bytes, which no process can hold", rts.len)));
         }
         let status = self.envelope_arrived(index, tag, 0, rts.len as usize)?;
-        match self.posted.take(Key::new(index, tag)) {
+        match self.match_posted(index, tag) {
             Some(slot) => self.accept_rts(slot, status, rts),
             None if self.closing => self.tell(index, Control::Declined { send: rts.send }),
-            None => drop(self.hold(status, Payload::Rendezvous(rts))),
+            None => drop(self.keep_unexpected(status, Payload::Rendezvous(rts))),
         }
-        self.refill_if_low(index);
+        self.refill_after(index, tag);
         Ok(())
     }
 
     pub(super) fn accept_rts(&mut self, slot: u32, status: Status, rts: Rts) {
         let (index, op) = (status.peer.index, &mut self.ops[slot]);
         let channel = &mut self.channels[index as usize];
-        if op.manner == Manner::NewVec {
+        if op.manner.allocates() {
             op.make_buffer(status.len);
         }
         let goal = status.len.min(op.buffer.len());
         (op.stage, op.status, op.moved, op.goal, op.remote) = (Stage::Pulling, status, 0, goal, rts);
+        op.pulled = 0;
         if goal == 0 {
             return self.send_fin(index, slot);
         }
         // The offer's checksum covers the whole payload, so it cannot vouch for a part.
         // A pull is found to be void only after it has written, and others would see that in a region.
-        if !channel.terms.pulls || (channel.terms.checksum && goal < status.len) || status.tag.is_request() {
+        let can_check = goal == status.len && goal <= LONGEST_CHECKED_PULL;
+        if !channel.terms.pulls || (channel.terms.checksum && !can_check) || status.tag.is_request() {
             op.remote.address = 0;
         }
         channel.rendezvous.push_back(slot);
@@ -64,16 +72,16 @@ impl Tagged {
             channel.pull_due = true;
             self.mark_pending(index);
         } else {
-            self.fetch(index, slot);
+            self.send_cts(index, slot);
         }
     }
 
-    fn fetch(&mut self, index: u32, slot: u32) {
+    fn send_cts(&mut self, index: u32, slot: u32) {
         let receive = self.ops.id(slot).to_bits();
         let op = &mut self.ops[slot];
         op.stage = Stage::AwaitingData;
-        let fetch = Control::Cts { send: op.remote.send, receive, len: op.goal as u64 };
-        self.tell(index, fetch);
+        let cts = Control::Cts { send: op.remote.send, receive, len: op.goal as u64 };
+        self.tell(index, cts);
     }
 
     pub(super) fn data_arrived(&mut self, index: u32, header: Header, first: Span<'_>) -> Result<Landing> {
@@ -121,11 +129,11 @@ impl Tagged {
     }
 
     /// How much the oldest receive that waits for this peer's data frames still lacks.
-    pub fn next_fetch_len(&self, index: u32) -> usize {
+    pub fn next_rendezvous_len(&self, index: u32) -> usize {
         self.channels[index as usize].rendezvous.front().map_or(0, |&slot| self.ops[slot].goal - self.ops[slot].moved)
     }
 
-    /// The next payload to read from the peer's memory. If the peer has `stalled`, those asked of it count too.
+    /// The next piece to read from the peer's memory. If the peer has `stalled`, those asked of it count too.
     pub fn next_pull(&mut self, index: u32, stalled: bool) -> Option<Pull<'_>> {
         let channel = &mut self.channels[index as usize];
         if !channel.pull_due && !stalled {
@@ -137,18 +145,37 @@ impl Tagged {
         channel.pull_due = found.is_some();
         let receive = self.ops.id(found?);
         let op = &mut self.ops[found?];
-        Some(Pull { receive, address: op.remote.address, offset: op.moved, end: op.goal, buffer: &mut op.buffer })
+        let offset = op.moved.max(op.pulled);
+        // Each part of a scatter list takes a system call of its own.
+        let end =
+            offset + op.buffer.spans(offset, QUANTUM.min(op.goal - offset)).take(256).map(Span::len).sum::<usize>();
+        Some(Pull { receive, address: op.remote.address, offset, end, is_last: end == op.goal, buffer: &mut op.buffer })
     }
 
-    /// Ends a receive whose bytes were pulled.
+    /// Whether this side can finish the receive by reading its sender's memory.
+    pub fn can_pull(&self, id: OpId) -> bool {
+        self.ops.find(id).map(|slot| &self.ops[slot]).is_some_and(|op| {
+            let is_matched = matches!(op.stage, Stage::Pulling | Stage::AwaitingData);
+            is_matched && op.remote.address != 0 && self.could_pull(op.status.peer.index)
+        })
+    }
+
+    /// Notes that a receive's bytes were pulled up to `end`, and ends it if that was all.
     ///
-    /// The caller must first take in every frame that was in the link when the pull ended. If those finished the
+    /// Before the last piece, the caller must take in every frame that was in the link when the pull ended. If those finished the
     /// receive, the sender may have reused its buffer under the pull, and they have replaced what the pull read.
-    pub fn pulled(&mut self, index: u32, receive: OpId) -> Result<()> {
+    pub fn pulled(&mut self, index: u32, receive: OpId, end: usize) -> Result<()> {
         let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::AwaitingData]) else {
             return Ok(());
         };
-        let (channel, op) = (&mut self.channels[index as usize], &self.ops[slot]);
+        let (channel, op) = (&mut self.channels[index as usize], &mut self.ops[slot]);
+        // A piece that is cut short has cost its quota in system calls.
+        self.copied.add(if end < op.goal { QUANTUM } else { end - op.moved.max(op.pulled) });
+        op.pulled = end;
+        if end < op.goal {
+            self.mark_pending(index);
+            return Ok(());
+        }
         if channel.terms.checksum {
             let found = op.buffer.checksum(op.goal);
             if found != op.remote.checksum {
@@ -189,7 +216,7 @@ impl Tagged {
         if let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::AwaitingData]) {
             self.ops[slot].remote.address = 0;
             if self.ops[slot].stage == Stage::Pulling {
-                self.fetch(index, slot);
+                self.send_cts(index, slot);
             }
         }
     }
@@ -198,7 +225,8 @@ impl Tagged {
         let is_it = |&slot: &u32| matches!(self.store[slot].payload, Payload::Rendezvous(rts) if rts.send == send);
         if let Some(slot) = self.unexpected.find_where(Key::new(index, tag), is_it) {
             self.unexpected.remove(slot);
-            self.release_unexpected(slot);
+            let status = self.release_unexpected(slot).status;
+            self.end_probes_for(status);
             self.tell(index, Control::Withdrawn { send });
         }
     }

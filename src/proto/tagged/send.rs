@@ -7,10 +7,12 @@ use super::{
     channel::{Body, Outgoing},
     credit::CreditRequest,
     ops::{Manner, Stage},
+    rendezvous::LONGEST_CHECKED_PULL,
 };
 use crate::{
     Status, Tag,
     buffer::{Buffer, Span},
+    proto::quota::QUANTUM,
     wire::{Control, Header, Kind, Rts, Sent, Sink},
 };
 
@@ -43,8 +45,8 @@ impl Tagged {
     pub fn try_send(&mut self, link: &mut impl Sink, index: u32, tag: Tag, payload: Span<'_>) -> Attempt {
         let channel = &mut self.channels[index as usize];
         let len = payload.len();
-        let is_next = channel.queued.is_empty() && channel.outbox.is_empty();
-        if !is_next || len > channel.terms.eager_limit || !channel.allowance.covers(len) {
+        let has_credit = channel.has_envelope_for(tag) && channel.has_bytes_for(len);
+        if !channel.is_clear() || len > channel.terms.eager_limit || !has_credit {
             return Attempt::Nothing;
         }
         let mut progress = 0;
@@ -55,7 +57,7 @@ impl Tagged {
             Sent::Blocked if progress == 0 => return Attempt::Nothing,
             Sent::Blocked => Attempt::Begun(progress),
         };
-        channel.envelope_left(len, len);
+        channel.envelope_left(tag, len, len);
         attempt
     }
 
@@ -96,14 +98,17 @@ impl Tagged {
         self.ops.id(slot)
     }
 
-    /// Gives the link all that it will take. True if anything moved.
+    /// Gives the link what it will take, up to a quota. True if anything moved.
     ///
-    /// A channel that waits only for its link stays stirred. One that waits for credit does not.
+    /// A channel that waits only for its link stays pending. One that waits for credit does not.
     pub fn pump(&mut self, link: &mut impl Sink, index: u32) -> bool {
         let mut moved = false;
-        let mut data_frames = 0;
+        let (mut data_frames, quota) = (0, self.copied.quota());
         let blocked = loop {
             if !self.drain_outbox(link, index, &mut moved) {
+                break true;
+            }
+            if self.copied.has_spent(quota) {
                 break true;
             }
             match self.launch_next(link, index) {
@@ -152,6 +157,10 @@ impl Tagged {
             let (_, envelopes) = frame.header.arguments();
             self.channels[index as usize].account.grant_left(envelopes as usize);
         }
+        if frame.header.is(Kind::ReservedCredit) {
+            self.channels[index as usize].reserved.grant_left(frame.header.arguments().0 as usize);
+        }
+        self.copied.add(frame.header.len());
         let slot = match frame.body {
             Body::Payload { slot, .. } => slot,
             Body::Fin(slot) => return self.fin_left(index, slot),
@@ -168,14 +177,27 @@ impl Tagged {
         }
     }
 
-    /// Tries the oldest queued send. `None` if there is none or it waits for credit, false if the link is blocked.
-    fn launch_next(&mut self, link: &mut impl Sink, index: u32) -> Option<bool> {
+    /// The oldest queued send that has an envelope. Only the library's sends may pass, and only users' that have none.
+    fn next_to_launch(&mut self, index: u32) -> Option<u32> {
         let channel = &mut self.channels[index as usize];
-        let slot = *channel.queued.front().filter(|_| channel.allowance.left.envelopes > 0)?;
-        let op = &mut self.ops[slot];
-        let len = op.status.len;
+        if channel.allowance.left.envelopes > 0 {
+            if let Some(&slot) = channel.passed_over.front() {
+                return Some(slot);
+            }
+        } else if channel.terms.reserved_credit {
+            let users = channel.queued.iter().take_while(|&&slot| !self.ops[slot].status.tag.is_reserved()).count();
+            channel.passed_over.extend(channel.queued.drain(..users));
+        }
+        channel.queued.front().copied().filter(|&slot| channel.has_envelope_for(self.ops[slot].status.tag))
+    }
+
+    /// Tries the next queued send. `None` if there is none or it waits for credit, false if the link is blocked.
+    fn launch_next(&mut self, link: &mut impl Sink, index: u32) -> Option<bool> {
+        let slot = self.next_to_launch(index)?;
+        let (channel, op) = (&mut self.channels[index as usize], &mut self.ops[slot]);
+        let Status { tag, len, .. } = op.status;
         let mut eager = op.manner != Manner::Synchronous && len <= channel.terms.eager_limit;
-        if eager && !channel.allowance.covers(len) {
+        if eager && !channel.has_bytes_for(len) {
             match channel.allowance.request {
                 CreditRequest::Unanswered(_) => return None,
                 CreditRequest::Denied => eager = false,
@@ -186,7 +208,7 @@ impl Tagged {
                 }
             }
         }
-        if op.buffer.parts() > 1 && (eager || len / op.buffer.parts() < SMALLEST_WORTHWHILE_PART) {
+        if op.buffer.parts() > 1 && (eager || len <= QUANTUM && len / op.buffer.parts() < SMALLEST_WORTHWHILE_PART) {
             match op.buffer.packed() {
                 Some(packed) => op.buffer = packed,
                 None => eager = false,
@@ -198,8 +220,9 @@ impl Tagged {
             return Some(false);
         }
         let channel = &mut self.channels[index as usize];
-        channel.queued.pop_front();
-        channel.envelope_left(if eager { len } else { 0 }, len);
+        let was_passed_over = channel.passed_over.front() == Some(&slot);
+        (if was_passed_over { &mut channel.passed_over } else { &mut channel.queued }).pop_front();
+        channel.envelope_left(tag, if eager { len } else { 0 }, len);
         channel.awaiting_cts += usize::from(!eager);
         if frame.header.is_tracked() {
             channel.tracked.push_back(self.ops.id(slot));
@@ -222,7 +245,8 @@ impl Tagged {
 
     fn rts_frame(&self, link: &impl Sink, index: u32, slot: u32) -> Outgoing {
         let (channel, op) = (&self.channels[index as usize], &self.ops[slot]);
-        let lends = channel.terms.lends && op.buffer.parts() == 1;
+        let can_vouch = !channel.terms.checksum || op.status.len <= LONGEST_CHECKED_PULL;
+        let lends = channel.terms.lends && op.buffer.parts() == 1 && can_vouch;
         let rts = Rts {
             len: op.status.len as u64,
             send: self.ops.id(slot).to_bits(),
@@ -242,10 +266,17 @@ impl Tagged {
         if room == 0 {
             return false;
         }
-        let payload = op.buffer.span_at(offset, room);
+        // The last byte is never gathered, because the frame that carries it ends the send.
+        let (mut payload, mut gathered) = (op.buffer.span_at(offset, room), Vec::new());
+        let most_gathered = room.min(op.goal - offset - 1).min(QUANTUM);
+        if payload.len() < most_gathered.min(SMALLEST_WORTHWHILE_PART) {
+            op.buffer.spans(offset, most_gathered).for_each(|span| span.append_to(&mut gathered));
+            payload = gathered[..].into();
+        }
         let header = Header::new(Kind::Data, payload.len(), op.remote.send, offset as u64);
         let header = channel.seal(header.with_option(op.is_tracked && offset + payload.len() == op.goal), payload);
-        channel.outbox.push_back(Outgoing { header, body: Body::Payload { slot, offset }, progress: 0 });
+        let body = if gathered.is_empty() { Body::Payload { slot, offset } } else { Body::Copy(gathered) };
+        channel.outbox.push_back(Outgoing { header, body, progress: 0 });
         op.moved += header.len();
         if op.moved == op.goal {
             op.stage = Stage::Leaving;

@@ -24,13 +24,14 @@ pub(super) enum Payload {
     },
     Rendezvous(Rts),
     /// An offer that this operation fetches [ahead](super::prefetch) of its receive.
-    #[cfg(feature = "tokio")]
     Prefetching(super::OpId),
 }
 
 pub(super) struct UnexpectedMessage {
     pub status: Status,
     pub payload: Payload,
+    /// Whether it has been taken out of matching.
+    pub is_claimed: bool,
 }
 
 /// A message that a matched probe took out of matching. Only this handle can receive it.

@@ -29,6 +29,7 @@ fn control() -> impl Strategy<Value = Control> {
             Control::Credit { bytes: len, envelopes: word, answer: flag },
             Control::Memory { used: len, limit: word },
             Control::Arrived { count: len, dropped: flag },
+            Control::ReservedCredit { envelopes: len },
             Control::Bye,
         ])
     })

@@ -3,9 +3,9 @@
 //! Loom has no `membarrier`, so the waker always makes its own fence here.
 
 mod doorbells;
+mod leader;
 mod memory;
 mod records;
-mod relay;
 
 use loom::thread::yield_now;
 

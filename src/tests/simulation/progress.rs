@@ -173,7 +173,7 @@ impl World {
             if self.nodes[node].proto.ops.is_pending(receive) && stalled {
                 self.note("a pull won against data frames");
             }
-            if let Err(error) = self.nodes[node].proto.pulled(index, receive) {
+            if let Err(error) = self.nodes[node].proto.pulled(index, receive, end) {
                 self.end_link(node, other, error);
             }
         }

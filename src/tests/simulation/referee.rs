@@ -71,7 +71,7 @@ impl World {
     /// Collects and judges every operation of the node's that has ended. It follows each call on the protocol.
     pub fn reap(&mut self, node: usize) {
         self.watch_links(node);
-        while let Some(completion) = self.nodes[node].proto.ops.next_completion() {
+        while let Some((completion, _)) = self.nodes[node].proto.ops.next_completion() {
             self.judge(Operation::from_context(completion.context), completion.result, Vec::new());
         }
         let mut kept = std::mem::take(&mut self.nodes[node].kept);

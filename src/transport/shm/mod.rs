@@ -205,6 +205,10 @@ impl ShmLink {
             if let ReadOutcome::Empty = self.step(inbox)? {
                 return Ok(taken > 0);
             }
+            // More than the rings hold, so the rest has come since.
+            if inbox.bytes_taken() > layout::FULL_LEN / 2 {
+                break;
+            }
         }
         Ok(true)
     }

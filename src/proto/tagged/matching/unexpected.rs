@@ -17,7 +17,6 @@ pub(crate) struct UnexpectedQueue {
     /// Made when a search for a tag from anyone first needs it.
     by_tag: Option<KeyedChains>,
     keys: Vec<Key>,
-    ever_indexed: u64,
 }
 
 impl UnexpectedQueue {
@@ -88,17 +87,12 @@ impl UnexpectedQueue {
     fn index_oldest_recent(&mut self) -> bool {
         let Some((key, slot)) = self.recent.pop_front() else { return false };
         *grown(&mut self.keys, slot) = key;
-        self.ever_indexed += 1;
         self.in_order.push(slot);
         self.by_source_and_tag.push(key, slot);
         self.by_tag.iter_mut().for_each(|by_tag| by_tag.push(key.without_source(), slot));
         true
     }
-}
 
-/// For receives that are not posted, and look for themselves.
-#[cfg(feature = "tokio")]
-impl UnexpectedQueue {
     /// The indexed messages that `want` accepts, oldest first. [`index_all`](Self::index_all) must come before.
     pub fn indexed(&self, want: &Want) -> Box<dyn Iterator<Item = u32> + '_> {
         let want = *want;
@@ -107,15 +101,5 @@ impl UnexpectedQueue {
             (true, false) => Box::new(self.by_source_and_tag.iter(want.key)),
             (false, _) => Box::new(self.in_order.iter().filter(move |&slot| want.accepts(self.keys[slot as usize]))),
         }
-    }
-
-    /// Where the queue ends now.
-    pub fn end(&self) -> (u64, usize) {
-        (self.ever_indexed, self.recent.len())
-    }
-
-    /// The messages that have come since, if none has been received meanwhile. `None` if a search has hidden them.
-    pub fn since(&self, (ever_indexed, len): (u64, usize)) -> Option<impl Iterator<Item = Key>> {
-        (ever_indexed == self.ever_indexed).then(|| self.recent.iter().skip(len).map(|&(key, _)| key))
     }
 }

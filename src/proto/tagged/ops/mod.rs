@@ -26,7 +26,7 @@ use crate::{
 pub struct OpId(u64);
 
 impl OpId {
-    /// The id as one word.
+    /// The id as one word, which is never 0.
     pub const fn to_bits(self) -> u64 {
         self.0
     }
@@ -43,12 +43,14 @@ const NO_SLOT: u32 = u32::MAX;
 #[derive(Clone, Copy)]
 struct Ending {
     context: u64,
+    label: u64,
+    id: u64,
     status: Status,
 }
 
 impl Default for Ending {
     fn default() -> Self {
-        Self { context: 0, status: Status::NONE }
+        Self { context: 0, label: 0, id: 0, status: Status::NONE }
     }
 }
 
@@ -64,7 +66,9 @@ pub(crate) struct Ops {
     completions: Fifo<Ending>,
     failures: VecDeque<Error>,
     /// May also hold operations that were since collected by id.
-    listed: VecDeque<OpId>,
+    listed: Fifo<u64>,
+    /// How many operations that notify by the list have not been collected.
+    listed_count: usize,
     for_library: VecDeque<u32>,
     /// Differs between endpoints, so that one's ids mean nothing to another.
     first_generation: u32,
@@ -74,7 +78,18 @@ pub(crate) struct Ops {
 impl Ops {
     pub(super) fn new(stats: Arc<Stats>, first_generation: u32) -> Self {
         let (table, completions, failures, listed, for_library) = Default::default();
-        Self { table, first_vacant: NO_SLOT, completions, failures, listed, for_library, first_generation, stats }
+        let (listed_count, first_generation) = (0, first_generation | 1);
+        Self {
+            table,
+            first_vacant: NO_SLOT,
+            completions,
+            failures,
+            listed,
+            listed_count,
+            for_library,
+            first_generation,
+            stats,
+        }
     }
 
     /// The operation's buffer owns nothing, and must be set.
@@ -89,7 +104,8 @@ impl Ops {
         let op = &mut self.table[slot as usize];
         self.first_vacant = op.tenancy.next_vacant;
         (op.stage, op.status, op.manner) = (stage, status, Manner::Plain);
-        (op.notify, op.context) = (owner.notify, owner.context);
+        (op.notify, op.context, op.label) = (owner.notify, owner.context, 0);
+        self.listed_count += usize::from(owner.notify == Notify::List);
         slot
     }
 
@@ -100,6 +116,15 @@ impl Ops {
         self[slot].buffer = buffer;
         let id = self.id(slot);
         self.fail(slot, error);
+        id
+    }
+
+    /// An operation that has succeeded already, for an owner that wants an ending all the same.
+    #[inline(always)]
+    pub fn succeed_at_start(&mut self, status: Status, owner: Owner) -> OpId {
+        let slot = self.begin(Stage::Leaving, status, owner);
+        let id = self.id(slot);
+        self.finish(slot, status);
         id
     }
 
@@ -116,6 +141,8 @@ impl Ops {
             status: Status::NONE,
             moved: 0,
             goal: 0,
+            pulled: 0,
+            label: 0,
             remote: Rts::default(),
             error: None,
         });
@@ -124,7 +151,7 @@ impl Ops {
 
     #[inline]
     pub(super) fn id(&self, slot: u32) -> OpId {
-        OpId(u64::from(self[slot].tenancy.generation) << 32 | u64::from(slot))
+        OpId(self[slot].tenancy.id(slot))
     }
 
     /// The slot of an operation that has not been collected.
@@ -164,7 +191,7 @@ impl Ops {
         self.stats.operation_ended(slot);
         let op = &mut self.table[slot as usize];
         if op.notify == Notify::Queue {
-            self.completions.push(Ending { context: op.context, status });
+            self.completions.push(Ending { context: op.context, label: op.label, id: op.tenancy.id(slot), status });
             return self.vacate(slot);
         }
         (op.stage, op.status) = (Stage::Finished, status);
@@ -181,11 +208,17 @@ impl Ops {
             _ => {}
         }
         if self.listed.len() > 2 * self.table.len() {
-            let mut listed = std::mem::take(&mut self.listed);
-            listed.retain(|&id| self.find(id).is_some());
-            self.listed = listed;
+            self.sweep_list();
         }
-        self.listed.push_back(self.id(slot));
+        self.listed.push(self.id(slot).0);
+    }
+
+    #[cold]
+    fn sweep_list(&mut self) {
+        for _ in 0..self.listed.len() {
+            let id = self.listed.pop().copied().filter(|&id| self.find(OpId(id)).is_some());
+            id.into_iter().for_each(|id| self.listed.push(id));
+        }
     }
 
     #[inline(always)]
@@ -200,9 +233,42 @@ impl Ops {
         self.find(id).is_some_and(|slot| self[slot].stage != Stage::Finished)
     }
 
-    /// Whether the operation is one that ends with a [`Completion`].
-    pub fn reports_to_queue(&self, id: OpId) -> bool {
-        self.find(id).is_some_and(|slot| self[slot].notify == Notify::Queue)
+    /// How the owner of an operation that has not been collected learns of its ending.
+    #[inline]
+    pub fn notify_of(&self, id: OpId) -> Option<Notify> {
+        self.find(id).map(|slot| self[slot].notify)
+    }
+
+    #[inline(always)]
+    pub fn set_label(&mut self, id: OpId, label: u64) {
+        match self.find(id) {
+            Some(slot) => self[slot].label = label,
+            None => self.label_newest_completion(id, label),
+        }
+    }
+
+    /// An operation may end inside the call that starts it, and its completion is then among the newest.
+    #[inline(never)]
+    fn label_newest_completion(&mut self, id: OpId, label: u64) {
+        if let Some(ending) = self.completions.find_from_last(|ending| ending.id == id.0) {
+            ending.label = label;
+        }
+    }
+
+    /// The id, the context and the label of each pending operation that will have a completion.
+    pub fn awaiting_completion(&self) -> impl Iterator<Item = (OpId, u64, u64)> {
+        let slots = self.pending(|op| op.notify == Notify::Queue).into_iter();
+        slots.map(|slot| (self.id(slot), self[slot].context, self[slot].label))
+    }
+
+    /// Nobody will collect this listed operation. Gives its outcome if it has ended.
+    #[cfg(feature = "tokio")]
+    pub fn disown(&mut self, id: OpId) -> Option<Outcome> {
+        if let Some(slot) = self.find(id).filter(|_| self.is_pending(id)) {
+            self[slot].notify = Notify::Never;
+            self.listed_count -= 1;
+        }
+        self.collect(id)
     }
 
     pub fn was_cancelled(&self, id: OpId) -> bool {
@@ -215,27 +281,50 @@ impl Ops {
     pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
         let slot = self.find(id).filter(|&slot| self[slot].stage == Stage::Finished)?;
         let buffer = std::mem::take(&mut self[slot].buffer);
-        // Or a sweep of the list would have to fetch the operation again.
-        if self.listed.back() == Some(&id) {
-            self.listed.pop_back();
-        }
         Some(Outcome { result: self.collect_result(id)?, buffer })
     }
 
     /// As [`collect`](Self::collect), for an owner that does not want the buffer.
     #[inline(always)]
     pub fn collect_result(&mut self, id: OpId) -> Option<Result<Status>> {
+        self.collect_completion(id).map(|completion| completion.result)
+    }
+
+    /// As [`collect_result`](Self::collect_result), with the context.
+    #[inline(always)]
+    pub fn collect_completion(&mut self, id: OpId) -> Option<Completion> {
         let slot = self.find(id).filter(|&slot| self[slot].stage == Stage::Finished)?;
+        if self[slot].notify == Notify::List {
+            self.listed_count -= 1;
+            // Or a sweep of the list would have to fetch the operation again.
+            if !self.listed.pop_if(|&first| first == id.0) {
+                self.listed.pop_last_if(|&last| last == id.0);
+            }
+        }
         self.vacate(slot);
-        Some(self[slot].error.take().map_or(Ok(self[slot].status), Err))
+        let op = &mut self[slot];
+        Some(Completion { context: op.context, result: op.error.take().map_or(Ok(op.status), Err) })
+    }
+
+    pub fn listed_count(&self) -> usize {
+        self.listed_count
     }
 
     /// The listed operation that ended first, of those not yet collected.
+    #[inline]
     pub fn oldest_listed(&mut self) -> Option<OpId> {
-        while self.find(*self.listed.front()?).is_none() {
-            self.listed.pop_front();
+        while self.find(OpId(*self.listed.first()?)).is_none() {
+            self.listed.pop();
         }
-        self.listed.front().copied()
+        self.listed.first().copied().map(OpId)
+    }
+
+    /// Takes that operation off the list, and gives it with its context. It must still be collected by its id.
+    #[cfg(feature = "tokio")]
+    pub fn unlist_oldest(&mut self) -> Option<(OpId, u64)> {
+        let id = self.oldest_listed()?;
+        self.listed.pop();
+        Some((id, self[id.0 as u32].context))
     }
 
     #[inline]
@@ -255,11 +344,12 @@ impl Ops {
         !self.completions.is_empty()
     }
 
+    /// The oldest completion, with its label.
     #[inline(always)]
-    pub fn next_completion(&mut self) -> Option<Completion> {
-        let &Ending { context, status } = self.completions.pop()?;
+    pub fn next_completion(&mut self) -> Option<(Completion, u64)> {
+        let &Ending { context, label, status, .. } = self.completions.pop()?;
         let error = if status.peer == PeerId::NOBODY { self.failures.pop_front() } else { None };
-        Some(Completion { context, result: error.map_or(Ok(status), Err) })
+        Some((Completion { context, result: error.map_or(Ok(status), Err) }, label))
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) enum Stage {
     AwaitingData,
     /// A receive that has its payload, and whose word of that to the sender waits for room in the link.
     SendingFin,
-    /// An access to a region, which the endpoint ends.
+    /// An access to a region, which the RMA protocol ends.
     Accessing,
     /// Ended, and waiting for its owner.
     Finished,
@@ -57,6 +57,7 @@ pub(crate) struct Owner {
 
 impl Owner {
     pub const KEEP: Self = Self { notify: Notify::Keep, context: 0 };
+    pub const LISTED: Self = Self { notify: Notify::List, context: 0 };
     pub const NOBODY: Self = Self { notify: Notify::Never, context: 0 };
 }
 
@@ -67,20 +68,37 @@ pub(crate) enum Manner {
     Synchronous,
     /// A receive whose buffer is made when it matches.
     NewVec,
+    /// As `NewVec`, for a payload that is [prefetched](crate::proto::tagged::prefetch).
+    Prefetch,
+    /// A receive that takes nothing. It ends when a message that it accepts may be waiting.
+    Probe,
+}
+
+impl Manner {
+    #[inline(always)]
+    pub fn allocates(self) -> bool {
+        matches!(self, Self::NewVec | Self::Prefetch)
+    }
 }
 
 /// Tells a slot's operation from those before it, and chains the vacant slots.
 pub(super) struct Tenancy {
+    /// Odd, so that no id is 0.
     pub generation: u32,
     pub next_vacant: u32,
 }
 
 impl Tenancy {
+    #[inline(always)]
+    pub fn id(&self, slot: u32) -> u64 {
+        u64::from(self.generation) << 32 | u64::from(slot)
+    }
+
     /// Frees the slot, and gives its new stage.
     #[inline(always)]
     pub fn end(&mut self, slot: u32, first_vacant: &mut u32) -> Stage {
         self.next_vacant = std::mem::replace(first_vacant, slot);
-        self.generation = self.generation.wrapping_add(1);
+        self.generation = self.generation.wrapping_add(2);
         Stage::Vacant
     }
 }
@@ -99,9 +117,13 @@ pub(crate) struct Op {
     /// For a receive that has not matched, only the peer has a meaning: nobody stands for anyone.
     pub status: Status,
     pub(super) error: Option<Error>,
+    /// A second word of the owner's.
+    pub(super) label: u64,
     /// Payload bytes framed or received so far, of `goal`.
     pub moved: usize,
     pub goal: usize,
+    /// How far a receive has read its sender's memory.
+    pub pulled: usize,
     /// A receive keeps the offer that it matched. A streaming send keeps the receive's name in `send`.
     pub remote: Rts,
 }

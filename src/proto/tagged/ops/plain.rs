@@ -6,8 +6,8 @@ use crate::{Status, buffer::Span, proto::tagged::fifo::Fifo, stats::Stats};
 impl Ops {
     #[inline(always)]
     pub(in crate::proto::tagged) fn plain_receives(&mut self) -> PlainReceives<'_> {
-        let Self { table, first_vacant, completions, stats, .. } = self;
-        PlainReceives { table, first_vacant, completions, stats }
+        let Self { table, first_vacant, completions, listed, stats, .. } = self;
+        PlainReceives { table, first_vacant, completions, listed, stats }
     }
 }
 
@@ -16,6 +16,7 @@ pub(in crate::proto::tagged) struct PlainReceives<'a> {
     table: &'a mut [Op],
     first_vacant: &'a mut u32,
     completions: &'a mut Fifo<Ending>,
+    listed: &'a mut Fifo<u64>,
     stats: &'a Stats,
 }
 
@@ -26,15 +27,27 @@ impl PlainReceives<'_> {
     pub fn fill(&mut self, slot: u32, status: Status, payload: Span<'_>) -> bool {
         let Some(op) = self.table.get_mut(slot as usize) else { return false };
         let is_queued = op.notify == Notify::Queue;
-        let can_end = if is_queued { !self.completions.is_full() } else { op.notify == Notify::Keep };
+        let can_end = match op.notify {
+            Notify::Queue => !self.completions.is_full(),
+            Notify::List => !self.listed.is_full(),
+            notify => notify == Notify::Keep,
+        };
         let Some(room) = op.buffer.lent_room(payload.len()).filter(|_| can_end && op.manner == Manner::Plain) else {
             return false;
         };
         if is_queued {
-            self.completions.push_within(Ending { context: op.context, status });
+            self.completions.push_within(Ending {
+                context: op.context,
+                label: op.label,
+                id: op.tenancy.id(slot),
+                status,
+            });
             op.stage = op.tenancy.end(slot, self.first_vacant);
         } else {
             (op.stage, op.status) = (Stage::Finished, status);
+            if op.notify == Notify::List {
+                self.listed.push_within(op.tenancy.id(slot));
+            }
         }
         self.stats.operation_ended(slot);
         room.fill(payload);

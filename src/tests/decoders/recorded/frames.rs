@@ -53,6 +53,7 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
         ("ask", Control::CreditRequest { len: 64 << 10 }),
         ("credit", Control::Credit { bytes: 64 << 10, envelopes: 512, answer: true }),
         ("arrived", Control::Arrived { count: 3, dropped: true }),
+        ("reserved-credit", Control::ReservedCredit { envelopes: 1024 }),
         ("bye", Control::Bye),
         ("memory", Control::Memory { used: 1 << 20, limit: 1 << 30 }),
     ] {

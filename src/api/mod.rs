@@ -1,0 +1,20 @@
+//! The front ends: checks, locks and wakers over the [engine](crate::engine), and no protocol.
+
+mod endpoint;
+pub mod raw;
+mod regions;
+mod request;
+mod scope;
+mod shared;
+#[cfg(feature = "tokio")]
+mod tasks;
+mod timed;
+
+pub use endpoint::Endpoint;
+pub use regions::{Region, RegionRoute, RemoteRegion};
+pub use request::{Finished, Request, TrySend};
+pub use scope::{Scope, Scoped};
+pub use shared::{SharedEndpoint, SharedTimed};
+#[cfg(feature = "tokio")]
+pub use tasks::AsyncEndpoint;
+pub use timed::Timed;

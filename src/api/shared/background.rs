@@ -1,0 +1,49 @@
+//! Background progress: a thread that leads whenever no call does.
+//!
+//! Handing the lead back and forth at each call would cost every call a wake-up. So once the program uses the endpoint,
+//! the thread keeps away for a while, and only then looks whether it is needed.
+
+use std::{sync::Arc, thread, time::Duration};
+
+use super::state::{Group, Purpose, State};
+use crate::{
+    Error, ErrorKind, Result,
+    sys::{host, limits},
+};
+
+const KEEP_AWAY_FOR: Duration = Duration::from_millis(1);
+
+/// `state` is the group's, under its lock.
+pub(super) fn start(group: &Arc<Group>, state: &mut State) -> Result<()> {
+    if state.background.is_none() {
+        let group = group.clone();
+        let thread = host::spawn_without_signals("nearwire-progress", move || run(&group)).map_err(|error| {
+            let message = format!("cannot start background progress: {}", limits::explain_thread_failure(&error));
+            Error::new(ErrorKind::System, message).caused_by(&error)
+        })?;
+        state.background = Some(thread);
+    }
+    Ok(())
+}
+
+fn run(group: &Group) {
+    loop {
+        let mut hold = group.hold();
+        hold.stand_in(Purpose::Background);
+        if hold.background.is_none() {
+            return;
+        }
+        drop(hold);
+        thread::park_timeout(KEEP_AWAY_FOR);
+    }
+}
+
+/// Ends the thread, if there is one. The caller must not have the lock.
+pub(super) fn stop(group: &Group) {
+    let thread = group.hold_unless_seized().and_then(|mut hold| hold.background.take());
+    if let Some(thread) = thread {
+        thread.thread().unpark();
+        // A panic there has been printed, and has left the endpoint whole.
+        let _ = thread.join();
+    }
+}

@@ -1,0 +1,229 @@
+//! A shared endpoint's blocking calls, with a deadline.
+
+use std::{
+    io::{IoSlice, IoSliceMut},
+    time::Instant,
+};
+
+use super::{
+    SharedEndpoint,
+    state::{Hold, Purpose},
+};
+#[cfg(doc)]
+use crate::Timed;
+use crate::{
+    AtomicOp, Endpoint, Event, Filter, Finished, Message, Peer, PeerId, Region, RemoteRegion, Request, Result, Route,
+    Scalar, Source, Status, Tag, Target,
+    api::raw::{Raw, Until},
+    engine::{
+        call::{Call, stopped},
+        check_not_inherited, closed_here,
+        driver::Goal,
+        resolve::Dial,
+        threads::is_oversubscribed,
+    },
+    proto::{OpId, SendMode},
+};
+
+/// A [`SharedEndpoint`]'s blocking calls, with a deadline that works as in [`Timed`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct SharedTimed<'a> {
+    pub(super) shared: &'a SharedEndpoint,
+    pub(super) deadline: Option<Instant>,
+}
+
+impl<'a> SharedTimed<'a> {
+    /// The call is lent and not returned, because moving a hold that has just been written stalls the CPU.
+    #[inline(always)]
+    fn call<R>(self, work: impl FnOnce(&mut Call<Hold<'a>>) -> Result<R>) -> Result<R> {
+        check_not_inherited(self.shared.0.birth)?;
+        let mut call = Call { driver: self.shared.0.group.hold(), deadline: self.deadline };
+        call.engine().check_open()?;
+        work(&mut call)
+    }
+
+    /// For what must still work once the endpoint is closing.
+    fn call_even_if_closing(self) -> Result<Call<Hold<'a>>> {
+        Ok(Call { driver: self.shared.hold()?, deadline: self.deadline })
+    }
+}
+
+/// Messages and peers.
+impl SharedTimed<'_> {
+    /// See [`Endpoint::send`].
+    #[inline]
+    pub fn send(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
+        self.send_standard(peer.into(), tag.into(), bytes)
+    }
+
+    #[inline]
+    fn send_standard(self, peer: PeerId, tag: Tag, bytes: &[u8]) -> Result<()> {
+        self.call(
+            #[inline(always)]
+            |call| match call.engine().send_directly(peer, tag, bytes.into()) {
+                true => Ok(()),
+                false => call.send(peer, tag.for_slow_path(), bytes),
+            },
+        )
+    }
+
+    /// See [`Endpoint::send_sync`].
+    pub fn send_sync(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
+        self.call(|call| call.send_parts(peer.into(), tag.into(), &[IoSlice::new(bytes)], SendMode::Synchronous))
+    }
+
+    /// See [`Endpoint::send_vectored`].
+    pub fn send_vectored(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, parts: &[IoSlice<'_>]) -> Result<()> {
+        self.call(|call| call.send_parts(peer.into(), tag.into(), parts, SendMode::Standard))
+    }
+
+    /// See [`Endpoint::recv`].
+    #[inline]
+    pub fn recv(self, source: impl Into<Source>, filter: impl Into<Filter>, buffer: &mut [u8]) -> Result<Status> {
+        self.recv_contiguous(source.into(), filter.into(), buffer)
+    }
+
+    #[inline]
+    fn recv_contiguous(self, source: Source, filter: Filter, buffer: &mut [u8]) -> Result<Status> {
+        let is_oversubscribed = is_oversubscribed();
+        let must_stop = || is_oversubscribed || self.shared.0.group.is_wanted();
+        self.call(
+            #[inline(always)]
+            |call| match call.engine().receive_directly(source, filter, buffer, must_stop) {
+                Some(status) => Ok(status),
+                None => call.recv(source, filter, buffer),
+            },
+        )
+    }
+
+    /// See [`Endpoint::recv_vectored`].
+    pub fn recv_vectored(
+        self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        parts: &mut [IoSliceMut<'_>],
+    ) -> Result<Status> {
+        self.call(|call| call.recv_parts(source.into(), filter.into(), parts))
+    }
+
+    /// See [`Endpoint::recv_vec`].
+    pub fn recv_vec(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
+        self.call(|call| call.recv_vec(source.into(), filter.into()))
+    }
+
+    /// See [`Endpoint::recv_claimed`].
+    pub fn recv_claimed(self, message: Message, buffer: &mut [u8]) -> Result<Status> {
+        self.call(|call| call.recv_claimed(message, buffer))
+    }
+
+    /// See [`Endpoint::recv_claimed_vec`].
+    pub fn recv_claimed_vec(self, message: Message) -> Result<(Vec<u8>, Status)> {
+        self.call(|call| call.recv_claimed_vec(message))
+    }
+
+    /// See [`Endpoint::probe`]. Another thread may receive the message first: [`claim`](Self::claim) prevents that.
+    pub fn probe(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Status> {
+        self.call(|call| call.probe(source.into(), filter.into()))
+    }
+
+    /// See [`Endpoint::claim`].
+    pub fn claim(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Message> {
+        self.call(|call| call.claim(source.into(), filter.into()))
+    }
+
+    /// See [`Endpoint::watch`]. Each arrival and ending goes to one of the threads that watch.
+    pub fn watch(self, messages: impl Into<Option<Filter>>) -> Result<Event> {
+        self.call(|call| call.watch(messages.into()))
+    }
+
+    /// See [`Endpoint::connect_to`].
+    pub fn connect_to(self, host_and_port: &str) -> Result<Peer> {
+        let dial = Dial::resolve(host_and_port)?;
+        self.call(|call| call.connect_to(host_and_port, dial))
+    }
+
+    /// See [`Endpoint::establish`].
+    pub fn establish(self, peer: impl Into<PeerId>) -> Result<Route> {
+        self.call(|call| call.establish(peer.into()))
+    }
+}
+
+/// Requests, and waits of the caller's own.
+impl SharedTimed<'_> {
+    /// See [`Timed::wait`]. Start the request in [`with`](SharedEndpoint::with).
+    pub fn wait(self, request: Request) -> Result<Finished> {
+        // Closing ends every request, and its buffer must still come back.
+        self.call_even_if_closing()?.wait_for("a request", Some(request.0), |engine| request.collect(engine))
+    }
+
+    /// As [`SharedEndpoint::wait_for`], with an error that says why nothing was found.
+    #[inline]
+    pub fn wait_for<T>(self, mut look: impl FnMut(&mut Endpoint) -> Option<T>) -> Result<T> {
+        let mut hold = self.shared.hold()?;
+        hold.endpoint.engine.count_call();
+        let goal = Goal { ending: None, interrupts: Some(hold.endpoint.engine.interrupts.delivered()) };
+        let found = hold.wait_for(Purpose::Call(goal), self.deadline, |state| {
+            look(&mut state.endpoint).map(Ok).or_else(|| state.endpoint.engine.is_closed().then(|| Err(closed_here())))
+        });
+        found.unwrap_or_else(|stop| Err(stopped(&mut hold.endpoint.engine, stop, "a condition")))
+    }
+
+    /// See [`Timed::run`]. `start` runs as in [`with`](SharedEndpoint::with).
+    pub fn run(self, start: impl FnOnce(Raw<'_>) -> Result<OpId>) -> Result<Status> {
+        self.call(|call| call.run(|engine| Raw::start_for_call(engine, start)))
+    }
+}
+
+/// Regions.
+impl SharedTimed<'_> {
+    /// See [`Timed::close_region`].
+    pub fn close_region(self, region: Region) -> Result<()> {
+        self.call_even_if_closing()?.close_region(region.0)
+    }
+
+    /// See [`Endpoint::open_region`].
+    pub fn open_region(self, peer: impl Into<PeerId>, key: u64) -> Result<RemoteRegion> {
+        self.call(|call| call.open_region(peer.into(), key)).map(RemoteRegion)
+    }
+
+    /// See [`Endpoint::put`].
+    pub fn put<T: Scalar>(self, target: Target, numbers: &[T]) -> Result<()> {
+        self.call(|call| call.put(target, numbers, Until::Remote))
+    }
+
+    /// See [`Endpoint::put_deferred`].
+    pub fn put_deferred<T: Scalar>(self, target: Target, numbers: &[T]) -> Result<()> {
+        self.call(|call| call.put(target, numbers, Until::Local))
+    }
+
+    /// See [`Endpoint::get`].
+    pub fn get<T: Scalar>(self, target: Target, numbers: &mut [T]) -> Result<()> {
+        self.call(|call| call.get(target, numbers))
+    }
+
+    /// See [`Endpoint::atomic`].
+    pub fn atomic<T: Scalar>(self, target: Target, op: AtomicOp, operands: &[T]) -> Result<()> {
+        self.call(|call| call.atomic(target, op, operands, Until::Remote))
+    }
+
+    /// See [`Endpoint::atomic_deferred`].
+    pub fn atomic_deferred<T: Scalar>(self, target: Target, op: AtomicOp, operands: &[T]) -> Result<()> {
+        self.call(|call| call.atomic(target, op, operands, Until::Local))
+    }
+
+    /// See [`Endpoint::fetch_atomic`].
+    pub fn fetch_atomic<T: Scalar>(self, target: Target, op: AtomicOp, operand: T) -> Result<T> {
+        self.call(|call| call.fetch_atomic(target, op, operand))
+    }
+
+    /// See [`Endpoint::compare_swap`].
+    pub fn compare_swap<T: Scalar>(self, target: Target, expected: T, new: T) -> Result<T> {
+        self.call(|call| call.compare_swap(target, expected, new))
+    }
+
+    /// See [`Endpoint::flush`].
+    pub fn flush(self, peer: impl Into<PeerId>) -> Result<()> {
+        self.call(|call| call.flush(peer.into()))
+    }
+}

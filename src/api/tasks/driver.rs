@@ -1,0 +1,222 @@
+//! The task that makes progress for an async endpoint, sleeps on its descriptor, and in the end closes it.
+
+use std::{
+    future::poll_fn,
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::{Duration, Instant},
+};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    task,
+    time::{Sleep, sleep},
+};
+
+use super::hub::{Hub, Locked};
+use crate::{
+    Endpoint,
+    engine::{
+        Engine, close,
+        driver::{self, Goal, HasEngine},
+        pacer::{COST_OF_SLEEP, Idle},
+        wait::{self, Stop, Waiter},
+    },
+};
+
+/// Other tasks run after this many rounds, or after the first that moves anything.
+const ROUNDS_PER_YIELD: u32 = 8;
+/// A close sleeps this long at a time. Futures that are dropped meanwhile use the engine, and cannot wake it.
+const CLOSING_SLEEP_MILLISECONDS: u8 = 1;
+
+/// One pass of the wait loop under the lock. It cannot sleep there, so it only notes that it should.
+struct Pass<'a, 'h> {
+    state: &'a mut Locked<'h>,
+    idle: &'a mut Idle,
+    /// Set once the engine is armed, to the time at which the sleep must end.
+    sleep_until: Option<Option<Instant>>,
+}
+
+impl Waiter for Pass<'_, '_> {
+    fn round(&mut self) -> bool {
+        self.state.endpoint.progress()
+    }
+
+    fn rounds_per_pause(&mut self) -> u32 {
+        ROUNDS_PER_YIELD
+    }
+
+    fn pause(&mut self, moved: bool, _: Option<Instant>) -> bool {
+        if moved | std::mem::take(&mut self.state.was_used) {
+            *self.idle = Idle::default();
+            return false;
+        }
+        self.idle.length(Instant::now()) >= COST_OF_SLEEP
+    }
+
+    fn sleep(&mut self, mut until: Option<Instant>) {
+        if self.state.endpoint.engine.prepare_to_sleep(&mut until) {
+            self.sleep_until = Some(until);
+        } else {
+            *self.idle = Idle::default();
+        }
+    }
+
+    fn is_interrupted(&mut self) -> bool {
+        false
+    }
+}
+
+/// How a pass has ended.
+enum Next {
+    Yield,
+    Woken,
+    Close,
+}
+
+pub(super) struct Driver {
+    events: AsyncFd<Arc<OwnedFd>>,
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Driver {
+    pub fn new(endpoint: &Endpoint) -> io::Result<Self> {
+        let descriptor = Arc::new(endpoint.as_fd().try_clone_to_owned()?);
+        // SAFETY: an `OwnedFd` stays open, and the same, until it is dropped.
+        let events = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
+        Ok(Self { events, timer: Box::pin(sleep(Duration::ZERO)) })
+    }
+
+    pub fn spawn(mut self, hub: Arc<Hub>) {
+        let closer = Closer { hub, events: self.events.get_ref().clone() };
+        task::spawn(async move {
+            self.run(&closer.hub).await;
+            task::spawn_blocking(move || drop(closer));
+        });
+    }
+
+    /// Returns when closing begins.
+    async fn run(&mut self, hub: &Hub) {
+        let mut idle = Idle::default();
+        loop {
+            let mut has_passed = false;
+            let next = poll_fn(|context| match std::mem::replace(&mut has_passed, true) {
+                false => self.pass(hub, &mut idle, context),
+                true => Poll::Ready(Next::Woken),
+            });
+            match next.await {
+                Next::Yield => task::yield_now().await,
+                Next::Woken => task::coop::consume_budget().await,
+                Next::Close => return,
+            }
+        }
+    }
+
+    fn pass(&mut self, hub: &Hub, idle: &mut Idle, context: &mut Context<'_>) -> Poll<Next> {
+        let Ok(mut state) = hub.lock_open() else { return Poll::Ready(Next::Close) };
+        let mut pass = Pass { state: &mut state, idle, sleep_until: None };
+        wait::pass(&mut pass, None, &mut |_| None::<()>);
+        let sleep_until = pass.sleep_until;
+        state.driver = sleep_until.map(|_| context.waker().clone());
+        drop(state);
+        sleep_until.map_or(Poll::Ready(Next::Yield), |until| self.poll_sleep(until, context).map(|()| Next::Woken))
+    }
+
+    fn poll_sleep(&mut self, until: Option<Instant>, context: &mut Context<'_>) -> Poll<()> {
+        if let Some(until) = until {
+            self.timer.as_mut().reset(tokio::time::Instant::now() + until.saturating_duration_since(Instant::now()));
+            if self.timer.as_mut().poll(context).is_ready() {
+                return Poll::Ready(());
+            }
+        }
+        // Tokio hears only of changes, so its readiness may be cleared only when the descriptor is not readable.
+        loop {
+            let Ok(mut readiness) = ready!(self.events.poll_read_ready(context)) else { return Poll::Pending };
+            if poll(&mut [PollFd::new(self.events.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0) {
+                return Poll::Ready(());
+            }
+            readiness.clear_ready();
+        }
+    }
+}
+
+/// Closes the endpoint when dropped, which blocks. So that also happens if the runtime ends first, and drops its tasks.
+struct Closer {
+    hub: Arc<Hub>,
+    events: Arc<OwnedFd>,
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.hub.begin_close(None);
+        let Ok(mut state) = self.hub.lock() else { return };
+        let Some(deadline) = state.close_by.take() else { return };
+        let mut closing = Closing { hub: &self.hub, events: self.events.as_fd(), state: Some(state) };
+        let result = close::finish(&mut closing, deadline);
+        let state = &mut **closing.state.as_mut().expect("the lock is held");
+        state.closed = Some(result);
+        state.due.extend(state.closers.drain().map(|(_, waker)| waker));
+    }
+}
+
+/// The closing thread's hold on the engine. It lets go between rounds, so that futures get their outcomes.
+struct Closing<'h> {
+    hub: &'h Hub,
+    events: BorrowedFd<'h>,
+    state: Option<Locked<'h>>,
+}
+
+impl HasEngine for Closing<'_> {
+    fn engine(&mut self) -> &mut Engine {
+        &mut self.state.as_mut().expect("the lock is held").endpoint.engine
+    }
+}
+
+impl driver::Driver for Closing<'_> {
+    fn wait<T>(
+        &mut self,
+        _: Goal,
+        deadline: Option<Instant>,
+        mut look: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Result<T, Stop> {
+        wait::wait(self, deadline, |closing| look(closing.engine()))
+    }
+}
+
+impl Closing<'_> {
+    fn unlocked(&mut self, pass_time: impl FnOnce()) {
+        self.state = None;
+        pass_time();
+        self.state = self.hub.lock().ok();
+    }
+}
+
+impl Waiter for Closing<'_> {
+    fn round(&mut self) -> bool {
+        self.engine().progress()
+    }
+
+    fn rounds_per_pause(&mut self) -> u32 {
+        ROUNDS_PER_YIELD
+    }
+
+    fn pause(&mut self, moved: bool, _: Option<Instant>) -> bool {
+        self.unlocked(std::thread::yield_now);
+        !moved
+    }
+
+    fn sleep(&mut self, _: Option<Instant>) {
+        if self.engine().prepare_to_sleep(&mut None) {
+            let events = self.events;
+            self.unlocked(|| _ = poll(&mut [PollFd::new(events, PollFlags::POLLIN)], CLOSING_SLEEP_MILLISECONDS));
+        }
+    }
+
+    fn is_interrupted(&mut self) -> bool {
+        false
+    }
+}

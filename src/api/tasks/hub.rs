@@ -1,0 +1,161 @@
+//! What an async endpoint's futures and its driver share. Whoever lets go of it wakes the futures that are due.
+
+use std::{
+    ops::{Deref, DerefMut},
+    sync::{Mutex, MutexGuard, PoisonError},
+    task::Waker,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+
+use super::receivers::Receivers;
+use crate::{
+    Endpoint, Result,
+    engine::{Engine, check_not_inherited, close},
+    proto::OpId,
+    sys::fork::Birth,
+};
+
+pub(super) struct Hub {
+    state: Mutex<State>,
+    birth: Birth,
+}
+
+pub(super) struct State {
+    pub endpoint: Endpoint,
+    pub receivers: Receivers,
+    /// The futures that wait for an operation, whose outcome stays in the engine until they collect it.
+    pub awaiting: HashMap<OpId, Waker>,
+    /// The futures that wait for anything else, by their tickets.
+    pub watchers: HashMap<u64, (Condition, Waker)>,
+    /// The engine's count of moves when the watchers' conditions were last checked.
+    moves: u32,
+    /// The driver's, while it sleeps.
+    pub driver: Option<Waker>,
+    /// Whether a future has used the endpoint since the driver last looked.
+    pub was_used: bool,
+    /// Set when closing begins, and taken by whoever then closes the endpoint.
+    pub close_by: Option<Instant>,
+    pub closed: Option<Result<()>>,
+    pub closers: HashMap<u64, Waker>,
+    /// Woken once the lock is free.
+    pub due: Vec<Waker>,
+    last_ticket: u64,
+}
+
+/// Whether a watcher would now find what it waits for.
+pub(super) type Condition = Box<dyn FnMut(&mut Engine) -> bool + Send>;
+
+impl Hub {
+    pub fn new(endpoint: Endpoint) -> Self {
+        let birth = endpoint.engine.birth();
+        let state = State {
+            endpoint,
+            receivers: Receivers::default(),
+            awaiting: HashMap::default(),
+            watchers: HashMap::default(),
+            moves: 0,
+            driver: None,
+            was_used: false,
+            close_by: None,
+            closed: None,
+            closers: HashMap::default(),
+            due: Vec::new(),
+            last_ticket: 0,
+        };
+        Self { state: Mutex::new(state), birth }
+    }
+
+    /// It fails in a forked child, which lacks the thread that may hold the lock.
+    pub fn lock(&self) -> Result<Locked<'_>> {
+        check_not_inherited(self.birth)?;
+        Ok(Locked(Some(self.state.lock().unwrap_or_else(PoisonError::into_inner))))
+    }
+
+    pub fn lock_open(&self) -> Result<Locked<'_>> {
+        self.lock().and_then(Locked::if_open)
+    }
+
+    /// Locks for a use of the engine. That undoes its arming, so this wakes the driver.
+    pub fn enter(&self) -> Result<Locked<'_>> {
+        let mut state = self.lock()?;
+        state.was_used = true;
+        let driver = state.driver.take();
+        state.due.extend(driver);
+        Ok(state)
+    }
+
+    pub fn enter_open(&self) -> Result<Locked<'_>> {
+        self.enter().and_then(Locked::if_open)
+    }
+
+    /// Makes a call that does not block, and takes no message.
+    pub fn call<R>(&self, work: impl FnOnce(&mut Endpoint) -> Result<R>) -> Result<R> {
+        let endpoint = &mut self.enter_open()?.endpoint;
+        endpoint.engine.note_move();
+        work(endpoint)
+    }
+
+    /// Fails the futures that wait for something to come, and has the driver close the endpoint. Sends go on.
+    pub fn begin_close(&self, timeout: Option<Duration>) {
+        let Ok(mut state) = self.enter() else { return };
+        let State { endpoint, receivers, watchers, due, close_by, .. } = &mut *state;
+        if close::begin(&mut endpoint.engine) {
+            *close_by = Some(close::deadline(&endpoint.engine, timeout));
+            receivers.wake_all(due);
+            due.extend(watchers.drain().map(|(_, (_, waker))| waker));
+        }
+    }
+}
+
+impl State {
+    pub fn ticket(&mut self) -> u64 {
+        self.last_ticket += 1;
+        self.last_ticket
+    }
+
+    fn find_due(&mut self) {
+        let Self { endpoint: Endpoint { engine, .. }, receivers, awaiting, watchers, moves, due, .. } = self;
+        while let Some((id, context)) = engine.ops().unlist_oldest() {
+            if !receivers.probe_ended(engine, id, context, due) {
+                due.extend(awaiting.remove(&id));
+            }
+        }
+        if !watchers.is_empty() && std::mem::replace(moves, engine.moves()) != engine.moves() {
+            due.extend(watchers.extract_if(|_, (is_met, _)| is_met(engine)).map(|(_, (_, waker))| waker));
+        }
+    }
+}
+
+pub(super) struct Locked<'a>(Option<MutexGuard<'a, State>>);
+
+impl Locked<'_> {
+    fn if_open(self) -> Result<Self> {
+        self.endpoint.engine.check_open().map(|()| self)
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        self.0.as_ref().expect("the lock is held")
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        self.0.as_mut().expect("the lock is held")
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        self.find_due();
+        // One is the usual number, and leaves the list its capacity.
+        let (last, others) = (self.due.pop(), Vec::from_iter(self.due.drain(..)));
+        self.0 = None;
+        others.into_iter().chain(last).for_each(Waker::wake);
+    }
+}

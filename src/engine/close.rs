@@ -1,0 +1,134 @@
+//! Orderly close, for any [`Driver`]. Each step waits through the driver, so others may use the engine meanwhile.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Engine, Life,
+    call::stopped,
+    datapath::out_of_reach,
+    driver::{Driver, Goal},
+};
+use crate::{Error, ErrorKind, Result, config::LONGEST_TIMEOUT};
+
+/// The kernel does not say when a socket's bytes are acknowledged, so closing asks this often.
+const SETTLE_POLL: Duration = Duration::from_millis(1);
+/// A close that has run out of time still gives its goodbyes this long, for the sake of the peers that are well.
+const GOODBYE_GRACE: Duration = Duration::from_millis(200);
+/// A goodbye waits up to this long for what went before it to be acknowledged, which a kernel may put off for 40 ms.
+/// A peer that exits with the goodbye unread resets the connection, and acknowledges nothing more.
+const AWAIT_ACKNOWLEDGEMENT: Duration = Duration::from_millis(100);
+
+/// When a close that begins now gives up: after `timeout`, or else after the setting's.
+pub(crate) fn deadline(engine: &Engine, timeout: Option<Duration>) -> Instant {
+    Instant::now() + timeout.map_or(engine.common().config.timeout, |timeout| timeout.min(LONGEST_TIMEOUT))
+}
+
+/// From now on [`Engine::check_open`] fails. False if somebody has begun already.
+pub(crate) fn begin(engine: &mut Engine) -> bool {
+    let is_first = engine.life == Life::Open;
+    if is_first {
+        engine.life = Life::Closing;
+    }
+    is_first
+}
+
+/// Closes the engine, or waits for the thread that is closing it.
+pub(crate) fn close(driver: &mut impl Driver, timeout: Option<Duration>) -> Result<()> {
+    let engine = driver.engine();
+    if engine.birth.is_inherited() {
+        return Ok(());
+    }
+    let deadline = deadline(engine, timeout);
+    if begin(engine) {
+        return finish(driver, deadline);
+    }
+    let closed = driver.wait(Goal::default(), Some(deadline), |engine| engine.is_closed().then_some(()));
+    closed.map_err(|stop| stopped(driver.engine(), stop, "another thread to close the endpoint"))
+}
+
+/// Cancels receives, finishes sends, and waits until each peer's side has everything. It follows [`begin`].
+pub(crate) fn finish(driver: &mut impl Driver, deadline: Instant) -> Result<()> {
+    wait_until(driver, Some(deadline), |engine| engine.path.rma().have_writes_set_out());
+    let failed_access = stop_receiving(driver.engine());
+    let mut next = 0;
+    wait_until(driver, Some(deadline), |engine| {
+        let tagged = engine.tagged();
+        next = (next..tagged.peer_count()).find(|&index| tagged.is_sending(index)).unwrap_or(u32::MAX);
+        next == u32::MAX
+    });
+    driver.engine().peers.begin_stopping();
+    wait_until(driver, None, |engine| engine.peers.has_stopped());
+    let lacking = say_goodbye(driver, deadline);
+    end_every_peer(driver.engine(), &lacking).or(failed_access).map_or(Ok(()), Err)
+}
+
+fn wait_until(driver: &mut impl Driver, deadline: Option<Instant>, mut is_done: impl FnMut(&mut Engine) -> bool) {
+    let _ = driver.wait(Goal::default(), deadline, |engine| is_done(engine).then_some(()));
+}
+
+/// Gives the failure of an access that nobody has heard of, or that should have set out by now.
+fn stop_receiving(engine: &mut Engine) -> Option<Error> {
+    let unsent =
+        || Error::new(ErrorKind::TimedOut, "a put or an atomic had not set out when this endpoint had to close");
+    let rma = engine.path.rma();
+    let failed_access = rma.take_unreported_failure().or_else(|| (!rma.have_writes_set_out()).then(unsent));
+    rma.forget_requests();
+    engine.tagged().begin_close();
+    failed_access
+}
+
+/// Returns the peers whose side may lack something.
+fn say_goodbye(driver: &mut impl Driver, deadline: Instant) -> BTreeSet<u32> {
+    let (start, engine) = (Instant::now(), driver.engine());
+    let deadline = deadline.max(start + GOODBYE_GRACE);
+    engine.path.is_parting = true;
+    engine.progress();
+    let path = &engine.path;
+    let is_open = |&index: &u32| path.capabilities(index).is_connected || path.tagged.is_sending(index);
+    let mut open: Vec<_> = (0..path.tagged.peer_count()).filter(is_open).collect();
+    let mut lacking = BTreeSet::from_iter(open.iter().copied());
+    loop {
+        let (now, engine) = (Instant::now(), driver.engine());
+        let path = &mut engine.path;
+        open.retain(|&index| {
+            let has_everything = path.has_everything(index);
+            if has_everything && path.tagged.peer(index).ending().is_none_or(|it| it.kind() == ErrorKind::Closed) {
+                lacking.remove(&index);
+            }
+            if !path.capabilities(index).is_connected || path.tagged.has_said_bye(index) {
+                return !has_everything;
+            }
+            // The peer reads nothing past a goodbye, so that must not overtake a send.
+            if has_everything || (now >= start + AWAIT_ACKNOWLEDGEMENT && !path.tagged.is_sending(index)) {
+                path.tagged.say_bye(index);
+            }
+            true
+        });
+        let moved = engine.progress();
+        if open.is_empty() || now >= deadline {
+            return lacking;
+        }
+        if !moved {
+            wait_until(driver, Some(Instant::now() + SETTLE_POLL), |_| false);
+        }
+    }
+}
+
+/// Gives the first sign that something was not delivered.
+fn end_every_peer(engine: &mut Engine, lacking: &BTreeSet<u32>) -> Option<Error> {
+    let path = &mut engine.path;
+    let late = Error::new(ErrorKind::TimedOut, "had not taken all that was sent to it when this endpoint had to close");
+    lacking.iter().for_each(|&index| path.end(index, late.clone()));
+    let late = lacking.first().and_then(|&index| path.tagged.peer(index).ending().cloned());
+    let failure = path.tagged.take_undelivered().or(late);
+    (0..path.tagged.peer_count()).for_each(|index| path.end(index, out_of_reach()));
+    // Another thread may have posted a receive meanwhile, which would never end.
+    path.tagged.cancel_receives();
+    path.rma().forget_requests();
+    engine.attend();
+    engine.life = Life::Closed;
+    failure
+}

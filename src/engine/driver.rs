@@ -1,0 +1,129 @@
+//! How a blocking call holds the engine and waits on it, and the simplest way: alone.
+
+use std::time::Instant;
+
+use super::{
+    Engine,
+    interrupt::Delivered,
+    pacer::Idle,
+    wait::{self, Stop, Waiter},
+};
+use crate::proto::OpId;
+
+/// Something with an engine in it.
+pub(crate) trait HasEngine {
+    fn engine(&mut self) -> &mut Engine;
+}
+
+impl<E: HasEngine> HasEngine for &mut E {
+    #[inline(always)]
+    fn engine(&mut self) -> &mut Engine {
+        (**self).engine()
+    }
+}
+
+/// What a wait is for, in a form that another thread can check.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Goal {
+    /// The wait finds nothing before this operation has ended. With none, any change may concern it.
+    pub ending: Option<OpId>,
+    /// With none, the wait cannot be interrupted.
+    pub interrupts: Option<Delivered>,
+}
+
+impl Goal {
+    #[inline(always)]
+    pub fn is_interrupted(self, engine: &Engine) -> bool {
+        self.interrupts.is_some_and(|seen| engine.interrupts.has_come_since(seen))
+    }
+}
+
+/// A caller's hold on the engine. Others may use the engine while it waits.
+pub(crate) trait Driver: HasEngine {
+    /// Runs the [wait loop](wait::wait).
+    fn wait<T>(
+        &mut self,
+        goal: Goal,
+        deadline: Option<Instant>,
+        look: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Result<T, Stop>;
+}
+
+impl Driver for &mut Engine {
+    #[inline(always)]
+    fn wait<T>(
+        &mut self,
+        goal: Goal,
+        deadline: Option<Instant>,
+        look: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Result<T, Stop> {
+        wait_alone(*self, goal, deadline, look)
+    }
+}
+
+/// The wait of a caller that has the engine to itself.
+#[inline(always)]
+pub(crate) fn wait_alone<E: HasEngine, T>(
+    owner: &mut E,
+    goal: Goal,
+    deadline: Option<Instant>,
+    mut look: impl FnMut(&mut E) -> Option<T>,
+) -> Result<T, Stop> {
+    wait::wait(
+        &mut Alone { owner, goal, idle: Idle::default() },
+        deadline,
+        #[inline(always)]
+        |alone| look(alone.owner),
+    )
+}
+
+struct Alone<'a, E> {
+    owner: &'a mut E,
+    goal: Goal,
+    idle: Idle,
+}
+
+impl<E: HasEngine> Waiter for Alone<'_, E> {
+    #[inline(always)]
+    fn round(&mut self) -> bool {
+        self.idle.relax();
+        self.owner.engine().round()
+    }
+
+    #[inline(always)]
+    fn rounds_per_pause(&mut self) -> u32 {
+        self.owner.engine().pacer.rounds_per_pause(&self.idle)
+    }
+
+    #[inline(always)]
+    fn pause(&mut self, moved: bool, _: Option<Instant>) -> bool {
+        if moved {
+            self.idle = Idle::default();
+            return false;
+        }
+        let engine = self.owner.engine();
+        let is_time_to_sleep = engine.pacer.pause(&mut self.idle);
+        engine.set_oversubscribed(engine.pacer.is_oversubscribed());
+        is_time_to_sleep
+    }
+
+    #[cold]
+    fn sleep(&mut self, mut deadline: Option<Instant>) {
+        let engine = self.owner.engine();
+        if engine.pacer.put_off_sleep(&mut self.idle, std::mem::take(&mut engine.path.tagged.long_bytes)) {
+            return;
+        }
+        if !engine.prepare_to_sleep(&mut deadline) || (!self.goal.is_interrupted(engine) && engine.sleep(deadline)) {
+            self.idle = Idle::default();
+        }
+    }
+
+    #[inline(always)]
+    fn is_interrupted(&mut self) -> bool {
+        self.goal.is_interrupted(self.owner.engine())
+    }
+
+    fn last_round(&mut self) {
+        self.owner.engine().progress();
+    }
+}

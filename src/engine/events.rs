@@ -1,0 +1,49 @@
+//! How a server, or any receiver from anyone, learns that peers come and go.
+
+use std::collections::VecDeque;
+
+use crate::{Filter, Peer, Status, proto::Tagged};
+
+/// A program that never watches keeps only this many of the latest events.
+const EVENTS_KEPT: usize = 8192;
+
+/// What [`Endpoint::watch`](crate::Endpoint::watch) finds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A peer has connected, whichever side dialled.
+    Arrived(Peer),
+    /// A peer has ended, and [`Peer::ending`] says how.
+    Ended(Peer),
+    /// A message waits to be received.
+    Message(Status),
+}
+
+#[derive(Default)]
+pub(super) struct Events(VecDeque<Event>);
+
+impl Events {
+    pub fn push(&mut self, event: Event) {
+        if self.0.len() == EVENTS_KEPT {
+            self.0.pop_front();
+        }
+        self.0.push_back(event);
+    }
+
+    /// Whether [`next`](Self::next) would find one.
+    #[cfg(feature = "tokio")]
+    pub fn has_next(&self, tagged: &mut Tagged, messages: Option<Filter>) -> bool {
+        !self.0.is_empty() || messages.is_some_and(|filter| matches!(tagged.probe(None, filter), Ok(Some(_))))
+    }
+
+    /// A peer's arrival comes before its messages, and its ending after them.
+    pub fn next(&mut self, tagged: &mut Tagged, messages: Option<Filter>) -> Option<Event> {
+        let source = match self.0.front() {
+            Some(Event::Ended(peer)) => Some(peer.id()),
+            Some(_) => return self.0.pop_front(),
+            None => None,
+        };
+        let message = messages.and_then(|filter| tagged.probe(source, filter).ok().flatten());
+        message.map(Event::Message).or_else(|| self.0.pop_front())
+    }
+}

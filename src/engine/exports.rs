@@ -1,0 +1,69 @@
+//! What RMA asks of the links: to export this endpoint's regions, to import its peers', and to transfer by a NIC.
+
+use foldhash::HashMap;
+
+use super::{links::Links, platform::Platform};
+use crate::{
+    buffer::Buffer,
+    proto::rma::{Host, Path},
+    transport::{Export, Link},
+    wire::rma::{Description, Method},
+};
+
+/// By the regions' serial numbers.
+pub(super) type Exports = HashMap<u64, Export>;
+
+pub(crate) struct RmaHost<'a, P: Platform> {
+    pub(super) links: &'a mut Links<P>,
+    pub(super) exports: &'a mut Exports,
+}
+
+impl<P: Platform> Host for RmaHost<'_, P> {
+    type Link = P::Link;
+
+    fn link(&mut self, index: u32) -> &mut P::Link {
+        self.links.activate(index)
+    }
+
+    fn export(&mut self, index: u32, serial: u64, has_checksums: bool, is_retry: bool) -> Option<Method> {
+        let region = self.exports.get_mut(&serial).expect("an open region has an export");
+        self.links.activate(index).export(region, has_checksums, true).or_else(|| {
+            let gives_up = !self.links.platform.retry_export_later(index, is_retry);
+            gives_up.then(|| self.links.activate(index).export(region, has_checksums, false))?
+        })
+    }
+
+    fn unexport(&mut self, serial: u64) {
+        self.exports.remove(&serial);
+    }
+
+    fn import(&mut self, index: u32, owner: &str, description: &Description) -> Result<Path, String> {
+        let (Description { serial, len, access, method }, capabilities) =
+            (description, self.links.get(index).capabilities());
+        match *method {
+            Method::Messages(ref why) => Err(format!("{owner} {why}")),
+            Method::Nic { address, key } if capabilities.is_one_sided => Ok(Path::Nic { address, key }),
+            Method::Nic { .. } => Err(format!("{owner} offered a NIC's key over a link that has no NIC")),
+            Method::File(_) if capabilities.is_to_self => {
+                Ok(Path::Mapped(self.exports.get(serial).ok_or("it has been closed")?.view().clone()))
+            }
+            // The descriptor travels among the doorbells, so reading it may consume one.
+            Method::File(inode) => match self.links.activate(index).map(inode, *len, *access) {
+                Ok(view) => Ok(Path::Mapped(view)),
+                Err(why) => Err(format!("this process {why}")),
+            },
+        }
+    }
+
+    fn transfer(&mut self, index: u32, address: u64, key: u32, writes: bool, buffer: &Buffer) -> u64 {
+        let bytes = buffer.span_at(0, usize::MAX);
+        // SAFETY: RMA keeps the buffer, and leaves it alone, until the transfer is done or the link has ended.
+        let lent = unsafe { Buffer::lent(bytes.as_ptr(), bytes.len()) };
+        self.links.activate(index).transfer(address, key, writes, lent)
+    }
+
+    fn transferred(&self, index: u32) -> Option<u64> {
+        let link = self.links.get(index);
+        link.capabilities().is_one_sided.then(|| link.transferred())
+    }
+}

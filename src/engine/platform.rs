@@ -1,0 +1,170 @@
+//! What the datapath needs of the system besides its links: descriptors to watch, a clock and a barrier.
+
+use std::{
+    collections::VecDeque,
+    io,
+    net::Shutdown,
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+
+use crate::{
+    Error,
+    connect::{
+        Command, Common,
+        evidence::{PeerProcess, explain_death},
+        liveness::explain_loss,
+    },
+    sys::{Interest, Poller, Socket, barrier, cgroup::Memory, host::coarse_now},
+    transport::{AnyLink, Link, verbs::CompletionChannels},
+};
+
+const MAIL: u64 = u64::MAX;
+const NICS: u64 = MAIL - 1;
+
+/// Whose descriptor is ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ready {
+    /// The engine's mailbox.
+    Mail,
+    /// Some NIC's completion channel.
+    Nics,
+    /// The socket of the link with this index.
+    Link(u32),
+}
+
+/// The simulator supplies its own. Links are named by their peer's index.
+pub(crate) trait Platform {
+    type Link: Link;
+
+    /// A clock that is cheap to read, and ticks every few milliseconds.
+    fn now(&self) -> Duration;
+
+    /// Waits up to `timeout` for descriptors, and lists those that are ready. A link's stays ready until it is read.
+    fn wait(&mut self, timeout: Option<Duration>, ready: &mut VecDeque<Ready>);
+
+    /// Says whether room to write makes the link's descriptor ready too.
+    fn watch_for_room(&mut self, index: u32, is_wanted: bool);
+
+    /// Arms the NICs' completion channels, and lists the links that have had completions.
+    fn arm_nics(&mut self) -> Vec<u32>;
+
+    /// The sleeper's barrier. False if it failed, so that a wake-up may be lost.
+    fn barrier(&self) -> bool;
+
+    /// Why a connection ended, worded to follow the peer's name. `memory` is the use and limit that it last reported.
+    fn explain_loss(&self, index: u32, cause: Option<io::Error>, memory: (u64, u64)) -> Error;
+
+    /// The link has been shut.
+    fn forget(&mut self, index: u32);
+
+    /// A region could not be exported to the peer yet. True if the engine will be told when to try again.
+    fn retry_export_later(&mut self, index: u32, is_retry: bool) -> bool;
+}
+
+struct Connection {
+    socket: Arc<Socket>,
+    process: Option<Box<PeerProcess>>,
+    /// Since when the peer's open has waited for room to pass a descriptor.
+    export_blocked_at: Option<Instant>,
+}
+
+/// The real system.
+pub(crate) struct System {
+    common: Arc<Common>,
+    poller: Poller,
+    nics: CompletionChannels,
+    connections: HashMap<u32, Connection>,
+}
+
+impl System {
+    pub fn new(common: Arc<Common>) -> io::Result<Self> {
+        let poller = Poller::new()?;
+        poller.add(&*common.reports.doorbell, MAIL, Interest::Input)?;
+        Ok(Self { common, poller, nics: CompletionChannels::default(), connections: HashMap::default() })
+    }
+
+    /// Watches the descriptors of a link that is about to be attached.
+    pub fn watch(
+        &mut self,
+        index: u32,
+        link: &AnyLink,
+        socket: Arc<Socket>,
+        process: Option<Box<PeerProcess>>,
+    ) -> io::Result<()> {
+        let watched = self.poller.add(&*socket, index.into(), Interest::Input);
+        self.connections.insert(index, Connection { socket, process, export_blocked_at: None });
+        watched.and_then(|()| link.on_nic().map_or(Ok(()), |link| self.nics.adopt(link, index, &self.poller, NICS)))
+    }
+}
+
+impl Platform for System {
+    type Link = AnyLink;
+
+    #[inline]
+    fn now(&self) -> Duration {
+        coarse_now()
+    }
+
+    fn wait(&mut self, timeout: Option<Duration>, ready: &mut VecDeque<Ready>) {
+        ready.extend(self.poller.wait(timeout).map(|token| match token {
+            MAIL => Ready::Mail,
+            NICS => Ready::Nics,
+            index => Ready::Link(index as u32),
+        }));
+    }
+
+    fn watch_for_room(&mut self, index: u32, is_wanted: bool) {
+        if let Some(Connection { socket, .. }) = self.connections.get(&index) {
+            let interest = if is_wanted { Interest::InputOrRoom } else { Interest::Input };
+            // Changing a registration allocates nothing, so it cannot fail.
+            let _ = self.poller.change(&**socket, index.into(), interest);
+        }
+    }
+
+    fn arm_nics(&mut self) -> Vec<u32> {
+        self.nics.wake()
+    }
+
+    fn barrier(&self) -> bool {
+        !self.common.has_barrier || barrier::make()
+    }
+
+    fn explain_loss(&self, index: u32, cause: Option<io::Error>, (used, limit): (u64, u64)) -> Error {
+        explain_loss(cause).unwrap_or_else(|| {
+            let connection = self.connections.get(&index);
+            let process = connection.and_then(|connection| connection.process.as_deref());
+            let socket = connection.map(|connection| &*connection.socket);
+            explain_death(process, socket, (limit > 0).then_some(Memory { limit, used }))
+        })
+    }
+
+    fn forget(&mut self, index: u32) {
+        if let Some(Connection { socket, .. }) = self.connections.remove(&index) {
+            self.poller.remove(&*socket);
+            // The connection manager may hold the socket a little longer, and the peer should not have to wait.
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// After the time-out messages serve the region, so that no open waits for ever.
+    fn retry_export_later(&mut self, index: u32, is_retry: bool) -> bool {
+        let Some(Connection { export_blocked_at, .. }) = self.connections.get_mut(&index) else { return false };
+        let waited =
+            export_blocked_at.insert(export_blocked_at.filter(|_| is_retry).unwrap_or_else(Instant::now)).elapsed();
+        let may_retry = waited < self.common.config.timeout;
+        if may_retry {
+            self.common.commands.post(Command::BackOff { peer: index, waited });
+        }
+        may_retry
+    }
+}
+
+impl AsFd for System {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+}

@@ -1,0 +1,254 @@
+//! This endpoint's accesses to one peer, which take effect in order.
+//!
+//! A mapping, a NIC and messages know nothing of each other. So an access that takes another path than the one before
+//! it waits until that one has taken effect.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use super::{
+    Context, Host, Opening, Path, Role, Target, Work,
+    opened::{Found, OpenedRegions, Releases},
+    operation::Operation,
+};
+use crate::{
+    Access, Error, Status,
+    buffer::Buffer,
+    log::log,
+    memory::{Denial, Need},
+    proto::{OpId, Outcome, Tagged, tagged::RESERVED_WINDOW},
+    wire::rma::{Description, verdict_of},
+};
+
+/// The most accesses that are under way at once. Their requests wait at the target with their credit spent. If they
+/// could spend it all, two peers that flood each other would have none left for their answers.
+const WINDOW: usize = RESERVED_WINDOW / 4;
+
+#[derive(Default)]
+pub(super) struct OriginQueue {
+    operations: VecDeque<Operation>,
+    /// How many of the operations have been launched.
+    launched: usize,
+    /// The number of the first operation.
+    first: u32,
+    /// If the NIC has what has been launched, whether it writes.
+    nic_writes: Option<bool>,
+    transferred: u64,
+    /// Whether the quota ran out with more to launch.
+    is_cut_short: bool,
+    /// The first failure of an access whose caller's operation had already ended.
+    pub unreported: Option<Error>,
+    /// Serial numbers that were revoked while they were being opened.
+    revoked: Vec<u64>,
+}
+
+impl OriginQueue {
+    pub fn is_empty(&self) -> bool {
+        self.operations.is_empty()
+    }
+
+    pub fn push(&mut self, target: Target, work: Work, buffer: Buffer, id: Option<OpId>) {
+        self.operations.push_back(Operation::new(target, work, buffer, id));
+    }
+
+    /// Releases wait their turn, and so leave only after the NIC has finished with the region.
+    pub fn release(&mut self, releases: Option<Releases>) {
+        let Some(Releases(target, count)) = releases else { return };
+        (0..count).for_each(|_| self.push(target, Work::Release, Buffer::default(), None));
+    }
+
+    /// A description that waited for credit may come after its revocation.
+    pub fn note_revocation(&mut self, key: u64, serial: u64) {
+        let is_opening = |operation: &Operation| matches!(operation.work, Work::Open(_)) && operation.target.key == key;
+        if self.operations.iter().take(self.launched).any(is_opening) {
+            self.revoked.push(serial);
+        }
+    }
+
+    pub fn note_transfers(&mut self, host: &impl Host, index: u32) {
+        self.transferred = host.transferred(index).unwrap_or(self.transferred);
+    }
+
+    /// Whether there is work that no message will announce.
+    pub fn needs_polling(&self) -> bool {
+        self.is_cut_short || self.is_front_copying() || (self.launched > 0 && self.nic_writes.is_some())
+    }
+
+    fn is_front_copying(&self) -> bool {
+        self.operations.front().is_some_and(|operation| operation.copying.is_some())
+    }
+
+    /// Ends the accesses that have taken effect, and launches those that can go. True if anything moved.
+    pub fn advance(&mut self, cx: &mut Context<'_, impl Host>, opened: &OpenedRegions, index: u32) -> bool {
+        self.note_transfers(cx.host, index);
+        self.is_cut_short = false;
+        let mut moved = false;
+        while self.advance_front(cx, index) || self.launch_next(cx, opened, index) {
+            moved = true;
+        }
+        if self.operations.is_empty() {
+            self.revoked.clear();
+        }
+        moved
+    }
+
+    fn advance_front(&mut self, cx: &mut Context<'_, impl Host>, index: u32) -> bool {
+        let Some(front) = self.operations.front_mut().filter(|_| self.launched > 0) else { return false };
+        if front.request.is_some() || front.answer.is_some() {
+            return false;
+        }
+        if front.copying.is_some() || front.transfer > self.transferred {
+            let Some(ending) = cx.ending(index) else {
+                return (front.copying.is_some() && cx.has_quota()).then(|| front.copy_some(cx)).is_some();
+            };
+            front.failure = Some(ending.clone());
+        }
+        let failure = front.failure.take();
+        match (front.id, &front.work) {
+            (Some(_), Work::Flush) => front.end(cx.tagged, self.unreported.take().or(failure)),
+            (Some(_), _) => front.end(cx.tagged, failure),
+            (None, work) if work.writes() => self.unreported = self.unreported.take().or(failure),
+            (None, _) => {}
+        }
+        self.operations.pop_front();
+        (self.launched, self.first) = (self.launched - 1, self.first.wrapping_add(1));
+        true
+    }
+
+    fn launch_next(&mut self, cx: &mut Context<'_, impl Host>, opened: &OpenedRegions, index: u32) -> bool {
+        let (is_alone, is_behind_copy) = (self.launched == 0, self.is_front_copying());
+        let Some(operation) = self.operations.get_mut(self.launched) else { return false };
+        if is_alone {
+            self.nic_writes = None;
+        }
+        if let Some(ending) = cx.ending(index) {
+            operation.failure = Some(ending.clone());
+        } else if is_behind_copy || self.launched >= WINDOW {
+            return false;
+        } else if !cx.has_quota() {
+            self.is_cut_short = true;
+            return false;
+        } else {
+            let writes = operation.work.writes();
+            match path_of(operation, opened) {
+                Err(verdict) => verdict.unwrap_or_else(|denial| operation.deny(cx.tagged, denial)),
+                Ok(Some(Path::Mapped(view))) if is_alone => operation.copying = Some((view.clone(), 0)),
+                Ok(Some(&Path::Nic { address, key })) if is_alone || self.nic_writes == Some(writes) => {
+                    self.nic_writes = Some(writes);
+                    operation.give_to_nic(cx, address, key);
+                }
+                Ok(None) if self.nic_writes.is_none() => {
+                    let number = self.first.wrapping_add(self.launched as u32);
+                    operation.send_request(cx, Role::Origin { peer: index, number }.owner());
+                }
+                Ok(_) => return false,
+            }
+        }
+        self.launched += 1;
+        true
+    }
+
+    /// The request or the answer of the operation with this number has ended.
+    pub fn resume(
+        &mut self,
+        cx: &mut Context<'_, impl Host>,
+        opened: &mut OpenedRegions,
+        number: u32,
+        id: OpId,
+        Outcome { result, buffer }: Outcome,
+    ) {
+        let place = number.wrapping_sub(self.first) as usize;
+        let Some(operation) = self.operations.get_mut(place) else { return };
+        if operation.request == Some(id) {
+            return operation.request_ended(cx.tagged, result.map(drop), buffer);
+        }
+        if operation.answer.take_if(|&mut answer| answer == id).is_none() {
+            return;
+        }
+        let (room, mut description) = (buffer.len(), Vec::new());
+        match operation.work {
+            Work::Get | Work::Atomic { .. } => operation.buffer = buffer,
+            _ => description = buffer.into_vec(),
+        }
+        let Status { tag, len, .. } = match result {
+            Ok(status) => status,
+            Err(error) => {
+                operation.failure.get_or_insert(error);
+                return;
+            }
+        };
+        let verdict = match (verdict_of(tag), &operation.work) {
+            (Ok(()), Work::Open(opening)) => {
+                let opening = opening.clone();
+                self.finish_opening(cx, opened, &opening, &description[..len])
+            }
+            (Ok(()), _) if len != room => Err(Denial::Unsupported),
+            (verdict, _) => verdict,
+        };
+        verdict.unwrap_or_else(|denial| self.operations[place].deny(cx.tagged, denial));
+    }
+
+    fn finish_opening(
+        &mut self,
+        cx: &mut Context<'_, impl Host>,
+        opened: &mut OpenedRegions,
+        opening: &Arc<Opening>,
+        description: &[u8],
+    ) -> Result<(), Denial> {
+        let description = Description::decode(description).ok_or(Denial::Unsupported)?;
+        let (Target { peer, key, .. }, Description { serial, len, access, .. }) = (opening.start, &description);
+        let owner = cx.tagged.peer(peer.index).to_string();
+        let path = cx.host.import(peer.index, &owner, &description).unwrap_or_else(Path::Messages);
+        if self.revoked.contains(serial) {
+            self.release(Some(Releases(Target::new(peer, key, *serial), 1)));
+            return Err(Denial::NoSuchKey);
+        }
+        if let Path::Messages(why) = &path {
+            log!(INFO, "messages serve a region, as {why}");
+        }
+        let found = opening.found.get_or_init(|| Found { serial: *serial, len: *len, access: *access, path });
+        if cx.ending(peer.index).is_none() {
+            self.release(opened.add(opening, found.clone()));
+        }
+        Ok(())
+    }
+
+    fn place_of(&self, id: OpId) -> Option<usize> {
+        self.operations.iter().position(|operation| operation.id == Some(id))
+    }
+
+    pub fn cancel(&mut self, tagged: &mut Tagged, id: OpId) {
+        let Some(place) = self.place_of(id) else { return };
+        if place < self.launched {
+            self.operations[place].withdraw(tagged);
+        } else if let Some(mut operation) = self.operations.remove(place) {
+            operation.end(tagged, Some(Error::cancelled()));
+        }
+    }
+
+    pub fn is_copying(&self, id: OpId) -> bool {
+        self.is_front_copying() && self.operations[0].id == Some(id)
+    }
+
+    pub fn describe(&self, id: OpId) -> Option<String> {
+        self.place_of(id).map(|place| self.operations[place].to_string())
+    }
+
+    pub fn have_writes_set_out(&self) -> bool {
+        let with_the_link = if self.nic_writes.is_some() || self.is_front_copying() { 0 } else { self.launched };
+        !self.operations.iter().skip(with_the_link).any(|operation| operation.work.writes())
+    }
+}
+
+/// The path that passes the owner by, or `None` for messages. An access that needs neither has its verdict at once.
+fn path_of<'a>(operation: &Operation, opened: &'a OpenedRegions) -> Result<Option<&'a Path>, Result<(), Denial>> {
+    let (Some(need), Some(found)) = (operation.need(), opened.get(operation.target)) else {
+        return if matches!(operation.work, Work::Flush) { Err(Ok(())) } else { Ok(None) };
+    };
+    // The owner alone can judge an alignment in memory that it has exposed.
+    let verdict = Need { alignment: 1, ..need }.check(found.len, found.access == Access::ReadWrite);
+    match (&found.path, &operation.work) {
+        _ if verdict.is_err() || need.len == 0 => Err(verdict),
+        (Path::Mapped(_), _) | (Path::Nic { .. }, Work::Put(_) | Work::Get) => Ok(Some(&found.path)),
+        _ => Ok(None),
+    }
+}

@@ -1,0 +1,244 @@
+//! A link of any transport. An enum, so that a small message meets no dynamic dispatch.
+
+use std::{
+    io,
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{
+    Capabilities, Fault, Link, Loopback, Rings, Sizes,
+    shm::{self, ShmLink},
+    tcp::{self, TcpLink},
+    verbs::{self, Exposure, Transfer, VerbsLink},
+};
+use crate::{
+    Access, View,
+    buffer::{Buffer, Room, Span},
+    memory::Shared,
+    wire::{Header, Inbox, Sent, Sink, rma::Method},
+};
+
+#[derive(Default)]
+#[repr(u8)]
+pub(crate) enum AnyLink {
+    Shm(ShmLink),
+    Tcp(TcpLink),
+    Rdma(Box<VerbsLink>),
+    Loopback(Loopback),
+    /// Not yet connected, or ended.
+    #[default]
+    Absent,
+}
+
+/// One of this endpoint's regions, with what links need to let their peers reach it.
+pub(crate) struct Export {
+    /// Before `memory`, so that no NIC knows the memory when that goes.
+    exposure: Exposure,
+    memory: Shared,
+    access: Access,
+}
+
+impl Export {
+    pub fn new(memory: Shared, access: Access) -> Self {
+        Self { exposure: Exposure::default(), memory, access }
+    }
+
+    pub fn view(&self) -> &Arc<View> {
+        &self.memory.view
+    }
+}
+
+impl Sink for AnyLink {
+    #[inline(always)]
+    fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        match self {
+            Self::Shm(link) => link.send(header, payload, progress),
+            _ => self.send_other(header, payload, progress),
+        }
+    }
+
+    fn room_for_data(&mut self, wanted: usize) -> usize {
+        match self {
+            Self::Shm(link) => link.room_for_data(wanted),
+            _ => wanted,
+        }
+    }
+
+    fn delivered(&self) -> u64 {
+        match self {
+            Self::Tcp(link) => link.delivered(),
+            Self::Rdma(link) => link.delivered(),
+            Self::Shm(_) | Self::Loopback(_) | Self::Absent => 0,
+        }
+    }
+
+    fn is_narrow(&self) -> bool {
+        matches!(self, Self::Shm(link) if link.is_narrow())
+    }
+}
+
+impl AnyLink {
+    pub fn sizes(&self) -> Sizes {
+        match self {
+            Self::Tcp(_) => tcp::SIZES,
+            Self::Rdma(_) => verbs::SIZES,
+            Self::Shm(_) | Self::Loopback(_) | Self::Absent => shm::SIZES,
+        }
+    }
+
+    /// The link, if its completions are announced by a NIC's descriptors as well as by its socket.
+    pub fn on_nic(&self) -> Option<&VerbsLink> {
+        if let Self::Rdma(link) = self { Some(link) } else { None }
+    }
+
+    #[inline(never)]
+    fn send_other(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        match self {
+            Self::Tcp(link) => link.send(header, payload, progress),
+            Self::Rdma(link) => link.send(header, payload, progress),
+            Self::Loopback(link) => link.send(header, payload, progress),
+            Self::Shm(_) | Self::Absent => Sent::Blocked,
+        }
+    }
+
+    /// Apart, so that shared memory is reached by one comparison and not by a jump table.
+    #[inline(never)]
+    fn poll_other(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
+        match self {
+            Self::Tcp(link) => link.poll(inbox, scratch),
+            Self::Rdma(link) => link.poll(inbox),
+            Self::Loopback(link) => Ok(link.poll(inbox)?),
+            Self::Shm(_) | Self::Absent => Ok(false),
+        }
+    }
+}
+
+impl Link for AnyLink {
+    #[inline]
+    fn capabilities(&self) -> Capabilities {
+        let none = Capabilities::default();
+        let with_socket = Capabilities { is_connected: true, has_descriptor: true, ..none };
+        match self {
+            Self::Shm(_) => with_socket,
+            Self::Tcp(_) => Capabilities { is_costly_to_poll: true, ..with_socket },
+            Self::Rdma(_) => Capabilities { is_one_sided: true, ..with_socket },
+            Self::Loopback(_) => Capabilities { is_connected: true, is_to_self: true, ..none },
+            Self::Absent => none,
+        }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
+        match self {
+            Self::Shm(link) => Ok(link.poll(inbox)?),
+            _ => self.poll_other(inbox, scratch),
+        }
+    }
+
+    fn drain(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
+        match self {
+            Self::Shm(link) => Ok(link.drain(inbox)?),
+            _ => self.poll_other(inbox, scratch),
+        }
+    }
+
+    fn on_ready(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
+        match self {
+            Self::Shm(link) => link.on_ready(inbox),
+            Self::Rdma(link) => link.on_ready(inbox),
+            _ => self.poll_other(inbox, scratch),
+        }
+    }
+
+    #[inline]
+    fn flush(&mut self) -> Result<bool, Fault> {
+        match self {
+            Self::Shm(link) => Ok(link.check_reader().map(|()| false)?),
+            Self::Tcp(link) => Ok(link.flush()),
+            Self::Rdma(link) => link.flush(),
+            Self::Loopback(_) | Self::Absent => Ok(false),
+        }
+    }
+
+    fn must_stay_active(&self) -> bool {
+        self.on_nic().is_some_and(VerbsLink::has_work_left)
+    }
+
+    fn arm(&mut self, wants_room: bool) -> bool {
+        self.rings_mut().map(|link| link.arm(wants_room)).is_some()
+    }
+
+    fn disarm(&mut self) {
+        self.rings_mut().into_iter().for_each(ShmLink::disarm);
+    }
+
+    fn trim(&mut self, now: Duration) -> bool {
+        match self {
+            Self::Shm(link) => link.trim(now),
+            Self::Tcp(link) => link.trim(),
+            Self::Rdma(_) | Self::Loopback(_) | Self::Absent => false,
+        }
+    }
+
+    fn is_settled(&self) -> bool {
+        match self {
+            Self::Tcp(link) => link.is_settled(),
+            Self::Rdma(link) => link.is_settled(),
+            Self::Shm(_) | Self::Loopback(_) | Self::Absent => true,
+        }
+    }
+
+    fn shut(self) {
+        self.rings().into_iter().for_each(ShmLink::revoke);
+    }
+
+    #[inline(always)]
+    fn rings(&self) -> Option<&Rings> {
+        if let Self::Shm(link) = self { Some(link) } else { None }
+    }
+
+    #[inline(always)]
+    fn rings_mut(&mut self) -> Option<&mut Rings> {
+        if let Self::Shm(link) = self { Some(link) } else { None }
+    }
+
+    fn read_peer(&self, address: u64, room: Room<'_>) -> io::Result<usize> {
+        self.rings().ok_or(io::ErrorKind::Unsupported)?.read_peer(address, room)
+    }
+
+    fn export(&mut self, region: &mut Export, has_checksums: bool, may_retry: bool) -> Option<Method> {
+        let Export { exposure, memory: Shared { view, file }, access } = region;
+        let method = match (self, file) {
+            (Self::Shm(link), Ok(file)) => match link.pass_descriptor(file.file().as_fd(), may_retry) {
+                Ok(true) => Ok(Method::File(file.file().metadata().map_or(0, |found| found.ino()))),
+                Ok(false) => return None,
+                Err(why) => Err(why),
+            },
+            (Self::Shm(_) | Self::Loopback(_), Err(why)) => Err(why.clone()),
+            (Self::Loopback(_), Ok(_)) => Ok(Method::File(0)),
+            (Self::Rdma(_), _) if has_checksums => {
+                Err("has a link with NEARWIRE_CHECKSUM, which a NIC's own accesses would bypass".into())
+            }
+            // SAFETY: the export keeps the view for as long as the exposure, which is writable only if the view is.
+            (Self::Rdma(link), _) => unsafe { link.expose(exposure, view.whole(), *access == Access::ReadWrite) }
+                .map(|key| Method::Nic { address: view.as_ptr() as u64, key }),
+            (Self::Tcp(_) | Self::Absent, _) => Err("is reached over TCP".into()),
+        };
+        Some(method.unwrap_or_else(Method::Messages))
+    }
+
+    fn map(&mut self, inode: u64, len: u64, access: Access) -> Result<Arc<View>, String> {
+        let link = self.rings_mut().ok_or("was offered a file over a link that cannot pass one")?;
+        View::of_peers_file(link.take_descriptor(inode)?, len, access).map(Arc::new)
+    }
+
+    fn transfer(&mut self, address: u64, key: u32, writes: bool, buffer: Buffer) -> u64 {
+        if let Self::Rdma(link) = self { link.transfer(Transfer { address, key, writes }, buffer) } else { u64::MAX }
+    }
+
+    fn transferred(&self) -> u64 {
+        self.on_nic().map_or(0, VerbsLink::transferred)
+    }
+}

@@ -241,10 +241,4 @@ impl Buffer {
         self.spans(0, self.len).for_each(|span| span.append_to(&mut bytes));
         Some(bytes.into())
     }
-
-    pub fn checksum(&self, len: usize) -> u32 {
-        let mut checksum = crc32fast::Hasher::new();
-        self.spans(0, len).for_each(|span| span.add_to(&mut checksum));
-        checksum.finalize()
-    }
 }

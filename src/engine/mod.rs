@@ -19,6 +19,7 @@
 //!    a copy pending stays active. Any use of the engine undoes the arming for a sleep, so it must wake a sleeper.
 //! 4. **A call that does not wait does bounded work.** Each step of a round stops once it has copied a
 //!    [quantum](crate::proto::quota), and leaves the rest pending. The next round starts where this one stopped.
+//!    Only a call that starts an operation may pass over all of its own argument, to copy it or for a checksum.
 //! 5. **Every call serves every peer.** A call that may finish with no round is counted, and at least one in 256 makes
 //!    a round that looks at every link.
 //! 6. **The library's own messages never wait for the program.** They have reserved tags, with credit of their own,
@@ -536,7 +537,10 @@ pub(crate) fn check_not_inherited(birth: Birth) -> Result<()> {
 
 #[cold]
 pub(crate) fn closed_here() -> Error {
-    Error::new(ErrorKind::Closed, "this endpoint has been closed, through another of its handles or by its runtime's end")
+    Error::new(
+        ErrorKind::Closed,
+        "this endpoint has been closed, through another of its handles or by its runtime's end",
+    )
 }
 
 #[cold]

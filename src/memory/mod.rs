@@ -1,13 +1,13 @@
 //! The memory of regions, and what a CPU does to it. `proto::rma` serves it to peers.
 
+mod allocation;
 mod atomic;
-mod memory;
 mod view;
 
+pub use allocation::RegionMemory;
+pub(crate) use allocation::Shared;
 pub use atomic::{AtomicOp, Scalar, ScalarKind};
 pub(crate) use atomic::{Update, as_bytes, as_bytes_mut};
-pub use memory::RegionMemory;
-pub(crate) use memory::Shared;
 pub use view::View;
 
 /// What peers may do with a region.

@@ -18,8 +18,8 @@ use crate::{
     wire::{Control, Header, Rts},
 };
 
-/// An RTS vouches for its whole payload with one checksum, which neither side may take long to compute.
-pub(super) const LONGEST_CHECKED_PULL: usize = 4 * QUANTUM;
+/// Each part of a scatter list takes a system call of its own.
+const PARTS_PER_PULL: usize = 256;
 
 /// Bytes `offset..end` of the payload at `address` in the peer's memory belong at the same offsets of `buffer`.
 pub(crate) struct Pull<'a> {
@@ -56,14 +56,13 @@ impl Tagged {
         }
         let goal = status.len.min(op.buffer.len());
         (op.stage, op.status, op.moved, op.goal, op.remote) = (Stage::Pulling, status, 0, goal, rts);
-        op.pulled = 0;
+        (op.scanned, op.checksum) = (0, 0);
         if goal == 0 {
             return self.send_fin(index, slot);
         }
         // The offer's checksum covers the whole payload, so it cannot vouch for a part.
         // A pull is found to be void only after it has written, and others would see that in a region.
-        let can_check = goal == status.len && goal <= LONGEST_CHECKED_PULL;
-        if !channel.terms.pulls || (channel.terms.checksum && !can_check) || status.tag.is_request() {
+        if !channel.terms.pulls || (channel.terms.checksum && goal < status.len) || status.tag.is_request() {
             op.remote.address = 0;
         }
         channel.rendezvous.push_back(slot);
@@ -145,10 +144,11 @@ impl Tagged {
         channel.pull_due = found.is_some();
         let receive = self.ops.id(found?);
         let op = &mut self.ops[found?];
-        let offset = op.moved.max(op.pulled);
-        // Each part of a scatter list takes a system call of its own.
-        let end =
-            offset + op.buffer.spans(offset, QUANTUM.min(op.goal - offset)).take(256).map(Span::len).sum::<usize>();
+        // A checksum must also cover what came in data frames. Those bytes are not read again.
+        let start = if channel.terms.checksum { op.scanned } else { op.moved.max(op.scanned) };
+        let parts = op.buffer.spans(start, QUANTUM.min(op.goal - start)).take(PARTS_PER_PULL);
+        let end = start + parts.map(Span::len).sum::<usize>();
+        let offset = op.moved.clamp(start, end);
         Some(Pull { receive, address: op.remote.address, offset, end, is_last: end == op.goal, buffer: &mut op.buffer })
     }
 
@@ -170,17 +170,17 @@ impl Tagged {
         };
         let (channel, op) = (&mut self.channels[index as usize], &mut self.ops[slot]);
         // A piece that is cut short has cost its quota in system calls.
-        self.copied.add(if end < op.goal { QUANTUM } else { end - op.moved.max(op.pulled) });
-        op.pulled = end;
+        self.copied.add(if end < op.goal { QUANTUM } else { end - op.moved.max(op.scanned) });
+        if channel.terms.checksum {
+            op.checksum_up_to(end);
+        }
+        op.scanned = end;
         if end < op.goal {
             self.mark_pending(index);
             return Ok(());
         }
-        if channel.terms.checksum {
-            let found = op.buffer.checksum(op.goal);
-            if found != op.remote.checksum {
-                return Err(corrupt(found, op.remote.checksum));
-            }
+        if channel.terms.checksum && op.checksum != op.remote.checksum {
+            return Err(corrupt(op.checksum, op.remote.checksum));
         }
         channel.peer.0.traffic.bytes_pulled.add(op.goal - op.moved);
         remove_from(&mut channel.rendezvous, slot);

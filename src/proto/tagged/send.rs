@@ -3,11 +3,10 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::{
-    OpId, Owner, Tagged,
+    OpId, Owner, Tagged, Terms,
     channel::{Body, Outgoing},
     credit::CreditRequest,
-    ops::{Manner, Stage},
-    rendezvous::LONGEST_CHECKED_PULL,
+    ops::{Manner, Op, Stage},
 };
 use crate::{
     Status, Tag,
@@ -80,7 +79,12 @@ impl Tagged {
             Attempt::Nothing => match channel.peer.ending() {
                 Some(ending) => self.ops.fail(slot, ending.clone()),
                 None => {
-                    self.ops[slot].stage = Stage::Queued;
+                    let op = &mut self.ops[slot];
+                    (op.stage, op.scanned, op.checksum) = (Stage::Queued, 0, 0);
+                    // All at once, so that the RTS can leave in this call. The program may not make another for long.
+                    if status.len > channel.terms.eager_limit && needs_checksum(&channel.terms, op) {
+                        op.checksum_up_to(status.len);
+                    }
                     channel.queued.push_back(slot);
                 }
             },
@@ -214,6 +218,14 @@ impl Tagged {
                 None => eager = false,
             }
         }
+        if !eager && needs_checksum(&channel.terms, op) {
+            let (start, end) = (op.scanned, len.min(op.scanned + QUANTUM));
+            op.checksum_up_to(end);
+            self.copied.add(end - start);
+            if end < len {
+                return Some(true);
+            }
+        }
         let mut frame = if eager { self.eager_frame(index, slot) } else { self.rts_frame(link, index, slot) };
         let sent = give_to(link, &mut frame, &self.ops);
         if sent == Sent::Blocked && frame.progress == 0 {
@@ -245,13 +257,12 @@ impl Tagged {
 
     fn rts_frame(&self, link: &impl Sink, index: u32, slot: u32) -> Outgoing {
         let (channel, op) = (&self.channels[index as usize], &self.ops[slot]);
-        let can_vouch = !channel.terms.checksum || op.status.len <= LONGEST_CHECKED_PULL;
-        let lends = channel.terms.lends && op.buffer.parts() == 1 && can_vouch;
+        let lends = channel.terms.lends && op.buffer.parts() == 1;
         let rts = Rts {
             len: op.status.len as u64,
             send: self.ops.id(slot).to_bits(),
             address: if lends { op.buffer.span_at(0, 0).as_ptr() as u64 } else { 0 },
-            checksum: if lends && channel.terms.checksum { op.buffer.checksum(op.status.len) } else { 0 },
+            checksum: op.checksum,
             pull: link.is_narrow(),
         };
         channel.frame(Control::Rts(op.status.tag, rts))
@@ -287,6 +298,11 @@ impl Tagged {
         }
         true
     }
+}
+
+/// Whether the send's RTS will lend its payload on a link with checksums, and so must vouch for all of it.
+fn needs_checksum(terms: &Terms, op: &Op) -> bool {
+    terms.checksum && terms.lends && op.buffer.parts() == 1
 }
 
 fn give_to(link: &mut impl Sink, frame: &mut Outgoing, ops: &super::Ops) -> Sent {

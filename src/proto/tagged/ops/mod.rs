@@ -9,9 +9,9 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use op::{Manner, Notify, Owner, Stage};
+pub(crate) use op::{Manner, Notify, Op, Owner, Stage};
 
-use self::op::{Op, Tenancy};
+use self::op::Tenancy;
 use super::fifo::Fifo;
 use crate::{
     Error, ErrorKind, PeerId, Result, Status,
@@ -141,7 +141,8 @@ impl Ops {
             status: Status::NONE,
             moved: 0,
             goal: 0,
-            pulled: 0,
+            scanned: 0,
+            checksum: 0,
             label: 0,
             remote: Rts::default(),
             error: None,

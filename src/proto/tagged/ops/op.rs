@@ -122,8 +122,10 @@ pub(crate) struct Op {
     /// Payload bytes framed or received so far, of `goal`.
     pub moved: usize,
     pub goal: usize,
-    /// How far a receive has read its sender's memory.
-    pub pulled: usize,
+    /// How far a receive has pulled its payload, or a send has computed the checksum for its RTS.
+    pub scanned: usize,
+    /// Of the payload up to there, on a link with checksums.
+    pub checksum: u32,
     /// A receive keeps the offer that it matched. A streaming send keeps the receive's name in `send`.
     pub remote: Rts,
 }
@@ -133,6 +135,12 @@ impl Op {
     #[inline(never)]
     pub fn make_buffer(&mut self, len: usize) {
         self.buffer = Buffer::zeroed(len).unwrap_or_default();
+    }
+
+    pub fn checksum_up_to(&mut self, end: usize) {
+        let mut checksum = crc32fast::Hasher::new_with_initial(self.checksum);
+        self.buffer.spans(self.scanned, end - self.scanned).for_each(|span| span.add_to(&mut checksum));
+        (self.scanned, self.checksum) = (end, checksum.finalize());
     }
 
     pub fn is_send(&self) -> bool {

@@ -1,6 +1,6 @@
 //! What went wrong, in a form that a program can branch on and a person can act on.
 
-use std::{fmt, io, sync::Arc};
+use std::{fmt, io, panic::RefUnwindSafe, sync::Arc};
 
 use crate::{PeerId, Status};
 
@@ -47,10 +47,16 @@ pub enum ErrorKind {
 #[derive(Clone)]
 pub struct Error(Arc<Detail>);
 
+/// The facts of a failure, which become words only when they are shown. A program may provoke a time-out, a cancellation,
+/// a short buffer or a denial at any rate, so each of those keeps its values. A rare failure's cause is its text.
+pub(crate) trait Cause: fmt::Display + Send + Sync + RefUnwindSafe + 'static {}
+
+impl<T: fmt::Display + Send + Sync + RefUnwindSafe + 'static> Cause for T {}
+
 #[derive(Clone)]
 struct Detail {
     kind: ErrorKind,
-    message: String,
+    cause: Arc<dyn Cause>,
     os_error: Option<i32>,
     peer: Option<PeerId>,
     status: Option<Status>,
@@ -59,7 +65,12 @@ struct Detail {
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Detail { kind, message: message.into(), os_error: None, peer: None, status: None }))
+        Self::because(kind, message.into())
+    }
+
+    #[cold]
+    pub(crate) fn because(kind: ErrorKind, cause: impl Cause) -> Self {
+        Self(Arc::new(Detail { kind, cause: Arc::new(cause), os_error: None, peer: None, status: None }))
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -67,7 +78,7 @@ impl Error {
     }
 
     pub(crate) fn cancelled() -> Self {
-        Self::new(ErrorKind::Cancelled, "the operation was cancelled")
+        Self::because(ErrorKind::Cancelled, "the operation was cancelled")
     }
 
     pub(crate) fn protocol(message: impl fmt::Display) -> Self {
@@ -82,7 +93,7 @@ impl Error {
     /// Makes `subject` the subject of the message, which must read as a predicate.
     pub(crate) fn said_of(mut self, subject: impl fmt::Display) -> Self {
         let detail = Arc::make_mut(&mut self.0);
-        detail.message = format!("{subject} {}", detail.message);
+        detail.cause = Arc::new(format!("{subject} {}", detail.cause));
         self
     }
 
@@ -119,14 +130,14 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
+        write!(f, "{}", self.0.cause)
     }
 }
 
 /// Reads well, because this is what `main` and `unwrap` print.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+        write!(f, "{:?}: {}", self.0.kind, self.0.cause)
     }
 }
 

@@ -43,3 +43,14 @@ fn a_filter_for_a_space_accepts_all_of_it_and_no_other() {
     let claimed = std::iter::from_fn(|| end.try_claim(&own, Filter::space(9)).unwrap());
     assert_eq!(claimed.map(|message| message.status().tag()).collect::<Vec<_>>(), tags[1..]);
 }
+
+#[test]
+fn handles_and_errors_can_cross_a_catch_unwind() {
+    fn is_unwind_safe<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    is_unwind_safe::<nearwire::Error>();
+    is_unwind_safe::<nearwire::Peer>();
+    is_unwind_safe::<nearwire::Region>();
+    is_unwind_safe::<nearwire::RemoteRegion>();
+    is_unwind_safe::<nearwire::SharedEndpoint>();
+    is_unwind_safe::<nearwire::AsyncEndpoint>();
+}

@@ -154,9 +154,11 @@ impl Layers {
         };
         match (module, home, inner.get(1)) {
             _ if to < from => Some("points up"),
+            (["api", ..], "transport" | "ring", _) => Some("lets a front end know of a transport"),
+            (["proto" | "wire", ..], "sys", _) => Some("is not for this layer"),
             (["transport" | "ring" | "sys", ..], "proto", _) => Some("lets a link know of matching"),
             (["transport", own, ..], "transport", part)
-                if part.is_none_or(|part| part != own && !COMMON_TO_LINKS.contains(part)) =>
+                if *own != "any" && part.is_none_or(|part| part != own && !COMMON_TO_LINKS.contains(part)) =>
             {
                 Some("lets one link know of another")
             }
@@ -217,6 +219,8 @@ fn each_way_of_breaking_the_rules_is_found() {
         ("transport/tcp/inlet.rs", "use crate::transport::{Fault, Link};", "Link lets one link know of another"),
         ("transport/mod.rs", "use crate::Message;", "know of matching"),
         ("proto/tagged/send.rs", "use std::{fmt, time::Instant};", "std::time::Instant is not for"),
+        ("api/timed.rs", "use crate::transport::Link;", "lets a front end know of a transport"),
+        ("proto/rma/mod.rs", "use crate::sys::Socket;", "crate::sys::Socket is not for"),
         ("wire/mod.rs", "fn f() { libc::read() }", "libc::read is not for"),
         ("wire/mod.rs", "fn f() { unsafe {} }", "unsafe is not for"),
     ] {

@@ -9,6 +9,8 @@
 //! | A panic | Every link is given up. |
 
 use std::{
+    borrow::Cow,
+    fmt,
     io::{IoSlice, IoSliceMut},
     sync::Arc,
     time::{Duration, Instant},
@@ -26,8 +28,8 @@ use crate::{
     log::printable,
     memory::{as_bytes, as_bytes_mut},
     proto::{
-        Attempt, Destination, OpId, Outcome, Owner, Place, SendMode, Tagged,
-        rma::{Opening, Target, Until, Work},
+        self, Attempt, Destination, OpId, Outcome, Owner, Place, SendMode, Tagged,
+        rma::{self, Opening, Target, Until, Work},
     },
 };
 
@@ -112,7 +114,7 @@ impl<D: Driver> Call<D> {
     /// Another thread may take the message that ends the posted probe, so this goes round until it has found one.
     fn find_message<T>(
         &mut self,
-        what: &str,
+        what: &'static str,
         source: Source,
         filter: Filter,
         find: fn(&mut Tagged, Option<PeerId>, Filter) -> Result<Option<T>>,
@@ -155,7 +157,7 @@ impl<D: Driver> Call<D> {
 
     pub fn establish(&mut self, peer: PeerId) -> Result<Route> {
         let peer = self.engine().use_peer(peer)?.clone();
-        self.wait_while_open(&format!("{peer} to connect"), |_| peer.set_up_outcome())
+        self.wait_while_open(format!("{peer} to connect"), |_| peer.set_up_outcome())
     }
 
     pub fn watch(&mut self, messages: Option<Filter>) -> Result<Event> {
@@ -242,7 +244,7 @@ impl<D: Driver> Call<D> {
     #[inline]
     pub fn wait_for<T>(
         &mut self,
-        what: &str,
+        what: impl Into<Cow<'static, str>>,
         ending: Option<OpId>,
         look: impl FnMut(&mut Engine) -> Option<Result<T>>,
     ) -> Result<T> {
@@ -254,7 +256,7 @@ impl<D: Driver> Call<D> {
     #[inline]
     pub fn wait_uncounted<T>(
         &mut self,
-        what: &str,
+        what: impl Into<Cow<'static, str>>,
         ending: Option<OpId>,
         look: impl FnMut(&mut Engine) -> Option<Result<T>>,
     ) -> Result<T> {
@@ -264,7 +266,11 @@ impl<D: Driver> Call<D> {
     }
 
     /// As [`wait_for`](Self::wait_for), and fails if another thread begins to close the engine.
-    fn wait_while_open<T>(&mut self, what: &str, mut look: impl FnMut(&mut Engine) -> Option<Result<T>>) -> Result<T> {
+    fn wait_while_open<T>(
+        &mut self,
+        what: impl Into<Cow<'static, str>>,
+        mut look: impl FnMut(&mut Engine) -> Option<Result<T>>,
+    ) -> Result<T> {
         self.wait_for(what, None, |engine| {
             engine.check_open().map_or_else(|closed| Some(Err(closed)), |()| look(engine))
         })
@@ -377,9 +383,9 @@ impl<D: Driver> Call<D> {
 
 /// The error for a wait for `what` that was cut short.
 #[cold]
-pub(crate) fn stopped(engine: &mut Engine, stop: Stop, what: &str) -> Error {
+pub(crate) fn stopped(engine: &mut Engine, stop: Stop, what: impl Into<Cow<'static, str>>) -> Error {
     match stop {
-        Stop::Deadline => Error::new(ErrorKind::TimedOut, format!("the deadline passed while waiting for {what}")),
+        Stop::Deadline => Error::because(ErrorKind::TimedOut, Late::Wait(what.into())),
         Stop::Interrupt => engine.interrupts.deliver(),
     }
 }
@@ -390,16 +396,30 @@ pub(crate) fn without_buffer(started: Started) -> Result<OpId> {
     started.map_err(|(error, _)| error)
 }
 
+/// What a deadline has passed for.
+enum Late {
+    Message(proto::Summary),
+    Access(rma::Summary),
+    Wait(Cow<'static, str>),
+}
+
+impl fmt::Display for Late {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Message(message) => write!(f, "the deadline passed for {message}"),
+            Self::Access(access) => {
+                write!(f, "the deadline passed for {access}, which serves it only while it is in a call")
+            }
+            Self::Wait(what) => write!(f, "the deadline passed while waiting for {what}"),
+        }
+    }
+}
+
 /// The error for a pending operation whose deadline has passed.
-fn lateness_of(engine: &mut Engine, id: OpId) -> Error {
-    let peer = engine.tagged().waits_for(id);
-    let access = peer.and_then(|peer| {
-        let access = engine.path.rma().describe(peer.index, id)?;
-        Some(format!("{access} at {}, which serves it only while it is in a call", engine.tagged().peer(peer.index)))
-    });
-    let waiting = access.unwrap_or_else(|| engine.tagged().describe(id));
-    let error = Error::new(ErrorKind::TimedOut, format!("the deadline passed for {waiting}"));
-    peer.into_iter().fold(error, Error::concerning)
+fn lateness_of(engine: &Engine, id: OpId) -> Error {
+    let (tagged, access) = (&engine.path.tagged, engine.path.access_summary(id).map(Late::Access));
+    let late = access.or_else(|| tagged.summary(id).map(Late::Message)).unwrap_or(Late::Wait("an operation".into()));
+    tagged.waits_for(id).into_iter().fold(Error::because(ErrorKind::TimedOut, late), Error::concerning)
 }
 
 #[cold]

@@ -16,7 +16,7 @@ use crate::{
     memory::Shared,
     proto::{
         Attempt, Destination, OpId, Owner, Place, SendMode, Tagged, Terms,
-        rma::{Context, Rma, Target, Work},
+        rma::{Context, Rma, Summary, Target, Work},
     },
     transport::{Capabilities, Export, Fault, Link},
 };
@@ -265,6 +265,10 @@ impl<P: Platform> Datapath<P> {
 impl<P: Platform> Datapath<P> {
     pub fn rma(&mut self) -> &mut Rma {
         &mut self.rma
+    }
+
+    pub fn access_summary(&self, id: OpId) -> Option<Summary> {
+        self.rma.summary(&self.tagged, id)
     }
 
     /// Whether RMA still has work for a peer, which may have ended.

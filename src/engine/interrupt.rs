@@ -90,6 +90,6 @@ impl Interrupts {
     #[cold]
     pub fn deliver(&mut self) -> Error {
         self.delivered = Delivered(self.interrupter.0.raised.load(SeqCst));
-        Error::new(ErrorKind::Interrupted, "the call was interrupted")
+        Error::because(ErrorKind::Interrupted, "the call was interrupted")
     }
 }

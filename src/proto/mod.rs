@@ -10,6 +10,6 @@ mod tagged;
 #[cfg(any(test, feature = "internals"))]
 pub(crate) use tagged::matching;
 pub(crate) use tagged::{
-    Attempt, Budget, Destination, Grant, Notify, Ops, Outcome, Owner, Place, Pull, SendMode, Tagged, Terms,
+    Attempt, Budget, Destination, Grant, Notify, Ops, Outcome, Owner, Place, Pull, SendMode, Summary, Tagged, Terms,
 };
 pub use tagged::{Message, OpId};

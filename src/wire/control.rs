@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{Error, Result, Tag, buffer::Span};
 
-/// A payload that waits in the sender's memory.
+/// Request to send: a payload that waits in the sender's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Rts {
     pub len: u64,
@@ -16,24 +16,24 @@ pub(crate) struct Rts {
     pub address: u64,
     /// Of the whole payload, on a link with checksums.
     pub checksum: u32,
-    /// The sender's advice to read it rather than fetch it.
+    /// The sender's advice to read it rather than send a CTS.
     pub pull: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Control {
     Rts(Tag, Rts),
-    /// The offer has matched: send its first `len` bytes.
+    /// The RTS has matched: send its first `len` bytes.
     Cts {
         send: u64,
         receive: u64,
         len: u64,
     },
-    /// The receiver has all that it wants of the offer.
+    /// The receiver has all that it wants of the payload.
     Fin {
         send: u64,
     },
-    /// The sender would like an offer back. If it has matched, this gets no answer of its own.
+    /// The sender would like an RTS back. If it has matched, this gets no answer of its own.
     Withdraw {
         tag: Tag,
         send: u64,
@@ -41,7 +41,7 @@ pub(crate) enum Control {
     Withdrawn {
         send: u64,
     },
-    /// The receiver is closing, so the offer will never match.
+    /// The receiver is closing, so the RTS will never match.
     Declined {
         send: u64,
     },

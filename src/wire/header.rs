@@ -10,7 +10,7 @@ pub(crate) enum Kind {
     /// An envelope whose payload stays with the sender.
     Rts = 2,
     Cts = 3,
-    /// Part of an offered payload: the receiver's operation, and the offset. With the option, it asks for an `Arrived`.
+    /// Part of a rendezvous payload: the receiver's operation, and the offset. With the option, it asks for an `Arrived`.
     Data = 4,
     Fin = 5,
     Withdraw = 6,

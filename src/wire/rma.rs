@@ -143,7 +143,7 @@ impl Description {
             0 => Method::Messages(bytes.text()?),
             1 => Method::File(bytes.word()?),
             2 => Method::Nic { address: bytes.word()?, key: bytes.word()?.try_into().ok()? },
-            _ => Method::Messages("offers a way that this version does not know".into()),
+            _ => Method::Messages("offers a method that this version does not know".into()),
         };
         Some(Self { serial, len, access, method })
     }

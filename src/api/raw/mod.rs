@@ -484,7 +484,7 @@ impl Raw<'_> {
     }
 }
 
-impl fmt::Debug for Raw<'_> {
+impl<'a> fmt::Debug for Raw<'a> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Raw").field("address", self.engine.address()).finish_non_exhaustive()
     }

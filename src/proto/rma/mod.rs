@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 pub(crate) use opened::{Opening, Path};
-pub(crate) use operation::Work;
+pub(crate) use operation::{Summary, Work};
 pub use operation::{Target, Until};
 
 use self::{opened::OpenedRegions, origin::OriginQueue, regions::Regions, target::TargetQueue};
@@ -308,9 +308,9 @@ impl Rma {
         self.origins.get(&index).is_some_and(|queue| queue.is_copying(id))
     }
 
-    /// A pending access, in words.
-    pub fn describe(&self, index: u32, id: OpId) -> Option<String> {
-        self.origins.get(&index)?.describe(id)
+    /// What a pending access is, for an error.
+    pub fn summary(&self, tagged: &Tagged, id: OpId) -> Option<Summary> {
+        self.origins.get(&tagged.waits_for(id)?.index)?.summary(tagged, id)
     }
 
     /// The program has dropped a handle of the peer's region.

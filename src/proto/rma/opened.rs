@@ -1,6 +1,9 @@
 //! The peers' regions that this endpoint has opened.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::{
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::{Arc, OnceLock, Weak},
+};
 
 use foldhash::HashMap;
 
@@ -28,16 +31,19 @@ pub(crate) struct Found {
     pub path: Path,
 }
 
+/// The bounds are those that programs can rely on of a handle.
+type DropNotice = Box<dyn Send + Sync + UnwindSafe + RefUnwindSafe>;
+
 /// What the handles from one open share.
 pub(crate) struct Opening {
     pub start: Target,
     pub found: OnceLock<Found>,
     /// Dropping it must lead to [`Rma::release_dropped`](super::Rma::release_dropped).
-    _drop_notice: Box<dyn Send + Sync>,
+    _drop_notice: DropNotice,
 }
 
 impl Opening {
-    pub fn new(peer: PeerId, key: u64, drop_notice: Box<dyn Send + Sync>) -> Arc<Self> {
+    pub fn new(peer: PeerId, key: u64, drop_notice: DropNotice) -> Arc<Self> {
         Arc::new(Self { start: Target::new(peer, key, 0), found: OnceLock::new(), _drop_notice: drop_notice })
     }
 }

@@ -4,7 +4,7 @@ use std::{fmt, mem::take, sync::Arc};
 
 use super::{Context, Host, Opening};
 use crate::{
-    AtomicOp, Error, ErrorKind, PeerId, Result, Scalar, View,
+    AtomicOp, Error, ErrorKind, Peer, PeerId, Result, Scalar, View,
     buffer::Buffer,
     memory::{Denial, Need, Update, as_bytes},
     proto::{Destination, OpId, Owner, Tagged, quota::QUANTUM},
@@ -196,21 +196,47 @@ impl Operation {
     }
 
     pub fn deny(&mut self, tagged: &Tagged, denial: Denial) {
-        let peer = tagged.peer(self.target.peer.index);
-        let message = format!("{self} at {peer} is denied: {denial}");
-        self.failure = Some(Error::new(ErrorKind::Denied, message).concerning(peer.id()));
+        let cause = Denied { access: self.summary(tagged), denial };
+        self.failure = Some(Error::because(ErrorKind::Denied, cause).concerning(self.target.peer));
     }
-}
 
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = match self.work {
+    pub fn summary(&self, tagged: &Tagged) -> Summary {
+        let name = match self.work {
             Work::Put(_) => "a put",
             Work::Get => "a get",
             Work::Atomic { .. } => "an atomic",
-            Work::Flush => return f.write_str("a flush"),
-            Work::Open(_) | Work::Release => return f.write_str("the opening of a region"),
+            Work::Flush => "a flush",
+            Work::Open(_) | Work::Release => "the opening of a region",
         };
-        write!(f, "{verb} of {} bytes at offset {}", self.len, self.target.offset)
+        let range = self.need().map(|_| (self.len, self.target.offset));
+        Summary { name, range, peer: tagged.peer(self.target.peer.index).clone() }
+    }
+}
+
+/// What an access is, for an error.
+pub(crate) struct Summary {
+    name: &'static str,
+    /// The length and the offset.
+    range: Option<(usize, u64)>,
+    peer: Peer,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.range {
+            Some((len, offset)) => write!(f, "{} of {len} bytes at offset {offset} at {}", self.name, self.peer),
+            None => write!(f, "{} at {}", self.name, self.peer),
+        }
+    }
+}
+
+struct Denied {
+    access: Summary,
+    denial: Denial,
+}
+
+impl fmt::Display for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is denied: {}", self.access, self.denial)
     }
 }

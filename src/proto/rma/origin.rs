@@ -8,7 +8,7 @@ use std::{collections::VecDeque, sync::Arc};
 use super::{
     Context, Host, Opening, Path, Role, Target, Work,
     opened::{Found, OpenedRegions, Releases},
-    operation::Operation,
+    operation::{Operation, Summary},
 };
 use crate::{
     Access, Error, Status,
@@ -229,8 +229,8 @@ impl OriginQueue {
         self.is_front_copying() && self.operations[0].id == Some(id)
     }
 
-    pub fn describe(&self, id: OpId) -> Option<String> {
-        self.place_of(id).map(|place| self.operations[place].to_string())
+    pub fn summary(&self, tagged: &Tagged, id: OpId) -> Option<Summary> {
+        self.place_of(id).map(|place| self.operations[place].summary(tagged))
     }
 
     pub fn have_writes_set_out(&self) -> bool {

@@ -15,7 +15,7 @@ use crate::{
 /// What the handshake and the link have settled.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Terms {
-    /// The longest payload that travels with its envelope.
+    /// The longest eager payload.
     pub eager_limit: usize,
     /// The longest data frame. Control frames pass between data frames.
     pub data_limit: usize,
@@ -26,9 +26,9 @@ pub(crate) struct Terms {
     pub may_receive: Grant,
     /// Whether reserved tags have a credit of their own, which release 1 does not know.
     pub reserved_credit: bool,
-    /// Whether offers say where their payload is.
+    /// Whether an RTS says where its payload is.
     pub lends: bool,
-    /// Whether this side tries to read offered payloads from the peer's memory.
+    /// Whether this side tries to read rendezvous payloads from the peer's memory.
     pub pulls: bool,
     /// The peer's last report of the bytes that it uses, and of its limit, which is 0 if it has none.
     pub memory: (u64, u64),
@@ -49,7 +49,7 @@ pub(super) enum Body {
     },
     /// Bytes that were gathered from short parts, or the payload of a begun frame whose send has ended.
     Copy(Vec<u8>),
-    /// No payload. The frame tells the sender that this receive has all it wants, and the receive ends when it leaves.
+    /// The receive in this slot ends when its FIN leaves.
     Fin(u32),
 }
 
@@ -90,16 +90,16 @@ pub(super) struct Channel {
     pub unconfirmed: VecDeque<(u64, u32)>,
     /// The send of each tracked frame that has had no answer, oldest first. One that was pulled has ended.
     pub tracked: VecDeque<OpId>,
-    /// Receives that have matched an offer of this peer's.
+    /// Receives that have matched an RTS of this peer's.
     pub rendezvous: VecDeque<u32>,
     pub incoming: Incoming,
     /// Whether the channel is in the list of those that need pumping.
     pub pending: bool,
     /// Whether a receive in `rendezvous` may be waiting to be pulled.
     pub pull_due: bool,
-    /// Whether the peer is denied envelopes because the endpoint holds too many.
+    /// Whether the peer is denied envelopes because too many are unexpected.
     pub pushed_back: bool,
-    /// Sends that are offered and not yet matched.
+    /// Sends whose RTS has had no answer.
     pub awaiting_cts: usize,
     /// The peer reads nothing after a goodbye, and more bytes would make its kernel reset the connection.
     pub said_bye: bool,

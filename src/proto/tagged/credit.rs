@@ -1,7 +1,7 @@
 //! Flow control: how much a sender may push at a receiver that has not asked for it.
 //!
 //! Every envelope costs one envelope credit. An eager payload costs its length in byte credit as well, unless it is
-//! tiny. Byte credit that is out, plus payloads that are held, never exceeds the budget.
+//! tiny. Byte credit that is out, plus unexpected payloads, never exceeds the budget.
 //!
 //! The library's own messages have reserved tags, and take their envelopes from a [`ReservedCredit`]. They share the
 //! byte credit, because a message that lacks that goes by rendezvous and does not wait.
@@ -101,7 +101,7 @@ pub(super) enum CreditRequest {
     NotMade,
     /// For a payload of this length.
     Unanswered(usize),
-    /// The answer fell short. What lacks credit goes as an offer, until the receiver shows that it is consuming again.
+    /// The answer fell short. What lacks credit goes by rendezvous, until the receiver shows that it is consuming again.
     Denied,
 }
 

@@ -1,5 +1,7 @@
 //! The ways in which operations end early: cancel, the end of a peer, and close.
 
+use std::fmt;
+
 use super::{
     OpId, Tagged,
     channel::{Channel, Landing, remove_from},
@@ -7,10 +9,33 @@ use super::{
     ops::{Manner, Stage},
     unexpected::Payload,
 };
-use crate::{Error, PeerId, wire::Control};
+use crate::{Error, Peer, PeerId, Tag, wire::Control};
+
+/// A send or a receive that has not ended.
+pub(crate) struct Summary {
+    /// A send's length.
+    sends: Option<usize>,
+    tag: Tag,
+    peer: Option<Peer>,
+    is_connecting: bool,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.sends {
+            Some(len) => write!(f, "a send of {len} bytes with {:?} to ", self.tag),
+            None => write!(f, "a receive of {:?} from ", self.tag),
+        }?;
+        match &self.peer {
+            Some(peer) if self.is_connecting => write!(f, "{peer}, which has not connected yet"),
+            Some(peer) => write!(f, "{peer}"),
+            None => f.write_str("any peer"),
+        }
+    }
+}
 
 impl Tagged {
-    /// Withdraws the operation if that is still possible. An offered send ends when its receiver has answered.
+    /// Withdraws the operation if that is still possible. A rendezvous send ends when its receiver has answered.
     pub fn cancel(&mut self, id: OpId) {
         let Some(slot) = self.ops.find(id) else { return };
         let op = &mut self.ops[slot];
@@ -52,18 +77,12 @@ impl Tagged {
         (peer != PeerId::NOBODY).then_some(peer)
     }
 
-    /// An operation that has not ended, in words.
-    pub fn describe(&self, id: OpId) -> String {
-        let Some(op) = self.ops.find(id).map(|slot| &self.ops[slot]) else { return "an operation".into() };
-        let (peer, tag) = (self.waits_for(id).map(|peer| self.peer(peer.index)), op.status.tag);
-        let connecting =
-            if peer.is_some_and(|peer| peer.route().is_none()) { ", which has not connected yet" } else { "" };
-        let peer = peer.map_or("any peer".into(), ToString::to_string);
-        if op.is_send() {
-            format!("a send of {} bytes with {tag:?} to {peer}{connecting}", op.status.len)
-        } else {
-            format!("a receive of {tag:?} from {peer}{connecting}")
-        }
+    /// What a send or a receive is, for an error.
+    pub fn summary(&self, id: OpId) -> Option<Summary> {
+        let op = &self.ops[self.ops.find(id)?];
+        let peer = self.waits_for(id).map(|peer| self.peer(peer.index).clone());
+        let is_connecting = peer.as_ref().is_some_and(|peer| peer.route().is_none());
+        Some(Summary { sends: op.is_send().then_some(op.status.len), tag: op.status.tag, peer, is_connecting })
     }
 
     pub(super) fn fail_cancelled(&mut self, slot: u32) {
@@ -115,9 +134,9 @@ impl Tagged {
         self.unexpected = UnexpectedQueue::default();
         self.requests.clear();
         for slot in self.store.slots() {
-            let held = self.release_unexpected(slot);
-            let index = held.status.peer.index;
-            if let Payload::Rendezvous(rts) = held.payload {
+            let message = self.release_unexpected(slot);
+            let index = message.status.peer.index;
+            if let Payload::Rendezvous(rts) = message.payload {
                 self.tell(index, Control::Declined { send: rts.send });
             }
             let incoming = &mut self.channels[index as usize].incoming;

@@ -24,6 +24,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 pub(crate) use channel::Terms;
 pub(crate) use credit::{Budget, Grant, RESERVED_WINDOW};
+pub(crate) use ending::Summary;
 pub use ops::OpId;
 pub(crate) use ops::{Notify, Ops, Outcome, Owner};
 pub(crate) use receive::{Destination, Place};
@@ -52,9 +53,9 @@ pub(crate) struct Tagged {
     budget: Arc<Budget>,
     pending: Vec<u32>,
     pushed_back: Vec<u32>,
-    /// Whether to read offers from the sender's memory rather than wait for it, as suits a node short of cores.
+    /// Whether to read rendezvous payloads from the sender's memory rather than wait for it, as suits a node short of cores.
     pub prefers_pull: bool,
-    /// The bytes of offers that have matched, on either side, since the caller last took this.
+    /// The bytes of rendezvous messages that have matched, on either side, since the caller last took this.
     pub long_bytes: usize,
     /// Bit `space % 64` is set when a message finds no receive.
     pub unexpected_spaces: u64,

@@ -1,5 +1,7 @@
 //! Receives and probes, from the call to the match.
 
+use std::fmt;
+
 use super::{
     Message, OpId, Owner, Tagged,
     channel::Landing,
@@ -9,7 +11,7 @@ use super::{
     unexpected::{Payload, UnexpectedMessage},
 };
 use crate::{
-    Error, ErrorKind, Filter, PeerId, Result, Status,
+    Error, ErrorKind, Filter, Peer, PeerId, Result, Status, Tag,
     buffer::{Buffer, Loan, Span},
     log::Size,
 };
@@ -65,7 +67,7 @@ impl Tagged {
     }
 
     pub fn receive_claimed(&mut self, message: Message, into: Destination, owner: Owner) -> Result<OpId> {
-        if self.store.get(message.slot).is_none_or(|held| held.status != message.status) {
+        if self.store.get(message.slot).is_none_or(|found| found.status != message.status) {
             return Err(Error::invalid("the message was claimed on another endpoint"));
         }
         let slot = self.begin_receive(message.status, into, owner);
@@ -116,15 +118,15 @@ impl Tagged {
 
     #[inline(never)]
     fn match_unexpected(&mut self, slot: u32, want: &Want) -> bool {
-        let Some(held) = self.unexpected.find(want) else { return false };
-        self.store.prefetch(held);
-        self.unexpected.remove(held);
-        self.deliver_unexpected(held, slot);
+        let Some(found) = self.unexpected.find(want) else { return false };
+        self.store.prefetch(found);
+        self.unexpected.remove(found);
+        self.deliver_unexpected(found, slot);
         true
     }
 
-    fn deliver_unexpected(&mut self, held: u32, slot: u32) {
-        let UnexpectedMessage { status, payload, .. } = self.release_unexpected(held);
+    fn deliver_unexpected(&mut self, found: u32, slot: u32) {
+        let UnexpectedMessage { status, payload, .. } = self.release_unexpected(found);
         let index = status.peer.index;
         match payload {
             Payload::Tiny(bytes) => return self.deliver_eager(slot, status, bytes[..status.len].into()),
@@ -151,22 +153,22 @@ impl Tagged {
 
     /// Takes a message out of the store, and frees its share of the limits.
     pub(super) fn release_unexpected(&mut self, slot: u32) -> UnexpectedMessage {
-        let held = self.store.remove(slot);
-        let channel = &mut self.channels[held.status.peer.index as usize];
+        let found = self.store.remove(slot);
+        let channel = &mut self.channels[found.status.peer.index as usize];
         channel.peer.0.traffic.messages_held.sub(1);
         self.ops.stats.messages_held.sub(1);
-        if let Payload::Tiny(_) | Payload::Here { .. } = held.payload {
-            self.ops.stats.bytes_held.sub(held.status.len);
-            channel.account.release(cost(held.status.len), &self.budget);
+        if let Payload::Tiny(_) | Payload::Here { .. } = found.payload {
+            self.ops.stats.bytes_held.sub(found.status.len);
+            channel.account.release(cost(found.status.len), &self.budget);
         }
-        if channel.uses_reserved_credit(held.status.tag) && channel.peer.ending().is_none() {
+        if channel.uses_reserved_credit(found.status.tag) && channel.peer.ending().is_none() {
             channel.reserved.waiting -= 1;
-            self.refill_reserved(held.status.peer.index);
+            self.refill_reserved(found.status.peer.index);
         }
         if !self.pushed_back.is_empty() {
             self.relieve_pushed_back();
         }
-        held
+        found
     }
 
     /// Gives a receive an eager message, of which `first` has arrived.
@@ -205,13 +207,26 @@ impl Tagged {
             let size = Size(len as u64);
             Error::new(ErrorKind::System, format!("cannot allocate {size} for the message with {tag:?} from {peer}"))
         } else {
-            let room = op.buffer.len();
-            let message = format!(
-                "the message with {tag:?} from {peer} has {len} bytes, and the receive buffer only {room}. \
-                 Give a longer buffer, probe for the length first, or receive into a new Vec"
-            );
-            Error::new(ErrorKind::Truncated, message)
+            Error::because(ErrorKind::Truncated, ShortBuffer { peer: peer.clone(), tag, len, room: op.buffer.len() })
         };
         self.ops.fail(slot, error.with_status(status));
+    }
+}
+
+struct ShortBuffer {
+    peer: Peer,
+    tag: Tag,
+    len: usize,
+    room: usize,
+}
+
+impl fmt::Display for ShortBuffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { peer, tag, len, room } = self;
+        write!(
+            f,
+            "the message with {tag:?} from {peer} has {len} bytes, and the receive buffer only {room}. \
+             Give a longer buffer, probe for the length first, or receive into a new Vec"
+        )
     }
 }

@@ -1,7 +1,7 @@
-//! Payloads that stay with their sender until a receive has matched.
+//! Rendezvous: payloads that stay with their sender until a receive has matched their RTS.
 //!
-//! The receiver then fetches them as data frames, or pulls them from the sender's memory. It may start to pull what
-//! it has already asked for, if the sender has gone off to compute.
+//! The receiver then sends a CTS and gets data frames, or pulls the payload from the sender's memory and sends a FIN. It
+//! may start to pull after its CTS, if the sender has gone off to compute.
 
 use super::{
     OpId, Tagged,
@@ -36,7 +36,7 @@ pub(crate) struct Pull<'a> {
 impl Tagged {
     pub(super) fn rts_arrived(&mut self, index: u32, tag: Tag, rts: Rts) -> Result<()> {
         if isize::try_from(rts.len).is_err() {
-            return Err(Error::protocol(format_args!("it offered {} bytes, which no process can hold", rts.len)));
+            return Err(Error::protocol(format_args!("its RTS is for {} bytes, which no process can hold", rts.len)));
         }
         let status = self.envelope_arrived(index, tag, 0, rts.len as usize)?;
         match self.match_posted(index, tag) {
@@ -60,7 +60,7 @@ impl Tagged {
         if goal == 0 {
             return self.send_fin(index, slot);
         }
-        // The offer's checksum covers the whole payload, so it cannot vouch for a part.
+        // The RTS's checksum covers the whole payload, so it cannot vouch for a part.
         // A pull is found to be void only after it has written, and others would see that in a region.
         if !channel.terms.pulls || (channel.terms.checksum && goal < status.len) || status.tag.is_request() {
             op.remote.address = 0;
@@ -248,10 +248,10 @@ impl Tagged {
 
 /// The sender's side.
 impl Tagged {
-    /// The send whose offer the peer answers.
+    /// The send whose RTS the peer answers.
     fn answered_rts(&mut self, index: u32, send: u64, stages: &[Stage]) -> Result<u32> {
         let slot = self.peers_op(index, send, stages);
-        let slot = slot.ok_or_else(|| Error::protocol("it answered an offer that is not open"))?;
+        let slot = slot.ok_or_else(|| Error::protocol("it answered an RTS that is not open"))?;
         let channel = &mut self.channels[index as usize];
         channel.awaiting_cts -= 1;
         channel.allowance.may_ask_again();

@@ -59,18 +59,18 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub fn insert(&mut self, held: UnexpectedMessage) -> u32 {
+    pub fn insert(&mut self, message: UnexpectedMessage) -> u32 {
         let slot = self.vacant.pop().unwrap_or_else(|| {
             self.table.push(None);
             self.table.len() as u32 - 1
         });
-        self.table[slot as usize] = Some(held);
+        self.table[slot as usize] = Some(message);
         slot
     }
 
     pub fn remove(&mut self, slot: u32) -> UnexpectedMessage {
         self.vacant.push(slot);
-        self.table[slot as usize].take().expect("a held message is removed once")
+        self.table[slot as usize].take().expect("an unexpected message is removed once")
     }
 
     pub fn prefetch(&self, slot: u32) {

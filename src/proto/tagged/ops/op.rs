@@ -8,9 +8,9 @@ pub(crate) enum Stage {
     Vacant,
     /// A send whose envelope waits for the connection, for credit or for room.
     Queued,
-    /// A send whose envelope has left without the payload.
+    /// A send whose RTS has left.
     AwaitingCts,
-    /// An offered send that has asked for its envelope back.
+    /// A rendezvous send that has asked for its envelope back.
     Withdrawing,
     /// A matched send with payload still to frame.
     Streaming,
@@ -20,11 +20,11 @@ pub(crate) enum Stage {
     Posted,
     /// A matched receive whose eager payload is coming in.
     Arriving,
-    /// A matched receive that will read the sender's memory, and has not asked for data frames.
+    /// A matched receive that will read the sender's memory, and has sent no CTS.
     Pulling,
-    /// A matched receive that has asked for data frames.
+    /// A matched receive that has sent its CTS.
     AwaitingData,
-    /// A receive that has its payload, and whose word of that to the sender waits for room in the link.
+    /// A receive that has its payload, and whose FIN waits for room in the link.
     SendingFin,
     /// An access to a region, which the RMA protocol ends.
     Accessing,
@@ -126,7 +126,7 @@ pub(crate) struct Op {
     pub scanned: usize,
     /// Of the payload up to there, on a link with checksums.
     pub checksum: u32,
-    /// A receive keeps the offer that it matched. A streaming send keeps the receive's name in `send`.
+    /// A receive keeps the RTS that it matched. A streaming send keeps the receive's name in `send`.
     pub remote: Rts,
 }
 

@@ -8,7 +8,8 @@ use crate::{
     buffer::Buffer,
     engine::{
         Engine,
-        call::{Call, without_buffer},
+        call::{Call, stopped, without_buffer},
+        driver::{Driver, Goal},
         wait::Stop,
     },
     memory::{as_bytes, as_bytes_mut},
@@ -120,8 +121,11 @@ impl<'buffers> Scope<'_, 'buffers> {
         for place in 0..self.started.len() {
             let id = self.started[place];
             if self.endpoint.engine.ops().is_pending(id) {
-                let has_ended = |engine: &mut Engine| (!engine.ops().is_pending(id)).then_some(Ok(()));
-                self.call().wait_for("the operations of a scope", Some(id), has_ended)?;
+                // An interrupt would lose the results of the operations that have ended.
+                let Call { mut driver, deadline } = self.call();
+                let has_ended = |engine: &mut Engine| (!engine.ops().is_pending(id)).then_some(());
+                let waited = driver.wait(Goal { ending: Some(id), interrupts: None }, deadline, has_ended);
+                waited.map_err(|stop| stopped(driver, stop, "the operations of a scope"))?;
             }
             match self.endpoint.engine.ops().collect_result(id) {
                 Some(Err(error)) if error.kind() != ErrorKind::Cancelled => return Err(error),

@@ -75,7 +75,7 @@ fn stop_receiving(engine: &mut Engine) -> Option<Error> {
         || Error::new(ErrorKind::TimedOut, "a put or an atomic had not set out when this endpoint had to close");
     let rma = engine.path.rma();
     let failed_access = rma.take_unreported_failure().or_else(|| (!rma.have_writes_set_out()).then(unsent));
-    rma.forget_requests();
+    engine.path.with_rma(|rma, cx| rma.begin_close(cx));
     engine.tagged().begin_close();
     failed_access
 }
@@ -124,10 +124,9 @@ fn end_every_peer(engine: &mut Engine, lacking: &BTreeSet<u32>) -> Option<Error>
     lacking.iter().for_each(|&index| path.end(index, late.clone()));
     let late = lacking.first().and_then(|&index| path.tagged.peer(index).ending().cloned());
     let failure = path.tagged.take_undelivered().or(late);
-    (0..path.tagged.peer_count()).for_each(|index| path.end(index, out_of_reach()));
+    (0..path.tagged.peer_count()).for_each(|index| path.abandon(index, out_of_reach()));
     // Another thread may have posted a receive meanwhile, which would never end.
     path.tagged.cancel_receives();
-    path.rma().forget_requests();
     engine.attend();
     engine.life = Life::Closed;
     failure

@@ -131,6 +131,12 @@ impl<P: Platform> Datapath<P> {
         }
     }
 
+    /// As [`end`](Self::end), and no operation with the peer is left, even if it had ended before.
+    pub fn abandon(&mut self, index: u32, ending: Error) {
+        self.end(index, ending);
+        self.with_rma(|rma, cx| rma.stop_copying(cx, index));
+    }
+
     #[inline(always)]
     pub fn has_notices(&self) -> bool {
         !self.notices.is_empty()

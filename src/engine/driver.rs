@@ -70,7 +70,7 @@ pub(crate) fn wait_alone<E: HasEngine, T>(
     mut look: impl FnMut(&mut E) -> Option<T>,
 ) -> Result<T, Stop> {
     wait::wait(
-        &mut Alone { owner, goal, idle: Idle::default() },
+        &mut Alone { owner, goal, idle: Idle::default(), moves: 0 },
         deadline,
         #[inline(always)]
         |alone| look(alone.owner),
@@ -81,6 +81,8 @@ struct Alone<'a, E> {
     owner: &'a mut E,
     goal: Goal,
     idle: Idle,
+    /// The engine's count at the latest pause.
+    moves: u32,
 }
 
 impl<E: HasEngine> Waiter for Alone<'_, E> {
@@ -102,6 +104,7 @@ impl<E: HasEngine> Waiter for Alone<'_, E> {
             return false;
         }
         let engine = self.owner.engine();
+        self.moves = engine.moves();
         let is_time_to_sleep = engine.pacer.pause(&mut self.idle);
         engine.set_oversubscribed(engine.pacer.is_oversubscribed());
         is_time_to_sleep
@@ -110,7 +113,10 @@ impl<E: HasEngine> Waiter for Alone<'_, E> {
     #[cold]
     fn sleep(&mut self, mut deadline: Option<Instant>) {
         let engine = self.owner.engine();
-        if engine.pacer.put_off_sleep(&mut self.idle, std::mem::take(&mut engine.path.tagged.long_bytes)) {
+        // A look that made progress may have missed what it brought.
+        if engine.moves() != self.moves
+            || engine.pacer.put_off_sleep(&mut self.idle, std::mem::take(&mut engine.path.tagged.long_bytes))
+        {
             return;
         }
         if !engine.prepare_to_sleep(&mut deadline) || (!self.goal.is_interrupted(engine) && engine.sleep(deadline)) {

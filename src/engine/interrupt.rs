@@ -40,7 +40,8 @@ impl Interrupter {
     ///
     /// Nothing is lost, and no link is given up. A call's own operation is [withdrawn](crate::Endpoint::cancel), which
     /// for a long send takes its receiver's agreement. One that is too far along for that finishes and gives its own
-    /// result, and the interrupt is left for the next call. Closing an endpoint or a region is not interrupted.
+    /// result, and the interrupt is left for the next call. Closing an endpoint or a region is not interrupted, nor is
+    /// the end of a [scope](crate::Endpoint::scope).
     pub fn interrupt(&self) {
         if !self.0.birth.is_inherited() {
             // Before the doorbell. So a sleeper that has cleared the doorbell and then sees no interrupt will be woken.

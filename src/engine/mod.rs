@@ -20,6 +20,7 @@
 //! 4. **A call that does not wait does bounded work.** Each step of a round stops once it has copied a
 //!    [quantum](crate::proto::quota), and leaves the rest pending. The next round starts where this one stopped.
 //!    Only a call that starts an operation may pass over all of its own argument, to copy it or for a checksum.
+//!    And when a peer ends, the accesses that have come from it are applied first.
 //! 5. **Every call serves every peer.** A call that may finish with no round is counted, and at least one in 256 makes
 //!    a round that looks at every link.
 //! 6. **The library's own messages never wait for the program.** They have reserved tags, with credit of their own,
@@ -205,7 +206,7 @@ impl Engine {
     /// Gives up a peer's link. `why` is worded to follow the peer's name.
     #[cold]
     fn abandon(&mut self, index: u32, why: &str) {
-        self.path.end(index, Error::new(ErrorKind::Abandoned, why));
+        self.path.abandon(index, Error::new(ErrorKind::Abandoned, why));
         self.attend();
     }
 }

@@ -75,6 +75,10 @@ impl<'a, H: Host> Context<'a, H> {
         !self.tagged.copied.has_spent(self.quota)
     }
 
+    fn renew_quota(&mut self) {
+        self.quota = self.tagged.copied.quota();
+    }
+
     fn ending(&self, index: u32) -> Option<&Error> {
         self.tagged.peer(index).ending()
     }
@@ -160,16 +164,37 @@ pub(crate) struct Rma {
     /// By peer index.
     origins: HashMap<u32, OriginQueue>,
     targets: HashMap<u32, TargetQueue>,
-    /// The peers with work that no message will announce: a NIC's transfers, or what a quota has cut short. Their
-    /// channels are kept pending, so that every round comes here.
-    unfinished: Vec<u32>,
+    unfinished_origins: Unfinished,
+    unfinished_targets: Unfinished,
+}
+
+/// The peers whose queue has work that no message will announce: a NIC's transfers, or what a quota has cut short.
+#[derive(Default)]
+struct Unfinished(Vec<u32>);
+
+impl Unfinished {
+    /// The peer's channel is kept pending, so that the next round comes back to it.
+    fn add(&mut self, tagged: &mut Tagged, index: u32) {
+        tagged.mark_pending(index);
+        if !self.0.contains(&index) {
+            self.0.push(index);
+        }
+    }
+
+    /// A quota may reach only the first, so they take turns at that.
+    fn take(&mut self) -> Vec<u32> {
+        if !self.0.is_empty() {
+            self.0.rotate_left(1);
+        }
+        std::mem::take(&mut self.0)
+    }
 }
 
 /// Making progress.
 impl Rma {
     #[inline]
     pub fn has_work(&self, tagged: &Tagged) -> bool {
-        tagged.has_work_for_library() || !self.unfinished.is_empty()
+        tagged.has_work_for_library() || !self.unfinished_origins.0.is_empty() || !self.unfinished_targets.0.is_empty()
     }
 
     pub fn has_queue_for(&self, index: u32) -> bool {
@@ -180,14 +205,20 @@ impl Rma {
     #[inline(never)]
     pub fn serve(&mut self, cx: &mut Context<'_, impl Host>) -> bool {
         let mut moved = false;
-        let mut unfinished = std::mem::take(&mut self.unfinished);
-        // The quota may reach only the first, so they take turns at that.
-        if !unfinished.is_empty() {
-            unfinished.rotate_left(1);
+        for index in self.unfinished_origins.take() {
+            moved |= self.advance_origin(cx, index);
         }
-        for index in unfinished {
-            moved |= self.advance_origin(cx, index) | self.advance_target(cx, index);
+        // This endpoint's own accesses must not use up its peers' share.
+        cx.renew_quota();
+        for index in self.unfinished_targets.take() {
+            moved |= self.advance_target(cx, index);
         }
+        moved | self.serve_arrivals(cx)
+    }
+
+    /// Hands each request that has arrived, and each of RMA's own operations that has ended, to its queue.
+    fn serve_arrivals(&mut self, cx: &mut Context<'_, impl Host>) -> bool {
+        let mut moved = false;
         loop {
             if let Some((id, context, outcome)) = cx.tagged.ops.next_of_library() {
                 match Role::from_context(context) {
@@ -236,7 +267,7 @@ impl Rma {
         if queue.is_empty() && cx.ending(index).is_some() {
             self.origins.remove(&index);
         } else if queue.needs_polling() {
-            self.come_back(cx, index);
+            self.unfinished_origins.add(cx.tagged, index);
         }
         moved
     }
@@ -247,15 +278,20 @@ impl Rma {
         if queue.is_idle() && cx.ending(index).is_some() {
             self.targets.remove(&index);
         } else if queue.needs_polling() {
-            self.come_back(cx, index);
+            self.unfinished_targets.add(cx.tagged, index);
         }
         moved
     }
 
-    fn come_back(&mut self, cx: &mut Context<'_, impl Host>, index: u32) {
-        cx.tagged.mark_pending(index);
-        if !self.unfinished.contains(&index) {
-            self.unfinished.push(index);
+    /// Applies the peer's requests that are here, past any quota.
+    fn drain_target(&mut self, cx: &mut Context<'_, impl Host>, index: u32) {
+        loop {
+            cx.renew_quota();
+            self.advance_target(cx, index);
+            self.serve_arrivals(cx);
+            if !self.targets.get(&index).is_some_and(TargetQueue::needs_polling) {
+                return;
+            }
         }
     }
 
@@ -264,13 +300,13 @@ impl Rma {
         self.origins.entry(index).and_modify(|queue| queue.note_transfers(host, index));
     }
 
-    /// Must come once the peer's link and its tagged operations have ended.
+    /// Must come once the peer's link and its tagged operations have ended. Whoever then sees the ending also sees all
+    /// that the peer has put, and may free exposed memory.
     pub fn end_peer(&mut self, cx: &mut Context<'_, impl Host>, index: u32) {
         self.opened.forget_peer(index);
         self.retry_open(cx, index);
-        self.serve(cx);
+        self.drain_target(cx, index);
         self.advance_origin(cx, index);
-        self.advance_target(cx, index);
         self.regions.forget_holder(cx.host, index);
     }
 }
@@ -300,6 +336,12 @@ impl Rma {
 
     pub fn cancel(&mut self, cx: &mut Context<'_, impl Host>, index: u32, id: OpId) {
         self.origins.entry(index).and_modify(|queue| queue.cancel(cx.tagged, id));
+        self.advance_origin(cx, index);
+    }
+
+    /// A copy through a mapping outlives its peer. This fails it, once the peer has ended.
+    pub fn stop_copying(&mut self, cx: &mut Context<'_, impl Host>, index: u32) {
+        self.origins.entry(index).and_modify(|queue| queue.stop_copying(cx.ending(index)));
         self.advance_origin(cx, index);
     }
 
@@ -364,8 +406,10 @@ impl Rma {
         self.advance_target(cx, index);
     }
 
-    /// Must come when the tagged protocol has let go of every message that waits.
-    pub fn forget_requests(&mut self) {
+    /// Applies the requests that are here, and forgets the rest. The tagged protocol must begin to close next.
+    pub fn begin_close(&mut self, cx: &mut Context<'_, impl Host>) {
+        self.serve_arrivals(cx);
+        self.unfinished_targets.take().into_iter().for_each(|index| self.drain_target(cx, index));
         self.targets.values_mut().for_each(TargetQueue::forget_requests);
     }
 }

@@ -96,10 +96,11 @@ impl OriginQueue {
         if front.request.is_some() || front.answer.is_some() {
             return false;
         }
-        if front.copying.is_some() || front.transfer > self.transferred {
-            let Some(ending) = cx.ending(index) else {
-                return (front.copying.is_some() && cx.has_quota()).then(|| front.copy_some(cx)).is_some();
-            };
+        if front.copying.is_some() {
+            return cx.has_quota().then(|| front.copy_some(cx)).is_some();
+        }
+        if front.transfer > self.transferred {
+            let Some(ending) = cx.ending(index) else { return false };
             front.failure = Some(ending.clone());
         }
         let failure = front.failure.take();
@@ -135,6 +136,10 @@ impl OriginQueue {
                 Ok(Some(&Path::Nic { address, key })) if is_alone || self.nic_writes == Some(writes) => {
                     self.nic_writes = Some(writes);
                     operation.give_to_nic(cx, address, key);
+                }
+                // Closing has cancelled the receives for earlier answers, and a new one would match those.
+                Ok(None) if cx.tagged.is_closing() && !matches!(operation.work, Work::Release) => {
+                    operation.failure = Some(Error::cancelled());
                 }
                 Ok(None) if self.nic_writes.is_none() => {
                     let number = self.first.wrapping_add(self.launched as u32);
@@ -222,6 +227,12 @@ impl OriginQueue {
             self.operations[place].withdraw(tagged);
         } else if let Some(mut operation) = self.operations.remove(place) {
             operation.end(tagged, Some(Error::cancelled()));
+        }
+    }
+
+    pub fn stop_copying(&mut self, ending: Option<&Error>) {
+        if let Some(front) = self.operations.front_mut().filter(|front| front.copying.is_some()) {
+            (front.copying, front.failure) = (None, ending.cloned());
         }
     }
 

@@ -70,18 +70,13 @@ impl TargetQueue {
 
     pub fn forget_requests(&mut self) {
         self.requests.clear();
-        if matches!(self.stage, Stage::AwaitingExport { .. } | Stage::Applying { .. }) {
+        if matches!(self.stage, Stage::AwaitingExport { .. }) {
             self.finish();
         }
     }
 
     /// Goes on until the request must wait or the quota is spent. True if anything moved.
     pub fn advance(&mut self, cx: &mut Context<'_, impl Host>, regions: &Regions, index: u32) -> bool {
-        // Whoever gives up a link may free exposed memory at once.
-        let is_abandoned = cx.ending(index).is_some_and(|ending| ending.kind() == ErrorKind::Abandoned);
-        if is_abandoned && matches!(self.stage, Stage::Applying { .. }) {
-            self.finish();
-        }
         let mut moved = false;
         while self.needs_polling() && cx.has_quota() {
             match self.stage {

@@ -46,6 +46,10 @@ impl Tagged {
         Some(std::mem::take(&mut self.ops[slot].buffer))
     }
 
+    pub fn is_closing(&self) -> bool {
+        self.closing
+    }
+
     pub fn has_checksums(&self, index: u32) -> bool {
         self.channels[index as usize].terms.checksum
     }

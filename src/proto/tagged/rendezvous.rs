@@ -210,10 +210,15 @@ impl Tagged {
         self.finish_receive(slot, self.ops[slot].status);
     }
 
-    /// The receive goes on by data frames. With `for_good`, so do all later ones from this peer.
+    /// The receive goes on by data frames. With `for_good`, so do all others from this peer.
     pub fn pull_failed(&mut self, index: u32, receive: OpId, for_good: bool) {
-        self.channels[index as usize].terms.pulls &= !for_good;
-        if let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::AwaitingData]) {
+        let channel = &mut self.channels[index as usize];
+        channel.terms.pulls &= !for_good;
+        let slots = match for_good {
+            true => channel.rendezvous.iter().copied().collect(),
+            false => Vec::from_iter(self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::AwaitingData])),
+        };
+        for slot in slots {
             self.ops[slot].remote.address = 0;
             if self.ops[slot].stage == Stage::Pulling {
                 self.send_cts(index, slot);

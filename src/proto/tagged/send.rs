@@ -3,7 +3,7 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::{
-    OpId, Owner, Tagged, Terms,
+    Notify, OpId, Owner, Tagged, Terms,
     channel::{Body, Outgoing},
     credit::CreditRequest,
     ops::{Manner, Op, Stage},
@@ -82,7 +82,8 @@ impl Tagged {
                     let op = &mut self.ops[slot];
                     (op.stage, op.scanned, op.checksum) = (Stage::Queued, 0, 0);
                     // All at once, so that the RTS can leave in this call. The program may not make another for long.
-                    if status.len > channel.terms.eager_limit && needs_checksum(&channel.terms, op) {
+                    let is_programs = owner.notify != Notify::Library;
+                    if is_programs && status.len > channel.terms.eager_limit && needs_checksum(&channel.terms, op) {
                         op.checksum_up_to(status.len);
                     }
                     channel.queued.push_back(slot);
@@ -257,7 +258,7 @@ impl Tagged {
 
     fn rts_frame(&self, link: &impl Sink, index: u32, slot: u32) -> Outgoing {
         let (channel, op) = (&self.channels[index as usize], &self.ops[slot]);
-        let lends = channel.terms.lends && op.buffer.parts() == 1;
+        let lends = lends(&channel.terms, op);
         let rts = Rts {
             len: op.status.len as u64,
             send: self.ops.id(slot).to_bits(),
@@ -300,9 +301,14 @@ impl Tagged {
     }
 }
 
-/// Whether the send's RTS will lend its payload on a link with checksums, and so must vouch for all of it.
+/// Whether the send's RTS lets the receiver pull its payload. A request to a region is never pulled.
+fn lends(terms: &Terms, op: &Op) -> bool {
+    terms.lends && op.buffer.parts() == 1 && !op.status.tag.is_request()
+}
+
+/// Whether the RTS must vouch for all of the payload.
 fn needs_checksum(terms: &Terms, op: &Op) -> bool {
-    terms.checksum && terms.lends && op.buffer.parts() == 1
+    terms.checksum && lends(terms, op)
 }
 
 fn give_to(link: &mut impl Sink, frame: &mut Outgoing, ops: &super::Ops) -> Sent {

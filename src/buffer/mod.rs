@@ -1,9 +1,9 @@
 //! The memory of operations.
 
+mod copy;
 mod prefetch;
 mod span;
 mod uncached;
-mod vectors;
 
 use std::{alloc::Layout, marker::PhantomData, ptr};
 

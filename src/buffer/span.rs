@@ -1,8 +1,8 @@
-//! Byte ranges that another process may be writing, and so are never Rust slices.
+//! Byte ranges that another thread or process may be writing, and so are never Rust slices.
 
-use std::{marker::PhantomData, ptr};
+use std::marker::PhantomData;
 
-use super::vectors;
+use super::copy::copy;
 
 /// Bytes to be read.
 #[derive(Clone, Copy)]
@@ -103,51 +103,12 @@ impl Room<'_> {
         self.len
     }
 
-    /// Copies as much of `source` as fits, and says how much that was.
+    /// Copies as much of `source` as fits, and says how much that was. The two may overlap.
     #[inline(always)]
     pub fn fill(self, source: Span<'_>) -> usize {
         let len = self.len.min(source.len);
         // SAFETY: both ranges hold `len` bytes, by their constructors.
         unsafe { copy(source.start, self.start, len) };
         len
-    }
-}
-
-/// Copies short payloads without a call.
-///
-/// # Safety
-/// As for [`ptr::copy_nonoverlapping`], except that the pointers may be null when `len` is 0.
-#[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    /// Covers any `len` from one `T` to two with two moves that may overlap.
-    #[inline]
-    unsafe fn both_ends<T>(from: *const u8, to: *mut u8, len: usize) {
-        let last = len - size_of::<T>();
-        // SAFETY: `len` is at least one `T`, so both moves are within the ranges.
-        unsafe {
-            let (head, tail) = (from.cast::<T>().read_unaligned(), from.add(last).cast::<T>().read_unaligned());
-            to.cast::<T>().write_unaligned(head);
-            to.add(last).cast::<T>().write_unaligned(tail);
-        }
-    }
-    // SAFETY: each arm stays within `len` bytes.
-    unsafe {
-        if len > 32 {
-            if vectors::LENGTHS.contains(&len) {
-                vectors::copy(from, to, len)
-            } else {
-                ptr::copy_nonoverlapping(from, to, len)
-            }
-        } else if len > 16 {
-            both_ends::<u128>(from, to, len);
-        } else if len >= 8 {
-            both_ends::<u64>(from, to, len);
-        } else if len >= 4 {
-            both_ends::<u32>(from, to, len);
-        } else if len >= 2 {
-            both_ends::<u16>(from, to, len);
-        } else if len == 1 {
-            to.write(from.read());
-        }
     }
 }

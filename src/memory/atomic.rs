@@ -7,7 +7,10 @@ use std::sync::atomic::{
 };
 
 use super::Need;
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    buffer::{Room, Span},
+};
 
 /// What an atomic operation does to a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -195,13 +198,17 @@ impl Update {
                     let word = unsafe { $atomic::from_ptr(place) };
                     word.fetch_update(SeqCst, Relaxed, next).unwrap_or_else(|old| old)
                 } else {
-                    // Only exposed memory has such numbers, and its endpoint serves one access at a time.
+                    // Only exposed memory has such numbers, and its endpoint serves one access at a time. A view on
+                    // another thread may still race with that, so the bytes are copied as any others of a region.
+                    let (place, mut bytes) = (place.cast::<u8>(), [0; size_of::<$word>()]);
                     // SAFETY: the caller vouches for the word.
-                    unsafe {
-                        let old = place.read_unaligned();
-                        next(old).inspect(|&new| place.write_unaligned(new));
-                        old
+                    Room::from(&mut bytes[..]).fill(unsafe { Span::new(place, size_of::<$word>()) });
+                    let old = $word::from_ne_bytes(bytes);
+                    if let Some(new) = next(old) {
+                        // SAFETY: as above, and this is not a load, so the word is writable.
+                        unsafe { Room::new(place, size_of::<$word>()) }.fill(new.to_ne_bytes()[..].into());
                     }
+                    old
                 };
                 u64::from(old)
             }};
@@ -223,4 +230,29 @@ pub(crate) fn as_bytes<T: Scalar>(numbers: &[T]) -> &[u8] {
 pub(crate) fn as_bytes_mut<T: Scalar>(numbers: &mut [T]) -> &mut [u8] {
     // SAFETY: a scalar has no padding, and any bytes make one.
     unsafe { std::slice::from_raw_parts_mut(numbers.as_mut_ptr().cast(), size_of_val(numbers)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misaligned_number_is_updated_as_an_aligned_one_is() {
+        for (&kind, op) in ScalarKind::ALL.iter().flat_map(|kind| AtomicOp::ALL.map(|op| (kind, op))) {
+            let Ok(update) = Update::new(op, kind) else { continue };
+            let size = kind.size();
+            let outcome_at = |offset: usize| {
+                let mut words = [u64::from_ne_bytes([0x35; 8]); 3];
+                // The operand, and for a comparison the number that is there.
+                let mut arguments = vec![0x1c; size];
+                arguments.extend(vec![0x35; if op == AtomicOp::CompareSwap { size } else { 0 }]);
+                let bytes = as_bytes_mut(&mut words);
+                // SAFETY: the number is within the words, which nothing else uses meanwhile.
+                unsafe { update.apply(bytes.as_mut_ptr().add(offset), &mut arguments) };
+                bytes.rotate_left(offset);
+                (words, arguments)
+            };
+            (1..8).for_each(|offset| assert_eq!(outcome_at(offset), outcome_at(0), "{op:?} of {kind:?} at {offset}"));
+        }
+    }
 }

@@ -33,8 +33,8 @@ pub struct View {
 
 // SAFETY: the bytes are shared with other processes anyway, and no reference covers any that can change.
 unsafe impl Send for View {}
-// SAFETY: as above. Threads that race on the bytes are as peers that do: they get some mix of values, and every value
-// is valid, as each is copied out once and never relied on to stay.
+// SAFETY: as above. Every access is an atomic, or a copy that behaves as atomics on bytes (see `buffer::copy`). So
+// threads that race get some mix of values, and every value is valid.
 unsafe impl Sync for View {}
 
 impl View {

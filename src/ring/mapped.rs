@@ -110,6 +110,15 @@ impl Memory for Mapped {
         }
     }
 
+    /// A copy would take the length through the stack, as the compiler cannot see into one.
+    #[inline(always)]
+    fn write_slot_with_len(&self, slot: u32, words: [u64; 3], len: usize) {
+        let place = self.slot(slot).wrapping_add(SLOT - INLINE).cast::<usize>();
+        self.write_slot(slot, words, [][..].into());
+        // SAFETY: the word is aligned and within the slot, and no reference covers it.
+        unsafe { place.write_volatile(len.to_le()) };
+    }
+
     #[inline(always)]
     fn read_slot<R>(&self, slot: u32, read: impl FnOnce([u64; 3], Span<'_>) -> R) -> R {
         let slot = self.slot(slot);

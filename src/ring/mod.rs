@@ -63,6 +63,10 @@ pub(crate) trait Memory {
     /// A slot's first word, with the mark.
     fn lead(&self, slot: u32) -> &Self::Word;
     fn write_slot(&self, slot: u32, words: [u64; 3], inline: Span<'_>);
+    /// For a payload in the data area, whose length takes the place of the inline bytes.
+    fn write_slot_with_len(&self, slot: u32, words: [u64; 3], len: usize) {
+        self.write_slot(slot, words, len.to_le_bytes()[..].into());
+    }
     fn read_slot<R>(&self, slot: u32, read: impl FnOnce([u64; 3], Span<'_>) -> R) -> R;
     fn write_data(&self, at: u32, bytes: Span<'_>);
     /// The span is valid until the reader's position moves past it.

@@ -90,7 +90,7 @@ impl<M: Memory> Writer<M> {
             }
             // The slot comes last: the reader polls its line, and would take it back between two writes.
             self.memory.write_data(at, payload);
-            self.memory.write_slot(slot, words, payload.len().to_le_bytes()[..].into());
+            self.memory.write_slot_with_len(slot, words, payload.len());
         }
         // Pairs with the acquire load in `Reader::pop`, and publishes the slot and its data.
         self.memory.lead(slot).store(lead, Release);

@@ -13,6 +13,7 @@ mod closing;
 mod connecting;
 mod counter;
 mod crowd;
+mod engine;
 mod event_loop;
 mod floods;
 mod matching;

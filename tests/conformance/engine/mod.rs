@@ -11,8 +11,11 @@ macro_rules! call {
     };
 }
 
+mod background;
 mod bounded_work;
 mod fairness;
+mod forks;
+mod interrupts;
 mod meter;
 mod own_traffic;
 mod wake_ups;

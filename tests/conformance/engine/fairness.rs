@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use nearwire::{AtomicOp, Config, Endpoint, PeerId, Region, RegionRoute, RemoteRegion, Source, Target, Transport};
+use nearwire::{AtomicOp, Endpoint, PeerId, Region, RegionRoute, RemoteRegion, Source, Target};
 
-use super::{Front, Neighbour, connected, spin_until, with_shm};
+use super::{Front, Neighbour, connected, shm_only, spin_until, with_shm};
 use crate::pair::Side;
 
 /// Within this many calls, an endpoint serves each peer.
@@ -177,7 +177,7 @@ fn a_rank_that_spins_on_a_mapped_lock_serves_the_put_that_its_holder_waits_for()
     }
     fn hold_the_lock(side: &mut Side<'_>) {
         let (mut end, peer) = connected(side, |config| config);
-        let mut owner = Endpoint::with_config(Config::from_env().unwrap().routes([Transport::Shm])).unwrap();
+        let mut owner = shm_only();
         let lock = owner.create_region(8).unwrap();
         lock.view().write(0, &[HELD]).unwrap();
         let data = Target::new(peer, side.trade_idle(owner.address()).parse().unwrap(), 0);

@@ -31,7 +31,10 @@ use nearwire::{
 use socket2::{Domain, Socket, Type};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::{pair::Side, ways::patience};
+use crate::{
+    pair::Side,
+    ways::{Way, patience},
+};
 
 enum Front {
     Plain(Box<Endpoint>),
@@ -83,7 +86,11 @@ fn spin_until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 
 /// Allows shared memory beside the route under test, which the other side still insists on.
 fn with_shm(config: Config) -> Config {
-    config.routes([Transport::Shm, crate::ways::Way::of_this_rank().kind.transport().unwrap()])
+    config.routes([Transport::Shm, Way::of_this_rank().kind.transport().unwrap()])
+}
+
+fn shm_only() -> Endpoint {
+    Endpoint::with_config(Config::from_env().unwrap().routes([Transport::Shm]).cross_memory(false)).unwrap()
 }
 
 /// A new endpoint on each side, connected on the route under test.
@@ -106,7 +113,7 @@ struct Neighbour {
 
 impl Neighbour {
     fn of(tested: &mut Endpoint) -> Self {
-        let mut end = Endpoint::with_config(Config::from_env().unwrap().routes([Transport::Shm])).unwrap();
+        let mut end = shm_only();
         let (id, peer) = (tested.connect(end.address()).unwrap().id(), end.connect(tested.address()).unwrap().id());
         assert_eq!(tested.establish(id).unwrap().kind().transport(), Some(Transport::Shm));
         end.establish(peer).unwrap();
@@ -141,7 +148,9 @@ fn join(side: &mut Side<'_>) -> (Job, PeerId) {
     let (_reserved, own) = reserve_port();
     let theirs = side.trade_idle(own);
     let (rank, root) = if side.is_first { (0, own.to_string()) } else { (1, theirs) };
-    let mut job = Job::join(Config::from_env().unwrap().key("a key"), rank, 2, &root).unwrap();
+    // Ranks meet over shared memory whatever their route, and only some routes' ranks may read each other's memory.
+    let config = Config::from_env().unwrap().key("a key").cross_memory(side.way.crosses_memory());
+    let mut job = Job::join(config, rank, 2, &root).unwrap();
     let peer = job.peer(1 - rank).unwrap();
     assert_eq!(job.endpoint().establish(peer).unwrap().kind(), side.way.kind);
     job.barrier().unwrap();

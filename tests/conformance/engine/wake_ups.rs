@@ -124,5 +124,5 @@ fn no_wake_up_is_lost_while_regions_are_opened_used_and_closed_between_sleeps() 
         }
         side.meet();
     }
-    pair!(play, play);
+    pair!(on ["shm", "tcp", "rdma"]; play, play);
 }

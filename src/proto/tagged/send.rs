@@ -20,6 +20,8 @@ use crate::{
 const DATA_FRAMES_PER_PUMP: usize = 8;
 /// A gather list whose parts average less than this is packed, rather than sent as a frame a part.
 const SMALLEST_WORTHWHILE_PART: usize = 2048;
+/// Finding one part of a gather list takes about as long as copying this many bytes.
+const COST_OF_A_PART: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SendMode {
@@ -270,7 +272,10 @@ impl Tagged {
         let (mut payload, mut gathered) = (op.buffer.span_at(offset, room), Vec::new());
         let most_gathered = room.min(op.goal - offset - 1).min(QUANTUM);
         if payload.len() < most_gathered.min(SMALLEST_WORTHWHILE_PART) {
-            op.buffer.spans(offset, most_gathered).for_each(|span| span.append_to(&mut gathered));
+            for part in op.buffer.spans(offset, most_gathered).take(QUANTUM / COST_OF_A_PART) {
+                part.append_to(&mut gathered);
+                self.copied.add(COST_OF_A_PART);
+            }
             payload = gathered[..].into();
         }
         let header = Header::new(Kind::Data, payload.len(), op.remote.send, offset as u64);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, path::PathBuf};
 
-use nearwire::{AtomicOp, ErrorKind, SharedEndpoint, Target};
+use nearwire::{AtomicOp, Endpoint, ErrorKind, SharedEndpoint, Target};
 use nearwire_testbed::eventually;
 
 use super::connected;
@@ -52,7 +52,10 @@ fn messages_move_both_ways_while_the_program_makes_no_call() {
         },
         |side| {
             let (mut end, peer) = connected(side, |config| config);
-            lengths().for_each(|(tag, len)| end.send_sync(peer, tag, &pattern::make(tag, len)).unwrap());
+            for (tag, len) in lengths() {
+                let send = if tag % 100 == 0 { Endpoint::send_sync } else { Endpoint::send };
+                send(&mut end, peer, tag, &pattern::make(tag, len)).unwrap();
+            }
             side.meet_idle();
             lengths().for_each(|(tag, len)| pattern::check(tag, len, &end.recv_vec(peer, tag).unwrap().0));
             side.meet_idle();
@@ -79,7 +82,7 @@ fn regions_are_served_to_old_peers_and_new_by_a_thread_that_sleeps_in_between() 
         |side| {
             let (mut old, _) = connected(side, |config| config);
             let address = side.trade_idle("").parse().unwrap();
-            let mut new = nearwire::Endpoint::open().unwrap();
+            let mut new = Endpoint::open().unwrap();
             for (round, end) in (0..ROUNDS).zip([&mut old, &mut new]) {
                 let key = side.trade_idle("").parse().unwrap();
                 let peer = end.connect(&address).unwrap();

@@ -21,7 +21,7 @@ use nix::sys::{
 use super::{
     connected,
     meter::{BOUND, Meter},
-    runtime, spin_until,
+    reconnect, runtime, spin_until,
 };
 use crate::{
     pair::{Side, all_succeed},
@@ -328,10 +328,8 @@ fn resident() -> usize {
 fn an_async_receive_of_a_huge_message_lets_other_tasks_run() {
     pair!(on ["shm", "shm-checksum", "tcp"];
         |side| {
-            let (end, peer) = connected(side, |config| config);
-            let own = (std::mem::replace(&mut side.end, end), std::mem::replace(&mut side.peer, peer));
+            reconnect(side, |config| config);
             send_and_compute(side, 2 * LEN);
-            (side.end, side.peer) = own;
         },
         |side| {
             let (end, peer) = connected(side, |config| config);

@@ -364,7 +364,7 @@ fn a_dial_is_interrupted_and_can_be_made_again() {
 fn an_interrupted_barrier_is_resumed_and_not_entered_twice() {
     pair!(on ["shm", "tcp", "rdma"];
         |side| {
-            let (mut job, _) = join(side);
+            let (mut job, _) = join(side, |config| config);
             let interrupter = job.endpoint().interrupter();
             EVERY_WAY.into_iter().for_each(|by| _ = fails(interrupt(by, &interrupter, || job.barrier()), ErrorKind::Interrupted));
             let (end, mut ranks) = job.into_parts();
@@ -375,7 +375,7 @@ fn an_interrupted_barrier_is_resumed_and_not_entered_twice() {
             side.meet_idle();
         },
         |side| {
-            let (mut job, _) = join(side);
+            let (mut job, _) = join(side, |config| config);
             side.meet_idle();
             job.barrier().unwrap();
             fails(job.barrier_within(10 * BRIEFLY), ErrorKind::TimedOut);

@@ -18,6 +18,7 @@ mod forks;
 mod interrupts;
 mod meter;
 mod own_traffic;
+mod views;
 mod wake_ups;
 
 use std::{
@@ -76,7 +77,8 @@ fn runtime() -> Runtime {
 fn spin_until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
-        if let Some(found) = attempt() {
+        // On a busy machine each yield costs a time slice.
+        if let Some(found) = (0..32).find_map(|_| attempt()) {
             return found;
         }
         assert!(start.elapsed() < patience() / 2, "still waiting for {what}");
@@ -100,6 +102,11 @@ fn connected(side: &mut Side<'_>, adjust: fn(Config) -> Config) -> (Endpoint, Pe
     side.assert_route(&peer);
     side.meet_idle();
     (end, peer.id())
+}
+
+/// Makes such an endpoint the side's own.
+fn reconnect(side: &mut Side<'_>, adjust: fn(Config) -> Config) {
+    (side.end, side.peer) = connected(side, adjust);
 }
 
 /// A peer over shared memory that the test's own thread drives, so that calls to it never wait.
@@ -144,13 +151,13 @@ fn reserve_port() -> (Socket, SocketAddr) {
 }
 
 /// A job of the two sides, on the route under test, and the other rank.
-fn join(side: &mut Side<'_>) -> (Job, PeerId) {
+fn join(side: &mut Side<'_>, adjust: fn(Config) -> Config) -> (Job, PeerId) {
     let (_reserved, own) = reserve_port();
     let theirs = side.trade_idle(own);
     let (rank, root) = if side.is_first { (0, own.to_string()) } else { (1, theirs) };
     // Ranks meet over shared memory whatever their route, and only some routes' ranks may read each other's memory.
     let config = Config::from_env().unwrap().key("a key").cross_memory(side.way.crosses_memory());
-    let mut job = Job::join(config, rank, 2, &root).unwrap();
+    let mut job = Job::join(adjust(config), rank, 2, &root).unwrap();
     let peer = job.peer(1 - rank).unwrap();
     assert_eq!(job.endpoint().establish(peer).unwrap().kind(), side.way.kind);
     job.barrier().unwrap();

@@ -1,9 +1,8 @@
 //! The library's own traffic never waits behind messages that the program has not received.
 
-use nearwire::{Access, AtomicOp, Endpoint, ErrorKind, Filter, PeerId, Source, Tag, Target};
-use nearwire_testbed::Spawn;
+use nearwire::{Access, AtomicOp, Config, Endpoint, ErrorKind, Filter, PeerId, Source, Tag, Target};
 
-use super::{join, spin_until};
+use super::{join, reconnect, spin_until};
 use crate::{
     pair::{Side, all_succeed, fails},
     pattern,
@@ -15,12 +14,11 @@ const CAP: u64 = 4;
 /// More than the cap and the 1,024 that may be on their way.
 const FLOOD: u64 = 1200;
 
-fn tiny_cap(spawn: Spawn) -> Spawn {
-    spawn.env("NEARWIRE_ENVELOPES", CAP.to_string())
-}
+/// At a tiny cap each message costs a round trip, so the tests keep to one way of each transport.
+const ROUTES: [&str; 3] = ["shm", "tcp-checksum", "rdma"];
 
-fn tiny_limits(spawn: Spawn) -> Spawn {
-    spawn.env("NEARWIRE_ENVELOPES", "1").env("NEARWIRE_BUDGET", "0")
+fn tiny_limits(config: Config) -> Config {
+    config.envelopes(1).budget(0)
 }
 
 /// The first few are more than a small budget holds.
@@ -104,7 +102,11 @@ fn use_regions_behind_a_flood(side: &mut Side<'_>, waiting: u64) {
 
 #[test]
 fn regions_work_in_both_directions_at_the_cap_on_envelopes() {
-    pair!(tiny_cap, |side| use_regions_behind_a_flood(side, CAP), |side| use_regions_behind_a_flood(side, CAP));
+    fn play(side: &mut Side<'_>) {
+        reconnect(side, |config| config.envelopes(CAP as usize));
+        use_regions_behind_a_flood(side, CAP);
+    }
+    pair!(on ROUTES; play, play);
 }
 
 #[test]
@@ -118,7 +120,7 @@ fn regions_work_in_both_directions_with_the_budget_spent() {
 #[test]
 fn a_barrier_passes_at_the_cap_on_envelopes() {
     fn play(side: &mut Side<'_>) {
-        let (mut job, peer) = join(side);
+        let (mut job, peer) = join(side, tiny_limits);
         flood(job.endpoint(), peer);
         await_unexpected(job.endpoint(), 1);
         (0..20).for_each(|_| job.barrier_within(patience() / 2).unwrap());
@@ -126,12 +128,13 @@ fn a_barrier_passes_at_the_cap_on_envelopes() {
         all_succeed(job.endpoint(), FLOOD as usize);
         job.barrier().unwrap();
     }
-    pair!(tiny_limits, play, play);
+    pair!(on ROUTES; play, play);
 }
 
 #[test]
 fn peers_that_flood_each_other_with_accesses_at_the_smallest_limits_do_not_deadlock() {
     fn play(side: &mut Side<'_>) {
+        reconnect(side, tiny_limits);
         let (rounds, region) = (scaled(700) as u64, side.end.create_region(8 + KIB).unwrap());
         let (peer, key) = (side.peer, side.trade(region.key()).parse().unwrap());
         flood(&mut side.end, peer);
@@ -150,5 +153,5 @@ fn peers_that_flood_each_other_with_accesses_at_the_smallest_limits_do_not_deadl
         drain(&mut side.end);
         all_succeed(&mut side.end, (FLOOD + rounds) as usize);
     }
-    pair!(tiny_limits, play, play);
+    pair!(on ROUTES; play, play);
 }

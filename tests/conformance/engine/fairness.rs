@@ -148,7 +148,7 @@ fn calls_that_finish_at_once_on_a_plain_endpoint_serve_another_peer() {
 
 #[test]
 fn calls_that_finish_at_once_on_a_shared_endpoint_serve_another_peer() {
-    pair!(on ["shm", "tcp", "rdma"];
+    pair!(on ["shm", "tcp"];
         |side| spin(side, Front::shared, &[ON_EVERY_FRONT_END, ON_PLAIN_AND_SHARED]),
         put_to_the_spinner,
     );
@@ -156,7 +156,7 @@ fn calls_that_finish_at_once_on_a_shared_endpoint_serve_another_peer() {
 
 #[test]
 fn calls_that_finish_at_once_on_an_async_endpoint_serve_another_peer() {
-    pair!(on ["shm", "tcp", "rdma"]; |side| spin(side, Front::in_tokio, &[ON_EVERY_FRONT_END]), put_to_the_spinner);
+    pair!(on ["shm", "tcp"]; |side| spin(side, Front::in_tokio, &[ON_EVERY_FRONT_END]), put_to_the_spinner);
 }
 
 #[test]

@@ -7,10 +7,10 @@ use std::{
 
 use nearwire::raw::Backoff;
 
-use crate::{engine::Engine, waiting::Sleepers};
+use crate::{state::State, waiting::Sleepers};
 
 pub struct Domain {
-    engine: UnsafeCell<Engine>,
+    state: UnsafeCell<State>,
     /// `None` under `FI_THREAD_DOMAIN`.
     lock: Option<Mutex<()>>,
     pub sleepers: Sleepers,
@@ -18,50 +18,50 @@ pub struct Domain {
     pub api_version: u32,
 }
 
-// SAFETY: the engine is reached under the lock, or as the caller of `new` promised.
+// SAFETY: the state is reached under the lock, or as the caller of `new` promised.
 unsafe impl Sync for Domain {}
 
 impl Domain {
     /// # Safety
     /// Unless it `is_locked`, one thread at a time may use the domain.
-    pub unsafe fn new(engine: Engine, is_locked: bool, api_version: u32) -> Self {
+    pub unsafe fn new(state: State, is_locked: bool, api_version: u32) -> Self {
         let lock = is_locked.then(Mutex::default);
-        Self { engine: UnsafeCell::new(engine), lock, sleepers: Sleepers::default(), api_version }
+        Self { state: UnsafeCell::new(state), lock, sleepers: Sleepers::default(), api_version }
     }
 
     /// Runs `work`, which must not block or come back here. Any use disarms the endpoints, so sleepers are woken.
     #[inline(always)]
-    pub fn with<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+    pub fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
         self.without_waking(
             #[inline(always)]
-            |engine| {
-                self.wake_sleepers(engine);
-                work(engine)
+            |state| {
+                self.wake_sleepers(state);
+                work(state)
             },
         )
     }
 
     #[inline(always)]
-    pub fn without_waking<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+    pub fn without_waking<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
         let _guard = self.lock.as_ref().map(lock);
-        // SAFETY: see `Sync`. No engine code knows the domain, so this is the only reference.
-        work(unsafe { &mut *self.engine.get() })
+        // SAFETY: see `Sync`. No code in `state` knows the domain, so this is the only reference.
+        work(unsafe { &mut *self.state.get() })
     }
 
     #[inline(always)]
-    pub fn wake_sleepers(&self, engine: &mut Engine) {
-        if engine.is_armed {
-            engine.is_armed = false;
+    pub fn wake_sleepers(&self, state: &mut State) {
+        if state.is_armed {
+            state.is_armed = false;
             self.sleepers.wake();
         }
     }
 
     /// As [`with`](Self::with), for a call that programs spin on. It yields the core when such calls find nothing.
     #[inline(always)]
-    pub fn poll<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+    pub fn poll<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
         let (result, is_idle) = self.with(
             #[inline(always)]
-            |engine| (work(engine), engine.has_idled()),
+            |state| (work(state), state.has_idled()),
         );
         if is_idle {
             self.give_way();
@@ -74,7 +74,7 @@ impl Domain {
         thread_local!(static BACKOFF: RefCell<Backoff> = RefCell::default());
         BACKOFF.with_borrow_mut(|backoff| {
             backoff.give_way();
-            self.without_waking(|engine| engine.pace_by(backoff));
+            self.without_waking(|state| state.pace_by(backoff));
         });
     }
 }

@@ -7,17 +7,17 @@
 //! | `calls` | The functions that libfabric calls. They unpack pointers and stop panics |
 //! | `info` | What the provider offers, and whether that meets a caller's hints |
 //! | `domain`, `waiting` | Who may use a domain's state, and how threads wait for it |
-//! | `engine` | That state: endpoints, operations, queues and counters |
+//! | `state` | The state itself: endpoints, operations, queues and counters |
 //! | `host`, `errno` | The libfabric that loaded the provider, its log and its error numbers |
 //! | `abi` | libfabric's structs and constants |
 
 mod abi;
 mod calls;
 mod domain;
-mod engine;
 mod errno;
 mod host;
 mod info;
+mod state;
 mod waiting;
 
 /// The one symbol that libfabric looks for. It gives a `struct fi_provider`, or null if it finds no libfabric that suits.

@@ -14,16 +14,16 @@ use nix::sys::{
 
 use crate::{
     domain::{Domain, lock},
-    engine::Engine,
     errno::{Errno, Result},
+    state::State,
 };
 
 const POLL_FOR: Duration = Duration::from_millis(1);
 
-/// A descriptor that is readable from when it is rung until it is silenced.
-pub struct Bell(EventFd);
+/// A descriptor that is readable from when it is rung until it is cleared.
+pub struct Doorbell(EventFd);
 
-impl Bell {
+impl Doorbell {
     pub fn new() -> Result<Self> {
         Ok(Self(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?))
     }
@@ -32,7 +32,7 @@ impl Bell {
         let _ = self.0.write(1);
     }
 
-    pub fn silence(&self) {
+    pub fn clear(&self) {
         let _ = self.0.read();
     }
 
@@ -41,22 +41,22 @@ impl Bell {
     }
 }
 
-/// Each sleeper has a bell of its own, so that none can silence another's.
+/// Each sleeper has a doorbell of its own, so that none can clear another's.
 #[derive(Default)]
-pub struct Sleepers(Mutex<Vec<Arc<Bell>>>);
+pub struct Sleepers(Mutex<Vec<Arc<Doorbell>>>);
 
 impl Sleepers {
     #[cold]
     pub fn wake(&self) {
-        lock(&self.0).drain(..).for_each(|bell| bell.ring());
+        lock(&self.0).drain(..).for_each(|doorbell| doorbell.ring());
     }
 
-    fn add(&self, bell: &Arc<Bell>) {
-        let mut bells = lock(&self.0);
-        // Also drops the bells of those who have given up.
-        bells.retain(|other| !Arc::ptr_eq(other, bell) && Arc::strong_count(other) > 1);
-        bell.silence();
-        bells.push(bell.clone());
+    fn add(&self, doorbell: &Arc<Doorbell>) {
+        let mut doorbells = lock(&self.0);
+        // Also drops the doorbells of those who have given up.
+        doorbells.retain(|other| !Arc::ptr_eq(other, doorbell) && Arc::strong_count(other) > 1);
+        doorbell.clear();
+        doorbells.push(doorbell.clone());
     }
 }
 
@@ -84,12 +84,12 @@ enum Round<T> {
 
 impl Domain {
     /// Makes progress until `look` finds something. `None` if the deadline or a signal comes first.
-    pub fn wait<T>(&self, deadline: Option<Instant>, mut look: impl FnMut(&mut Engine) -> Option<T>) -> Option<T> {
-        let (mut bell, mut busy_at) = (None, Instant::now());
+    pub fn wait<T>(&self, deadline: Option<Instant>, mut look: impl FnMut(&mut State) -> Option<T>) -> Option<T> {
+        let (mut doorbell, mut busy_at) = (None, Instant::now());
         loop {
             let now = Instant::now();
             let is_tired = now - busy_at >= POLL_FOR;
-            match self.without_waking(|engine| self.round(engine, is_tired, &mut bell, &mut look)) {
+            match self.without_waking(|state| self.round(state, is_tired, &mut doorbell, &mut look)) {
                 Round::Found(found) => return Some(found),
                 _ if deadline.is_some_and(|deadline| now >= deadline) => return None,
                 Round::Busy => busy_at = now,
@@ -104,28 +104,28 @@ impl Domain {
     /// A round that finds nothing leaves the endpoints armed if they were, or sleepers would wake each other for ever.
     fn round<T>(
         &self,
-        engine: &mut Engine,
+        state: &mut State,
         is_tired: bool,
-        bell: &mut Option<Arc<Bell>>,
-        look: &mut impl FnMut(&mut Engine) -> Option<T>,
+        doorbell: &mut Option<Arc<Doorbell>>,
+        look: &mut impl FnMut(&mut State) -> Option<T>,
     ) -> Round<T> {
-        let moved = engine.progress();
-        let should_sleep = !moved && (is_tired || engine.is_armed);
-        if should_sleep && bell.is_none() {
-            *bell = Bell::new().ok().map(Arc::new);
+        let moved = state.progress();
+        let should_sleep = !moved && (is_tired || state.is_armed);
+        if should_sleep && doorbell.is_none() {
+            *doorbell = Doorbell::new().ok().map(Arc::new);
         }
         // Before the look, as `fi_cq_signal` takes no lock.
-        let bell = bell.as_ref().filter(|_| should_sleep).inspect(|bell| self.sleepers.add(bell));
-        let round = match (look(engine), bell) {
+        let doorbell = doorbell.as_ref().filter(|_| should_sleep).inspect(|doorbell| self.sleepers.add(doorbell));
+        let round = match (look(state), doorbell) {
             (Some(found), _) => Round::Found(found),
-            (None, Some(bell)) if engine.arm() => {
-                let endpoints = engine.descriptors().map(|descriptor| descriptor.as_raw_fd());
-                return Round::Armed(endpoints.chain([bell.descriptor()]).collect());
+            (None, Some(doorbell)) if state.arm() => {
+                let endpoints = state.descriptors().map(|descriptor| descriptor.as_raw_fd());
+                return Round::Armed(endpoints.chain([doorbell.descriptor()]).collect());
             }
             (None, _) if moved || should_sleep => Round::Busy,
-            (None, _) => Round::Idle { should_yield: engine.has_idled() },
+            (None, _) => Round::Idle { should_yield: state.has_idled() },
         };
-        self.wake_sleepers(engine);
+        self.wake_sleepers(state);
         round
     }
 }
@@ -133,14 +133,14 @@ impl Domain {
 /// The descriptor of a queue or counter that was opened with `FI_WAIT_FD`.
 pub struct WaitObject {
     epoll: Epoll,
-    bell: Arc<Bell>,
+    doorbell: Arc<Doorbell>,
 }
 
 impl WaitObject {
     pub fn new() -> Result<Self> {
-        let (epoll, bell) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Bell::new()?);
-        epoll.add(&bell.0, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-        Ok(Self { epoll, bell: Arc::new(bell) })
+        let (epoll, doorbell) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Doorbell::new()?);
+        epoll.add(&doorbell.0, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        Ok(Self { epoll, doorbell: Arc::new(doorbell) })
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -148,14 +148,14 @@ impl WaitObject {
     }
 
     /// Makes it safe to sleep on the descriptor, unless the object `is_ready` or something has just moved.
-    pub fn arm(&self, domain: &Domain, is_ready: impl FnOnce(&mut Engine) -> bool) -> Result {
-        domain.without_waking(|engine| {
-            domain.sleepers.add(&self.bell);
-            if engine.progress() | is_ready(engine) || !engine.arm() {
-                domain.wake_sleepers(engine);
+    pub fn arm(&self, domain: &Domain, is_ready: impl FnOnce(&mut State) -> bool) -> Result {
+        domain.without_waking(|state| {
+            domain.sleepers.add(&self.doorbell);
+            if state.progress() | is_ready(state) || !state.arm() {
+                domain.wake_sleepers(state);
                 return Err(Errno::AGAIN);
             }
-            engine.descriptors().try_for_each(|endpoint| {
+            state.descriptors().try_for_each(|endpoint| {
                 match self.epoll.add(endpoint, EpollEvent::new(EpollFlags::EPOLLIN, 0)) {
                     Err(nix::Error::EEXIST) => Ok(()),
                     added => Ok(added?),

@@ -7,12 +7,12 @@ use nearwire::raw::Part;
 use super::{call::Call, list, posted, required, status};
 use crate::{
     abi::*,
-    engine::{
+    errno::{Result, check_flags, refuse},
+    state::{
         Atomic,
         AtomicCall::{self, Base, Compare, Fetch},
         Lent,
     },
-    errno::{Result, check_flags, refuse},
 };
 
 pub static CALLS: fi_ops_atomic = fi_ops_atomic {

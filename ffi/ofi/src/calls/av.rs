@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     abi::*,
-    engine::Vector,
     errno::{check_flags, refuse},
     host::c_text,
+    state::Vector,
 };
 
 pub struct Av(pub Member);
@@ -49,14 +49,14 @@ pub unsafe extern "C" fn open(domain: Fid, attr: *mut fi_av_attr, out: *mut Fid,
             _ => return Err(refuse(FI_EINVAL, "an address vector's type is FI_AV_MAP or FI_AV_TABLE")),
         }
         let member =
-            Member::new(&OpenDomain::of(domain).domain, |engine| engine.shared.vectors.insert(Vector::default()));
+            Member::new(&OpenDomain::of(domain).domain, |state| state.shared.vectors.insert(Vector::default()));
         Av(member).publish(out, fid_av { fid: Av::fid(context, &OBJECT), ops: &CALLS })
     })
 }
 
 unsafe extern "C" fn close(fid: Fid) -> c_int {
     status(|| {
-        Av::of(fid).0.remove(Av::CLASS, |engine, index| engine.shared.vectors.remove(index))?;
+        Av::of(fid).0.remove(Av::CLASS, |state, index| state.shared.vectors.remove(index))?;
         drop(Av::destroy(fid));
         Ok(())
     })
@@ -76,7 +76,7 @@ unsafe extern "C" fn insert(
         for (at, bytes) in list(addresses.cast::<[u8; Address::LEN]>(), len).iter().enumerate() {
             let address =
                 Address::from_bytes(bytes).map_err(|why| refuse(FI_EINVAL, format_args!("fi_av_insert: {why}")));
-            let place = address.map(|address| domain.with(|engine| engine.insert_address(*index, address)));
+            let place = address.map(|address| domain.with(|state| state.insert_address(*index, address)));
             inserted += usize::from(place.is_ok());
             if !places.is_null() {
                 places.add(at).write(place.unwrap_or(FI_ADDR_NOTAVAIL));
@@ -93,14 +93,14 @@ unsafe extern "C" fn remove(fid: Fid, places: *const fi_addr_t, len: usize, flag
     status(|| {
         check_flags(flags, 0, "fi_av_remove")?;
         let Member { domain, index } = &Av::of(fid).0;
-        domain.with(|engine| list(places, len).iter().try_for_each(|&at| engine.remove_address(*index, at)))
+        domain.with(|state| list(places, len).iter().try_for_each(|&at| state.remove_address(*index, at)))
     })
 }
 
 unsafe extern "C" fn lookup(fid: Fid, at: fi_addr_t, out: *mut u8, len: *mut usize) -> c_int {
     status(|| {
         let Member { domain, index } = &Av::of(fid).0;
-        let bytes = domain.with(|engine| engine.shared.vectors[*index].get(at).map(Address::to_bytes))?;
+        let bytes = domain.with(|state| state.shared.vectors[*index].get(at).map(Address::to_bytes))?;
         copy_out(&bytes, out, *required(len, "addrlen")?);
         len.write(bytes.len());
         Ok(())

@@ -3,8 +3,8 @@
 use super::{endpoint::Ep, object::Object};
 use crate::{
     abi::*,
-    engine::{Port, Request, Shared},
     errno::{Result, check_flags},
+    state::{Port, Request, Shared},
 };
 
 /// Where an operation's flags come from.

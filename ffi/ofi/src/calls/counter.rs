@@ -14,8 +14,8 @@ use super::{
 use crate::{
     abi::*,
     domain::lock,
-    engine::Counter,
     errno::{Errno, Result, check_flags, refuse},
+    state::Counter,
     waiting::deadline,
 };
 
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn open(domain: Fid, attr: *mut fi_cntr_attr, out: *mut Fi
             return Err(refuse(FI_ENOSYS, "a counter counts FI_CNTR_EVENTS_COMP only"));
         }
         let (wait, domain) = (Wait::new(attr.wait_obj)?, &OpenDomain::of(domain).domain);
-        let member = Member::new(domain, |engine| engine.shared.counters.insert(Counter::default()));
+        let member = Member::new(domain, |state| state.shared.counters.insert(Counter::default()));
         let face = fid_cntr { fid: Cntr::fid(context, &OBJECT), ops: &CALLS };
         Cntr { member, wait, seen: Mutex::default() }.publish(out, face)
     })
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn open(domain: Fid, attr: *mut fi_cntr_attr, out: *mut Fi
 
 unsafe extern "C" fn close(fid: Fid) -> c_int {
     status(|| {
-        Cntr::of(fid).member.remove(Cntr::CLASS, |engine, index| engine.shared.counters.remove(index))?;
+        Cntr::of(fid).member.remove(Cntr::CLASS, |state, index| state.shared.counters.remove(index))?;
         drop(Cntr::destroy(fid));
         Ok(())
     })
@@ -64,9 +64,9 @@ unsafe extern "C" fn control(fid: Fid, command: c_int, argument: *mut c_void) ->
 unsafe fn poll(fid: Fid) -> Counter {
     let Member { domain, index } = &Cntr::of(fid).member;
     shield(Counter::default(), || {
-        domain.poll(|engine| {
-            engine.progress();
-            engine.shared.counters[*index]
+        domain.poll(|state| {
+            state.progress();
+            state.shared.counters[*index]
         })
     })
 }
@@ -82,7 +82,7 @@ unsafe extern "C" fn readerr(fid: Fid) -> u64 {
 unsafe fn change(fid: Fid, change: impl FnOnce(&mut Counter)) -> c_int {
     let Member { domain, index } = &Cntr::of(fid).member;
     status(|| {
-        domain.with(|engine| change(&mut engine.shared.counters[*index]));
+        domain.with(|state| change(&mut state.shared.counters[*index]));
         Ok(())
     })
 }
@@ -106,9 +106,9 @@ unsafe extern "C" fn seterr(fid: Fid, value: u64) -> c_int {
 unsafe extern "C" fn wait(fid: Fid, threshold: u64, timeout: c_int) -> c_int {
     status(|| {
         let (Member { domain, index }, deadline) = (&Cntr::of(fid).member, deadline(timeout));
-        let failures = domain.without_waking(|engine| engine.shared.counters[*index].failures);
+        let failures = domain.without_waking(|state| state.shared.counters[*index].failures);
         loop {
-            let found = domain.wait(deadline, |engine| match engine.shared.counters[*index] {
+            let found = domain.wait(deadline, |state| match state.shared.counters[*index] {
                 counter if counter.successes >= threshold => Some(Ok(())),
                 counter => (counter.failures != failures).then_some(Err(Errno(FI_EAVAIL))),
             });
@@ -124,8 +124,8 @@ unsafe extern "C" fn wait(fid: Fid, threshold: u64, timeout: c_int) -> c_int {
 pub unsafe fn trywait(fid: Fid) -> Result {
     let Cntr { member, wait, seen } = Cntr::checked(fid, &OBJECT)?;
     let object = wait.object.as_ref().ok_or_else(|| refuse(FI_EINVAL, "fi_trywait needs FI_WAIT_FD"))?;
-    object.arm(&member.domain, |engine| {
-        let counter = engine.shared.counters[member.index];
+    object.arm(&member.domain, |state| {
+        let counter = state.shared.counters[member.index];
         std::mem::replace(&mut *lock(seen), counter) != counter
     })
 }

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     abi::*,
-    engine::{Engine, Queue},
     errno::{Errno, Result, check_flags, refuse},
+    state::{Queue, State},
     waiting::deadline,
 };
 
@@ -63,8 +63,7 @@ pub unsafe extern "C" fn open(domain: Fid, attr: *mut fi_cq_attr, out: *mut Fid,
             (*attr).format = FI_CQ_FORMAT_CONTEXT;
         }
         let wait = Wait::new(wait_obj)?;
-        let member =
-            Member::new(&OpenDomain::of(domain).domain, |engine| engine.shared.queues.insert(Queue::default()));
+        let member = Member::new(&OpenDomain::of(domain).domain, |state| state.shared.queues.insert(Queue::default()));
         let cq = Cq { member, wait, signals: 0.into(), heeded: 0.into() };
         cq.publish(out, fid_cq { fid: Cq::fid(context, &OBJECT), ops })
     })
@@ -72,7 +71,7 @@ pub unsafe extern "C" fn open(domain: Fid, attr: *mut fi_cq_attr, out: *mut Fid,
 
 unsafe extern "C" fn close(fid: Fid) -> c_int {
     status(|| {
-        Cq::of(fid).member.remove(Cq::CLASS, |engine, index| engine.shared.queues.remove(index))?;
+        Cq::of(fid).member.remove(Cq::CLASS, |state, index| state.shared.queues.remove(index))?;
         drop(Cq::destroy(fid));
         Ok(())
     })
@@ -98,13 +97,13 @@ unsafe fn poll<Format>(fid: Fid, out: *mut c_void, most: usize, sources: *mut fi
     let &Member { ref domain, index } = &Cq::of(fid).member;
     domain.poll(
         #[inline(always)]
-        |engine| {
-            let should_poll = engine.should_poll(index, most);
+        |state| {
+            let should_poll = state.should_poll(index, most);
             if should_poll {
-                engine.progress_or_linger();
+                state.progress_or_linger();
             }
-            let count = take::<Format>(&mut engine.shared.queues[index], out, most, sources)?;
-            engine.just_drained = (should_poll && count < most).then_some(index);
+            let count = take::<Format>(&mut state.shared.queues[index], out, most, sources)?;
+            state.just_drained = (should_poll && count < most).then_some(index);
             Ok(count)
         },
     )
@@ -134,8 +133,8 @@ unsafe extern "C" fn sreadfrom<Format>(
     count(|| {
         let cq = Cq::of(fid);
         let heeded = cq.heeded.load(SeqCst);
-        let found = cq.member.domain.wait(deadline(timeout), |engine| {
-            match take::<Format>(&mut engine.shared.queues[cq.member.index], out, most, sources) {
+        let found = cq.member.domain.wait(deadline(timeout), |state| {
+            match take::<Format>(&mut state.shared.queues[cq.member.index], out, most, sources) {
                 Err(Errno::AGAIN) if !cq.heed_signal(heeded) => None,
                 result => Some(result),
             }
@@ -153,7 +152,7 @@ impl Cq {
     }
 }
 
-/// It is called while another thread waits, whatever the threading model, so it leaves the engine alone.
+/// It is called while another thread waits, whatever the threading model, so it leaves the state alone.
 unsafe extern "C" fn signal(fid: Fid) -> c_int {
     status(|| {
         Cq::of(fid).signals.fetch_add(1, SeqCst);
@@ -165,16 +164,16 @@ unsafe extern "C" fn signal(fid: Fid) -> c_int {
 pub unsafe fn trywait(fid: Fid) -> Result {
     let cq = Cq::checked(fid, &OBJECT)?;
     let object = cq.wait.object.as_ref().ok_or_else(|| refuse(FI_EINVAL, "fi_trywait needs FI_WAIT_FD"))?;
-    let has_entries = |engine: &mut Engine| !engine.shared.queues[cq.member.index].is_empty();
-    object.arm(&cq.member.domain, |engine| has_entries(engine) || cq.heed_signal(cq.heeded.load(SeqCst)))
+    let has_entries = |state: &mut State| !state.shared.queues[cq.member.index].is_empty();
+    object.arm(&cq.member.domain, |state| has_entries(state) || cq.heed_signal(cq.heeded.load(SeqCst)))
 }
 
 unsafe extern "C" fn readerr(fid: Fid, out: *mut fi_cq_err_entry, _flags: u64) -> isize {
     count(|| {
         required(out.cast::<fi_cq_entry>(), "buf")?;
         let Member { domain, index } = &Cq::of(fid).member;
-        domain.with(|engine| {
-            let queue = &mut engine.shared.queues[*index];
+        domain.with(|state| {
+            let queue = &mut state.shared.queues[*index];
             let (fields, failure) = queue.read_failure().ok_or(Errno::AGAIN)?;
             let prov_errno = failure.cause.map_or(0, |cause| queue.keep_explanation(&cause));
             let explanation = queue.explanation(prov_errno);
@@ -208,8 +207,8 @@ unsafe extern "C" fn strerror(
     const NOTHING: &std::ffi::CStr = c"the error number says all that is known";
     shield(NOTHING.as_ptr(), || {
         let Member { domain, index } = &Cq::of(fid).member;
-        domain.with(|engine| {
-            let kept = engine.shared.queues[*index].explanation(prov_errno);
+        domain.with(|state| {
+            let kept = state.shared.queues[*index].explanation(prov_errno);
             let explanation = kept.or_else(|| if prov_errno == 0 { None } else { text(err_data) }).unwrap_or(NOTHING);
             if copy_text_out(explanation, out, room) > 0 { out } else { explanation.as_ptr() }
         })

@@ -21,10 +21,10 @@ use super::{
 };
 use crate::{
     abi::*,
-    engine::{Atomic, INJECT_SIZE, Port, Shared},
     errno::{Errno, check_flags, refuse},
     host,
     info::{self, Location, MAX_MESSAGE, RECEIVE_FLAGS, TRANSMIT_FLAGS},
+    state::{Atomic, INJECT_SIZE, Port, Shared},
 };
 
 pub struct Ep(pub Member, eq::Binding);
@@ -64,9 +64,9 @@ impl Ep {
     pub fn with<R>(&self, work: impl FnOnce(&mut Port, &mut Shared) -> R) -> R {
         self.0.domain.with(
             #[inline(always)]
-            |engine| {
-                engine.just_drained = None;
-                work(&mut engine.ports[self.0.index], &mut engine.shared)
+            |state| {
+                state.just_drained = None;
+                work(&mut state.ports[self.0.index], &mut state.shared)
             },
         )
     }
@@ -99,7 +99,7 @@ pub unsafe extern "C" fn open(domain: Fid, info: *mut fi_info, out: *mut Fid, co
             atomic: &atomic::CALLS,
             collective: &COLLECTIVES,
         };
-        let member = Member::new(&OpenDomain::of(domain).domain, |engine| engine.ports.insert(port));
+        let member = Member::new(&OpenDomain::of(domain).domain, |state| state.ports.insert(port));
         Ep(member, eq::Binding::default()).publish(out, face)
     })
 }
@@ -108,7 +108,7 @@ pub unsafe extern "C" fn open(domain: Fid, info: *mut fi_info, out: *mut Fid, co
 unsafe extern "C" fn close(fid: Fid) -> c_int {
     status(|| {
         let Member { domain, index } = Ep::destroy(fid).0;
-        domain.with(|engine| engine.remove_port(index)).close();
+        domain.with(|state| state.remove_port(index)).close();
         Ok(())
     })
 }

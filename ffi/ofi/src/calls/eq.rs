@@ -18,13 +18,13 @@ use crate::{
     abi::*,
     domain::lock,
     errno::{Errno, Result, check_flags, refuse},
-    waiting::{Bell, deadline, sleep},
+    waiting::{Doorbell, deadline, sleep},
 };
 
 struct Eq {
     events: Mutex<VecDeque<(u32, Vec<u8>)>>,
     /// It rings for as long as there are events.
-    bell: Bell,
+    doorbell: Doorbell,
     wait_kind: c_int,
     /// Each [`Binding`] holds a copy.
     users: Arc<()>,
@@ -57,7 +57,7 @@ pub unsafe extern "C" fn open(fabric: Fid, attr: *mut fi_eq_attr, out: *mut Fid,
         check_wait_kind(wait_kind)?;
         let eq = Eq {
             events: Mutex::default(),
-            bell: Bell::new()?,
+            doorbell: Doorbell::new()?,
             wait_kind,
             users: Arc::default(),
             _fabric: Fabric::of(fabric).clone(),
@@ -71,14 +71,14 @@ unsafe extern "C" fn close(fid: Fid) -> c_int {
 }
 
 unsafe extern "C" fn control(fid: Fid, command: c_int, argument: *mut c_void) -> c_int {
-    status(|| describe_wait(Eq::of(fid).wait_kind, Some(Eq::of(fid).bell.descriptor()), command, argument))
+    status(|| describe_wait(Eq::of(fid).wait_kind, Some(Eq::of(fid).doorbell.descriptor()), command, argument))
 }
 
 unsafe extern "C" fn write(fid: Fid, event: u32, bytes: *const u8, len: usize, _flags: u64) -> isize {
     count(|| {
         let mut events = lock(&Eq::of(fid).events);
         events.push_back((event, list(bytes, len).to_vec()));
-        Eq::of(fid).bell.ring();
+        Eq::of(fid).doorbell.ring();
         Ok(len)
     })
 }
@@ -95,7 +95,7 @@ unsafe extern "C" fn read(fid: Fid, event: *mut u32, out: *mut u8, room: usize, 
         }
         let len = copy_out(bytes, out, room);
         if flags & FI_PEEK == 0 && events.pop_front().is_some() && events.is_empty() {
-            Eq::of(fid).bell.silence();
+            Eq::of(fid).doorbell.clear();
         }
         Ok(len)
     })
@@ -107,7 +107,7 @@ unsafe extern "C" fn sread(fid: Fid, event: *mut u32, out: *mut u8, room: usize,
         loop {
             let result = read(fid, event, out, room, flags);
             let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
-            if result != -FI_EAGAIN as isize || is_late || !sleep(&[Eq::of(fid).bell.descriptor()], deadline) {
+            if result != -FI_EAGAIN as isize || is_late || !sleep(&[Eq::of(fid).doorbell.descriptor()], deadline) {
                 return result;
             }
         }

@@ -12,9 +12,9 @@ use super::{
 use crate::{
     abi::*,
     domain::Domain,
-    engine::Engine,
     errno::{Result, refuse},
     info::check_name,
+    state::State,
 };
 
 /// Each domain and event queue holds a copy, so that the fabric can tell whether any is open.
@@ -99,9 +99,9 @@ unsafe extern "C" fn open_domain(fabric: Fid, info: *mut fi_info, out: *mut Fid,
     status(|| {
         let attr = copy_or_zeros(required(info, "info")?.domain_attr);
         check_name("the domain's name", text(attr.name)).map_err(|why| refuse(FI_EINVAL, why))?;
-        let (engine, api_version) =
-            (Engine::new(attr.mr_mode == FI_MR_BASIC), (*fabric.cast::<fid_fabric>()).api_version);
-        let domain = Arc::new(Domain::new(engine, attr.threading != FI_THREAD_DOMAIN, api_version));
+        let (state, api_version) =
+            (State::new(attr.mr_mode == FI_MR_BASIC), (*fabric.cast::<fid_fabric>()).api_version);
+        let domain = Arc::new(Domain::new(state, attr.threading != FI_THREAD_DOMAIN, api_version));
         let face = fid_domain { fid: OpenDomain::fid(context, &DOMAIN), ops: &DOMAIN_CALLS, mr: &mr::CALLS };
         OpenDomain { domain, event_queue: eq::Binding::default(), _fabric: Fabric::of(fabric).clone() }
             .publish(out, face)

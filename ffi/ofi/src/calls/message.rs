@@ -5,8 +5,8 @@ use nearwire::{Tag, raw::Part};
 use super::{call::Call, list, posted, required};
 use crate::{
     abi::*,
-    engine::{Lent, Space},
     errno::{Result, check_flags},
+    state::{Lent, Space},
 };
 
 pub static CALLS: fi_ops_msg = fi_ops_msg {

@@ -67,10 +67,10 @@ unsafe extern "C" fn regv(
             return Err(refuse(FI_EINVAL, "a memory region has one part, and the offset 0"));
         };
         let domain = OpenDomain::of(domain).domain.clone();
-        let register = || domain.with(|engine| engine.register(memory, access & FI_REMOTE_WRITE != 0, requested_key));
+        let register = || domain.with(|state| state.register(memory, access & FI_REMOTE_WRITE != 0, requested_key));
         let key = (access & (FI_REMOTE_READ | FI_REMOTE_WRITE) != 0).then(register).transpose()?;
         let face = fid_mr { fid: Mr::fid(context, &OBJECT), mem_desc: null_mut(), key: key.unwrap_or(requested_key) };
-        let base = domain.without_waking(|engine| engine.base_of(memory));
+        let base = domain.without_waking(|state| state.base_of(memory));
         Mr { domain, key, base }.publish(out, face)
     })
 }
@@ -126,7 +126,7 @@ pub unsafe extern "C" fn map_keys(_: Fid, command: c_int, argument: *mut c_void)
 unsafe extern "C" fn close(fid: Fid) -> c_int {
     status(|| {
         let Mr { domain, key, .. } = Mr::destroy(fid);
-        key.into_iter().for_each(|key| domain.with(|engine| engine.deregister(key)));
+        key.into_iter().for_each(|key| domain.with(|state| state.deregister(key)));
         Ok(())
     })
 }

@@ -9,8 +9,8 @@ use super::{absent, required};
 use crate::{
     abi::*,
     domain::Domain,
-    engine::Engine,
     errno::{Errno, Result, refuse},
+    state::State,
     waiting::WaitObject,
 };
 
@@ -54,24 +54,24 @@ pub trait Object: Sized {
     }
 }
 
-/// An object's place in its domain's engine.
+/// An object's place in its domain's state.
 pub struct Member {
     pub domain: Arc<Domain>,
     pub index: usize,
 }
 
 impl Member {
-    pub fn new(domain: &Arc<Domain>, insert: impl FnOnce(&mut Engine) -> usize) -> Self {
+    pub fn new(domain: &Arc<Domain>, insert: impl FnOnce(&mut State) -> usize) -> Self {
         Self { index: domain.with(insert), domain: domain.clone() }
     }
 
-    /// Takes a queue, counter or address vector out of the engine, unless an endpoint is bound to it.
-    pub fn remove<T>(&self, class: usize, remove: impl FnOnce(&mut Engine, usize) -> T) -> Result<T> {
-        self.domain.with(|engine| {
-            if engine.ports.iter().any(|(_, port)| port.uses(class, self.index)) {
+    /// Takes a queue, counter or address vector out of the state, unless an endpoint is bound to it.
+    pub fn remove<T>(&self, class: usize, remove: impl FnOnce(&mut State, usize) -> T) -> Result<T> {
+        self.domain.with(|state| {
+            if state.ports.iter().any(|(_, port)| port.uses(class, self.index)) {
                 return Err(refuse(FI_EBUSY, "close an endpoint before the objects that are bound to it"));
             }
-            Ok(remove(engine, self.index))
+            Ok(remove(state, self.index))
         })
     }
 }

@@ -5,7 +5,7 @@ use nearwire::raw::Part;
 use super::{call::Call, list, posted, required};
 use crate::{
     abi::*,
-    engine::{
+    state::{
         Lent,
         Transfer::{self, Read, Write},
     },

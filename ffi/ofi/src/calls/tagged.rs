@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     abi::*,
-    engine::{Engine, Lent, Space},
     errno::{Result, check_flags, refuse},
+    state::{Lent, Space, State},
 };
 
 pub static CALLS: fi_ops_tagged = fi_ops_tagged {
@@ -87,7 +87,7 @@ unsafe extern "C" fn recvmsg(ep: Fid, msg: *const fi_msg_tagged, flags: u64) -> 
             FI_DISCARD => Err(refuse(FI_EBADFLAGS, "FI_DISCARD goes with FI_PEEK or FI_CLAIM")),
             _ if flags & FI_PEEK != 0 => {
                 // Its answer keeps the queue from being empty, so reading that would make no progress.
-                Ep::of(ep).0.domain.poll(Engine::progress);
+                Ep::of(ep).0.domain.poll(State::progress);
                 call.start(ep, FI_RECV, |port, shared, request| port.peek(shared, request, filter))
             }
             _ => {

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_int};
 
 pub use location::Location;
 
-use crate::{abi::*, engine::INJECT_SIZE};
+use crate::{abi::*, state::INJECT_SIZE};
 
 /// Why a hint cannot be met.
 pub type Fit<T = ()> = Result<T, String>;

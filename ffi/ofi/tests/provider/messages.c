@@ -176,7 +176,7 @@ void cancel_and_peek_see_all_that_has_arrived(void) {
 }
 
 void an_inject_with_an_entry_ends_once_its_bytes_have_left(void) {
-    /* With no budget, only the envelope travels before the receive. */
+    /* With no budget, the message goes by rendezvous. */
     setenv("NEARWIRE_BUDGET", "1", 1);
     open_pair(&a, &b, (struct options){0});
     char *out = pattern(100, 1), in[100];

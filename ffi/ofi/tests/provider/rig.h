@@ -20,7 +20,7 @@
     } while (0)
 #define CONTEXT(number) ((void *)(uintptr_t)(number))
 
-/* LARGE is too long to travel before its receive, on any route. */
+/* A message of LARGE bytes goes by rendezvous on every route. */
 enum { API = FI_VERSION(1, 17), NAME_LEN = 64, LARGE = 3 << 19 };
 
 /* Zeros give every capability, FI_THREAD_SAFE, and an entry for each operation. */

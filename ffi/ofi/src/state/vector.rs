@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use nearwire::Address;
 
-use super::Engine;
+use super::State;
 use crate::{
     abi::*,
     errno::{Errno, Result, refuse},
@@ -30,7 +30,7 @@ fn missing(at: fi_addr_t) -> Errno {
     refuse(FI_EINVAL, format_args!("the address vector has no entry {at:#x}. Use what fi_av_insert gave"))
 }
 
-impl Engine {
+impl State {
     /// Puts the address in the lowest free place.
     pub fn insert_address(&mut self, index: usize, address: Address) -> fi_addr_t {
         let vector = &mut self.shared.vectors[index];

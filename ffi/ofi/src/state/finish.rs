@@ -23,8 +23,8 @@ impl Port {
         if has_ended {
             self.finish_all(shared);
         }
-        let held = self.endpoint.raw().take_held_spaces() & !Space::Tagged.bit();
-        moved | has_ended | ((held != 0 || self.backlog.is_directed) && self.serve_held(shared, held))
+        let spaces = self.endpoint.raw().take_held_spaces() & !Space::Tagged.bit();
+        moved | has_ended | ((spaces != 0 || self.backlog.is_directed) && self.serve_unexpected(shared, spaces))
     }
 
     /// One round takes in only some of what has arrived. This takes in all, unless `is_enough` comes first.
@@ -37,7 +37,7 @@ impl Port {
     }
 
     #[inline(never)]
-    fn serve_held(&mut self, shared: &mut Shared, spaces: u64) -> bool {
+    fn serve_unexpected(&mut self, shared: &mut Shared, spaces: u64) -> bool {
         if spaces & Space::Written.bit() != 0 {
             self.report_writes(shared);
         }

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Engine;
+use super::State;
 
 /// Longer than a peer takes that has just yielded, or two such peers would never find back to the quick rhythm.
 const LINGER_FOR: Duration = Duration::from_micros(4);
@@ -16,7 +16,7 @@ const MOST_SKIPPED: u32 = 255;
 #[derive(Default)]
 pub(super) struct Linger {
     pub has_sent: bool,
-    pub is_crowded: bool,
+    pub is_oversubscribed: bool,
     /// Doubles with each wait that was in vain.
     penalty: u32,
     to_skip: u32,
@@ -25,7 +25,7 @@ pub(super) struct Linger {
 impl Linger {
     #[inline(always)]
     fn is_due(&mut self) -> bool {
-        if !std::mem::take(&mut self.has_sent) || self.is_crowded {
+        if !std::mem::take(&mut self.has_sent) || self.is_oversubscribed {
             return false;
         }
         let to_skip = self.to_skip;
@@ -40,7 +40,7 @@ impl Linger {
     }
 }
 
-impl Engine {
+impl State {
     /// As [`progress`](Self::progress), for a read of a queue.
     #[inline(always)]
     pub fn progress_or_linger(&mut self) {
@@ -89,7 +89,7 @@ mod tests {
         assert_eq!(waits_in(linger, 255, false), 8);
         assert_eq!(waits_in(linger, 1024, false), 4);
         assert_eq!(waits_in(linger, 100, true), 100);
-        linger.is_crowded = true;
+        linger.is_oversubscribed = true;
         assert_eq!(waits_in(linger, 100, true), 0);
     }
 }

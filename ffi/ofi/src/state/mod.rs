@@ -62,7 +62,7 @@ pub struct Shared {
     linger: Linger,
 }
 
-pub struct Engine {
+pub struct State {
     pub ports: Slab<Port>,
     pub shared: Shared,
     /// Whether a thread may be asleep on the endpoints' descriptors.
@@ -73,7 +73,7 @@ pub struct Engine {
     patience: u32,
 }
 
-impl Engine {
+impl State {
     /// `is_basic` is for `FI_MR_BASIC`.
     pub fn new(is_basic: bool) -> Self {
         Self {
@@ -113,7 +113,7 @@ impl Engine {
 
     pub fn pace_by(&mut self, backoff: &Backoff) {
         (self.empty_polls, self.patience) = (0, backoff.patience());
-        self.shared.linger.is_crowded = backoff.is_crowded();
+        self.shared.linger.is_oversubscribed = backoff.is_crowded();
         self.ports.iter_mut().for_each(|(_, port)| port.endpoint.raw().set_crowded(backoff.is_crowded()));
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use nearwire::{Access, Region, raw::Part};
 
-use super::{Engine, Port, port::DISCARD_WITHIN};
+use super::{Port, State, port::DISCARD_WITHIN};
 use crate::{
     abi::*,
     errno::{Result, refuse},
@@ -55,7 +55,7 @@ impl Registry {
     }
 }
 
-impl Engine {
+impl State {
     /// The address by which peers name the first byte of registered memory.
     pub fn base_of(&self, memory: Part) -> u64 {
         if self.shared.registry.is_basic { memory.start as u64 } else { 0 }

@@ -4,7 +4,10 @@ use std::ffi::c_int;
 
 use nearwire::raw::Part;
 
-use super::{call::Call, list, posted, required, status};
+use super::{
+    boundary::{list, posted, required, status},
+    call::Call,
+};
 use crate::{
     abi::*,
     errno::{Result, check_flags, refuse},

@@ -5,11 +5,9 @@ use std::ffi::{c_char, c_int};
 use nearwire::Address;
 
 use super::{
-    absent, copy_out, copy_text_out, count,
-    fabric::OpenDomain,
-    list,
+    boundary::{absent, copy_out, copy_text_out, count, list, required, shield, status},
+    handles::OpenDomain,
     object::{Member, Object, closing_with},
-    required, shield, status,
 };
 use crate::{
     abi::*,

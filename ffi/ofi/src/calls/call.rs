@@ -1,6 +1,6 @@
 //! What the calls that start operations have in common.
 
-use super::{endpoint::Ep, object::Object};
+use super::{handles::Ep, object::Object};
 use crate::{
     abi::*,
     errno::{Result, check_flags},

@@ -7,9 +7,9 @@ use std::{
 };
 
 use super::{
-    fabric::OpenDomain,
+    boundary::{required, shield, status},
+    handles::OpenDomain,
     object::{Member, Object, Wait, closing_with},
-    required, shield, status,
 };
 use crate::{
     abi::*,

@@ -7,10 +7,9 @@ use std::{
 };
 
 use super::{
-    copy_text_out, count,
-    fabric::OpenDomain,
+    boundary::{copy_text_out, count, required, shield, status, text},
+    handles::OpenDomain,
     object::{Member, Object, Wait, closing_with},
-    required, shield, status, text,
 };
 use crate::{
     abi::*,

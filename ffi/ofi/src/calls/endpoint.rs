@@ -8,31 +8,25 @@ use std::{
 use nearwire::Config;
 
 use super::{
-    absent, atomic,
+    atomic,
     av::{self, Av},
+    boundary::{absent, give, list, posted, required, status},
     counter::{self, Cntr},
     cq::{self, Cq},
     eq,
-    fabric::OpenDomain,
     getinfo::copy_or_zeros,
-    give, list, message,
+    handles::{Ep, OpenDomain},
+    message,
     object::{Member, Object, closing_with},
-    posted, required, rma, status, tagged,
+    rma, tagged,
 };
 use crate::{
     abi::*,
     errno::{Errno, check_flags, refuse},
     host,
     info::{self, Location, MAX_MESSAGE, RECEIVE_FLAGS, TRANSMIT_FLAGS},
-    state::{Atomic, INJECT_SIZE, Port, Shared},
+    state::{Atomic, INJECT_SIZE, Port},
 };
-
-pub struct Ep(pub Member, eq::Binding);
-
-impl Object for Ep {
-    type Face = fid_ep;
-    const CLASS: usize = FI_CLASS_EP;
-}
 
 static OBJECT: fi_ops = fi_ops { bind, control, ..closing_with(close) };
 static CALLS: fi_ops_ep = fi_ops_ep {
@@ -58,19 +52,6 @@ static CONNECTIONS: fi_ops_cm = fi_ops_cm {
     join: absent,
 };
 static COLLECTIVES: AbsentTable = AbsentTable { size: size_of::<AbsentTable>(), calls: [absent; 31] };
-
-impl Ep {
-    #[inline(always)]
-    pub fn with<R>(&self, work: impl FnOnce(&mut Port, &mut Shared) -> R) -> R {
-        self.0.domain.with(
-            #[inline(always)]
-            |state| {
-                state.just_drained = None;
-                work(&mut state.ports[self.0.index], &mut state.shared)
-            },
-        )
-    }
-}
 
 pub unsafe extern "C" fn open(domain: Fid, info: *mut fi_info, out: *mut Fid, context: Context) -> c_int {
     status(|| {

@@ -8,11 +8,8 @@ use std::{
 };
 
 use super::{
-    copy_out, copy_text_out, count,
-    fabric::{Fabric, check_unused},
-    list,
-    object::{Object, check_wait_kind, closing_with, describe_wait},
-    required, shield, status,
+    boundary::{copy_out, copy_text_out, count, list, required, shield, status},
+    object::{Fabric, Object, check_unused, check_wait_kind, closing_with, describe_wait},
 };
 use crate::{
     abi::*,

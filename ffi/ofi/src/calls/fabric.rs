@@ -3,39 +3,21 @@
 use std::{ffi::c_int, sync::Arc};
 
 use super::{
-    absent, atomic, av, counter, cq, endpoint, eq,
+    atomic, av,
+    boundary::{absent, list, required, status, text},
+    counter, cq, endpoint, eq,
     getinfo::copy_or_zeros,
-    list, mr,
-    object::{Object, closing_with},
-    required, status, text,
+    handles::OpenDomain,
+    mr,
+    object::{Fabric, Object, check_unused, closing_with},
 };
 use crate::{
     abi::*,
     domain::Domain,
-    errno::{Result, refuse},
+    errno::refuse,
     info::check_name,
     state::State,
 };
-
-/// Each domain and event queue holds a copy, so that the fabric can tell whether any is open.
-#[derive(Clone)]
-pub struct Fabric(Arc<()>);
-
-pub struct OpenDomain {
-    pub domain: Arc<Domain>,
-    event_queue: eq::Binding,
-    _fabric: Fabric,
-}
-
-impl Object for Fabric {
-    type Face = fid_fabric;
-    const CLASS: usize = FI_CLASS_FABRIC;
-}
-
-impl Object for OpenDomain {
-    type Face = fid_domain;
-    const CLASS: usize = FI_CLASS_DOMAIN;
-}
 
 static FABRIC: fi_ops = closing_with(close_fabric);
 static FABRIC_CALLS: fi_ops_fabric = fi_ops_fabric {
@@ -71,13 +53,6 @@ pub unsafe extern "C" fn open(attr: *mut fi_fabric_attr, out: *mut Fid, context:
         let face = fid_fabric { fid: Fabric::fid(context, &FABRIC), ops: &FABRIC_CALLS, api_version: attr.api_version };
         Fabric(Arc::default()).publish(out, face)
     })
-}
-
-pub fn check_unused<T>(object: &Arc<T>, name: &str) -> Result {
-    match Arc::strong_count(object) - 1 {
-        0 => Ok(()),
-        count => Err(refuse(FI_EBUSY, format_args!("the {name} cannot close, as {count} open objects use it"))),
-    }
 }
 
 unsafe extern "C" fn close_fabric(fid: Fid) -> c_int {

@@ -7,7 +7,7 @@ use std::{
 
 use nearwire::{Address, raw::Severity};
 
-use super::{list, status, text};
+use super::boundary::{copy_out, list, status, text};
 use crate::{
     abi::*,
     errno::{Errno, Result},
@@ -128,7 +128,7 @@ unsafe fn publish(offer: Offer) -> Result<*mut fi_info> {
 /// Null if there is no memory, which libfabric takes for a field that is not set.
 unsafe fn duplicate(bytes: &[u8]) -> *mut c_void {
     let copy = libc::malloc(bytes.len());
-    super::copy_out(bytes, copy.cast(), bytes.len());
+    copy_out(bytes, copy.cast(), bytes.len());
     copy
 }
 

@@ -9,10 +9,9 @@ use std::{
 use nearwire::raw::Part;
 
 use super::{
-    fabric::OpenDomain,
-    give, list,
+    boundary::{give, list, required, status},
+    handles::OpenDomain,
     object::{Object, closing_with},
-    required, status,
 };
 use crate::{
     abi::*,

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{absent, required};
+use super::boundary::{absent, required};
 use crate::{
     abi::*,
     domain::Domain,
@@ -51,6 +51,22 @@ pub trait Object: Sized {
 
     unsafe fn destroy(fid: Fid) -> Self {
         Box::from_raw(fid.cast::<Whole<Self::Face, Self>>()).own
+    }
+}
+
+/// Each domain and event queue holds a copy, so that the fabric can tell whether any is open.
+#[derive(Clone)]
+pub struct Fabric(pub Arc<()>);
+
+impl Object for Fabric {
+    type Face = fid_fabric;
+    const CLASS: usize = FI_CLASS_FABRIC;
+}
+
+pub fn check_unused<T>(object: &Arc<T>, name: &str) -> Result {
+    match Arc::strong_count(object) - 1 {
+        0 => Ok(()),
+        count => Err(refuse(FI_EBUSY, format_args!("the {name} cannot close, as {count} open objects use it"))),
     }
 }
 

@@ -2,7 +2,10 @@
 
 use nearwire::raw::Part;
 
-use super::{call::Call, list, posted, required};
+use super::{
+    boundary::{list, posted, required},
+    call::Call,
+};
 use crate::{
     abi::*,
     state::{

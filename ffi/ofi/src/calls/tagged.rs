@@ -3,12 +3,11 @@
 use nearwire::{Filter, Tag, raw::Part};
 
 use super::{
+    boundary::{list, posted, required},
     call::Call,
-    endpoint::Ep,
-    list,
+    handles::Ep,
     message::{start_send, with_data_if},
     object::Object,
-    posted, required,
 };
 use crate::{
     abi::*,

@@ -2,12 +2,15 @@
 
 use std::{
     cell::{RefCell, UnsafeCell},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use nearwire::raw::Backoff;
 
-use crate::{state::State, waiting::Sleepers};
+use crate::{
+    sleep::{Doorbell, Sleepers, lock},
+    state::State,
+};
 
 pub struct Domain {
     state: UnsafeCell<State>,
@@ -48,10 +51,16 @@ impl Domain {
         work(unsafe { &mut *self.state.get() })
     }
 
+    /// Has the next use of the domain ring this doorbell.
+    pub fn add_sleeper(&self, state: &mut State, doorbell: &Arc<Doorbell>) {
+        state.has_sleepers = true;
+        self.sleepers.add(doorbell);
+    }
+
     #[inline(always)]
     pub fn wake_sleepers(&self, state: &mut State) {
-        if state.is_armed {
-            state.is_armed = false;
+        if state.has_sleepers {
+            state.has_sleepers = false;
             self.sleepers.wake();
         }
     }
@@ -77,10 +86,4 @@ impl Domain {
             self.without_waking(|state| state.pace_by(backoff));
         });
     }
-}
-
-/// A call that panicked has already failed, and the others go on.
-#[inline]
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,6 +8,7 @@
 //! | `info` | What the provider offers, and whether that meets a caller's hints |
 //! | `domain`, `waiting` | Who may use a domain's state, and how threads wait for it |
 //! | `state` | The state itself: endpoints, operations, queues and counters |
+//! | `sleep` | Doorbells, by which one thread wakes another |
 //! | `host`, `errno` | The libfabric that loaded the provider, its log and its error numbers |
 //! | `abi` | libfabric's structs and constants |
 
@@ -17,6 +18,7 @@ mod domain;
 mod errno;
 mod host;
 mod info;
+mod sleep;
 mod state;
 mod waiting;
 

@@ -1,132 +1,154 @@
 //! Waiting for a domain: in a blocking call, or on a descriptor in the program's own loop. No sleeper holds the lock.
+//!
+//! 1. A thread adds its doorbell to the sleepers before its last look. So whatever another thread does after that look
+//!    rings the doorbell.
+//! 2. A round disarms the endpoints that others sleep on. If it finds something, it wakes them. If not, its thread arms
+//!    the endpoints again and sleeps too, or sleepers would wake each other for ever.
+//! 3. A thread that leaves its wait wakes the sleepers, as it may have disarmed their endpoints.
 
 use std::{
-    ffi::c_int,
     os::fd::{AsRawFd, RawFd},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use nix::sys::{
-    epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags},
-    eventfd::{EfdFlags, EventFd},
-};
+use nearwire::internals::wait::{Stop, Waiter, wait};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 use crate::{
-    domain::{Domain, lock},
+    domain::Domain,
     errno::{Errno, Result},
+    sleep::{Doorbell, sleep},
     state::State,
 };
 
+/// How long a blocking call polls in vain before it sleeps.
 const POLL_FOR: Duration = Duration::from_millis(1);
+/// An endpoint that declines to be armed this often in a row, with nothing to report, cannot be armed at all.
+const MOST_DECLINED: u32 = 64;
+/// How often such an endpoint is polled.
+const UNARMED_SLEEP: Duration = Duration::from_millis(1);
 
-/// A descriptor that is readable from when it is rung until it is cleared.
-pub struct Doorbell(EventFd);
+/// The steps of one thread's wait for a domain.
+pub struct Poller<'a> {
+    domain: &'a Domain,
+    doorbell: Option<Arc<Doorbell>>,
+    idle_since: Option<Instant>,
+    /// Whether the latest round found nothing, and disarmed the endpoints under a sleeper.
+    must_arm: bool,
+    should_yield: bool,
+    declined: u32,
+}
 
-impl Doorbell {
-    pub fn new() -> Result<Self> {
-        Ok(Self(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?))
+impl<'a> Poller<'a> {
+    /// With no doorbell, it makes one when it first has to sleep.
+    pub fn new(domain: &'a Domain, doorbell: Option<Arc<Doorbell>>) -> Self {
+        Self { domain, doorbell, idle_since: None, must_arm: false, should_yield: false, declined: 0 }
     }
 
-    pub fn ring(&self) {
-        let _ = self.0.write(1);
+    pub fn round(&mut self) -> bool {
+        self.domain.without_waking(|state| {
+            let moved = state.progress();
+            if moved {
+                self.domain.wake_sleepers(state);
+                (self.idle_since, self.declined) = (None, 0);
+            }
+            (self.must_arm, self.should_yield) = (state.has_sleepers, state.has_idled());
+            moved
+        })
     }
 
-    pub fn clear(&self) {
-        let _ = self.0.read();
+    /// Joins the sleepers, if it is time to sleep after polling in vain for `patience`.
+    pub fn joins_sleepers(&mut self, patience: Duration) -> bool {
+        let now = Instant::now();
+        if !self.must_arm && now - *self.idle_since.get_or_insert(now) < patience {
+            return false;
+        }
+        if self.doorbell.is_none() {
+            self.doorbell = Doorbell::new().ok().map(Arc::new);
+        }
+        let Some(doorbell) = &self.doorbell else { return false };
+        self.domain.without_waking(|state| self.domain.add_sleeper(state, doorbell));
+        true
     }
 
-    pub fn descriptor(&self) -> RawFd {
-        self.0.as_raw_fd()
+    /// Arms the endpoints, and gives what to sleep on and until when. `None` if something has moved instead.
+    pub fn arm(&mut self, deadline: Option<Instant>) -> Option<(Vec<RawFd>, Option<Instant>)> {
+        let doorbell = self.doorbell.as_ref()?.descriptor();
+        self.domain.without_waking(|state| {
+            // Another thread's call may have ended an operation since the last round, which arming would not notice.
+            let moved = state.progress();
+            if !moved && state.arm() {
+                self.declined = 0;
+                let endpoints = state.descriptors().map(|descriptor| descriptor.as_raw_fd());
+                return Some((endpoints.chain([doorbell]).collect(), deadline));
+            }
+            self.declined = if moved { 0 } else { self.declined.saturating_add(1) };
+            if self.declined >= MOST_DECLINED {
+                return Some((vec![doorbell], deadline.into_iter().chain([Instant::now() + UNARMED_SLEEP]).min()));
+            }
+            self.domain.wake_sleepers(state);
+            self.idle_since = None;
+            None
+        })
     }
 }
 
-/// Each sleeper has a doorbell of its own, so that none can clear another's.
-#[derive(Default)]
-pub struct Sleepers(Mutex<Vec<Arc<Doorbell>>>);
+/// A thread of the program, in a blocking call.
+struct Caller<'a> {
+    poller: Poller<'a>,
+    has_polled: bool,
+    took_a_signal: bool,
+}
 
-impl Sleepers {
-    #[cold]
-    pub fn wake(&self) {
-        lock(&self.0).drain(..).for_each(|doorbell| doorbell.ring());
+impl Waiter for Caller<'_> {
+    fn round(&mut self) -> bool {
+        self.has_polled = true;
+        self.poller.round()
     }
 
-    fn add(&self, doorbell: &Arc<Doorbell>) {
-        let mut doorbells = lock(&self.0);
-        // Also drops the doorbells of those who have given up.
-        doorbells.retain(|other| !Arc::ptr_eq(other, doorbell) && Arc::strong_count(other) > 1);
-        doorbell.clear();
-        doorbells.push(doorbell.clone());
+    fn rounds_per_pause(&mut self) -> u32 {
+        1
     }
-}
 
-/// When a call with this time-out in milliseconds gives up.
-pub fn deadline(timeout: c_int) -> Option<Instant> {
-    u64::try_from(timeout).ok().map(|milliseconds| Instant::now() + Duration::from_millis(milliseconds))
-}
+    fn pause(&mut self, moved: bool, deadline: Option<Instant>) -> bool {
+        if moved || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return false;
+        }
+        if self.poller.joins_sleepers(POLL_FOR) {
+            return true;
+        }
+        if self.poller.should_yield {
+            self.poller.domain.give_way()
+        } else {
+            std::hint::spin_loop()
+        }
+        false
+    }
 
-/// Sleeps until a descriptor is readable or the deadline passes. False if a signal came first.
-pub fn sleep(descriptors: &[RawFd], deadline: Option<Instant>) -> bool {
-    let mut polled: Vec<_> =
-        descriptors.iter().map(|&fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }).collect();
-    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000));
-    let timeout = left.map_or(-1, |left| c_int::try_from(left).unwrap_or(c_int::MAX));
-    // SAFETY: the list is as long as is said. Another thread may close an endpoint, which only ends the sleep.
-    unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as libc::nfds_t, timeout) >= 0 }
-}
+    fn sleep(&mut self, deadline: Option<Instant>) {
+        self.took_a_signal = self.poller.arm(deadline).is_some_and(|(descriptors, until)| !sleep(&descriptors, until));
+    }
 
-enum Round<T> {
-    Found(T),
-    Busy,
-    Idle { should_yield: bool },
-    Armed(Vec<RawFd>),
+    fn is_interrupted(&mut self) -> bool {
+        self.took_a_signal
+    }
 }
 
 impl Domain {
-    /// Makes progress until `look` finds something. `None` if the deadline or a signal comes first.
-    pub fn wait<T>(&self, deadline: Option<Instant>, mut look: impl FnMut(&mut State) -> Option<T>) -> Option<T> {
-        let (mut doorbell, mut busy_at) = (None, Instant::now());
-        loop {
-            let now = Instant::now();
-            let is_tired = now - busy_at >= POLL_FOR;
-            match self.without_waking(|state| self.round(state, is_tired, &mut doorbell, &mut look)) {
-                Round::Found(found) => return Some(found),
-                _ if deadline.is_some_and(|deadline| now >= deadline) => return None,
-                Round::Busy => busy_at = now,
-                Round::Idle { should_yield: true } => self.give_way(),
-                Round::Idle { should_yield: false } => std::hint::spin_loop(),
-                Round::Armed(descriptors) if sleep(&descriptors, deadline) => {}
-                Round::Armed(_) => return None,
-            }
-        }
-    }
-
-    /// A round that finds nothing leaves the endpoints armed if they were, or sleepers would wake each other for ever.
-    fn round<T>(
+    /// Makes progress until `look` finds something, the deadline passes or a signal comes.
+    pub fn wait<T>(
         &self,
-        state: &mut State,
-        is_tired: bool,
-        doorbell: &mut Option<Arc<Doorbell>>,
-        look: &mut impl FnMut(&mut State) -> Option<T>,
-    ) -> Round<T> {
-        let moved = state.progress();
-        let should_sleep = !moved && (is_tired || state.is_armed);
-        if should_sleep && doorbell.is_none() {
-            *doorbell = Doorbell::new().ok().map(Arc::new);
-        }
-        // Before the look, as `fi_cq_signal` takes no lock.
-        let doorbell = doorbell.as_ref().filter(|_| should_sleep).inspect(|doorbell| self.sleepers.add(doorbell));
-        let round = match (look(state), doorbell) {
-            (Some(found), _) => Round::Found(found),
-            (None, Some(doorbell)) if state.arm() => {
-                let endpoints = state.descriptors().map(|descriptor| descriptor.as_raw_fd());
-                return Round::Armed(endpoints.chain([doorbell.descriptor()]).collect());
-            }
-            (None, _) if moved || should_sleep => Round::Busy,
-            (None, _) => Round::Idle { should_yield: state.has_idled() },
-        };
-        self.wake_sleepers(state);
-        round
+        deadline: Option<Instant>,
+        mut look: impl FnMut(&mut State) -> Option<T>,
+    ) -> std::result::Result<T, Stop> {
+        let mut caller = Caller { poller: Poller::new(self, None), has_polled: false, took_a_signal: false };
+        let found = wait(&mut caller, deadline, |caller| {
+            // A program whose waits never have to wait must still serve its peers.
+            caller.has_polled.then_some(())?;
+            self.without_waking(|state| look(state).inspect(|_| self.wake_sleepers(state)))
+        });
+        found.inspect_err(|_| self.without_waking(|state| self.wake_sleepers(state)))
     }
 }
 
@@ -139,7 +161,7 @@ pub struct WaitObject {
 impl WaitObject {
     pub fn new() -> Result<Self> {
         let (epoll, doorbell) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Doorbell::new()?);
-        epoll.add(&doorbell.0, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        epoll.add(&doorbell, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         Ok(Self { epoll, doorbell: Arc::new(doorbell) })
     }
 
@@ -150,7 +172,7 @@ impl WaitObject {
     /// Makes it safe to sleep on the descriptor, unless the object `is_ready` or something has just moved.
     pub fn arm(&self, domain: &Domain, is_ready: impl FnOnce(&mut State) -> bool) -> Result {
         domain.without_waking(|state| {
-            domain.sleepers.add(&self.doorbell);
+            domain.add_sleeper(state, &self.doorbell);
             if state.progress() | is_ready(state) || !state.arm() {
                 domain.wake_sleepers(state);
                 return Err(Errno::AGAIN);

@@ -3,8 +3,9 @@
 use std::{
     ffi::{c_int, c_void},
     sync::Mutex,
-    time::Instant,
 };
+
+use nearwire::internals::wait::Stop;
 
 use super::{
     boundary::{required, shield, status},
@@ -13,10 +14,9 @@ use super::{
 };
 use crate::{
     abi::*,
-    domain::lock,
     errno::{Errno, Result, check_flags, refuse},
+    sleep::{deadline, lock},
     state::Counter,
-    waiting::deadline,
 };
 
 pub struct Cntr {
@@ -113,9 +113,9 @@ unsafe extern "C" fn wait(fid: Fid, threshold: u64, timeout: c_int) -> c_int {
                 counter => (counter.failures != failures).then_some(Err(Errno(FI_EAVAIL))),
             });
             match found {
-                Some(result) => return result,
-                None if deadline.is_some_and(|deadline| Instant::now() >= deadline) => return Err(Errno(FI_ETIMEDOUT)),
-                None => {}
+                Ok(result) => return result,
+                Err(Stop::Deadline) => return Err(Errno(FI_ETIMEDOUT)),
+                Err(Stop::Interrupt) => {}
             }
         }
     })

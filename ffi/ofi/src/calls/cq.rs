@@ -14,8 +14,8 @@ use super::{
 use crate::{
     abi::*,
     errno::{Errno, Result, check_flags, refuse},
+    sleep::deadline,
     state::{Queue, State},
-    waiting::deadline,
 };
 
 pub struct Cq {

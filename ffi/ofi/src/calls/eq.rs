@@ -13,9 +13,8 @@ use super::{
 };
 use crate::{
     abi::*,
-    domain::lock,
     errno::{Errno, Result, check_flags, refuse},
-    waiting::{Doorbell, deadline, sleep},
+    sleep::{Doorbell, deadline, lock, sleep},
 };
 
 struct Eq {

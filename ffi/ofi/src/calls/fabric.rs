@@ -11,13 +11,7 @@ use super::{
     mr,
     object::{Fabric, Object, check_unused, closing_with},
 };
-use crate::{
-    abi::*,
-    domain::Domain,
-    errno::refuse,
-    info::check_name,
-    state::State,
-};
+use crate::{abi::*, domain::Domain, errno::refuse, info::check_name, state::State};
 
 static FABRIC: fi_ops = closing_with(close_fabric);
 static FABRIC_CALLS: fi_ops_fabric = fi_ops_fabric {

@@ -65,8 +65,8 @@ pub struct Shared {
 pub struct State {
     pub ports: Slab<Port>,
     pub shared: Shared,
-    /// Whether a thread may be asleep on the endpoints' descriptors.
-    pub is_armed: bool,
+    /// Whether a thread may be asleep on the endpoints' descriptors, or about to be.
+    pub has_sleepers: bool,
     /// The queue that the latest call read to its end, after a poll.
     pub just_drained: Option<usize>,
     empty_polls: u32,
@@ -79,7 +79,7 @@ impl State {
         Self {
             ports: Slab::new(),
             shared: Shared { registry: Registry::new(is_basic), ..Shared::default() },
-            is_armed: false,
+            has_sleepers: false,
             just_drained: None,
             empty_polls: 0,
             patience: Backoff::default().patience(),
@@ -119,9 +119,7 @@ impl State {
 
     /// Prepares for a sleep on the [descriptors](Self::descriptors). False if something has moved instead.
     pub fn arm(&mut self) -> bool {
-        let is_armed = self.ports.iter_mut().all(|(_, port)| port.endpoint.arm());
-        self.is_armed |= is_armed;
-        is_armed
+        self.ports.iter_mut().all(|(_, port)| port.endpoint.arm())
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

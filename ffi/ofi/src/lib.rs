@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `calls` | The functions that libfabric calls. They unpack pointers and stop panics |
 //! | `info` | What the provider offers, and whether that meets a caller's hints |
+//! | `background`, `fork` | The thread of `FI_PROGRESS_AUTO`, and what keeps a fork safe from it |
 //! | `domain`, `waiting` | Who may use a domain's state, and how threads wait for it |
 //! | `state` | The state itself: endpoints, operations, queues and counters |
 //! | `sleep` | Doorbells, by which one thread wakes another |
@@ -13,9 +14,11 @@
 //! | `abi` | libfabric's structs and constants |
 
 mod abi;
+mod background;
 mod calls;
 mod domain;
 mod errno;
+mod fork;
 mod host;
 mod info;
 mod sleep;

@@ -72,6 +72,16 @@ impl<'a> Poller<'a> {
         true
     }
 
+    /// Polls for the whole of its patience again before it next sleeps.
+    pub fn renew_patience(&mut self) {
+        self.idle_since = None;
+    }
+
+    /// Ends the wait (rule 3).
+    pub fn leave(&self) {
+        self.domain.with(|_| ());
+    }
+
     /// Arms the endpoints, and gives what to sleep on and until when. `None` if something has moved instead.
     pub fn arm(&mut self, deadline: Option<Instant>) -> Option<(Vec<RawFd>, Option<Instant>)> {
         let doorbell = self.doorbell.as_ref()?.descriptor();
@@ -104,6 +114,7 @@ struct Caller<'a> {
 impl Waiter for Caller<'_> {
     fn round(&mut self) -> bool {
         self.has_polled = true;
+        self.poller.domain.note_poll();
         self.poller.round()
     }
 
@@ -148,7 +159,7 @@ impl Domain {
             caller.has_polled.then_some(())?;
             self.without_waking(|state| look(state).inspect(|_| self.wake_sleepers(state)))
         });
-        found.inspect_err(|_| self.without_waking(|state| self.wake_sleepers(state)))
+        found.inspect_err(|_| caller.poller.leave())
     }
 }
 
@@ -171,6 +182,7 @@ impl WaitObject {
 
     /// Makes it safe to sleep on the descriptor, unless the object `is_ready` or something has just moved.
     pub fn arm(&self, domain: &Domain, is_ready: impl FnOnce(&mut State) -> bool) -> Result {
+        domain.note_poll();
         domain.without_waking(|state| {
             domain.add_sleeper(state, &self.doorbell);
             if state.progress() | is_ready(state) || !state.arm() {

@@ -80,7 +80,9 @@ pub unsafe extern "C" fn open(domain: Fid, info: *mut fi_info, out: *mut Fid, co
             atomic: &atomic::CALLS,
             collective: &COLLECTIVES,
         };
-        let member = Member::new(&OpenDomain::of(domain).domain, |state| state.ports.insert(port));
+        let OpenDomain { background, domain, .. } = OpenDomain::of(domain);
+        background.iter().try_for_each(|background| background.start(domain))?;
+        let member = Member::new(domain, |state| state.ports.insert(port));
         Ep(member, eq::Binding::default()).publish(out, face)
     })
 }

@@ -11,7 +11,7 @@ use super::{
     mr,
     object::{Fabric, Object, check_unused, closing_with},
 };
-use crate::{abi::*, domain::Domain, errno::refuse, info::check_name, state::State};
+use crate::{abi::*, background::Background, domain::Domain, errno::refuse, info::check_name, state::State};
 
 static FABRIC: fi_ops = closing_with(close_fabric);
 static FABRIC_CALLS: fi_ops_fabric = fi_ops_fabric {
@@ -70,9 +70,11 @@ unsafe extern "C" fn open_domain(fabric: Fid, info: *mut fi_info, out: *mut Fid,
         check_name("the domain's name", text(attr.name)).map_err(|why| refuse(FI_EINVAL, why))?;
         let (state, api_version) =
             (State::new(attr.mr_mode == FI_MR_BASIC), (*fabric.cast::<fid_fabric>()).api_version);
-        let domain = Arc::new(Domain::new(state, attr.threading != FI_THREAD_DOMAIN, api_version));
+        let is_auto = attr.data_progress == FI_PROGRESS_AUTO;
+        let domain = Arc::new(Domain::new(state, is_auto || attr.threading != FI_THREAD_DOMAIN, api_version));
+        let background = is_auto.then(Background::default);
         let face = fid_domain { fid: OpenDomain::fid(context, &DOMAIN), ops: &DOMAIN_CALLS, mr: &mr::CALLS };
-        OpenDomain { domain, event_queue: eq::Binding::default(), _fabric: Fabric::of(fabric).clone() }
+        OpenDomain { domain, background, event_queue: eq::Binding::default(), _fabric: Fabric::of(fabric).clone() }
             .publish(out, face)
     })
 }

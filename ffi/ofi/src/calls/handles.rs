@@ -8,11 +8,14 @@ use super::{
 };
 use crate::{
     abi::*,
+    background::Background,
     domain::Domain,
     state::{Port, Shared},
 };
 
 pub struct OpenDomain {
+    /// With `FI_PROGRESS_AUTO`. Its thread borrows the domain, so it comes first, and is dropped first.
+    pub background: Option<Background>,
     pub domain: Arc<Domain>,
     pub event_queue: eq::Binding,
     pub _fabric: Fabric,

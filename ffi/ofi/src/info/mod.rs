@@ -135,7 +135,7 @@ pub fn fit_domain(attr: &mut fi_domain_attr, api_version: u32) -> Fit {
     let (control, data) = (attr.control_progress, attr.data_progress);
     let any = [FI_PROGRESS_AUTO, FI_PROGRESS_MANUAL, CONTROL_UNIFIED];
     attr.control_progress = chosen("domain_attr.control_progress", control, any[0], &any, "a progress model")?;
-    attr.data_progress = chosen("domain_attr.data_progress", data, any[1], &any[1..], "FI_PROGRESS_MANUAL")?;
+    attr.data_progress = chosen("domain_attr.data_progress", data, any[1], &any, "a progress model")?;
     let kinds = [FI_AV_MAP, FI_AV_TABLE];
     attr.av_type = chosen("domain_attr.av_type", attr.av_type, FI_AV_TABLE, &kinds, "FI_AV_MAP or FI_AV_TABLE")?;
     attr.resource_mgmt = if attr.resource_mgmt == 0 { FI_RM_ENABLED } else { attr.resource_mgmt };

@@ -9,7 +9,8 @@ use std::{
 
 use nearwire_testbed::{Spawn, skip};
 
-const SOURCES: [&str; 7] = ["rig.c", "setup.c", "messages.c", "levels.c", "one_sided.c", "waiting.c", "endings.c"];
+const SOURCES: [&str; 8] =
+    ["rig.c", "setup.c", "messages.c", "levels.c", "one_sided.c", "waiting.c", "endings.c", "background.c"];
 
 /// A folder with the program and the provider, under the name that it is installed by.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -89,6 +90,11 @@ on_each_route! {
     a_blocking_read_sleeps_until_a_message_comes
     a_wait_descriptor_wakes_its_sleeper
     threads_share_an_endpoint
+    a_target_that_makes_no_call_is_served_by_its_thread
+    an_origin_that_makes_no_call_finishes_its_long_send
+    the_thread_blocks_signals_sleeps_and_is_joined
+    the_thread_loses_no_wake_up_of_the_programs
+    a_child_can_close_what_the_thread_was_serving
     closing_discards_what_has_not_ended
     a_killed_peer_fails_every_kind_of_operation
 }
@@ -168,7 +174,7 @@ fn a_killed_peer_is_named_once_unless_the_log_is_off() {
 
 #[test]
 fn an_unmet_hint_is_explained_in_both_logs() {
-    let reasons = ["caps asks for the bits 0x800000000000", "inject_size is 1025", "FI_PROGRESS_MANUAL", "fi_getname"];
+    let reasons = ["caps asks for the bits 0x800000000000", "inject_size is 1025", "data_progress is 9", "fi_getname"];
     assert_prints("hints_are_met_or_refused", &[("NEARWIRE_LOG", "info")], &reasons);
     assert_prints("hints_are_met_or_refused", &[("FI_LOG_LEVEL", "info")], &reasons);
 }

@@ -25,6 +25,7 @@ struct side *open_domain(struct options options) {
     hints->caps = options.caps;
     hints->tx_attr->op_flags = options.op_flags;
     hints->domain_attr->threading = options.threading;
+    hints->domain_attr->data_progress = options.progress;
     hints->domain_attr->mr_mode = options.mr_mode;
     OK(fi_getinfo(API, NULL, NULL, 0, hints, &side->info));
     fi_freeinfo(hints);
@@ -122,10 +123,7 @@ char *pattern(size_t len, int seed) {
     return bytes;
 }
 
-int main(int argc, char **argv) {
-    void (*scenario)(void) = argc == 2 ? dlsym(RTLD_DEFAULT, argv[1]) : NULL;
-    CHECK(scenario);
-    scenario();
+void close_all(void) {
     for (struct side *side = sides; side < sides + side_count; side++) {
         close_endpoint(side);
         struct fid *objects[] = {&side->inbound->fid, &side->outbound->fid, &side->cq->fid,
@@ -133,4 +131,12 @@ int main(int argc, char **argv) {
         for (int i = 0; i < 6; i++) OK(fi_close(objects[i]));
         fi_freeinfo(side->info);
     }
+    side_count = 0;
+}
+
+int main(int argc, char **argv) {
+    void (*scenario)(void) = argc == 2 ? dlsym(RTLD_DEFAULT, argv[1]) : NULL;
+    CHECK(scenario);
+    scenario();
+    close_all();
 }

@@ -23,13 +23,14 @@
 /* A message of LARGE bytes goes by rendezvous on every route. */
 enum { API = FI_VERSION(1, 17), NAME_LEN = 64, LARGE = 3 << 19 };
 
-/* Zeros give every capability, FI_THREAD_SAFE, and an entry for each operation. */
+/* Zeros give every capability, FI_THREAD_SAFE, manual progress, and an entry for each operation. */
 struct options {
     uint64_t caps, bind_flags;
     enum fi_threading threading;
     enum fi_wait_obj wait_obj;
     int mr_mode;
     uint64_t op_flags;
+    enum fi_progress progress;
 };
 
 struct side {
@@ -53,6 +54,8 @@ struct side *open_side(struct options options);
 void open_pair(struct side **a, struct side **b, struct options options);
 fi_addr_t introduce(struct side *to, const char *name);
 void close_endpoint(struct side *side);
+/* Closes every side, as the end of a scenario does. */
+void close_all(void);
 struct fid_mr *expose(struct side *side, void *start, size_t len, uint64_t access, uint64_t key);
 
 void progress(void);

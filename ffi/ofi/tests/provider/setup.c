@@ -34,6 +34,12 @@ void hints_are_met_or_refused(void) {
     (hints = new_hints())->tx_attr->inject_size = 1025;
     EQUAL(ask(hints, NULL, NULL, 0, &info), -FI_ENODATA);
     (hints = new_hints())->domain_attr->data_progress = FI_PROGRESS_AUTO;
+    OK(ask(hints, NULL, NULL, 0, &info));
+    EQUAL(info->domain_attr->data_progress, FI_PROGRESS_AUTO);
+    /* MPICH asks for whatever this answer has. */
+    OK(ask(new_hints(), NULL, NULL, 0, &info));
+    EQUAL(info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
+    (hints = new_hints())->domain_attr->data_progress = 9;
     EQUAL(ask(hints, NULL, NULL, 0, &info), -FI_ENODATA);
     (hints = new_hints())->ep_attr->type = FI_EP_MSG;
     EQUAL(ask(hints, NULL, NULL, 0, &info), -FI_ENODATA);

@@ -13,6 +13,7 @@
 //! ```
 
 mod client;
+mod lock;
 pub(crate) mod note;
 mod pages;
 mod search;
@@ -22,3 +23,4 @@ mod snapshot;
 pub use search::{Sighting, node, processes};
 pub(crate) use service::Responder;
 pub use snapshot::{Counters, PastError, PeerSnapshot, Snapshot, WaitingOperation};
+pub(crate) use snapshot::{peer, peers};

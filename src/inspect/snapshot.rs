@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, time::Duration};
 
+use super::lock::read_locked;
 use crate::{
     Error, Peer, PeerId, Route,
     stats::{Activity, Stats},
@@ -17,7 +18,7 @@ pub struct Snapshot {
     pub uptime: Duration,
     /// Sends and receives that have started and not ended.
     pub operations: u64,
-    /// Messages that have arrived and wait for a receive.
+    /// Unexpected messages: those that have arrived and wait for a receive.
     pub messages_held: u64,
     /// The memory that their payloads take.
     pub bytes_held: u64,
@@ -65,7 +66,7 @@ pub struct Counters {
     pub bytes_received: u64,
     /// The part of `bytes_received` that was read straight from the peer's memory.
     pub bytes_pulled: u64,
-    /// Messages from the peer that wait for a receive.
+    /// Unexpected messages from the peer: those that wait for a receive.
     pub messages_held: u64,
 }
 
@@ -93,24 +94,33 @@ pub struct PastError {
     pub age: Duration,
 }
 
+/// Every peer that an endpoint remembers. It needs no hold on the endpoint.
+pub(crate) fn peers(stats: &Stats) -> Vec<Peer> {
+    read_locked(|| stats.peers(), |peers| peers.values().cloned().collect())
+}
+
+/// As [`peers`], for the one with this id.
+pub(crate) fn peer(stats: &Stats, id: PeerId) -> Option<Peer> {
+    read_locked(|| stats.peers(), |peers| peers.get(&id.index).filter(|peer| peer.id() == id).cloned())
+}
+
 impl Snapshot {
     pub(crate) fn of(stats: &Stats, name: &str) -> Self {
-        let peers: Vec<Peer> = stats.peers().values().cloned().collect();
-        Self { peers: peers.iter().map(PeerSnapshot::of).collect(), ..Self::without_peers(stats, name) }
+        Self { peers: peers(stats).iter().map(PeerSnapshot::of).collect(), ..Self::without_peers(stats, name) }
     }
 
     pub(super) fn without_peers(stats: &Stats, name: &str) -> Self {
         let now = stats.seconds.get();
         let age = |then: u64| Duration::from_secs(now.saturating_sub(then));
-        let errors =
-            stats.errors().iter().map(|(at, error)| PastError { error: error.clone(), age: age(*at) }).collect();
-        let peers = stats.peers();
+        let past = |(at, error): &(u64, Error)| PastError { error: error.clone(), age: age(*at) };
+        let errors = read_locked(|| stats.errors(), |errors| errors.iter().map(past).collect());
+        let id_of = |index| read_locked(|| stats.peers(), |peers| peers.get(&index).map(Peer::id));
         let waiting = stats.waiting.iter().filter_map(|entry| {
             let summary = entry.summary.get();
             let peer = match (summary >> 32) as u32 {
                 _ if summary == 0 => return None,
                 u32::MAX => None,
-                index => Some(peers.get(&index)?.id()),
+                index => Some(id_of(index)?),
             };
             let is_send = summary & 3 == Activity::Send as u64;
             Some(WaitingOperation { is_send, peer, tag: entry.tag_bits.get(), age: age((summary as u32 >> 2).into()) })

@@ -1,0 +1,170 @@
+//! Set-up messages on a control connection.
+
+use std::{
+    fmt, io,
+    os::fd::{BorrowedFd, OwnedFd},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    context::Context,
+    liveness::enable_keepalive,
+    reactor::{Backoff, Reactor},
+};
+use crate::{
+    log::log,
+    sys::{Credentials, Interest, Socket, limits},
+    wire::setup::{PREFIX_LEN, Setup, body_len},
+};
+
+const WARN_EVERY: Duration = Duration::from_secs(10);
+
+/// Why set-up on a control connection ended early.
+pub(super) enum ControlError {
+    HungUp(Option<io::Error>),
+    TimedOut,
+    Malformed,
+}
+
+/// Worded to follow the name of the other side.
+impl fmt::Display for ControlError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::HungUp(None) => f.write_str("closed the connection during set-up"),
+            Self::HungUp(Some(error)) => write!(f, "lost the connection during set-up: {}", limits::explain(error)),
+            Self::TimedOut => f.write_str("accepted the connection and then did not answer in time"),
+            Self::Malformed => f.write_str("sent something that is not nearwire's handshake"),
+        }
+    }
+}
+
+pub(super) struct ControlConnection<'a> {
+    reactor: &'a Reactor,
+    pub socket: Arc<Socket>,
+    /// Present exactly if this is a Unix socket.
+    pub credentials: Option<Credentials>,
+    /// What to call the other side.
+    pub peer_name: String,
+    pub began: Instant,
+    pub deadline: Instant,
+    /// When to log that set-up is still waiting. Never, for a stranger.
+    warn_at: Option<Instant>,
+    /// The descriptor that came with the last message.
+    pub descriptor: Option<io::Result<OwnedFd>>,
+}
+
+impl<'a> ControlConnection<'a> {
+    pub fn new(
+        reactor: &'a Reactor,
+        socket: Socket,
+        is_unix: bool,
+        peer_name: String,
+        deadline: Instant,
+    ) -> io::Result<Self> {
+        // Not room to write, which would wake this thread each time the other side reads.
+        reactor.watch(&socket, Interest::NewInput)?;
+        let credentials =
+            if is_unix { Some(socket.credentials()?) } else { socket.set_tcp_nodelay(true).map(|()| None)? };
+        Ok(Self {
+            reactor,
+            socket: Arc::new(socket),
+            credentials,
+            peer_name,
+            began: Instant::now(),
+            deadline,
+            warn_at: None,
+            descriptor: None,
+        })
+    }
+
+    /// Allows the other side the whole set-up time-out, since it may be stopped or its node overloaded.
+    pub fn extend_deadline(&mut self, context: &Context) {
+        let setup_timeout = context.setup_timeout();
+        if self.credentials.is_none() {
+            enable_keepalive(&self.socket, context.common.config.timeout);
+        }
+        self.deadline = Instant::now() + setup_timeout;
+        self.warn_at = Some(Instant::now() + WARN_EVERY.min(setup_timeout / 10));
+    }
+
+    async fn pause(&mut self) -> Result<(), ControlError> {
+        let now = Instant::now();
+        if now >= self.deadline {
+            return Err(ControlError::TimedOut);
+        }
+        if self.warn_at.is_some_and(|at| at <= now) {
+            let left = (self.deadline - now).as_secs();
+            log!(
+                WARN,
+                "still waiting for {} to answer during set-up, for up to {left} s more. Is it stopped?",
+                self.peer_name
+            );
+            self.warn_at = Some(now + WARN_EVERY);
+        }
+        self.reactor.pause(Some(self.warn_at.map_or(self.deadline, |at| at.min(self.deadline)))).await;
+        Ok(())
+    }
+
+    async fn await_room(&mut self) -> Result<(), ControlError> {
+        self.reactor.forget(&*self.socket);
+        self.reactor.watch(&*self.socket, Interest::AnyChange).map_err(|error| ControlError::HungUp(Some(error)))?;
+        self.pause().await
+    }
+
+    pub async fn send(&mut self, message: &Setup) -> Result<(), ControlError> {
+        self.send_with(message, None).await
+    }
+
+    pub async fn send_with(&mut self, message: &Setup, mut fd: Option<BorrowedFd<'_>>) -> Result<(), ControlError> {
+        let (bytes, mut sent, mut backoff) = (message.encode(), 0, Backoff::new());
+        while sent < bytes.len() {
+            let rest = &bytes[sent..];
+            match fd.map_or_else(|| self.socket.write(rest), |fd| self.socket.write_with_descriptor(rest, fd)) {
+                Ok(len) => (sent, fd) = (sent + len, None),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.await_room().await?,
+                // This user has too many descriptors in flight, which passes as their receivers catch up.
+                Err(error) if error.raw_os_error() == Some(libc::ETOOMANYREFS) && Instant::now() < self.deadline => {
+                    backoff.wait(self.reactor).await;
+                }
+                Err(error) => return Err(ControlError::HungUp(Some(error))),
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn receive(&mut self) -> Result<Setup, ControlError> {
+        Ok(self.receive_with_bytes().await?.0)
+    }
+
+    /// Reads no byte past the message, because what follows may belong to the link.
+    pub async fn receive_with_bytes(&mut self) -> Result<(Setup, Vec<u8>), ControlError> {
+        let mut bytes = Vec::new();
+        self.descriptor = None;
+        self.read_up_to(&mut bytes, PREFIX_LEN).await?;
+        let len = bytes.first_chunk().and_then(body_len).ok_or(ControlError::Malformed)?;
+        self.read_up_to(&mut bytes, PREFIX_LEN + len).await?;
+        Ok((Setup::decode(&bytes).ok_or(ControlError::Malformed)?, bytes))
+    }
+
+    /// Takes memory only for bytes that have come.
+    async fn read_up_to(&mut self, bytes: &mut Vec<u8>, len: usize) -> Result<(), ControlError> {
+        while bytes.len() < len {
+            match self.read_some(bytes, len - bytes.len()) {
+                Ok(0) => return Err(ControlError::HungUp(None)),
+                Ok(_) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.pause().await?,
+                Err(error) => return Err(ControlError::HungUp(Some(error))),
+            }
+        }
+        Ok(())
+    }
+
+    fn read_some(&mut self, bytes: &mut Vec<u8>, most: usize) -> io::Result<usize> {
+        let mut piece = [0; 1024];
+        let (len, descriptor) = self.socket.read_with_descriptor(&mut piece[..most.min(1024)])?;
+        bytes.extend_from_slice(&piece[..len]);
+        self.descriptor = self.descriptor.take().or(descriptor);
+        Ok(len)
+    }
+}

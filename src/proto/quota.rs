@@ -17,6 +17,12 @@ impl Meter {
         self.0 = self.0.wrapping_add(bytes);
     }
 
+    /// The count so far, which wraps around.
+    #[inline(always)]
+    pub fn total(&self) -> usize {
+        self.0
+    }
+
     #[inline(always)]
     pub fn quota(&self) -> Quota {
         Quota(self.0)

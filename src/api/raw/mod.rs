@@ -249,6 +249,13 @@ impl Raw<'_> {
         std::mem::take(&mut self.engine.tagged().unexpected_spaces)
     }
 
+    /// How many bytes the endpoint has copied, as a count that wraps around. Each round of progress bounds its own
+    /// copying, and with this a loop of rounds can bound the sum.
+    #[inline(always)]
+    pub fn bytes_copied(&mut self) -> usize {
+        self.engine.tagged().copied.total()
+    }
+
     /// Says whether cores are short, which the endpoint otherwise learns in its own waits. If they are, it reads large
     /// messages from their senders' memory rather than wait for those to run.
     pub fn set_crowded(&mut self, is_crowded: bool) {
@@ -464,6 +471,12 @@ impl Raw<'_> {
     /// How many kept operations have not been collected.
     pub fn kept_count(&self) -> usize {
         self.engine.table().listed_count()
+    }
+
+    /// Whether a kept operation has ended since the last call. [`arm`](crate::Endpoint::arm) does not look at those, so
+    /// an event loop asks this first.
+    pub fn take_kept_news(&mut self) -> bool {
+        self.engine.ops().take_listed_news()
     }
 
     /// Collects a kept operation if it has ended, and makes no progress. An error means that there is no such one.

@@ -69,6 +69,8 @@ pub(crate) struct Ops {
     listed: Fifo<u64>,
     /// How many operations that notify by the list have not been collected.
     listed_count: usize,
+    /// Whether one has been listed since this was last taken.
+    has_listed_news: bool,
     for_library: VecDeque<u32>,
     /// Differs between endpoints, so that one's ids mean nothing to another.
     first_generation: u32,
@@ -86,6 +88,7 @@ impl Ops {
             failures,
             listed,
             listed_count,
+            has_listed_news: false,
             for_library,
             first_generation,
             stats,
@@ -211,6 +214,7 @@ impl Ops {
             self.sweep_list();
         }
         self.listed.push(self.id(slot).0);
+        self.has_listed_news = true;
     }
 
     #[cold]
@@ -308,6 +312,10 @@ impl Ops {
 
     pub fn listed_count(&self) -> usize {
         self.listed_count
+    }
+
+    pub fn take_listed_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_listed_news)
     }
 
     /// The listed operation that ended first, of those not yet collected.

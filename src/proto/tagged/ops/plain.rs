@@ -6,8 +6,8 @@ use crate::{Status, buffer::Span, proto::tagged::fifo::Fifo, stats::Stats};
 impl Ops {
     #[inline(always)]
     pub(in crate::proto::tagged) fn plain_receives(&mut self) -> PlainReceives<'_> {
-        let Self { table, first_vacant, completions, listed, stats, .. } = self;
-        PlainReceives { table, first_vacant, completions, listed, stats }
+        let Self { table, first_vacant, completions, listed, has_listed_news, stats, .. } = self;
+        PlainReceives { table, first_vacant, completions, listed, has_listed_news, stats }
     }
 }
 
@@ -17,6 +17,7 @@ pub(in crate::proto::tagged) struct PlainReceives<'a> {
     first_vacant: &'a mut u32,
     completions: &'a mut Fifo<Ending>,
     listed: &'a mut Fifo<u64>,
+    has_listed_news: &'a mut bool,
     stats: &'a Stats,
 }
 
@@ -47,6 +48,7 @@ impl PlainReceives<'_> {
             (op.stage, op.status) = (Stage::Finished, status);
             if op.notify == Notify::List {
                 self.listed.push_within(op.tenancy.id(slot));
+                *self.has_listed_news = true;
             }
         }
         self.stats.operation_ended(slot);

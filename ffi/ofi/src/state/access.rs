@@ -9,7 +9,7 @@ use nearwire::{
 
 use super::{
     Lent, Port, Request, Shared, Space,
-    pending::{Compound, Detail, Pending},
+    label::{Compound, Detail},
     report::Ticket,
     send::injected_copy,
 };
@@ -44,9 +44,9 @@ impl Port {
         let (peer, mut compound) = (self.peer_to_access(shared, request)?, Compound::default());
         let Transfer::Write(data) = transfer else {
             let pieces = cut(shared, peer, [Some(memory.parts())], targets)?;
-            return self.launch(peer, Ticket::new(request, FI_READ), compound, pieces, |mut raw, piece, key| {
+            return self.launch(peer, Ticket::new(request, FI_READ), compound, pieces, |mut raw, piece, word| {
                 // SAFETY: the memory is lent.
-                unsafe { raw.get(piece.target, piece.local[0], piece.len, key) }
+                unsafe { raw.get(piece.target, piece.local[0], piece.len, word) }
             });
         };
         let pieces = if request.flags & FI_INJECT == 0 {
@@ -58,9 +58,9 @@ impl Port {
         // A message could overtake the write, so the notice follows only once that has landed.
         compound.notice = data.map(|data| (peer, Space::Written.tag(memory.len() as u64).with_data(data)));
         let until = if data.is_some() { Until::Remote } else { until(request) };
-        self.launch(peer, Ticket::new(request, FI_WRITE), compound, pieces, |mut raw, piece, key| {
+        self.launch(peer, Ticket::new(request, FI_WRITE), compound, pieces, |mut raw, piece, word| {
             // SAFETY: the memory is lent, or is a copy that lasts as long as the operation.
-            unsafe { raw.put(piece.target, piece.local[0], piece.len, until, key) }
+            unsafe { raw.put(piece.target, piece.local[0], piece.len, until, word) }
         })
     }
 
@@ -81,31 +81,37 @@ impl Port {
         &mut self,
         peer: PeerId,
         ticket: Ticket,
-        mut compound: Compound,
+        compound: Compound,
         pieces: Vec<Piece<N>>,
         start: impl Fn(Raw<'_>, Piece<N>, u64) -> nearwire::Result<OpId>,
     ) -> Result {
-        let (key, mut pieces) = (self.pending.next_key(), pieces.into_iter());
-        let id = match pieces.next() {
-            Some(first) => start(self.endpoint.raw(), first, key)?,
-            None => self.endpoint.raw().flush(peer, key)?,
+        let is_plain = pieces.len() <= 1 && compound.notice.is_none() && compound.copy.is_empty();
+        let mut pieces = pieces.into_iter();
+        let first = match pieces.next() {
+            Some(first) => start(self.endpoint.raw(), first, ticket.word())?,
+            None => self.endpoint.raw().flush(peer, ticket.word())?,
         };
-        compound.failure =
-            pieces.try_for_each(|piece| start(self.endpoint.raw(), piece, key).map(|_| compound.others += 1)).err();
-        let detail = match compound {
-            Compound { others: 0, failure: None, notice: None, ref copy } if copy.is_empty() => Detail::Outbound,
-            _ => Detail::Compound(self.compounds.insert(compound)),
-        };
-        self.pending.insert(Pending { ticket, id, detail });
+        if is_plain {
+            self.label(first, ticket, Detail::Outbound);
+        } else {
+            let key = self.compounds.insert(compound);
+            self.label(first, ticket, Detail::Compound(key));
+            let started = pieces.try_for_each(|piece| {
+                let id = start(self.endpoint.raw(), piece, ticket.word())?;
+                self.label(id, ticket, Detail::Compound(key));
+                self.compounds[key].others += 1;
+                Ok(())
+            });
+            self.compounds[key].failure = started.err();
+        }
         self.accesses += 1;
         Ok(())
     }
 
     /// The last step of a write with completion data.
     pub(super) fn send_notice(&mut self, shared: &mut Shared, ticket: Ticket, peer: PeerId, tag: Tag) {
-        let key = self.pending.next_key();
         // SAFETY: there is no memory.
-        match unsafe { self.endpoint.raw().send(peer, tag, null_mut(), 0, key) } {
+        match unsafe { self.endpoint.raw().send(peer, tag, null_mut(), 0, ticket.word()) } {
             Ok(posted) => self.sent(shared, ticket, posted, Detail::Outbound),
             Err(error) => self.reporter.fail(shared, ticket.entry(), error.into()),
         }

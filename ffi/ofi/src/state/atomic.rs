@@ -7,7 +7,7 @@ use nearwire::{AtomicOp, ScalarKind};
 use super::{
     Lent, Port, Request, Shared,
     access::{cut, until},
-    pending::Compound,
+    label::Compound,
     report::Ticket,
     send::check_injectable,
 };
@@ -103,10 +103,10 @@ impl Port {
             (call != AtomicCall::Base).then_some(results.parts()),
         ];
         let ticket = Ticket::new(request, if call == AtomicCall::Base { FI_WRITE } else { FI_READ });
-        self.launch(peer, ticket, Compound::default(), cut(shared, peer, lists, targets)?, |mut raw, piece, key| {
+        self.launch(peer, ticket, Compound::default(), cut(shared, peer, lists, targets)?, |mut raw, piece, word| {
             let ([operands, expected, results], count) = (piece.local, piece.len / kind.size());
             // SAFETY: the memory is lent. The core copies the operands, as an inject needs.
-            unsafe { raw.atomic(piece.target, op, kind, count, operands, expected, results, until(request), key) }
+            unsafe { raw.atomic(piece.target, op, kind, count, operands, expected, results, until(request), word) }
         })
     }
 }

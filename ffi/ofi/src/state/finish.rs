@@ -4,7 +4,7 @@ use nearwire::{Error, Status, raw::Completion};
 
 use super::{
     Port, Shared, Space,
-    pending::{Detail, Pending},
+    label::{Detail, Label, Packed},
     queue::{Entry, Failure},
     report::Ticket,
 };
@@ -12,6 +12,8 @@ use crate::abi::*;
 
 /// More than the messages that a peer may have on their way, and few enough that a flood cannot hold a call up.
 const CATCH_UP_ROUNDS: usize = 4096;
+/// More than a peer's ring holds, and little enough that a long transfer cannot hold a call up either.
+const CATCH_UP_BYTES: usize = 4 << 20;
 
 impl Port {
     /// True if anything moved.
@@ -27,10 +29,12 @@ impl Port {
         moved | has_ended | ((spaces != 0 || self.backlog.is_directed) && self.serve_unexpected(shared, spaces))
     }
 
-    /// One round takes in only some of what has arrived. This takes in all, unless `is_enough` comes first.
+    /// One round takes in only some of what has arrived. This takes in all, unless `is_enough` or a bound comes first.
     pub(super) fn catch_up(&mut self, shared: &mut Shared, mut is_enough: impl FnMut(&mut Self) -> bool) {
+        let before = self.endpoint.raw().bytes_copied();
         for _ in 0..CATCH_UP_ROUNDS {
-            if is_enough(self) || !self.progress(shared) {
+            let has_copied_enough = self.endpoint.raw().bytes_copied().wrapping_sub(before) >= CATCH_UP_BYTES;
+            if has_copied_enough || is_enough(self) || !self.progress(shared) {
                 return;
             }
         }
@@ -48,23 +52,22 @@ impl Port {
 
     #[inline(never)]
     fn finish_all(&mut self, shared: &mut Shared) {
-        while let Some(Completion { context, result, .. }) = self.endpoint.raw().take_completion() {
-            let key = context as usize;
-            match (self.pending.get(key), result) {
-                (Pending { ticket, detail: Detail::Receive { .. }, .. }, Ok(status)) => {
-                    self.pending.remove(key);
+        while let Some((Completion { context, result, .. }, label)) = self.endpoint.raw().take_labelled() {
+            match (Label(label).detail(), result) {
+                (Detail::Receive { .. }, Ok(status)) => {
+                    let ticket = Label(label).ticket(context);
                     let entry = ticket.entry_for(status, self.peers.place_of(status.source()));
                     self.reporter.succeed_as(shared, FI_RECV, ticket, entry);
                 }
-                (_, Ok(status)) => self.finish(shared, key, Ok(status)),
-                (_, Err(error)) => self.finish(shared, key, Err(error)),
+                (_, Ok(status)) => self.finish(shared, context, Label(label), Ok(status)),
+                (_, Err(error)) => self.finish(shared, context, Label(label), Err(error)),
             }
         }
     }
 
     #[inline(never)]
-    fn finish(&mut self, shared: &mut Shared, key: usize, result: Result<Status, Error>) {
-        let Pending { ticket, detail, .. } = self.pending.get(key);
+    fn finish(&mut self, shared: &mut Shared, context: u64, label: Label, result: Result<Status, Error>) {
+        let (ticket, detail) = (label.ticket(context), label.detail());
         if let Detail::Compound(compound) = detail
             && let compound = &mut self.compounds[compound]
             && compound.others > 0
@@ -73,7 +76,6 @@ impl Port {
             compound.failure = compound.failure.take().or(result.err());
             return;
         }
-        self.pending.remove(key);
         let (entry, failure) = match detail {
             Detail::Outbound => (ticket.entry(), result.err().map(Failure::from)),
             Detail::Compound(compound) => {
@@ -84,13 +86,13 @@ impl Port {
                 }
             }
             Detail::Receive { room } => self.outcome_of_receive(ticket, room, result),
-            Detail::Packed { buffer, start, room } => {
+            Detail::Packed(key) => {
+                let Packed { buffer, start, room } = self.packed.remove(key);
                 let (mut entry, failure) = self.outcome_of_receive(ticket, room, result);
                 entry.fields.buf = start;
-                return self.packed(shared, buffer as usize, ticket, entry, failure);
+                return self.report_packed(shared, buffer, ticket, entry, failure);
             }
             Detail::Discard => return,
-            Detail::Vacant(_) => unreachable!("an operation ends once"),
         };
         match failure {
             None => self.reporter.succeed(shared, ticket, entry),
@@ -119,9 +121,10 @@ impl Port {
         if context == 0 || self.cancel_waiter(shared, context) {
             return;
         }
-        let is_it = |pending: &&Pending| pending.ticket.context == context && pending.can_be_cancelled();
-        if let Some(pending) = self.pending.iter().find(is_it) {
-            self.endpoint.raw().cancel(pending.id);
+        let is_it = |&(_, word, label): &(_, u64, u64)| word == context as u64 && Label(label).can_be_cancelled();
+        let found = self.endpoint.raw().operations().find(is_it);
+        if let Some((id, ..)) = found {
+            self.endpoint.raw().cancel(id);
         }
         self.finish_all(shared);
     }

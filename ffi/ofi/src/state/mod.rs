@@ -3,12 +3,12 @@
 mod access;
 mod atomic;
 mod finish;
+mod label;
 mod lent;
 mod linger;
 mod memory;
 mod multi;
 mod peers;
-mod pending;
 mod port;
 mod queue;
 mod receive;

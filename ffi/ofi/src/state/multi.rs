@@ -10,7 +10,7 @@ use slab::Slab;
 
 use super::{
     Lent, Port, Request, Shared, Space,
-    pending::Detail,
+    label::{Detail, Packed},
     queue::{Entry, Failure},
     report::Ticket,
 };
@@ -125,10 +125,11 @@ impl Port {
         if len <= rest.len || is_fresh {
             let Some(message) = self.endpoint.raw().claim(source, UNTAGGED)? else { return Ok(()) };
             let room = len.min(rest.len);
-            let detail = Detail::Packed { buffer: key as u32, start: rest.start as usize, room };
+            let detail = Detail::Packed(self.packed.vacant_key());
             let place = [Part { len: room, ..rest }];
             // SAFETY: this part of the lent buffer is given to no other message.
             self.deliver(message, unsafe { Lent::new(&place) }, ticket, detail)?;
+            self.packed.insert(Packed { buffer: key, start: rest.start as usize, room });
             let buffer = &mut self.backlog.buffers[key];
             buffer.rest = Part { start: rest.start.wrapping_add(room), len: rest.len - room };
             (buffer.is_fresh, buffer.arriving) = (false, buffer.arriving + 1);
@@ -166,7 +167,7 @@ impl Port {
     }
 
     /// Reports a message that has arrived in a buffer. The last one's entry also releases the buffer.
-    pub(super) fn packed(
+    pub(super) fn report_packed(
         &mut self,
         shared: &mut Shared,
         key: usize,

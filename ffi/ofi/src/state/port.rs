@@ -5,15 +5,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nearwire::{Config, Endpoint, Message, Region, raw::Severity};
+use nearwire::{
+    Config, Endpoint, Message, Region,
+    raw::{OpId, Severity},
+};
 use slab::Slab;
 
 use super::{
     Shared,
+    label::{Compound, Detail, Label, Packed},
     multi::Backlog,
     peers::Peers,
-    pending::{Compound, Pending, Table},
-    report::{COUNTED, Reporter, counter_place},
+    report::{COUNTED, Reporter, Ticket, counter_place},
     summary::Summary,
 };
 use crate::{
@@ -33,8 +36,8 @@ pub struct Port {
     pub(super) is_enabled: bool,
     pub(super) vector: Option<usize>,
     pub(super) peers: Peers,
-    pub(super) pending: Table,
     pub(super) compounds: Slab<Compound>,
+    pub(super) packed: Slab<Packed>,
     /// By the context of the peek that claimed each.
     pub(super) claimed: HashMap<usize, Message>,
     /// By key.
@@ -55,8 +58,8 @@ impl Port {
             is_enabled: false,
             vector: None,
             peers: Peers::new(caps),
-            pending: Table::default(),
             compounds: Slab::new(),
+            packed: Slab::new(),
             claimed: HashMap::new(),
             regions: HashMap::new(),
             accesses: 0,
@@ -135,13 +138,20 @@ impl Port {
         if self.is_enabled { Ok(()) } else { Err(refuse(FI_EOPBADSTATE, "call fi_enable before using the endpoint")) }
     }
 
+    /// Says how to report an operation that has just been started with its ticket's [word](Ticket::word).
+    #[inline(always)]
+    pub(super) fn label(&mut self, id: OpId, ticket: Ticket, detail: Detail) {
+        self.endpoint.raw().set_label(id, Label::new(ticket, detail).0);
+    }
+
     /// Waits until peers have what was reported as sent, and drops the rest with no completion.
     pub fn close(mut self) {
         self.reporter = Reporter::default();
         self.send_last_notices();
-        let discards_sends = self.pending.iter().any(Pending::is_outbound);
-        for pending in self.pending.iter().filter(|pending| pending.can_be_cancelled()) {
-            self.endpoint.raw().cancel(pending.id);
+        let pending: Vec<_> = self.endpoint.raw().operations().map(|(id, _, label)| (id, Label(label))).collect();
+        let discards_sends = pending.iter().any(|(_, label)| label.is_outbound());
+        for &(id, _) in pending.iter().filter(|(_, label)| label.can_be_cancelled()) {
+            self.endpoint.raw().cancel(id);
         }
         let peers = self.endpoint.peers();
         let closed = if discards_sends { self.endpoint.close_within(DISCARD_WITHIN) } else { self.endpoint.close() };

@@ -2,12 +2,7 @@
 
 use nearwire::{Filter, Message, Source};
 
-use super::{
-    Lent, Port, Request, Shared,
-    pending::{Detail, Pending},
-    queue::Failure,
-    report::Ticket,
-};
+use super::{Lent, Port, Request, Shared, label::Detail, queue::Failure, report::Ticket};
 use crate::{
     abi::*,
     errno::{Result, refuse},
@@ -28,15 +23,15 @@ impl Port {
         ticket: Ticket,
         memory: Lent,
     ) -> nearwire::Result<()> {
-        let key = self.pending.next_key();
+        let word = ticket.word();
         // SAFETY: the memory is lent.
         let id = unsafe {
             match memory.parts() {
-                [part] => self.endpoint.raw().recv(source, filter, part.start, part.len, key),
-                parts => self.endpoint.raw().recv_vectored(source, filter, parts, key),
+                [part] => self.endpoint.raw().recv(source, filter, part.start, part.len, word),
+                parts => self.endpoint.raw().recv_vectored(source, filter, parts, word),
             }
         }?;
-        self.pending.insert(Pending { ticket, id, detail: Detail::Receive { room: memory.len() } });
+        self.label(id, ticket, Detail::Receive { room: memory.len() });
         Ok(())
     }
 
@@ -89,10 +84,10 @@ impl Port {
         ticket: Ticket,
         detail: Detail,
     ) -> nearwire::Result<()> {
-        let key = self.pending.next_key();
+        let word = ticket.word();
         // SAFETY: the memory is lent.
-        let id = unsafe { self.endpoint.raw().recv_claimed(message, to.parts(), key) }?;
-        self.pending.insert(Pending { ticket, id, detail });
+        let id = unsafe { self.endpoint.raw().recv_claimed(message, to.parts(), word) }?;
+        self.label(id, ticket, detail);
         Ok(())
     }
 

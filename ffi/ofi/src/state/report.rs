@@ -37,6 +37,12 @@ impl Ticket {
         Self { context: request.context, flags: request.class | direction | request.flags & FI_COMPLETION }
     }
 
+    /// The word that the core hands back with the completion.
+    #[inline(always)]
+    pub fn word(self) -> u64 {
+        self.context as u64
+    }
+
     #[inline(always)]
     pub fn entry(self) -> Entry {
         let (op_context, flags) = (self.context, self.flags & !FI_COMPLETION);

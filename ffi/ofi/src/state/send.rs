@@ -9,7 +9,7 @@ use nearwire::{
 
 use super::{
     Lent, Port, Request, Shared,
-    pending::{Compound, Detail, Pending},
+    label::{Compound, Detail},
     report::Ticket,
 };
 use crate::{
@@ -34,11 +34,11 @@ impl Port {
     #[inline(always)]
     pub fn send(&mut self, shared: &mut Shared, request: Request, tag: Tag, memory: Lent<'_>) -> Result {
         let (peer, ticket) = (self.peer(shared, request.address)?, Ticket::new(request, FI_SEND));
-        let key = self.pending.next_key();
+        let word = ticket.word();
         shared.linger.has_sent = true;
         let posted = match (request.flags & (FI_INJECT | LEVELS), memory.parts()) {
             // SAFETY: the memory is lent.
-            (0, [part]) => unsafe { self.endpoint.raw().send(peer, tag, part.start, part.len, key) }?,
+            (0, [part]) => unsafe { self.endpoint.raw().send(peer, tag, part.start, part.len, word) }?,
             (FI_INJECT, [_]) if request.flags & FI_COMPLETION == 0 => {
                 self.inject(peer, tag, memory.slices().next().unwrap_or_default())?
             }
@@ -60,15 +60,15 @@ impl Port {
         tag: Tag,
         memory: Lent,
     ) -> Result {
-        let (key, mut detail, level) = (self.pending.next_key(), Detail::Outbound, self.level(request.flags, peer));
+        let (word, mut detail, level) = (request.context as u64, Detail::Outbound, self.level(request.flags, peer));
         self.tracked_sends += u64::from(level == Level::Arrived);
         let start = |port: &mut Self, memory: Lent<'_>| -> Result<OpId> {
             // SAFETY: the memory is lent, or is a copy that lasts as long as the operation.
             Ok(unsafe {
                 match level {
-                    Level::Left => port.endpoint.raw().send_vectored(peer, tag, memory.parts(), key),
-                    Level::Arrived => port.endpoint.raw().send_tracked(peer, tag, memory.parts(), key),
-                    Level::Matched => port.endpoint.raw().send_sync(peer, tag, memory.parts(), key),
+                    Level::Left => port.endpoint.raw().send_vectored(peer, tag, memory.parts(), word),
+                    Level::Arrived => port.endpoint.raw().send_tracked(peer, tag, memory.parts(), word),
+                    Level::Matched => port.endpoint.raw().send_sync(peer, tag, memory.parts(), word),
                 }
             }?)
         };
@@ -116,7 +116,7 @@ impl Port {
     pub(super) fn sent(&mut self, shared: &mut Shared, ticket: Ticket, posted: Posted, detail: Detail) {
         match posted {
             Posted::Done => self.reporter.succeed(shared, ticket, ticket.entry()),
-            Posted::Pending(id) => self.pending.insert(Pending { ticket, id, detail }),
+            Posted::Pending(id) => self.label(id, ticket, detail),
         }
     }
 }

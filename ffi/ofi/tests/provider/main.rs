@@ -112,6 +112,7 @@ in_shared_memory! {
     a_small_tagged_message_allocates_nothing
     one_entry_reads_many_failures
     cancel_and_peek_see_all_that_has_arrived
+    cancel_and_peek_leave_a_long_transfer_unfinished
     memory_is_left_alone_while_its_endpoint_closes
 }
 

@@ -1,5 +1,6 @@
 /* Messages, tagged and untagged. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "rig.h"
 
@@ -173,6 +174,23 @@ void cancel_and_peek_see_all_that_has_arrived(void) {
     for (int tag = 0; tag <= 20; tag++) OK(fi_tinject(a->ep, NULL, 0, 0, tag));
     peek(20, 21, 0);
     for (int tag = 0; tag <= 20; tag++) completion(b, tag + 1);
+}
+
+void cancel_and_peek_leave_a_long_transfer_unfinished(void) {
+    /* The receiver then copies the payload itself, as fast as it makes progress, once its sender has stalled. */
+    enum { HUGE = 64 << 20 };
+    open_pair(&a, &b, (struct options){0});
+    settle();
+    char *out = memset(malloc(HUGE), 1, HUGE), *in = calloc(1, HUGE);
+    OK(fi_trecv(b->ep, in, HUGE, NULL, 0, 1, 0, CONTEXT(1)));
+    OK(fi_tsend(a->ep, out, HUGE, NULL, 0, 1, CONTEXT(2)));
+    while (!in[4 << 20]) progress();
+    for (int calls = 0; calls < 3; calls++, usleep(10000)) OK(fi_cancel(&b->ep->fid, CONTEXT(9)));
+    peek(2, 3, 0);
+    EQUAL(in[HUGE - 1], 0);
+    failure(b, 3, FI_ENOMSG);
+    completion(b, 1);
+    completion(a, 2);
 }
 
 void an_inject_with_an_entry_ends_once_its_bytes_have_left(void) {

@@ -8,12 +8,12 @@
  * Pointers.   None may be NULL unless it is called optional, or points to 0 items. Outputs must not overlap.
  * Structs.    Start each one that has a `struct_size` with NW_INIT. Later versions add fields at the end.
  * Time-outs.  In nanoseconds from now, or NW_FOREVER. With 0 or less, a call makes progress once and does not wait.
- * Progress.   Messages move only while their endpoint is in a call.
+ * Progress.   Messages move only while their endpoint is in a call, unless it has NW_BACKGROUND_PROGRESS.
  * Ownership.  "Borrows" means until the call returns. "Lends" means until the request has been collected or the
  *             endpoint closed: for that long the memory must stay valid, and be left alone.
  * Threads.    "The endpoint's" means one thread at a time, and not always the same one; or any number at once, if the
- *             endpoint was opened with NW_THREAD_SAFE. No call may be made from a signal handler, or be left by
- *             pthread_cancel or longjmp.
+ *             endpoint was opened with NW_THREAD_SAFE. Only nw_interrupt may be called from a signal handler. No call
+ *             may be left by pthread_cancel or longjmp.
  * Fork.       A child may close its parent's endpoints, which the parent does not notice, and may open its own. Any
  *             other call on them fails.
  */
@@ -70,6 +70,10 @@
 // Without it, no call takes a lock.
 #define NW_THREAD_SAFE 1
 
+// A flag for opening, which implies `NW_THREAD_SAFE`: a thread of the endpoint's moves messages and serves regions
+// while the program makes no call. It blocks all signals, sleeps when there is nothing to do, and ends at closing.
+#define NW_BACKGROUND_PROGRESS 4
+
 // In a status's `flags`: the sender gave `data`.
 #define NW_STATUS_DATA 1
 
@@ -89,7 +93,7 @@
 // The time-out that never passes.
 #define NW_FOREVER INT64_MAX
 
-// Memory that stays registered with an RDMA card, so that long messages need no copy and no registration.
+// Memory that stays registered with an RDMA NIC, so that long messages need no copy and no registration.
 typedef struct nw_buffer_t nw_buffer_t;
 
 // An endpoint's settings. The defaults suit most programs.
@@ -191,7 +195,7 @@ typedef struct nw_endpoint_info_t {
     uint64_t strangers;
 } nw_endpoint_info_t;
 
-// A rung of the route ladder: an `NW_ROUTE_` number. Later versions may add some.
+// A route that two peers can negotiate: an `NW_ROUTE_` number. Later versions may add some.
 typedef uint32_t nw_route_t;
 
 // A peer's state. A message counts, at its full length, when its envelope passes.
@@ -322,6 +326,9 @@ typedef struct nw_atomic_t {
 // A fault in nearwire itself. The endpoint can only be closed, and keeps every buffer until then.
 #define NW_ERR_INTERNAL -14
 
+// `nw_interrupt` ended the call, and nothing has been lost.
+#define NW_ERR_INTERRUPTED -15
+
 // Something has failed.
 #define NW_LOG_ERROR 1
 
@@ -340,11 +347,14 @@ typedef struct nw_atomic_t {
 // As a source: any peer, known yet or not. Such a receive does not fail when a peer ends.
 #define NW_ANY_PEER UINT64_MAX
 
+// No request has this number.
+#define NW_NO_REQUEST 0
+
 // No message has this number.
 #define NW_NO_MESSAGE 0
 
-// No request has this number.
-#define NW_NO_REQUEST 0
+// No region has this number.
+#define NW_NO_REGION 0
 
 // Nothing.
 #define NW_EVENT_NONE 0
@@ -388,9 +398,6 @@ typedef struct nw_atomic_t {
 // How it ended, or why it could not be reached.
 #define NW_TEXT_ENDING 4
 
-// No region has this number.
-#define NW_NO_REGION 0
-
 // Nothing, as it has not been shared yet.
 #define NW_ACCESS_NONE 0
 
@@ -409,10 +416,10 @@ typedef struct nw_atomic_t {
 // It is mapped here, and its owner takes no part.
 #define NW_REGION_MAPPED 2
 
-// The RDMA card does puts and gets. Messages serve atomics.
+// The RDMA NIC does puts and gets. Messages serve atomics.
 #define NW_REGION_CARD 3
 
-// Its owner's endpoint serves each access, when it is in a call.
+// Its owner's endpoint serves each access, when it makes progress.
 #define NW_REGION_MESSAGES 4
 
 // Leaves the number as it is. It needs no operands, and works on a read-only region.
@@ -554,12 +561,24 @@ nw_result_t nw_address_format(const struct nw_address_t *address, char *text, si
 // Threads: any.
 nw_result_t nw_address_parse(const char *text, struct nw_address_t *address);
 
-// Opens an endpoint. `config` is optional, and NULL means the `NEARWIRE_*` variables. `flags` is 0 or
-// `NW_THREAD_SAFE`.
+// Opens an endpoint. `config` is optional, and NULL means the `NEARWIRE_*` variables. `flags` is 0,
+// `NW_THREAD_SAFE` or `NW_BACKGROUND_PROGRESS`.
 //
 // Ownership: copies `config`. The caller closes `*endpoint`, which is NULL after an error.
 // Threads: any, while none changes the environment.
 nw_result_t nw_open(const struct nw_config_t *config, uint32_t flags, struct nw_endpoint_t **endpoint);
+
+// Ends every call that is blocked on the endpoint with `NW_ERR_INTERRUPTED`, or if none is, the next that blocks.
+//
+// Nothing is lost. A blocking operation is withdrawn, and has had no effect. One that is too far along finishes and
+// gives its own result, and the interrupt is left for the next call. A request, a dial or a barrier that was waited
+// for goes on. Closing is not interrupted. Interrupts do not add up.
+//
+// It changes neither `errno` nor the thread's last error. NULL is ignored, and so is the call in a forked child.
+//
+// Ownership: nothing.
+// Threads: any, with or without `NW_THREAD_SAFE`, and signal handlers; until the call that closes `endpoint` begins.
+void nw_interrupt(struct nw_endpoint_t *endpoint);
 
 // Closes in order: cancels receives, finishes sends, and waits until each peer's side has everything.
 //
@@ -600,7 +619,8 @@ nw_result_t nw_add_peers(struct nw_endpoint_t *endpoint,
 // As `nw_add_peers`, and connects to them all now, side by side. The other endpoints need not be in a call.
 //
 // A failure for one does not stop the others, and `nw_peer_text` explains each. A peer whose result is
-// `NW_ERR_TIMED_OUT` goes on connecting.
+// `NW_ERR_TIMED_OUT` or `NW_ERR_INTERRUPTED` goes on connecting. A call that is interrupted gives that, whatever else
+// has failed.
 //
 // Ownership: borrows the arrays.
 // Threads: the endpoint's.
@@ -620,7 +640,7 @@ nw_result_t nw_connect(struct nw_endpoint_t *endpoint,
 // Threads: the endpoint's.
 nw_result_t nw_connect_to(struct nw_endpoint_t *endpoint, const char *host_and_port, nw_peer_t *peer, int64_t timeout);
 
-// Connects to a peer now rather than on first use. After `NW_ERR_TIMED_OUT` it goes on connecting.
+// Connects to a peer now rather than on first use. After a time-out or an interrupt it goes on connecting.
 //
 // Ownership: nothing.
 // Threads: the endpoint's.
@@ -702,7 +722,7 @@ nw_result_t nw_try_send(struct nw_endpoint_t *endpoint,
 // Receives the oldest message from `source`, or `NW_ANY_PEER`, whose tag agrees with `tag` wherever `mask` has a 1.
 //
 // If the buffer is too short, this receive alone fails, with `NW_ERR_TRUNCATED`. `status` is optional, and is filled
-// in unless an argument is at fault. A receive that times out has taken no message.
+// in unless an argument is at fault. A receive that times out or is interrupted has taken no message.
 //
 // Ownership: borrows `buffer` and `status`.
 // Threads: the endpoint's.
@@ -816,7 +836,8 @@ nw_result_t nw_imrecvv(struct nw_endpoint_t *endpoint,
 
 // As `nw_recv`, of a message of any length, into new memory. `status` has the length, and is not optional.
 //
-// The time-out is for a message to match. After that, the call waits for the payload as long as its sender lives.
+// The time-out and `nw_interrupt` end only the wait for a message to match. After that, the call waits for the payload
+// as long as its sender lives.
 //
 // Ownership: the caller gives `*buffer` to `free`. It is NULL after an error. Borrows `status`.
 // Threads: the endpoint's.
@@ -830,7 +851,7 @@ nw_result_t nw_recv_alloc(struct nw_endpoint_t *endpoint,
 
 // Waits for a request to end, collects it, and returns its result. `status` is optional.
 //
-// `NW_AGAIN` means that the time-out passed, and that the request goes on.
+// `NW_AGAIN` means that the time-out passed. After that or `NW_ERR_INTERRUPTED`, the request goes on.
 //
 // Ownership: collecting gives the request's memory back to the caller. Borrows `status`.
 // Threads: the endpoint's. It need not be the thread that started the request.
@@ -871,8 +892,8 @@ nw_result_t nw_poll(struct nw_endpoint_t *endpoint,
 
 // Withdraws a request if that is still possible. It then ends with `NW_ERR_CANCELLED`, and otherwise as it would have.
 //
-// A receive can be withdrawn until it matches, and a send until its envelope leaves. A send that waits unmatched at
-// its receiver is withdrawn when that agrees, which it does in its next call.
+// A receive can be withdrawn until it matches, and a send until it starts to leave. A rendezvous send that waits
+// unmatched at its receiver is withdrawn when that agrees, which it does in its next call.
 //
 // Ownership: the request must still be collected, and its memory stays lent until then.
 // Threads: the endpoint's.
@@ -910,6 +931,8 @@ nw_result_t nw_endpoint_fd(struct nw_endpoint_t *endpoint, int *fd);
 // After `NW_OK`, the descriptor becomes readable as soon as there is anything to do. `NW_AGAIN` means that something
 // has just moved, or that a request has ended since the last `nw_arm`: look again, and arm again. A message or event
 // that has already come does not count, so make the probe or `nw_watch` the last call before this one.
+//
+// An endpoint with `NW_BACKGROUND_PROGRESS` is refused, as its thread would take what the program sleeps for.
 //
 // Ownership: nothing.
 // Threads: the endpoint's. Any other call on the endpoint undoes the arming, whichever thread makes it.
@@ -984,8 +1007,8 @@ nw_result_t nw_job_rank_of(struct nw_job_t *job, nw_peer_t peer, uint32_t *rank)
 
 // Waits until every rank has entered the barrier. No receive, probe or watch sees its messages.
 //
-// If a rank ends instead of entering, it fails on all the others. After `NW_ERR_TIMED_OUT` this rank still counts as
-// having entered, and its next call goes on waiting in the same barrier.
+// If a rank ends instead of entering, it fails on all the others. After `NW_ERR_TIMED_OUT` or
+// `NW_ERR_INTERRUPTED` this rank still counts as having entered, and its next call goes on waiting in the same barrier.
 //
 // Ownership: nothing.
 // Threads: the endpoint's, and one at a time in the barrier.
@@ -1030,9 +1053,9 @@ nw_result_t nw_region_expose(struct nw_endpoint_t *endpoint,
                              nw_access_t access,
                              nw_region_t *region);
 
-// Opens a peer's region, so that accesses to it take the best route: a mapping, the card, or messages.
+// Opens a peer's region, so that accesses to it take the best route: a mapping, the NIC, or messages.
 //
-// The owner must be in a call to answer. Accesses work without this too, and are then served by messages.
+// The owner must make progress to answer. Accesses work without this too, and are then served by messages.
 //
 // Ownership: the caller closes `*region`. A mapping lasts until then, even if its owner has closed it or died.
 // Threads: the endpoint's.

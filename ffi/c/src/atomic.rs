@@ -5,15 +5,13 @@ use std::ffi::c_void;
 use nearwire::{AtomicOp, ScalarKind, Target, raw::Raw};
 
 use crate::{
-    args::{Timeout, null, range, tell},
-    completion::{NW_NO_REQUEST, nw_request_t},
-    connect::nw_peer_t,
+    args::{null, range, tell},
     error::{Failure, Result, nw_result_t},
     growing::{self, Growing},
-    one_sided::{target, until},
-    requests::{Start, Started},
-    state::{Tables, nw_endpoint_t, on},
-    status::Report,
+    ids::{NW_NO_REQUEST, nw_peer_t, nw_request_t},
+    one_sided::{access, target, until},
+    request::Start,
+    state::{nw_endpoint_t, on},
 };
 
 /// What an atomic does to a number: an `NW_OP_` number.
@@ -128,10 +126,9 @@ unsafe fn update(target: Target, atomic: *const nw_atomic_t) -> Result<impl Star
         |numbers: *const c_void, name, is_used| range(numbers.cast::<u8>(), if is_used { length } else { 0 }, name);
     let operands = needed(operands, "operands", op != AtomicOp::Load)?;
     let expected = needed(expected, "expected", op == AtomicOp::CompareSwap)?;
-    Ok(move |mut raw: Raw<'_>, _: &mut Tables, word| {
+    Ok(move |mut raw: Raw<'_>, word| {
         // SAFETY: the caller's promise.
-        let started = unsafe { raw.atomic(target, op, kind, count, operands, expected, results.cast(), until, word) };
-        Ok(Started::Pending(started?))
+        unsafe { raw.atomic(target, op, kind, count, operands, expected, results.cast(), until, word) }
     })
 }
 
@@ -154,7 +151,7 @@ pub unsafe extern "C" fn nw_atomic(
     unsafe {
         on(endpoint, |endpoint| {
             let start = update(target(peer, key, offset), atomic)?;
-            endpoint.run("an atomic at", peer, Timeout(timeout), Report::UNWANTED, start)
+            access(endpoint, "an atomic at", peer, timeout, start)
         })
     }
 }

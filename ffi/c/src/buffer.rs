@@ -1,4 +1,4 @@
-//! Memory that an RDMA card uses where it lies.
+//! Memory that an RDMA NIC uses where it lies.
 
 use std::{ffi::c_void, ptr};
 
@@ -9,7 +9,7 @@ use crate::{
     error::{NW_OK, guard, nw_result_t},
 };
 
-/// Memory that stays registered with an RDMA card, so that long messages need no copy and no registration.
+/// Memory that stays registered with an RDMA NIC, so that long messages need no copy and no registration.
 pub struct nw_buffer_t(RegisteredBuffer);
 
 /// Allocates `length` zero bytes at `*start`, which is a page boundary.

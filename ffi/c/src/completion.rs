@@ -1,23 +1,20 @@
 //! Collecting requests: by name, or in the order in which they ended.
 
+use nearwire::raw::{OpId, Raw};
+
 use crate::{
     args::{NW_FOREVER, Timeout, inputs, output, tell},
     direct,
     error::{Failure, NW_AGAIN, NW_OK, nw_result_t},
+    ids::{NW_NO_REQUEST, nw_request_t},
+    request::{collect, no_such_request},
     state::{nw_endpoint_t, on, out_of_line},
     status::{Report, nw_status_t},
 };
 
-/// Names a non-blocking operation until it is collected: by `nw_test`, `nw_wait`, `nw_wait_any` or `nw_poll`.
-///
-/// After that the number names nothing, and using it is an error.
-pub type nw_request_t = u64;
-/// No request has this number.
-pub const NW_NO_REQUEST: nw_request_t = 0;
-
 /// Waits for a request to end, collects it, and returns its result. `status` is optional.
 ///
-/// `NW_AGAIN` means that the time-out passed, and that the request goes on.
+/// `NW_AGAIN` means that the time-out passed. After that or `NW_ERR_INTERRUPTED`, the request goes on.
 ///
 /// Ownership: collecting gives the request's memory back to the caller. Borrows `status`.
 /// Threads: the endpoint's. It need not be the thread that started the request.
@@ -36,8 +33,8 @@ pub unsafe extern "C" fn nw_wait(
         out_of_line(move || {
             on(endpoint, |endpoint| {
                 let report = Report::optional(status)?;
-                let ended = endpoint.await_requests(Timeout(timeout), |requests| requests.collect(request));
-                ended.map_or(Ok(NW_AGAIN), |ended| report.ended(ended?))
+                let ended = endpoint.wait_for(Timeout(timeout), |endpoint| collect(endpoint, request))?;
+                ended.map_or(Ok(NW_AGAIN), |ended| report.ended(request, ended?))
             })
         })
     }
@@ -81,13 +78,13 @@ pub unsafe extern "C" fn nw_wait_any(
             if named.clone().next().is_none() {
                 return Err(Failure::invalid("there is no request to wait for"));
             }
-            let found = endpoint.await_requests(Timeout(timeout), |requests| {
-                named.clone().find_map(|(place, &request)| Some((place, requests.collect(request)?)))
-            });
-            let Some((place, ended)) = found else { return Ok(NW_AGAIN) };
+            let found = endpoint.wait_for(Timeout(timeout), |endpoint| {
+                named.clone().find_map(|(place, &request)| Some((place, request, collect(endpoint, request)?)))
+            })?;
+            let Some((place, request, ended)) = found else { return Ok(NW_AGAIN) };
             let ended = ended.map_err(|failure| failure.after(&format!("at index {place}, ")))?;
             index.write(place);
-            report.ended(ended)
+            report.ended(request, ended)
         })
     }
 }
@@ -116,21 +113,22 @@ pub unsafe extern "C" fn nw_poll(
                 return Err(Failure::invalid("`capacity` is 0, so nothing could be collected"));
             }
             let (count, first) = (output(count, "count")?.write(0), Report::required(statuses, "statuses")?);
-            if timeout == NW_FOREVER && endpoint.shared().is_none() && endpoint.with(|_, it| it.requests.is_empty()) {
+            if timeout == NW_FOREVER && endpoint.shared().is_none() && endpoint.with(|it, _| it.raw().kept_count() == 0)
+            {
                 return Err(Failure::invalid("there is no request to wait for"));
             }
-            let found = endpoint.await_requests(Timeout(timeout), |requests| {
+            let found = endpoint.wait_for(Timeout(timeout), |endpoint| {
                 while *count < capacity
-                    && let Some(ended) = requests.collect_oldest()
+                    && let Some((operation, ended)) = endpoint.raw().collect_oldest()
                 {
                     *count += 1;
-                    if let Err(failure) = first.element(*count - 1).ended(ended) {
+                    if let Err(failure) = first.element(*count - 1).ended(operation.to_bits(), ended) {
                         failure.record();
                         break;
                     }
                 }
                 (*count > 0).then_some(NW_OK)
-            });
+            })?;
             Ok(found.unwrap_or(NW_AGAIN))
         })
     }
@@ -138,13 +136,16 @@ pub unsafe extern "C" fn nw_poll(
 
 /// Withdraws a request if that is still possible. It then ends with `NW_ERR_CANCELLED`, and otherwise as it would have.
 ///
-/// A receive can be withdrawn until it matches, and a send until its envelope leaves. A send that waits unmatched at
-/// its receiver is withdrawn when that agrees, which it does in its next call.
+/// A receive can be withdrawn until it matches, and a send until it starts to leave. A rendezvous send that waits
+/// unmatched at its receiver is withdrawn when that agrees, which it does in its next call.
 ///
 /// Ownership: the request must still be collected, and its memory stays lent until then.
 /// Threads: the endpoint's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_cancel(endpoint: *mut nw_endpoint_t, request: nw_request_t) -> nw_result_t {
+    let cancel = |mut raw: Raw<'_>, operation| {
+        raw.is_kept(operation).then(|| raw.cancel(operation)).map(|()| NW_OK).ok_or_else(no_such_request)
+    };
     // SAFETY: the header's rules for pointers and threads.
-    unsafe { on(endpoint, |it| it.act_on(request, |mut raw, operation| raw.cancel(operation)).map(|()| NW_OK)) }
+    unsafe { on(endpoint, |it| it.with(|endpoint, _| cancel(endpoint.raw(), OpId::from_bits(request)))) }
 }

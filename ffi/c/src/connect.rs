@@ -2,28 +2,15 @@
 
 use std::{ffi::c_char, time::Instant};
 
-use nearwire::{Endpoint, Filter, Peer, PeerId, Source};
+use nearwire::{Endpoint, Filter, Peer, PeerId};
 
 use crate::{
     address::nw_address_t,
     args::{NW_FOREVER, Timeout, inputs, output, outputs, tell, text},
-    error::{Failure, NW_ERR_TIMED_OUT, NW_OK, Result, nw_result_t},
+    error::{Failure, NW_ERR_INTERRUPTED, NW_ERR_TIMED_OUT, NW_OK, Result, nw_result_t},
+    ids::{NW_NO_PEER, nw_peer_t},
     state::{nw_endpoint_t, on, timed},
 };
-
-/// Names a peer of one endpoint. It needs no freeing, and can be compared and hashed.
-///
-/// An endpoint remembers the latest 4,096 peers that have ended. It refuses older ones, and another endpoint's.
-pub type nw_peer_t = u64;
-/// No peer has this number.
-pub const NW_NO_PEER: nw_peer_t = 0;
-/// As a source: any peer, known yet or not. Such a receive does not fail when a peer ends.
-pub const NW_ANY_PEER: nw_peer_t = u64::MAX;
-
-#[inline(always)]
-pub(crate) fn source(peer: nw_peer_t) -> Source {
-    if peer == NW_ANY_PEER { Source::Any } else { Source::Peer(PeerId::from_bits(peer)) }
-}
 
 pub(crate) fn known(endpoint: &nw_endpoint_t, peer: nw_peer_t) -> Result<Peer> {
     endpoint.with(|endpoint, _| endpoint.peer(PeerId::from_bits(peer))).ok_or_else(|| {
@@ -70,11 +57,20 @@ unsafe fn add(
     };
     // All are dialled before any is waited for.
     let added: Vec<_> = addresses.iter().map(add_one).collect();
-    let (mut first_failure, mut failures) = (None, 0);
+    let (mut first_failure, mut failures, mut is_interrupted) = (None, 0, false);
     for (index, peer) in added.into_iter().enumerate() {
         peers[index] = peer.as_ref().map_or(NW_NO_PEER, |peer| peer.id().to_bits());
         let left = deadline.map_or(NW_FOREVER, |it| it.saturating_duration_since(Instant::now()).as_nanos() as i64);
         let outcome = peer.map_err(Failure::from).and_then(|peer| match timeout {
+            // One interrupt ends the whole call.
+            Some(_) if is_interrupted => {
+                establish(endpoint, &peer, Timeout(0)).map_err(|failure| match failure.code() {
+                    NW_ERR_TIMED_OUT if peer.ending().is_none() => {
+                        Failure::new(NW_ERR_INTERRUPTED, "it was interrupted")
+                    }
+                    _ => failure,
+                })
+            }
             Some(_) => establish(endpoint, &peer, Timeout(left)),
             None => Ok(NW_OK),
         });
@@ -84,12 +80,16 @@ unsafe fn add(
         }
         if let Err(failure) = outcome {
             failures += 1;
-            first_failure.get_or_insert((index, failure));
+            let is_the_interrupt = failure.code() == NW_ERR_INTERRUPTED && !is_interrupted;
+            is_interrupted |= is_the_interrupt;
+            if first_failure.is_none() || is_the_interrupt {
+                first_failure = Some((index, failure));
+            }
         }
     }
     match first_failure {
         None => Ok(NW_OK),
-        Some((_, failure)) if count == 1 => Err(failure),
+        Some((_, failure)) if count == 1 || is_interrupted => Err(failure),
         Some((index, failure)) => {
             Err(failure.after(&format!("{failures} of {count} addresses failed, first the one at index {index}: ")))
         }
@@ -119,7 +119,8 @@ pub unsafe extern "C" fn nw_add_peers(
 /// As `nw_add_peers`, and connects to them all now, side by side. The other endpoints need not be in a call.
 ///
 /// A failure for one does not stop the others, and `nw_peer_text` explains each. A peer whose result is
-/// `NW_ERR_TIMED_OUT` goes on connecting.
+/// `NW_ERR_TIMED_OUT` or `NW_ERR_INTERRUPTED` goes on connecting. A call that is interrupted gives that, whatever else
+/// has failed.
 ///
 /// Ownership: borrows the arrays.
 /// Threads: the endpoint's.
@@ -161,7 +162,7 @@ pub unsafe extern "C" fn nw_connect_to(
     }
 }
 
-/// Connects to a peer now rather than on first use. After `NW_ERR_TIMED_OUT` it goes on connecting.
+/// Connects to a peer now rather than on first use. After a time-out or an interrupt it goes on connecting.
 ///
 /// Ownership: nothing.
 /// Threads: the endpoint's.

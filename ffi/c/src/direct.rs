@@ -10,17 +10,13 @@
 
 use std::{ffi::c_void, slice};
 
-use nearwire::{
-    Endpoint, PeerId,
-    raw::{Completion, Posted},
-};
+use nearwire::{Endpoint, PeerId, raw::Raw};
 
 use crate::{
-    args::{Timeout, tell},
-    completion::{NW_NO_REQUEST, nw_request_t},
-    connect::{self, nw_peer_t},
-    error::{NW_AGAIN, NW_OK, Result, nw_result_t},
-    requests::{Requests, Started},
+    args::Timeout,
+    error::{NW_AGAIN, NW_OK, nw_result_t},
+    ids::{nw_peer_t, nw_request_t, source_of},
+    request::{collect, operation_of, start_request, try_once},
     state::{directly, nw_endpoint_t},
     status::{Envelope, Report, nw_status_t, nw_tag_t},
 };
@@ -40,24 +36,12 @@ pub(crate) unsafe fn send(
     timeout: Timeout,
 ) -> Option<nw_result_t> {
     (is_ordinary(buffer, length) && timeout.is_endless()).then_some(())?;
-    // SAFETY: see the module. The operation ends within the call.
+    // SAFETY: see the module.
     unsafe {
-        directly(endpoint, move |endpoint, requests| {
-            match endpoint.raw().send(PeerId::from_bits(peer), tag.tag(), buffer.cast(), length, NW_NO_REQUEST)? {
-                Posted::Done => Ok(NW_OK),
-                Posted::Pending(_) => await_the_one_that_is_no_request(endpoint, requests),
-            }
+        directly(endpoint, move |endpoint| {
+            endpoint.send(PeerId::from_bits(peer), tag.tag(), slice::from_raw_parts(buffer.cast(), length))?;
+            Ok(NW_OK)
         })
-    }
-}
-
-#[inline(never)]
-fn await_the_one_that_is_no_request(endpoint: &mut Endpoint, requests: &mut Requests) -> Result {
-    loop {
-        match endpoint.raw().wait_completion(None).expect("a wait with no deadline gives a completion") {
-            Completion { context: NW_NO_REQUEST, result, .. } => return Ok(result.map(|_| NW_OK)?),
-            another => requests.end(another),
-        }
     }
 }
 
@@ -75,28 +59,10 @@ pub(crate) unsafe fn recv(
     unsafe {
         let report =
             Report::of_this_version(status).filter(|_| is_ordinary(buffer, capacity) && timeout.is_endless())?;
-        directly(endpoint, move |endpoint, _| {
+        directly(endpoint, move |endpoint| {
             let room = slice::from_raw_parts_mut(buffer.cast(), capacity);
-            let received = endpoint.recv(connect::source(source), tag.under(mask), room);
+            let received = endpoint.recv(source_of(source), tag.under(mask), room);
             report.outcome(received.map(Envelope::from))
-        })
-    }
-}
-
-/// The request is entered in the table only afterwards, while the message is on its way.
-#[inline(always)]
-unsafe fn start(
-    endpoint: *mut nw_endpoint_t,
-    context: *mut c_void,
-    request: *mut nw_request_t,
-    start: impl FnOnce(&mut Endpoint, u64) -> nearwire::Result<Started>,
-) -> Option<nw_result_t> {
-    // SAFETY: see the module.
-    unsafe {
-        directly(endpoint, move |endpoint, requests| {
-            let started = start(endpoint, requests.next_handle()).inspect_err(|_| tell(request, NW_NO_REQUEST))?;
-            tell(request, requests.add(context, true, started));
-            Ok(NW_OK)
         })
     }
 }
@@ -114,11 +80,16 @@ pub(crate) unsafe fn isend(
     is_ordinary(buffer, length).then_some(())?;
     // SAFETY: see the module.
     unsafe {
-        start(endpoint, context, request, move |endpoint, word| {
-            Ok(match endpoint.raw().send(PeerId::from_bits(peer), tag.tag(), buffer.cast(), length, word)? {
-                Posted::Done => Started::Done(Envelope { peer, tag: tag.tag(), length }),
-                Posted::Pending(operation) => Started::Pending(operation),
-            })
+        directly(endpoint, move |endpoint| {
+            start_request(
+                endpoint,
+                context,
+                request,
+                #[inline(always)]
+                move |mut raw: Raw<'_>, word| {
+                    raw.send(PeerId::from_bits(peer), tag.tag(), buffer.cast(), length, word).map(operation_of)
+                },
+            )
         })
     }
 }
@@ -136,14 +107,21 @@ pub(crate) unsafe fn irecv(
     is_ordinary(buffer, capacity).then_some(())?;
     // SAFETY: see the module.
     unsafe {
-        start(endpoint, context, request, move |endpoint, word| {
-            let (source, filter) = (connect::source(source), tag.under(mask));
-            endpoint.raw().recv(source, filter, buffer.cast(), capacity, word).map(Started::Pending)
+        directly(endpoint, move |endpoint| {
+            start_request(
+                endpoint,
+                context,
+                request,
+                #[inline(always)]
+                move |mut raw: Raw<'_>, word| {
+                    raw.recv(source_of(source), tag.under(mask), buffer.cast(), capacity, word)
+                },
+            )
         })
     }
 }
 
-/// For `nw_wait` and `nw_test`. The awaited completion goes straight to the status, and never into the table.
+/// For `nw_wait` and `nw_test`.
 #[inline(always)]
 pub(crate) unsafe fn wait(
     endpoint: *mut nw_endpoint_t,
@@ -155,20 +133,11 @@ pub(crate) unsafe fn wait(
     // SAFETY: see the module.
     unsafe {
         let report = Report::of_this_version(status)?;
-        directly(endpoint, move |endpoint, requests: &mut Requests| {
-            if let Some(ended) = requests.collect(request) {
-                return report.ended(ended?);
-            }
-            loop {
-                let mut raw = endpoint.raw();
-                match if timeout.is_over() { raw.next_completion() } else { raw.wait_completion(None) } {
-                    Some(completion) if completion.context == request => {
-                        return report.ended(requests.collect_as_it_ends(completion));
-                    }
-                    Some(another) => requests.end(another),
-                    None => return Ok(NW_AGAIN),
-                }
-            }
+        directly(endpoint, move |endpoint| {
+            let look = move |endpoint: &mut Endpoint| collect(endpoint, request);
+            let found =
+                if timeout.is_over() { try_once(endpoint, look) } else { Some(endpoint.until(None).wait_for(look)?) };
+            found.map_or(Ok(NW_AGAIN), |completion| report.ended(request, completion?))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Opening and closing.
+//! Opening, interrupting and closing.
 
 use std::{ptr, time::Duration};
 
@@ -8,16 +8,27 @@ use crate::{
     address::nw_address_t,
     args::{Timeout, known_flags, output},
     config::{self, nw_config_t},
-    error::{Failure, NW_OK, guard, nw_result_t},
-    state::{nw_endpoint_t, on},
+    error::{Failure, NW_OK, Result, guard, nw_result_t},
+    state::{Threads, nw_endpoint_t, on},
 };
 
 /// A flag for opening: any number of threads may use the endpoint at once, and one that waits holds up no other.
 /// Without it, no call takes a lock.
 pub const NW_THREAD_SAFE: u32 = 1;
+/// A flag for opening, which implies `NW_THREAD_SAFE`: a thread of the endpoint's moves messages and serves regions
+/// while the program makes no call. It blocks all signals, sleeps when there is nothing to do, and ends at closing.
+pub const NW_BACKGROUND_PROGRESS: u32 = 4;
 
-/// Opens an endpoint. `config` is optional, and NULL means the `NEARWIRE_*` variables. `flags` is 0 or
-/// `NW_THREAD_SAFE`.
+pub(crate) fn threads(flags: u32) -> Result<Threads> {
+    Ok(match known_flags(flags, NW_THREAD_SAFE | NW_BACKGROUND_PROGRESS)? {
+        0 => Threads::One,
+        NW_THREAD_SAFE => Threads::Many,
+        _ => Threads::ManyAndBackground,
+    })
+}
+
+/// Opens an endpoint. `config` is optional, and NULL means the `NEARWIRE_*` variables. `flags` is 0,
+/// `NW_THREAD_SAFE` or `NW_BACKGROUND_PROGRESS`.
 ///
 /// Ownership: copies `config`. The caller closes `*endpoint`, which is NULL after an error.
 /// Threads: any, while none changes the environment.
@@ -30,11 +41,31 @@ pub unsafe extern "C" fn nw_open(
     // SAFETY: the header's rules for pointers.
     guard(|| unsafe {
         let endpoint = output(endpoint, "endpoint")?.write(ptr::null_mut());
-        let is_thread_safe = known_flags(flags, NW_THREAD_SAFE)? != 0;
+        let threads = threads(flags)?;
         let opened = Endpoint::with_config(config::or_from_env(config)?)?;
-        *endpoint = Box::into_raw(Box::new(nw_endpoint_t::new(opened, is_thread_safe)));
+        *endpoint = Box::into_raw(Box::new(nw_endpoint_t::new(opened, threads)?));
         Ok(NW_OK)
     })
+}
+
+/// Ends every call that is blocked on the endpoint with `NW_ERR_INTERRUPTED`, or if none is, the next that blocks.
+///
+/// Nothing is lost. A blocking operation is withdrawn, and has had no effect. One that is too far along finishes and
+/// gives its own result, and the interrupt is left for the next call. A request, a dial or a barrier that was waited
+/// for goes on. Closing is not interrupted. Interrupts do not add up.
+///
+/// It changes neither `errno` nor the thread's last error. NULL is ignored, and so is the call in a forked child.
+///
+/// Ownership: nothing.
+/// Threads: any, with or without `NW_THREAD_SAFE`, and signal handlers; until the call that closes `endpoint` begins.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_interrupt(endpoint: *mut nw_endpoint_t) {
+    // SAFETY: the endpoint is null or open, and `errno` is this thread's.
+    unsafe {
+        let errno = *libc::__errno_location();
+        endpoint.as_ref().inspect(|endpoint| endpoint.interrupt());
+        *libc::__errno_location() = errno;
+    }
 }
 
 unsafe fn close(endpoint: *mut nw_endpoint_t, timeout: Option<Duration>) -> nw_result_t {

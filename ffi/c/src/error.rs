@@ -44,6 +44,8 @@ pub const NW_ERR_SYSTEM: nw_result_t = -12;
 pub const NW_ERR_DENIED: nw_result_t = -13;
 /// A fault in nearwire itself. The endpoint can only be closed, and keeps every buffer until then.
 pub const NW_ERR_INTERNAL: nw_result_t = -14;
+/// `nw_interrupt` ended the call, and nothing has been lost.
+pub const NW_ERR_INTERRUPTED: nw_result_t = -15;
 
 /// Boxed, so that a result fits in registers.
 pub(crate) struct Failure(Box<Detail>);
@@ -112,6 +114,7 @@ pub(crate) fn code_of(error: &Error) -> nw_result_t {
         ErrorKind::Abandoned => NW_ERR_ABANDONED,
         ErrorKind::System => NW_ERR_SYSTEM,
         ErrorKind::Denied => NW_ERR_DENIED,
+        ErrorKind::Interrupted => NW_ERR_INTERRUPTED,
         _ => NW_ERR_INTERNAL,
     }
 }
@@ -195,6 +198,7 @@ pub extern "C" fn nw_strerror(result: nw_result_t) -> *const c_char {
         NW_ERR_SYSTEM => c"system error",
         NW_ERR_DENIED => c"access denied",
         NW_ERR_INTERNAL => c"internal fault",
+        NW_ERR_INTERRUPTED => c"interrupted",
         _ => c"unknown result",
     };
     text.as_ptr()

@@ -10,9 +10,9 @@ use nearwire::Event;
 
 use crate::{
     args::{Timeout, output, tell},
-    completion::NW_NO_REQUEST,
     error::{Failure, NW_AGAIN, NW_OK, nw_result_t},
-    state::{Tables, nw_endpoint_t, on, timed},
+    ids::NW_NO_REQUEST,
+    state::{nw_endpoint_t, on, timed},
     status::{Envelope, Report, nw_status_t, nw_tag_t},
 };
 
@@ -98,14 +98,22 @@ pub unsafe extern "C" fn nw_endpoint_fd(endpoint: *mut nw_endpoint_t, fd: *mut c
 /// has just moved, or that a request has ended since the last `nw_arm`: look again, and arm again. A message or event
 /// that has already come does not count, so make the probe or `nw_watch` the last call before this one.
 ///
+/// An endpoint with `NW_BACKGROUND_PROGRESS` is refused, as its thread would take what the program sleeps for.
+///
 /// Ownership: nothing.
 /// Threads: the endpoint's. Any other call on the endpoint undoes the arming, whichever thread makes it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_arm(endpoint: *mut nw_endpoint_t) -> nw_result_t {
-    let arm = |endpoint: &mut nearwire::Endpoint, Tables { requests, .. }: &mut Tables| {
-        requests.gather(endpoint);
-        !std::mem::take(&mut requests.has_news) && endpoint.arm()
-    };
+    let arm = |endpoint: &mut nearwire::Endpoint| !endpoint.raw().take_kept_news() && endpoint.arm();
     // SAFETY: the header's rules for pointers and threads.
-    unsafe { on(endpoint, |endpoint| Ok(if endpoint.with(arm) { NW_OK } else { NW_AGAIN })) }
+    unsafe {
+        on(endpoint, |endpoint| {
+            if endpoint.has_background_progress {
+                return Err(Failure::invalid(
+                    "nw_arm does not go with NW_BACKGROUND_PROGRESS. Sleep in nw_poll instead",
+                ));
+            }
+            Ok(if endpoint.with(|endpoint, _| arm(endpoint)) { NW_OK } else { NW_AGAIN })
+        })
+    }
 }

@@ -17,7 +17,6 @@ pub(crate) struct Handles<T> {
     slots: Vec<Slot<T>>,
     /// Names the first vacant slot, or the one past the end.
     next: u64,
-    len: usize,
 }
 
 impl<T> Default for Handles<T> {
@@ -25,7 +24,7 @@ impl<T> Default for Handles<T> {
         // Steps of 2^32 over the golden ratio keep the generations of any number of tables far apart.
         static FIRST: AtomicU32 = AtomicU32::new(0x7f4a_7c15);
         let generation = FIRST.fetch_add(0x9e37_79b9, Ordering::Relaxed) | 1;
-        Self { slots: Vec::new(), next: u64::from(generation) << 32, len: 0 }
+        Self { slots: Vec::new(), next: u64::from(generation) << 32 }
     }
 }
 
@@ -35,12 +34,6 @@ fn index(handle: u64) -> usize {
 }
 
 impl<T> Handles<T> {
-    /// The handle that the next value will get.
-    #[inline(always)]
-    pub fn next(&self) -> u64 {
-        self.next
-    }
-
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> u64 {
         let handle = self.next;
@@ -49,9 +42,7 @@ impl<T> Handles<T> {
         }
         let slot = &mut self.slots[index(handle)];
         self.next = std::mem::replace(&mut slot.link, handle);
-        // There is nothing to drop, which the compiler cannot know.
-        std::mem::forget(slot.value.replace(value));
-        self.len += 1;
+        slot.value = Some(value);
         handle
     }
 
@@ -88,16 +79,5 @@ impl<T> Handles<T> {
     #[inline(always)]
     fn vacate(&mut self, handle: u64) {
         self.slots[index(handle)].link = std::mem::replace(&mut self.next, handle.wrapping_add(NEXT_GENERATION));
-        self.len -= 1;
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    /// The most values that it has held at once.
-    #[inline(always)]
-    pub fn peak(&self) -> usize {
-        self.slots.len()
     }
 }

@@ -8,15 +8,15 @@ use std::{
     time::Instant,
 };
 
-use nearwire::{Config, Job, Ranks};
+use nearwire::{Config, ErrorKind, Job, Ranks};
 
 use crate::{
-    args::{Timeout, input, known_flags, null, output, text},
+    args::{Timeout, input, null, output, text},
     config::{self, nw_config_t},
-    connect::nw_peer_t,
-    endpoint::NW_THREAD_SAFE,
+    endpoint::threads,
     error::{Failure, NW_OK, Result, guard, nw_result_t},
     growing::{Growing, Output},
+    ids::nw_peer_t,
     state::{nw_endpoint_t, on},
 };
 
@@ -58,9 +58,9 @@ unsafe fn open(
     // SAFETY: the header's rules for pointers.
     guard(|| unsafe {
         let job = output(job, "job")?.write(ptr::null_mut());
-        let is_thread_safe = known_flags(flags, NW_THREAD_SAFE)? != 0;
+        let threads = threads(flags)?;
         let (endpoint, ranks) = join(config::or_from_env(config)?)?.into_parts();
-        let mut endpoint = nw_endpoint_t::new(endpoint, is_thread_safe);
+        let mut endpoint = nw_endpoint_t::new(endpoint, threads)?;
         endpoint.belongs_to_a_job = true;
         let peers: Vec<_> = ranks.peers().iter().map(|peer| peer.id().to_bits()).collect();
         let (rank, by_peer) = (ranks.rank() as u32, peers.iter().copied().zip(0..).collect());
@@ -143,16 +143,19 @@ fn barrier(job: &nw_job_t, deadline: Option<Instant>) -> Result {
         Err(TryLockError::Poisoned(ranks)) => ranks.into_inner(),
         Err(TryLockError::WouldBlock) => return Err(Failure::invalid("another thread of this rank is in the barrier")),
     };
-    // In thread-safe mode, the blocking call only words the error for a deadline that has passed.
-    let outcome = job.endpoint.shared().and_then(|it| it.wait_for(deadline, |endpoint| ranks.poll_barrier(endpoint)));
-    outcome.unwrap_or_else(|| job.endpoint.with(|endpoint, _| ranks.barrier(endpoint, deadline)))?;
+    match job.endpoint.shared().map(|it| it.until(deadline).wait_for(|endpoint| ranks.poll_barrier(endpoint))) {
+        Some(Ok(outcome)) => outcome?,
+        Some(Err(error)) if error.kind() != ErrorKind::TimedOut => return Err(error.into()),
+        // In thread-safe mode the deadline has passed, and this only words the error.
+        _ => job.endpoint.with(|endpoint, _| ranks.barrier(endpoint, deadline))?,
+    }
     Ok(NW_OK)
 }
 
 /// Waits until every rank has entered the barrier. No receive, probe or watch sees its messages.
 ///
-/// If a rank ends instead of entering, it fails on all the others. After `NW_ERR_TIMED_OUT` this rank still counts as
-/// having entered, and its next call goes on waiting in the same barrier.
+/// If a rank ends instead of entering, it fails on all the others. After `NW_ERR_TIMED_OUT` or
+/// `NW_ERR_INTERRUPTED` this rank still counts as having entered, and its next call goes on waiting in the same barrier.
 ///
 /// Ownership: nothing.
 /// Threads: the endpoint's, and one at a time in the barrier.

@@ -19,6 +19,8 @@ mod config;
 
 mod address;
 
+mod ids;
+
 mod endpoint;
 
 mod connect;
@@ -53,5 +55,6 @@ mod direct;
 mod fork;
 mod growing;
 mod handles;
-mod requests;
+mod request;
 mod state;
+mod tables;

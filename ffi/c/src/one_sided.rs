@@ -9,11 +9,11 @@ use nearwire::{
 
 use crate::{
     args::{Timeout, known_flags, part, tell},
-    completion::{NW_NO_REQUEST, nw_request_t},
-    connect::nw_peer_t,
-    error::{Result, nw_result_t},
-    requests::{Start, Started},
-    state::{Tables, nw_endpoint_t, on},
+    connect::known,
+    error::{Failure, NW_ERR_TIMED_OUT, Result, nw_result_t},
+    ids::{NW_NO_REQUEST, nw_peer_t, nw_request_t},
+    request::Start,
+    state::{nw_endpoint_t, on},
     status::Report,
 };
 
@@ -29,24 +29,34 @@ pub(crate) fn target(peer: nw_peer_t, key: u64, offset: u64) -> Target {
     Target::new(PeerId::from_bits(peer), key, offset)
 }
 
+/// Runs an access as a blocking call. `what` is worded to go before the peer's name.
+pub(crate) fn access(endpoint: &nw_endpoint_t, what: &str, peer: nw_peer_t, timeout: i64, start: impl Start) -> Result {
+    endpoint.run(Timeout(timeout), Report::UNWANTED, start).map_err(|failure| {
+        let late = (failure.code() == NW_ERR_TIMED_OUT).then(|| known(endpoint, peer).ok()).flatten();
+        // A peer that has ended has its own explanation.
+        late.filter(|owner| owner.ending().is_none()).map_or(failure, |owner| {
+            let text = format!("the time-out passed for {what} {owner}, which serves it only while it makes progress");
+            Failure::new(NW_ERR_TIMED_OUT, text)
+        })
+    })
+}
+
 /// # Safety
 /// The memory is lent until the operation ends.
 unsafe fn put(target: Target, Part { start, len }: Part, until: Until) -> impl Start {
-    move |mut raw: Raw<'_>, _: &mut Tables, word| {
-        // SAFETY: the caller's promise.
-        Ok(Started::Pending(unsafe { raw.put(target, start, len, until, word) }?))
-    }
+    // SAFETY: the caller's promise.
+    move |mut raw: Raw<'_>, word| unsafe { raw.put(target, start, len, until, word) }
 }
 
 /// # Safety
 /// The memory is lent until the operation ends.
 unsafe fn get(target: Target, Part { start, len }: Part) -> impl Start {
     // SAFETY: the caller's promise.
-    move |mut raw: Raw<'_>, _: &mut Tables, word| Ok(Started::Pending(unsafe { raw.get(target, start, len, word) }?))
+    move |mut raw: Raw<'_>, word| unsafe { raw.get(target, start, len, word) }
 }
 
 fn flush(peer: nw_peer_t) -> impl Start {
-    move |mut raw: Raw<'_>, _: &mut Tables, word| Ok(Started::Pending(raw.flush(PeerId::from_bits(peer), word)?))
+    move |mut raw: Raw<'_>, word| raw.flush(PeerId::from_bits(peer), word)
 }
 
 /// Writes `length` bytes at `offset` in the peer's region that has `key`. `flags` is 0 or `NW_DEFERRED`.
@@ -71,7 +81,7 @@ pub unsafe extern "C" fn nw_put(
     unsafe {
         on(endpoint, |endpoint| {
             let start = put(target(peer, key, offset), part(buffer, length)?, until(flags)?);
-            endpoint.run("a put to", peer, Timeout(timeout), Report::UNWANTED, start)
+            access(endpoint, "a put to", peer, timeout, start)
         })
     }
 }
@@ -119,7 +129,7 @@ pub unsafe extern "C" fn nw_get(
     unsafe {
         on(endpoint, |endpoint| {
             let start = get(target(peer, key, offset), part(buffer, length)?);
-            endpoint.run("a get from", peer, Timeout(timeout), Report::UNWANTED, start)
+            access(endpoint, "a get from", peer, timeout, start)
         })
     }
 }
@@ -153,7 +163,7 @@ pub unsafe extern "C" fn nw_iget(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_flush(endpoint: *mut nw_endpoint_t, peer: nw_peer_t, timeout: i64) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
-    unsafe { on(endpoint, |it| it.run("a flush of", peer, Timeout(timeout), Report::UNWANTED, flush(peer))) }
+    unsafe { on(endpoint, |it| access(it, "a flush of", peer, timeout, flush(peer))) }
 }
 
 /// Starts an `nw_flush`.

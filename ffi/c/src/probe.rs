@@ -1,6 +1,6 @@
 //! Probes, and receives of what a matched probe found.
 
-use std::{ffi::c_void, ptr, slice};
+use std::{ffi::c_void, ptr};
 
 use libc::iovec;
 use nearwire::{
@@ -10,41 +10,29 @@ use nearwire::{
 
 use crate::{
     args::{self, NW_FOREVER, Timeout, output, part, tell},
-    completion::{NW_NO_REQUEST, nw_request_t},
-    connect::{self, NW_NO_PEER, nw_peer_t},
     error::{Failure, NW_AGAIN, NW_ERR_TIMED_OUT, NW_OK, Result, nw_result_t},
-    requests::{Start, Started},
-    state::{Tables, nw_endpoint_t, on, timed},
+    ids::{NW_NO_MESSAGE, NW_NO_PEER, NW_NO_REQUEST, nw_message_t, nw_peer_t, nw_request_t, source_of},
+    request::Start,
+    state::{nw_endpoint_t, on, timed},
     status::{Envelope, Report, nw_status_t, nw_tag_t},
 };
 
-/// Names a message that a matched probe took out of matching, until it is received.
-pub type nw_message_t = u64;
-/// No message has this number.
-pub const NW_NO_MESSAGE: nw_message_t = 0;
-
 fn claim(it: &nw_endpoint_t, source: nw_peer_t, filter: Filter, timeout: Timeout) -> nearwire::Result<Option<Message>> {
-    let source = connect::source(source);
+    let source = source_of(source);
     it.find(timeout, || timed!(it, timeout, claim(source, filter)), |endpoint| endpoint.try_claim(source, filter))
 }
 
-fn no_such_message() -> Failure {
-    Failure::invalid("there is no such message: it was received already, or is another endpoint's")
+fn take(endpoint: &nw_endpoint_t, message: nw_message_t) -> Result<Message> {
+    endpoint
+        .with(|_, tables| tables.messages.remove(message))
+        .ok_or_else(|| Failure::invalid("there is no such message: it was received already, or is another endpoint's"))
 }
 
 /// # Safety
 /// The parts are lent until the operation ends.
-unsafe fn receive(message: nw_message_t, parts: &[Part]) -> impl Start {
-    move |mut raw: Raw<'_>, tables: &mut Tables, word| {
-        let message = tables.messages.remove(message).ok_or_else(no_such_message)?;
-        // SAFETY: the caller's promise.
-        Ok(Started::Pending(unsafe { raw.recv_claimed(message, parts, word) }?))
-    }
-}
-
-unsafe fn run(endpoint: &nw_endpoint_t, message: nw_message_t, part: Part, report: Report, timeout: Timeout) -> Result {
-    // SAFETY: the operation ends within `run`.
-    unsafe { endpoint.run("a receive from", NW_NO_PEER, timeout, report, receive(message, slice::from_ref(&part))) }
+unsafe fn receive(message: Message, parts: &[Part]) -> impl Start {
+    // SAFETY: the caller's promise.
+    move |mut raw: Raw<'_>, word| unsafe { raw.recv_claimed(message, parts, word) }
 }
 
 /// Gives the envelope of the message that such an `nw_recv` would get, and leaves the message where it is.
@@ -66,7 +54,7 @@ pub unsafe extern "C" fn nw_probe(
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
         on(endpoint, |endpoint| {
-            let (source, filter, report) = (connect::source(source), tag.under(mask), Report::optional(status)?);
+            let (source, filter, report) = (source_of(source), tag.under(mask), Report::optional(status)?);
             let block = || timed!(endpoint, Timeout(timeout), probe(source, filter));
             let found = endpoint.find(Timeout(timeout), block, |it| it.try_probe(source, filter));
             found.transpose().map_or(Ok(NW_AGAIN), |found| report.outcome(found.map(Envelope::from)))
@@ -120,7 +108,12 @@ pub unsafe extern "C" fn nw_mrecv(
     timeout: i64,
 ) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
-    unsafe { on(endpoint, |it| run(it, message, part(buffer, capacity)?, Report::optional(status)?, Timeout(timeout))) }
+    unsafe {
+        on(endpoint, |endpoint| {
+            let (parts, report) = ([part(buffer, capacity)?], Report::optional(status)?);
+            endpoint.run(Timeout(timeout), report, receive(take(endpoint, message)?, &parts))
+        })
+    }
 }
 
 /// Starts an `nw_mrecv`. See `nw_isend` for `context` and `request`.
@@ -139,7 +132,10 @@ pub unsafe extern "C" fn nw_imrecv(
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
         tell(request, NW_NO_REQUEST);
-        on(endpoint, |endpoint| endpoint.start(context, request, receive(message, &[part(buffer, capacity)?])))
+        on(endpoint, |endpoint| {
+            let parts = [part(buffer, capacity)?];
+            endpoint.start(context, request, receive(take(endpoint, message)?, &parts))
+        })
     }
 }
 
@@ -159,13 +155,17 @@ pub unsafe extern "C" fn nw_imrecvv(
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
         tell(request, NW_NO_REQUEST);
-        on(endpoint, |endpoint| endpoint.start(context, request, receive(message, args::parts(parts, count)?)))
+        on(endpoint, |endpoint| {
+            let parts = args::parts(parts, count)?;
+            endpoint.start(context, request, receive(take(endpoint, message)?, parts))
+        })
     }
 }
 
 /// As `nw_recv`, of a message of any length, into new memory. `status` has the length, and is not optional.
 ///
-/// The time-out is for a message to match. After that, the call waits for the payload as long as its sender lives.
+/// The time-out and `nw_interrupt` end only the wait for a message to match. After that, the call waits for the payload
+/// as long as its sender lives.
 ///
 /// Ownership: the caller gives `*buffer` to `free`. It is NULL after an error. Borrows `status`.
 /// Threads: the endpoint's.
@@ -198,13 +198,12 @@ pub unsafe extern "C" fn nw_recv_alloc(
 
 fn receive_into_new(endpoint: &nw_endpoint_t, message: Message, report: Report) -> Result<*mut c_void> {
     let Envelope { peer, length, .. } = message.status().into();
-    let message = endpoint.with(|_, tables| tables.messages.insert(message));
     // SAFETY: the memory is as long as is said, and is freed only after the receive has ended.
     unsafe {
         let start = libc::malloc(length.max(1));
         // With no memory the message is still received, so that its sender does not wait for ever.
         let room = Part { start: start.cast(), len: if start.is_null() { 0 } else { length } };
-        let received = run(endpoint, message, room, report, Timeout(NW_FOREVER));
+        let received = endpoint.run(Timeout(NW_FOREVER), report, receive(message, &[room]));
         if start.is_null() {
             let failure = Failure::out_of_memory(format!("cannot allocate {length} bytes, so the message is lost"));
             return Err(report.failure(peer, failure));

@@ -10,12 +10,11 @@ use nearwire::{
 
 use crate::{
     args::{self, Timeout, part, tell},
-    completion::{NW_NO_REQUEST, nw_request_t},
-    connect::{self, nw_peer_t},
     direct,
     error::nw_result_t,
-    requests::{Start, Started},
-    state::{Tables, nw_endpoint_t, on, out_of_line},
+    ids::{NW_NO_REQUEST, nw_peer_t, nw_request_t, source_of},
+    request::Start,
+    state::{nw_endpoint_t, on, out_of_line, timed},
     status::{Envelope, Report, nw_status_t, nw_tag_t},
 };
 
@@ -23,20 +22,20 @@ use crate::{
 /// The parts are lent until the operation ends.
 #[inline(always)]
 unsafe fn receive(source: nw_peer_t, filter: Filter, parts: &[Part]) -> impl Start {
-    let source = connect::source(source);
+    let source = source_of(source);
     // SAFETY: the caller's promise.
-    move |mut raw: Raw<'_>, _: &mut Tables, word| unsafe {
-        Ok(Started::Pending(match *parts {
-            [Part { start, len }] => raw.recv(source, filter, start, len, word)?,
-            _ => raw.recv_vectored(source, filter, parts, word)?,
-        }))
+    move |mut raw: Raw<'_>, word| unsafe {
+        match *parts {
+            [Part { start, len }] => raw.recv(source, filter, start, len, word),
+            _ => raw.recv_vectored(source, filter, parts, word),
+        }
     }
 }
 
 /// Receives the oldest message from `source`, or `NW_ANY_PEER`, whose tag agrees with `tag` wherever `mask` has a 1.
 ///
 /// If the buffer is too short, this receive alone fails, with `NW_ERR_TRUNCATED`. `status` is optional, and is filled
-/// in unless an argument is at fault. A receive that times out has taken no message.
+/// in unless an argument is at fault. A receive that times out or is interrupted has taken no message.
 ///
 /// Ownership: borrows `buffer` and `status`.
 /// Threads: the endpoint's.
@@ -59,17 +58,8 @@ pub unsafe extern "C" fn nw_recv(
         out_of_line(move || {
             on(endpoint, |endpoint| {
                 let (part, report, timeout) = (part(buffer, capacity)?, Report::optional(status)?, Timeout(timeout));
-                let Some(shared) = endpoint.shared() else {
-                    return endpoint.run(
-                        "a receive from",
-                        source,
-                        timeout,
-                        report,
-                        receive(source, tag.under(mask), &[part]),
-                    );
-                };
-                let (source, room) = (connect::source(source), slice::from_raw_parts_mut(part.start, part.len));
-                report.outcome(shared.until(timeout.deadline()).recv(source, tag.under(mask), room).map(Envelope::from))
+                let (source, room) = (source_of(source), slice::from_raw_parts_mut(part.start, part.len));
+                report.outcome(timed!(endpoint, timeout, recv(source, tag.under(mask), room)).map(Envelope::from))
             })
         })
     }
@@ -94,7 +84,7 @@ pub unsafe extern "C" fn nw_recvv(
     unsafe {
         on(endpoint, |endpoint| {
             let (parts, report) = (args::parts(parts, count)?, Report::optional(status)?);
-            endpoint.run("a receive from", source, Timeout(timeout), report, receive(source, tag.under(mask), parts))
+            endpoint.run(Timeout(timeout), report, receive(source, tag.under(mask), parts))
         })
     }
 }

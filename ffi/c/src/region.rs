@@ -5,23 +5,18 @@ use std::{
     ptr,
 };
 
-use nearwire::{Access, PeerId, Region, RegionMemory, RegionRoute, RemoteRegion, raw::Raw};
+use nearwire::{Access, PeerId, RegionMemory, RegionRoute, raw::Raw};
 
 use crate::{
     args::{Timeout, give_text, output, tell},
-    completion::{NW_NO_REQUEST, nw_request_t},
-    connect::{NW_NO_PEER, nw_peer_t},
     error::{Failure, NW_OK, Result, nw_result_t},
     growing::{Growing, Output},
-    requests::{Start, Started},
-    state::{Tables, nw_endpoint_t, on, timed},
-    status::Report,
+    ids::{NW_NO_PEER, NW_NO_REGION, NW_NO_REQUEST, nw_peer_t, nw_region_t, nw_request_t},
+    one_sided,
+    request::{Start, start_request},
+    state::{nw_endpoint_t, on, timed},
+    tables::{RegionEntry, Tables},
 };
-
-/// Names a region of an endpoint's own, or a peer's that it has opened, until that is closed.
-pub type nw_region_t = u64;
-/// No region has this number.
-pub const NW_NO_REGION: nw_region_t = 0;
 
 /// What peers may do with a region: an `NW_ACCESS_` number.
 pub type nw_access_t = u32;
@@ -40,9 +35,9 @@ pub type nw_region_route_t = u32;
 pub const NW_REGION_OWN: nw_region_route_t = 1;
 /// It is mapped here, and its owner takes no part.
 pub const NW_REGION_MAPPED: nw_region_route_t = 2;
-/// The RDMA card does puts and gets. Messages serve atomics.
+/// The RDMA NIC does puts and gets. Messages serve atomics.
 pub const NW_REGION_CARD: nw_region_route_t = 3;
-/// Its owner's endpoint serves each access, when it is in a call.
+/// Its owner's endpoint serves each access, when it makes progress.
 pub const NW_REGION_MESSAGES: nw_region_route_t = 4;
 
 /// What is known of a region.
@@ -68,35 +63,32 @@ unsafe impl Growing for nw_region_info_t {
     const FIRST_SIZE: usize = 48;
 }
 
-pub(crate) enum Held {
-    Reserved(RegionMemory),
-    Own(Region, nw_access_t),
-    Opened(RemoteRegion, u64),
-}
-
-impl Held {
+impl RegionEntry {
     fn info(&mut self) -> nw_region_info_t {
         let (access, route, owner, key, length, start) = match self {
             Self::Reserved(it) => (NW_ACCESS_NONE, NW_REGION_OWN, NW_NO_PEER, 0, it.len() as u64, it.as_mut_ptr()),
             Self::Own(it, access) => {
-                (*access, NW_REGION_OWN, NW_NO_PEER, it.key(), it.view().len() as u64, it.view().as_ptr())
+                (encode(*access), NW_REGION_OWN, NW_NO_PEER, it.key(), it.view().len() as u64, it.view().as_ptr())
             }
             Self::Opened(it, key) => {
-                let access = match it.access() {
-                    Access::ReadWrite => NW_ACCESS_READ_WRITE,
-                    Access::Frozen => NW_ACCESS_FROZEN,
-                    _ => NW_ACCESS_READ_ONLY,
-                };
                 let route = match it.route() {
                     RegionRoute::Mapped => NW_REGION_MAPPED,
                     RegionRoute::Card => NW_REGION_CARD,
                     _ => NW_REGION_MESSAGES,
                 };
                 let start = it.view().map_or(ptr::null_mut(), |view| view.as_ptr());
-                (access, route, it.peer().to_bits(), *key, it.len(), start)
+                (encode(it.access()), route, it.peer().to_bits(), *key, it.len(), start)
             }
         };
         nw_region_info_t { struct_size: 0, access, route, reserved: 0, owner, key, length, start: start.cast() }
+    }
+}
+
+fn encode(access: Access) -> nw_access_t {
+    match access {
+        Access::ReadWrite => NW_ACCESS_READ_WRITE,
+        Access::Frozen => NW_ACCESS_FROZEN,
+        _ => NW_ACCESS_READ_ONLY,
     }
 }
 
@@ -113,11 +105,12 @@ fn no_such_region() -> Failure {
     Failure::invalid("there is no such region: it was closed already, or is another endpoint's")
 }
 
-fn opening(peer: nw_peer_t, key: u64, region: &mut nw_region_t) -> impl Start {
-    move |mut raw: Raw<'_>, tables: &mut Tables, word| {
+/// `keep` gets the region as soon as the operation has started.
+fn opening(peer: nw_peer_t, key: u64, keep: impl FnOnce(RegionEntry)) -> impl Start {
+    move |mut raw: Raw<'_>, word| {
         let (opened, operation) = raw.open_region(PeerId::from_bits(peer), key, word)?;
-        *region = tables.regions.insert(Held::Opened(opened, key));
-        Ok(Started::Pending(operation))
+        keep(RegionEntry::Opened(opened, key));
+        Ok(operation)
     }
 }
 
@@ -140,7 +133,7 @@ pub unsafe extern "C" fn nw_region_reserve(
         tell(region, NW_NO_REGION);
         on(endpoint, |endpoint| {
             let (region, memory) = (output(region, "region")?, RegionMemory::new(length)?);
-            region.write(endpoint.with(|_, tables| tables.regions.insert(Held::Reserved(memory))));
+            region.write(endpoint.with(|_, tables| tables.regions.insert(RegionEntry::Reserved(memory))));
             Ok(NW_OK)
         })
     }
@@ -160,11 +153,13 @@ pub unsafe extern "C" fn nw_region_share(
 ) -> nw_result_t {
     let share = |endpoint: &mut nearwire::Endpoint, tables: &mut Tables| {
         let decoded = decode(access)?;
-        if !matches!(tables.regions.get(region).ok_or_else(no_such_region)?, Held::Reserved(_)) {
+        if !matches!(tables.regions.get(region).ok_or_else(no_such_region)?, RegionEntry::Reserved(_)) {
             return Err(Failure::invalid("only a region from nw_region_reserve can be shared, and only once"));
         }
-        tables.regions.replace(region, |held| match held {
-            Held::Reserved(memory) => endpoint.share_region(memory, decoded).map(|shared| Held::Own(shared, access)),
+        tables.regions.replace(region, |entry| match entry {
+            RegionEntry::Reserved(memory) => {
+                endpoint.share_region(memory, decoded).map(|shared| RegionEntry::Own(shared, decoded))
+            }
             other => Ok(other),
         })?;
         Ok(NW_OK)
@@ -196,16 +191,16 @@ pub unsafe extern "C" fn nw_region_expose(
             let (region, decoded) = (output(region, "region")?, decode(access)?);
             endpoint.with(|endpoint, tables| {
                 let exposed = endpoint.raw().expose(key, start.cast(), length, decoded)?;
-                region.write(tables.regions.insert(Held::Own(exposed, access)));
+                region.write(tables.regions.insert(RegionEntry::Own(exposed, decoded)));
                 Ok(NW_OK)
             })
         })
     }
 }
 
-/// Opens a peer's region, so that accesses to it take the best route: a mapping, the card, or messages.
+/// Opens a peer's region, so that accesses to it take the best route: a mapping, the NIC, or messages.
 ///
-/// The owner must be in a call to answer. Accesses work without this too, and are then served by messages.
+/// The owner must make progress to answer. Accesses work without this too, and are then served by messages.
 ///
 /// Ownership: the caller closes `*region`. A mapping lasts until then, even if its owner has closed it or died.
 /// Threads: the endpoint's.
@@ -221,10 +216,16 @@ pub unsafe extern "C" fn nw_region_open(
     unsafe {
         tell(region, NW_NO_REGION);
         on(endpoint, |endpoint| {
-            let region = output(region, "region")?.write(NW_NO_REGION);
-            let start = opening(peer, key, region);
-            let opened = endpoint.run("opening a region of", peer, Timeout(timeout), Report::UNWANTED, start);
-            opened.inspect_err(|_| drop(endpoint.with(|_, tables| tables.regions.remove(std::mem::take(region)))))
+            let (region, mut opened) = (output(region, "region")?, None);
+            one_sided::access(
+                endpoint,
+                "opening a region of",
+                peer,
+                timeout,
+                opening(peer, key, |entry| opened = Some(entry)),
+            )?;
+            region.write(opened.map_or(NW_NO_REGION, |entry| endpoint.with(|_, tables| tables.regions.insert(entry))));
+            Ok(NW_OK)
         })
     }
 }
@@ -246,7 +247,13 @@ pub unsafe extern "C" fn nw_region_iopen(
     unsafe {
         tell(region, NW_NO_REGION);
         tell(request, NW_NO_REQUEST);
-        on(endpoint, |it| it.start(context, request, opening(peer, key, output(region, "region")?.write(NW_NO_REGION))))
+        on(endpoint, |endpoint| {
+            let region = output(region, "region")?;
+            endpoint.with(|endpoint, tables| {
+                let keep = |entry| _ = region.write(tables.regions.insert(entry));
+                start_request(endpoint, context, request, opening(peer, key, keep))
+            })
+        })
     }
 }
 
@@ -263,7 +270,7 @@ pub unsafe extern "C" fn nw_region_info(
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
         on(endpoint, |endpoint| {
-            let found = endpoint.with(|_, tables| tables.regions.get(region).map(Held::info));
+            let found = endpoint.with(|_, tables| tables.regions.get(region).map(RegionEntry::info));
             let found = found.ok_or_else(no_such_region)?;
             Output::required(info, "info")?.set(|| found);
             Ok(NW_OK)
@@ -287,7 +294,9 @@ pub unsafe extern "C" fn nw_region_refusal(
     unsafe {
         on(endpoint, |endpoint| {
             endpoint.with(|_, tables| match tables.regions.get(region).ok_or_else(no_such_region)? {
-                Held::Opened(opened, _) => give_text(opened.refusal().unwrap_or_default(), text, capacity, needed),
+                RegionEntry::Opened(opened, _) => {
+                    give_text(opened.refusal().unwrap_or_default(), text, capacity, needed)
+                }
                 _ => give_text("", text, capacity, needed),
             })
         })
@@ -310,8 +319,8 @@ pub unsafe extern "C" fn nw_region_close(
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
         on(endpoint, |endpoint| {
-            let held = endpoint.with(|_, tables| tables.regions.remove(region)).ok_or_else(no_such_region)?;
-            if let Held::Own(own, _) = held {
+            let entry = endpoint.with(|_, tables| tables.regions.remove(region)).ok_or_else(no_such_region)?;
+            if let RegionEntry::Own(own, _) = entry {
                 timed!(endpoint, Timeout(timeout), close_region(own))?;
             }
             Ok(NW_OK)

@@ -6,13 +6,14 @@ use nearwire::{Peer, RouteKind};
 
 use crate::{
     args::{give_text, output, outputs},
-    connect::{known, nw_peer_t},
+    connect::known,
     error::{Failure, NW_ERR_TRUNCATED, NW_OK, code_of, nw_result_t},
     growing::{Growing, Output},
+    ids::nw_peer_t,
     state::{nw_endpoint_t, on},
 };
 
-/// A rung of the route ladder: an `NW_ROUTE_` number. Later versions may add some.
+/// A route that two peers can negotiate: an `NW_ROUTE_` number. Later versions may add some.
 pub type nw_route_t = u32;
 /// The peer has not connected.
 pub const NW_ROUTE_NONE: nw_route_t = 0;

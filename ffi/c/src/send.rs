@@ -5,19 +5,18 @@ use std::{ffi::c_void, slice};
 use libc::iovec;
 use nearwire::{
     PeerId, Tag,
-    raw::{Part, Posted, Raw},
+    raw::{Part, Raw},
 };
 
 use crate::{
     args::{self, Timeout, inputs, known_flags, part, tell},
-    completion::{NW_NO_REQUEST, nw_request_t},
-    connect::nw_peer_t,
     direct,
     error::{Failure, NW_AGAIN, NW_OK, Result, nw_result_t},
     growing::{self, Growing},
-    requests::{Start, Started},
-    state::{Tables, nw_endpoint_t, on, out_of_line, timed},
-    status::{Envelope, Report, nw_tag_t},
+    ids::{NW_NO_REQUEST, nw_peer_t, nw_request_t},
+    request::{Start, operation_of},
+    state::{nw_endpoint_t, on, out_of_line, timed},
+    status::{Report, nw_tag_t},
 };
 
 /// A flag for a send: it ends only once a receive has matched it.
@@ -72,21 +71,18 @@ impl Send {
     unsafe fn of(self, parts: &[Part]) -> impl Start {
         let Self { peer, tag, is_sync } = self;
         // SAFETY: the caller's promise.
-        move |mut raw: Raw<'_>, _: &mut Tables, word| unsafe {
-            Ok(match *parts {
-                _ if is_sync => Started::Pending(raw.send_sync(peer, tag, parts, word)?),
-                [Part { start, len }] => match raw.send(peer, tag, start, len, word)? {
-                    Posted::Done => Started::Done(Envelope { peer: peer.to_bits(), tag, length: len }),
-                    Posted::Pending(operation) => Started::Pending(operation),
-                },
-                _ => Started::Pending(raw.send_vectored(peer, tag, parts, word)?),
-            })
+        move |mut raw: Raw<'_>, word| unsafe {
+            match *parts {
+                _ if is_sync => raw.send_sync(peer, tag, parts, word),
+                [Part { start, len }] => raw.send(peer, tag, start, len, word).map(operation_of),
+                _ => raw.send_vectored(peer, tag, parts, word),
+            }
         }
     }
 
     unsafe fn run(self, endpoint: &nw_endpoint_t, parts: &[Part], timeout: Timeout) -> Result {
         // SAFETY: the operation ends within `run`.
-        endpoint.run("a send to", self.peer.to_bits(), timeout, Report::UNWANTED, unsafe { self.of(parts) })
+        endpoint.run(timeout, Report::UNWANTED, unsafe { self.of(parts) })
     }
 }
 

@@ -2,19 +2,21 @@
 
 use std::{
     cell::UnsafeCell,
+    ffi::c_void,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use nearwire::{Endpoint, ErrorKind, Message, SharedEndpoint};
+use nearwire::{Endpoint, ErrorKind, Interrupter, SharedEndpoint};
 
 use crate::{
     args::{Timeout, input},
     error::{Failure, NW_ERR_INTERNAL, Result, guard_or, nw_result_t},
     fork,
-    handles::Handles,
-    region::Held,
-    requests::Requests,
+    ids::nw_request_t,
+    request::{Start, start_request, try_once},
+    status::{Envelope, Report},
+    tables::Tables,
 };
 
 const BROKEN: u32 = u32::MAX;
@@ -26,6 +28,8 @@ pub struct nw_endpoint_t {
     /// The same if it is plain, and otherwise `BROKEN`.
     plain_at: AtomicU32,
     mode: Mode,
+    interrupter: Interrupter,
+    pub(crate) has_background_progress: bool,
     pub(crate) belongs_to_a_job: bool,
     /// Whoever has the endpoint has these.
     tables: UnsafeCell<Tables>,
@@ -38,11 +42,13 @@ enum Mode {
     Shared(SharedEndpoint),
 }
 
-#[derive(Default)]
-pub(crate) struct Tables {
-    pub requests: Requests,
-    pub messages: Handles<Message>,
-    pub regions: Handles<Held>,
+/// Which threads will use an endpoint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Threads {
+    One,
+    Many,
+    /// Those, and one of its own that makes progress.
+    ManyAndBackground,
 }
 
 /// Makes one of the Rust API's blocking calls, which have the same names in both modes.
@@ -83,23 +89,47 @@ pub(crate) unsafe fn on(endpoint: *mut nw_endpoint_t, body: impl FnOnce(&nw_endp
 #[inline(always)]
 pub(crate) unsafe fn directly(
     endpoint: *mut nw_endpoint_t,
-    body: impl FnOnce(&mut Endpoint, &mut Requests) -> Result,
+    body: impl FnOnce(&mut Endpoint) -> Result,
 ) -> Option<nw_result_t> {
     // SAFETY: the caller's promise.
     let endpoint = unsafe { endpoint.as_ref() }.filter(|it| it.plain_at.load(Relaxed) == fork::count())?;
     // SAFETY: `plain_at` says so, and the mode never changes.
     let Mode::Plain(plain) = &endpoint.mode else { unsafe { std::hint::unreachable_unchecked() } };
     // SAFETY: the caller keeps other threads out.
-    let (plain, tables) = unsafe { (&mut *plain.get(), &mut *endpoint.tables.get()) };
-    Some(guard_or(|| endpoint.mark_broken(), move || body(plain, &mut tables.requests)))
+    let plain = unsafe { &mut *plain.get() };
+    Some(guard_or(|| endpoint.mark_broken(), move || body(plain)))
 }
 
 impl nw_endpoint_t {
-    pub(crate) fn new(endpoint: Endpoint, is_thread_safe: bool) -> Self {
+    pub(crate) fn new(endpoint: Endpoint, threads: Threads) -> Result<Self> {
         fork::watch();
-        let mode = if is_thread_safe { Mode::Shared(endpoint.into()) } else { Mode::Plain(endpoint.into()) };
-        let plain_at = if is_thread_safe { BROKEN } else { fork::count() }.into();
-        Self { usable_at: fork::count().into(), plain_at, mode, belongs_to_a_job: false, tables: Default::default() }
+        let (interrupter, has_background_progress) = (endpoint.interrupter(), threads == Threads::ManyAndBackground);
+        let (mode, plain_at) = match threads {
+            Threads::One => (Mode::Plain(endpoint.into()), fork::count()),
+            Threads::Many | Threads::ManyAndBackground => {
+                let shared = SharedEndpoint::new(endpoint);
+                if has_background_progress {
+                    shared.start_background_progress()?;
+                }
+                (Mode::Shared(shared), BROKEN)
+            }
+        };
+        Ok(Self {
+            usable_at: fork::count().into(),
+            plain_at: plain_at.into(),
+            mode,
+            interrupter,
+            has_background_progress,
+            belongs_to_a_job: false,
+            tables: Default::default(),
+        })
+    }
+
+    /// It is async-signal-safe.
+    pub(crate) fn interrupt(&self) {
+        if !self.is_inherited() {
+            self.interrupter.interrupt();
+        }
     }
 
     fn mark_broken(&self) {
@@ -141,40 +171,32 @@ impl nw_endpoint_t {
         }
     }
 
-    /// Makes progress until `look` finds something among the requests, or the time-out passes.
-    pub(crate) fn await_requests<T>(
+    /// Starts a request for the caller to collect.
+    ///
+    /// # Safety
+    /// `request` is null or can be written.
+    #[inline(always)]
+    pub(crate) unsafe fn start(&self, context: *mut c_void, request: *mut nw_request_t, start: impl Start) -> Result {
+        // SAFETY: the caller's promise.
+        self.with(|endpoint, _| unsafe { start_request(endpoint, context, request, start) })
+    }
+
+    /// Starts an operation, and returns when it has ended: by itself, or because of the time-out or an interrupt.
+    #[inline(never)]
+    pub(crate) fn run(&self, timeout: Timeout, report: Report, start: impl Start) -> Result {
+        report.outcome(timed!(self, timeout, run(|raw| start(raw, 0))).map(Envelope::from))
+    }
+
+    /// Makes progress until `look` finds something. `None` if the time-out passes.
+    pub(crate) fn wait_for<T>(
         &self,
         timeout: Timeout,
-        mut look: impl FnMut(&mut Requests) -> Option<T>,
-    ) -> Option<T> {
-        let mut look = |endpoint: &mut Endpoint, requests: &mut Requests| {
-            requests.gather(endpoint);
-            look(requests)
-        };
-        if let Mode::Shared(shared) = &self.mode
-            && !timeout.is_over()
-        {
-            // SAFETY: it runs under the lock.
-            let look = |endpoint: &mut Endpoint| look(endpoint, unsafe { &mut (*self.tables.get()).requests });
-            return out_of_line(|| shared.wait_for(timeout.deadline(), look));
+        mut look: impl FnMut(&mut Endpoint) -> Option<T>,
+    ) -> nearwire::Result<Option<T>> {
+        if timeout.is_over() {
+            return Ok(self.with(|endpoint, _| try_once(endpoint, look)));
         }
-        self.with(|endpoint, Tables { requests, .. }| {
-            if let Some(found) = look(endpoint, requests) {
-                return Some(found);
-            }
-            if timeout.is_over() {
-                endpoint.progress();
-                return look(endpoint, requests);
-            }
-            let deadline = timeout.deadline();
-            loop {
-                requests.end(endpoint.raw().wait_completion(deadline)?);
-                let found = look(endpoint, requests);
-                if found.is_some() || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                    return found;
-                }
-            }
-        })
+        unless_timed_out(timed!(self, timeout, wait_for(&mut look)))
     }
 
     /// For what the Rust API has both a call to `block` on and a `look`. `None` if the time-out passes.
@@ -187,10 +209,7 @@ impl nw_endpoint_t {
         if timeout.is_over() {
             return self.with(|endpoint, _| look(endpoint));
         }
-        match block() {
-            Err(error) if error.kind() == ErrorKind::TimedOut && error.peer().is_none() => Ok(None),
-            found => found.map(Some),
-        }
+        unless_timed_out(block())
     }
 
     /// Closes within `timeout`, or else within the setting's.
@@ -213,6 +232,14 @@ impl nw_endpoint_t {
     }
 }
 
+/// A time-out that concerns a peer is that peer's failure, and not the wait's own.
+fn unless_timed_out<T>(found: nearwire::Result<T>) -> nearwire::Result<Option<T>> {
+    match found {
+        Err(error) if error.kind() == ErrorKind::TimedOut && error.peer().is_none() => Ok(None),
+        found => found.map(Some),
+    }
+}
+
 /// Keeps a rarer case's code, and its use of the stack, out of the usual one's way.
 #[inline(never)]
 pub(crate) fn out_of_line<R>(work: impl FnOnce() -> R) -> R {
@@ -221,15 +248,15 @@ pub(crate) fn out_of_line<R>(work: impl FnOnce() -> R) -> R {
 
 #[test]
 fn a_panic_becomes_an_error_and_leaves_the_endpoint_only_to_be_closed() {
-    for is_thread_safe in [false, true] {
+    for threads in [Threads::One, Threads::Many] {
         let endpoint = Endpoint::with_config(nearwire::Config::new().interfaces(["lo"])).unwrap();
-        let mut endpoint = nw_endpoint_t::new(endpoint, is_thread_safe);
+        let mut endpoint = nw_endpoint_t::new(endpoint, threads).ok().unwrap();
         // SAFETY: the endpoint is open, and the explanation is a C string.
         unsafe {
             assert_eq!(on(&raw mut endpoint, |it| it.with(|_, _| panic!("fault {}", 7))), NW_ERR_INTERNAL);
             assert!(std::ffi::CStr::from_ptr(crate::error::nw_last_error()).to_str().unwrap().ends_with("fault 7"));
             assert_eq!(on(&raw mut endpoint, |_| Ok(0)), NW_ERR_INTERNAL);
-            assert_eq!(directly(&raw mut endpoint, |_, _| Ok(0)), None);
+            assert_eq!(directly(&raw mut endpoint, |_| Ok(0)), None);
         }
         assert!(endpoint.close(None).is_ok());
     }

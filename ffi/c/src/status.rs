@@ -2,14 +2,12 @@
 
 use std::{ffi::c_void, ptr};
 
-use nearwire::{Error, Filter, Status, Tag};
+use nearwire::{Error, Filter, Status, Tag, raw::Completion};
 
 use crate::{
-    completion::{NW_NO_REQUEST, nw_request_t},
-    connect::{NW_NO_PEER, nw_peer_t},
     error::{Failure, NW_OK, Result, code_of, nw_result_t},
     growing::{Growing, Output},
-    requests::Ended,
+    ids::{NW_NO_PEER, NW_NO_REQUEST, nw_peer_t, nw_request_t},
 };
 
 /// The 96 bits that receives match on, or a mask over them. `NW_TAG` makes one.
@@ -108,7 +106,17 @@ pub(crate) type Report = Output<nw_status_t>;
 
 impl Report {
     #[inline(always)]
-    pub fn ended(self, Ended { request, context, outcome }: Ended) -> Result {
+    pub fn ended(self, request: nw_request_t, Completion { context, result, .. }: Completion) -> Result {
+        self.tell(request, ptr::with_exposed_provenance_mut(context as usize), result.map(Envelope::from))
+    }
+
+    #[inline(always)]
+    pub fn outcome(self, outcome: Outcome) -> Result {
+        self.tell(NW_NO_REQUEST, ptr::null_mut(), outcome)
+    }
+
+    #[inline(always)]
+    fn tell(self, request: nw_request_t, context: *mut c_void, outcome: Outcome) -> Result {
         match outcome {
             Ok(envelope) => {
                 self.set(|| envelope.status(NW_OK, request, context));
@@ -116,11 +124,6 @@ impl Report {
             }
             Err(error) => Err(self.error(error, request, context)),
         }
-    }
-
-    #[inline(always)]
-    pub fn outcome(self, outcome: Outcome) -> Result {
-        self.ended(Ended { request: NW_NO_REQUEST, context: ptr::null_mut(), outcome })
     }
 
     #[cold]

@@ -1,6 +1,7 @@
 // What the C tests share. A test program lists its cases when it is run with no argument, and else runs the one named.
 //
-// NEARWIRE_ROUTES names the route that every pair must take, and NEARWIRE_TEST_MODE may be endless or thread-safe.
+// NEARWIRE_ROUTES names the route that every pair must take, and NEARWIRE_TEST_MODE may be endless, thread-safe or
+// background.
 #ifndef CHECK_H
 #define CHECK_H
 
@@ -67,7 +68,7 @@ static inline bool is_mode(const char *name) {
 }
 
 static inline uint32_t mode(void) {
-    return is_mode("thread-safe") ? NW_THREAD_SAFE : 0;
+    return is_mode("thread-safe") ? NW_THREAD_SAFE : is_mode("background") ? NW_BACKGROUND_PROGRESS : 0;
 }
 
 static inline nw_endpoint_t *open_endpoint(void) {

@@ -1,5 +1,5 @@
 // Jobs. The example runtime covers those that a launcher starts.
-#include "check.h"
+#include "interrupt.h"
 
 #include <netinet/in.h>
 
@@ -48,6 +48,23 @@ static void ranks_pass_a_ring_and_a_barrier(void) {
     for (int rank = 1; info.rank == 0 && rank < RANKS; rank++) CHECK(ending_of(children[rank]) == 0);
 }
 
+static void a_barrier_that_is_interrupted_goes_on(void) {
+    nw_job_info_t info = NW_INIT(nw_job_info_t);
+    pid_t children[RANKS];
+    nw_job_t *job = join(&info, children);
+    side_t other = {.endpoint = info.endpoint, .peer = info.peers[info.rank == 0]};
+    // Rank 1 does not enter before it has had its word.
+    if (info.rank == 0) {
+        IS_INTERRUPTED(info.endpoint, nw_job_barrier(job, PATIENCE));
+        send_word(&other, 1, 0);
+        check_route(info.endpoint, other.peer);
+    }
+    if (info.rank == 1) recv_word(&other, 1);
+    for (int round = 0; round < 3; round++) OK(nw_job_barrier(job, PATIENCE));
+    OK(nw_job_close(job));
+    for (int rank = 1; info.rank == 0 && rank < RANKS; rank++) CHECK(ending_of(children[rank]) == 0);
+}
+
 static void a_barrier_fails_when_a_rank_has_left(void) {
     nw_job_info_t info = NW_INIT(nw_job_info_t);
     pid_t children[RANKS];
@@ -78,5 +95,6 @@ static void with_no_launcher_there_is_one_rank(void) {
 }
 
 CASES(ALONE(ranks_pass_a_ring_and_a_barrier),
+      ALONE(a_barrier_that_is_interrupted_goes_on),
       ALONE(a_barrier_fails_when_a_rank_has_left),
       ALONE(with_no_launcher_there_is_one_rank))

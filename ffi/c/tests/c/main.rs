@@ -41,11 +41,16 @@ macro_rules! in_every_mode {
         }
     )*};
 }
-in_every_mode!(messages, requests, peers, jobs, regions, host, input, plugin);
+in_every_mode!(messages, requests, peers, jobs, regions, host, input, plugin, interrupts);
 
 #[test]
 fn threads() {
-    run_cases("threads", &["thread-safe"]);
+    run_cases("threads", &["thread-safe", "background"]);
+}
+
+#[test]
+fn background() {
+    run_cases("background", &["background"]);
 }
 
 #[test]

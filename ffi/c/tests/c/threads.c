@@ -2,6 +2,7 @@
 #include "check.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 enum { THREADS = 8, ROUNDS = 200 };
 
@@ -105,6 +106,46 @@ static void a_cancel_wakes_the_thread_that_waits(side_t *side) {
     SAYS("NULL");
 }
 
+static atomic_int sleepers[THREADS];
+
+static void *await_the_interrupt(void *argument) {
+    worker_t *worker = argument;
+    side_t *side = worker->side;
+    sleepers[worker->index] = gettid();
+    if (worker->index % 2) {
+        GIVES(NW_ERR_INTERRUPTED, nw_recv(side->endpoint, side->peer, TAG(1), NW_MATCH_EXACT, NULL, 0, NULL, PATIENCE));
+    } else {
+        GIVES(NW_ERR_INTERRUPTED, nw_probe(side->endpoint, side->peer, TAG(1), NW_MATCH_EXACT, NULL, PATIENCE));
+    }
+    return NULL;
+}
+
+static bool is_asleep(int thread) {
+    char path[64], state = 0;
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+    FILE *stat = fopen(path, "r");
+    if (!stat) return false;
+    CHECK(fscanf(stat, "%*d (%*[^)]) %c", &state) == 1);
+    fclose(stat);
+    return state == 'S';
+}
+
+// A thread that only waits for the lock sleeps too, but not time after time while all the others do.
+static void *interrupt_once_all_sleep(void *endpoint) {
+    for (int seen = 0; seen < 20 * THREADS; usleep(500)) seen = is_asleep(sleepers[seen % THREADS]) ? seen + 1 : 0;
+    nw_interrupt(endpoint);
+    return NULL;
+}
+
+static void one_interrupt_ends_every_call_that_is_blocked(side_t *side) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, interrupt_once_all_sleep, side->endpoint) == 0);
+    on_threads(side, await_the_interrupt);
+    CHECK(pthread_join(thread, NULL) == 0);
+    GIVES(NW_AGAIN, nw_probe(side->endpoint, side->peer, TAG(1), NW_MATCH_EXACT, NULL, MOMENT));
+}
+
 CASES(PAIR(threads_lose_and_repeat_nothing, threads_lose_and_repeat_nothing),
       PAIR(one_thread_can_collect_for_all, receive_them_all),
-      PAIR(a_cancel_wakes_the_thread_that_waits, idle))
+      PAIR(a_cancel_wakes_the_thread_that_waits, idle),
+      PAIR(one_interrupt_ends_every_call_that_is_blocked, idle))

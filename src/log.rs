@@ -3,7 +3,6 @@
 use std::{
     fmt,
     hash::{DefaultHasher, Hasher},
-    io::Write,
     sync::{
         OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -36,7 +35,15 @@ pub(crate) fn reaches_stderr(level: Level) -> bool {
 pub(crate) fn print(level: Level, message: fmt::Arguments<'_>) {
     // One write, so that the lines of many ranks do not mix.
     let line = format!("nearwire[{}] {level}: {message}\n", std::process::id());
-    let _ = std::io::stderr().write_all(line.as_bytes());
+    let mut rest = line.as_bytes();
+    while !rest.is_empty() {
+        // Not through `Write`, whose lock a forked child could inherit from a thread that was printing.
+        match nix::unistd::write(std::io::stderr(), rest) {
+            Ok(written @ 1..) => rest = &rest[written..],
+            Err(nix::Error::EINTR) => {}
+            _ => break,
+        }
+    }
 }
 
 /// Whether this process meets `cause` for the first time. Digits are ignored, as they vary from peer to peer.

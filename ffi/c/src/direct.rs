@@ -11,19 +11,36 @@
 use std::{ffi::c_void, slice};
 
 use nearwire::{
-    Endpoint, PeerId,
-    raw::{Completion, Posted},
+    Endpoint, Filter, PeerId, Tag,
+    raw::{OpId, Raw},
 };
 
 use crate::{
-    args::{Timeout, tell},
-    completion::{NW_NO_REQUEST, nw_request_t},
-    connect::{self, nw_peer_t},
+    args::Timeout,
     error::{NW_AGAIN, NW_OK, Result, nw_result_t},
-    requests::{Requests, Started},
+    ids::{nw_peer_t, nw_request_t, source_of},
+    request::{no_such_request, operation_of, start_request},
     state::{directly, nw_endpoint_t},
     status::{Envelope, Report, nw_status_t, nw_tag_t},
 };
+
+/// An argument of a type that no other caller passes. The generic call then has a copy with one caller, which the
+/// compiler inlines.
+struct Own<T>(T);
+
+impl From<Own<Tag>> for Tag {
+    #[inline(always)]
+    fn from(Own(tag): Own<Tag>) -> Self {
+        tag
+    }
+}
+
+impl From<Own<Filter>> for Filter {
+    #[inline(always)]
+    fn from(Own(filter): Own<Filter>) -> Self {
+        filter
+    }
+}
 
 #[inline(always)]
 fn is_ordinary(buffer: *const c_void, length: usize) -> bool {
@@ -40,24 +57,12 @@ pub(crate) unsafe fn send(
     timeout: Timeout,
 ) -> Option<nw_result_t> {
     (is_ordinary(buffer, length) && timeout.is_endless()).then_some(())?;
-    // SAFETY: see the module. The operation ends within the call.
+    // SAFETY: see the module.
     unsafe {
-        directly(endpoint, move |endpoint, requests| {
-            match endpoint.raw().send(PeerId::from_bits(peer), tag.tag(), buffer.cast(), length, NW_NO_REQUEST)? {
-                Posted::Done => Ok(NW_OK),
-                Posted::Pending(_) => await_the_one_that_is_no_request(endpoint, requests),
-            }
+        directly(endpoint, move |endpoint| {
+            endpoint.send(PeerId::from_bits(peer), Own(tag.tag()), slice::from_raw_parts(buffer.cast(), length))?;
+            Ok(NW_OK)
         })
-    }
-}
-
-#[inline(never)]
-fn await_the_one_that_is_no_request(endpoint: &mut Endpoint, requests: &mut Requests) -> Result {
-    loop {
-        match endpoint.raw().wait_completion(None).expect("a wait with no deadline gives a completion") {
-            Completion { context: NW_NO_REQUEST, result, .. } => return Ok(result.map(|_| NW_OK)?),
-            another => requests.end(another),
-        }
     }
 }
 
@@ -75,28 +80,10 @@ pub(crate) unsafe fn recv(
     unsafe {
         let report =
             Report::of_this_version(status).filter(|_| is_ordinary(buffer, capacity) && timeout.is_endless())?;
-        directly(endpoint, move |endpoint, _| {
+        directly(endpoint, move |endpoint| {
             let room = slice::from_raw_parts_mut(buffer.cast(), capacity);
-            let received = endpoint.recv(connect::source(source), tag.under(mask), room);
+            let received = endpoint.recv(source_of(source), Own(tag.under(mask)), room);
             report.outcome(received.map(Envelope::from))
-        })
-    }
-}
-
-/// The request is entered in the table only afterwards, while the message is on its way.
-#[inline(always)]
-unsafe fn start(
-    endpoint: *mut nw_endpoint_t,
-    context: *mut c_void,
-    request: *mut nw_request_t,
-    start: impl FnOnce(&mut Endpoint, u64) -> nearwire::Result<Started>,
-) -> Option<nw_result_t> {
-    // SAFETY: see the module.
-    unsafe {
-        directly(endpoint, move |endpoint, requests| {
-            let started = start(endpoint, requests.next_handle()).inspect_err(|_| tell(request, NW_NO_REQUEST))?;
-            tell(request, requests.add(context, true, started));
-            Ok(NW_OK)
         })
     }
 }
@@ -114,11 +101,16 @@ pub(crate) unsafe fn isend(
     is_ordinary(buffer, length).then_some(())?;
     // SAFETY: see the module.
     unsafe {
-        start(endpoint, context, request, move |endpoint, word| {
-            Ok(match endpoint.raw().send(PeerId::from_bits(peer), tag.tag(), buffer.cast(), length, word)? {
-                Posted::Done => Started::Done(Envelope { peer, tag: tag.tag(), length }),
-                Posted::Pending(operation) => Started::Pending(operation),
-            })
+        directly(endpoint, move |endpoint| {
+            start_request(
+                endpoint,
+                context,
+                request,
+                #[inline(always)]
+                move |mut raw: Raw<'_>, word| {
+                    raw.send(PeerId::from_bits(peer), tag.tag(), buffer.cast(), length, word).map(operation_of)
+                },
+            )
         })
     }
 }
@@ -136,14 +128,39 @@ pub(crate) unsafe fn irecv(
     is_ordinary(buffer, capacity).then_some(())?;
     // SAFETY: see the module.
     unsafe {
-        start(endpoint, context, request, move |endpoint, word| {
-            let (source, filter) = (connect::source(source), tag.under(mask));
-            endpoint.raw().recv(source, filter, buffer.cast(), capacity, word).map(Started::Pending)
+        directly(endpoint, move |endpoint| {
+            start_request(
+                endpoint,
+                context,
+                request,
+                #[inline(always)]
+                move |mut raw: Raw<'_>, word| {
+                    raw.recv(source_of(source), tag.under(mask), buffer.cast(), capacity, word)
+                },
+            )
         })
     }
 }
 
-/// For `nw_wait` and `nw_test`. The awaited completion goes straight to the status, and never into the table.
+#[inline(never)]
+fn await_request(report: Report, endpoint: &mut Endpoint, request: nw_request_t) -> Result {
+    endpoint.until(None).wait_for(
+        #[inline(always)]
+        move |endpoint| collect_into(report, endpoint, request),
+    )?
+}
+
+/// The status is written where the completion is found, so that only a result has to be handed out.
+#[inline(always)]
+fn collect_into(report: Report, endpoint: &mut Endpoint, request: nw_request_t) -> Option<Result> {
+    match endpoint.raw().collect(OpId::from_bits(request)) {
+        Ok(None) => None,
+        Ok(Some(completion)) => Some(report.ended(request, completion)),
+        Err(_) => Some(Err(no_such_request())),
+    }
+}
+
+/// For `nw_wait` and `nw_test`.
 #[inline(always)]
 pub(crate) unsafe fn wait(
     endpoint: *mut nw_endpoint_t,
@@ -155,19 +172,16 @@ pub(crate) unsafe fn wait(
     // SAFETY: see the module.
     unsafe {
         let report = Report::of_this_version(status)?;
-        directly(endpoint, move |endpoint, requests: &mut Requests| {
-            if let Some(ended) = requests.collect(request) {
-                return report.ended(ended?);
+        directly(endpoint, move |endpoint| {
+            if let Some(result) = collect_into(report, endpoint, request) {
+                return result;
             }
-            loop {
-                let mut raw = endpoint.raw();
-                match if timeout.is_over() { raw.next_completion() } else { raw.wait_completion(None) } {
-                    Some(completion) if completion.context == request => {
-                        return report.ended(requests.collect_as_it_ends(completion));
-                    }
-                    Some(another) => requests.end(another),
-                    None => return Ok(NW_AGAIN),
-                }
+            // One round is all that a test may make, and often all that a wait needs.
+            endpoint.progress();
+            match collect_into(report, endpoint, request) {
+                Some(result) => result,
+                None if timeout.is_over() => Ok(NW_AGAIN),
+                None => await_request(report, endpoint, request),
             }
         })
     }

@@ -2,66 +2,113 @@
 
 use std::{
     cell::{RefCell, UnsafeCell},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, TryLockError,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
 };
 
 use nearwire::raw::Backoff;
 
-use crate::{engine::Engine, waiting::Sleepers};
+use crate::{
+    sleep::{Doorbell, Sleepers, lock},
+    state::State,
+};
 
 pub struct Domain {
-    engine: UnsafeCell<Engine>,
-    /// `None` under `FI_THREAD_DOMAIN`.
+    state: UnsafeCell<State>,
+    /// `None` under `FI_THREAD_DOMAIN`, unless there is a progress thread.
     lock: Option<Mutex<()>>,
+    /// How many threads wait for the lock. Like the next, it only tells the progress thread when to stand back.
+    contenders: AtomicU32,
+    /// Whether the program has made progress itself since this was last taken.
+    was_polled: AtomicBool,
     pub sleepers: Sleepers,
     /// The version of libfabric that the program was written for.
     pub api_version: u32,
 }
 
-// SAFETY: the engine is reached under the lock, or as the caller of `new` promised.
+// SAFETY: the state is reached under the lock, or as the caller of `new` promised.
 unsafe impl Sync for Domain {}
 
 impl Domain {
     /// # Safety
     /// Unless it `is_locked`, one thread at a time may use the domain.
-    pub unsafe fn new(engine: Engine, is_locked: bool, api_version: u32) -> Self {
+    pub unsafe fn new(state: State, is_locked: bool, api_version: u32) -> Self {
         let lock = is_locked.then(Mutex::default);
-        Self { engine: UnsafeCell::new(engine), lock, sleepers: Sleepers::default(), api_version }
+        let (contenders, was_polled) = Default::default();
+        Self { state: UnsafeCell::new(state), lock, contenders, was_polled, sleepers: Sleepers::default(), api_version }
     }
 
     /// Runs `work`, which must not block or come back here. Any use disarms the endpoints, so sleepers are woken.
     #[inline(always)]
-    pub fn with<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+    pub fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
         self.without_waking(
             #[inline(always)]
-            |engine| {
-                self.wake_sleepers(engine);
-                work(engine)
+            |state| {
+                self.wake_sleepers(state);
+                work(state)
             },
         )
     }
 
     #[inline(always)]
-    pub fn without_waking<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
-        let _guard = self.lock.as_ref().map(lock);
-        // SAFETY: see `Sync`. No engine code knows the domain, so this is the only reference.
-        work(unsafe { &mut *self.engine.get() })
+    pub fn without_waking<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
+        let _guard =
+            self.lock.as_ref().map(|mutex| mutex.try_lock().unwrap_or_else(|failed| self.contend(mutex, failed)));
+        // SAFETY: see `Sync`. No code in `state` knows the domain, so this is the only reference.
+        work(unsafe { &mut *self.state.get() })
+    }
+
+    #[cold]
+    fn contend<'a>(&self, mutex: &'a Mutex<()>, failed: TryLockError<MutexGuard<'a, ()>>) -> MutexGuard<'a, ()> {
+        if let TryLockError::Poisoned(poisoned) = failed {
+            return poisoned.into_inner();
+        }
+        self.contenders.fetch_add(1, Relaxed);
+        let guard = lock(mutex);
+        self.contenders.fetch_sub(1, Relaxed);
+        guard
+    }
+
+    pub fn is_contended(&self) -> bool {
+        self.contenders.load(Relaxed) != 0
     }
 
     #[inline(always)]
-    pub fn wake_sleepers(&self, engine: &mut Engine) {
-        if engine.is_armed {
-            engine.is_armed = false;
+    pub fn note_poll(&self) {
+        self.was_polled.store(true, Relaxed);
+    }
+
+    pub fn was_polled(&self) -> bool {
+        self.was_polled.load(Relaxed)
+    }
+
+    pub fn take_polled(&self) -> bool {
+        self.was_polled.swap(false, Relaxed)
+    }
+
+    /// Has the next use of the domain ring this doorbell.
+    pub fn add_sleeper(&self, state: &mut State, doorbell: &Arc<Doorbell>) {
+        state.has_sleepers = true;
+        self.sleepers.add(doorbell);
+    }
+
+    #[inline(always)]
+    pub fn wake_sleepers(&self, state: &mut State) {
+        if state.has_sleepers {
+            state.has_sleepers = false;
             self.sleepers.wake();
         }
     }
 
     /// As [`with`](Self::with), for a call that programs spin on. It yields the core when such calls find nothing.
     #[inline(always)]
-    pub fn poll<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+    pub fn poll<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
+        self.note_poll();
         let (result, is_idle) = self.with(
             #[inline(always)]
-            |engine| (work(engine), engine.has_idled()),
+            |state| (work(state), state.has_idled()),
         );
         if is_idle {
             self.give_way();
@@ -74,13 +121,7 @@ impl Domain {
         thread_local!(static BACKOFF: RefCell<Backoff> = RefCell::default());
         BACKOFF.with_borrow_mut(|backoff| {
             backoff.give_way();
-            self.without_waking(|engine| engine.pace_by(backoff));
+            self.without_waking(|state| state.pace_by(backoff));
         });
     }
-}
-
-/// A call that panicked has already failed, and the others go on.
-#[inline]
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -6,18 +6,23 @@
 //! |---|---|
 //! | `calls` | The functions that libfabric calls. They unpack pointers and stop panics |
 //! | `info` | What the provider offers, and whether that meets a caller's hints |
+//! | `background`, `fork` | The thread of `FI_PROGRESS_AUTO`, and what keeps a fork safe from it |
 //! | `domain`, `waiting` | Who may use a domain's state, and how threads wait for it |
-//! | `engine` | That state: endpoints, operations, queues and counters |
+//! | `state` | The state itself: endpoints, operations, queues and counters |
+//! | `sleep` | Doorbells, by which one thread wakes another |
 //! | `host`, `errno` | The libfabric that loaded the provider, its log and its error numbers |
 //! | `abi` | libfabric's structs and constants |
 
 mod abi;
+mod background;
 mod calls;
 mod domain;
-mod engine;
 mod errno;
+mod fork;
 mod host;
 mod info;
+mod sleep;
+mod state;
 mod waiting;
 
 /// The one symbol that libfabric looks for. It gives a `struct fi_provider`, or null if it finds no libfabric that suits.

@@ -1,10 +1,10 @@
 //! What the calls that start operations have in common.
 
-use super::{endpoint::Ep, object::Object};
+use super::{handles::Ep, object::Object};
 use crate::{
     abi::*,
-    engine::{Port, Request, Shared},
     errno::{Result, check_flags},
+    state::{Port, Request, Shared},
 };
 
 /// Where an operation's flags come from.

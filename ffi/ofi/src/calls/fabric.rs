@@ -3,39 +3,15 @@
 use std::{ffi::c_int, sync::Arc};
 
 use super::{
-    absent, atomic, av, counter, cq, endpoint, eq,
+    atomic, av,
+    boundary::{absent, list, required, status, text},
+    counter, cq, endpoint, eq,
     getinfo::copy_or_zeros,
-    list, mr,
-    object::{Object, closing_with},
-    required, status, text,
+    handles::OpenDomain,
+    mr,
+    object::{Fabric, Object, check_unused, closing_with},
 };
-use crate::{
-    abi::*,
-    domain::Domain,
-    engine::Engine,
-    errno::{Result, refuse},
-    info::check_name,
-};
-
-/// Each domain and event queue holds a copy, so that the fabric can tell whether any is open.
-#[derive(Clone)]
-pub struct Fabric(Arc<()>);
-
-pub struct OpenDomain {
-    pub domain: Arc<Domain>,
-    event_queue: eq::Binding,
-    _fabric: Fabric,
-}
-
-impl Object for Fabric {
-    type Face = fid_fabric;
-    const CLASS: usize = FI_CLASS_FABRIC;
-}
-
-impl Object for OpenDomain {
-    type Face = fid_domain;
-    const CLASS: usize = FI_CLASS_DOMAIN;
-}
+use crate::{abi::*, background::Background, domain::Domain, errno::refuse, info::check_name, state::State};
 
 static FABRIC: fi_ops = closing_with(close_fabric);
 static FABRIC_CALLS: fi_ops_fabric = fi_ops_fabric {
@@ -73,13 +49,6 @@ pub unsafe extern "C" fn open(attr: *mut fi_fabric_attr, out: *mut Fid, context:
     })
 }
 
-pub fn check_unused<T>(object: &Arc<T>, name: &str) -> Result {
-    match Arc::strong_count(object) - 1 {
-        0 => Ok(()),
-        count => Err(refuse(FI_EBUSY, format_args!("the {name} cannot close, as {count} open objects use it"))),
-    }
-}
-
 unsafe extern "C" fn close_fabric(fid: Fid) -> c_int {
     status(|| check_unused(&Fabric::of(fid).0, "fabric").map(|()| drop(Fabric::destroy(fid))))
 }
@@ -99,11 +68,13 @@ unsafe extern "C" fn open_domain(fabric: Fid, info: *mut fi_info, out: *mut Fid,
     status(|| {
         let attr = copy_or_zeros(required(info, "info")?.domain_attr);
         check_name("the domain's name", text(attr.name)).map_err(|why| refuse(FI_EINVAL, why))?;
-        let (engine, api_version) =
-            (Engine::new(attr.mr_mode == FI_MR_BASIC), (*fabric.cast::<fid_fabric>()).api_version);
-        let domain = Arc::new(Domain::new(engine, attr.threading != FI_THREAD_DOMAIN, api_version));
+        let (state, api_version) =
+            (State::new(attr.mr_mode == FI_MR_BASIC), (*fabric.cast::<fid_fabric>()).api_version);
+        let is_auto = attr.data_progress == FI_PROGRESS_AUTO;
+        let domain = Arc::new(Domain::new(state, is_auto || attr.threading != FI_THREAD_DOMAIN, api_version));
+        let background = is_auto.then(Background::default);
         let face = fid_domain { fid: OpenDomain::fid(context, &DOMAIN), ops: &DOMAIN_CALLS, mr: &mr::CALLS };
-        OpenDomain { domain, event_queue: eq::Binding::default(), _fabric: Fabric::of(fabric).clone() }
+        OpenDomain { domain, background, event_queue: eq::Binding::default(), _fabric: Fabric::of(fabric).clone() }
             .publish(out, face)
     })
 }

@@ -2,11 +2,14 @@
 
 use nearwire::{Tag, raw::Part};
 
-use super::{call::Call, list, posted, required};
+use super::{
+    boundary::{list, posted, required},
+    call::Call,
+};
 use crate::{
     abi::*,
-    engine::{Lent, Space},
     errno::{Result, check_flags},
+    state::{Lent, Space},
 };
 
 pub static CALLS: fi_ops_msg = fi_ops_msg {

@@ -2,10 +2,13 @@
 
 use nearwire::raw::Part;
 
-use super::{call::Call, list, posted, required};
+use super::{
+    boundary::{list, posted, required},
+    call::Call,
+};
 use crate::{
     abi::*,
-    engine::{
+    state::{
         Lent,
         Transfer::{self, Read, Write},
     },

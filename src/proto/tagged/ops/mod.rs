@@ -69,6 +69,8 @@ pub(crate) struct Ops {
     listed: Fifo<u64>,
     /// How many operations that notify by the list have not been collected.
     listed_count: usize,
+    /// Whether one has been listed since this was last taken.
+    has_listed_news: bool,
     for_library: VecDeque<u32>,
     /// Differs between endpoints, so that one's ids mean nothing to another.
     first_generation: u32,
@@ -86,6 +88,7 @@ impl Ops {
             failures,
             listed,
             listed_count,
+            has_listed_news: false,
             for_library,
             first_generation,
             stats,
@@ -124,7 +127,13 @@ impl Ops {
     pub fn succeed_at_start(&mut self, status: Status, owner: Owner) -> OpId {
         let slot = self.begin(Stage::Leaving, status, owner);
         let id = self.id(slot);
-        self.finish(slot, status);
+        if owner.notify == Notify::List {
+            self.stats.operation_ended(slot);
+            self[slot].stage = Stage::Finished;
+            self.list(id);
+        } else {
+            self.finish(slot, status);
+        }
         id
     }
 
@@ -204,14 +213,19 @@ impl Ops {
     #[inline(never)]
     fn list_or_forget(&mut self, slot: u32) {
         match self[slot].notify {
-            Notify::Never => return self.vacate(slot),
-            Notify::Library => return self.for_library.push_back(slot),
-            _ => {}
+            Notify::Never => self.vacate(slot),
+            Notify::Library => self.for_library.push_back(slot),
+            _ => self.list(self.id(slot)),
         }
+    }
+
+    #[inline(always)]
+    fn list(&mut self, id: OpId) {
         if self.listed.len() > 2 * self.table.len() {
             self.sweep_list();
         }
-        self.listed.push(self.id(slot).0);
+        self.listed.push(id.0);
+        self.has_listed_news = true;
     }
 
     #[cold]
@@ -309,6 +323,10 @@ impl Ops {
 
     pub fn listed_count(&self) -> usize {
         self.listed_count
+    }
+
+    pub fn take_listed_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_listed_news)
     }
 
     /// The listed operation that ended first, of those not yet collected.

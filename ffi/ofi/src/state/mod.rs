@@ -3,12 +3,12 @@
 mod access;
 mod atomic;
 mod finish;
+mod label;
 mod lent;
 mod linger;
 mod memory;
 mod multi;
 mod peers;
-mod pending;
 mod port;
 mod queue;
 mod receive;
@@ -62,24 +62,24 @@ pub struct Shared {
     linger: Linger,
 }
 
-pub struct Engine {
+pub struct State {
     pub ports: Slab<Port>,
     pub shared: Shared,
-    /// Whether a thread may be asleep on the endpoints' descriptors.
-    pub is_armed: bool,
+    /// Whether a thread may be asleep on the endpoints' descriptors, or about to be.
+    pub has_sleepers: bool,
     /// The queue that the latest call read to its end, after a poll.
     pub just_drained: Option<usize>,
     empty_polls: u32,
     patience: u32,
 }
 
-impl Engine {
+impl State {
     /// `is_basic` is for `FI_MR_BASIC`.
     pub fn new(is_basic: bool) -> Self {
         Self {
             ports: Slab::new(),
             shared: Shared { registry: Registry::new(is_basic), ..Shared::default() },
-            is_armed: false,
+            has_sleepers: false,
             just_drained: None,
             empty_polls: 0,
             patience: Backoff::default().patience(),
@@ -113,15 +113,13 @@ impl Engine {
 
     pub fn pace_by(&mut self, backoff: &Backoff) {
         (self.empty_polls, self.patience) = (0, backoff.patience());
-        self.shared.linger.is_crowded = backoff.is_crowded();
+        self.shared.linger.is_oversubscribed = backoff.is_crowded();
         self.ports.iter_mut().for_each(|(_, port)| port.endpoint.raw().set_crowded(backoff.is_crowded()));
     }
 
     /// Prepares for a sleep on the [descriptors](Self::descriptors). False if something has moved instead.
     pub fn arm(&mut self) -> bool {
-        let is_armed = self.ports.iter_mut().all(|(_, port)| port.endpoint.arm());
-        self.is_armed |= is_armed;
-        is_armed
+        self.ports.iter_mut().all(|(_, port)| port.endpoint.arm())
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

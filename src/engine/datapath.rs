@@ -4,7 +4,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use super::{
-    cadence::{Cadence, WEIGHT_PER_LOOK},
+    cadence::{Cadence, WEIGHT_PER_SCAN},
     exports::{Exports, RmaHost},
     links::Links,
     platform::{Platform, Ready},
@@ -42,7 +42,7 @@ pub(crate) struct Datapath<P: Platform> {
     /// Whether the active links have been armed for a sleep.
     is_armed: bool,
     /// Whether the next round must serve descriptors: it follows a sleep, or a quota has left some in `ready`.
-    must_look: bool,
+    must_scan: bool,
     ready: VecDeque<Ready>,
     notices: VecDeque<Notice>,
     /// After the links, so that no NIC reaches a region or a buffer that is gone.
@@ -62,7 +62,7 @@ impl<P: Platform> Datapath<P> {
             links: Links::new(platform),
             cadence: Cadence::default(),
             is_armed: false,
-            must_look: false,
+            must_scan: false,
             ready: VecDeque::new(),
             notices: VecDeque::new(),
             rma: Rma::default(),
@@ -186,7 +186,7 @@ impl<P: Platform> Datapath<P> {
     /// Tries to put a message straight into its link.
     #[inline(always)]
     pub fn attempt_send(&mut self, index: u32, tag: Tag, payload: Span<'_>) -> Attempt {
-        self.tagged.try_send(self.links.activate(index), index, tag, payload)
+        self.tagged.attempt_send(self.links.activate(index), index, tag, payload)
     }
 
     /// Makes the operation for a send that `attempt` did not finish.
@@ -210,7 +210,7 @@ impl<P: Platform> Datapath<P> {
         must_stop: impl Fn() -> bool,
     ) -> Option<Status> {
         self.note_time_now_and_then();
-        let needs_round = self.must_look || self.links.round_weight() == WEIGHT_PER_LOOK;
+        let needs_round = self.must_scan || self.links.round_weight() == WEIGHT_PER_SCAN;
         if needs_round || !self.tagged.is_at_rest() || self.cadence.count_call() {
             return None;
         }
@@ -251,7 +251,7 @@ impl<P: Platform> Datapath<P> {
 
     /// Whether this side is copying the operation's bytes, and can finish it with no help from the peer.
     pub fn is_copying(&self, id: OpId) -> bool {
-        self.tagged.can_pull(id) || self.tagged.waits_for(id).is_some_and(|peer| self.rma.is_copying(peer.index, id))
+        self.tagged.is_pullable(id) || self.tagged.waits_for(id).is_some_and(|peer| self.rma.is_copying(peer.index, id))
     }
 
     /// Lets a peer hear what is due without waiting for the next round, which may be far off.
@@ -310,20 +310,20 @@ impl<P: Platform> Datapath<P> {
 
 /// Making progress. Each function says whether anything moved.
 impl<P: Platform> Datapath<P> {
-    /// One round: flushes what is pending, polls the active links, and now and then looks at the others.
+    /// One round: flushes what is pending, polls the active links, and now and then scans the others.
     #[inline(always)]
     pub fn round(&mut self) -> bool {
-        let moved = (self.must_look && self.serve_descriptors(Some(Duration::ZERO))) | self.serve_active_links();
+        let moved = (self.must_scan && self.serve_descriptors(Some(Duration::ZERO))) | self.serve_active_links();
         self.note_time_now_and_then();
-        moved | (self.cadence.count_round(self.links.round_weight(), moved) && self.look())
+        moved | (self.cadence.count_round(self.links.round_weight(), moved) && self.scan())
     }
 
     /// Follows a round for a caller that may not come again soon, and so cannot wait for its rounds to add up.
     #[inline]
-    pub fn look_if_overdue(&mut self, moved: bool) -> bool {
+    pub fn scan_if_overdue(&mut self, moved: bool) -> bool {
         // With no inactive link only upkeep can be late, and a loop that polls is spared most readings of the clock.
         let may_be_overdue = self.links.has_inactive() || (!moved && self.cadence.may_read_clock());
-        may_be_overdue && self.note_time() && self.look()
+        may_be_overdue && self.note_time() && self.scan()
     }
 
     #[inline(always)]
@@ -363,7 +363,7 @@ impl<P: Platform> Datapath<P> {
     #[inline(always)]
     fn poll(&mut self, index: u32) -> bool {
         match self.links.poll(index, &mut self.tagged.inbox(index)) {
-            Ok(moved) => moved || (self.tagged.could_pull(index) && self.pull_if_stalled(index)),
+            Ok(moved) => moved || (self.tagged.may_pull_from(index) && self.pull_if_stalled(index)),
             Err(fault) => self.lose(index, fault),
         }
     }
@@ -400,7 +400,8 @@ impl<P: Platform> Datapath<P> {
     }
 
     fn flush_link(&mut self, index: u32) -> Result<bool, Fault> {
-        let mut moved = self.tagged.could_pull(index) && pull::pull(&mut self.tagged, &mut self.links, index, false)?;
+        let mut moved =
+            self.tagged.may_pull_from(index) && pull::pull(&mut self.tagged, &mut self.links, index, false)?;
         let link = self.links.activate(index);
         moved |= self.tagged.pump(link, index);
         if link.flush()? {
@@ -411,10 +412,10 @@ impl<P: Platform> Datapath<P> {
 
     /// Serves the inactive links that have something, and does the upkeep if that is due.
     #[inline(never)]
-    fn look(&mut self) -> bool {
+    fn scan(&mut self) -> bool {
         let mut moved = self.links.has_inactive() && self.serve_descriptors(Some(Duration::ZERO));
         let now = self.links.platform.now();
-        if self.cadence.look(now) {
+        if self.cadence.scan(now) {
             self.links.trim(now);
             moved |= self.deactivate_idle_links();
         }
@@ -440,7 +441,7 @@ impl<P: Platform> Datapath<P> {
                 Ready::Link(index) => moved |= self.serve_ready(index),
             }
         }
-        self.must_look = !self.ready.is_empty();
+        self.must_scan = !self.ready.is_empty();
         moved | self.flush_if_pending()
     }
 
@@ -462,7 +463,7 @@ impl<P: Platform> Datapath<P> {
 /// Going idle (rule 3).
 impl<P: Platform> Datapath<P> {
     fn may_deactivate(&self, index: u32) -> bool {
-        !self.tagged.could_pull(index) && !self.tagged.is_channel_pending(index) && self.links.may_deactivate(index)
+        !self.tagged.may_pull_from(index) && !self.tagged.is_channel_pending(index) && self.links.may_deactivate(index)
     }
 
     fn deactivate_idle_links(&mut self) -> bool {
@@ -491,7 +492,7 @@ impl<P: Platform> Datapath<P> {
             .active()
             .to_vec()
             .into_iter()
-            .any(|index| self.tagged.could_pull(index) && self.pull_from_stalled(index))
+            .any(|index| self.tagged.may_pull_from(index) && self.pull_from_stalled(index))
         {
             self.flush();
             return false;
@@ -501,12 +502,12 @@ impl<P: Platform> Datapath<P> {
         blocked.iter().for_each(|&index| self.links.watch_for_room(index));
         let active = self.links.active().to_vec();
         self.links.arm(&active, &blocked);
-        if self.serve_nics() | self.serve_active_links() | self.must_look {
+        if self.serve_nics() | self.serve_active_links() | self.must_scan {
             self.links.disarm();
             return false;
         }
         self.deactivate(active);
-        (self.is_armed, self.must_look) = (true, true);
+        (self.is_armed, self.must_scan) = (true, true);
         true
     }
 

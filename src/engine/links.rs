@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{cadence::WEIGHT_PER_LOOK, platform::Platform};
+use super::{cadence::WEIGHT_PER_SCAN, platform::Platform};
 use crate::{
     ring::Sleeper,
     transport::{Fault, Link, Rings},
@@ -37,7 +37,7 @@ struct Slot<L> {
 pub(super) struct Links<P: Platform> {
     slots: Vec<Slot<P::Link>>,
     active: Vec<u32>,
-    /// What one round counts for towards the next look.
+    /// What one round counts for towards the next scan.
     weight: u32,
     active_sockets: u32,
     /// Whether more sockets are busy than can be active.
@@ -59,7 +59,7 @@ impl<P: Platform> Links<P> {
         Self {
             slots: Vec::new(),
             active: Vec::new(),
-            weight: WEIGHT_PER_LOOK,
+            weight: WEIGHT_PER_SCAN,
             active_sockets: 0,
             has_too_many_sockets: false,
             inactive: 0,
@@ -119,8 +119,8 @@ impl<P: Platform> Links<P> {
 
 /// Using a link.
 impl<P: Platform> Links<P> {
-    /// The only way to change a link, other than by polling it. So whatever reads its control socket has activated it,
-    /// and a doorbell that is consumed there is not missed (rule 2).
+    /// Gives the link, and has it polled from now on. No other function hands out a link that is inactive. So whatever
+    /// reads a control socket has activated its link, and a doorbell that is consumed there is not missed (rule 2).
     #[inline(always)]
     pub fn activate(&mut self, index: u32) -> &mut P::Link {
         if !self.slots[index as usize].is_active {
@@ -131,7 +131,7 @@ impl<P: Platform> Links<P> {
         &mut slot.link
     }
 
-    /// A socket that is left out stays ready for as long as it has bytes, and every round then looks.
+    /// A socket that is left out stays ready for as long as it has bytes, and every round then scans.
     #[inline(never)]
     fn add_to_active(&mut self, index: u32) {
         let slot = &mut self.slots[index as usize];
@@ -249,9 +249,9 @@ impl<P: Platform> Links<P> {
     }
 
     fn reweigh(&mut self) {
-        let always_looks = self.has_too_many_sockets || self.active.is_empty();
+        let always_scans = self.has_too_many_sockets || self.active.is_empty();
         let weight = self.active.len() as u32 + SOCKET_WEIGHT * self.active_sockets;
-        self.weight = if always_looks { WEIGHT_PER_LOOK } else { weight };
+        self.weight = if always_scans { WEIGHT_PER_SCAN } else { weight };
     }
 
     pub fn may_miss_wakeups(&self) -> bool {

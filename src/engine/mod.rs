@@ -22,7 +22,7 @@
 //!    Only a call that starts an operation may pass over all of its own argument, to copy it or for a checksum.
 //!    And when a peer ends, the accesses that have come from it are applied first.
 //! 5. **Every call serves every peer.** A call that may finish with no round is counted, and at least one in 256 makes
-//!    a round that looks at every link.
+//!    a round that scans every link.
 //! 6. **The library's own messages never wait for the program.** They have reserved tags, with credit of their own,
 //!    and RMA takes its requests before the matcher sees them.
 //! 7. **A peer ends in one place,** [`Datapath::end_with`]. Its link goes first, so that nothing can still reach the
@@ -441,7 +441,7 @@ impl Engine {
             return false;
         }
         let moved = (self.peers.has_mail() && self.attend()) | self.path.round();
-        let moved = moved | self.path.look_if_overdue(moved);
+        let moved = moved | self.path.scan_if_overdue(moved);
         self.conclude(moved)
     }
 

@@ -1,4 +1,4 @@
-//! The wait loop. Every blocking call runs it, and so do the async driver, background progress and the provider.
+//! The wait loop. Every blocking call runs it, and so do the async endpoint's task, background progress and the provider.
 //!
 //! The loop fixes the order of looking, making progress and sleeping. A [`Waiter`] says how one kind of caller does
 //! each of those. The loop names no engine and no lock, so loom runs it as it ships.

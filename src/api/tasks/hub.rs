@@ -1,4 +1,4 @@
-//! What an async endpoint's futures and its driver share. Whoever lets go of it wakes the futures that are due.
+//! What an async endpoint's futures and its progress task share. Whoever lets go of it wakes the futures that are due.
 
 use std::{
     ops::{Deref, DerefMut},
@@ -31,9 +31,9 @@ pub(super) struct State {
     pub watchers: HashMap<u64, (Condition, Waker)>,
     /// The engine's count of moves when the watchers' conditions were last checked.
     moves: u32,
-    /// The driver's, while it sleeps.
-    pub driver: Option<Waker>,
-    /// Whether a future has used the endpoint since the driver last looked.
+    /// The progress task's, while it sleeps.
+    pub progress_task: Option<Waker>,
+    /// Whether a future has used the endpoint since the progress task last looked.
     pub was_used: bool,
     /// Set when closing begins, and taken by whoever then closes the endpoint.
     pub close_by: Option<Instant>,
@@ -56,7 +56,7 @@ impl Hub {
             awaiting: HashMap::default(),
             watchers: HashMap::default(),
             moves: 0,
-            driver: None,
+            progress_task: None,
             was_used: false,
             close_by: None,
             closed: None,
@@ -77,12 +77,12 @@ impl Hub {
         self.lock().and_then(Locked::if_open)
     }
 
-    /// Locks for a use of the engine. That undoes its arming, so this wakes the driver.
+    /// Locks for a use of the engine. That undoes its arming, so this wakes the progress task.
     pub fn enter(&self) -> Result<Locked<'_>> {
         let mut state = self.lock()?;
         state.was_used = true;
-        let driver = state.driver.take();
-        state.due.extend(driver);
+        let progress_task = state.progress_task.take();
+        state.due.extend(progress_task);
         Ok(state)
     }
 
@@ -97,7 +97,7 @@ impl Hub {
         work(endpoint)
     }
 
-    /// Fails the futures that wait for something to come, and has the driver close the endpoint. Sends go on.
+    /// Fails the futures that wait for something to come, and has the progress task close the endpoint. Sends go on.
     pub fn begin_close(&self, timeout: Option<Duration>) {
         let Ok(mut state) = self.enter() else { return };
         let State { endpoint, receivers, watchers, due, close_by, .. } = &mut *state;

@@ -1,8 +1,8 @@
 //! An endpoint for tokio's tasks.
 
-mod driver;
 mod futures;
 mod hub;
+mod progress;
 mod receivers;
 
 use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
@@ -10,9 +10,9 @@ use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 use tokio::task::{coop::consume_budget, spawn_blocking};
 
 use self::{
-    driver::Driver,
     futures::{OnDrop, Receiving, Underway, closed, watch},
     hub::Hub,
+    progress::ProgressTask,
 };
 use super::{Endpoint, Region, RemoteRegion, raw::Until};
 use crate::{
@@ -75,10 +75,10 @@ impl AsyncEndpoint {
         if tokio::runtime::Handle::try_current().is_err() {
             return Err(Error::invalid("an async endpoint must be made inside a tokio runtime"));
         }
-        let driver =
-            Driver::new(&endpoint).map_err(|error| system_error("cannot have tokio watch the endpoint", &error))?;
+        let task = ProgressTask::new(&endpoint)
+            .map_err(|error| system_error("cannot have tokio watch the endpoint", &error))?;
         let (address, hub) = (endpoint.address().clone(), Arc::new(Hub::new(endpoint)));
-        driver.spawn(hub.clone());
+        task.spawn(hub.clone());
         Ok(Self(Arc::new(Handle { hub, address })))
     }
 

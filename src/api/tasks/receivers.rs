@@ -71,7 +71,7 @@ impl Receivers {
         let source = engine.use_source(wanted.0)?;
         let known = membership.map(|member| member.group).or_else(|| self.by_wanted.get(&wanted).copied());
         let receives = known.map_or(0, |group| self.groups[group].members) + usize::from(membership.is_none());
-        let taken = engine.tagged().take_whole(source, wanted.1, receives);
+        let taken = engine.tagged().take_complete(source, wanted.1, receives);
         if taken.is_none() {
             let Membership { group, ticket } = *membership.get_or_insert_with(|| self.join(known, wanted));
             self.groups[group].sleepers.insert(ticket, waker.clone());

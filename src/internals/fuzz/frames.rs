@@ -138,7 +138,7 @@ impl Scene {
         let (mode, attempt) = match input.below(3) {
             1 => (SendMode::Synchronous, Attempt::Nothing),
             2 => (SendMode::Tracked, Attempt::Nothing),
-            _ => (SendMode::Standard, self.proto.try_send(&mut self.to_bad, BAD, tag, payload.into())),
+            _ => (SendMode::Standard, self.proto.attempt_send(&mut self.to_bad, BAD, tag, payload.into())),
         };
         let status = Status { peer: self.proto.peer(BAD).id(), tag, len: payload.len() };
         self.exposed.push(self.proto.send(status, payload.to_vec().into(), mode, Owner::KEEP, attempt));

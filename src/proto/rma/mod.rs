@@ -1,6 +1,6 @@
 //! Remote memory access: puts, gets and atomics on regions. `docs/regions.md` describes them.
 //!
-//! The *origin* starts an access, and the *target* owns the region. An access that neither a mapping nor a NIC can
+//! The *origin* starts an access, and the *target* owns the region. A [`Target`] is a place in such a region. An access that neither a mapping nor a NIC can
 //! serve is a request and an answer with reserved tags. Files, NICs and time are behind [`Host`].
 
 mod opened;
@@ -59,6 +59,14 @@ pub(crate) trait Host {
     fn transferred(&self, index: u32) -> Option<u64>;
 }
 
+/// What became of a request or an answer at once.
+enum Sending {
+    /// The link has taken all of it, so its buffer comes back.
+    Done(Buffer),
+    /// Its buffer comes back with this operation's outcome.
+    Pending(OpId),
+}
+
 /// What one call into RMA works with.
 pub(crate) struct Context<'a, H> {
     tagged: &'a mut Tagged,
@@ -83,25 +91,25 @@ impl<'a, H: Host> Context<'a, H> {
         self.tagged.peer(index).ending()
     }
 
-    /// Sends a request or an answer. Gives the buffer back if the link has taken all of it.
-    fn send(&mut self, index: u32, tag: Tag, buffer: Buffer, owner: Owner) -> Result<Buffer, OpId> {
+    /// Sends a request or an answer.
+    fn send(&mut self, index: u32, tag: Tag, buffer: Buffer, owner: Owner) -> Sending {
         let link = self.host.link(index);
-        let attempt = self.tagged.try_send(link, index, tag, buffer.span_at(0, usize::MAX));
+        let attempt = self.tagged.attempt_send(link, index, tag, buffer.span_at(0, usize::MAX));
         if attempt != Attempt::Nothing {
             self.tagged.copied.add(buffer.len());
         }
         match attempt {
-            Attempt::Delivered => return Ok(buffer),
+            Attempt::Delivered => return Sending::Done(buffer),
             Attempt::Buffered(_) => {
                 self.tagged.mark_pending(index);
-                return Ok(buffer);
+                return Sending::Done(buffer);
             }
             Attempt::Nothing | Attempt::Begun(_) => {}
         }
         let status = Status { peer: self.tagged.peer(index).id(), tag, len: buffer.len() };
         let id = self.tagged.send(status, buffer, SendMode::Standard, owner, attempt);
         self.tagged.pump(link, index);
-        Err(id)
+        Sending::Pending(id)
     }
 
     /// Receives a request's payload, and lets a CTS leave at once.
@@ -390,7 +398,7 @@ impl Rma {
         let Some((serial, holders)) = self.regions.close(cx.host, key) else { return };
         let notice = Request { verb: Verb::Revoke, key, offset: serial }.to_tag();
         for index in holders {
-            let _ = cx.send(index, notice, Buffer::default(), Owner::NOBODY);
+            cx.send(index, notice, Buffer::default(), Owner::NOBODY);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, mem::take, sync::Arc};
 
-use super::{Context, Host, Opening};
+use super::{Context, Host, Opening, Sending};
 use crate::{
     AtomicOp, Error, ErrorKind, Peer, PeerId, Result, Scalar, View,
     buffer::Buffer,
@@ -76,7 +76,8 @@ impl Work {
     }
 }
 
-pub(super) struct Operation {
+/// An access in its origin's queue. In the table of operations it has the caller's, and up to two of RMA's own.
+pub(super) struct RmaOperation {
     pub target: Target,
     pub work: Work,
     pub len: usize,
@@ -94,7 +95,7 @@ pub(super) struct Operation {
     pub failure: Option<Error>,
 }
 
-impl Operation {
+impl RmaOperation {
     pub fn new(target: Target, work: Work, buffer: Buffer, id: Option<OpId>) -> Self {
         let (len, (request, answer, transfer, copying, failure)) = (work.len(&buffer), Default::default());
         Self { target, work, len, buffer, id, request, answer, transfer, copying, failure }
@@ -150,8 +151,8 @@ impl Operation {
         };
         self.answer = answer.map(|into| cx.tagged.receive(Some(peer), ANSWER.into(), Destination::Buffer(into), owner));
         match cx.send(peer.index, Request { verb, key, offset }.to_tag(), payload, owner) {
-            Ok(payload) => self.request_ended(cx.tagged, Ok(()), payload),
-            Err(request) => self.request = Some(request),
+            Sending::Done(payload) => self.request_ended(cx.tagged, Ok(()), payload),
+            Sending::Pending(request) => self.request = Some(request),
         }
     }
 
@@ -167,7 +168,7 @@ impl Operation {
         }
     }
 
-    /// Withdraws an access that has been launched, if that is still possible. Its place in the queue stays.
+    /// Withdraws an access that has been started, if that is still possible. Its place in the queue stays.
     ///
     /// Any access can be withdrawn until its request leaves. One that changes nothing can be until its answer matches.
     pub fn withdraw(&mut self, tagged: &mut Tagged) {

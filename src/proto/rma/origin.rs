@@ -8,10 +8,10 @@ use std::{collections::VecDeque, sync::Arc};
 use super::{
     Context, Host, Opening, Path, Role, Target, Work,
     opened::{Found, OpenedRegions, Releases},
-    operation::{Operation, Summary},
+    operation::{RmaOperation, Summary},
 };
 use crate::{
-    Access, Error, Status,
+    Access, Error, Status, View,
     buffer::Buffer,
     log::log,
     memory::{Denial, Need},
@@ -25,15 +25,15 @@ const WINDOW: usize = RESERVED_WINDOW / 4;
 
 #[derive(Default)]
 pub(super) struct OriginQueue {
-    operations: VecDeque<Operation>,
-    /// How many of the operations have been launched.
-    launched: usize,
+    operations: VecDeque<RmaOperation>,
+    /// How many of the operations have been started.
+    started: usize,
     /// The number of the first operation.
     first: u32,
-    /// If the NIC has what has been launched, whether it writes.
+    /// If the NIC has what has been started, whether it writes.
     nic_writes: Option<bool>,
     transferred: u64,
-    /// Whether the quota ran out with more to launch.
+    /// Whether the quota ran out with more to start.
     is_cut_short: bool,
     /// The first failure of an access whose caller's operation had already ended.
     pub unreported: Option<Error>,
@@ -47,7 +47,7 @@ impl OriginQueue {
     }
 
     pub fn push(&mut self, target: Target, work: Work, buffer: Buffer, id: Option<OpId>) {
-        self.operations.push_back(Operation::new(target, work, buffer, id));
+        self.operations.push_back(RmaOperation::new(target, work, buffer, id));
     }
 
     /// Releases wait their turn, and so leave only after the NIC has finished with the region.
@@ -58,8 +58,9 @@ impl OriginQueue {
 
     /// A description that waited for credit may come after its revocation.
     pub fn note_revocation(&mut self, key: u64, serial: u64) {
-        let is_opening = |operation: &Operation| matches!(operation.work, Work::Open(_)) && operation.target.key == key;
-        if self.operations.iter().take(self.launched).any(is_opening) {
+        let is_opening =
+            |operation: &RmaOperation| matches!(operation.work, Work::Open(_)) && operation.target.key == key;
+        if self.operations.iter().take(self.started).any(is_opening) {
             self.revoked.push(serial);
         }
     }
@@ -70,19 +71,19 @@ impl OriginQueue {
 
     /// Whether there is work that no message will announce.
     pub fn needs_polling(&self) -> bool {
-        self.is_cut_short || self.is_front_copying() || (self.launched > 0 && self.nic_writes.is_some())
+        self.is_cut_short || self.is_front_copying() || (self.started > 0 && self.nic_writes.is_some())
     }
 
     fn is_front_copying(&self) -> bool {
         self.operations.front().is_some_and(|operation| operation.copying.is_some())
     }
 
-    /// Ends the accesses that have taken effect, and launches those that can go. True if anything moved.
+    /// Ends the accesses that have taken effect, and starts those that can go. True if anything moved.
     pub fn advance(&mut self, cx: &mut Context<'_, impl Host>, opened: &OpenedRegions, index: u32) -> bool {
         self.note_transfers(cx.host, index);
         self.is_cut_short = false;
         let mut moved = false;
-        while self.advance_front(cx, index) || self.launch_next(cx, opened, index) {
+        while self.advance_front(cx, index) || self.start_next(cx, opened, index) {
             moved = true;
         }
         if self.operations.is_empty() {
@@ -92,12 +93,16 @@ impl OriginQueue {
     }
 
     fn advance_front(&mut self, cx: &mut Context<'_, impl Host>, index: u32) -> bool {
-        let Some(front) = self.operations.front_mut().filter(|_| self.launched > 0) else { return false };
+        let Some(front) = self.operations.front_mut().filter(|_| self.started > 0) else { return false };
         if front.request.is_some() || front.answer.is_some() {
             return false;
         }
         if front.copying.is_some() {
-            return cx.has_quota().then(|| front.copy_some(cx)).is_some();
+            let may_copy = cx.has_quota();
+            if may_copy {
+                front.copy_some(cx);
+            }
+            return may_copy;
         }
         if front.transfer > self.transferred {
             let Some(ending) = cx.ending(index) else { return false };
@@ -111,44 +116,45 @@ impl OriginQueue {
             (None, _) => {}
         }
         self.operations.pop_front();
-        (self.launched, self.first) = (self.launched - 1, self.first.wrapping_add(1));
+        (self.started, self.first) = (self.started - 1, self.first.wrapping_add(1));
         true
     }
 
-    fn launch_next(&mut self, cx: &mut Context<'_, impl Host>, opened: &OpenedRegions, index: u32) -> bool {
-        let (is_alone, is_behind_copy) = (self.launched == 0, self.is_front_copying());
-        let Some(operation) = self.operations.get_mut(self.launched) else { return false };
+    fn start_next(&mut self, cx: &mut Context<'_, impl Host>, opened: &OpenedRegions, index: u32) -> bool {
+        let (is_alone, is_behind_copy) = (self.started == 0, self.is_front_copying());
+        let Some(operation) = self.operations.get_mut(self.started) else { return false };
         if is_alone {
             self.nic_writes = None;
         }
         if let Some(ending) = cx.ending(index) {
             operation.failure = Some(ending.clone());
-        } else if is_behind_copy || self.launched >= WINDOW {
+        } else if is_behind_copy || self.started >= WINDOW {
             return false;
         } else if !cx.has_quota() {
             self.is_cut_short = true;
             return false;
         } else {
             let writes = operation.work.writes();
-            match path_of(operation, opened) {
-                Err(verdict) => verdict.unwrap_or_else(|denial| operation.deny(cx.tagged, denial)),
-                Ok(Some(Path::Mapped(view))) if is_alone => operation.copying = Some((view.clone(), 0)),
-                Ok(Some(&Path::Nic { address, key })) if is_alone || self.nic_writes == Some(writes) => {
+            match plan_for(operation, opened) {
+                Plan::Decided(verdict) => verdict.unwrap_or_else(|denial| operation.deny(cx.tagged, denial)),
+                // `advance_front` does the copying.
+                Plan::Mapping(view) if is_alone => operation.copying = Some((view.clone(), 0)),
+                Plan::Nic { address, key } if is_alone || self.nic_writes == Some(writes) => {
                     self.nic_writes = Some(writes);
                     operation.give_to_nic(cx, address, key);
                 }
                 // Closing has cancelled the receives for earlier answers, and a new one would match those.
-                Ok(None) if cx.tagged.is_closing() && !matches!(operation.work, Work::Release) => {
+                Plan::Messages if cx.tagged.is_closing() && !matches!(operation.work, Work::Release) => {
                     operation.failure = Some(Error::cancelled());
                 }
-                Ok(None) if self.nic_writes.is_none() => {
-                    let number = self.first.wrapping_add(self.launched as u32);
+                Plan::Messages if self.nic_writes.is_none() => {
+                    let number = self.first.wrapping_add(self.started as u32);
                     operation.send_request(cx, Role::Origin { peer: index, number }.owner());
                 }
-                Ok(_) => return false,
+                _ => return false,
             }
         }
-        self.launched += 1;
+        self.started += 1;
         true
     }
 
@@ -223,7 +229,7 @@ impl OriginQueue {
 
     pub fn cancel(&mut self, tagged: &mut Tagged, id: OpId) {
         let Some(place) = self.place_of(id) else { return };
-        if place < self.launched {
+        if place < self.started {
             self.operations[place].withdraw(tagged);
         } else if let Some(mut operation) = self.operations.remove(place) {
             operation.end(tagged, Some(Error::cancelled()));
@@ -245,21 +251,33 @@ impl OriginQueue {
     }
 
     pub fn have_writes_set_out(&self) -> bool {
-        let with_the_link = if self.nic_writes.is_some() || self.is_front_copying() { 0 } else { self.launched };
+        let with_the_link = if self.nic_writes.is_some() || self.is_front_copying() { 0 } else { self.started };
         !self.operations.iter().skip(with_the_link).any(|operation| operation.work.writes())
     }
 }
 
-/// The path that passes the owner by, or `None` for messages. An access that needs neither has its verdict at once.
-fn path_of<'a>(operation: &Operation, opened: &'a OpenedRegions) -> Result<Option<&'a Path>, Result<(), Denial>> {
+/// How one access is carried out.
+enum Plan<'a> {
+    /// It needs only its turn: it is a flush, is empty, or has been denied here.
+    Decided(Result<(), Denial>),
+    Mapping(&'a Arc<View>),
+    Nic {
+        address: u64,
+        key: u32,
+    },
+    Messages,
+}
+
+fn plan_for<'a>(operation: &RmaOperation, opened: &'a OpenedRegions) -> Plan<'a> {
     let (Some(need), Some(found)) = (operation.need(), opened.get(operation.target)) else {
-        return if matches!(operation.work, Work::Flush) { Err(Ok(())) } else { Ok(None) };
+        return if matches!(operation.work, Work::Flush) { Plan::Decided(Ok(())) } else { Plan::Messages };
     };
     // The owner alone can judge an alignment in memory that it has exposed.
     let verdict = Need { alignment: 1, ..need }.check(found.len, found.access == Access::ReadWrite);
     match (&found.path, &operation.work) {
-        _ if verdict.is_err() || need.len == 0 => Err(verdict),
-        (Path::Mapped(_), _) | (Path::Nic { .. }, Work::Put(_) | Work::Get) => Ok(Some(&found.path)),
-        _ => Ok(None),
+        _ if verdict.is_err() || need.len == 0 => Plan::Decided(verdict),
+        (Path::Mapped(view), _) => Plan::Mapping(view),
+        (&Path::Nic { address, key }, Work::Put(_) | Work::Get) => Plan::Nic { address, key },
+        _ => Plan::Messages,
     }
 }

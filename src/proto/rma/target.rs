@@ -12,7 +12,7 @@ use std::{
     },
 };
 
-use super::{Context, Host, Role, regions::Regions};
+use super::{Context, Host, Role, Sending, regions::Regions};
 use crate::{
     ErrorKind, Message, View,
     buffer::Buffer,
@@ -243,8 +243,8 @@ impl TargetQueue {
     fn answer(&mut self, cx: &mut Context<'_, impl Host>, index: u32, answer: Result<Buffer, Denial>) {
         let tag = answer_tag(answer.as_ref().map(drop).map_err(|&denial| denial));
         match cx.send(index, tag, answer.unwrap_or_default(), Role::Target { peer: index }.owner()) {
-            Ok(_) => self.finish(),
-            Err(_) => self.stage = Stage::Answering,
+            Sending::Done(_) => self.finish(),
+            Sending::Pending(_) => self.stage = Stage::Answering,
         }
     }
 

@@ -162,7 +162,7 @@ impl Tagged {
     #[inline(never)]
     pub(super) fn end_probes_for(&mut self, status: Status) {
         let receive = if self.closing { None } else { self.match_posted(status.peer.index, status.tag) };
-        assert!(receive.is_none(), "a receive that accepts an unexpected message has matched it");
+        assert!(receive.is_none(), "only probes can accept a message that was left unexpected");
     }
 
     /// Books an envelope that came with `eager` of the message's `len` bytes.

@@ -19,7 +19,7 @@ impl Tagged {
     ///
     /// `receives` wait with this source and filter, so up to that many of the messages that it passes over are
     /// prefetched. A [posted probe](Self::post_probe) ends when one of them has come.
-    pub fn take_whole(
+    pub fn take_complete(
         &mut self,
         source: Option<PeerId>,
         filter: Filter,

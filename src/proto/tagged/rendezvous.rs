@@ -122,7 +122,7 @@ impl Tagged {
 
     /// Whether a receive waits for this peer's data frames and could pull instead.
     #[inline]
-    pub fn could_pull(&self, index: u32) -> bool {
+    pub fn may_pull_from(&self, index: u32) -> bool {
         let channel = &self.channels[index as usize];
         !channel.rendezvous.is_empty() && channel.terms.pulls
     }
@@ -153,16 +153,16 @@ impl Tagged {
     }
 
     /// Whether this side can finish the receive by reading its sender's memory.
-    pub fn can_pull(&self, id: OpId) -> bool {
+    pub fn is_pullable(&self, id: OpId) -> bool {
         self.ops.find(id).map(|slot| &self.ops[slot]).is_some_and(|op| {
             let is_matched = matches!(op.stage, Stage::Pulling | Stage::AwaitingData);
-            is_matched && op.remote.address != 0 && self.could_pull(op.status.peer.index)
+            is_matched && op.remote.address != 0 && self.may_pull_from(op.status.peer.index)
         })
     }
 
     /// Notes that a receive's bytes were pulled up to `end`, and ends it if that was all.
     ///
-    /// Before the last piece, the caller must take in every frame that was in the link when the pull ended. If those finished the
+    /// Between reading the last piece and this call, the caller must take in every frame that is in the link. If those finished the
     /// receive, the sender may have reused its buffer under the pull, and they have replaced what the pull read.
     pub fn pulled(&mut self, index: u32, receive: OpId, end: usize) -> Result<()> {
         let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::AwaitingData]) else {
@@ -269,7 +269,7 @@ impl Tagged {
         if len == 0 || len > op.status.len as u64 {
             return Err(Error::protocol(format_args!("it asked for {len} bytes of a message of {}", op.status.len)));
         }
-        (op.stage, op.moved, op.goal, op.remote.send) = (Stage::Streaming, 0, len as usize, receive);
+        (op.stage, op.moved, op.goal, op.peers_receive) = (Stage::Streaming, 0, len as usize, receive);
         self.channels[index as usize].streams.push_back(slot);
         self.long_bytes = self.long_bytes.saturating_add(len as usize);
         self.mark_pending(index);

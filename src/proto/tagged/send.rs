@@ -31,7 +31,7 @@ pub(crate) enum SendMode {
     Tracked,
 }
 
-/// How far [`Tagged::try_send`] got. Anything but `Delivered` must be followed by [`Tagged::send`], unless it is `Nothing`.
+/// How far [`Tagged::attempt_send`] got. Anything but `Delivered` must be followed by [`Tagged::send`], unless it is `Nothing`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Attempt {
     Delivered,
@@ -41,9 +41,9 @@ pub(crate) enum Attempt {
 }
 
 impl Tagged {
-    /// The fast path: straight into the link, with no operation made.
+    /// Gives an eager message straight to the link, if it has credit and is next. It makes no operation.
     #[inline(always)]
-    pub fn try_send(&mut self, link: &mut impl Sink, index: u32, tag: Tag, payload: Span<'_>) -> Attempt {
+    pub fn attempt_send(&mut self, link: &mut impl Sink, index: u32, tag: Tag, payload: Span<'_>) -> Attempt {
         let channel = &mut self.channels[index as usize];
         let len = payload.len();
         let has_credit = channel.has_envelope_for(tag) && channel.has_bytes_for(len);
@@ -290,7 +290,7 @@ impl Tagged {
             }
             payload = gathered[..].into();
         }
-        let header = Header::new(Kind::Data, payload.len(), op.remote.send, offset as u64);
+        let header = Header::new(Kind::Data, payload.len(), op.peers_receive, offset as u64);
         let header = channel.seal(header.with_option(op.is_tracked && offset + payload.len() == op.goal), payload);
         let body = if gathered.is_empty() { Body::Payload { slot, offset } } else { Body::Copy(gathered) };
         channel.outbox.push_back(Outgoing { header, body, progress: 0 });

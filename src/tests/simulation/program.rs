@@ -102,7 +102,7 @@ impl World {
         let status = Status { peer: node.peer(to), tag, len };
         let attempt = match mode != SendMode::Standard || buffer.parts() > 1 {
             true => Attempt::Nothing,
-            false => node.proto.try_send(&mut node.ends[to].out, to as u32, tag, buffer.span_at(0, len)),
+            false => node.proto.attempt_send(&mut node.ends[to].out, to as u32, tag, buffer.span_at(0, len)),
         };
         let id = node.proto.send(status, buffer, mode, owner, attempt);
         self.sends[number].id = Some(id);

@@ -131,7 +131,7 @@ impl World {
     }
 
     pub fn pull_from_stalled_peer(&mut self, node: usize) {
-        if let Some(other) = (0..self.nodes.len()).find(|&other| self.nodes[node].proto.could_pull(other as u32)) {
+        if let Some(other) = (0..self.nodes.len()).find(|&other| self.nodes[node].proto.may_pull_from(other as u32)) {
             self.pull(node, other, true);
             if self.one_in(3) {
                 self.compute(other);

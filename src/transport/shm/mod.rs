@@ -162,8 +162,8 @@ impl ShmLink {
     #[inline(always)]
     pub fn whole_frames(&mut self) -> Option<&mut impl WholeFrames> {
         // In a dialogue a reply is next, and its line can travel while this message is matched.
-        if std::mem::replace(&mut self.written_at_last_read, self.writer.records_written()) != self.written_at_last_read
-        {
+        let written = self.writer.records_written();
+        if std::mem::replace(&mut self.written_at_last_read, written) != written {
             self.writer.prepare();
         }
         self.assembler.is_between_frames().then_some(&mut self.reader)

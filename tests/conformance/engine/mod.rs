@@ -13,6 +13,7 @@ macro_rules! call {
 
 mod background;
 mod bounded_work;
+mod endings;
 mod fairness;
 mod forks;
 mod interrupts;

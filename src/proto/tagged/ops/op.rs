@@ -126,8 +126,10 @@ pub(crate) struct Op {
     pub scanned: usize,
     /// Of the payload up to there, on a link with checksums.
     pub checksum: u32,
-    /// A receive keeps the RTS that it matched. A streaming send keeps the receive's name in `send`.
+    /// The RTS that a receive has matched.
     pub remote: Rts,
+    /// The peer's id for the receive that a send streams to.
+    pub peers_receive: u64,
 }
 
 impl Op {

@@ -22,7 +22,7 @@ use crate::{
     Endpoint,
     engine::{
         Engine, close,
-        driver::{self, Goal, HasEngine},
+        driver::{Driver, Goal, HasEngine},
         pacer::{COST_OF_SLEEP, Idle},
         wait::{self, Stop, Waiter},
     },
@@ -43,7 +43,7 @@ struct Pass<'a, 'h> {
 
 impl Waiter for Pass<'_, '_> {
     fn round(&mut self) -> bool {
-        self.state.endpoint.progress()
+        self.state.endpoint.engine.progress()
     }
 
     fn rounds_per_pause(&mut self) -> u32 {
@@ -78,12 +78,12 @@ enum Next {
     Close,
 }
 
-pub(super) struct Driver {
+pub(super) struct ProgressTask {
     events: AsyncFd<Arc<OwnedFd>>,
     timer: Pin<Box<Sleep>>,
 }
 
-impl Driver {
+impl ProgressTask {
     pub fn new(endpoint: &Endpoint) -> io::Result<Self> {
         let descriptor = Arc::new(endpoint.as_fd().try_clone_to_owned()?);
         // SAFETY: an `OwnedFd` stays open, and the same, until it is dropped.
@@ -121,7 +121,7 @@ impl Driver {
         let mut pass = Pass { state: &mut state, idle, sleep_until: None };
         wait::pass(&mut pass, None, &mut |_| None::<()>);
         let sleep_until = pass.sleep_until;
-        state.driver = sleep_until.map(|_| context.waker().clone());
+        state.progress_task = sleep_until.map(|_| context.waker().clone());
         drop(state);
         sleep_until.map_or(Poll::Ready(Next::Yield), |until| self.poll_sleep(until, context).map(|()| Next::Woken))
     }
@@ -176,7 +176,7 @@ impl HasEngine for Closing<'_> {
     }
 }
 
-impl driver::Driver for Closing<'_> {
+impl Driver for Closing<'_> {
     fn wait<T>(
         &mut self,
         _: Goal,

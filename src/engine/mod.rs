@@ -540,7 +540,7 @@ pub(crate) fn check_not_inherited(birth: Birth) -> Result<()> {
 pub(crate) fn closed_here() -> Error {
     Error::new(
         ErrorKind::Closed,
-        "this endpoint has been closed, through another of its handles or by its runtime's end",
+        "this endpoint has been closed, through one of its handles or by its runtime's end",
     )
 }
 

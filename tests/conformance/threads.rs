@@ -233,7 +233,7 @@ fn closing_ends_every_threads_wait_and_the_peers() {
         |side| {
             let (shared, peer) = share(side);
             thread::scope(|scope| {
-                scope.spawn(|| wait_in_every_way(&shared, peer, "another of its handles"));
+                scope.spawn(|| wait_in_every_way(&shared, peer, "one of its handles"));
                 scope.spawn(|| assert_eq!(shared.wait_for(None, |_| None::<()>), None));
                 await_all_asleep();
                 shared.close().unwrap();

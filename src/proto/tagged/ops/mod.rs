@@ -127,7 +127,13 @@ impl Ops {
     pub fn succeed_at_start(&mut self, status: Status, owner: Owner) -> OpId {
         let slot = self.begin(Stage::Leaving, status, owner);
         let id = self.id(slot);
-        self.finish(slot, status);
+        if owner.notify == Notify::List {
+            self.stats.operation_ended(slot);
+            self[slot].stage = Stage::Finished;
+            self.list(id);
+        } else {
+            self.finish(slot, status);
+        }
         id
     }
 
@@ -207,14 +213,18 @@ impl Ops {
     #[inline(never)]
     fn list_or_forget(&mut self, slot: u32) {
         match self[slot].notify {
-            Notify::Never => return self.vacate(slot),
-            Notify::Library => return self.for_library.push_back(slot),
-            _ => {}
+            Notify::Never => self.vacate(slot),
+            Notify::Library => self.for_library.push_back(slot),
+            _ => self.list(self.id(slot)),
         }
+    }
+
+    #[inline(always)]
+    fn list(&mut self, id: OpId) {
         if self.listed.len() > 2 * self.table.len() {
             self.sweep_list();
         }
-        self.listed.push(self.id(slot).0);
+        self.listed.push(id.0);
         self.has_listed_news = true;
     }
 

@@ -10,16 +10,37 @@
 
 use std::{ffi::c_void, slice};
 
-use nearwire::{Endpoint, PeerId, raw::Raw};
+use nearwire::{
+    Endpoint, Filter, PeerId, Tag,
+    raw::{OpId, Raw},
+};
 
 use crate::{
     args::Timeout,
-    error::{NW_AGAIN, NW_OK, nw_result_t},
+    error::{NW_AGAIN, NW_OK, Result, nw_result_t},
     ids::{nw_peer_t, nw_request_t, source_of},
-    request::{collect, operation_of, start_request, try_once},
+    request::{no_such_request, operation_of, start_request},
     state::{directly, nw_endpoint_t},
     status::{Envelope, Report, nw_status_t, nw_tag_t},
 };
+
+/// An argument of a type that no other caller passes. The generic call then has a copy with one caller, which the
+/// compiler inlines.
+struct Own<T>(T);
+
+impl From<Own<Tag>> for Tag {
+    #[inline(always)]
+    fn from(Own(tag): Own<Tag>) -> Self {
+        tag
+    }
+}
+
+impl From<Own<Filter>> for Filter {
+    #[inline(always)]
+    fn from(Own(filter): Own<Filter>) -> Self {
+        filter
+    }
+}
 
 #[inline(always)]
 fn is_ordinary(buffer: *const c_void, length: usize) -> bool {
@@ -39,7 +60,7 @@ pub(crate) unsafe fn send(
     // SAFETY: see the module.
     unsafe {
         directly(endpoint, move |endpoint| {
-            endpoint.send(PeerId::from_bits(peer), tag.tag(), slice::from_raw_parts(buffer.cast(), length))?;
+            endpoint.send(PeerId::from_bits(peer), Own(tag.tag()), slice::from_raw_parts(buffer.cast(), length))?;
             Ok(NW_OK)
         })
     }
@@ -61,7 +82,7 @@ pub(crate) unsafe fn recv(
             Report::of_this_version(status).filter(|_| is_ordinary(buffer, capacity) && timeout.is_endless())?;
         directly(endpoint, move |endpoint| {
             let room = slice::from_raw_parts_mut(buffer.cast(), capacity);
-            let received = endpoint.recv(source_of(source), tag.under(mask), room);
+            let received = endpoint.recv(source_of(source), Own(tag.under(mask)), room);
             report.outcome(received.map(Envelope::from))
         })
     }
@@ -121,6 +142,24 @@ pub(crate) unsafe fn irecv(
     }
 }
 
+#[inline(never)]
+fn await_request(report: Report, endpoint: &mut Endpoint, request: nw_request_t) -> Result {
+    endpoint.until(None).wait_for(
+        #[inline(always)]
+        move |endpoint| collect_into(report, endpoint, request),
+    )?
+}
+
+/// The status is written where the completion is found, so that only a result has to be handed out.
+#[inline(always)]
+fn collect_into(report: Report, endpoint: &mut Endpoint, request: nw_request_t) -> Option<Result> {
+    match endpoint.raw().collect(OpId::from_bits(request)) {
+        Ok(None) => None,
+        Ok(Some(completion)) => Some(report.ended(request, completion)),
+        Err(_) => Some(Err(no_such_request())),
+    }
+}
+
 /// For `nw_wait` and `nw_test`.
 #[inline(always)]
 pub(crate) unsafe fn wait(
@@ -134,10 +173,16 @@ pub(crate) unsafe fn wait(
     unsafe {
         let report = Report::of_this_version(status)?;
         directly(endpoint, move |endpoint| {
-            let look = move |endpoint: &mut Endpoint| collect(endpoint, request);
-            let found =
-                if timeout.is_over() { try_once(endpoint, look) } else { Some(endpoint.until(None).wait_for(look)?) };
-            found.map_or(Ok(NW_AGAIN), |completion| report.ended(request, completion?))
+            if let Some(result) = collect_into(report, endpoint, request) {
+                return result;
+            }
+            // One round is all that a test may make, and often all that a wait needs.
+            endpoint.progress();
+            match collect_into(report, endpoint, request) {
+                Some(result) => result,
+                None if timeout.is_over() => Ok(NW_AGAIN),
+                None => await_request(report, endpoint, request),
+            }
         })
     }
 }

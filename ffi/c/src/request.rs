@@ -52,13 +52,3 @@ pub(crate) fn collect(endpoint: &mut Endpoint, request: nw_request_t) -> Option<
 pub(crate) fn no_such_request() -> Failure {
     Failure::invalid("there is no such request: it was collected already, or is another endpoint's")
 }
-
-/// A wait with a time-out of 0. It makes one round of progress at most, which bounds its work.
-#[inline(always)]
-pub(crate) fn try_once<T>(endpoint: &mut Endpoint, mut look: impl FnMut(&mut Endpoint) -> Option<T>) -> Option<T> {
-    if let Some(found) = look(endpoint) {
-        return Some(found);
-    }
-    endpoint.progress();
-    look(endpoint)
-}

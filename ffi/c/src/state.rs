@@ -14,7 +14,7 @@ use crate::{
     error::{Failure, NW_ERR_INTERNAL, Result, guard_or, nw_result_t},
     fork,
     ids::nw_request_t,
-    request::{Start, start_request, try_once},
+    request::{Start, start_request},
     status::{Envelope, Report},
     tables::Tables,
 };
@@ -194,7 +194,13 @@ impl nw_endpoint_t {
         mut look: impl FnMut(&mut Endpoint) -> Option<T>,
     ) -> nearwire::Result<Option<T>> {
         if timeout.is_over() {
-            return Ok(self.with(|endpoint, _| try_once(endpoint, look)));
+            // One round at most, which bounds the call's work.
+            return Ok(self.with(|endpoint, _| {
+                look(endpoint).or_else(|| {
+                    endpoint.progress();
+                    look(endpoint)
+                })
+            }));
         }
         unless_timed_out(timed!(self, timeout, wait_for(&mut look)))
     }

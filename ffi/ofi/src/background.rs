@@ -59,9 +59,7 @@ impl Background {
         if running.as_ref().is_some_and(|running| running.process == process) {
             return Ok(());
         }
-        if false {
-            fork::watch();
-        }
+        fork::watch();
         let orders = Arc::new(Orders { must_stop: false.into(), doorbell: Doorbell::new()?.into() });
         // SAFETY: the thread is joined when `self` is dropped, and the caller keeps the domain until then.
         let (domain, its_orders) = (unsafe { &*std::ptr::from_ref(domain) }, orders.clone());

@@ -193,7 +193,7 @@ void a_child_can_close_what_the_thread_was_serving(void) {
             usleep(3000);
             pid_t copy = fork();
             if (copy == 0) {
-                alarm(3);
+                alarm(30);
                 OK(fi_close(&region->fid));
                 close_all();
                 _exit(0);

@@ -1,6 +1,6 @@
 //! Remote memory access: puts, gets and atomics on regions. `docs/regions.md` describes them.
 //!
-//! The *origin* starts an access, and the *target* owns the region. An access that neither a mapping nor a NIC can
+//! The *origin* starts an access, and the *target* owns the region. A [`Target`] is a place in such a region. An access that neither a mapping nor a NIC can
 //! serve is a request and an answer with reserved tags. Files, NICs and time are behind [`Host`].
 
 mod opened;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 pub(crate) use opened::{Opening, Path};
-pub(crate) use operation::Work;
+pub(crate) use operation::{Summary, Work};
 pub use operation::{Target, Until};
 
 use self::{opened::OpenedRegions, origin::OriginQueue, regions::Regions, target::TargetQueue};
@@ -59,6 +59,14 @@ pub(crate) trait Host {
     fn transferred(&self, index: u32) -> Option<u64>;
 }
 
+/// What became of a request or an answer at once.
+enum Sending {
+    /// The link has taken all of it, so its buffer comes back.
+    Done(Buffer),
+    /// Its buffer comes back with this operation's outcome.
+    Pending(OpId),
+}
+
 /// What one call into RMA works with.
 pub(crate) struct Context<'a, H> {
     tagged: &'a mut Tagged,
@@ -75,29 +83,33 @@ impl<'a, H: Host> Context<'a, H> {
         !self.tagged.copied.has_spent(self.quota)
     }
 
+    fn renew_quota(&mut self) {
+        self.quota = self.tagged.copied.quota();
+    }
+
     fn ending(&self, index: u32) -> Option<&Error> {
         self.tagged.peer(index).ending()
     }
 
-    /// Sends a request or an answer. Gives the buffer back if the link has taken all of it.
-    fn send(&mut self, index: u32, tag: Tag, buffer: Buffer, owner: Owner) -> Result<Buffer, OpId> {
+    /// Sends a request or an answer.
+    fn send(&mut self, index: u32, tag: Tag, buffer: Buffer, owner: Owner) -> Sending {
         let link = self.host.link(index);
-        let attempt = self.tagged.try_send(link, index, tag, buffer.span_at(0, usize::MAX));
+        let attempt = self.tagged.attempt_send(link, index, tag, buffer.span_at(0, usize::MAX));
         if attempt != Attempt::Nothing {
             self.tagged.copied.add(buffer.len());
         }
         match attempt {
-            Attempt::Delivered => return Ok(buffer),
+            Attempt::Delivered => return Sending::Done(buffer),
             Attempt::Buffered(_) => {
                 self.tagged.mark_pending(index);
-                return Ok(buffer);
+                return Sending::Done(buffer);
             }
             Attempt::Nothing | Attempt::Begun(_) => {}
         }
         let status = Status { peer: self.tagged.peer(index).id(), tag, len: buffer.len() };
         let id = self.tagged.send(status, buffer, SendMode::Standard, owner, attempt);
         self.tagged.pump(link, index);
-        Err(id)
+        Sending::Pending(id)
     }
 
     /// Receives a request's payload, and lets a CTS leave at once.
@@ -160,16 +172,37 @@ pub(crate) struct Rma {
     /// By peer index.
     origins: HashMap<u32, OriginQueue>,
     targets: HashMap<u32, TargetQueue>,
-    /// The peers with work that no message will announce: a NIC's transfers, or what a quota has cut short. Their
-    /// channels are kept pending, so that every round comes here.
-    unfinished: Vec<u32>,
+    unfinished_origins: Unfinished,
+    unfinished_targets: Unfinished,
+}
+
+/// The peers whose queue has work that no message will announce: a NIC's transfers, or what a quota has cut short.
+#[derive(Default)]
+struct Unfinished(Vec<u32>);
+
+impl Unfinished {
+    /// The peer's channel is kept pending, so that the next round comes back to it.
+    fn add(&mut self, tagged: &mut Tagged, index: u32) {
+        tagged.mark_pending(index);
+        if !self.0.contains(&index) {
+            self.0.push(index);
+        }
+    }
+
+    /// A quota may reach only the first, so they take turns at that.
+    fn take(&mut self) -> Vec<u32> {
+        if !self.0.is_empty() {
+            self.0.rotate_left(1);
+        }
+        std::mem::take(&mut self.0)
+    }
 }
 
 /// Making progress.
 impl Rma {
     #[inline]
     pub fn has_work(&self, tagged: &Tagged) -> bool {
-        tagged.has_work_for_library() || !self.unfinished.is_empty()
+        tagged.has_work_for_library() || !self.unfinished_origins.0.is_empty() || !self.unfinished_targets.0.is_empty()
     }
 
     pub fn has_queue_for(&self, index: u32) -> bool {
@@ -180,14 +213,20 @@ impl Rma {
     #[inline(never)]
     pub fn serve(&mut self, cx: &mut Context<'_, impl Host>) -> bool {
         let mut moved = false;
-        let mut unfinished = std::mem::take(&mut self.unfinished);
-        // The quota may reach only the first, so they take turns at that.
-        if !unfinished.is_empty() {
-            unfinished.rotate_left(1);
+        for index in self.unfinished_origins.take() {
+            moved |= self.advance_origin(cx, index);
         }
-        for index in unfinished {
-            moved |= self.advance_origin(cx, index) | self.advance_target(cx, index);
+        // This endpoint's own accesses must not use up its peers' share.
+        cx.renew_quota();
+        for index in self.unfinished_targets.take() {
+            moved |= self.advance_target(cx, index);
         }
+        moved | self.serve_arrivals(cx)
+    }
+
+    /// Hands each request that has arrived, and each of RMA's own operations that has ended, to its queue.
+    fn serve_arrivals(&mut self, cx: &mut Context<'_, impl Host>) -> bool {
+        let mut moved = false;
         loop {
             if let Some((id, context, outcome)) = cx.tagged.ops.next_of_library() {
                 match Role::from_context(context) {
@@ -236,7 +275,7 @@ impl Rma {
         if queue.is_empty() && cx.ending(index).is_some() {
             self.origins.remove(&index);
         } else if queue.needs_polling() {
-            self.come_back(cx, index);
+            self.unfinished_origins.add(cx.tagged, index);
         }
         moved
     }
@@ -247,15 +286,20 @@ impl Rma {
         if queue.is_idle() && cx.ending(index).is_some() {
             self.targets.remove(&index);
         } else if queue.needs_polling() {
-            self.come_back(cx, index);
+            self.unfinished_targets.add(cx.tagged, index);
         }
         moved
     }
 
-    fn come_back(&mut self, cx: &mut Context<'_, impl Host>, index: u32) {
-        cx.tagged.mark_pending(index);
-        if !self.unfinished.contains(&index) {
-            self.unfinished.push(index);
+    /// Applies the peer's requests that are here, past any quota.
+    fn drain_target(&mut self, cx: &mut Context<'_, impl Host>, index: u32) {
+        loop {
+            cx.renew_quota();
+            self.advance_target(cx, index);
+            self.serve_arrivals(cx);
+            if !self.targets.get(&index).is_some_and(TargetQueue::needs_polling) {
+                return;
+            }
         }
     }
 
@@ -264,13 +308,13 @@ impl Rma {
         self.origins.entry(index).and_modify(|queue| queue.note_transfers(host, index));
     }
 
-    /// Must come once the peer's link and its tagged operations have ended.
+    /// Must come once the peer's link and its tagged operations have ended. Whoever then sees the ending also sees all
+    /// that the peer has put, and may free exposed memory.
     pub fn end_peer(&mut self, cx: &mut Context<'_, impl Host>, index: u32) {
         self.opened.forget_peer(index);
         self.retry_open(cx, index);
-        self.serve(cx);
+        self.drain_target(cx, index);
         self.advance_origin(cx, index);
-        self.advance_target(cx, index);
         self.regions.forget_holder(cx.host, index);
     }
 }
@@ -303,14 +347,20 @@ impl Rma {
         self.advance_origin(cx, index);
     }
 
+    /// A copy through a mapping outlives its peer. This fails it, once the peer has ended.
+    pub fn stop_copying(&mut self, cx: &mut Context<'_, impl Host>, index: u32) {
+        self.origins.entry(index).and_modify(|queue| queue.stop_copying(cx.ending(index)));
+        self.advance_origin(cx, index);
+    }
+
     /// Whether the access is being copied through a mapping, which needs nothing of the peer.
     pub fn is_copying(&self, index: u32, id: OpId) -> bool {
         self.origins.get(&index).is_some_and(|queue| queue.is_copying(id))
     }
 
-    /// A pending access, in words.
-    pub fn describe(&self, index: u32, id: OpId) -> Option<String> {
-        self.origins.get(&index)?.describe(id)
+    /// What a pending access is, for an error.
+    pub fn summary(&self, tagged: &Tagged, id: OpId) -> Option<Summary> {
+        self.origins.get(&tagged.waits_for(id)?.index)?.summary(tagged, id)
     }
 
     /// The program has dropped a handle of the peer's region.
@@ -348,7 +398,7 @@ impl Rma {
         let Some((serial, holders)) = self.regions.close(cx.host, key) else { return };
         let notice = Request { verb: Verb::Revoke, key, offset: serial }.to_tag();
         for index in holders {
-            let _ = cx.send(index, notice, Buffer::default(), Owner::NOBODY);
+            cx.send(index, notice, Buffer::default(), Owner::NOBODY);
         }
     }
 
@@ -364,8 +414,10 @@ impl Rma {
         self.advance_target(cx, index);
     }
 
-    /// Must come when the tagged protocol has let go of every message that waits.
-    pub fn forget_requests(&mut self) {
+    /// Applies the requests that are here, and forgets the rest. The tagged protocol must begin to close next.
+    pub fn begin_close(&mut self, cx: &mut Context<'_, impl Host>) {
+        self.serve_arrivals(cx);
+        self.unfinished_targets.take().into_iter().for_each(|index| self.drain_target(cx, index));
         self.targets.values_mut().for_each(TargetQueue::forget_requests);
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{fmt, mem::take, sync::Arc};
 
-use super::{Context, Host, Opening};
+use super::{Context, Host, Opening, Sending};
 use crate::{
-    AtomicOp, Error, ErrorKind, PeerId, Result, Scalar, View,
+    AtomicOp, Error, ErrorKind, Peer, PeerId, Result, Scalar, View,
     buffer::Buffer,
     memory::{Denial, Need, Update, as_bytes},
     proto::{Destination, OpId, Owner, Tagged, quota::QUANTUM},
@@ -76,7 +76,8 @@ impl Work {
     }
 }
 
-pub(super) struct Operation {
+/// An access in its origin's queue. In the table of operations it has the caller's, and up to two of RMA's own.
+pub(super) struct RmaOperation {
     pub target: Target,
     pub work: Work,
     pub len: usize,
@@ -94,7 +95,7 @@ pub(super) struct Operation {
     pub failure: Option<Error>,
 }
 
-impl Operation {
+impl RmaOperation {
     pub fn new(target: Target, work: Work, buffer: Buffer, id: Option<OpId>) -> Self {
         let (len, (request, answer, transfer, copying, failure)) = (work.len(&buffer), Default::default());
         Self { target, work, len, buffer, id, request, answer, transfer, copying, failure }
@@ -150,8 +151,8 @@ impl Operation {
         };
         self.answer = answer.map(|into| cx.tagged.receive(Some(peer), ANSWER.into(), Destination::Buffer(into), owner));
         match cx.send(peer.index, Request { verb, key, offset }.to_tag(), payload, owner) {
-            Ok(payload) => self.request_ended(cx.tagged, Ok(()), payload),
-            Err(request) => self.request = Some(request),
+            Sending::Done(payload) => self.request_ended(cx.tagged, Ok(()), payload),
+            Sending::Pending(request) => self.request = Some(request),
         }
     }
 
@@ -167,7 +168,7 @@ impl Operation {
         }
     }
 
-    /// Withdraws an access that has been launched, if that is still possible. Its place in the queue stays.
+    /// Withdraws an access that has been started, if that is still possible. Its place in the queue stays.
     ///
     /// Any access can be withdrawn until its request leaves. One that changes nothing can be until its answer matches.
     pub fn withdraw(&mut self, tagged: &mut Tagged) {
@@ -196,21 +197,47 @@ impl Operation {
     }
 
     pub fn deny(&mut self, tagged: &Tagged, denial: Denial) {
-        let peer = tagged.peer(self.target.peer.index);
-        let message = format!("{self} at {peer} is denied: {denial}");
-        self.failure = Some(Error::new(ErrorKind::Denied, message).concerning(peer.id()));
+        let cause = Denied { access: self.summary(tagged), denial };
+        self.failure = Some(Error::because(ErrorKind::Denied, cause).concerning(self.target.peer));
     }
-}
 
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = match self.work {
+    pub fn summary(&self, tagged: &Tagged) -> Summary {
+        let name = match self.work {
             Work::Put(_) => "a put",
             Work::Get => "a get",
             Work::Atomic { .. } => "an atomic",
-            Work::Flush => return f.write_str("a flush"),
-            Work::Open(_) | Work::Release => return f.write_str("the opening of a region"),
+            Work::Flush => "a flush",
+            Work::Open(_) | Work::Release => "the opening of a region",
         };
-        write!(f, "{verb} of {} bytes at offset {}", self.len, self.target.offset)
+        let range = self.need().map(|_| (self.len, self.target.offset));
+        Summary { name, range, peer: tagged.peer(self.target.peer.index).clone() }
+    }
+}
+
+/// What an access is, for an error.
+pub(crate) struct Summary {
+    name: &'static str,
+    /// The length and the offset.
+    range: Option<(usize, u64)>,
+    peer: Peer,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.range {
+            Some((len, offset)) => write!(f, "{} of {len} bytes at offset {offset} at {}", self.name, self.peer),
+            None => write!(f, "{} at {}", self.name, self.peer),
+        }
+    }
+}
+
+struct Denied {
+    access: Summary,
+    denial: Denial,
+}
+
+impl fmt::Display for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is denied: {}", self.access, self.denial)
     }
 }

@@ -12,7 +12,7 @@ use std::{
     },
 };
 
-use super::{Context, Host, Role, regions::Regions};
+use super::{Context, Host, Role, Sending, regions::Regions};
 use crate::{
     ErrorKind, Message, View,
     buffer::Buffer,
@@ -70,18 +70,13 @@ impl TargetQueue {
 
     pub fn forget_requests(&mut self) {
         self.requests.clear();
-        if matches!(self.stage, Stage::AwaitingExport { .. } | Stage::Applying { .. }) {
+        if matches!(self.stage, Stage::AwaitingExport { .. }) {
             self.finish();
         }
     }
 
     /// Goes on until the request must wait or the quota is spent. True if anything moved.
     pub fn advance(&mut self, cx: &mut Context<'_, impl Host>, regions: &Regions, index: u32) -> bool {
-        // Whoever gives up a link may free exposed memory at once.
-        let is_abandoned = cx.ending(index).is_some_and(|ending| ending.kind() == ErrorKind::Abandoned);
-        if is_abandoned && matches!(self.stage, Stage::Applying { .. }) {
-            self.finish();
-        }
         let mut moved = false;
         while self.needs_polling() && cx.has_quota() {
             match self.stage {
@@ -248,8 +243,8 @@ impl TargetQueue {
     fn answer(&mut self, cx: &mut Context<'_, impl Host>, index: u32, answer: Result<Buffer, Denial>) {
         let tag = answer_tag(answer.as_ref().map(drop).map_err(|&denial| denial));
         match cx.send(index, tag, answer.unwrap_or_default(), Role::Target { peer: index }.owner()) {
-            Ok(_) => self.finish(),
-            Err(_) => self.stage = Stage::Answering,
+            Sending::Done(_) => self.finish(),
+            Sending::Pending(_) => self.stage = Stage::Answering,
         }
     }
 

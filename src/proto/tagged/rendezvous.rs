@@ -1,7 +1,7 @@
-//! Payloads that stay with their sender until a receive has matched.
+//! Rendezvous: payloads that stay with their sender until a receive has matched their RTS.
 //!
-//! The receiver then fetches them as data frames, or pulls them from the sender's memory. It may start to pull what
-//! it has already asked for, if the sender has gone off to compute.
+//! The receiver then sends a CTS and gets data frames, or pulls the payload from the sender's memory and sends a FIN. It
+//! may start to pull after its CTS, if the sender has gone off to compute.
 
 use super::{
     OpId, Tagged,
@@ -36,7 +36,7 @@ pub(crate) struct Pull<'a> {
 impl Tagged {
     pub(super) fn rts_arrived(&mut self, index: u32, tag: Tag, rts: Rts) -> Result<()> {
         if isize::try_from(rts.len).is_err() {
-            return Err(Error::protocol(format_args!("it offered {} bytes, which no process can hold", rts.len)));
+            return Err(Error::protocol(format_args!("its RTS is for {} bytes, which no process can hold", rts.len)));
         }
         let status = self.envelope_arrived(index, tag, 0, rts.len as usize)?;
         match self.match_posted(index, tag) {
@@ -60,7 +60,7 @@ impl Tagged {
         if goal == 0 {
             return self.send_fin(index, slot);
         }
-        // The offer's checksum covers the whole payload, so it cannot vouch for a part.
+        // The RTS's checksum covers the whole payload, so it cannot vouch for a part.
         // A pull is found to be void only after it has written, and others would see that in a region.
         if !channel.terms.pulls || (channel.terms.checksum && goal < status.len) || status.tag.is_request() {
             op.remote.address = 0;
@@ -122,7 +122,7 @@ impl Tagged {
 
     /// Whether a receive waits for this peer's data frames and could pull instead.
     #[inline]
-    pub fn could_pull(&self, index: u32) -> bool {
+    pub fn may_pull_from(&self, index: u32) -> bool {
         let channel = &self.channels[index as usize];
         !channel.rendezvous.is_empty() && channel.terms.pulls
     }
@@ -153,16 +153,16 @@ impl Tagged {
     }
 
     /// Whether this side can finish the receive by reading its sender's memory.
-    pub fn can_pull(&self, id: OpId) -> bool {
+    pub fn is_pullable(&self, id: OpId) -> bool {
         self.ops.find(id).map(|slot| &self.ops[slot]).is_some_and(|op| {
             let is_matched = matches!(op.stage, Stage::Pulling | Stage::AwaitingData);
-            is_matched && op.remote.address != 0 && self.could_pull(op.status.peer.index)
+            is_matched && op.remote.address != 0 && self.may_pull_from(op.status.peer.index)
         })
     }
 
     /// Notes that a receive's bytes were pulled up to `end`, and ends it if that was all.
     ///
-    /// Before the last piece, the caller must take in every frame that was in the link when the pull ended. If those finished the
+    /// Between reading the last piece and this call, the caller must take in every frame that is in the link. If those finished the
     /// receive, the sender may have reused its buffer under the pull, and they have replaced what the pull read.
     pub fn pulled(&mut self, index: u32, receive: OpId, end: usize) -> Result<()> {
         let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::AwaitingData]) else {
@@ -210,10 +210,15 @@ impl Tagged {
         self.finish_receive(slot, self.ops[slot].status);
     }
 
-    /// The receive goes on by data frames. With `for_good`, so do all later ones from this peer.
+    /// The receive goes on by data frames. With `for_good`, so do all others from this peer.
     pub fn pull_failed(&mut self, index: u32, receive: OpId, for_good: bool) {
-        self.channels[index as usize].terms.pulls &= !for_good;
-        if let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::AwaitingData]) {
+        let channel = &mut self.channels[index as usize];
+        channel.terms.pulls &= !for_good;
+        let slots = match for_good {
+            true => channel.rendezvous.iter().copied().collect(),
+            false => Vec::from_iter(self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::AwaitingData])),
+        };
+        for slot in slots {
             self.ops[slot].remote.address = 0;
             if self.ops[slot].stage == Stage::Pulling {
                 self.send_cts(index, slot);
@@ -248,10 +253,10 @@ impl Tagged {
 
 /// The sender's side.
 impl Tagged {
-    /// The send whose offer the peer answers.
+    /// The send whose RTS the peer answers.
     fn answered_rts(&mut self, index: u32, send: u64, stages: &[Stage]) -> Result<u32> {
         let slot = self.peers_op(index, send, stages);
-        let slot = slot.ok_or_else(|| Error::protocol("it answered an offer that is not open"))?;
+        let slot = slot.ok_or_else(|| Error::protocol("it answered an RTS that is not open"))?;
         let channel = &mut self.channels[index as usize];
         channel.awaiting_cts -= 1;
         channel.allowance.may_ask_again();
@@ -264,7 +269,7 @@ impl Tagged {
         if len == 0 || len > op.status.len as u64 {
             return Err(Error::protocol(format_args!("it asked for {len} bytes of a message of {}", op.status.len)));
         }
-        (op.stage, op.moved, op.goal, op.remote.send) = (Stage::Streaming, 0, len as usize, receive);
+        (op.stage, op.moved, op.goal, op.peers_receive) = (Stage::Streaming, 0, len as usize, receive);
         self.channels[index as usize].streams.push_back(slot);
         self.long_bytes = self.long_bytes.saturating_add(len as usize);
         self.mark_pending(index);

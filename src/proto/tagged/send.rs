@@ -3,7 +3,7 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::{
-    OpId, Owner, Tagged, Terms,
+    Notify, OpId, Owner, Tagged, Terms,
     channel::{Body, Outgoing},
     credit::CreditRequest,
     ops::{Manner, Op, Stage},
@@ -19,6 +19,8 @@ use crate::{
 const DATA_FRAMES_PER_PUMP: usize = 8;
 /// A gather list whose parts average less than this is packed, rather than sent as a frame a part.
 const SMALLEST_WORTHWHILE_PART: usize = 2048;
+/// Finding one part of a gather list takes about as long as copying this many bytes.
+const COST_OF_A_PART: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SendMode {
@@ -29,7 +31,7 @@ pub(crate) enum SendMode {
     Tracked,
 }
 
-/// How far [`Tagged::try_send`] got. Anything but `Delivered` must be followed by [`Tagged::send`], unless it is `Nothing`.
+/// How far [`Tagged::attempt_send`] got. Anything but `Delivered` must be followed by [`Tagged::send`], unless it is `Nothing`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Attempt {
     Delivered,
@@ -39,9 +41,9 @@ pub(crate) enum Attempt {
 }
 
 impl Tagged {
-    /// The fast path: straight into the link, with no operation made.
+    /// Gives an eager message straight to the link, if it has credit and is next. It makes no operation.
     #[inline(always)]
-    pub fn try_send(&mut self, link: &mut impl Sink, index: u32, tag: Tag, payload: Span<'_>) -> Attempt {
+    pub fn attempt_send(&mut self, link: &mut impl Sink, index: u32, tag: Tag, payload: Span<'_>) -> Attempt {
         let channel = &mut self.channels[index as usize];
         let len = payload.len();
         let has_credit = channel.has_envelope_for(tag) && channel.has_bytes_for(len);
@@ -82,7 +84,8 @@ impl Tagged {
                     let op = &mut self.ops[slot];
                     (op.stage, op.scanned, op.checksum) = (Stage::Queued, 0, 0);
                     // All at once, so that the RTS can leave in this call. The program may not make another for long.
-                    if status.len > channel.terms.eager_limit && needs_checksum(&channel.terms, op) {
+                    let is_programs = owner.notify != Notify::Library;
+                    if is_programs && status.len > channel.terms.eager_limit && needs_checksum(&channel.terms, op) {
                         op.checksum_up_to(status.len);
                     }
                     channel.queued.push_back(slot);
@@ -257,7 +260,7 @@ impl Tagged {
 
     fn rts_frame(&self, link: &impl Sink, index: u32, slot: u32) -> Outgoing {
         let (channel, op) = (&self.channels[index as usize], &self.ops[slot]);
-        let lends = channel.terms.lends && op.buffer.parts() == 1;
+        let lends = lends(&channel.terms, op);
         let rts = Rts {
             len: op.status.len as u64,
             send: self.ops.id(slot).to_bits(),
@@ -281,10 +284,13 @@ impl Tagged {
         let (mut payload, mut gathered) = (op.buffer.span_at(offset, room), Vec::new());
         let most_gathered = room.min(op.goal - offset - 1).min(QUANTUM);
         if payload.len() < most_gathered.min(SMALLEST_WORTHWHILE_PART) {
-            op.buffer.spans(offset, most_gathered).for_each(|span| span.append_to(&mut gathered));
+            for part in op.buffer.spans(offset, most_gathered).take(QUANTUM / COST_OF_A_PART) {
+                part.append_to(&mut gathered);
+                self.copied.add(COST_OF_A_PART);
+            }
             payload = gathered[..].into();
         }
-        let header = Header::new(Kind::Data, payload.len(), op.remote.send, offset as u64);
+        let header = Header::new(Kind::Data, payload.len(), op.peers_receive, offset as u64);
         let header = channel.seal(header.with_option(op.is_tracked && offset + payload.len() == op.goal), payload);
         let body = if gathered.is_empty() { Body::Payload { slot, offset } } else { Body::Copy(gathered) };
         channel.outbox.push_back(Outgoing { header, body, progress: 0 });
@@ -300,9 +306,14 @@ impl Tagged {
     }
 }
 
-/// Whether the send's RTS will lend its payload on a link with checksums, and so must vouch for all of it.
+/// Whether the send's RTS lets the receiver pull its payload. A request to a region is never pulled.
+fn lends(terms: &Terms, op: &Op) -> bool {
+    terms.lends && op.buffer.parts() == 1 && !op.status.tag.is_request()
+}
+
+/// Whether the RTS must vouch for all of the payload.
 fn needs_checksum(terms: &Terms, op: &Op) -> bool {
-    terms.checksum && terms.lends && op.buffer.parts() == 1
+    terms.checksum && lends(terms, op)
 }
 
 fn give_to(link: &mut impl Sink, frame: &mut Outgoing, ops: &super::Ops) -> Sent {

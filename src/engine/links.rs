@@ -181,7 +181,7 @@ impl<P: Platform> Links<P> {
 
     /// How long the link has brought nothing, counted from the first time that this was asked.
     pub fn stalled_for(&mut self, index: u32) -> Duration {
-        let now = Instant::now();
+        let now = self.platform.precise_now();
         now - *self.slots[index as usize].stalled_since.get_or_insert(now)
     }
 

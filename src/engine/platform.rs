@@ -43,6 +43,9 @@ pub(crate) trait Platform {
     /// A clock that is cheap to read, and ticks every few milliseconds.
     fn now(&self) -> Duration;
 
+    /// A clock that tells microseconds apart.
+    fn precise_now(&self) -> Instant;
+
     /// Waits up to `timeout` for descriptors, and lists those that are ready. A link's stays ready until it is read.
     fn wait(&mut self, timeout: Option<Duration>, ready: &mut VecDeque<Ready>);
 
@@ -107,6 +110,10 @@ impl Platform for System {
     #[inline]
     fn now(&self) -> Duration {
         coarse_now()
+    }
+
+    fn precise_now(&self) -> Instant {
+        Instant::now()
     }
 
     fn wait(&mut self, timeout: Option<Duration>, ready: &mut VecDeque<Ready>) {

@@ -177,7 +177,11 @@ impl Operation {
                 part.inspect(|&id| tagged.cancel(id));
                 buffer.unwrap_or_default()
             });
-            self.buffer = if matches!(self.work, Work::Put(_)) { payload } else { room };
+            self.buffer = match self.work {
+                Work::Put(_) => payload,
+                Work::Get | Work::Atomic { .. } => room,
+                _ => Buffer::default(),
+            };
             self.work = Work::Flush;
         } else if matches!(self.work, Work::Get) {
             let Some(buffer) = self.answer.and_then(|answer| tagged.take_back_buffer(answer)) else { return };

@@ -47,6 +47,10 @@ impl<P: Platform> Host for RmaHost<'_, P> {
             Method::File(_) if capabilities.is_to_self => {
                 Ok(Path::Mapped(self.exports.get(serial).ok_or("it has been closed")?.view().clone()))
             }
+            #[cfg(test)]
+            Method::File(inode) if self.links.platform.imports_without_activating() => {
+                self.links.without_activating(index).map(inode, *len, *access).map(Path::Mapped)
+            }
             // The descriptor travels among the doorbells, so reading it may consume one.
             Method::File(inode) => match self.links.activate(index).map(inode, *len, *access) {
                 Ok(view) => Ok(Path::Mapped(view)),

@@ -131,6 +131,11 @@ impl<P: Platform> Links<P> {
         &mut slot.link
     }
 
+    #[cfg(test)]
+    pub fn without_activating(&mut self, index: u32) -> &mut P::Link {
+        &mut self.slots[index as usize].link
+    }
+
     /// A socket that is left out stays ready for as long as it has bytes, and every round then looks.
     #[inline(never)]
     fn add_to_active(&mut self, index: u32) {

@@ -536,7 +536,10 @@ pub(crate) fn check_not_inherited(birth: Birth) -> Result<()> {
 
 #[cold]
 pub(crate) fn closed_here() -> Error {
-    Error::new(ErrorKind::Closed, "this endpoint has been closed, through another of its handles or by its runtime's end")
+    Error::new(
+        ErrorKind::Closed,
+        "this endpoint has been closed, through another of its handles or by its runtime's end",
+    )
 }
 
 #[cold]

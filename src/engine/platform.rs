@@ -66,6 +66,12 @@ pub(crate) trait Platform {
 
     /// A region could not be exported to the peer yet. True if the engine will be told when to try again.
     fn retry_export_later(&mut self, index: u32, is_retry: bool) -> bool;
+
+    /// Whether to break rule 2 on purpose, so that the simulator can show that it notices.
+    #[cfg(test)]
+    fn imports_without_activating(&self) -> bool {
+        false
+    }
 }
 
 struct Connection {

@@ -7,6 +7,8 @@ pub(crate) mod quota;
 pub(crate) mod rma;
 mod tagged;
 
+#[cfg(test)]
+pub(crate) use tagged::RESERVED_WINDOW;
 #[cfg(any(test, feature = "internals"))]
 pub(crate) use tagged::matching;
 pub(crate) use tagged::{

@@ -29,18 +29,13 @@ pub(super) struct Pipe {
     tickets: u64,
     begun: Option<Header>,
     pub in_flight: VecDeque<Piece>,
-    /// Messages whose envelope the pipe has begun to take, since the world last looked.
-    pub launched: Vec<usize>,
+    /// The envelopes that the pipe has begun to take, since the world last looked.
+    pub launched: Vec<Header>,
     pub blocked_part_way: bool,
     /// Whether the sender's side is gone.
     pub shut: bool,
     /// Whether the pipe has stopped blocking for no reason.
     pub calm: bool,
-}
-
-/// Every simulated message carries its number in its tag's data bits.
-pub(super) fn message_in(header: Header) -> usize {
-    header.tag().data().expect("the tag has kept its data bits") as usize
 }
 
 impl Pipe {
@@ -61,8 +56,17 @@ impl Pipe {
         }
     }
 
+    /// As a ring, which keeps no copies.
+    pub fn without_gathering(self) -> Self {
+        Self { whims: (self.whims.0, 0), ..self }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.in_flight.len() >= self.capacity
+    }
+
     fn has_room(&mut self) -> bool {
-        self.in_flight.len() < self.capacity && (self.calm || self.rng.u8(..8) >= self.whims.0)
+        !self.is_full() && (self.calm || self.rng.u8(..8) >= self.whims.0)
     }
 
     /// Sends on some of what is gathered. True if any did go.
@@ -138,7 +142,7 @@ impl Sink for Pipe {
         let sent = self.take(header, payload, progress);
         let is_taken = sent != Sent::Blocked || *progress > 0;
         if self.begun.is_none() && is_taken && matches!(header.kind(), Some(Kind::Eager | Kind::Tracked | Kind::Rts)) {
-            self.launched.push(message_in(header));
+            self.launched.push(header);
         }
         self.begun = (sent == Sent::Blocked && is_taken).then_some(header);
         self.blocked_part_way |= self.begun.is_some();

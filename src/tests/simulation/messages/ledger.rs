@@ -1,66 +1,19 @@
 //! What the simulation knows of each operation, apart from what the protocol thinks.
 
-use std::sync::LazyLock;
-
-use fastrand::Rng;
-
 use crate::{
     Filter, Tag,
-    buffer::Buffer,
     proto::{OpId, SendMode},
+    tests::simulation::memory::Memory,
+    wire::Header,
 };
 
 pub(super) const LONGEST_MESSAGE: usize = 9000;
-/// What a program writes over a buffer as soon as it has it back.
-const SCRIBBLE: u8 = 0xee;
+/// As the library's own messages have. It is no request, so it takes part in matching.
+pub(super) const RESERVED_TAG: Tag = Tag { flags: Tag::RESERVED, ..Tag::new(0) };
 
-/// The payload of the message with this number.
-pub(super) fn content(message: usize, len: usize) -> &'static [u8] {
-    static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let mut rng = Rng::with_seed(0);
-        (0..2 * LONGEST_MESSAGE).map(|_| rng.u8(..SCRIBBLE)).collect()
-    });
-    &NOISE[message % LONGEST_MESSAGE..][..len]
-}
-
-/// A program's buffer. It lasts for the whole run, so a late access is a wrong byte and not a crash.
-pub(super) struct Memory {
-    bytes: Vec<u8>,
-}
-
-impl Memory {
-    pub fn holding(bytes: &[u8]) -> Self {
-        Self { bytes: bytes.to_vec() }
-    }
-
-    pub fn scribbled(len: usize) -> Self {
-        Self { bytes: vec![SCRIBBLE; len] }
-    }
-
-    /// In up to `parts` parts.
-    pub fn lend(&mut self, parts: usize, rng: &mut Rng) -> Buffer {
-        let (start, len) = (self.bytes.as_mut_ptr(), self.bytes.len());
-        let mut cuts: Vec<usize> = (1..parts).map(|_| rng.usize(..=len)).chain([0, len]).collect();
-        cuts.sort_unstable();
-        let parts = cuts.windows(2).map(|cut| (start.wrapping_add(cut[0]).cast_const(), cut[1] - cut[0]));
-        // SAFETY: the vector outlives every endpoint and never moves, and is looked at only once its operation has ended.
-        unsafe { Buffer::lent_parts(parts) }.expect("the lengths are small")
-    }
-
-    /// Gives what the memory held, and scribbles on it.
-    pub fn take_back(&mut self) -> Vec<u8> {
-        let bytes = self.bytes.clone();
-        self.bytes.fill(SCRIBBLE);
-        bytes
-    }
-
-    pub fn is_scribbled(&self) -> bool {
-        is_scribbled(&self.bytes)
-    }
-}
-
-pub(super) fn is_scribbled(bytes: &[u8]) -> bool {
-    bytes == vec![SCRIBBLE; bytes.len()]
+/// Every simulated message carries its number in its tag's data bits.
+pub(super) fn message_in(header: Header) -> usize {
+    header.tag().data().expect("the tag has kept its data bits") as usize
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,10 +68,12 @@ pub(super) struct Wish {
 
 impl Wish {
     pub const ANYTHING: Self = Self { source: None, filter: Filter::ANY };
+    pub const RESERVED: Self = Self { source: None, filter: Filter::masked(RESERVED_TAG, u64::MAX) };
 
     pub fn accepts(&self, send: &Send) -> bool {
         let Filter { tag, bits_mask, space_mask } = self.filter;
         self.source.is_none_or(|source| source == send.from)
+            && tag.is_reserved() == send.tag.is_reserved()
             && tag.bits & bits_mask == send.tag.bits & bits_mask
             && tag.space & space_mask == send.tag.space & space_mask
     }

@@ -1,14 +1,14 @@
 //! Moving frames, in the way that an endpoint does. Only stirred channels are pumped, so a forgotten stir is a hang.
 
 use super::{
-    ledger::{Memory, Place, Send},
-    pipe::{Piece, message_in},
+    ledger::{Place, Send, message_in},
     world::{Life, World},
 };
 use crate::{
     Error, ErrorKind,
     buffer::Span,
     proto::Pull,
+    tests::simulation::{memory::Memory, pipe::Piece},
     wire::{Control, Kind},
 };
 
@@ -260,7 +260,7 @@ impl World {
     pub fn watch_links(&mut self, node: usize) {
         for other in 0..self.nodes.len() {
             let pipe = &mut self.nodes[node].ends[other].out;
-            for message in pipe.launched.drain(..) {
+            for message in pipe.launched.drain(..).map(message_in) {
                 let send = &mut self.sends[message];
                 assert_eq!((send.place, send.ending), (Place::Queued, None), "#{message} leaves twice, or too late");
                 send.place = Place::OnItsWay;

@@ -1,12 +1,13 @@
 //! What programs do, made into calls on the protocol in the way that an endpoint makes them.
 
 use super::{
-    ledger::{Ending, LONGEST_MESSAGE, Memory, Operation, Place, Receive, Send, Wish, content},
+    ledger::{Ending, LONGEST_MESSAGE, Operation, Place, RESERVED_TAG, Receive, Send, Wish},
     world::{Life, World},
 };
 use crate::{
     Error, ErrorKind, Filter, Status, Tag,
     proto::{Attempt, Destination, Notify, OpId, Owner, SendMode},
+    tests::simulation::memory::{Memory, content},
     wire::WHOLE_FRAME,
 };
 
@@ -17,6 +18,7 @@ const ACTIONS: &[(Action, usize)] = &[
     (World::send, 100),
     (World::receive_something, 80),
     (World::probe_or_claim, 20),
+    (World::post_or_cancel_probe, 15),
     (World::receive_claimed, 10),
     (World::cancel_send, 20),
     (World::cancel_receive, 10),
@@ -49,6 +51,9 @@ impl World {
     }
 
     fn any_tag(&mut self) -> Tag {
+        if self.one_in(8) {
+            return RESERVED_TAG;
+        }
         Tag::new(self.pick(&[0, 0, 1, 2, u64::MAX])).in_space(self.pick(&[0, 0, 0, 0, u32::MAX]))
     }
 
@@ -172,6 +177,21 @@ impl World {
             node.claimed.push((message, handle));
             self.sends[message].place = Place::Claimed;
         }
+    }
+
+    /// As a blocking probe does, once it has found nothing.
+    fn post_or_cancel_probe(&mut self, at: usize) {
+        let (wish, cancels) = (self.any_wish(), self.one_in(4));
+        let node = &mut self.nodes[at];
+        let source = wish.source.map(|source| node.peer(source));
+        if let Some(&(id, _)) = node.probes.first().filter(|_| cancels) {
+            node.proto.cancel(id);
+            assert!(!node.proto.ops.is_pending(id), "a posted probe can always be cancelled");
+        } else if matches!(node.proto.probe(source, wish.filter), Ok(None)) {
+            node.probes.push((node.proto.post_probe(source, wish.filter, Owner::KEEP), wish));
+            self.trace(format_args!("{at} posts a probe: {wish:?}"));
+        }
+        self.reap(at);
     }
 
     pub fn receive_claimed(&mut self, at: usize) {

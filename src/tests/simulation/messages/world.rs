@@ -1,18 +1,16 @@
 //! The endpoints and links of one run, and its course from start to end.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use fastrand::Rng;
 
-use super::{
-    ledger::{Operation, Receive, Send, Wish},
-    pipe::Pipe,
-};
+use super::ledger::{Operation, Receive, Send, Wish};
 use crate::{
     Message, Peer, PeerId,
     address::Identity,
     proto::{Budget, OpId, Tagged, Terms},
     stats::Stats,
+    tests::simulation::{pipe::Pipe, runner::Log},
 };
 
 /// More rounds than the slowest links need to move all that a run sends.
@@ -53,6 +51,8 @@ pub(super) struct Node {
     pub posted: Vec<usize>,
     pub held: Vec<usize>,
     pub claimed: Vec<(usize, Message)>,
+    /// The posted probes that have not ended.
+    pub probes: Vec<(OpId, Wish)>,
     /// Operations that are collected by id, and not from the queue of completions.
     pub kept: Vec<(OpId, Operation)>,
     pub lost_a_send_while_closing: bool,
@@ -78,27 +78,17 @@ pub(super) struct World {
     pub nodes: Vec<Node>,
     pub sends: Vec<Send>,
     pub receives: Vec<Receive>,
-    /// How often each situation came about.
-    pub seen: BTreeMap<&'static str, usize>,
     /// The node whose program makes no calls for now.
     pub computing: Option<usize>,
-    verbose: bool,
+    log: Log,
 }
 
 impl World {
-    pub fn new(seed: u64, verbose: bool) -> Self {
+    pub fn new(seed: u64, log: Log) -> Self {
         let mut rng = Rng::with_seed(seed);
         let count = rng.usize(2..=4);
         let nodes = (0..count).map(|_| new_node(&mut rng, count)).collect();
-        let mut world = Self {
-            rng,
-            nodes,
-            sends: Vec::new(),
-            receives: Vec::new(),
-            seen: BTreeMap::new(),
-            computing: None,
-            verbose,
-        };
+        let mut world = Self { rng, nodes, sends: Vec::new(), receives: Vec::new(), computing: None, log };
         for first in 0..count {
             (first..count).for_each(|second| world.agree_terms(first, second));
         }
@@ -108,6 +98,7 @@ impl World {
     fn agree_terms(&mut self, first: usize, second: usize) {
         let (eager_limit, data_limit) = (self.pick(&[40, 1100, 4000, 4000]), self.pick(&[700, 1500, 5000]));
         let (checksum, cross_memory) = (self.one_in(5), first != second && !self.one_in(3));
+        let reserved_credit = !self.one_in(4);
         let grant = self.nodes[first].budget.first_grant();
         let other_grant = if first == second { grant } else { self.nodes[second].budget.first_grant() };
         for (node, other, may_receive, may_send) in
@@ -117,6 +108,7 @@ impl World {
             (terms.eager_limit, terms.data_limit, terms.checksum) = (eager_limit, data_limit, checksum);
             (terms.may_send, terms.may_receive) = (may_send, may_receive);
             (terms.lends, terms.pulls) = (cross_memory, cross_memory);
+            terms.reserved_credit = reserved_credit;
         }
     }
 
@@ -133,14 +125,11 @@ impl World {
     }
 
     pub fn note(&mut self, situation: &'static str) {
-        self.trace(format_args!("  {situation}"));
-        *self.seen.entry(situation).or_default() += 1;
+        self.log.note(situation);
     }
 
     pub fn trace(&self, step: fmt::Arguments<'_>) {
-        if self.verbose {
-            println!("{step}");
-        }
+        self.log.trace(step);
     }
 
     pub fn play(&mut self) {
@@ -191,8 +180,11 @@ impl World {
                 while !self.nodes[node].claimed.is_empty() {
                     self.receive_claimed(node);
                 }
-                while !self.nodes[node].held.is_empty() {
-                    self.receive(node, Wish::ANYTHING);
+                while let Some(&message) = self.nodes[node].held.first() {
+                    self.receive(
+                        node,
+                        if self.sends[message].tag.is_reserved() { Wish::RESERVED } else { Wish::ANYTHING },
+                    );
                 }
             }
             if self.receives.len() == receives {
@@ -227,6 +219,7 @@ fn new_node(rng: &mut Rng, peers: usize) -> Node {
         posted: Vec::new(),
         held: Vec::new(),
         claimed: Vec::new(),
+        probes: Vec::new(),
         kept: Vec::new(),
         lost_a_send_while_closing: false,
     }

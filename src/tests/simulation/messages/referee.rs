@@ -1,12 +1,13 @@
 //! The naive matcher, and the promises that are checked against it.
 
 use super::{
-    ledger::{Ending, Memory, Operation, Place, Send, content, is_scribbled},
+    ledger::{Ending, Operation, Place, Send},
     world::{Life, World},
 };
 use crate::{
     ErrorKind, Result, Status,
     proto::{Budget, SendMode},
+    tests::simulation::memory::{Memory, content, is_scribbled},
 };
 
 impl World {
@@ -14,6 +15,10 @@ impl World {
     pub fn status_of(&self, message: usize) -> Status {
         let send = &self.sends[message];
         Status { peer: self.nodes[send.to].peer(send.from), tag: send.tag, len: send.len }
+    }
+
+    fn has_reserved_credit(&self, send: &Send) -> bool {
+        send.tag.is_reserved() && self.nodes[send.from].ends[send.to].terms.reserved_credit
     }
 
     pub fn pair(&mut self, receive: usize, message: usize) {
@@ -40,7 +45,14 @@ impl World {
                 && !has_arrived
                 && earlier.ending != Some(Ending::Cancelled)
         };
-        assert_eq!(self.sends[..message].iter().position(is_overtaken), None, "#{message} overtakes a message");
+        let mut overtaken = self.sends[..message].iter().filter(|&earlier| is_overtaken(earlier)).peekable();
+        let has_passed = overtaken.peek().is_some();
+        let may_pass = |earlier: &Send| self.has_reserved_credit(send) && !earlier.tag.is_reserved();
+        assert!(overtaken.all(may_pass), "#{message} overtakes a message");
+        if has_passed {
+            self.note("a reserved tag passed a send that lacked an envelope");
+        }
+        let send = &self.sends[message];
         let node = &mut self.nodes[send.to];
         if let Some(place) = node.posted.iter().position(|&receive| self.receives[receive].wish.accepts(send)) {
             let receive = node.posted.remove(place);
@@ -50,7 +62,8 @@ impl World {
             let (bytes, cap) = (node.waiting().map(|it| self.sends[it].weight()).sum(), node.budget.envelope_cap);
             assert!(node.budget_bytes >= bytes, "{bytes} bytes wait, and the budget is {}", node.budget_bytes);
             let on_their_way = node.ends.len() * cap.min(1024);
-            assert!(node.waiting().count() <= cap + on_their_way, "too many envelopes wait for a cap of {cap}");
+            let capped = self.nodes[send.to].waiting().filter(|&it| !self.has_reserved_credit(&self.sends[it]));
+            assert!(capped.count() <= cap + on_their_way, "too many envelopes wait for a cap of {cap}");
             self.sends[message].place = Place::Held;
         } else {
             self.sends[message].place = Place::Dropped;
@@ -71,6 +84,7 @@ impl World {
     /// Collects and judges every operation of the node's that has ended. It follows each call on the protocol.
     pub fn reap(&mut self, node: usize) {
         self.watch_links(node);
+        self.reap_probes(node);
         while let Some((completion, _)) = self.nodes[node].proto.ops.next_completion() {
             self.judge(Operation::from_context(completion.context), completion.result, Vec::new());
         }
@@ -83,6 +97,23 @@ impl World {
         this.kept = kept;
         assert_eq!(this.proto.ops.oldest_listed(), None, "an operation is listed that was collected");
         assert_eq!(this.stats.messages_held.get(), this.waiting().count() as u64, "messages held at {node}");
+    }
+
+    /// A probe may end with nothing to find, but must not wait while there is something.
+    fn reap_probes(&mut self, at: usize) {
+        for (id, wish) in std::mem::take(&mut self.nodes[at].probes) {
+            let node = &mut self.nodes[at];
+            match node.proto.ops.collect_result(id) {
+                Some(Ok(_)) => self.note("a posted probe ended"),
+                Some(Err(_)) => {}
+                None => {
+                    let found = node.held.iter().find(|&&message| wish.accepts(&self.sends[message]));
+                    assert_eq!(found, None, "a posted probe waits beside its message");
+                    assert!(!wish.source.is_some_and(|source| node.has_ended(source)), "a probe outlasts its source");
+                    node.probes.push((id, wish));
+                }
+            }
+        }
     }
 
     fn judge(&mut self, operation: Operation, result: Result<Status>, new_vec: Vec<u8>) {
@@ -195,7 +226,8 @@ impl World {
                 Place::Claimed => send.offered_at.is_some(),
                 Place::Queued => {
                     pushed_back = true;
-                    receiver.waiting().count() >= receiver.budget.envelope_cap
+                    !self.has_reserved_credit(send)
+                        && receiver.waiting().count() >= receiver.budget.envelope_cap
                         && receiver.waiting().any(|message| self.sends[message].from == send.from)
                 }
                 _ => false,

@@ -60,7 +60,7 @@ pub(super) struct Operation {
     pub id: OpId,
     pub memory: Memory,
     pub started: Time,
-    /// Its pair's [`heard_until`](Pair::heard_until) when it started.
+    /// When it started, its node had to know of every region that the peer had closed by this time.
     pub heard_until: Time,
     pub opening: Weak<Opening>,
     pub is_cancel_asked: bool,
@@ -72,6 +72,8 @@ pub(super) struct Operation {
 pub(super) struct Pair {
     /// The accesses that the model has not applied, oldest first.
     pub accesses: VecDeque<usize>,
+    /// Writes that the node has given up, and that the peer may yet serve.
+    pub abandoned: Vec<usize>,
     /// The sends that have been neither received nor cancelled.
     pub unreceived: Vec<usize>,
     /// Each send that has been received, with its receive.

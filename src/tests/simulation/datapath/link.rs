@@ -25,6 +25,8 @@ pub(super) struct SimulatedLink(Option<End>);
 struct End {
     wires: Wires,
     has_checksums: bool,
+    /// Out of 16, how often frames come just too late for a poll.
+    lateness: u8,
     sleeper: Sleeper,
     waker: Waker,
     /// The inodes of the descriptors that have been read, and wait to be mapped.
@@ -34,9 +36,9 @@ struct End {
 }
 
 impl SimulatedLink {
-    pub fn new(wires: Wires, has_checksums: bool, rng: Rng, log: Log) -> Self {
-        let (sleeper, waker) = (Sleeper::default(), Waker::new(false));
-        Self(Some(End { wires, has_checksums, sleeper, waker, descriptors: Vec::new(), rng, log }))
+    pub fn new(wires: Wires, has_checksums: bool, mut rng: Rng, log: Log) -> Self {
+        let (lateness, sleeper, waker) = ([0, 3, 3, 15][rng.usize(..4)], Sleeper::default(), Waker::new(false));
+        Self(Some(End { wires, has_checksums, lateness, sleeper, waker, descriptors: Vec::new(), rng, log }))
     }
 
     fn end(&mut self) -> &mut End {
@@ -161,7 +163,11 @@ impl Link for SimulatedLink {
             return self.on_ready(inbox, scratch);
         }
         // As if the frames came just after this poll, and so perhaps just before the link is armed.
-        if end.is_ring() && !end.is_armed() && end.rng.u8(..6) == 0 { Ok(false) } else { end.read_some(inbox) }
+        if end.is_ring() && !end.is_armed() && end.rng.u8(..16) < end.lateness {
+            Ok(false)
+        } else {
+            end.read_some(inbox)
+        }
     }
 
     fn drain(&mut self, inbox: &mut impl Inbox, _: &mut Vec<u8>) -> Result<bool, Fault> {

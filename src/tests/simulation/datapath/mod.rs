@@ -4,9 +4,10 @@
 //! | part | files |
 //! |---|---|
 //! | What the datapath runs on | [`wire`], [`link`], [`platform`] |
-//! | What runs it | [`node`], [`program`], [`world`] |
+//! | What runs it | [`world`], [`program`], [`calls`], [`node`] |
 //! | What judges it | [`ledger`], [`model`], [`referee`] |
 
+mod calls;
 mod ledger;
 mod link;
 mod model;

@@ -4,13 +4,14 @@
 //! a close or a hang-up, the model allows each outcome that some order of the two would give.
 
 use super::{
-    ledger::{Call, Region, Verb},
+    ledger::{Call, Region, Time, Verb},
+    wire::Transport,
     world::World,
 };
 use crate::{
     AtomicOp, Error, ErrorKind,
     memory::Denial,
-    proto::quota::QUANTUM,
+    proto::{quota::QUANTUM, rma::Target},
     tests::simulation::memory::{content, is_scribbled},
 };
 
@@ -159,12 +160,39 @@ impl World {
         let call = &self.operations[number].call;
         if call.verb.writes() {
             regions.iter().for_each(|&it| self.regions[it].unknown.push(call.range.clone()));
+            if self.nodes[call.node].links[&call.peer].0.is_broken() {
+                self.pairs[call.node][call.peer].abandoned.push(number);
+            }
         }
+    }
+
+    /// A write that set out before a hang-up may find a region that is shared after it.
+    pub fn add_region(&mut self, mut region: Region) {
+        for &number in self.pairs.iter().flat_map(|pairs| &pairs[region.owner].abandoned) {
+            let call = &self.operations[number].call;
+            if call.key == region.key && region.denial_of(call).is_none() {
+                region.unknown.push(call.range.clone());
+            }
+        }
+        self.regions.push(region);
+    }
+
+    /// The time by which the origin of an access that starts now must know of every close of the peer's.
+    pub fn heard_until(&mut self, node: usize, target: Target) -> Time {
+        let peer = target.peer.index as usize;
+        let wires = &self.nodes[node].links[&peer].0;
+        let is_all_in_the_ring = wires.transport == Transport::Ring
+            && !wires.is_broken()
+            && !self.nodes[peer].path.tagged.is_sending(node as u32);
+        // An access through a mapping takes in what has arrived first.
+        let is_mapped = self.nodes[node].path.rma().bypasses_owner(target);
+        if is_all_in_the_ring && is_mapped { self.now } else { self.pairs[node][peer].heard_until }
     }
 
     /// Holds when all of the origin's accesses to the owner have had their effect. The model learns what it did not know.
     pub fn compare_regions(&mut self, origin: usize, owner: usize) {
         let share = self.share_of(origin);
+        self.pairs[origin][owner].abandoned.clear();
         for region in self.regions.iter_mut().filter(|region| region.owner == owner) {
             for range in region.unknown.extract_if(.., |range| share.contains(&range.start)) {
                 region.expected[range.clone()].copy_from_slice(&region.actual[range]);

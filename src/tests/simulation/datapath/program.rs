@@ -1,23 +1,16 @@
-//! What programs do.
+//! What programs choose to do.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::time::Duration;
 
 use super::{
-    ledger::{Call, Operation, Region, Verb},
-    model::operands,
+    ledger::{Call, Region, Verb},
     node::State,
     world::World,
 };
 use crate::{
-    Access, AtomicOp, Error, ErrorKind, Filter, Status, Tag,
-    proto::{
-        Destination, Owner, SendMode,
-        rma::{Target, Until, Work},
-    },
-    tests::simulation::memory::{Memory, content},
+    Access, AtomicOp,
+    proto::rma::{Target, Until},
+    tests::simulation::memory::content,
 };
 
 const KEYS: u64 = 3;
@@ -31,6 +24,7 @@ const ACTIONS: &[(Action, usize)] = &[
     (World::wait_until_asleep, 100),
     (World::test, 30),
     (World::compute, 30),
+    (World::test_now_and_then, 5),
     (World::run_nics, 60),
     (World::send_something, 60),
     (World::receive_something, 50),
@@ -47,7 +41,6 @@ const ACTIONS: &[(Action, usize)] = &[
     (World::suffer, 1),
 ];
 
-/// Choosing what to do.
 impl World {
     /// A stretch of random actions. Each stretch has weights of its own, so that queues both fill and drain.
     pub fn improvise(&mut self, steps: usize) {
@@ -79,7 +72,7 @@ impl World {
         (0..self.pick(&[1, 1, 3])).for_each(|_| _ = self.wait(node));
     }
 
-    fn wait_until_asleep(&mut self, node: usize) {
+    pub fn wait_until_asleep(&mut self, node: usize) {
         (0..50).all(|_| self.wait(node));
     }
 
@@ -94,6 +87,20 @@ impl World {
         let time = Duration::from_millis(self.pick(&[1, 5, 11]));
         self.log.trace(format_args!("{node} computes for {time:?}"));
         self.nodes[node].path.platform_mut().elapsed += time;
+    }
+
+    /// A program that polls for long leaves it to the upkeep to deactivate its idle links.
+    fn test_now_and_then(&mut self, node: usize) {
+        self.greet_everyone(node);
+        for _ in 0..4 {
+            let peer = self.rng.choice(self.nodes[node].links.keys()).copied().expect("every node has a link");
+            if self.nodes[peer].state != State::Dead {
+                self.send(peer, node);
+            }
+            self.compute(node);
+            (0..12).for_each(|_| self.test(node));
+        }
+        self.wait_until_asleep(node);
     }
 
     fn run_nics(&mut self, node: usize) {
@@ -223,7 +230,7 @@ impl World {
         self.begin_call(owner);
         let (region, memory) = Region::new(owner, key, content(self.rng.usize(..), len), access, self.now);
         let serial = self.nodes[owner].path.add_region(key, memory, access).expect("the key is free");
-        self.regions.push(Region { serial, ..region });
+        self.add_region(Region { serial, ..region });
     }
 
     fn close_something(&mut self, owner: usize) {
@@ -245,87 +252,5 @@ impl World {
     fn suffer(&mut self, node: usize) {
         let peer = self.any_peer(node);
         if self.one_in(3) { self.die(node) } else { self.hang_up(node, peer) }
-    }
-}
-
-/// Making the calls, as the engine makes them.
-impl World {
-    fn begin_call(&mut self, node: usize) {
-        self.nodes[node].begin_call();
-        self.reap(node);
-        self.now += 1;
-    }
-
-    pub fn start(&mut self, call: Call) {
-        let (&Call { node, peer, verb, key, .. }, number, len) = (&call, self.operations.len(), call.range.len());
-        self.log.trace(format_args!("{node} starts #{number}: {call:?}"));
-        self.begin_call(node);
-        let mut memory = match verb {
-            Verb::Send | Verb::Put(_) => Memory::holding(content(number, len)),
-            Verb::Atomic(_, Until::Local) => Memory::scribbled(0),
-            _ => Memory::scribbled(len),
-        };
-        let (this, pair) = (&mut self.nodes[node], &mut self.pairs[node][peer]);
-        let (buffer, mut opening) = (memory.lend(1, &mut self.rng), Weak::new());
-        let target = Target::new(this.peer(peer), key, call.range.start as u64);
-        let work = match verb {
-            Verb::Send | Verb::Receive => None,
-            Verb::Put(until) => Some(Work::Put(until)),
-            Verb::Get => Some(Work::Get),
-            Verb::Atomic(op, until) => Some(Work::atomic(op, &operands(number, len), until).expect("the op suits")),
-            Verb::Flush => Some(Work::Flush),
-            Verb::Open => {
-                let handle = this.new_handle(peer, key);
-                opening = Arc::downgrade(&handle);
-                pair.opened.push(key);
-                Some(Work::Open(handle))
-            }
-        };
-        let id = if let Some(work) = work {
-            pair.accesses.push_back(number);
-            this.path.access(target, work, buffer, Owner::LISTED).0
-        } else if verb == Verb::Send {
-            pair.unreceived.push(number);
-            let status = Status { peer: target.peer, tag: Tag::new(0).with_data(number as u64), len };
-            let attempt = this.path.attempt_send(peer as u32, status.tag, buffer.span_at(0, len));
-            this.path.send(status, buffer, SendMode::Standard, Owner::LISTED, attempt)
-        } else {
-            this.path.receive(Some(target.peer), Filter::ANY, Destination::Buffer(buffer), Owner::LISTED)
-        };
-        this.pending.insert(id, number);
-        let (started, heard_until) = (self.now, pair.heard_until);
-        let (is_cancel_asked, result) = (false, None);
-        self.operations.push(Operation { call, id, memory, started, heard_until, opening, is_cancel_asked, result });
-        self.reap(node);
-    }
-
-    /// Closes the chosen regions, of those whose owners live.
-    pub fn close(&mut self, is_chosen: impl Fn(&Region) -> bool) {
-        for place in 0..self.regions.len() {
-            let region @ &Region { owner, key, .. } = &self.regions[place];
-            if region.is_open() && is_chosen(region) && self.nodes[owner].state != State::Dead {
-                self.log.trace(format_args!("{owner} closes region {key}"));
-                self.begin_call(owner);
-                self.regions[place].life.end = self.now;
-                self.nodes[owner].path.with_rma(|rma, cx| rma.close_region(cx, key));
-                self.reap(owner);
-            }
-        }
-    }
-
-    fn hang_up(&mut self, node: usize, peer: usize) {
-        self.log.trace(format_args!("{node} hangs up on {peer}"));
-        self.nodes[node].state = State::Polling;
-        self.nodes[node].path.end(peer as u32, Error::new(ErrorKind::Abandoned, "was given up"));
-        self.reap(node);
-    }
-
-    /// To the others it is a kill. The node itself lets go of everything, which the referee checks.
-    pub fn die(&mut self, node: usize) {
-        Vec::from_iter(self.nodes[node].links.keys().copied()).into_iter().for_each(|peer| self.hang_up(node, peer));
-        self.close(|region| region.owner == node);
-        self.nodes[node].handles.clear();
-        self.wait_until_asleep(node);
-        self.nodes[node].state = State::Dead;
     }
 }

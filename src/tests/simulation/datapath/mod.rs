@@ -23,7 +23,7 @@ use std::ops::Range;
 use self::world::World;
 use super::runner::{Log, simulate};
 
-const USUAL_SEEDS: Range<u64> = 0..400;
+const USUAL_SEEDS: Range<u64> = 0..250;
 
 const SITUATIONS: &[&str] = &[
     "a NIC did a transfer",

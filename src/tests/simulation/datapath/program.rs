@@ -31,7 +31,7 @@ const ACTIONS: &[(Action, usize)] = &[
     (World::greet_everyone, 20),
     (World::access_something, 100),
     (World::access_by_handle, 120),
-    (World::work_while_opening, 8),
+    (World::work_while_opening, 16),
     (World::open_something, 50),
     (World::drop_handle, 10),
     (World::share_something, 15),

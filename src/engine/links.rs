@@ -131,6 +131,11 @@ impl<P: Platform> Links<P> {
         &mut slot.link
     }
 
+    #[cfg(test)]
+    pub fn without_activating(&mut self, index: u32) -> &mut P::Link {
+        &mut self.slots[index as usize].link
+    }
+
     /// A socket that is left out stays ready for as long as it has bytes, and every round then scans.
     #[inline(never)]
     fn add_to_active(&mut self, index: u32) {
@@ -181,7 +186,7 @@ impl<P: Platform> Links<P> {
 
     /// How long the link has brought nothing, counted from the first time that this was asked.
     pub fn stalled_for(&mut self, index: u32) -> Duration {
-        let now = Instant::now();
+        let now = self.platform.precise_now();
         now - *self.slots[index as usize].stalled_since.get_or_insert(now)
     }
 

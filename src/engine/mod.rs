@@ -538,10 +538,7 @@ pub(crate) fn check_not_inherited(birth: Birth) -> Result<()> {
 
 #[cold]
 pub(crate) fn closed_here() -> Error {
-    Error::new(
-        ErrorKind::Closed,
-        "this endpoint has been closed, through one of its handles or by its runtime's end",
-    )
+    Error::new(ErrorKind::Closed, "this endpoint has been closed, through one of its handles or by its runtime's end")
 }
 
 #[cold]

@@ -43,6 +43,9 @@ pub(crate) trait Platform {
     /// A clock that is cheap to read, and ticks every few milliseconds.
     fn now(&self) -> Duration;
 
+    /// A clock that tells microseconds apart.
+    fn precise_now(&self) -> Instant;
+
     /// Waits up to `timeout` for descriptors, and lists those that are ready. A link's stays ready until it is read.
     fn wait(&mut self, timeout: Option<Duration>, ready: &mut VecDeque<Ready>);
 
@@ -63,6 +66,12 @@ pub(crate) trait Platform {
 
     /// A region could not be exported to the peer yet. True if the engine will be told when to try again.
     fn retry_export_later(&mut self, index: u32, is_retry: bool) -> bool;
+
+    /// Whether to break rule 2 on purpose, so that the simulator can show that it notices.
+    #[cfg(test)]
+    fn imports_without_activating(&self) -> bool {
+        false
+    }
 }
 
 struct Connection {
@@ -107,6 +116,10 @@ impl Platform for System {
     #[inline]
     fn now(&self) -> Duration {
         coarse_now()
+    }
+
+    fn precise_now(&self) -> Instant {
+        Instant::now()
     }
 
     fn wait(&mut self, timeout: Option<Duration>, ready: &mut VecDeque<Ready>) {

@@ -204,17 +204,17 @@ fn each_way_of_breaking_the_rules_is_found() {
     for (file, text, complaint) in [
         ("ring/mod.rs", "use crate::transport::Link;", "crate::transport::Link points up"),
         (
-            "ring/nap.rs",
+            "ring/wake.rs",
             "use crate::{Tag, sys::{self as s}, transport::{shm::{A}}};",
             "crate::transport::shm::A points up",
         ),
         ("proto/tagged/send.rs", "fn f(_: &crate::Endpoint) {}", "crate::Endpoint points up"),
         ("log.rs", "macro_rules! m { () => { $crate::sys::f::<u8>() } }", "points up"),
         ("ring/mod.rs", "use super::connect;", "crate::connect points up"),
-        ("ring/nap.rs", "mod a { fn f() {} } use super::{super::job::Job};", "crate::job::Job points up"),
-        ("ring/nap.rs", r##"f('"', "\"", r#"a"b"#, '\''); crate::job::f();"##, "crate::job::f points up"),
-        ("ring/nap.rs", "use crate::*;", "is in no one layer"),
-        ("ring/nap.rs", "use crate as root;", "is in no one layer"),
+        ("ring/wake.rs", "mod a { fn f() {} } use super::{super::job::Job};", "crate::job::Job points up"),
+        ("ring/wake.rs", r##"f('"', "\"", r#"a"b"#, '\''); crate::job::f();"##, "crate::job::f points up"),
+        ("ring/wake.rs", "use crate::*;", "is in no one layer"),
+        ("ring/wake.rs", "use crate as root;", "is in no one layer"),
         ("transport/tcp/mod.rs", "use super::shm;", "know of another"),
         ("transport/tcp/inlet.rs", "use crate::transport::{Fault, Link};", "Link lets one link know of another"),
         ("transport/mod.rs", "use crate::Message;", "know of matching"),
@@ -228,5 +228,5 @@ fn each_way_of_breaking_the_rules_is_found() {
         assert!(matches!(&faults[..], [fault] if fault.contains(complaint)), "{text} gives {faults:?}");
     }
     let harmless = "// crate::job\nconst A: &str = \"crate::job\"; mod tests { use super::super::transport; }";
-    assert_eq!(layers.faults("ring/nap.rs", harmless), [""; 0]);
+    assert_eq!(layers.faults("ring/wake.rs", harmless), [""; 0]);
 }

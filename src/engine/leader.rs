@@ -5,7 +5,7 @@
 //!
 //! 1. Each follower whose goal may have been reached, or that has been interrupted, is woken.
 //! 2. If any thread follows, then one leads, or has been woken and so will come back to the lock.
-//! 3. A sleeping leader is rung, because using the engine undoes its arming.
+//! 3. A sleeping leader's doorbell is rung, because using the engine undoes its arming.
 //!
 //! The code is generic over the engine and the threads, so loom runs it as it ships.
 
@@ -64,7 +64,7 @@ pub(crate) trait Threads {
     /// Gives the threads that want the lock a chance to take it.
     fn give_way(is_wanted: impl Fn() -> bool);
 
-    /// Returns once the armed engine has work, the leader has been rung, or the time has come.
+    /// Returns once the armed engine has work, the leader's doorbell has rung, or the time has come.
     fn sleep(&self, until: Option<Instant>);
     fn ring(&self);
 }
@@ -201,7 +201,7 @@ impl<E: Driven, H: Threads> Waiter for Waiting<'_, '_, E, H> {
         if self.hold.mark() != self.marks.0 || !self.hold.arm(&mut until) {
             (self.hold.changed, self.idle) = (true, H::Idle::default());
         // Arming may have cleared the doorbell of an interrupt. A thread that is at work would have to ring, and wait
-        // out an arming, for each of its calls, so being rung starts the spinning anew.
+        // out an arming, for each of its calls, so a doorbell starts the spinning anew.
         } else if !self.hold.is_interrupted(self.goal) && self.hold.sleep(until) {
             self.idle = H::Idle::default();
         }
@@ -275,7 +275,7 @@ impl<'a, E: Driven, H: Threads> Hold<'a, E, H> {
         is_time_to_sleep
     }
 
-    /// The engine is armed. True if another thread has rung.
+    /// The engine is armed. True if another thread has rung the doorbell.
     fn sleep(&mut self, until: Option<Instant>) -> bool {
         let due = self.take_due();
         self.state().leader = Leader::Asleep;

@@ -1,4 +1,4 @@
-//! Atomic operations on numbers in a region. A CPU does them all, as a card's atomics are seldom atomic against a CPU's.
+//! Atomic operations on numbers in a region. A CPU does them all, as a NIC's atomics are seldom atomic against a CPU's.
 
 use std::sync::atomic::{
     AtomicU8, AtomicU16, AtomicU32, AtomicU64,

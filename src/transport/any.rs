@@ -230,6 +230,9 @@ impl Link for AnyLink {
     }
 
     fn map(&mut self, inode: u64, len: u64, access: Access) -> Result<Arc<View>, String> {
+        if matches!(self, Self::Absent) {
+            return Err("lost its link before it could map the region".into());
+        }
         let link = self.rings_mut().ok_or("was offered a file over a link that cannot pass one")?;
         View::of_peers_file(link.take_descriptor(inode)?, len, access).map(Arc::new)
     }
@@ -240,5 +243,16 @@ impl Link for AnyLink {
 
     fn transferred(&self) -> u64 {
         self.on_nic().map_or(0, VerbsLink::transferred)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_that_has_ended_says_so_when_asked_to_map() {
+        let refusal = AnyLink::Absent.map(1, 4096, Access::ReadWrite).err();
+        assert_eq!(refusal.as_deref(), Some("lost its link before it could map the region"));
     }
 }

@@ -277,7 +277,7 @@ fn a_short_call_wakes_the_follower_whose_wait_it_ends() {
 }
 
 #[test]
-fn an_heir_whose_deadline_has_passed_hands_over_in_turn() {
+fn a_successor_whose_deadline_has_passed_hands_over_in_turn() {
     explore(2, || {
         let world = World::new();
         let (first, last, hasty) = (world.waiter(1, Style::WithGoal), world.waiter(2, Style::WithGoal), world.clone());

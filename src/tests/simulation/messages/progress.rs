@@ -1,4 +1,4 @@
-//! Moving frames, in the way that an endpoint does. Only stirred channels are pumped, so a forgotten stir is a hang.
+//! Moving frames, in the way that an endpoint does. Only pending channels are pumped, so a forgotten mark is a hang.
 
 use super::{
     ledger::{Place, Send, message_in},

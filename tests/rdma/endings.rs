@@ -80,9 +80,10 @@ fn a_link_taken_down_fails_its_transfer_with_the_status_of_the_nic_and_no_other(
     let _cable = Cable::new("cut", 3);
     let (error, mut far) = interrupt(["cut0", "cut1"], "3s", false, |_| shell("ip link set cut1 down"));
     let errors = [error, far.hear()];
-    // Whichever NIC gives up first, the other side is told its error.
+    // Whichever NIC gives up first, the other side is told its error. One that fails while it answers has no status.
+    let causes = ["retry counter exceeded", "local QP operation error", "its port 1 is down"];
     for error in &errors {
-        let has_status = ["retry counter exceeded", "local QP operation error"].iter().any(|it| error.contains(it));
-        assert!(error.starts_with(&format!("{:?}", ErrorKind::Unreachable)) && has_status, "{errors:?}");
+        let has_cause = causes.iter().any(|it| error.contains(it));
+        assert!(error.starts_with(&format!("{:?}", ErrorKind::Unreachable)) && has_cause, "{errors:?}");
     }
 }

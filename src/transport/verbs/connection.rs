@@ -247,13 +247,26 @@ impl Connection {
         if let Some(error) = errors.min_by_key(|done| done.status == abi::WC_WR_FLUSH_ERR) {
             let status = self.nic.device().library.status_in_words(error.status);
             let hint = match error.status {
-                abi::WC_RETRY_EXC_ERR => "; the peer's NIC does not answer",
-                _ => "",
+                abi::WC_RETRY_EXC_ERR => "; the peer's NIC does not answer".into(),
+                abi::WC_WR_FLUSH_ERR if self.fault.is_none() => {
+                    broken.or_else(|| self.cause_of_flush()).map_or_else(String::new, |why| format!("; {why}"))
+                }
+                _ => String::new(),
             };
             self.fail(format!("reports \"{status}\" (vendor code {:#x}){hint}", error.vendor_err));
         } else if let Some(why) = broken {
             self.fail(format!("stopped working: {why}"));
         }
+    }
+
+    /// A pair that fails while it answers its peer completes nothing with an error. It only flushes its requests.
+    fn cause_of_flush(&self) -> Option<String> {
+        let mut state = self.nic.lock();
+        self.nic.poll_events(&mut state);
+        state.mailbox(self.pair.number).failure.take().or_else(|| {
+            let port = self.nic.device().ports().ok()?.into_iter().find(|port| !port.active)?;
+            Some(format!("its port {} is down", port.number))
+        })
     }
 
     /// Accounts for the immediate data of a packet that has arrived, and gives its kind and bytes.

@@ -39,6 +39,18 @@ pub enum ErrorKind {
     Denied,
     /// An [`Interrupter`](crate::Interrupter) ended the call. Nothing was lost, and the call can be made again.
     Interrupted,
+    /// One side [disconnected](crate::Endpoint::disconnect) the other, and [`Error::reason`] says why.
+    Disconnected,
+    /// The connection broke while the peer lived, as when a firewall resets it. The two can connect again.
+    Reset,
+    /// The receiver refused or discarded the message, or had no memory for it.
+    Declined,
+    /// The message is longer than the receiver's [limit](crate::Config::recv_limit). [`Error::status`] has its length.
+    TooLarge,
+    /// The server answered a call with an error, which has an [`Error::code`] and an [`Error::reason`].
+    Remote,
+    /// The peer runs an earlier release, which lacks the feature.
+    Unsupported,
 }
 
 /// A failure and its explanation: which peer, which step, the system's error, and what to change.
@@ -60,6 +72,8 @@ struct Detail {
     os_error: Option<i32>,
     peer: Option<PeerId>,
     status: Option<Status>,
+    code: Option<u32>,
+    reason: Option<Arc<str>>,
 }
 
 impl Error {
@@ -70,7 +84,15 @@ impl Error {
 
     #[cold]
     pub(crate) fn because(kind: ErrorKind, cause: impl Cause) -> Self {
-        Self(Arc::new(Detail { kind, cause: Arc::new(cause), os_error: None, peer: None, status: None }))
+        Self(Arc::new(Detail {
+            kind,
+            cause: Arc::new(cause),
+            os_error: None,
+            peer: None,
+            status: None,
+            code: None,
+            reason: None,
+        }))
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -107,6 +129,17 @@ impl Error {
         self.concerning(status.source())
     }
 
+    /// `reason` is printable, and already part of the cause.
+    pub(crate) fn with_reason(mut self, reason: &str) -> Self {
+        Arc::make_mut(&mut self.0).reason = Some(reason.into());
+        self
+    }
+
+    pub(crate) fn with_code(mut self, code: u32) -> Self {
+        Arc::make_mut(&mut self.0).code = Some(code);
+        self
+    }
+
     /// The class of the failure.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -120,6 +153,16 @@ impl Error {
     /// The source, tag and full length of the message that did not fit.
     pub fn status(&self) -> Option<Status> {
         self.0.status
+    }
+
+    /// The number with which a server answered a call that failed. It is `None` if the server gave no answer of its own.
+    pub fn code(&self) -> Option<u32> {
+        self.0.code
+    }
+
+    /// The text that a program gave when it disconnected a peer or answered a call with an error, made printable.
+    pub fn reason(&self) -> Option<&str> {
+        self.0.reason.as_deref()
     }
 
     /// The `errno` behind the failure, if there is one.
@@ -150,15 +193,17 @@ impl From<Error> for io::Error {
             ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,
             ErrorKind::Closed => io::ErrorKind::BrokenPipe,
-            ErrorKind::Died => io::ErrorKind::ConnectionReset,
+            ErrorKind::Died | ErrorKind::Reset => io::ErrorKind::ConnectionReset,
             ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
             ErrorKind::Refused => io::ErrorKind::ConnectionRefused,
-            ErrorKind::Abandoned => io::ErrorKind::ConnectionAborted,
+            ErrorKind::Abandoned | ErrorKind::Disconnected => io::ErrorKind::ConnectionAborted,
             ErrorKind::Truncated | ErrorKind::Protocol | ErrorKind::Corrupt => io::ErrorKind::InvalidData,
             ErrorKind::Denied => io::ErrorKind::PermissionDenied,
             ErrorKind::Interrupted => io::ErrorKind::Interrupted,
+            ErrorKind::TooLarge => io::ErrorKind::OutOfMemory,
+            ErrorKind::Unsupported => io::ErrorKind::Unsupported,
             // Not `Interrupted` or `WouldBlock`, whatever the system said: callers take those to mean "try again".
-            ErrorKind::Cancelled | ErrorKind::System => io::ErrorKind::Other,
+            ErrorKind::Cancelled | ErrorKind::System | ErrorKind::Declined | ErrorKind::Remote => io::ErrorKind::Other,
         };
         Self::new(kind, error)
     }

@@ -26,6 +26,7 @@ pub struct Config {
     pub(crate) shm_dir: Option<PathBuf>,
     pub(crate) budget: usize,
     pub(crate) envelopes: usize,
+    pub(crate) recv_limit: usize,
     pub(crate) timeout: Duration,
     pub(crate) checksum: bool,
     pub(crate) cross_memory: bool,
@@ -55,6 +56,7 @@ impl Default for Config {
             shm_dir: Some("/dev/shm".into()),
             budget: 64 << 20,
             envelopes: 1_000_000,
+            recv_limit: usize::MAX,
             timeout: Duration::from_secs(60),
             checksum: false,
             cross_memory: true,
@@ -122,6 +124,13 @@ impl Config {
     /// may have up to 1,024 more on their way. `NEARWIRE_ENVELOPES`.
     pub fn envelopes(self, count: usize) -> Self {
         Self { envelopes: count, ..self }
+    }
+
+    /// The longest message for which a receive allocates, and the longest call or reply. A longer one fails with
+    /// [`TooLarge`](crate::ErrorKind::TooLarge), as does its send if that still waits. By default only the cgroup's
+    /// memory limit applies. `NEARWIRE_RECV_LIMIT`.
+    pub fn recv_limit(self, bytes: usize) -> Self {
+        Self { recv_limit: bytes, ..self }
     }
 
     /// How long a peer's node may be out of reach, when connecting or later, and how long closing waits. 60 s by

@@ -1,6 +1,10 @@
 //! What an endpoint and its connection manager share, and the messages between them.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{evidence::PeerProcess, mailbox::Mailbox};
 use crate::{
@@ -36,6 +40,8 @@ pub(crate) enum Command {
         peer: u32,
         waited: Duration,
     },
+    /// Asks for [`Report::Alarm`] at this time, in place of any that has not rung.
+    Alarm(Instant),
     Stop,
 }
 
@@ -58,6 +64,7 @@ pub(crate) enum Report {
         owner: Option<PeerId>,
         key: u64,
     },
+    Alarm,
     /// The thread is about to end, so joining it will not block. This comes even after a panic.
     Stopped,
 }

@@ -88,6 +88,7 @@ impl Context {
             wants_checksum: config.checksum,
             has_barrier: *has_barrier,
             has_reserved_credit: true,
+            is_extended: true,
             credit_bytes: claim.grant.bytes as u64,
             credit_envelopes: claim.grant.envelopes as u64,
             cookie: (cookie.address, cookie.complement),

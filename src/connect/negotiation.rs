@@ -144,6 +144,7 @@ impl Negotiation<'_, '_> {
                 may_send: Grant { bytes: theirs.credit_bytes as usize, envelopes: theirs.credit_envelopes as usize },
                 may_receive: self.claim.grant,
                 reserved_credit: theirs.has_reserved_credit,
+                extended: theirs.is_extended && theirs.has_reserved_credit,
                 lends: crosses_memory,
                 pulls: crosses_memory,
                 memory: theirs.memory,

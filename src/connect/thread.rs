@@ -66,7 +66,7 @@ pub(super) fn run(common: Arc<Common>, poller: Poller, listeners: Listeners, res
 async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
     let commands = &context.common.commands;
     let is_woken = context.reactor.watch(&*commands.doorbell, Interest::Input).is_ok();
-    let mut tick_at = None;
+    let (mut tick_at, mut alarm_at) = (None, None);
     loop {
         for command in commands.collect() {
             match command {
@@ -75,6 +75,7 @@ async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
                 Command::BackOff { peer, waited } => {
                     context.reactor.spawn(back_off(context.clone(), peer, waited));
                 }
+                Command::Alarm(at) => alarm_at = Some(at),
                 Command::Stop => return stop(&context, acceptors).await,
             }
         }
@@ -82,9 +83,12 @@ async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
         if tick_at.take_if(|at| *at <= now).is_some() {
             context.flusher.tick();
         }
+        if alarm_at.take_if(|at| *at <= now).is_some() {
+            context.common.reports.post(Report::Alarm);
+        }
         let pause = context.flusher.pause().or((!is_woken).then_some(Duration::from_millis(1)));
         tick_at = pause.map(|pause| tick_at.map_or(now + pause, |at: Instant| at.min(now + pause)));
-        context.reactor.pause(tick_at).await;
+        context.reactor.pause(tick_at.into_iter().chain(alarm_at).min()).await;
     }
 }
 

@@ -40,6 +40,8 @@ pub(super) struct Peers {
     tickets: HashMap<u64, Option<Result<Peer>>>,
     last_ticket: u64,
     pub events: Events,
+    /// Set by the alarm that the engine has asked for.
+    pub has_alarm_rung: bool,
 }
 
 /// Knowing and dialling.
@@ -55,6 +57,7 @@ impl Peers {
             tickets: HashMap::new(),
             last_ticket: 0,
             events: Events::default(),
+            has_alarm_rung: false,
         }
     }
 
@@ -146,6 +149,7 @@ impl Peers {
             may_send: grant,
             may_receive: grant,
             reserved_credit: true,
+            extended: true,
             ..Terms::default()
         };
         let detail = "the peer is this endpoint".into();
@@ -255,6 +259,7 @@ impl Peers {
             }
             Report::RegionDropped { .. } => {}
             Report::BackedOff { peer } => path.with_rma(|rma, cx| rma.retry_open(cx, peer)),
+            Report::Alarm => self.has_alarm_rung = true,
             Report::Stopped => {
                 self.manager.stop();
                 self.has_manager_stopped = true;

@@ -184,9 +184,9 @@ mod tests {
             peer.0.traffic.bytes_received.add(index);
             stats.peers().insert(index as u32, peer);
         }
-        stats.operation_began(0, Activity::Send, 4, 9);
+        stats.operation_began(0, Activity::Send, 4, 9.into());
         stats.seconds.set(3);
-        stats.operation_began(1, Activity::Receive, u32::MAX, 10);
+        stats.operation_began(1, Activity::Receive, u32::MAX, 10.into());
         (0..40).for_each(|_| stats.peer_failed(&Error::protocol("x".repeat(1400))));
         stats
     }

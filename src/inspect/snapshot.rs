@@ -122,8 +122,8 @@ impl Snapshot {
                 u32::MAX => None,
                 index => Some(id_of(index)?),
             };
-            let is_send = summary & 3 == Activity::Send as u64;
-            Some(WaitingOperation { is_send, peer, tag: entry.tag_bits.get(), age: age((summary as u32 >> 2).into()) })
+            let is_send = [Activity::Send, Activity::Access].iter().any(|&it| summary & 7 == it as u64);
+            Some(WaitingOperation { is_send, peer, tag: entry.tag_bits.get(), age: age((summary as u32 >> 3).into()) })
         });
         let mut waiting: Vec<_> = waiting.collect();
         waiting.sort_by_key(|operation| Reverse(operation.age));

@@ -82,6 +82,8 @@ pub(crate) struct Intro {
     pub has_barrier: bool,
     /// Whether the sender gives reserved tags a credit of their own.
     pub has_reserved_credit: bool,
+    /// Whether the sender knows calls, and the frames that release 1 lacks.
+    pub is_extended: bool,
     pub credit_bytes: u64,
     pub credit_envelopes: u64,
     /// The address of the cookie, or 0 if this side takes no part in cross-memory reads, and its value's complement.
@@ -186,7 +188,7 @@ impl Intro {
     pub fn encode(&self) -> Vec<u8> {
         let mut body = Writer::default();
         body.text(&self.profile.host).word(self.profile.pid.into()).text(&self.profile.name).text(&self.boot_id);
-        let features = [self.wants_checksum, self.has_barrier, self.has_reserved_credit];
+        let features = [self.wants_checksum, self.has_barrier, self.has_reserved_credit, self.is_extended];
         body.byte(self.transports).byte(features.into_iter().rev().fold(0, |bits, has| bits << 1 | u8::from(has)));
         body.word(self.credit_bytes).word(self.credit_envelopes).word(self.cookie.0).word(self.cookie.1);
         self.refusals.iter().fold(body.byte(self.refusals.len() as u8), write_refusal);
@@ -205,6 +207,7 @@ impl Intro {
             wants_checksum: flags & 1 != 0,
             has_barrier: flags & 2 != 0,
             has_reserved_credit: flags & 4 != 0,
+            is_extended: flags & 8 != 0,
             credit_bytes: body.word()?,
             credit_envelopes: body.word()?,
             cookie: (body.word()?, body.word()?),

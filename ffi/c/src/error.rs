@@ -46,6 +46,18 @@ pub const NW_ERR_DENIED: nw_result_t = -13;
 pub const NW_ERR_INTERNAL: nw_result_t = -14;
 /// `nw_interrupt` ended the call, and nothing has been lost.
 pub const NW_ERR_INTERRUPTED: nw_result_t = -15;
+/// One side disconnected the other, and `nw_last_error` has its reason.
+pub const NW_ERR_DISCONNECTED: nw_result_t = -16;
+/// The connection broke while the peer lived. The two can connect again.
+pub const NW_ERR_RESET: nw_result_t = -17;
+/// The receiver refused or discarded the message, or had no memory for it.
+pub const NW_ERR_DECLINED: nw_result_t = -18;
+/// The message is longer than the receiver's `NEARWIRE_RECV_LIMIT`.
+pub const NW_ERR_TOO_LARGE: nw_result_t = -19;
+/// The server answered a call with an error.
+pub const NW_ERR_REMOTE: nw_result_t = -20;
+/// The peer runs an earlier release, which lacks the feature.
+pub const NW_ERR_UNSUPPORTED: nw_result_t = -21;
 
 /// Boxed, so that a result fits in registers.
 pub(crate) struct Failure(Box<Detail>);
@@ -115,6 +127,12 @@ pub(crate) fn code_of(error: &Error) -> nw_result_t {
         ErrorKind::System => NW_ERR_SYSTEM,
         ErrorKind::Denied => NW_ERR_DENIED,
         ErrorKind::Interrupted => NW_ERR_INTERRUPTED,
+        ErrorKind::Disconnected => NW_ERR_DISCONNECTED,
+        ErrorKind::Reset => NW_ERR_RESET,
+        ErrorKind::Declined => NW_ERR_DECLINED,
+        ErrorKind::TooLarge => NW_ERR_TOO_LARGE,
+        ErrorKind::Remote => NW_ERR_REMOTE,
+        ErrorKind::Unsupported => NW_ERR_UNSUPPORTED,
         _ => NW_ERR_INTERNAL,
     }
 }
@@ -199,6 +217,12 @@ pub extern "C" fn nw_strerror(result: nw_result_t) -> *const c_char {
         NW_ERR_DENIED => c"access denied",
         NW_ERR_INTERNAL => c"internal fault",
         NW_ERR_INTERRUPTED => c"interrupted",
+        NW_ERR_DISCONNECTED => c"disconnected",
+        NW_ERR_RESET => c"connection reset",
+        NW_ERR_DECLINED => c"message declined",
+        NW_ERR_TOO_LARGE => c"message too large",
+        NW_ERR_REMOTE => c"call failed",
+        NW_ERR_UNSUPPORTED => c"peer too old",
         _ => c"unknown result",
     };
     text.as_ptr()

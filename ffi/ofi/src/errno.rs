@@ -22,12 +22,12 @@ impl Errno {
             ErrorKind::TimedOut => FI_ETIMEDOUT,
             ErrorKind::Truncated => FI_ETRUNC,
             ErrorKind::Closed => FI_ESHUTDOWN,
-            ErrorKind::Died => FI_ECONNRESET,
+            ErrorKind::Died | ErrorKind::Reset => FI_ECONNRESET,
             ErrorKind::Unreachable => FI_EHOSTUNREACH,
             ErrorKind::Refused => FI_ECONNREFUSED,
             ErrorKind::Denied => FI_EACCES,
             ErrorKind::Corrupt => FI_ECRC,
-            ErrorKind::Abandoned => FI_ECONNABORTED,
+            ErrorKind::Abandoned | ErrorKind::Disconnected => FI_ECONNABORTED,
             // A caller would try again for ever.
             _ => error.raw_os_error().filter(|&number| number != FI_EAGAIN).unwrap_or(FI_EIO),
         })

@@ -199,6 +199,7 @@ impl Tagged {
     }
 
     pub(super) fn keep_unexpected(&mut self, status: Status, payload: Payload) -> u32 {
+        let is_rendezvous = matches!(payload, Payload::Rendezvous(_));
         let slot = self.store.insert(UnexpectedMessage { status, payload, is_claimed: status.tag.is_request() });
         let channel = &mut self.channels[status.peer.index as usize];
         channel.reserved.waiting += usize::from(channel.uses_reserved_credit(status.tag));
@@ -209,7 +210,7 @@ impl Tagged {
             self.unexpected.push(Key::new(status.peer.index, status.tag), slot);
         }
         self.peer(status.peer.index).0.traffic.messages_held.add(1);
-        self.ops.stats.messages_held.add(1);
+        self.ops.stats.message_kept(slot, &status, is_rendezvous);
         self.unexpected_spaces |= 1 << (status.tag.space % 64);
         slot
     }

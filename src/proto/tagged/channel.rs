@@ -26,6 +26,8 @@ pub(crate) struct Terms {
     pub may_receive: Grant,
     /// Whether reserved tags have a credit of their own, which release 1 does not know.
     pub reserved_credit: bool,
+    /// Whether the peer knows calls, and the frames that release 1 lacks. It implies `reserved_credit`.
+    pub extended: bool,
     /// Whether an RTS says where its payload is.
     pub lends: bool,
     /// Whether this side tries to read rendezvous payloads from the peer's memory.

@@ -4,12 +4,12 @@ use super::{
     Message, OpId, Owner, Tagged,
     ops::{Ops, Stage},
 };
-use crate::{Error, Status, buffer::Buffer};
+use crate::{Error, Status, buffer::Buffer, stats::Activity};
 
 impl Ops {
     /// Starts an operation that the RMA protocol will end.
     pub fn begin_access(&mut self, status: Status, owner: Owner) -> OpId {
-        let slot = self.begin(Stage::Accessing, status, owner);
+        let slot = self.begin_as(Activity::Access, Stage::Accessing, status, owner);
         self.id(slot)
     }
 

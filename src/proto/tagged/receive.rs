@@ -14,6 +14,7 @@ use crate::{
     Error, ErrorKind, Filter, Peer, PeerId, Result, Status, Tag,
     buffer::{Buffer, Loan, Span},
     log::Size,
+    stats::Activity,
 };
 
 /// Where a receive puts its payload.
@@ -55,6 +56,7 @@ impl Tagged {
         let want = || Want::new(source.map(|peer| peer.index), filter);
         let status = Status { peer: source.unwrap_or(PeerId::NOBODY), tag: filter.tag, len: 0 };
         let slot = self.begin_receive(status, into, owner);
+        self.ops.stats.operation_accepts(slot, &filter);
         let id = self.ops.id(slot);
         if !self.unexpected.is_empty() && self.match_unexpected(slot, &want()) {
             return id;
@@ -85,7 +87,8 @@ impl Tagged {
     /// receive does, so an arrival costs nothing for the probes that do not accept it. The source has not ended.
     pub fn post_probe(&mut self, source: Option<PeerId>, filter: Filter, owner: Owner) -> OpId {
         let status = Status { peer: source.unwrap_or(PeerId::NOBODY), tag: filter.tag, len: 0 };
-        let slot = self.ops.begin(Stage::Posted, status, owner);
+        let slot = self.ops.begin_as(Activity::Probe, Stage::Posted, status, owner);
+        self.ops.stats.operation_accepts(slot, &filter);
         self.ops[slot].manner = Manner::Probe;
         self.posted.push(Want::new(source.map(|peer| peer.index), filter), slot);
         self.ops.id(slot)
@@ -156,7 +159,7 @@ impl Tagged {
         let found = self.store.remove(slot);
         let channel = &mut self.channels[found.status.peer.index as usize];
         channel.peer.0.traffic.messages_held.sub(1);
-        self.ops.stats.messages_held.sub(1);
+        self.ops.stats.message_released(slot);
         if let Payload::Tiny(_) | Payload::Here { .. } = found.payload {
             self.ops.stats.bytes_held.sub(found.status.len);
             channel.account.release(cost(found.status.len), &self.budget);

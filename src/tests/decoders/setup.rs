@@ -41,10 +41,16 @@ fn setup() -> impl Strategy<Value = Setup> {
 
 fn intro() -> impl Strategy<Value = Intro> {
     let texts = [plain_text(), plain_text(), plain_text()];
-    (texts, any::<(u32, u8, [bool; 3], [u64; 2], [(u64, u64); 2])>(), vec(refusal(), ..4)).prop_map(
+    (texts, any::<(u32, u8, [bool; 4], [u64; 2], [(u64, u64); 2])>(), vec(refusal(), ..4)).prop_map(
         |(
             [host, name, boot_id],
-            (pid, transports, [wants_checksum, has_barrier, has_reserved_credit], credit, [cookie, memory]),
+            (
+                pid,
+                transports,
+                [wants_checksum, has_barrier, has_reserved_credit, is_extended],
+                credit,
+                [cookie, memory],
+            ),
             refusals,
         )| Intro {
             profile: Profile { host, pid, name },
@@ -53,6 +59,7 @@ fn intro() -> impl Strategy<Value = Intro> {
             wants_checksum,
             has_barrier,
             has_reserved_credit,
+            is_extended,
             credit_bytes: credit[0],
             credit_envelopes: credit[1],
             cookie,

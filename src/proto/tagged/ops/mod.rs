@@ -98,12 +98,17 @@ impl Ops {
     /// The operation's buffer owns nothing, and must be set.
     #[inline(always)]
     pub(super) fn begin(&mut self, stage: Stage, status: Status, owner: Owner) -> u32 {
+        self.begin_as(if stage == Stage::Posted { Activity::Receive } else { Activity::Send }, stage, status, owner)
+    }
+
+    /// As [`begin`](Self::begin), for what `nearwire top` is to show as neither a send nor a receive.
+    #[inline(always)]
+    pub(super) fn begin_as(&mut self, activity: Activity, stage: Stage, status: Status, owner: Owner) -> u32 {
         let slot = match self.first_vacant {
             NO_SLOT => self.grow(),
             slot => slot,
         };
-        let activity = if stage == Stage::Posted { Activity::Receive } else { Activity::Send };
-        self.stats.operation_began(slot, activity, status.peer.index, status.tag.bits);
+        self.stats.operation_began(slot, activity, status.peer.index, status.tag);
         let op = &mut self.table[slot as usize];
         self.first_vacant = op.tenancy.next_vacant;
         (op.stage, op.status, op.manner) = (stage, status, Manner::Plain);

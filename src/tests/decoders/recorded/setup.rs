@@ -49,6 +49,7 @@ fn the_recorded_handshakes_hold_for_each_ticket() {
         wants_checksum: true,
         has_barrier: false,
         has_reserved_credit: false,
+        is_extended: false,
         credit_bytes: 256 << 10,
         credit_envelopes: 1024,
         cookie: (0x7f00_0000_1000, 0x0123_4567_89ab_cdef),

@@ -1,0 +1,1 @@
+//! A link with a long round trip.

@@ -1,0 +1,1 @@
+//! A connection that is reset while both processes live.

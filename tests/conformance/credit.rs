@@ -1,0 +1,1 @@
+//! Credit and the sharing of a link, over a long life.

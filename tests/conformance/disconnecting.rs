@@ -1,0 +1,1 @@
+//! Disconnecting a peer, and connecting again.

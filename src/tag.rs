@@ -18,10 +18,12 @@ impl Tag {
     /// Marks nearwire's own messages, which no filter of a user's matches.
     pub(crate) const RESERVED: u32 = 2;
 
-    /// A reserved tag with this bit in its space is a request to a region, which no receive matches.
+    /// A reserved tag with this bit in its space is a request to the library, which no receive matches.
     pub(crate) const REQUEST_SPACES: u32 = 1 << 31;
     /// One with this bit is of no use to a peer that is closing, so losing it is no failure.
     pub(crate) const EXPENDABLE_SPACES: u32 = 1 << 30;
+    /// A request with this bit belongs to calls, and any other to regions.
+    pub(crate) const CALL_SPACES: u32 = 1 << 29;
 
     #[inline]
     pub(crate) fn is_reserved(self) -> bool {
@@ -30,6 +32,10 @@ impl Tag {
 
     pub(crate) fn is_request(self) -> bool {
         self.is_reserved() && self.space & Self::REQUEST_SPACES != 0
+    }
+
+    pub(crate) fn is_for_calls(self) -> bool {
+        self.is_request() && self.space & Self::CALL_SPACES != 0
     }
 
     pub(crate) fn is_expendable(self) -> bool {

@@ -286,7 +286,9 @@ impl Endpoint {
     }
 
     fn request(&mut self, started: Started) -> Request {
-        Request(started.unwrap_or_else(|(error, buffer)| self.engine.ops().fail_at_start(error, buffer, Owner::LISTED)))
+        Request(started.unwrap_or_else(|(error, buffer)| {
+            self.engine.ops().fail_at_start(crate::stats::Activity::Send, error, buffer, Owner::LISTED)
+        }))
     }
 
     /// Withdraws a request if that is still possible. It then ends with [`Cancelled`](crate::ErrorKind::Cancelled), and

@@ -1,5 +1,6 @@
 //! The memory of operations.
 
+mod charge;
 mod copy;
 mod prefetch;
 mod span;
@@ -7,6 +8,7 @@ mod uncached;
 
 use std::{alloc::Layout, marker::PhantomData, ptr, sync::Arc};
 
+pub(crate) use charge::Charge;
 pub(crate) use prefetch::{prefetch, prefetch_to_write};
 pub(crate) use span::{Room, Span};
 
@@ -57,6 +59,8 @@ enum Backing {
     Owned(Vec<u8>),
     /// `start` and `len` lie in memory that this keeps alive.
     Shared(#[expect(dead_code, reason = "it is only dropped")] Arc<dyn Send + Sync>),
+    /// `start` and `len` are those of the buffer inside.
+    Charged(Box<(Buffer, Charge)>),
     /// At least two, in order of `offset`.
     Parts(Vec<Part>),
 }
@@ -145,10 +149,17 @@ impl Buffer {
         }
     }
 
+    /// Keeps `charge` for as long as this buffer, which is in one part. The memory does not move.
+    pub fn add_charge(&mut self, charge: Charge) {
+        let inner = std::mem::take(self);
+        *self = Self { start: inner.start, len: inner.len, backing: Backing::Charged(Box::new((inner, charge))) };
+    }
+
     /// An owned buffer's vector. Empty for any other buffer.
     pub fn into_vec(self) -> Vec<u8> {
         match self.backing {
             Backing::Owned(bytes) => bytes,
+            Backing::Charged(charged) => charged.0.into_vec(),
             _ => Vec::new(),
         }
     }

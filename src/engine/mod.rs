@@ -69,10 +69,11 @@ use crate::{
     connect::{Common, Manager},
     memory::Shared,
     proto::{
-        Attempt, Destination, OpId, Ops, Owner, Place, SendMode, Tagged,
+        Attempt, Destination, Limits, OpId, Ops, Owner, Place, SendMode, Tagged,
         rma::{Opening, Target, Work},
     },
-    sys::{fork::Birth, limits::system_error},
+    stats::Pool,
+    sys::{cgroup, fork::Birth, limits::system_error},
     transport::Link,
 };
 
@@ -113,7 +114,9 @@ impl Engine {
         let (common, birth) = (manager.common.clone(), Birth::now());
         let system = System::new(common.clone()).map_err(|error| system_error("cannot open an endpoint", &error))?;
         let [a, b, c, d, ..] = common.identity.0;
-        let tagged = Tagged::new(common.budget.clone(), common.stats.clone(), u32::from_le_bytes([a, b, c, d]));
+        let mut tagged = Tagged::new(common.budget.clone(), common.stats.clone(), u32::from_le_bytes([a, b, c, d]));
+        let free_memory = || cgroup::tightest_memory().map(|memory| memory.free() as usize);
+        tagged.limits = Limits::new(common.config.recv_limit, common.config.budget, free_memory);
         Ok(Self {
             path: Datapath::new(tagged, system),
             peers: Peers::new(manager),
@@ -336,8 +339,13 @@ impl Engine {
         if let Some(ending) = self.use_peer(peer)?.ending() {
             return Err(ending.clone());
         }
-        let id =
-            self.continue_send(Status { peer, tag, len: bytes.len() }, bytes.to_vec().into(), Owner::NOBODY, attempt);
+        let attempt =
+            if attempt == Attempt::Nothing { self.path.attempt_send(peer.index, tag, bytes.into()) } else { attempt };
+        if attempt == Attempt::Nothing && !self.path.tagged.may_keep(peer.index, Pool::Sends) {
+            return Ok(false);
+        }
+        let copy = self.path.tagged.keep(peer.index, Pool::Sends, bytes.to_vec().into());
+        let id = self.continue_send(Status { peer, tag, len: bytes.len() }, copy, Owner::NOBODY, attempt);
         let is_queued = self.path.tagged.is_queued(id);
         if is_queued {
             self.path.tagged.cancel(id);

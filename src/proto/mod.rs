@@ -7,11 +7,14 @@ pub(crate) mod quota;
 pub(crate) mod rma;
 mod tagged;
 
+#[cfg(feature = "tokio")]
+pub(crate) use tagged::Prefetch;
 #[cfg(test)]
 pub(crate) use tagged::RESERVED_WINDOW;
 #[cfg(any(test, feature = "internals"))]
 pub(crate) use tagged::matching;
 pub(crate) use tagged::{
-    Attempt, Budget, Destination, Grant, Notify, Ops, Outcome, Owner, Place, Pull, SendMode, Summary, Tagged, Terms,
+    Attempt, Budget, Destination, Grant, Limits, Notify, Ops, Outcome, Owner, Place, Pull, SendMode, Summary, Tagged,
+    Terms,
 };
 pub use tagged::{Message, OpId};

@@ -20,6 +20,26 @@ pub(crate) struct Rts {
     pub pull: bool,
 }
 
+/// Why a receiver will not take a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Decline {
+    /// Release 1 takes every other cause for this one.
+    Closing = 0,
+    /// Its program has refused or discarded the message. A later version's cause reads as this.
+    Refused = 1,
+    OverLimit = 2,
+    NoMemory = 3,
+}
+
+impl Decline {
+    fn from_number(number: u64) -> Self {
+        [Self::Closing, Self::OverLimit, Self::NoMemory]
+            .into_iter()
+            .find(|&it| it as u64 == number)
+            .unwrap_or(Self::Refused)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Control {
     Rts(Tag, Rts),
@@ -28,6 +48,8 @@ pub(crate) enum Control {
         send: u64,
         receive: u64,
         len: u64,
+        /// The receiver may drop the bytes, so the RTS stays open for another answer.
+        revocable: bool,
     },
     /// The receiver has all that it wants of the payload.
     Fin {
@@ -41,9 +63,10 @@ pub(crate) enum Control {
     Withdrawn {
         send: u64,
     },
-    /// The receiver is closing, so the RTS will never match.
+    /// The receiver will not take the message.
     Declined {
         send: u64,
+        why: Decline,
     },
     /// The sender lacks the credit for a payload of this length.
     CreditRequest {
@@ -81,13 +104,13 @@ impl Control {
                 Header::envelope(Kind::Rts, 32, tag).with_option(pull),
                 words_to_bytes([len, send, address, checksum.into()]),
             ),
-            Self::Cts { send, receive, len } => {
-                (Header::new(Kind::Cts, 8, send, receive), words_to_bytes([len, 0, 0, 0]))
+            Self::Cts { send, receive, len, revocable } => {
+                (Header::new(Kind::Cts, 8, send, receive).with_option(revocable), words_to_bytes([len, 0, 0, 0]))
             }
             Self::Fin { send } => bare(Kind::Fin, send, 0),
             Self::Withdraw { tag, send } => (Header::envelope(Kind::Withdraw, 8, tag), words_to_bytes([send, 0, 0, 0])),
             Self::Withdrawn { send } => bare(Kind::Withdrawn, send, 0),
-            Self::Declined { send } => bare(Kind::Declined, send, 0),
+            Self::Declined { send, why } => bare(Kind::Declined, send, why as u64),
             Self::CreditRequest { len } => bare(Kind::CreditRequest, len, 0),
             Self::Credit { bytes, envelopes, answer } => {
                 (Header::new(Kind::Credit, 0, bytes, envelopes).with_option(answer), [0; 32])
@@ -113,11 +136,11 @@ impl Control {
                 let [len, send, address, checksum] = bytes_to_words(&payload.to_array()?);
                 Self::Rts(header.tag(), Rts { len, send, address, checksum: checksum as u32, pull: header.option() })
             }
-            (Kind::Cts, 8) => Self::Cts { send: first, receive: second, len: word()? },
+            (Kind::Cts, 8) => Self::Cts { send: first, receive: second, len: word()?, revocable: header.option() },
             (Kind::Fin, 0) => Self::Fin { send: first },
             (Kind::Withdraw, 8) => Self::Withdraw { tag: header.tag(), send: word()? },
             (Kind::Withdrawn, 0) => Self::Withdrawn { send: first },
-            (Kind::Declined, 0) => Self::Declined { send: first },
+            (Kind::Declined, 0) => Self::Declined { send: first, why: Decline::from_number(second) },
             (Kind::CreditRequest, 0) => Self::CreditRequest { len: first },
             (Kind::Credit, 0) => Self::Credit { bytes: first, envelopes: second, answer: header.option() },
             (Kind::ReservedCredit, 0) => Self::ReservedCredit { envelopes: first },

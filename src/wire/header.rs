@@ -25,10 +25,12 @@ pub(crate) enum Kind {
     Arrived = 14,
     /// Only for a peer that has shown the feature.
     ReservedCredit = 15,
+    /// The last frame to a peer that is being disconnected. Its payload is the reason. Only for an extended peer.
+    Disconnect = 16,
 }
 
 impl Kind {
-    const ALL: [Self; 15] = {
+    const ALL: [Self; 16] = {
         use Kind::*;
         [
             Eager,
@@ -46,6 +48,7 @@ impl Kind {
             Tracked,
             Arrived,
             ReservedCredit,
+            Disconnect,
         ]
     };
 }

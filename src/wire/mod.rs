@@ -9,7 +9,7 @@ pub(crate) mod recordings;
 pub(crate) mod rma;
 pub(crate) mod setup;
 
-pub(crate) use control::{Control, Rts};
+pub(crate) use control::{Control, Decline, Rts};
 pub(crate) use flow::{Inbox, Sent, Sink, WHOLE_FRAME, WholeFrames};
 pub(crate) use header::{Header, Kind};
 

@@ -12,7 +12,7 @@ use slab::Slab;
 use crate::{
     Filter, Result, Source, Status,
     engine::Engine,
-    proto::{OpId, Owner},
+    proto::{OpId, Owner, Prefetch},
 };
 
 pub(super) type Wanted = (Source, Filter);
@@ -30,6 +30,7 @@ struct Group {
     /// The members that have not been woken, oldest first.
     sleepers: BTreeMap<u64, Waker>,
     probe: Option<OpId>,
+    prefetches: Vec<Prefetch>,
 }
 
 impl Group {
@@ -71,9 +72,16 @@ impl Receivers {
         let source = engine.use_source(wanted.0)?;
         let known = membership.map(|member| member.group).or_else(|| self.by_wanted.get(&wanted).copied());
         let receives = known.map_or(0, |group| self.groups[group].members) + usize::from(membership.is_none());
-        let taken = engine.tagged().take_complete(source, wanted.1, receives);
+        let mut prefetches = known.map_or_else(Vec::new, |group| std::mem::take(&mut self.groups[group].prefetches));
+        let taken = engine.tagged().take_complete(source, wanted.1, receives, &mut prefetches);
         if taken.is_none() {
-            let Membership { group, ticket } = *membership.get_or_insert_with(|| self.join(known, wanted));
+            membership.get_or_insert_with(|| self.join(known, wanted));
+        }
+        match membership.map(|member| member.group).or(known) {
+            Some(group) => self.groups[group].prefetches = prefetches,
+            None => prefetches.into_iter().for_each(|prefetch| engine.tagged().leave_prefetch(prefetch)),
+        }
+        if let (None, Some(Membership { group, ticket })) = (&taken, *membership) {
             self.groups[group].sleepers.insert(ticket, waker.clone());
             self.groups[group].keep_probe_posted(engine, group);
         }
@@ -82,7 +90,13 @@ impl Receivers {
 
     fn join(&mut self, known: Option<usize>, wanted: Wanted) -> Membership {
         let group = known.unwrap_or_else(|| {
-            let group = self.groups.insert(Group { wanted, members: 0, sleepers: BTreeMap::new(), probe: None });
+            let group = self.groups.insert(Group {
+                wanted,
+                members: 0,
+                sleepers: BTreeMap::new(),
+                probe: None,
+                prefetches: Vec::new(),
+            });
             self.by_wanted.insert(wanted, group);
             group
         });
@@ -96,12 +110,13 @@ impl Receivers {
         group.sleepers.remove(&member.ticket);
         group.members -= 1;
         if group.members == 0 {
-            let Group { wanted, probe, .. } = self.groups.remove(member.group);
+            let Group { wanted, probe, prefetches, .. } = self.groups.remove(member.group);
             self.by_wanted.remove(&wanted);
             if let Some(probe) = probe {
                 engine.tagged().cancel(probe);
                 engine.ops().collect(probe);
             }
+            prefetches.into_iter().for_each(|prefetch| engine.tagged().leave_prefetch(prefetch));
             return;
         }
         let (source, filter) = group.wanted;

@@ -13,7 +13,7 @@ use crate::{
     buffer::Span,
     proto::{Attempt, Budget, Destination, OpId, Owner, SendMode, Tagged, Terms},
     stats::Stats,
-    wire::{Control, Header, Kind, Rts, Sent, Sink, WHOLE_FRAME},
+    wire::{Control, Decline, Header, Kind, Rts, Sent, Sink, WHOLE_FRAME},
 };
 
 /// The peer that the input speaks for.
@@ -117,11 +117,11 @@ impl Scene {
                 let (len, address, pull) = (input.number(), input.number(), input.flag());
                 Control::Rts(tag, Rts { len, send, address, checksum: 0, pull })
             }
-            6 => Control::Cts { send, receive: input.number(), len: input.number() },
+            6 => Control::Cts { send, receive: input.number(), len: input.number(), revocable: false },
             7 => Control::Fin { send },
             8 => Control::Withdraw { tag, send },
             9 => Control::Withdrawn { send },
-            10 => Control::Declined { send },
+            10 => Control::Declined { send, why: Decline::Closing },
             11 => Control::CreditRequest { len: input.number() },
             12 if input.flag() => Control::ReservedCredit { envelopes: input.number() },
             13 => return with_payload(Header::envelope(Kind::Tracked, input.size(), tag)),

@@ -11,9 +11,9 @@ use super::{
 use crate::{
     Error, ErrorKind, PeerId, Result, Status, Tag,
     buffer::{Room, Span},
-    log::{Size, first_time, log},
+    log::{Size, first_time, log, printable},
     proto::quota::Quota,
-    wire::{Control, Header, Inbox, Kind, WholeFrames},
+    wire::{Control, Header, Inbox, Kind, WHOLE_FRAME, WholeFrames},
 };
 
 /// The protocol, as the link to one peer sees it.
@@ -119,6 +119,7 @@ impl Tagged {
         let landing = match header.kind() {
             Some(Kind::Eager | Kind::Tracked) => self.eager_arrived(index, header, first)?,
             Some(Kind::Data) => self.data_arrived(index, header, first)?,
+            Some(Kind::Disconnect) if remaining == 0 => return Err(disconnected(first)),
             _ => return self.control_arrived(index, Control::decode(header, first)?),
         };
         let is_tracked = header.is_tracked();
@@ -204,7 +205,8 @@ impl Tagged {
         let channel = &mut self.channels[status.peer.index as usize];
         channel.reserved.waiting += usize::from(channel.uses_reserved_credit(status.tag));
         if status.tag.is_request() {
-            self.requests.push_back(Message { slot, status });
+            let is_for_calls = status.tag.is_for_calls() && channel.terms.extended;
+            (if is_for_calls { &mut self.calls } else { &mut self.requests }).push_back(Message::new(slot, status));
             self.mark_pending(status.peer.index);
         } else {
             self.unexpected.push(Key::new(status.peer.index, status.tag), slot);
@@ -261,11 +263,11 @@ impl Tagged {
         self.channels[index as usize].account.check_not_ahead()?;
         match control {
             Control::Rts(tag, rts) => self.rts_arrived(index, tag, rts)?,
-            Control::Cts { send, receive, len } => self.cts_arrived(index, send, receive, len)?,
+            Control::Cts { send, receive, len, revocable } => self.cts_arrived(index, send, receive, len, revocable)?,
             Control::Fin { send } => self.fin_arrived(index, send)?,
             Control::Withdraw { tag, send } => self.withdraw_arrived(index, tag, send),
             Control::Withdrawn { send } => self.withdrawn_arrived(index, send)?,
-            Control::Declined { send } => self.declined_arrived(index, send)?,
+            Control::Declined { send, why } => self.declined_arrived(index, send, why)?,
             Control::CreditRequest { len } => {
                 let channel = &mut self.channels[index as usize];
                 if channel.outbox.iter().rev().any(|frame| frame.header.is(Kind::Credit) && frame.header.option()) {
@@ -378,6 +380,14 @@ pub(super) fn corrupt(found: u32, expected: u32) -> Error {
          Check the network and the memory, and that no program writes a buffer while it is being sent"
     );
     Error::new(ErrorKind::Corrupt, message)
+}
+
+#[cold]
+fn disconnected(reason: Span<'_>) -> Error {
+    let mut bytes = Vec::new();
+    reason.part(0, WHOLE_FRAME).append_to(&mut bytes);
+    let reason = printable(&String::from_utf8_lossy(&bytes));
+    Error::new(ErrorKind::Disconnected, format!("disconnected this endpoint: {reason}")).with_reason(&reason)
 }
 
 #[cold]

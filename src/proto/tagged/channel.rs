@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{
-    OpId,
+    OpId, Ops, Prefetch,
     credit::{Account, Allowance, Grant, ReservedCredit, cost},
 };
 use crate::{
@@ -41,6 +41,23 @@ pub(super) struct Outgoing {
     pub header: Header,
     pub body: Body,
     pub progress: usize,
+}
+
+impl Outgoing {
+    pub fn payload<'a>(&'a self, ops: &'a Ops) -> Span<'a> {
+        self.body.span(self.header.len(), ops)
+    }
+}
+
+impl Body {
+    pub fn span<'a>(&'a self, len: usize, ops: &'a Ops) -> Span<'a> {
+        match self {
+            Self::Control(bytes) => Span::from(&bytes[..len]),
+            Self::Fin(_) => Span::from(&[][..]),
+            Self::Copy(bytes) => Span::from(&bytes[..]),
+            Self::Payload { slot, offset } => ops[*slot].buffer.span_at(*offset, len),
+        }
+    }
 }
 
 pub(super) enum Body {
@@ -94,6 +111,8 @@ pub(super) struct Channel {
     pub tracked: VecDeque<OpId>,
     /// Receives that have matched an RTS of this peer's.
     pub rendezvous: VecDeque<u32>,
+    /// The one revocable prefetch that is kept though no receive wants it.
+    pub spare_prefetch: Option<Prefetch>,
     pub incoming: Incoming,
     /// Whether the channel is in the list of those that need pumping.
     pub pending: bool,
@@ -124,6 +143,7 @@ impl Channel {
             unconfirmed: VecDeque::new(),
             tracked: VecDeque::new(),
             rendezvous: VecDeque::new(),
+            spare_prefetch: None,
             incoming: Incoming::default(),
             pending: false,
             pull_due: false,

@@ -4,12 +4,14 @@ use std::fmt;
 
 use super::{
     OpId, Tagged,
-    channel::{Channel, Landing, remove_from},
+    channel::{Channel, remove_from},
     matching::UnexpectedQueue,
     ops::{Manner, Stage},
-    unexpected::Payload,
 };
-use crate::{Error, Peer, PeerId, Tag, wire::Control};
+use crate::{
+    Error, Peer, PeerId, Tag,
+    wire::{Control, Decline, Header, Kind, WHOLE_FRAME},
+};
 
 /// A send or a receive that has not ended.
 pub(crate) struct Summary {
@@ -38,6 +40,9 @@ impl Tagged {
     /// Withdraws the operation if that is still possible. A rendezvous send ends when its receiver has answered.
     pub fn cancel(&mut self, id: OpId) {
         let Some(slot) = self.ops.find(id) else { return };
+        if self.ops[slot].stage == Stage::Streaming && self.ops[slot].is_revocable {
+            self.stop_streaming(slot);
+        }
         let op = &mut self.ops[slot];
         let (index, tag) = (op.status.peer.index, op.status.tag);
         match op.stage {
@@ -105,7 +110,10 @@ impl Tagged {
         channel.account.close(&self.budget);
         *channel = Channel { pending: channel.pending, ..Channel::new(channel.peer.clone()) };
         self.pushed_back.retain(|&other| other != index);
-        for slot in self.ops.pending(|op| op.status.peer.index == index && op.stage != Stage::Accessing) {
+        for slot in self
+            .ops
+            .pending(|op| op.status.peer.index == index && !matches!(op.stage, Stage::Accessing | Stage::Calling))
+        {
             // Ending a prefetch ends probes, which may be in this list too.
             if !self.ops.is_pending(self.ops.id(slot)) {
                 continue;
@@ -133,16 +141,9 @@ impl Tagged {
         self.cancel_receives();
         self.unexpected = UnexpectedQueue::default();
         self.requests.clear();
+        self.calls.clear();
         for slot in self.store.slots() {
-            let message = self.release_unexpected(slot);
-            let index = message.status.peer.index;
-            if let Payload::Rendezvous(rts) = message.payload {
-                self.tell(index, Control::Declined { send: rts.send });
-            }
-            let incoming = &mut self.channels[index as usize].incoming;
-            if incoming.landing == Landing::Unexpected(slot) {
-                incoming.landing = Landing::Nowhere;
-            }
+            self.drop_unexpected(slot, Decline::Closing);
         }
     }
 
@@ -168,6 +169,20 @@ impl Tagged {
     pub fn say_bye(&mut self, index: u32) {
         self.tell(index, Control::Bye);
         self.channels[index as usize].said_bye = true;
+    }
+
+    /// What must still cross the link for the peer to learn why it is disconnected: the frame that the link has begun,
+    /// if any, and the one with the reason. Each comes with its payload and the link's note of its progress.
+    pub fn last_frames(&self, index: u32, reason: &str) -> Vec<(Header, Vec<u8>, usize)> {
+        let channel = &self.channels[index as usize];
+        let begun = channel.outbox.front().filter(|frame| frame.progress > 0).map(|frame| {
+            let mut payload = Vec::new();
+            frame.payload(&self.ops).append_to(&mut payload);
+            (frame.header, payload, frame.progress)
+        });
+        let reason = &reason.as_bytes()[..reason.len().min(WHOLE_FRAME)];
+        let last = (channel.seal(Header::new(Kind::Disconnect, reason.len(), 0, 0), reason.into()), reason.to_vec(), 0);
+        if channel.terms.extended { begun.into_iter().chain([last]).collect() } else { Vec::new() }
     }
 
     pub fn has_said_bye(&self, index: u32) -> bool {

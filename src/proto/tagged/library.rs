@@ -2,15 +2,44 @@
 
 use super::{
     Message, OpId, Owner, Tagged,
+    credit::cost,
     ops::{Ops, Stage},
 };
-use crate::{Error, Status, buffer::Buffer, stats::Activity};
+use crate::{
+    Error, Result, Status, Tag,
+    buffer::Buffer,
+    stats::{Activity, Stats},
+    wire::{Header, Kind, WHOLE_FRAME, WholeFrames},
+};
 
 impl Ops {
     /// Starts an operation that the RMA protocol will end.
     pub fn begin_access(&mut self, status: Status, owner: Owner) -> OpId {
         let slot = self.begin_as(Activity::Access, Stage::Accessing, status, owner);
         self.id(slot)
+    }
+
+    /// Starts an operation that the protocol for calls will end.
+    pub fn begin_call(&mut self, status: Status, owner: Owner) -> OpId {
+        let slot = self.begin_as(Activity::Call, Stage::Calling, status, owner);
+        self.id(slot)
+    }
+
+    /// What a call that has not ended was begun with.
+    pub fn pending_call(&self, id: OpId) -> Option<Status> {
+        self.find(id).map(|slot| &self[slot]).filter(|op| op.stage == Stage::Calling).map(|op| op.status)
+    }
+
+    pub fn end_call(&mut self, id: OpId, reply: Result<Vec<u8>>) {
+        let Some((slot, status)) = self.find(id).zip(self.pending_call(id)) else { return };
+        match reply {
+            Ok(reply) => {
+                let status = Status { tag: Tag::new(status.tag.bits), len: reply.len(), ..status };
+                self[slot].buffer = reply.into();
+                self.finish(slot, status);
+            }
+            Err(error) => self.fail(slot, error),
+        }
     }
 
     pub fn is_access(&self, id: OpId) -> bool {
@@ -31,12 +60,84 @@ impl Ops {
 impl Tagged {
     #[inline]
     pub fn has_work_for_library(&self) -> bool {
-        self.ops.has_ending_for_library() || !self.requests.is_empty()
+        self.ops.has_ending_for_library() || !self.requests.is_empty() || !self.calls.is_empty()
     }
 
     /// The oldest request that has arrived. It counts as unexpected until it is received.
     pub fn next_request(&mut self) -> Option<Message> {
         self.requests.pop_front()
+    }
+
+    /// As [`next_request`](Self::next_request), for calls and their replies.
+    pub fn next_for_calls(&mut self) -> Option<Message> {
+        self.calls.pop_front()
+    }
+
+    /// Whether all of a request is here, or all that will ever come.
+    pub fn has_settled(&self, request: &Message) -> bool {
+        self.is_whole(request.slot)
+    }
+
+    /// Takes a request that [has settled](Self::has_settled), with no operation.
+    pub fn take_settled(&mut self, request: Message) -> Result<Vec<u8>> {
+        self.take_whole(request.slot).map(|(bytes, _)| bytes)
+    }
+
+    /// The shortcut for a short message of the protocol for calls. True if `write` has put it in the link.
+    #[inline(always)]
+    pub fn send_for_calls_directly(
+        &mut self,
+        index: u32,
+        tag: Tag,
+        len: usize,
+        write: impl FnOnce(Header) -> bool,
+    ) -> bool {
+        let channel = &mut self.channels[index as usize];
+        let is_plain = channel.terms.extended && !channel.terms.checksum && len <= WHOLE_FRAME;
+        let has_credit = channel.has_envelope_for(tag) && channel.has_bytes_for(len);
+        let is_sent = is_plain && channel.is_clear() && has_credit && write(Header::envelope(Kind::Eager, len, tag));
+        if is_sent {
+            channel.envelope_left(tag, len, len);
+        }
+        is_sent
+    }
+
+    /// Takes the first frame if it is a short message of the protocol for calls that `accept` makes something of.
+    #[inline(always)]
+    pub fn receive_for_calls_directly<T>(
+        &mut self,
+        index: u32,
+        frames: &mut impl WholeFrames,
+        accept: impl FnOnce(Tag) -> Option<T>,
+    ) -> Option<(T, Vec<u8>)> {
+        let terms = &self.channels[index as usize].terms;
+        if terms.checksum || !terms.extended {
+            return None;
+        }
+        frames.take_first(
+            #[inline(always)]
+            |header, payload| {
+                let (tag, len) = (header.tag(), payload.len());
+                let is_over_limit = self.is_over_limit(Status { tag, len, ..Status::NONE });
+                let is_plain = header.is(Kind::Eager) && tag.is_for_calls() && len <= WHOLE_FRAME && !is_over_limit;
+                let accepted = accept(tag).filter(|_| is_plain)?;
+                self.envelope_arrived(index, tag, len, len).ok()?;
+                let mut bytes = Vec::with_capacity(len);
+                payload.append_to(&mut bytes);
+                self.channels[index as usize].account.release(cost(len), &self.budget);
+                self.refill_after(index, tag);
+                Some((accepted, bytes))
+            },
+        )
+    }
+
+    /// Whether the peer knows calls. `None` until it has connected.
+    pub fn is_extended(&self, index: u32) -> Option<bool> {
+        self.peer(index).route().map(|_| self.channels[index as usize].terms.extended)
+    }
+
+    pub fn stats(&self) -> &Stats {
+        &self.ops.stats
     }
 
     /// Takes the buffer of a send that has not left, which must then be cancelled, or of a receive that has not

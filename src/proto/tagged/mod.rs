@@ -10,11 +10,13 @@ mod ending;
 mod expected;
 mod fifo;
 mod library;
+mod limits;
 pub(crate) mod matching;
 mod ops;
 #[cfg_attr(not(feature = "tokio"), allow(dead_code, reason = "only async receives can vanish"))]
 mod prefetch;
 mod receive;
+mod refuse;
 mod rendezvous;
 mod send;
 mod tracking;
@@ -25,8 +27,10 @@ use std::{collections::VecDeque, sync::Arc};
 pub(crate) use channel::Terms;
 pub(crate) use credit::{Budget, Grant, RESERVED_WINDOW};
 pub(crate) use ending::Summary;
+pub(crate) use limits::Limits;
 pub use ops::OpId;
 pub(crate) use ops::{Notify, Ops, Outcome, Owner};
+pub(crate) use prefetch::Prefetch;
 pub(crate) use receive::{Destination, Place};
 pub(crate) use rendezvous::Pull;
 pub(crate) use send::{Attempt, SendMode};
@@ -49,6 +53,9 @@ pub(crate) struct Tagged {
     unexpected: UnexpectedQueue,
     /// Unexpected messages that are for regions, and so take no part in matching.
     requests: VecDeque<Message>,
+    /// As `requests`, for calls.
+    calls: VecDeque<Message>,
+    pub limits: Limits,
     store: Store,
     budget: Arc<Budget>,
     pending: Vec<u32>,
@@ -74,6 +81,8 @@ impl Tagged {
             posted: Posted::default(),
             unexpected: UnexpectedQueue::default(),
             requests: VecDeque::new(),
+            calls: VecDeque::new(),
+            limits: Limits::default(),
             store: Store::default(),
             budget,
             pending: Vec::new(),

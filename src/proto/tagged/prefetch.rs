@@ -2,38 +2,52 @@
 //!
 //! Such a receive posts only a probe. It has a rendezvous payload prefetched, while the envelope keeps its place among
 //! the unexpected messages. So one that vanishes leaves every message there, and in order.
+//!
+//! What vanished receives leave behind is bounded. Once a peer has its share of the [pool](Pool::Prefetches), its
+//! prefetches are *revocable*: the sender keeps the payload until the message has been taken, so this side may drop its
+//! copy and ask again. Of the revocable prefetches that no receive wants any more, each peer keeps one, so that a loop of
+//! short time-outs still gets its message. A peer of release 1 cannot be asked twice, so its prefetches are only counted.
 
 use super::{
-    Owner, Tagged,
+    OpId, Owner, Tagged,
     matching::Want,
     ops::{Manner, Stage},
     unexpected::{Payload, UnexpectedMessage},
 };
-use crate::{Filter, PeerId, Result, Status};
+use crate::{Filter, PeerId, Result, Status, stats::Pool, wire::Control};
 
 /// A search goes this far past a sender's partial message, for more of its payloads to fetch meanwhile.
 const LOOK_AHEAD: usize = 16;
+
+/// Names a revocable prefetch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Prefetch {
+    message: u32,
+    receive: OpId,
+}
 
 impl Tagged {
     /// Takes the oldest whole message that is accepted, unless an accepted one from the same sender is older.
     ///
     /// `receives` wait with this source and filter, so up to that many of the messages that it passes over are
-    /// prefetched. A [posted probe](Self::post_probe) ends when one of them has come.
+    /// prefetched. A [posted probe](Self::post_probe) ends when one of them has come. The revocable
+    /// prefetches are added to `started`, and must be [left](Self::leave_prefetch) once no such receive waits.
     pub fn take_complete(
         &mut self,
         source: Option<PeerId>,
         filter: Filter,
         receives: usize,
+        started: &mut Vec<Prefetch>,
     ) -> Option<Result<(Vec<u8>, Status)>> {
         let want = Want::new(source.map(|peer| peer.index), filter);
         let Some(oldest) = self.unexpected.find(&want) else {
             return self.peer(source?.index).ending().cloned().map(Err);
         };
-        let whole = if self.is_whole(oldest) { oldest } else { self.pass_over_partial(&want, receives)? };
+        let whole = if self.is_whole(oldest) { oldest } else { self.pass_over_partial(&want, receives, started)? };
         Some(self.take(whole))
     }
 
-    fn is_whole(&self, slot: u32) -> bool {
+    pub(super) fn is_whole(&self, slot: u32) -> bool {
         let UnexpectedMessage { status, payload, .. } = &self.store[slot];
         let is_here = match *payload {
             Payload::Tiny(_) => true,
@@ -46,7 +60,7 @@ impl Tagged {
 
     /// So that one slow sender does not hold up the messages of others.
     #[inline(never)]
-    fn pass_over_partial(&mut self, want: &Want, receives: usize) -> Option<u32> {
+    fn pass_over_partial(&mut self, want: &Want, receives: usize, started: &mut Vec<Prefetch>) -> Option<u32> {
         self.unexpected.index_all();
         let (mut slow_senders, mut passed, mut whole) = (foldhash::HashSet::default(), Vec::new(), None);
         let mut held_from_others = self.ops.stats.messages_held.get();
@@ -69,27 +83,89 @@ impl Tagged {
                 }
             }
         }
+        if started.len() == started.capacity() {
+            started.retain(|&prefetch| self.is_current(prefetch));
+            started.reserve(started.len());
+        }
         for slot in passed {
             if !self.is_whole(slot) {
-                self.prefetch(slot);
+                started.extend(self.prefetch(slot));
             }
         }
         whole
     }
 
-    fn prefetch(&mut self, slot: u32) {
-        let UnexpectedMessage { status, payload: Payload::Rendezvous(rts), .. } = self.store[slot] else { return };
+    /// Gives the prefetch if it is revocable.
+    fn prefetch(&mut self, slot: u32) -> Option<Prefetch> {
+        let UnexpectedMessage { status, ref payload, .. } = self.store[slot];
+        let (index, channel) = (status.peer.index, &mut self.channels[status.peer.index as usize]);
+        let &Payload::Rendezvous(rts) = payload else {
+            return channel.spare_prefetch.take_if(|spare| spare.message == slot);
+        };
+        let is_revocable = channel.terms.extended && !self.may_keep(index, Pool::Prefetches);
         let receive = self.ops.begin(Stage::Posted, status, Owner::KEEP);
-        self.ops[receive].manner = Manner::Prefetch;
-        self.store[slot].payload = Payload::Prefetching(self.ops.id(receive));
+        let id = self.ops.id(receive);
+        self.ops[receive].manner = if is_revocable { Manner::Revocable } else { Manner::Prefetch };
+        self.store[slot].payload = Payload::Prefetching(id);
         self.accept_rts(receive, status, rts);
+        // It could not be allocated, and has been declined.
+        if self.ops[receive].stage == Stage::SendingFin {
+            self.ops[receive].manner = Manner::Prefetch;
+        }
+        self.keep_buffer_of(id, Pool::Prefetches);
+        is_revocable.then_some(Prefetch { message: slot, receive: id })
+    }
+
+    /// No receive wants this prefetch any more. It becomes its peer's spare one, unless the spare one is still coming.
+    pub fn leave_prefetch(&mut self, prefetch: Prefetch) {
+        if !self.is_current(prefetch) {
+            return;
+        }
+        let index = self.store[prefetch.message].status.peer.index as usize;
+        let spare = self.channels[index].spare_prefetch.filter(|&spare| self.is_current(spare));
+        let (kept, dropped) = match spare {
+            Some(spare) if self.ops.is_pending(spare.receive) => (spare, Some(prefetch)),
+            _ => (prefetch, spare),
+        };
+        self.channels[index].spare_prefetch = Some(kept);
+        if let Some(Prefetch { message, .. }) = dropped {
+            self.revoke_prefetch(message);
+            // A receive with another filter may be waiting for it.
+            self.end_probes_for(self.store[message].status);
+        }
+    }
+
+    fn is_current(&self, Prefetch { message, receive }: Prefetch) -> bool {
+        self.store.get(message).is_some_and(|it| matches!(it.payload, Payload::Prefetching(id) if id == receive))
+    }
+
+    /// Drops the copy that a revocable prefetch has made, unless its sender has ended and cannot be asked again.
+    pub(super) fn revoke_prefetch(&mut self, slot: u32) {
+        if let (&Payload::Prefetching(id), Some(rts)) =
+            (&self.store[slot].payload, self.store[slot].open_rts(&self.ops))
+            && self.peer(self.store[slot].status.peer.index).ending().is_none()
+        {
+            self.stop_receive(id);
+            self.store[slot].payload = Payload::Rendezvous(rts);
+        }
     }
 
     fn take(&mut self, slot: u32) -> Result<(Vec<u8>, Status)> {
         self.unexpected.remove(slot);
+        self.take_whole(slot)
+    }
+
+    /// Takes a message that [is whole](Self::is_whole) and out of matching.
+    pub(super) fn take_whole(&mut self, slot: u32) -> Result<(Vec<u8>, Status)> {
+        if let Some(rts) = self.store[slot].open_rts(&self.ops) {
+            self.tell(self.store[slot].status.peer.index, Control::Fin { send: rts.send });
+        }
         let UnexpectedMessage { status, payload, .. } = self.release_unexpected(slot);
         let mut bytes = match payload {
-            Payload::Tiny(bytes) => bytes.to_vec(),
+            Payload::Tiny(_) | Payload::Here { .. } if self.is_over_limit(status) => {
+                return Err(self.no_room_for(status));
+            }
+            Payload::Tiny(bytes) => bytes[..status.len].to_vec(),
             Payload::Here { buffer, arrived } if arrived == status.len => buffer.into_vec(),
             Payload::Prefetching(id) => {
                 let outcome = self.ops.collect(id).expect("a whole message's fetch has ended");

@@ -13,7 +13,6 @@ use super::{
 use crate::{
     Error, ErrorKind, Filter, Peer, PeerId, Result, Status, Tag,
     buffer::{Buffer, Loan, Span},
-    log::Size,
     stats::Activity,
 };
 
@@ -69,13 +68,21 @@ impl Tagged {
     }
 
     pub fn receive_claimed(&mut self, message: Message, into: Destination, owner: Owner) -> Result<OpId> {
-        if self.store.get(message.slot).is_none_or(|found| found.status != message.status) {
-            return Err(Error::invalid("the message was claimed on another endpoint"));
-        }
+        let message = self.check_claimed(message)?;
         let slot = self.begin_receive(message.status, into, owner);
         let id = self.ops.id(slot);
+        if message.is_admitted {
+            self.note_filling(slot, message.status.len);
+        }
         self.deliver_unexpected(message.slot, slot);
         Ok(id)
+    }
+
+    pub(super) fn check_claimed(&self, message: Message) -> Result<Message> {
+        match self.store.get(message.slot) {
+            Some(found) if found.status == message.status => Ok(message),
+            _ => Err(Error::invalid("the message was claimed on another endpoint")),
+        }
     }
 
     /// The oldest message that such a receive would get. An error if none can ever come.
@@ -99,7 +106,9 @@ impl Tagged {
         Ok(self.find_unexpected(source, filter)?.map(|slot| {
             self.unexpected.remove(slot);
             self.store[slot].is_claimed = true;
-            Message { slot, status: self.store[slot].status }
+            // A sender that withdraws the message ignores a revocable CTS, and now it will get no other answer.
+            self.revoke_prefetch(slot);
+            Message::new(slot, self.store[slot].status)
         }))
     }
 
@@ -177,10 +186,10 @@ impl Tagged {
     /// Gives a receive an eager message, of which `first` has arrived.
     #[inline(always)]
     pub(super) fn deliver_eager(&mut self, slot: u32, status: Status, first: Span<'_>) {
-        let op = &mut self.ops[slot];
-        if op.manner.allocates() {
-            op.make_buffer(status.len);
+        if self.ops[slot].manner.allocates() {
+            self.make_buffer(slot, status);
         }
+        let op = &mut self.ops[slot];
         op.buffer.write(0, first);
         if first.len() == status.len {
             self.finish_receive(slot, status);
@@ -191,7 +200,7 @@ impl Tagged {
 
     #[inline(always)]
     pub(super) fn finish_receive(&mut self, slot: u32, status: Status) {
-        if self.ops[slot].manner == Manner::Prefetch {
+        if matches!(self.ops[slot].manner, Manner::Prefetch | Manner::Revocable) {
             self.end_probes_for(status);
         }
         if status.len <= self.ops[slot].buffer.len() {
@@ -207,8 +216,7 @@ impl Tagged {
         let status = self.ops[slot].status;
         let (op, peer, Status { tag, len, .. }) = (&self.ops[slot], self.peer(status.peer.index), status);
         let error = if op.manner.allocates() {
-            let size = Size(len as u64);
-            Error::new(ErrorKind::System, format!("cannot allocate {size} for the message with {tag:?} from {peer}"))
+            self.no_room_for(status)
         } else {
             Error::because(ErrorKind::Truncated, ShortBuffer { peer: peer.clone(), tag, len, room: op.buffer.len() })
         };

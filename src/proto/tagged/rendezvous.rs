@@ -8,14 +8,14 @@ use super::{
     arrive::corrupt,
     channel::{Body, Landing, Outgoing, remove_from},
     matching::Key,
-    ops::Stage,
+    ops::{Manner, Stage},
     unexpected::Payload,
 };
 use crate::{
-    Error, ErrorKind, Result, Status, Tag,
+    Error, Result, Status, Tag,
     buffer::{Buffer, Span},
     proto::quota::QUANTUM,
-    wire::{Control, Header, Rts},
+    wire::{Control, Decline, Header, Rts},
 };
 
 /// Each part of a scatter list takes a system call of its own.
@@ -41,7 +41,7 @@ impl Tagged {
         let status = self.envelope_arrived(index, tag, 0, rts.len as usize)?;
         match self.match_posted(index, tag) {
             Some(slot) => self.accept_rts(slot, status, rts),
-            None if self.closing => self.tell(index, Control::Declined { send: rts.send }),
+            None if self.closing => self.tell(index, Control::Declined { send: rts.send, why: Decline::Closing }),
             None => drop(self.keep_unexpected(status, Payload::Rendezvous(rts))),
         }
         self.refill_after(index, tag);
@@ -49,14 +49,22 @@ impl Tagged {
     }
 
     pub(super) fn accept_rts(&mut self, slot: u32, status: Status, rts: Rts) {
+        if self.ops[slot].manner.allocates() {
+            self.make_buffer(slot, status);
+        }
         let (index, op) = (status.peer.index, &mut self.ops[slot]);
         let channel = &mut self.channels[index as usize];
-        if op.manner.allocates() {
-            op.make_buffer(status.len);
-        }
         let goal = status.len.min(op.buffer.len());
         (op.stage, op.status, op.moved, op.goal, op.remote) = (Stage::Pulling, status, 0, goal, rts);
         (op.scanned, op.checksum) = (0, 0);
+        // RMA tells its origin of a lack of memory in its own answer.
+        if op.manner.allocates() && goal < status.len && (!status.tag.is_request() || status.tag.is_for_calls()) {
+            return self.send_last_answer(
+                index,
+                slot,
+                Control::Declined { send: rts.send, why: self.decline_for(status) },
+            );
+        }
         if goal == 0 {
             return self.send_fin(index, slot);
         }
@@ -79,7 +87,8 @@ impl Tagged {
         let receive = self.ops.id(slot).to_bits();
         let op = &mut self.ops[slot];
         op.stage = Stage::AwaitingData;
-        let cts = Control::Cts { send: op.remote.send, receive, len: op.goal as u64 };
+        let revocable = op.manner == Manner::Revocable;
+        let cts = Control::Cts { send: op.remote.send, receive, len: op.goal as u64, revocable };
         self.tell(index, cts);
     }
 
@@ -188,16 +197,24 @@ impl Tagged {
         Ok(())
     }
 
+    fn send_fin(&mut self, index: u32, slot: u32) {
+        // A revocable prefetch sends its FIN when its message is taken.
+        if self.ops[slot].manner == Manner::Revocable {
+            return self.fin_left(index, slot);
+        }
+        self.send_last_answer(index, slot, Control::Fin { send: self.ops[slot].remote.send });
+    }
+
     /// The receive ends only when the answer has left. Its program may then make no further call, and an answer that
     /// was still waiting for room would keep the sender waiting too. Till then data frames are counted, not kept.
-    fn send_fin(&mut self, index: u32, slot: u32) {
+    fn send_last_answer(&mut self, index: u32, slot: u32, answer: Control) {
         let (channel, op) = (&mut self.channels[index as usize], &mut self.ops[slot]);
         if channel.peer.ending().is_some() {
             let status = op.status;
             return self.finish_receive(slot, status);
         }
         op.stage = Stage::SendingFin;
-        let frame = Outgoing { body: Body::Fin(slot), ..channel.frame(Control::Fin { send: op.remote.send }) };
+        let frame = Outgoing { body: Body::Fin(slot), ..channel.frame(answer) };
         channel.outbox.push_back(frame);
         self.mark_pending(index);
     }
@@ -227,9 +244,10 @@ impl Tagged {
     }
 
     pub(super) fn withdraw_arrived(&mut self, index: u32, tag: Tag, send: u64) {
-        let is_it = |&slot: &u32| matches!(self.store[slot].payload, Payload::Rendezvous(rts) if rts.send == send);
+        let is_it = |&slot: &u32| self.store[slot].open_rts(&self.ops).is_some_and(|rts| rts.send == send);
         if let Some(slot) = self.unexpected.find_where(Key::new(index, tag), is_it) {
             self.unexpected.remove(slot);
+            self.revoke_prefetch(slot);
             let status = self.release_unexpected(slot).status;
             self.end_probes_for(status);
             self.tell(index, Control::Withdrawn { send });
@@ -253,8 +271,11 @@ impl Tagged {
 
 /// The sender's side.
 impl Tagged {
-    /// The send whose RTS the peer answers.
+    /// The send whose RTS the peer answers. After a revocable CTS, an answer may come while the payload is streaming.
     fn answered_rts(&mut self, index: u32, send: u64, stages: &[Stage]) -> Result<u32> {
+        if let Some(slot) = self.peers_op(index, send, &[Stage::Streaming]).filter(|&it| self.ops[it].is_revocable) {
+            self.stop_streaming(slot);
+        }
         let slot = self.peers_op(index, send, stages);
         let slot = slot.ok_or_else(|| Error::protocol("it answered an RTS that is not open"))?;
         let channel = &mut self.channels[index as usize];
@@ -263,13 +284,26 @@ impl Tagged {
         Ok(slot)
     }
 
-    pub(super) fn cts_arrived(&mut self, index: u32, send: u64, receive: u64, len: u64) -> Result<()> {
+    /// Has a matched send wait for an answer to its RTS again.
+    pub(super) fn stop_streaming(&mut self, slot: u32) {
+        let channel = &mut self.channels[self.ops[slot].status.peer.index as usize];
+        remove_from(&mut channel.streams, slot);
+        channel.awaiting_cts += 1;
+        self.ops[slot].stage = Stage::AwaitingCts;
+    }
+
+    pub(super) fn cts_arrived(&mut self, index: u32, send: u64, receive: u64, len: u64, revocable: bool) -> Result<()> {
+        // The receiver will still answer the withdrawal.
+        if revocable && self.peers_op(index, send, &[Stage::Withdrawing]).is_some() {
+            return Ok(());
+        }
         let slot = self.answered_rts(index, send, &[Stage::AwaitingCts, Stage::Withdrawing])?;
         let op = &mut self.ops[slot];
         if len == 0 || len > op.status.len as u64 {
             return Err(Error::protocol(format_args!("it asked for {len} bytes of a message of {}", op.status.len)));
         }
         (op.stage, op.moved, op.goal, op.peers_receive) = (Stage::Streaming, 0, len as usize, receive);
+        op.is_revocable = revocable;
         self.channels[index as usize].streams.push_back(slot);
         self.long_bytes = self.long_bytes.saturating_add(len as usize);
         self.mark_pending(index);
@@ -284,34 +318,52 @@ impl Tagged {
             let channel = &mut self.channels[index as usize];
             remove_from(&mut channel.streams, slot);
             channel.unconfirmed.retain(|&(_, other)| other != slot);
-            // The link must finish a frame, and the send should not wait for a receiver that has all it wants.
-            for frame in &mut channel.outbox {
-                if let Body::Payload { slot: owner, offset } = frame.body
-                    && owner == slot
-                {
-                    let mut bytes = Vec::new();
-                    self.ops[slot].buffer.span_at(offset, frame.header.len()).append_to(&mut bytes);
-                    frame.body = Body::Copy(bytes);
-                }
-            }
-            self.ops.succeed(slot);
+            self.end_answered(slot, None);
         } else if let Ok(slot) = self.answered_rts(index, send, &[Stage::AwaitingCts, Stage::Withdrawing]) {
-            self.ops.succeed(slot);
+            self.end_answered(slot, None);
         }
         Ok(())
     }
 
     pub(super) fn withdrawn_arrived(&mut self, index: u32, send: u64) -> Result<()> {
         let slot = self.answered_rts(index, send, &[Stage::Withdrawing])?;
-        self.fail_cancelled(slot);
+        self.end_answered(slot, Some(Error::cancelled()));
         Ok(())
     }
 
-    pub(super) fn declined_arrived(&mut self, index: u32, send: u64) -> Result<()> {
-        let slot = self.answered_rts(index, send, &[Stage::AwaitingCts, Stage::Withdrawing])?;
-        let (peer, tag) = (self.peer(index), self.ops[slot].status.tag);
-        let message = format!("{peer} closed its endpoint without receiving the message with {tag:?}");
-        self.fail(slot, Error::new(ErrorKind::Closed, message).concerning(peer.id()));
+    /// An extended peer may decline after its CTS. That comes too late once the last piece has been framed.
+    pub(super) fn declined_arrived(&mut self, index: u32, send: u64, why: Decline) -> Result<()> {
+        self.check_in_range(send)?;
+        let is_extended = self.channels[index as usize].terms.extended;
+        if let Some(slot) = self.peers_op(index, send, &[Stage::Streaming]).filter(|_| is_extended) {
+            self.stop_streaming(slot);
+        }
+        match self.answered_rts(index, send, &[Stage::AwaitingCts, Stage::Withdrawing]) {
+            Ok(slot) => self.end_answered(slot, Some(self.declined(self.ops[slot].status, why))),
+            Err(error) if !is_extended => return Err(error),
+            Err(_) => {}
+        }
         Ok(())
+    }
+
+    /// Ends a send of which its receiver wants no more. The link must still finish a frame of it that it has.
+    fn end_answered(&mut self, slot: u32, failure: Option<Error>) {
+        let channel = &mut self.channels[self.ops[slot].status.peer.index as usize];
+        let is_its = |frame: &&mut Outgoing| matches!(frame.body, Body::Payload { slot: owner, .. } if owner == slot);
+        // A payload is framed only when the outbox is empty.
+        match (channel.outbox.front_mut().filter(is_its), failure) {
+            // A local receiver may make no further call, so the frame goes on from a copy.
+            (Some(frame), failure) if channel.terms.lends => {
+                let mut bytes = Vec::new();
+                frame.payload(&self.ops).append_to(&mut bytes);
+                frame.body = Body::Copy(bytes);
+                self.end_answered(slot, failure);
+            }
+            // A NIC may be reading the buffer.
+            (Some(_), None) => (self.ops[slot].stage, self.ops[slot].is_tracked) = (Stage::Leaving, false),
+            (Some(_), Some(error)) => self.ops.begin_failing(slot, error),
+            (None, None) => self.ops.succeed(slot),
+            (None, Some(error)) => self.fail(slot, error),
+        }
     }
 }

@@ -82,9 +82,9 @@ impl Tagged {
                 Some(ending) => self.ops.fail(slot, ending.clone()),
                 None => {
                     let op = &mut self.ops[slot];
-                    (op.stage, op.scanned, op.checksum) = (Stage::Queued, 0, 0);
+                    (op.stage, op.moved, op.scanned, op.checksum) = (Stage::Queued, 0, 0, 0);
                     // All at once, so that the RTS can leave in this call. The program may not make another for long.
-                    let is_programs = owner.notify != Notify::Library;
+                    let is_programs = !matches!(owner.notify, Notify::Library | Notify::Calls);
                     if is_programs && status.len > channel.terms.eager_limit && needs_checksum(&channel.terms, op) {
                         op.checksum_up_to(status.len);
                     }
@@ -174,6 +174,9 @@ impl Tagged {
             _ => return,
         };
         match sent {
+            _ if self.ops[slot].stage == Stage::Failing => {
+                self.ops.finish_failing(slot).into_iter().for_each(|error| self.fail(slot, error));
+            }
             _ if self.ops[slot].stage != Stage::Leaving || self.ops[slot].is_tracked => {}
             Sent::Buffered(ticket) => self.channels[index as usize].unconfirmed.push_back((ticket, slot)),
             _ => {
@@ -291,12 +294,14 @@ impl Tagged {
             payload = gathered[..].into();
         }
         let header = Header::new(Kind::Data, payload.len(), op.peers_receive, offset as u64);
-        let header = channel.seal(header.with_option(op.is_tracked && offset + payload.len() == op.goal), payload);
+        let is_tracked = op.is_tracked && !op.is_revocable && offset + payload.len() == op.goal;
+        let header = channel.seal(header.with_option(is_tracked), payload);
         let body = if gathered.is_empty() { Body::Payload { slot, offset } } else { Body::Copy(gathered) };
         channel.outbox.push_back(Outgoing { header, body, progress: 0 });
         op.moved += header.len();
         if op.moved == op.goal {
-            op.stage = Stage::Leaving;
+            op.stage = if op.is_revocable { Stage::AwaitingCts } else { Stage::Leaving };
+            channel.awaiting_cts += usize::from(op.is_revocable);
             channel.streams.pop_front();
         }
         if header.is_tracked() {
@@ -317,12 +322,5 @@ fn needs_checksum(terms: &Terms, op: &Op) -> bool {
 }
 
 fn give_to(link: &mut impl Sink, frame: &mut Outgoing, ops: &super::Ops) -> Sent {
-    let len = frame.header.len();
-    let payload = match &frame.body {
-        Body::Control(bytes) => Span::from(&bytes[..len]),
-        Body::Fin(_) => Span::from(&[][..]),
-        Body::Copy(bytes) => Span::from(&bytes[..]),
-        Body::Payload { slot, offset } => ops[*slot].buffer.span_at(*offset, len),
-    };
-    link.send(frame.header, payload, &mut frame.progress)
+    link.send(frame.header, frame.body.span(frame.header.len(), ops), &mut frame.progress)
 }

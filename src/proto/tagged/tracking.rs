@@ -7,8 +7,8 @@ use super::{
     channel::{Body, Landing, Outgoing},
 };
 use crate::{
-    Error, ErrorKind, Result,
-    wire::{Control, Kind},
+    Error, Result,
+    wire::{Control, Decline, Kind},
 };
 
 impl Tagged {
@@ -35,9 +35,7 @@ impl Tagged {
                 // An RDMA link says that a frame has left only after the peer has read it. The send ends then.
                 self.ops[slot].is_tracked = false;
             } else if dropped {
-                let (peer, tag) = (self.peer(index), self.ops[slot].status.tag);
-                let message = format!("{peer} closed its endpoint without receiving the message with {tag:?}");
-                self.fail(slot, Error::new(ErrorKind::Closed, message).concerning(peer.id()));
+                self.fail(slot, self.declined(self.ops[slot].status, Decline::Closing));
             } else {
                 self.ops.succeed(slot);
             }

@@ -2,7 +2,10 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::credit::FREE_PAYLOAD;
+use super::{
+    credit::FREE_PAYLOAD,
+    ops::{Manner, Ops},
+};
 use crate::{
     Status,
     buffer::{Buffer, Room, Span, prefetch},
@@ -34,17 +37,36 @@ pub(super) struct UnexpectedMessage {
     pub is_claimed: bool,
 }
 
+impl UnexpectedMessage {
+    /// Its RTS, if the sender still waits for an answer to that.
+    pub fn open_rts(&self, ops: &Ops) -> Option<Rts> {
+        match self.payload {
+            Payload::Rendezvous(rts) => Some(rts),
+            Payload::Prefetching(id) => {
+                ops.find(id).map(|slot| &ops[slot]).filter(|op| op.manner == Manner::Revocable).map(|op| op.remote)
+            }
+            _ => None,
+        }
+    }
+}
+
 /// A message that a matched probe took out of matching. Only this handle can receive it.
 ///
-/// One that is dropped keeps its share of the memory budget until the endpoint closes.
+/// To be rid of it, [refuse](crate::Endpoint::refuse) it. One that is only dropped keeps its share of the memory budget until the endpoint closes.
 #[derive(Debug)]
-#[must_use = "a claimed message must be received"]
+#[must_use = "a claimed message must be received or refused"]
 pub struct Message {
     pub(super) slot: u32,
     pub(super) status: Status,
+    /// Whether its receive's buffer was checked against the limits.
+    pub(super) is_admitted: bool,
 }
 
 impl Message {
+    pub(super) fn new(slot: u32, status: Status) -> Self {
+        Self { slot, status, is_admitted: false }
+    }
+
     /// The message's source, tag and length.
     pub fn status(&self) -> Status {
         self.status

@@ -4,7 +4,7 @@ use proptest::{collection::vec, prelude::*, sample::Index, sample::select};
 
 use crate::{
     ErrorKind, Tag,
-    wire::{Control, Header, Kind, Rts},
+    wire::{Control, Decline, Header, Kind, Rts},
 };
 
 fn tag() -> impl Strategy<Value = Tag> {
@@ -20,11 +20,11 @@ fn control() -> impl Strategy<Value = Control> {
     (tag(), any::<([u64; 3], u32, bool, Index)>()).prop_map(|(tag, ([send, len, word], checksum, flag, kind))| {
         *kind.get(&[
             Control::Rts(tag, Rts { len, send, address: word, checksum, pull: flag }),
-            Control::Cts { send, receive: word, len },
+            Control::Cts { send, receive: word, len, revocable: flag },
             Control::Fin { send },
             Control::Withdraw { tag, send },
             Control::Withdrawn { send },
-            Control::Declined { send },
+            Control::Declined { send, why: if flag { Decline::NoMemory } else { Decline::Refused } },
             Control::CreditRequest { len },
             Control::Credit { bytes: len, envelopes: word, answer: flag },
             Control::Memory { used: len, limit: word },

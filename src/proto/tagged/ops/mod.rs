@@ -72,6 +72,9 @@ pub(crate) struct Ops {
     /// Whether one has been listed since this was last taken.
     has_listed_news: bool,
     for_library: VecDeque<u32>,
+    for_calls: VecDeque<u32>,
+    /// The length of those two together, which every round looks at.
+    library_endings: usize,
     /// Differs between endpoints, so that one's ids mean nothing to another.
     first_generation: u32,
     pub(super) stats: Arc<Stats>,
@@ -90,6 +93,8 @@ impl Ops {
             listed_count,
             has_listed_news: false,
             for_library,
+            for_calls: VecDeque::new(),
+            library_endings: 0,
             first_generation,
             stats,
         }
@@ -111,7 +116,7 @@ impl Ops {
         self.stats.operation_began(slot, activity, status.peer.index, status.tag);
         let op = &mut self.table[slot as usize];
         self.first_vacant = op.tenancy.next_vacant;
-        (op.stage, op.status, op.manner) = (stage, status, Manner::Plain);
+        (op.stage, op.status, op.manner, op.activity) = (stage, status, Manner::Plain, activity);
         (op.notify, op.context, op.label) = (owner.notify, owner.context, 0);
         self.listed_count += usize::from(owner.notify == Notify::List);
         slot
@@ -119,8 +124,8 @@ impl Ops {
 
     /// An operation that could not be started, for an owner that takes its errors as endings.
     #[cold]
-    pub fn fail_at_start(&mut self, error: Error, buffer: Buffer, owner: Owner) -> OpId {
-        let slot = self.begin(Stage::Queued, Status::NONE, owner);
+    pub fn fail_at_start(&mut self, activity: Activity, error: Error, buffer: Buffer, owner: Owner) -> OpId {
+        let slot = self.begin_as(activity, Stage::Queued, Status::NONE, owner);
         self[slot].buffer = buffer;
         let id = self.id(slot);
         self.fail(slot, error);
@@ -150,6 +155,8 @@ impl Ops {
             notify: Notify::Never,
             manner: Manner::Plain,
             is_tracked: false,
+            activity: Activity::Send,
+            is_revocable: false,
             context: 0,
             buffer: Buffer::default(),
             status: Status::NONE,
@@ -194,12 +201,22 @@ impl Ops {
 
     #[cold]
     pub(super) fn fail(&mut self, slot: u32, error: Error) {
+        self[slot].error = None;
         match self[slot].notify {
             Notify::Queue => self.failures.push_back(error),
-            Notify::Keep | Notify::List | Notify::Library => self[slot].error = Some(error),
+            Notify::Keep | Notify::List | Notify::Library | Notify::Calls => self[slot].error = Some(error),
             Notify::Never => {}
         }
         self.finish(slot, Status::NONE);
+    }
+
+    /// The send keeps its buffer until [`finish_failing`](Self::finish_failing), or another ending.
+    pub(super) fn begin_failing(&mut self, slot: u32, error: Error) {
+        (self[slot].stage, self[slot].error) = (Stage::Failing, Some(error));
+    }
+
+    pub(super) fn finish_failing(&mut self, slot: u32) -> Option<Error> {
+        self[slot].error.take()
     }
 
     #[inline(always)]
@@ -221,8 +238,10 @@ impl Ops {
         match self[slot].notify {
             Notify::Never => self.vacate(slot),
             Notify::Library => self.for_library.push_back(slot),
+            Notify::Calls => self.for_calls.push_back(slot),
             _ => self.list(self.id(slot)),
         }
+        self.count_library_endings();
     }
 
     #[inline(always)]
@@ -282,14 +301,27 @@ impl Ops {
         slots.map(|slot| (self.id(slot), self[slot].context, self[slot].label))
     }
 
-    /// Nobody will collect this listed operation. Gives its outcome if it has ended.
-    #[cfg(feature = "tokio")]
-    pub fn disown(&mut self, id: OpId) -> Option<Outcome> {
-        if let Some(slot) = self.find(id).filter(|_| self.is_pending(id)) {
-            self[slot].notify = Notify::Never;
-            self.listed_count -= 1;
+    /// The word that comes back with the operation's ending.
+    pub fn set_context(&mut self, id: OpId, context: u64) {
+        if let Some(slot) = self.find(id) {
+            self[slot].context = context;
         }
-        self.collect(id)
+    }
+
+    /// What an operation that has not been collected is, and its context.
+    pub fn describe(&self, id: OpId) -> Option<(Activity, u64)> {
+        self.find(id).map(|slot| (self[slot].activity, self[slot].context))
+    }
+
+    /// Nobody will collect this operation. Gives its outcome if it has ended, unless it is in a list of the library's.
+    pub fn disown(&mut self, id: OpId) -> Option<Outcome> {
+        let slot = self.find(id)?;
+        let notify = self[slot].notify;
+        if self.is_pending(id) {
+            self[slot].notify = Notify::Never;
+            self.listed_count -= usize::from(notify == Notify::List);
+        }
+        if matches!(notify, Notify::Library | Notify::Calls) { None } else { self.collect(id) }
     }
 
     pub fn was_cancelled(&self, id: OpId) -> bool {
@@ -354,12 +386,25 @@ impl Ops {
 
     #[inline]
     pub fn has_ending_for_library(&self) -> bool {
-        !self.for_library.is_empty()
+        self.library_endings != 0
     }
 
-    /// Collects the library's operation that ended first, with its id and its context.
+    fn count_library_endings(&mut self) {
+        self.library_endings = self.for_library.len() + self.for_calls.len();
+    }
+
+    /// Collects RMA's operation that ended first, with its id and its context.
     pub fn next_of_library(&mut self) -> Option<(OpId, u64, Outcome)> {
-        let slot = self.for_library.pop_front()?;
+        self.for_library.pop_front().and_then(|slot| self.collect_for_library(slot))
+    }
+
+    /// As [`next_of_library`](Self::next_of_library), for calls.
+    pub fn next_of_calls(&mut self) -> Option<(OpId, u64, Outcome)> {
+        self.for_calls.pop_front().and_then(|slot| self.collect_for_library(slot))
+    }
+
+    fn collect_for_library(&mut self, slot: u32) -> Option<(OpId, u64, Outcome)> {
+        self.count_library_endings();
         let (id, context) = (self.id(slot), self[slot].context);
         Some((id, context, self.collect(id)?))
     }

@@ -1,6 +1,6 @@
 //! One operation: how far it has come, and who is to hear of its ending.
 
-use crate::{Error, Status, buffer::Buffer, wire::Rts};
+use crate::{Error, Status, buffer::Buffer, stats::Activity, wire::Rts};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -16,6 +16,8 @@ pub(crate) enum Stage {
     Streaming,
     /// A send whose last frame is with the link or next for it.
     Leaving,
+    /// A send that fails once the link has finished with its frame.
+    Failing,
     /// A receive that has not matched.
     Posted,
     /// A matched receive whose eager payload is coming in.
@@ -28,6 +30,8 @@ pub(crate) enum Stage {
     SendingFin,
     /// An access to a region, which the RMA protocol ends.
     Accessing,
+    /// A call, which the protocol for calls ends.
+    Calling,
     /// Ended, and waiting for its owner.
     Finished,
 }
@@ -44,6 +48,8 @@ pub(crate) enum Notify {
     List,
     /// The library started it for a region, and takes it from a list of its own.
     Library,
+    /// As `Library`, for a call.
+    Calls,
     /// Not at all.
     Never,
 }
@@ -70,6 +76,8 @@ pub(crate) enum Manner {
     NewVec,
     /// As `NewVec`, for a payload that is [prefetched](crate::proto::tagged::prefetch).
     Prefetch,
+    /// As `Prefetch`, and the sender keeps the payload until the message has been taken.
+    Revocable,
     /// A receive that takes nothing. It ends when a message that it accepts may be waiting.
     Probe,
 }
@@ -77,7 +85,7 @@ pub(crate) enum Manner {
 impl Manner {
     #[inline(always)]
     pub fn allocates(self) -> bool {
-        matches!(self, Self::NewVec | Self::Prefetch)
+        matches!(self, Self::NewVec | Self::Prefetch | Self::Revocable)
     }
 }
 
@@ -112,6 +120,7 @@ pub(crate) struct Op {
     pub manner: Manner,
     /// For a send, whether it waits to hear that its last frame has arrived.
     pub is_tracked: bool,
+    pub(super) activity: Activity,
     pub(super) context: u64,
     pub buffer: Buffer,
     /// For a receive that has not matched, only the peer has a meaning: nobody stands for anyone.
@@ -126,6 +135,8 @@ pub(crate) struct Op {
     pub scanned: usize,
     /// Of the payload up to there, on a link with checksums.
     pub checksum: u32,
+    /// For a send, whether its last CTS was [revocable](crate::proto::tagged::prefetch).
+    pub is_revocable: bool,
     /// The RTS that a receive has matched.
     pub remote: Rts,
     /// The peer's id for the receive that a send streams to.
@@ -133,12 +144,6 @@ pub(crate) struct Op {
 }
 
 impl Op {
-    /// If the memory cannot be had the buffer stays empty, and the receive fails as too short.
-    #[inline(never)]
-    pub fn make_buffer(&mut self, len: usize) {
-        self.buffer = Buffer::zeroed(len).unwrap_or_default();
-    }
-
     pub fn checksum_up_to(&mut self, end: usize) {
         let mut checksum = crc32fast::Hasher::new_with_initial(self.checksum);
         self.buffer.spans(self.scanned, end - self.scanned).for_each(|span| span.add_to(&mut checksum));
@@ -147,6 +152,6 @@ impl Op {
 
     pub fn is_send(&self) -> bool {
         use Stage::*;
-        matches!(self.stage, Queued | AwaitingCts | Withdrawing | Streaming | Leaving)
+        matches!(self.stage, Queued | AwaitingCts | Withdrawing | Streaming | Leaving | Failing)
     }
 }

@@ -4,7 +4,7 @@ use crate::{
     Tag,
     transport::tcp::{FILLER, mark_for},
     wire::{
-        Control, Header, Kind, Rts,
+        Control, Decline, Header, Kind, Rts,
         recordings::{assert_recorded, recorded},
     },
 };
@@ -32,10 +32,11 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
         check("data", Header::new(Kind::Data, 5, RECEIVE, 4096), b"hello"),
         check("tracked", Header::envelope(Kind::Tracked, 5, TAG), b"hello"),
         check("data-tracked", Header::new(Kind::Data, 5, RECEIVE, 4096).with_option(true), b"hello"),
+        check("disconnect", Header::new(Kind::Disconnect, 5, 0, 0), b"hello"),
     ];
     assert_eq!(
         seen.iter().map(|header| header.is_tracked()).collect::<Vec<_>>(),
-        [false, false, false, false, true, true]
+        [false, false, false, false, true, true, false]
     );
     assert_eq!((seen[0].tag(), seen[0].len(), seen[1].tag()), (TAG, 5, reserved));
     assert_eq!((seen[2].checksum(), seen[3].arguments()), (0x9fe1_7b5d, (RECEIVE, 4096)));
@@ -45,11 +46,15 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
     let rts = Rts { len: 1 << 33, send: SEND, address: 0x7f00_0000_2000, checksum: 0xcafe_f00d, pull: true };
     for (name, control) in [
         ("offer", Control::Rts(TAG, rts)),
-        ("fetch", Control::Cts { send: SEND, receive: RECEIVE, len: 1 << 32 }),
+        ("fetch", Control::Cts { send: SEND, receive: RECEIVE, len: 1 << 32, revocable: false }),
+        ("revocable-cts", Control::Cts { send: SEND, receive: RECEIVE, len: 1 << 32, revocable: true }),
         ("taken", Control::Fin { send: SEND }),
         ("withdraw", Control::Withdraw { tag: TAG, send: SEND }),
         ("withdrawn", Control::Withdrawn { send: SEND }),
-        ("declined", Control::Declined { send: SEND }),
+        ("declined", Control::Declined { send: SEND, why: Decline::Closing }),
+        ("refused", Control::Declined { send: SEND, why: Decline::Refused }),
+        ("over-limit", Control::Declined { send: SEND, why: Decline::OverLimit }),
+        ("no-memory", Control::Declined { send: SEND, why: Decline::NoMemory }),
         ("ask", Control::CreditRequest { len: 64 << 10 }),
         ("credit", Control::Credit { bytes: 64 << 10, envelopes: 512, answer: true }),
         ("arrived", Control::Arrived { count: 3, dropped: true }),

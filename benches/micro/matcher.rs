@@ -19,8 +19,7 @@ const PATTERNS: [Pattern; 4] = [
     Pattern { name: "in_order", depths: &[1, 64, 65_536], is_reversed: false, is_directed: true, mask: u64::MAX },
     Pattern { name: "reversed", depths: &[64, 65_536], is_reversed: true, is_directed: true, mask: u64::MAX },
     Pattern { name: "reversed_any_source", depths: &[65_536], is_reversed: true, is_directed: false, mask: u64::MAX },
-    // A mask cannot be hashed, so this is the one pattern whose cost grows with the depth.
-    Pattern { name: "reversed_masked", depths: &[64, 1024], is_reversed: true, is_directed: true, mask: 0xffff_ffff },
+    Pattern { name: "reversed_masked", depths: &[64, 65_536], is_reversed: true, is_directed: true, mask: 0xffff_ffff },
 ];
 
 type Side = fn(&mut Matcher, &Pattern, u32) -> Option<u32>;

@@ -1,8 +1,8 @@
 //! Ordered lists of slot numbers, from which any member can leave in constant time.
 
-use std::collections::hash_map::Entry;
+use std::{collections::hash_map::Entry, hash::Hash};
 
-use super::Key;
+use super::count_step;
 
 const END: u32 = u32::MAX;
 
@@ -31,6 +31,7 @@ struct Links(Vec<Neighbours>);
 
 impl Links {
     fn push(&mut self, ends: &mut Ends, slot: u32) {
+        count_step();
         match std::mem::replace(&mut ends.last, slot) {
             END => ends.first = slot,
             last => self.join(last, slot),
@@ -43,6 +44,7 @@ impl Links {
     }
 
     fn remove(&mut self, ends: &mut Ends, slot: u32) {
+        count_step();
         let neighbours = || self.0[slot as usize];
         match (slot == ends.first, slot == ends.last) {
             (true, true) => *ends = Ends::default(),
@@ -54,7 +56,7 @@ impl Links {
 
     fn iter(&self, Ends { first, last }: Ends) -> impl Iterator<Item = u32> {
         let next = move |&slot: &u32| (slot != last).then(|| self.0[slot as usize].after);
-        std::iter::successors((first != END).then_some(first), next)
+        std::iter::successors((first != END).then_some(first), next).inspect(|_| count_step())
     }
 }
 
@@ -87,24 +89,47 @@ impl Chain {
         self.links.remove(&mut self.ends, slot);
     }
 
+    pub fn first(&self) -> Option<u32> {
+        (!self.is_empty()).then_some(self.ends.first)
+    }
+
+    pub fn last(&self) -> Option<u32> {
+        (!self.is_empty()).then_some(self.ends.last)
+    }
+
+    /// The member that precedes this one.
+    pub fn before(&self, slot: u32) -> Option<u32> {
+        (slot != self.ends.first).then(|| self.links.0[slot as usize].before)
+    }
+
+    /// The member that follows this one.
+    pub fn after(&self, slot: u32) -> Option<u32> {
+        (slot != self.ends.last).then(|| self.links.0[slot as usize].after)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = u32> {
         self.links.iter(self.ends)
     }
 }
 
 /// A list for each key. A slot is in at most one of them.
+///
+/// The hash table is never walked or cleared, as that would take as long as its greatest size.
 #[derive(Default)]
-pub(super) struct KeyedChains {
-    ends: foldhash::HashMap<Key, Ends>,
+pub(super) struct KeyedChains<K> {
+    ends: foldhash::HashMap<K, Ends>,
     links: Links,
 }
 
-impl KeyedChains {
-    pub fn push(&mut self, key: Key, slot: u32) {
-        self.links.push(self.ends.entry(key).or_default(), slot);
+impl<K: Hash + Eq> KeyedChains<K> {
+    /// True if the slot is the first of its list.
+    pub fn push(&mut self, key: K, slot: u32) -> bool {
+        let ends = self.ends.entry(key).or_default();
+        self.links.push(ends, slot);
+        ends.first == slot
     }
 
-    pub fn remove(&mut self, key: Key, slot: u32) {
+    pub fn remove(&mut self, key: K, slot: u32) {
         if let Entry::Occupied(mut ends) = self.ends.entry(key) {
             self.links.remove(ends.get_mut(), slot);
             if ends.get().first == END {
@@ -113,15 +138,17 @@ impl KeyedChains {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.ends.is_empty()
-    }
-
-    pub fn first(&self, key: Key) -> Option<u32> {
+    pub fn first(&self, key: K) -> Option<u32> {
+        count_step();
         self.ends.get(&key).map(|ends| ends.first)
     }
 
-    pub fn iter(&self, key: Key) -> impl Iterator<Item = u32> {
+    pub fn iter(&self, key: K) -> impl Iterator<Item = u32> {
         self.links.iter(self.ends.get(&key).copied().unwrap_or_default())
+    }
+
+    /// Empties every list. The links mean nothing outside a list, so their table is kept.
+    pub fn reset(&mut self) {
+        self.ends = foldhash::HashMap::default();
     }
 }

@@ -6,7 +6,7 @@ const SOURCE_SHIFT: u32 = 34;
 const SOURCE_BITS: u64 = u64::MAX << SOURCE_SHIFT;
 const RESERVED_BIT: u64 = (Tag::RESERVED as u64) << 32;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key {
     bits: u64,
     /// The space, the reserved flag, and the sender's index.
@@ -20,18 +20,31 @@ impl Key {
         Self { bits: tag.bits, scope: u64::from(tag.space) | reserved | u64::from(source) << SOURCE_SHIFT }
     }
 
-    /// The key under which receives from any source wait for this tag.
+    /// The key under which an index for `mask` keeps this one.
     #[inline]
-    pub(super) fn without_source(self) -> Self {
+    pub(super) fn under(self, mask: Self) -> Self {
+        Self { bits: self.bits & mask.bits, scope: self.scope & mask.scope }
+    }
+
+    /// This mask, for receives that name their source.
+    pub(super) fn with_source(self) -> Self {
         Self { scope: self.scope | SOURCE_BITS, ..self }
+    }
+
+    pub(super) fn without_source(self) -> Self {
+        Self { scope: self.scope & !SOURCE_BITS, ..self }
+    }
+
+    pub(super) fn source(self) -> u32 {
+        (self.scope >> SOURCE_SHIFT) as u32
     }
 }
 
 /// What a receive asks for.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Want {
-    pub(super) key: Key,
-    mask: Key,
+    key: Key,
+    pub(super) mask: Key,
 }
 
 impl Want {
@@ -49,8 +62,10 @@ impl Want {
         (self.key.bits ^ key.bits) & self.mask.bits | (self.key.scope ^ key.scope) & self.mask.scope == 0
     }
 
-    pub(super) fn has_exact_tag(&self) -> bool {
-        self.mask.bits == u64::MAX && self.mask.scope as u32 == u32::MAX
+    /// What every key that it accepts comes to under its mask.
+    #[inline]
+    pub(super) fn masked_key(&self) -> Key {
+        self.key.under(self.mask)
     }
 
     pub fn is_from_anyone(&self) -> bool {

@@ -11,12 +11,64 @@ pub(crate) struct Posted {
     /// All newer than every indexed receive.
     recent: Fifo<(Want, u32)>,
     indexed: usize,
-    directed: KeyedChains,
-    from_anyone: KeyedChains,
-    masked: Chain,
-    /// By slot: what an indexed receive wants, and its place in the order of posting.
-    entries: Vec<(Want, u64)>,
+    /// By the masked key and the number of the mask. Each indexed receive is in one list, so masks cost little memory.
+    chains: KeyedChains<(Key, u32)>,
+    masks: Masks,
+    /// By slot.
+    entries: Vec<Entry>,
     next_place: u64,
+}
+
+/// An indexed receive.
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    masked_key: Key,
+    mask_number: u32,
+    /// In the order of posting.
+    place: u64,
+}
+
+/// The masks that indexed receives have. Each is known by a number while it is in use.
+#[derive(Default)]
+struct Masks {
+    table: Vec<MaskInUse>,
+    vacant: Vec<u32>,
+    numbers: foldhash::HashMap<Key, u32>,
+    oldest_first: Chain,
+}
+
+#[derive(Clone, Copy, Default)]
+struct MaskInUse {
+    mask: Key,
+    receives: usize,
+    /// None of its receives has an earlier place.
+    since: u64,
+}
+
+impl Masks {
+    fn add_receive(&mut self, mask: Key, place: u64) -> u32 {
+        let newest = self.oldest_first.last().filter(|&number| self.table[number as usize].mask == mask);
+        let number = newest.unwrap_or_else(|| {
+            *self.numbers.entry(mask).or_insert_with(|| {
+                let number = self.vacant.pop().unwrap_or(self.table.len() as u32);
+                *grown(&mut self.table, number) = MaskInUse { mask, receives: 0, since: place };
+                self.oldest_first.push(number);
+                number
+            })
+        });
+        self.table[number as usize].receives += 1;
+        number
+    }
+
+    fn remove_receive(&mut self, number: u32) {
+        let in_use = &mut self.table[number as usize];
+        in_use.receives -= 1;
+        if in_use.receives == 0 {
+            self.numbers.remove(&in_use.mask);
+            self.oldest_first.remove(number);
+            self.vacant.push(number);
+        }
+    }
 }
 
 impl Posted {
@@ -68,54 +120,47 @@ impl Posted {
         while let Some(&(want, slot)) = self.recent.pop() {
             self.index(want, slot);
         }
-        self.unindex(slot);
+        let Entry { masked_key, mask_number, .. } = self.entries[slot as usize];
+        self.unindex((masked_key, mask_number), slot);
     }
 
+    /// Makes one lookup for each mask that may have an older receive than the best so far.
     #[inline(never)]
     fn take_indexed(&mut self, key: Key) -> Option<u32> {
-        // With one kind of receive there is no order to settle, and so no entry to fetch.
-        if self.masked.is_empty() && (self.directed.is_empty() || self.from_anyone.is_empty()) {
-            let (chains, key) = match self.from_anyone.is_empty() {
-                true => (&mut self.directed, key),
-                false => (&mut self.from_anyone, key.without_source()),
-            };
-            let slot = chains.first(key)?;
-            // The next receive will take this slot.
-            prefetch(&self.entries[slot as usize]);
-            chains.remove(key, slot);
-            self.indexed -= 1;
-            return Some(slot);
+        let place = |slot: u32| self.entries[slot as usize].place;
+        let mut best: Option<(u32, (Key, u32))> = None;
+        for number in self.masks.oldest_first.iter() {
+            let MaskInUse { mask, since, .. } = self.masks.table[number as usize];
+            if best.is_some_and(|(best, _)| place(best) < since) {
+                break;
+            }
+            let list = (key.under(mask), number);
+            if let Some(slot) = self.chains.first(list)
+                && best.is_none_or(|(best, _)| place(slot) < place(best))
+            {
+                best = Some((slot, list));
+            }
         }
-        let place = |slot: u32| self.entries[slot as usize].1;
-        let exact = [self.directed.first(key), self.from_anyone.first(key.without_source())];
-        let exact = exact.into_iter().flatten().min_by_key(|&slot| place(slot));
-        let mut older = self.masked.iter().take_while(|&slot| exact.is_none_or(|exact| place(slot) < place(exact)));
-        let slot = older.find(|&slot| self.entries[slot as usize].0.accepts(key)).or(exact);
-        drop(older);
-        slot.inspect(|&slot| self.unindex(slot))
+        let (slot, list) = best?;
+        // With one mask the entry has not been read, and the next receive will take this slot.
+        prefetch(&self.entries[slot as usize]);
+        self.unindex(list, slot);
+        Some(slot)
     }
 
     #[inline(never)]
     fn index(&mut self, want: Want, slot: u32) {
-        *grown(&mut self.entries, slot) = (want, self.next_place);
+        let (masked_key, place) = (want.masked_key(), self.next_place);
+        let mask_number = self.masks.add_receive(want.mask, place);
+        *grown(&mut self.entries, slot) = Entry { masked_key, mask_number, place };
         self.next_place += 1;
         self.indexed += 1;
-        match self.chains_for(&want) {
-            Some(chains) => chains.push(want.key, slot),
-            None => self.masked.push(slot),
-        }
+        self.chains.push((masked_key, mask_number), slot);
     }
 
-    fn unindex(&mut self, slot: u32) {
-        let (want, _) = self.entries[slot as usize];
+    fn unindex(&mut self, list: (Key, u32), slot: u32) {
         self.indexed -= 1;
-        match self.chains_for(&want) {
-            Some(chains) => chains.remove(want.key, slot),
-            None => self.masked.remove(slot),
-        }
-    }
-
-    fn chains_for(&mut self, want: &Want) -> Option<&mut KeyedChains> {
-        want.has_exact_tag().then_some(if want.is_from_anyone() { &mut self.from_anyone } else { &mut self.directed })
+        self.chains.remove(list, slot);
+        self.masks.remove_receive(list.1);
     }
 }

@@ -4,25 +4,30 @@ use std::collections::VecDeque;
 
 use super::{
     Key, Want,
-    chains::{Chain, KeyedChains, grown},
+    index::{MaskIndex, NameIndex, Passed},
 };
+
+/// The most masks that have an index. An index takes up to about 70 bytes for each message that it has covered at once.
+pub(crate) const MOST_INDEXES: usize = 16;
+/// Indexing a message takes about as long as comparing this many.
+const COST_OF_INDEXING: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct UnexpectedQueue {
-    /// All newer than every indexed message.
+    /// All newer than every message that a search has passed over.
     recent: VecDeque<(Key, u32)>,
-    /// Each indexed message is in all of these.
-    in_order: Chain,
-    by_source_and_tag: KeyedChains,
-    /// Made when a search for a tag from anyone first needs it.
-    by_tag: Option<KeyedChains>,
-    keys: Vec<Key>,
+    passed: Passed,
+    by_mask: Vec<MaskIndex>,
+    by_name: NameIndex,
+    searches: u64,
+    /// The messages that searches have compared for want of an index, since one was last replaced.
+    compared: usize,
 }
 
 impl UnexpectedQueue {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.recent.is_empty() && self.in_order.is_empty()
+        self.recent.is_empty() && self.passed.len == 0
     }
 
     pub fn push(&mut self, key: Key, slot: u32) {
@@ -31,8 +36,8 @@ impl UnexpectedQueue {
 
     /// The oldest message that `want` accepts.
     pub fn find(&mut self, want: &Want) -> Option<u32> {
-        if !self.in_order.is_empty()
-            && let Some(slot) = self.find_indexed(want)
+        if self.passed.len != 0
+            && let Some(slot) = self.find_passed(want)
         {
             return Some(slot);
         }
@@ -41,14 +46,16 @@ impl UnexpectedQueue {
             if want.accepts(key) {
                 return Some(slot);
             }
-            self.index_oldest_recent();
+            self.recent.pop_front();
+            self.passed.push(key, slot);
         }
     }
 
-    /// The oldest message with exactly this key that passes `test`.
-    pub fn find_where(&mut self, key: Key, test: impl FnMut(&u32) -> bool) -> Option<u32> {
-        self.index_all();
-        self.by_source_and_tag.iter(key).find(test)
+    /// The message from `source` that has this name. `name_of` gives the name by which a message's sender can withdraw
+    /// it. A message may lose its name, but never gets another.
+    pub fn find_named(&mut self, source: u32, name: u64, name_of: impl Fn(u32) -> Option<u64>) -> Option<u32> {
+        self.pass_all();
+        self.by_name.find(&self.passed, source, name, name_of)
     }
 
     /// Removes a message that was just found.
@@ -57,49 +64,86 @@ impl UnexpectedQueue {
             self.recent.pop_front();
             return;
         }
-        let key = self.keys[slot as usize];
-        self.in_order.remove(slot);
-        self.by_source_and_tag.remove(key, slot);
-        self.by_tag.iter_mut().for_each(|by_tag| by_tag.remove(key.without_source(), slot));
+        self.by_mask.iter_mut().for_each(|index| index.forget(&self.passed, slot));
+        self.by_name.forget(&self.passed, slot);
+        self.passed.remove(slot);
+    }
+
+    fn pass_all(&mut self) {
+        self.recent.drain(..).for_each(|(key, slot)| self.passed.push(key, slot));
+    }
+
+    #[inline(never)]
+    fn find_passed(&mut self, want: &Want) -> Option<u32> {
+        let accepts = |&slot: &u32| want.accepts(self.passed.key(slot));
+        if let Some(oldest) = self.passed.in_order.first().filter(accepts) {
+            return Some(oldest);
+        }
+        // More masks than indexes, used in turn, would each build an index and lose it before its second use.
+        let is_crowded = self.by_mask.len() == MOST_INDEXES && self.compared < COST_OF_INDEXING * self.passed.len;
+        if is_crowded && self.place_of(want.mask).is_none() {
+            return self.passed.in_order.iter().inspect(|_| self.compared += 1).find(accepts);
+        }
+        let place = self.index_for(want.mask);
+        self.by_mask[place].find(&self.passed, want.masked_key())
+    }
+
+    fn place_of(&self, mask: Key) -> Option<usize> {
+        self.by_mask.iter().position(|index| index.mask == mask)
+    }
+
+    /// The place of the index for this mask. A new one may replace that which has been unused for longest.
+    fn index_for(&mut self, mask: Key) -> usize {
+        let place = self.place_of(mask).unwrap_or_else(|| {
+            if self.by_mask.len() < MOST_INDEXES {
+                self.by_mask.push(MaskIndex::default());
+            }
+            let place = (0..self.by_mask.len()).min_by_key(|&place| self.by_mask[place].used_at).unwrap_or(0);
+            self.by_mask[place].reset(mask);
+            self.compared = 0;
+            place
+        });
+        self.searches += 1;
+        self.by_mask[place].used_at = self.searches;
+        place
+    }
+
+    /// Must come before [`candidates`](Self::candidates), with no change in between.
+    pub fn index_for_candidates(&mut self, want: &Want) {
+        self.pass_all();
+        let place = self.index_for(want.mask);
+        self.by_mask[place].cover_all(&self.passed);
+        if want.is_from_anyone() {
+            let place = self.index_for(want.mask.with_source());
+            self.by_mask[place].keep_firsts();
+            self.by_mask[place].cover_all(&self.passed);
+        }
+    }
+
+    /// The `count` oldest messages that `want` accepts, and then the oldest accepted one of each sender that was not
+    /// among those. They come oldest first.
+    pub fn candidates(&self, want: &Want, count: usize) -> impl Iterator<Item = u32> {
+        let index = |mask: Key| &self.by_mask[self.place_of(mask).expect("the index has been made")];
+        let oldest = Vec::from_iter(index(want.mask).iter(want.masked_key()).take(count));
+        let by_source = want.is_from_anyone().then(|| index(want.mask.with_source()));
+        let firsts = by_source.map(|index| index.first_of_each_source(want.masked_key())).into_iter().flatten();
+        oldest.clone().into_iter().chain(firsts.skip_while(move |slot| oldest.contains(slot)))
+    }
+}
+
+impl UnexpectedQueue {
+    /// The oldest message with exactly this key that passes `test`.
+    pub fn find_where(&mut self, key: Key, mut test: impl FnMut(&u32) -> bool) -> Option<u32> {
+        self.pass_all();
+        self.passed.in_order.iter().find(|slot| self.passed.key(*slot) == key && test(slot))
     }
 
     pub fn index_all(&mut self) {
-        self.by_tag();
-        while self.index_oldest_recent() {}
+        self.pass_all();
     }
 
-    fn by_tag(&mut self) -> &KeyedChains {
-        self.by_tag.get_or_insert_with(|| {
-            let mut by_tag = KeyedChains::default();
-            self.in_order.iter().for_each(|slot| by_tag.push(self.keys[slot as usize].without_source(), slot));
-            by_tag
-        })
-    }
-
-    fn find_indexed(&mut self, want: &Want) -> Option<u32> {
-        match (want.has_exact_tag(), want.is_from_anyone()) {
-            (true, true) => self.by_tag().first(want.key),
-            (true, false) => self.by_source_and_tag.first(want.key),
-            (false, _) => self.in_order.iter().find(|&slot| want.accepts(self.keys[slot as usize])),
-        }
-    }
-
-    fn index_oldest_recent(&mut self) -> bool {
-        let Some((key, slot)) = self.recent.pop_front() else { return false };
-        *grown(&mut self.keys, slot) = key;
-        self.in_order.push(slot);
-        self.by_source_and_tag.push(key, slot);
-        self.by_tag.iter_mut().for_each(|by_tag| by_tag.push(key.without_source(), slot));
-        true
-    }
-
-    /// The indexed messages that `want` accepts, oldest first. [`index_all`](Self::index_all) must come before.
-    pub fn indexed(&self, want: &Want) -> Box<dyn Iterator<Item = u32> + '_> {
-        let want = *want;
-        match (want.has_exact_tag(), want.is_from_anyone()) {
-            (true, true) => Box::new(self.by_tag.iter().flat_map(move |by_tag| by_tag.iter(want.key))),
-            (true, false) => Box::new(self.by_source_and_tag.iter(want.key)),
-            (false, _) => Box::new(self.in_order.iter().filter(move |&slot| want.accepts(self.keys[slot as usize]))),
-        }
+    /// The messages that `want` accepts, oldest first. [`index_all`](Self::index_all) must come before.
+    pub fn indexed(&self, want: &Want) -> impl Iterator<Item = u32> {
+        self.passed.in_order.iter().filter(|&slot| want.accepts(self.passed.key(slot)))
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     fmt,
     hash::{Hash, Hasher},
+    net::IpAddr,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU32, Ordering},
@@ -95,6 +96,7 @@ pub(crate) struct PeerRecord {
     pub identity: Identity,
     pub profile: OnceLock<Profile>,
     pub route: OnceLock<Route>,
+    pub ip: OnceLock<IpAddr>,
     pub ending: OnceLock<Error>,
     pub traffic: Traffic,
 }
@@ -106,6 +108,7 @@ impl Peer {
             identity,
             profile: OnceLock::new(),
             route: OnceLock::new(),
+            ip: OnceLock::new(),
             ending: OnceLock::new(),
             traffic: Traffic::default(),
         }))
@@ -142,6 +145,15 @@ impl Peer {
     /// The host name that the peer gave, once it has connected.
     pub fn host(&self) -> Option<&str> {
         self.0.profile.get().map(|profile| profile.host.as_str())
+    }
+
+    /// The IP address at the other end of the peer's connection, as this node's kernel sees it. Unlike the
+    /// [host name](Self::host), it is not the peer's own word. Behind NAT it is the translator's.
+    ///
+    /// It is `None` until the peer has connected. It stays so for the endpoint itself, and for a local peer that needs
+    /// no IP connection: one in this network namespace whose route is not TCP.
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.0.ip.get().copied()
     }
 
     /// The peer's process id in its own namespace, once it has connected.

@@ -26,6 +26,7 @@ const SETTINGS: &[Setting] = &[
         takes: "a list out of shm, rdma and tcp",
         apply: |config, value| Some(config.routes(text::transports(value)?)),
     },
+    Setting { name: "LISTEN", takes: SWITCH, apply: |config, value| Some(config.listen(text::switch(value)?)) },
     Setting {
         name: "INTERFACES",
         takes: "a list of interface names or IP addresses",

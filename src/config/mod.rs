@@ -19,6 +19,7 @@ pub struct Config {
     pub(crate) name: Option<String>,
     /// A bit for each [`Transport`].
     pub(crate) transports: u8,
+    pub(crate) listens: bool,
     pub(crate) interfaces: Vec<String>,
     pub(crate) device: Option<String>,
     pub(crate) ports: Option<RangeInclusive<u16>>,
@@ -49,6 +50,7 @@ impl Default for Config {
         Self {
             name: None,
             transports: Transport::ALL.iter().map(|transport| transport.bit()).sum(),
+            listens: true,
             interfaces: Vec::new(),
             device: None,
             ports: None,
@@ -78,6 +80,14 @@ impl Config {
     /// Allows only these transports, so that a fallback to another is an error. `NEARWIRE_ROUTES`.
     pub fn routes(self, transports: impl IntoIterator<Item = Transport>) -> Self {
         Self { transports: transports.into_iter().fold(0, |bits, transport| bits | transport.bit()), ..self }
+    }
+
+    /// Whether peers can connect to this endpoint, as they can by default. When off, it opens no socket for them and
+    /// only dials. Its links carry everything both ways, on every route. Its [address](crate::Endpoint::address) still
+    /// names it to a peer that it has dialled, and any other is [refused](crate::ErrorKind::Refused) at once.
+    /// `NEARWIRE_LISTEN`.
+    pub fn listen(self, on: bool) -> Self {
+        Self { listens: on, ..self }
     }
 
     /// Listens on these interfaces alone, and puts only them in the address. Each is a name or one of this node's IP
@@ -155,6 +165,11 @@ impl Config {
         let faults = [
             (self.transports == 0, "routes: give at least one of shm, rdma and tcp"),
             (self.ports.as_ref().is_some_and(RangeInclusive::is_empty), "port: a range goes from low to high"),
+            // A range only limits the choice, and may be set for a whole cluster.
+            (
+                !self.listens && self.ports.as_ref().is_some_and(|ports| ports.len() == 1),
+                "port: NEARWIRE_PORT names one, and NEARWIRE_LISTEN is off",
+            ),
             (self.key.as_ref().is_some_and(|key| key.0.is_empty()), "key: it must not be empty"),
             (self.envelopes == 0, "envelopes: it must be at least 1"),
             (self.timeout.is_zero(), "timeout: it must be more than 0"),

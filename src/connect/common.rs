@@ -76,6 +76,8 @@ pub(crate) struct Established {
     pub terms: Terms,
     pub link: AnyLink,
     pub socket: Arc<Socket>,
+    /// The other end of the socket, if that is TCP.
+    pub remote: Option<SocketAddr>,
     pub process: Option<Box<PeerProcess>>,
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     fmt, io,
+    net::SocketAddr,
     os::fd::{BorrowedFd, OwnedFd},
     sync::Arc,
     time::{Duration, Instant},
@@ -44,6 +45,8 @@ pub(super) struct ControlConnection<'a> {
     pub socket: Arc<Socket>,
     /// Present exactly if this is a Unix socket.
     pub credentials: Option<Credentials>,
+    /// The other end of a TCP connection. The kernel no longer gives it after a reset.
+    pub remote: Option<SocketAddr>,
     /// What to call the other side.
     pub peer_name: String,
     pub began: Instant,
@@ -68,6 +71,7 @@ impl<'a> ControlConnection<'a> {
             if is_unix { Some(socket.credentials()?) } else { socket.set_tcp_nodelay(true).map(|()| None)? };
         Ok(Self {
             reactor,
+            remote: socket.remote(),
             socket: Arc::new(socket),
             credentials,
             peer_name,

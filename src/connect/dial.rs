@@ -177,6 +177,11 @@ fn dial_error(context: &Context, callee: &Callee, kind: FailureKind, failures: &
             (ErrorKind::TimedOut, ". It must make a nearwire call to let go of its old link".into())
         }
         (FailureKind::Exhausted, _) => (ErrorKind::System, String::new()),
+        (FailureKind::NoListener, Callee::Address(address)) if address.port() == 0 => (
+            ErrorKind::Refused,
+            ". Its address has no port. With NEARWIRE_LISTEN=off an endpoint only dials, so it must connect to this one"
+                .into(),
+        ),
         (FailureKind::NoListener, Callee::Address(_)) => (
             ErrorKind::Refused,
             ". Its endpoint has closed or died, or it is on another node and its NEARWIRE_INTERFACES leaves no way in"

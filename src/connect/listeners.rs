@@ -58,6 +58,10 @@ pub(super) struct Listeners {
 }
 
 pub(super) fn open(config: &Config, secret: Secret) -> Result<Listeners> {
+    if !config.listens {
+        let address = Address::new(secret, 0, []);
+        return Ok(Listeners { sockets: Vec::new(), local_address: address.clone(), address });
+    }
     let chosen = choose_interfaces(&config.interfaces)?;
     let bound = (!config.interfaces.is_empty()).then_some(&chosen[..]);
     let range = config.ports.clone().unwrap_or(0..=0);

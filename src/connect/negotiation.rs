@@ -155,6 +155,7 @@ impl Negotiation<'_, '_> {
                 .credentials
                 .and_then(|credentials| self.context.peer_processes.of(credentials.pid, self.control.began)),
             socket: self.control.socket.clone(),
+            remote: self.control.remote,
         }))
     }
 

@@ -268,11 +268,11 @@ impl Peers {
     }
 
     fn adopt(&mut self, path: &mut Path, established: Established) {
-        let Established { identity, profile, route, terms, link, socket, process } = established;
+        let Established { identity, profile, route, terms, link, socket, remote, process } = established;
         let known = self.find(path, identity).filter(|peer| peer.ending().is_none()).map(|peer| peer.id().index);
         let index = known.unwrap_or_else(|| self.add(path, identity));
         let peer = path.tagged.peer(index).clone();
-        let _ = (peer.0.profile.set(profile), peer.0.route.set(route));
+        let _ = (peer.0.profile.set(profile), peer.0.route.set(route), remote.map(|at| peer.0.ip.set(at.ip())));
         self.undialled[index as usize] = None;
         self.events.push(Event::Arrived(peer));
         let watched = path.platform_mut().watch(index, &link, socket, process);

@@ -3,6 +3,7 @@
 use std::{
     io::{self, IoSlice},
     mem::MaybeUninit,
+    net::SocketAddr,
     ops::Deref,
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
     time::Duration,
@@ -38,6 +39,13 @@ impl Socket {
     pub fn credentials(&self) -> io::Result<Credentials> {
         let found = getsockopt(self, sockopt::PeerCredentials)?;
         Ok(Credentials { pid: found.pid(), uid: found.uid() })
+    }
+
+    /// The other end of a TCP connection. An IPv4 peer of an IPv6 listener is given as IPv4.
+    pub fn remote(&self) -> Option<SocketAddr> {
+        let mut address = self.peer_addr().ok()?.as_socket()?;
+        address.set_ip(address.ip().to_canonical());
+        Some(address)
     }
 
     #[inline]

@@ -1,8 +1,11 @@
-//! Finding a peer by `host:port`, over IPv4 and IPv6, with and without the key.
+//! Finding a peer by `host:port`, over IPv4 and IPv6, with and without the key. Endpoints that only dial.
 
-use std::{net::TcpListener, time::Duration};
+use std::{
+    net::{IpAddr, TcpListener},
+    time::Duration,
+};
 
-use nearwire::{Config, Endpoint, ErrorKind, RouteKind, Source};
+use nearwire::{Config, Endpoint, ErrorKind, Peer, RouteKind, Source};
 use nearwire_testbed::skip;
 
 use crate::pair::{Side, fails, mentions};
@@ -17,19 +20,20 @@ fn serve(side: &mut Side<'_>, adjust: impl FnOnce(Config) -> Config) {
     side.trade_idle(server.address().port());
     let (bytes, status) = server.recv_vec(Source::Any, 1).unwrap();
     server.send(status.source(), 2, &bytes).unwrap();
-    side.assert_route(&server.peer(status.source()).unwrap());
+    let client = server.peer(status.source()).unwrap();
+    side.assert_route(&client);
+    assert_eq!(client.ip().map(|ip| ip.is_loopback()), (side.way.kind == RouteKind::Tcp).then_some(true));
     assert_eq!(server.peers().len(), 1);
 }
 
-/// Returns the particulars of the route.
-fn call(side: &Side<'_>, mut client: Endpoint, place: &str) -> String {
+fn call(side: &Side<'_>, mut client: Endpoint, place: &str) -> Peer {
     let server = client.connect_to(place).unwrap();
     assert_eq!(client.connect_to(&format!(" {place}\n")).unwrap(), server, "one endpoint is one peer");
     assert_eq!(server.name(), Some("the server"));
     client.send(&server, 1, b"echo").unwrap();
     assert_eq!(client.recv_vec(&server, 2).unwrap().0, b"echo");
     side.assert_route(&server);
-    server.route().unwrap().detail().into()
+    server
 }
 
 #[test]
@@ -42,9 +46,12 @@ fn the_same_user_on_the_same_node_needs_no_key() {
 
 fn call_with_key(side: &mut Side<'_>, ip: &str, host: &str) {
     let place = format!("{host}:{}", side.trade_idle(""));
-    let detail = call(side, open(|config| config.key("sesame").interfaces([ip])), &place);
+    let server = call(side, open(|config| config.key("sesame").interfaces([ip])), &place);
     if side.way.kind == RouteKind::Tcp {
-        mentions(detail, &[&format!("to {place}")]);
+        mentions(server.route().unwrap().detail(), &[&format!("to {place}")]);
+        assert_eq!(server.ip(), Some(ip.parse::<IpAddr>().unwrap()));
+    } else {
+        assert_eq!(server.ip(), None);
     }
 }
 
@@ -105,4 +112,52 @@ fn a_peer_that_has_closed_is_refused_by_its_address() {
             fails(side.end.send(&gone, 1, b"anyone?"), ErrorKind::Refused);
         },
     );
+}
+
+/// How many of this process's sockets accept connections.
+fn listening_sockets() -> usize {
+    let is_listening = |fd: libc::c_int| {
+        let (mut accepts, mut len): (libc::c_int, libc::socklen_t) = (0, 4);
+        // SAFETY: the kernel writes at most one int.
+        unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_ACCEPTCONN, (&raw mut accepts).cast(), &mut len) };
+        accepts != 0
+    };
+    let names = std::fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().file_name());
+    names.filter(|name| is_listening(name.to_str().unwrap().parse().unwrap())).count()
+}
+
+#[test]
+fn an_endpoint_that_only_dials_listens_nowhere_and_talks_both_ways() {
+    const LONG: usize = 3 << 20;
+    pair!(
+        |side| {
+            let (mut server, client) = side.fresh(|config| config);
+            mentions(fails(server.establish(&client), ErrorKind::Refused), &["NEARWIRE_LISTEN=off"]);
+            let address = side.trade_idle("").parse().unwrap();
+            let (bytes, status) = server.recv_vec(Source::Any, 1).unwrap();
+            let client = server.connect(&address).unwrap();
+            assert_eq!(client.id(), status.source(), "the address names the peer that has dialled");
+            server.send(&client, 2, &bytes).unwrap();
+            side.assert_route(&client);
+        },
+        |side| {
+            let before = listening_sockets();
+            let (mut client, server) = side.fresh(|config| config.set("listen", "off").unwrap());
+            assert!(before > 0 && listening_sockets() == before);
+            assert_eq!((client.address().port(), client.address().candidates()), (0, &[][..]));
+            side.trade_idle(client.address());
+            client.send(&server, 1, &vec![7; LONG]).unwrap();
+            assert!(client.recv_vec(&server, 2).unwrap().0 == vec![7; LONG]);
+            side.assert_route(&server);
+            let itself = client.connect(&client.address().clone()).unwrap();
+            assert_eq!((client.establish(&itself).unwrap().kind(), itself.ip()), (RouteKind::Loopback, None));
+        },
+    );
+}
+
+#[test]
+fn an_endpoint_that_only_dials_takes_a_range_of_ports_and_not_one_port() {
+    Endpoint::with_config(Config::new().listen(false).ports(7000..=7100)).unwrap();
+    let error = fails(Endpoint::with_config(Config::new().listen(false).port(7000)), ErrorKind::InvalidInput);
+    mentions(error, &["NEARWIRE_PORT", "NEARWIRE_LISTEN"]);
 }

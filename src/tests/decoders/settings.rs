@@ -10,6 +10,7 @@ use crate::{Config, ErrorKind, Transport};
 const NAMES: &[&str] = &[
     "NAME",
     "ROUTES",
+    "LISTEN",
     "INTERFACES",
     "PORT",
     "KEY",

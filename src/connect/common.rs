@@ -35,6 +35,10 @@ pub(crate) enum Command {
     Dial(Caller, Callee),
     /// The endpoint has ended its link to this peer.
     Release(Identity),
+    /// Follows the release of a disconnected peer, with the bytes that its socket must still deliver.
+    Linger(Arc<Socket>, Vec<u8>),
+    /// The peer was disconnected before it had a link.
+    CancelDial(Identity),
     /// Asks for [`Report::BackedOff`]. The endpoint has no timer that would wake a program's own event loop.
     BackOff {
         peer: u32,
@@ -42,7 +46,8 @@ pub(crate) enum Command {
     },
     /// Asks for [`Report::Alarm`] at this time, in place of any that has not rung.
     Alarm(Instant),
-    Stop,
+    /// Sockets may linger until this time.
+    Stop(Instant),
 }
 
 pub(crate) enum Report {

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
+    rc::Rc,
     sync::Arc,
     time::Duration,
 };
@@ -11,6 +12,7 @@ use super::{
     claims::{Claim, Claims, ConnectionState},
     common::Common,
     evidence::PeerProcesses,
+    linger::Lingering,
     reactor::{Reactor, TaskId},
     strangers::Strangers,
 };
@@ -31,13 +33,14 @@ const SETUP_TIMEOUT_FACTOR: u32 = 10;
 
 pub(super) struct Context {
     pub common: Arc<Common>,
-    pub reactor: Reactor,
+    pub reactor: Rc<Reactor>,
     pub local_address: Address,
     pub boot_id: String,
     pub bulk_pool: Arc<BulkPool>,
     pub flusher: Arc<Flusher>,
     pub nics: Nics,
     pub strangers: Strangers,
+    pub lingering: Rc<Lingering>,
     pub peer_processes: PeerProcesses,
     /// This process's use of its memory limit, as peers were last told.
     pub memory: Cell<Option<Memory>>,
@@ -52,13 +55,14 @@ pub(super) struct Context {
 impl Context {
     pub fn new(common: Arc<Common>, poller: Poller, local_address: Address) -> Self {
         Self {
-            reactor: Reactor::new(poller),
+            reactor: Rc::new(Reactor::new(poller)),
             local_address,
             boot_id: host::boot_id(),
             bulk_pool: Arc::default(),
             nics: Nics::default(),
             flusher: Arc::new(Flusher::new(common.commands.doorbell.clone())),
             strangers: Strangers::default(),
+            lingering: Rc::default(),
             peer_processes: PeerProcesses::default(),
             memory: Cell::new(cgroup::tightest_memory()),
             claims: Claims::default(),
@@ -72,6 +76,12 @@ impl Context {
     /// Claims the identity for the running task.
     pub fn claim(&self, identity: Identity, state: ConnectionState) -> Claim<'_> {
         self.claims.claim(&self.common, self.reactor.running(), identity, state)
+    }
+
+    /// Drops the dial by address to this identity, unless that is the running task.
+    pub fn cancel_dial(&self, identity: Identity) {
+        let dial = self.dials.borrow_mut().remove(&identity);
+        dial.inspect(|&dial| self.reactor.cancel(dial));
     }
 
     pub fn setup_timeout(&self) -> Duration {

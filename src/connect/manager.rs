@@ -1,6 +1,6 @@
 //! Starting and stopping the connection manager's thread.
 
-use std::{sync::Arc, thread::JoinHandle};
+use std::{sync::Arc, thread::JoinHandle, time::Instant};
 
 use super::{
     accept,
@@ -59,8 +59,8 @@ impl Manager {
     }
 
     /// As [`stop`](Self::stop), without waiting. [`Report::Stopped`](super::Report::Stopped) follows.
-    pub fn begin_stop(&self) {
-        self.common.commands.post(Command::Stop);
+    pub fn begin_stop(&self, linger_until: Instant) {
+        self.common.commands.post(Command::Stop(linger_until));
     }
 
     /// Stops listening and dialling. Handshakes that the other side may think complete are finished first.
@@ -69,7 +69,7 @@ impl Manager {
             // The thread was not forked with the rest.
             Some(thread) if self.birth.is_inherited() => std::mem::forget(thread),
             Some(thread) => {
-                self.begin_stop();
+                self.begin_stop(Instant::now());
                 let _ = thread.join();
             }
             None => {}

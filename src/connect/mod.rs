@@ -9,7 +9,7 @@
 //! | `accept`, `search`, `dial`, `inspection` | The tasks that the loop runs |
 //! | `negotiation`, `shm`, `rdma`, `selection` | From a finished handshake to a link |
 //! | `context`, `liveness`, `control` | What all tasks share, and the control connection |
-//! | `evidence`, `mailbox`, `common`, `reactor`, `claims`, `strangers`, `listeners` | The parts of that |
+//! | `evidence`, `mailbox`, `common`, `reactor`, `claims`, `strangers`, `linger`, `listeners` | The parts of that |
 
 mod accept;
 mod claims;
@@ -19,6 +19,7 @@ mod control;
 mod dial;
 pub(crate) mod evidence;
 mod inspection;
+mod linger;
 mod listeners;
 pub(crate) mod liveness;
 mod mailbox;

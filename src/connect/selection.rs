@@ -75,8 +75,7 @@ pub(super) fn hand_over(context: &Rc<Context>, claim: Claim<'_>, link: Establish
     }
     context.reactor.forget(&*link.socket);
     let watcher = context.reactor.spawn(liveness::watch(context.clone(), claim.identity, link.socket.clone()));
-    let dial = context.dials.borrow_mut().remove(&claim.identity);
-    dial.inspect(|&dial| context.reactor.cancel(dial));
+    context.cancel_dial(claim.identity);
     claim.link(watcher);
     context.common.reports.post(Report::Linked(Box::new(link)));
 }

@@ -21,7 +21,7 @@ use crate::{
     sys::{Interest, Poller, cgroup::Group},
 };
 
-/// How long a closing endpoint lets accepted handshakes run on.
+/// How long a closing endpoint lets accepted handshakes run on, and sockets linger.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 const LOOK_AT_MEMORY_EVERY: Duration = Duration::from_secs(1);
 /// Peers hear of this process's memory when its use has moved by this fraction of its limit.
@@ -72,11 +72,15 @@ async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
             match command {
                 Command::Dial(caller, callee) => start_dial(&context, caller, callee),
                 Command::Release(identity) => release(&context, identity),
+                Command::Linger(socket, rest) => {
+                    context.lingering.start(&context.reactor, socket, rest, context.common.config.timeout);
+                }
+                Command::CancelDial(identity) => context.cancel_dial(identity),
                 Command::BackOff { peer, waited } => {
                     context.reactor.spawn(back_off(context.clone(), peer, waited));
                 }
                 Command::Alarm(at) => alarm_at = Some(at),
-                Command::Stop => return stop(&context, acceptors).await,
+                Command::Stop(linger_until) => return stop(&context, acceptors, linger_until).await,
             }
         }
         let now = Instant::now();
@@ -105,12 +109,13 @@ async fn keep_time(context: Rc<Context>) {
     }
 }
 
-async fn stop(context: &Context, acceptors: Vec<TaskId>) {
+async fn stop(context: &Context, acceptors: Vec<TaskId>, linger_until: Instant) {
     context.stopping.set(true);
     context.reactor.forget(&*context.common.commands.doorbell);
     acceptors.into_iter().chain(context.dials.take().into_values()).for_each(|task| context.reactor.cancel(task));
     let deadline = Instant::now() + STOP_GRACE;
-    while Instant::now() < deadline && context.claims.is_accepting() {
+    let is_lingering = || Instant::now() < linger_until && !context.lingering.is_empty();
+    while Instant::now() < deadline && (context.claims.is_accepting() || is_lingering()) {
         context.reactor.sleep(Duration::from_millis(1)).await;
     }
     context.stopped.set(true);

@@ -59,7 +59,7 @@ pub(crate) fn finish(driver: &mut impl Driver, deadline: Instant) -> Result<()> 
         next = (next..tagged.peer_count()).find(|&index| tagged.is_sending(index)).unwrap_or(u32::MAX);
         next == u32::MAX
     });
-    driver.engine().peers.begin_stopping();
+    driver.engine().peers.begin_stopping(deadline);
     wait_until(driver, None, |engine| engine.peers.has_stopped());
     let lacking = say_goodbye(driver, deadline);
     end_every_peer(driver.engine(), &lacking).or(failed_access).map_or(Ok(()), Err)

@@ -92,8 +92,9 @@ impl<P: Platform> Links<P> {
         self.deactivate(|other| other == index);
         self.trimmable.retain(|&other| other != index);
         self.blocked.retain(|&other| other != index);
-        let Slot { link, .. } = std::mem::take(&mut self.slots[index as usize]);
+        let Slot { mut link, .. } = std::mem::take(&mut self.slots[index as usize]);
         self.inactive -= usize::from(link.capabilities().has_descriptor);
+        self.platform.before_shutting(index, &mut link);
         link.shut();
         self.platform.forget(index);
     }

@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     sync::Arc,
+    time::Instant,
 };
 
 use super::{
@@ -12,13 +13,13 @@ use super::{
     resolve::Dial,
 };
 use crate::{
-    Address, Error, ErrorKind, Peer, PeerId, Result, Route, RouteKind,
+    Address, Error, ErrorKind, Filter, Peer, PeerId, Result, Route, RouteKind,
     address::Identity,
     connect::{Callee, Caller, Command, Common, Established, Manager, Report},
-    log::log,
+    log::{log, printable},
     proto::Terms,
     sys::{cgroup::Memory, fork, limits::system_error},
-    transport::{AnyLink, Loopback},
+    transport::{AnyLink, LONGEST_REASON, Loopback},
 };
 
 /// This many ended peers are remembered, so that a late receive still learns how they ended.
@@ -176,9 +177,22 @@ impl Peers {
         self.tickets.remove(&ticket).flatten()
     }
 
+    /// Ends the peer, tells it why, and drops its messages. [`attend`](Self::attend) must follow.
+    pub fn disconnect(&mut self, path: &mut Path, index: u32, reason: &str) {
+        let cut = (0..=LONGEST_REASON).rfind(|&len| reason.is_char_boundary(len)).unwrap_or(0);
+        let (peer, frames) = (path.tagged.peer(index).clone(), path.tagged.last_frames(index, &reason[..cut]));
+        if !path.platform_mut().end_with_frames(index, frames) && peer.ending().is_none() {
+            self.common.commands.post(Command::CancelDial(peer.0.identity));
+        }
+        let reason = printable(&reason[..cut]);
+        let ending = Error::new(ErrorKind::Disconnected, format!("was disconnected by this endpoint: {reason}"));
+        path.tagged.discard(Some(peer.id()), Filter::ANY);
+        path.abandon(index, ending.with_reason(&reason));
+    }
+
     /// Stops listening and dialling. Handshakes that the other side may think complete are finished first.
-    pub fn begin_stopping(&self) {
-        self.manager.begin_stop();
+    pub fn begin_stopping(&self, linger_until: Instant) {
+        self.manager.begin_stop(linger_until);
     }
 
     /// Whether the connection manager has stopped. Its last links have then been adopted, and its thread joined.
@@ -203,8 +217,8 @@ impl Peers {
             while let Some(notice) = path.next_notice() {
                 match notice {
                     Notice::Mail => has_rung = true,
-                    Notice::Ended { index, had_socket } => {
-                        self.note_ending(path, index, had_socket);
+                    Notice::Ended { index, .. } => {
+                        self.note_ending(path, index);
                         moved = true;
                     }
                 }
@@ -275,21 +289,19 @@ impl Peers {
         let _ = (peer.0.profile.set(profile), peer.0.route.set(route), remote.map(|at| peer.0.ip.set(at.ip())));
         self.undialled[index as usize] = None;
         self.events.push(Event::Arrived(peer));
-        let watched = path.platform_mut().watch(index, &link, socket, process);
+        let watched = path.platform_mut().watch(index, identity, &link, socket, process);
         path.attach(index, link, terms);
         if let Err(error) = watched {
             path.end(index, system_error("was dropped, as its socket cannot be watched", &error));
         }
     }
 
-    fn note_ending(&mut self, path: &Path, index: u32, had_socket: bool) {
+    fn note_ending(&mut self, path: &Path, index: u32) {
         let peer = path.tagged.peer(index);
-        if had_socket && !self.has_manager_stopped {
-            self.common.commands.post(Command::Release(peer.0.identity));
-        }
         self.undialled[index as usize] = None;
         self.ended.push_back(index);
         match peer.ending() {
+            Some(ending) if ending.kind() == ErrorKind::Disconnected => log!(INFO, "{ending}"),
             Some(ending) if ending.kind() != ErrorKind::Closed => {
                 log!(WARN, "{ending}");
                 let _no_fork = fork::hold_off();

@@ -13,13 +13,14 @@ use foldhash::HashMap;
 
 use crate::{
     Error,
+    address::Identity,
     connect::{
         Command, Common,
         evidence::{PeerProcess, explain_death},
         liveness::explain_loss,
     },
     sys::{Interest, Poller, Socket, barrier, cgroup::Memory, host::coarse_now},
-    transport::{AnyLink, Link, verbs::CompletionChannels},
+    transport::{AnyLink, LastFrame, Link, verbs::CompletionChannels},
 };
 
 const MAIL: u64 = u64::MAX;
@@ -61,6 +62,9 @@ pub(crate) trait Platform {
     /// Why a connection ended, worded to follow the peer's name. `memory` is the use and limit that it last reported.
     fn explain_loss(&self, index: u32, cause: Option<io::Error>, memory: (u64, u64)) -> Error;
 
+    /// The link is about to be shut, and can still take a last frame.
+    fn before_shutting(&mut self, _index: u32, _link: &mut Self::Link) {}
+
     /// The link has been shut.
     fn forget(&mut self, index: u32);
 
@@ -75,10 +79,15 @@ pub(crate) trait Platform {
 }
 
 struct Connection {
+    identity: Identity,
     socket: Arc<Socket>,
     process: Option<Box<PeerProcess>>,
     /// Since when the peer's open has waited for room to pass a descriptor.
     export_blocked_at: Option<Instant>,
+    /// What the link sends as it ends.
+    last_frames: Vec<LastFrame>,
+    /// The bytes of those that the socket must still deliver, if it carries them.
+    lingers_for: Option<Vec<u8>>,
 }
 
 /// The real system.
@@ -100,13 +109,21 @@ impl System {
     pub fn watch(
         &mut self,
         index: u32,
+        identity: Identity,
         link: &AnyLink,
         socket: Arc<Socket>,
         process: Option<Box<PeerProcess>>,
     ) -> io::Result<()> {
         let watched = self.poller.add(&*socket, index.into(), Interest::Input);
-        self.connections.insert(index, Connection { socket, process, export_blocked_at: None });
+        let (export_blocked_at, last_frames, lingers_for) = Default::default();
+        let connection = Connection { identity, socket, process, export_blocked_at, last_frames, lingers_for };
+        self.connections.insert(index, connection);
         watched.and_then(|()| link.on_nic().map_or(Ok(()), |link| self.nics.adopt(link, index, &self.poller, NICS)))
+    }
+
+    /// Has the link send these when it ends. False if there is no link to another endpoint.
+    pub fn end_with_frames(&mut self, index: u32, frames: Vec<LastFrame>) -> bool {
+        self.connections.get_mut(&index).map(|connection| connection.last_frames = frames).is_some()
     }
 }
 
@@ -155,11 +172,20 @@ impl Platform for System {
         })
     }
 
+    fn before_shutting(&mut self, index: u32, link: &mut AnyLink) {
+        if let Some(connection) = self.connections.get_mut(&index) {
+            connection.lingers_for = link.send_last(&connection.last_frames);
+        }
+    }
+
     fn forget(&mut self, index: u32) {
-        if let Some(Connection { socket, .. }) = self.connections.remove(&index) {
-            self.poller.remove(&*socket);
+        let Some(Connection { identity, socket, lingers_for, .. }) = self.connections.remove(&index) else { return };
+        self.poller.remove(&*socket);
+        self.common.commands.post(Command::Release(identity));
+        match lingers_for {
+            Some(rest) => self.common.commands.post(Command::Linger(socket, rest)),
             // The connection manager may hold the socket a little longer, and the peer should not have to wait.
-            let _ = socket.shutdown(Shutdown::Both);
+            None => drop(socket.shutdown(Shutdown::Both)),
         }
     }
 

@@ -58,6 +58,12 @@ impl Socket {
         Ok(nix::sys::socket::recv(self.as_raw_fd(), bytes, MsgFlags::empty())?)
     }
 
+    /// The next byte that a read would give, if one has come.
+    pub fn peek_byte(&self) -> Option<u8> {
+        let mut byte = [0];
+        (nix::sys::socket::recv(self.as_raw_fd(), &mut byte, MsgFlags::MSG_PEEK) == Ok(1)).then_some(byte[0])
+    }
+
     pub fn write_gathered<const N: usize>(&self, parts: [Span<'_>; N]) -> io::Result<usize> {
         let mut ranges = parts.map(|part| libc::iovec { iov_base: part.as_ptr() as _, iov_len: part.len() });
         // SAFETY: the header lists only `ranges`, which are readable.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Capabilities, Fault, Link, Loopback, Rings, Sizes,
+    Capabilities, Fault, LastFrame, Link, Loopback, Rings, Sizes,
     shm::{self, ShmLink},
     tcp::{self, TcpLink},
     verbs::{self, Exposure, Transfer, VerbsLink},
@@ -17,7 +17,7 @@ use crate::{
     Access, View,
     buffer::{Buffer, Room, Span},
     memory::Shared,
-    wire::{Header, Inbox, Sent, Sink, rma::Method},
+    wire::{Header, Inbox, Kind, Sent, Sink, rma::Method},
 };
 
 #[derive(Default)]
@@ -91,6 +91,21 @@ impl AnyLink {
     /// The link, if its completions are announced by a NIC's descriptors as well as by its socket.
     pub fn on_nic(&self) -> Option<&VerbsLink> {
         if let Self::Rdma(link) = self { Some(link) } else { None }
+    }
+
+    /// Sends the last of `frames`, which ends the link, and waits for nothing. Any before it is one that the link has
+    /// begun. Gives the bytes that remain to be written, if the socket must stay open until the peer has them.
+    pub fn send_last(&mut self, frames: &[LastFrame]) -> Option<Vec<u8>> {
+        let (header, payload, _) = frames.last()?;
+        match self {
+            Self::Tcp(link) => return Some(link.send_last(frames)),
+            Self::Rdma(link) if header.is(Kind::Disconnect) => return Some(link.send_last(*header, payload)),
+            Self::Shm(link) if header.is(Kind::Disconnect) => link.send_last(*header, payload),
+            // Release 1 reads frames nowhere else, so it gets this one only if there is room.
+            _ if frames.len() == 1 => drop(self.send(*header, payload[..].into(), &mut 0)),
+            _ => {}
+        }
+        None
     }
 
     #[inline(never)]

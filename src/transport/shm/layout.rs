@@ -4,6 +4,7 @@
 //! |---|---|
 //! | 0 | magic, version, nonce |
 //! | 128, 512 | a side's arm word and revocation flag; 128 on, its position in the small ring; 256 on, in the bulk one |
+//! | 144, 528 | a side's last frame, in the gaps between those words |
 //! | 1024, 8704 | the small ring that a side writes |
 //! | 64 KiB, 1344 KiB | the bulk ring that a side writes: a hole, except while it is in use |
 
@@ -56,6 +57,11 @@ impl Side {
         self.arm_word_at() + 8
     }
 
+    /// The words of this side's last frame. They share lines with busy words, and are written only as the link ends.
+    pub(super) fn last_frame_at(self) -> impl Iterator<Item = usize> {
+        (16..SIDE_LEN).step_by(8).filter(|at| at % 128 != 0).map(move |at| self.arm_word_at() + at)
+    }
+
     /// The small ring that this side writes.
     pub(super) fn ring(self) -> Placement {
         let at = RINGS_AT + self as usize * RING_LEN;
@@ -101,6 +107,9 @@ mod tests {
         let sides = [Side::Creator, Side::Opener];
         assert_eq!(sides.map(|side| (side.arm_word_at(), side.revoked_at())), [(128, 136), (512, 520)]);
         assert_eq!(sides.map(|side| parts(side.ring())), [(640, 1024, 7680, 32), (256, 8704, 7680, 32)]);
+        let last_frame = |side: Side| side.last_frame_at().collect::<Vec<_>>();
+        let words = |ranges: [std::ops::Range<usize>; 3]| Vec::from_iter(ranges.into_iter().flatten().step_by(8));
+        assert_eq!(sides.map(last_frame), [[144..256, 264..384, 392..512], [528..640, 648..768, 776..896]].map(words));
         let bulk_rings = |len| sides.map(|side| side.bulk(len).map(parts));
         for (len, slots) in [(64 << 10, 128), (448 << 10, 128), (512 << 10, 256), (1280 << 10, 256)] {
             assert_eq!(bulk_rings(len), [Some((768, 65_536, len, slots)), Some((384, 1_376_256, len, slots))]);

@@ -2,6 +2,7 @@
 
 mod bulk;
 mod descriptors;
+mod last_frame;
 pub(crate) mod layout;
 
 use std::{
@@ -25,7 +26,7 @@ use crate::{
         Mapping, Socket,
         cross_memory::{self, CookieRef},
     },
-    wire::{Header, Inbox, Sent, WHOLE_FRAME, WholeFrames},
+    wire::{Header, Inbox, Kind, Sent, WHOLE_FRAME, WholeFrames},
 };
 
 pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 32 << 10 };
@@ -252,7 +253,16 @@ impl ShmLink {
             last => last.err(),
         };
         self.drain(inbox)?;
+        let last = last_frame::read(&self.mapping, self.side.other());
+        if let Some((header, payload)) = last.filter(|(header, _)| header.is(Kind::Disconnect)) {
+            inbox.frame(header, payload[..].into())?;
+        }
         Err(Fault::Lost(lost))
+    }
+
+    /// The peer finds the frame when the control socket has closed, after all that is in the rings.
+    pub fn send_last(&self, header: Header, payload: &[u8]) {
+        last_frame::write(&self.mapping, self.side, header, payload);
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use std::{
 pub(crate) use flusher::Flusher;
 
 use self::{reader::ReadHalf, writer::WriteHalf};
-use super::{Fault, Sizes};
+use super::{Fault, LastFrame, Sizes};
 use crate::{
     buffer::Span,
     sys::Socket,
@@ -56,6 +56,13 @@ fn marked(header: Header) -> [u8; Header::LEN] {
     header.with_mark(mark_for(header)).to_bytes()
 }
 
+#[inline]
+fn after_fillers(header: [u8; Header::LEN]) -> [[u8; Header::LEN]; FILLERS_BEFORE_A_LONG_FRAME + 1] {
+    let mut headers = [marked(FILLER); FILLERS_BEFORE_A_LONG_FRAME + 1];
+    headers[FILLERS_BEFORE_A_LONG_FRAME] = header;
+    headers
+}
+
 impl TcpLink {
     pub fn new(socket: Arc<Socket>, flusher: Arc<Flusher>) -> Self {
         let writer = Arc::new(WriteHalf::new(socket.clone()));
@@ -68,9 +75,7 @@ impl TcpLink {
         let mut writer = self.writer.lock();
         self.sent_since_trim = true;
         if payload.len() > LONGEST_GATHERED {
-            let mut headers = [marked(FILLER); FILLERS_BEFORE_A_LONG_FRAME + 1];
-            headers[FILLERS_BEFORE_A_LONG_FRAME] = header;
-            return if writer.write_with(headers.as_flattened(), payload, progress) {
+            return if writer.write_with(after_fillers(header).as_flattened(), payload, progress) {
                 Sent::Delivered
             } else {
                 Sent::Blocked
@@ -98,6 +103,21 @@ impl TcpLink {
             self.flusher.watch(&self.writer);
         }
         Sent::Buffered(ticket)
+    }
+
+    /// Writes these frames as far as the kernel takes them, and gives up all that is left to write.
+    pub fn send_last(&mut self, frames: &[LastFrame]) -> Vec<u8> {
+        let mut writer = self.writer.lock();
+        for (header, payload, progress) in frames {
+            // Only a long frame is ever begun, and its progress counts its fillers.
+            let headers = after_fillers(marked(*header));
+            let headers = headers.as_flattened();
+            let skipped = if *progress == 0 { headers.len() - Header::LEN } else { *progress };
+            let (of_headers, of_payload) = (skipped.min(headers.len()), skipped.saturating_sub(headers.len()));
+            writer.gather(&headers[of_headers..], payload[of_payload..].into());
+        }
+        writer.write();
+        writer.take_waiting()
     }
 
     pub fn delivered(&self) -> u64 {

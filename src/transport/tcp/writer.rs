@@ -83,6 +83,10 @@ impl Gathered {
         len - gathered
     }
 
+    pub fn take_waiting(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.bytes)[std::mem::take(&mut self.taken)..].to_vec()
+    }
+
     pub fn is_broken(&self) -> bool {
         self.error.is_some()
     }

@@ -31,12 +31,15 @@ use crate::{
     buffer::Span,
     log::printable,
     sys::{Socket, verbs::abi},
-    wire::{Header, Inbox, Sent},
+    wire::{self, Header, Inbox, Sent},
 };
 
 /// The eager limit is the least that any route has. RDMA reads drain at the end of each data frame, and other frames
 /// wait for it.
 pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 16 << 20 };
+
+/// On the control connection, this byte comes before a last frame. No text starts with it.
+const LAST_FRAME: u8 = 0;
 
 pub(crate) struct VerbsLink {
     /// Dropped first: the NIC stops before anything that it used is unpinned.
@@ -67,6 +70,13 @@ impl VerbsLink {
         sent
     }
 
+    /// The frame goes on the control connection, which needs no credit and outlasts the queue pair. Gives the bytes
+    /// that remain to be written there.
+    pub fn send_last(&self, header: Header, payload: &[u8]) -> Vec<u8> {
+        let mut bytes = [&[LAST_FRAME][..], &header.to_bytes(), payload].concat();
+        bytes.split_off(self.control.write(&bytes).unwrap_or(0))
+    }
+
     pub fn delivered(&self) -> u64 {
         self.connection.acknowledged()
     }
@@ -78,8 +88,11 @@ impl VerbsLink {
 
     pub fn on_ready(&mut self, inbox: &mut impl Inbox) -> Result<bool, Fault> {
         let mut words = [0; 512];
-        let gone = match self.control.read(&mut words) {
+        let read = self.control.read(&mut words);
+        let moved = self.take_in(inbox);
+        let gone = match read {
             Ok(0) => Some(Fault::Lost(None)),
+            Ok(len) if words[0] == LAST_FRAME => Some(take_last_frame(&words[1..len], inbox)),
             Ok(len) => {
                 let why = printable(&String::from_utf8_lossy(&words[..len]));
                 Some(Error::new(ErrorKind::Unreachable, format!("gave up its RDMA link, because there {why}")).into())
@@ -87,7 +100,6 @@ impl VerbsLink {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
             Err(error) => Some(Fault::Lost(Some(error))),
         };
-        let moved = self.take_in(inbox);
         // If the peer is gone, that is the cause of whatever the NIC says.
         self.ending = self.ending.take().or(gone);
         self.flush().map(|_| moved)
@@ -100,7 +112,8 @@ impl VerbsLink {
         }
         if self.ending.is_none() {
             self.connection.flush();
-            if let Some(why) = &self.connection.fault {
+            // A peer that disconnects destroys its queue pair, which the NIC may report before the reason is read.
+            if let Some(why) = self.connection.fault.as_ref().filter(|_| self.control.peek_byte() != Some(LAST_FRAME)) {
                 // The peer's NIC may have seen nothing, and the peer would take the hang-up for a death.
                 let _ = self.control.write(why.as_bytes());
                 let message = format!("cannot be reached over RDMA: {why}");
@@ -157,4 +170,12 @@ impl VerbsLink {
             }
         }
     }
+}
+
+fn take_last_frame(bytes: &[u8], inbox: &mut impl Inbox) -> Fault {
+    let frame = bytes.split_first_chunk().map(|(header, payload)| (Header::from_bytes(header), payload));
+    let frame = frame.filter(|(header, payload)| header.is(wire::Kind::Disconnect) && header.len() == payload.len());
+    frame
+        .and_then(|(header, payload)| inbox.frame(header, payload.into()).err())
+        .map_or(Fault::Lost(None), Fault::Ended)
 }

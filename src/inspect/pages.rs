@@ -95,7 +95,7 @@ fn read_summary(from: &mut Reader<'_>) -> Option<Snapshot> {
         errors: read_list(from, |from| {
             Some(PastError { age: Duration::from_secs(from.word()?), error: read_error(from)? })
         })?,
-        peers: Vec::new(),
+        ..Snapshot::default()
     })
 }
 
@@ -134,6 +134,7 @@ fn read_peer(from: &mut Reader<'_>) -> Option<PeerSnapshot> {
             bytes_received: from.word()?,
             bytes_pulled: from.word()?,
             messages_held: from.word()?,
+            ..Counters::default()
         },
     })
 }
@@ -238,8 +239,10 @@ mod tests {
                     bytes_received: 4,
                     bytes_pulled: 5,
                     messages_held: 6,
+                    ..Counters::default()
                 },
             }],
+            ..Snapshot::default()
         };
         let (mut summary, peer) = (Writer::default(), write_peer(&snapshot.peers[0]));
         write_summary(&mut summary, &snapshot);

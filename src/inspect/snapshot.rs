@@ -30,6 +30,11 @@ pub struct Snapshot {
     pub errors: Vec<PastError>,
     /// Every peer that the endpoint remembers.
     pub peers: Vec<PeerSnapshot>,
+    /// The memory in the other copies that nearwire keeps: of sends, calls and replies that have not left, and of
+    /// payloads that were fetched before the program took them.
+    pub bytes_kept: u64,
+    /// Calls that have arrived and that the program has not taken.
+    pub calls_waiting: u64,
 }
 
 /// One peer of a [`Snapshot`].
@@ -68,6 +73,10 @@ pub struct Counters {
     pub bytes_pulled: u64,
     /// Unexpected messages from the peer: those that wait for a receive.
     pub messages_held: u64,
+    /// This peer's part of [`Snapshot::bytes_kept`].
+    pub bytes_kept: u64,
+    /// Calls from the peer that the program has not taken.
+    pub calls_waiting: u64,
 }
 
 /// A send or a receive that has not ended.
@@ -137,6 +146,8 @@ impl Snapshot {
             waiting,
             errors,
             peers: Vec::new(),
+            bytes_kept: stats.kept.total() as u64,
+            calls_waiting: stats.calls_waiting.get(),
         }
     }
 }
@@ -166,6 +177,8 @@ impl Peer {
             bytes_received: traffic.bytes_received.get(),
             bytes_pulled: traffic.bytes_pulled.get(),
             messages_held: traffic.messages_held.get(),
+            bytes_kept: traffic.kept.total() as u64,
+            calls_waiting: traffic.calls_waiting.get(),
         }
     }
 }

@@ -19,8 +19,11 @@ mod pages;
 mod search;
 mod service;
 mod snapshot;
+mod waiting;
 
 pub use search::{Sighting, node, processes};
 pub(crate) use service::Responder;
-pub use snapshot::{Counters, PastError, PeerSnapshot, Snapshot, WaitingOperation};
+pub use snapshot::{Counters, KeptBytes, PastError, PeerSnapshot, Snapshot};
 pub(crate) use snapshot::{peer, peers};
+pub(crate) use waiting::BARRIER_SPACE;
+pub use waiting::{OperationKind, UnexpectedMessage, WaitingOperation};

@@ -1,14 +1,21 @@
 //! An endpoint's figures, copied off its stats.
 
-use std::{cmp::Reverse, time::Duration};
+use std::time::Duration;
 
-use super::lock::read_locked;
+use data_encoding::HEXLOWER;
+
+use super::{
+    lock::read_locked,
+    waiting::{UnexpectedMessage, WaitingOperation},
+};
 use crate::{
     Error, Peer, PeerId, Route,
-    stats::{Activity, Stats},
+    stats::{Pool, Stats},
 };
 
 /// An endpoint's state. The figures are read one by one while it runs, so they need not add up exactly.
+///
+/// An endpoint of release 1 has no [`identity`](Self::identity), and tells nothing that is listed after that field.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Snapshot {
@@ -16,7 +23,7 @@ pub struct Snapshot {
     pub name: String,
     /// How long it has been open, in whole seconds.
     pub uptime: Duration,
-    /// Sends and receives that have started and not ended.
+    /// Operations that have started and not ended.
     pub operations: u64,
     /// Unexpected messages: those that have arrived and wait for a receive.
     pub messages_held: u64,
@@ -30,11 +37,45 @@ pub struct Snapshot {
     pub errors: Vec<PastError>,
     /// Every peer that the endpoint remembers.
     pub peers: Vec<PeerSnapshot>,
+    /// The hash of its secret, in hex. Its peers have the same in [`PeerSnapshot::identity`].
+    pub identity: Option<String>,
+    /// Its rank, if it belongs to a [`Job`](crate::Job).
+    pub rank: Option<usize>,
+    /// Up to 256 of the unexpected messages, oldest first.
+    pub unexpected: Vec<UnexpectedMessage>,
     /// The memory in the other copies that nearwire keeps: of sends, calls and replies that have not left, and of
     /// payloads that were fetched before the program took them.
     pub bytes_kept: u64,
+    /// The same bytes, by what they are kept for.
+    pub kept: KeptBytes,
     /// Calls that have arrived and that the program has not taken.
     pub calls_waiting: u64,
+}
+
+/// The parts of [`Snapshot::bytes_kept`]. Each has a bound of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeptBytes {
+    /// Sends that nobody waits for.
+    pub sends: u64,
+    /// Payloads that were fetched for an async receive.
+    pub prefetches: u64,
+    /// Calls on their way out.
+    pub outgoing_calls: u64,
+    /// Calls that were fetched for the program.
+    pub incoming_calls: u64,
+    /// Replies on their way out.
+    pub replies: u64,
+}
+
+impl KeptBytes {
+    pub(super) fn from_parts([sends, prefetches, outgoing_calls, incoming_calls, replies]: [u64; 5]) -> Self {
+        Self { sends, prefetches, outgoing_calls, incoming_calls, replies }
+    }
+
+    pub(super) fn parts(self) -> [u64; 5] {
+        [self.sends, self.prefetches, self.outgoing_calls, self.incoming_calls, self.replies]
+    }
 }
 
 /// One peer of a [`Snapshot`].
@@ -55,6 +96,10 @@ pub struct PeerSnapshot {
     pub ending: Option<Error>,
     /// The traffic so far.
     pub counters: Counters,
+    /// The peer's own [`Snapshot::identity`].
+    pub identity: Option<String>,
+    /// Its rank, if it is in the endpoint's job.
+    pub rank: Option<usize>,
 }
 
 /// Traffic with one peer. A message counts, at its full length, when its envelope passes.
@@ -79,20 +124,6 @@ pub struct Counters {
     pub calls_waiting: u64,
 }
 
-/// A send or a receive that has not ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct WaitingOperation {
-    /// Whether it is a send, and not a receive.
-    pub is_send: bool,
-    /// Whom it waits for; `None` for a receive from any source.
-    pub peer: Option<PeerId>,
-    /// The 64 match bits of its tag.
-    pub tag: u64,
-    /// How long it has waited, to within a second.
-    pub age: Duration,
-}
-
 /// Why a peer failed. It stays after the endpoint has forgotten the peer.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -115,7 +146,8 @@ pub(crate) fn peer(stats: &Stats, id: PeerId) -> Option<Peer> {
 
 impl Snapshot {
     pub(crate) fn of(stats: &Stats, name: &str) -> Self {
-        Self { peers: peers(stats).iter().map(PeerSnapshot::of).collect(), ..Self::without_peers(stats, name) }
+        let peers = peers(stats).iter().map(|peer| PeerSnapshot::of(stats, peer)).collect();
+        Self { peers, ..Self::without_peers(stats, name) }
     }
 
     pub(super) fn without_peers(stats: &Stats, name: &str) -> Self {
@@ -123,19 +155,8 @@ impl Snapshot {
         let age = |then: u64| Duration::from_secs(now.saturating_sub(then));
         let past = |(at, error): &(u64, Error)| PastError { error: error.clone(), age: age(*at) };
         let errors = read_locked(|| stats.errors(), |errors| errors.iter().map(past).collect());
-        let id_of = |index| read_locked(|| stats.peers(), |peers| peers.get(&index).map(Peer::id));
-        let waiting = stats.waiting.iter().filter_map(|entry| {
-            let summary = entry.summary.get();
-            let peer = match (summary >> 32) as u32 {
-                _ if summary == 0 => return None,
-                u32::MAX => None,
-                index => Some(id_of(index)?),
-            };
-            let is_send = [Activity::Send, Activity::Access].iter().any(|&it| summary & 7 == it as u64);
-            Some(WaitingOperation { is_send, peer, tag: entry.tag_bits.get(), age: age((summary as u32 >> 3).into()) })
-        });
-        let mut waiting: Vec<_> = waiting.collect();
-        waiting.sort_by_key(|operation| Reverse(operation.age));
+        let pools = [Pool::Sends, Pool::Prefetches, Pool::Calls, Pool::Fetches, Pool::Replies];
+        let kept = pools.map(|pool| stats.kept.get(pool) as u64);
         Self {
             name: crate::log::printable(name),
             uptime: age(0),
@@ -143,17 +164,21 @@ impl Snapshot {
             messages_held: stats.messages_held.get(),
             bytes_held: stats.bytes_held.get(),
             strangers: stats.strangers.get(),
-            waiting,
+            waiting: WaitingOperation::all(stats),
             errors,
             peers: Vec::new(),
-            bytes_kept: stats.kept.total() as u64,
+            identity: stats.identity.get().map(|identity| HEXLOWER.encode(&identity.0)),
+            rank: stats.job.get().map(|job| job.own),
+            unexpected: UnexpectedMessage::all(stats),
+            bytes_kept: kept.iter().sum(),
+            kept: KeptBytes::from_parts(kept),
             calls_waiting: stats.calls_waiting.get(),
         }
     }
 }
 
 impl PeerSnapshot {
-    pub(super) fn of(peer: &Peer) -> Self {
+    pub(super) fn of(stats: &Stats, peer: &Peer) -> Self {
         Self {
             id: peer.id(),
             name: peer.name().map_or_else(|| peer.0.identity.to_string(), String::from),
@@ -162,6 +187,8 @@ impl PeerSnapshot {
             route: peer.route().cloned(),
             ending: peer.ending().cloned(),
             counters: peer.counters(),
+            identity: Some(HEXLOWER.encode(&peer.0.identity.0)),
+            rank: stats.job.get().and_then(|job| job.by_identity.get(&peer.0.identity).copied()),
         }
     }
 }

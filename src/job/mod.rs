@@ -15,13 +15,13 @@ use self::{
     launcher::{Launch, Member},
     pmi::Pmi,
 };
-use crate::{Config, Endpoint, PeerId, Result, Tag, sys::host};
+use crate::{Address, Config, Endpoint, PeerId, Result, Tag, inspect::BARRIER_SPACE, stats::JobRanks, sys::host};
 
 /// The spaces of a job's own messages.
 #[derive(Clone, Copy)]
 enum Space {
     Bootstrap = 1,
-    Barrier = 2,
+    Barrier = BARRIER_SPACE as isize,
 }
 
 impl Space {
@@ -110,6 +110,8 @@ impl Job {
             }
         };
         let peers = addresses.iter().map(|address| endpoint.connect(address)).collect::<Result<_>>()?;
+        let by_identity = addresses.iter().map(Address::identity).zip(0..).collect();
+        endpoint.engine.common().stats.job.get_or_init(|| JobRanks { own: member.rank, by_identity });
         Ok(Self { endpoint, ranks: Ranks::new(member.rank, peers, pmi) })
     }
 

@@ -1,14 +1,18 @@
 //! Figures that the endpoint's thread writes and any thread may read, even while the endpoint's thread is hung.
 
+mod roster;
+
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::{
-        Mutex, MutexGuard, PoisonError,
+        Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
 
-use crate::{Error, Filter, Peer, Status, Tag};
+pub(crate) use self::roster::Record;
+use self::roster::Roster;
+use crate::{Error, Filter, Peer, Status, Tag, address::Identity};
 
 /// A number with one writer, so that changing it takes a load and a store, and no read-modify-write.
 #[derive(Default)]
@@ -93,7 +97,7 @@ impl Kept {
 pub(crate) enum Activity {
     Send = 1,
     Receive = 2,
-    /// A blocked probe, or an async receive.
+    /// A probe that waits for its message.
     Probe = 3,
     /// A call that waits for its reply. Its tag's bits are the method.
     Call = 4,
@@ -101,79 +105,107 @@ pub(crate) enum Activity {
     Access = 5,
 }
 
-/// One operation that has not ended. The words may be torn between two operations; they are for display only.
+/// The operations that have not ended. One that is listed is not also counted, which would slow every message.
 #[derive(Default)]
-pub(crate) struct Waiting {
-    /// 0 when vacant. Else the [`Activity`] in bits 0..3, [`Stats::seconds`] at the start in bits 3..32, and the
-    /// peer's index in bits 32..64, or all ones for any peer.
-    pub summary: Gauge,
-    pub tag_bits: Gauge,
+pub(crate) struct Operations {
+    /// The further words are a filter's two masks.
+    listed: Roster<2>,
+    unlisted: Gauge,
 }
 
+impl Operations {
+    /// Marks the kind of a receive or a probe that takes more than one tag.
+    const MASKED: u8 = 0x80;
+
+    /// How many there are. It reads the whole list.
+    pub fn get(&self) -> u64 {
+        self.listed.records().count() as u64 + self.unlisted.get()
+    }
+
+    /// Up to 256 of them, each with its filter. That of a send accepts the send's own tag.
+    pub fn listed(&self) -> impl Iterator<Item = (Activity, Record, Filter)> {
+        self.listed.records().filter_map(|(record, [bits_mask, space_mask])| {
+            use Activity::*;
+            let activity =
+                [Send, Receive, Probe, Call, Access].into_iter().find(|&it| it as u8 == record.kind & !Self::MASKED)?;
+            let filter = match record.kind & Self::MASKED {
+                0 => record.tag.into(),
+                _ => Filter::masked(record.tag, bits_mask).with_space_mask(space_mask as u32),
+            };
+            Some((activity, record, filter))
+        })
+    }
+}
+
+/// The job that an endpoint belongs to.
+pub(crate) struct JobRanks {
+    pub own: usize,
+    /// Every rank, the endpoint's own included. An identity outlasts a link, and a peer's index does not.
+    pub by_identity: foldhash::HashMap<Identity, usize>,
+}
+
+#[derive(Default)]
 pub(crate) struct Stats {
+    pub identity: OnceLock<Identity>,
+    pub job: OnceLock<JobRanks>,
     /// Seconds since the endpoint opened. The background thread advances it, so that operations need read no clock.
     pub seconds: Gauge,
-    pub operations: Gauge,
+    pub operations: Operations,
     pub messages_held: Gauge,
     pub bytes_held: Gauge,
     pub calls_waiting: Gauge,
     pub kept: Kept,
     /// Connections that were dropped without having proved themselves. The background thread writes it.
     pub strangers: Gauge,
-    /// The operations in the lowest slots. Free slots are reused first, so long-standing ones are mostly here.
-    pub waiting: [Waiting; 256],
+    /// The kind is 1 for a rendezvous, and the further word is the length.
+    unexpected: Roster<1>,
     peers: Mutex<BTreeMap<u32, Peer>>,
     errors: Mutex<VecDeque<(u64, Error)>>,
 }
 
-impl Default for Stats {
-    fn default() -> Self {
-        Self {
-            seconds: Gauge::default(),
-            operations: Gauge::default(),
-            messages_held: Gauge::default(),
-            bytes_held: Gauge::default(),
-            calls_waiting: Gauge::default(),
-            kept: Kept::default(),
-            strangers: Gauge::default(),
-            waiting: std::array::from_fn(|_| Waiting::default()),
-            peers: Mutex::default(),
-            errors: Mutex::default(),
-        }
-    }
-}
-
 impl Stats {
-    #[inline]
+    #[inline(always)]
     pub fn operation_began(&self, slot: u32, activity: Activity, peer: u32, tag: Tag) {
-        self.operations.add(1);
-        if let Some(entry) = self.waiting.get(slot as usize) {
-            entry.summary.set(activity as u64 | self.seconds.get() << 3 | u64::from(peer) << 32);
-            entry.tag_bits.set(tag.bits);
+        let record = Record { kind: activity as u8, peer, tag, since: self.seconds.get() as u32 };
+        if !self.operations.listed.enter(slot, record) {
+            self.operations.unlisted.add(1);
         }
     }
 
     /// Follows [`operation_began`](Self::operation_began) for a receive or a probe.
-    #[inline]
-    pub fn operation_accepts(&self, _slot: u32, _filter: &Filter) {}
-
-    /// A message has found no receive. `slot` is its place in the store, where free places are reused first.
-    #[inline]
-    pub fn message_kept(&self, _slot: u32, _status: &Status, _is_rendezvous: bool) {
-        self.messages_held.add(1);
-    }
-
-    #[inline]
-    pub fn message_released(&self, _slot: u32) {
-        self.messages_held.sub(1);
-    }
-
-    #[inline]
-    pub fn operation_ended(&self, slot: u32) {
-        self.operations.sub(1);
-        if let Some(entry) = self.waiting.get(slot as usize) {
-            entry.summary.set(0);
+    #[inline(always)]
+    pub fn operation_accepts(&self, slot: u32, filter: &Filter) {
+        if filter.bits_mask != u64::MAX || filter.space_mask != u32::MAX {
+            self.operations.listed.amend(slot, Operations::MASKED, [filter.bits_mask, filter.space_mask.into()]);
         }
+    }
+
+    #[inline(always)]
+    pub fn operation_ended(&self, slot: u32) {
+        if !self.operations.listed.leave(slot) {
+            self.operations.unlisted.sub(1);
+        }
+    }
+
+    /// A message has found no receive. `slot` is its place in the store.
+    #[inline]
+    pub fn message_kept(&self, slot: u32, status: &Status, is_rendezvous: bool) {
+        self.messages_held.add(1);
+        let (peer, since) = (status.peer.index, self.seconds.get() as u32);
+        if self.unexpected.enter(slot, Record { kind: is_rendezvous.into(), peer, tag: status.tag, since }) {
+            self.unexpected.amend(slot, 0, [status.len as u64]);
+        }
+    }
+
+    #[inline]
+    pub fn message_released(&self, slot: u32) {
+        self.messages_held.sub(1);
+        self.unexpected.leave(slot);
+    }
+
+    /// Up to 256 of the unexpected messages, each with its length and whether it is a rendezvous.
+    pub fn unexpected(&self) -> impl Iterator<Item = (Record, u64, bool)> {
+        self.unexpected.records().map(|(record, [len])| (record, len, record.kind != 0))
     }
 
     pub fn peer_failed(&self, error: &Error) {

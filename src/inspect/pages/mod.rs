@@ -2,11 +2,14 @@
 //!
 //! Page 0 has all but the peers. Page `n + 1` has the peers from index `n` on, as many as fit. A page starts with the
 //! version and the number of the next page, which is 0 after the last. A later version may add fields at the end of page
-//! 0 and of each peer.
+//! 0 and of each peer. The *additions* are such fields: release 1 neither writes nor reads them.
 
 use std::time::Duration;
 
-use super::{Counters, PastError, PeerSnapshot, Snapshot, WaitingOperation, lock::read_locked};
+use super::{
+    Counters, KeptBytes, OperationKind, PastError, PeerSnapshot, Snapshot, UnexpectedMessage, WaitingOperation,
+    lock::read_locked,
+};
 use crate::{
     Error, ErrorKind, PeerId, Refusal, Route, RouteKind,
     stats::Stats,
@@ -21,9 +24,27 @@ pub(super) const LONGEST_PAGE: usize = 64 << 10;
 const ROUTE_KINDS: [RouteKind; 5] =
     [RouteKind::ShmFile, RouteKind::Memfd, RouteKind::Rdma, RouteKind::Tcp, RouteKind::Loopback];
 /// The ways in which a peer ends. Any other kind travels as the first, and a later version's is read as that.
-const ERROR_KINDS: [ErrorKind; 10] = {
+const ERROR_KINDS: [ErrorKind; 12] = {
     use ErrorKind::*;
-    [System, Closed, Died, Unreachable, Refused, Protocol, Corrupt, Abandoned, TimedOut, InvalidInput]
+    [
+        System,
+        Closed,
+        Died,
+        Unreachable,
+        Refused,
+        Protocol,
+        Corrupt,
+        Abandoned,
+        TimedOut,
+        InvalidInput,
+        Disconnected,
+        Reset,
+    ]
+};
+/// A later version's is read as the first.
+const OPERATION_KINDS: [OperationKind; 7] = {
+    use OperationKind::*;
+    [Internal, Send, Receive, Probe, Call, Access, Barrier]
 };
 
 pub(super) fn write(stats: &Stats, name: &str, page: u32) -> Vec<u8> {
@@ -41,7 +62,7 @@ pub(super) fn write(stats: &Stats, name: &str, page: u32) -> Vec<u8> {
                         next = index + 1;
                         break;
                     }
-                    body.counted(&write_peer(&PeerSnapshot::of(peer)));
+                    body.counted(&write_peer(&PeerSnapshot::of(stats, peer)));
                 }
             },
         );
@@ -74,10 +95,25 @@ fn write_summary(out: &mut Writer, snapshot: &Snapshot) {
         out.word(operation.tag).word(operation.age.as_secs());
     });
     write_list(out, &snapshot.errors, |out, past| write_error(out.word(past.age.as_secs()), &past.error));
+    write_summary_additions(out, snapshot);
+}
+
+fn write_summary_additions(out: &mut Writer, snapshot: &Snapshot) {
+    write_who(out, &snapshot.identity, snapshot.rank);
+    out.word(snapshot.calls_waiting).word(snapshot.bytes_kept);
+    snapshot.kept.parts().into_iter().for_each(|bytes| _ = out.word(bytes));
+    for operation in &snapshot.waiting {
+        out.byte(place(&OPERATION_KINDS, operation.kind)).fixed(&operation.space.to_le_bytes());
+        out.word(operation.mask).fixed(&operation.space_mask.to_le_bytes());
+    }
+    write_list(out, &snapshot.unexpected, |out, message| {
+        out.word(message.peer.to_bits()).word(message.tag).fixed(&message.space.to_le_bytes()).word(message.len);
+        out.word(message.age.as_secs()).byte(u8::from(message.is_rendezvous) | u8::from(message.is_internal) << 1);
+    });
 }
 
 fn read_summary(from: &mut Reader<'_>) -> Option<Snapshot> {
-    Some(Snapshot {
+    let mut snapshot = Snapshot {
         name: from.text()?,
         uptime: Duration::from_secs(from.word()?),
         operations: from.word()?,
@@ -85,18 +121,61 @@ fn read_summary(from: &mut Reader<'_>) -> Option<Snapshot> {
         bytes_held: from.word()?,
         strangers: from.word()?,
         waiting: read_list(from, |from| {
+            let is_send = from.byte()? != 0;
             Some(WaitingOperation {
-                is_send: from.byte()? != 0,
+                is_send,
                 peer: Some(from.word()?).filter(|&bits| bits != 0).map(PeerId::from_bits),
                 tag: from.word()?,
                 age: Duration::from_secs(from.word()?),
+                kind: if is_send { OperationKind::Send } else { OperationKind::Receive },
+                space: 0,
+                mask: u64::MAX,
+                space_mask: u32::MAX,
             })
         })?,
         errors: read_list(from, |from| {
             Some(PastError { age: Duration::from_secs(from.word()?), error: read_error(from)? })
         })?,
         ..Snapshot::default()
-    })
+    };
+    if !from.0.is_empty() {
+        read_summary_additions(from, &mut snapshot)?;
+    }
+    Some(snapshot)
+}
+
+fn read_summary_additions(from: &mut Reader<'_>, snapshot: &mut Snapshot) -> Option<()> {
+    (snapshot.identity, snapshot.rank) = read_who(from)?;
+    (snapshot.calls_waiting, snapshot.bytes_kept) = (from.word()?, from.word()?);
+    snapshot.kept = KeptBytes::from_parts([from.word()?, from.word()?, from.word()?, from.word()?, from.word()?]);
+    for operation in &mut snapshot.waiting {
+        operation.kind = *OPERATION_KINDS.get(usize::from(from.byte()?)).unwrap_or(&OPERATION_KINDS[0]);
+        operation.space = u32::from_le_bytes(from.fixed()?);
+        (operation.mask, operation.space_mask) = (from.word()?, u32::from_le_bytes(from.fixed()?));
+    }
+    snapshot.unexpected = read_list(from, |from| {
+        let (peer, tag, space) = (PeerId::from_bits(from.word()?), from.word()?, u32::from_le_bytes(from.fixed()?));
+        let (len, age, flags) = (from.word()?, Duration::from_secs(from.word()?), from.byte()?);
+        Some(UnexpectedMessage {
+            peer,
+            tag,
+            space,
+            len,
+            age,
+            is_rendezvous: flags & 1 != 0,
+            is_internal: flags & 2 != 0,
+        })
+    })?;
+    Some(())
+}
+
+fn write_who(out: &mut Writer, identity: &Option<String>, rank: Option<usize>) {
+    write_list(out, identity.as_slice(), |out, identity| _ = out.text(identity));
+    write_list(out, rank.as_slice(), |out, &rank| _ = out.word(rank as u64));
+}
+
+fn read_who(from: &mut Reader<'_>) -> Option<(Option<String>, Option<usize>)> {
+    Some((read_list(from, Reader::text)?.pop(), read_list(from, |from| from.word()?.try_into().ok())?.pop()))
 }
 
 fn write_peer(peer: &PeerSnapshot) -> Vec<u8> {
@@ -116,11 +195,13 @@ fn write_peer(peer: &PeerSnapshot) -> Vec<u8> {
     out.word(counters.messages_sent).word(counters.bytes_sent);
     out.word(counters.messages_received).word(counters.bytes_received);
     out.word(counters.bytes_pulled).word(counters.messages_held);
+    write_who(out, &peer.identity, peer.rank);
+    out.word(counters.calls_waiting).word(counters.bytes_kept);
     record.0
 }
 
 fn read_peer(from: &mut Reader<'_>) -> Option<PeerSnapshot> {
-    Some(PeerSnapshot {
+    let mut peer = PeerSnapshot {
         id: PeerId::from_bits(from.word()?),
         name: from.text()?,
         host: read_list(from, Reader::text)?.pop(),
@@ -136,7 +217,14 @@ fn read_peer(from: &mut Reader<'_>) -> Option<PeerSnapshot> {
             messages_held: from.word()?,
             ..Counters::default()
         },
-    })
+        identity: None,
+        rank: None,
+    };
+    if !from.0.is_empty() {
+        (peer.identity, peer.rank) = read_who(from)?;
+        (peer.counters.calls_waiting, peer.counters.bytes_kept) = (from.word()?, from.word()?);
+    }
+    Some(peer)
 }
 
 fn read_route(from: &mut Reader<'_>) -> Option<Route> {
@@ -169,107 +257,4 @@ fn read_list<'a, T>(from: &mut Reader<'a>, read: impl Fn(&mut Reader<'a>) -> Opt
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::wire::recordings::{assert_recorded, recorded, with_later_field};
-    use crate::{Peer, address::Identity, peer::Profile, stats::Activity};
-
-    fn stats_of_many_peers() -> Stats {
-        let stats = Stats::default();
-        for index in (0..600).step_by(2) {
-            let peer = Peer::new(PeerId::fresh(index), Identity([0; 16]));
-            let refusals = vec![Refusal { kind: RouteKind::ShmFile, reason: "full ".repeat(200), surprising: true }];
-            peer.0.route.set(Route { kind: RouteKind::Tcp, detail: "there".into(), refusals }).unwrap();
-            peer.0.profile.set(Profile { host: "node".into(), pid: 7, name: "worker".into() }).unwrap();
-            peer.0.ending.set(Error::new(ErrorKind::Died, "died")).unwrap();
-            peer.0.traffic.bytes_received.add(index);
-            stats.peers().insert(index as u32, peer);
-        }
-        stats.operation_began(0, Activity::Send, 4, 9.into());
-        stats.seconds.set(3);
-        stats.operation_began(1, Activity::Receive, u32::MAX, 10.into());
-        (0..40).for_each(|_| stats.peer_failed(&Error::protocol("x".repeat(1400))));
-        stats
-    }
-
-    #[test]
-    fn pages_add_up_to_the_snapshot() {
-        let (stats, mut seen, mut asked) = (stats_of_many_peers(), Snapshot::default(), vec![0]);
-        while let Some(&page) = asked.last().filter(|&&page| page > 0 || asked.len() == 1) {
-            let bytes = write(&stats, "server", page);
-            assert!(bytes.len() <= LONGEST_PAGE);
-            asked.push(read(&bytes, page, &mut seen).unwrap());
-        }
-        assert!(asked.len() > 5);
-        assert_eq!(format!("{seen:?}"), format!("{:?}", Snapshot::of(&stats, "server")));
-    }
-
-    #[test]
-    fn a_cut_summary_or_another_version_is_refused() {
-        let mut bytes = write(&stats_of_many_peers(), "server", 0);
-        assert!((0..bytes.len()).step_by(97).all(|end| read(&bytes[..end], 0, &mut Snapshot::default()).is_none()));
-        bytes[0] += 1;
-        assert_eq!(read(&bytes, 0, &mut Snapshot::default()), None);
-    }
-
-    #[test]
-    fn the_recorded_pages_hold_with_or_without_later_fields() {
-        let (id, seconds) = (PeerId::from_bits(0x5_0000_0006), Duration::from_secs);
-        let refusals = vec![Refusal { kind: RouteKind::Rdma, reason: "down".into(), surprising: true }];
-        let snapshot = Snapshot {
-            name: "server".into(),
-            uptime: seconds(9),
-            operations: 1,
-            messages_held: 2,
-            bytes_held: 3,
-            strangers: 4,
-            waiting: vec![WaitingOperation { is_send: true, peer: Some(id), tag: 7, age: seconds(8) }],
-            errors: vec![PastError { error: Error::new(ErrorKind::Died, "died"), age: seconds(5) }],
-            peers: vec![PeerSnapshot {
-                id,
-                name: "client".into(),
-                host: Some("a".into()),
-                pid: Some(41),
-                route: Some(Route { kind: RouteKind::Tcp, detail: "there".into(), refusals }),
-                ending: Some(Error::new(ErrorKind::Closed, "closed")),
-                counters: Counters {
-                    messages_sent: 1,
-                    bytes_sent: 2,
-                    messages_received: 3,
-                    bytes_received: 4,
-                    bytes_pulled: 5,
-                    messages_held: 6,
-                    ..Counters::default()
-                },
-            }],
-            ..Snapshot::default()
-        };
-        let (mut summary, peer) = (Writer::default(), write_peer(&snapshot.peers[0]));
-        write_summary(&mut summary, &snapshot);
-        assert_recorded("inspect.summary", &with_head(1, &summary.0));
-        let last_page = |peer: &[u8]| with_head(0, &Writer::default().counted(peer).0);
-        assert_recorded("inspect.peers", &last_page(&peer));
-
-        let later = [with_later_field("inspect.summary"), last_page(&[&peer[..], b"later"].concat())];
-        for [first, last] in [["inspect.summary", "inspect.peers"].map(recorded), later] {
-            let mut seen = Snapshot::default();
-            assert_eq!([read(&first, 0, &mut seen), read(&last, 1, &mut seen)], [Some(1), Some(0)]);
-            assert_eq!(format!("{seen:?}"), format!("{snapshot:?}"));
-        }
-        let kinds = (0..=10).map(|number| read_error(&mut Reader(&[number, 0, 0])).unwrap().kind());
-        use ErrorKind::*;
-        assert!(kinds.eq([
-            System,
-            Closed,
-            Died,
-            Unreachable,
-            Refused,
-            Protocol,
-            Corrupt,
-            Abandoned,
-            TimedOut,
-            InvalidInput,
-            System
-        ]));
-    }
-}
+mod tests;

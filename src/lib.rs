@@ -21,6 +21,7 @@
 //! | do so with a deadline | [`Endpoint::within`] |
 //! | overlap operations on owned buffers | [`Endpoint::start_send`], [`Endpoint::start_recv`] |
 //! | overlap operations on borrowed buffers | [`Endpoint::scope`] |
+//! | call a server, or be one | [`Endpoint::call`], [`Endpoint::next_call`], [`Handlers`] |
 //! | find the other ranks that a launcher started | [`Job`] |
 //! | use one endpoint from many threads | [`SharedEndpoint`] |
 //! | put, get and update memory that a peer has shared | [`Endpoint::create_region`], [`Endpoint::open_region`] |
@@ -28,6 +29,7 @@
 //! | move messages while the program computes | [`SharedEndpoint::start_background_progress`] |
 //! | end a blocked call from another thread or a signal handler | [`Interrupter`] |
 //! | learn that peers come and go | [`Endpoint::watch`] |
+//! | wait for requests, calls, messages and peers at once | [`Endpoint::wait_next`] |
 //! | read counters, or see what another process waits for | [`inspect`] |
 //! | build a runtime or a binding | [`raw`] |
 
@@ -64,16 +66,17 @@ pub use address::Address;
 #[cfg(feature = "tokio")]
 pub use api::AsyncEndpoint;
 pub use api::{
-    Endpoint, Finished, Region, RegionRoute, RemoteRegion, Request, Scope, Scoped, SharedEndpoint, SharedTimed, Timed,
-    TrySend, raw,
+    Endpoint, Finished, Handlers, Next, Operation, Region, RegionRoute, RemoteRegion, Request, Scope, Scoped,
+    SharedEndpoint, SharedTimed, Timed, TrySend, raw,
 };
+pub use buffer::Payload;
 pub use config::Config;
-pub use engine::{Event, Interrupter};
+pub use engine::{Event, IncomingCall, Interrupter, Responder};
 pub use error::{Error, ErrorKind, Result};
 pub use job::{Job, Ranks};
 pub use memory::{Access, AtomicOp, RegionMemory, Scalar, ScalarKind, View};
 pub use peer::{Peer, PeerId, Source};
-pub use proto::{Message, rma::Target};
+pub use proto::{Message, rma::Target, rpc::Reply};
 pub use registered::RegisteredBuffer;
 pub use route::{Refusal, Route, RouteKind, Transport};
 pub use status::Status;

@@ -9,18 +9,21 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytemuck::Pod;
+
 use super::{
-    Finished, Region, RemoteRegion, Request, Scope, Timed, TrySend,
+    Finished, Next, Region, RemoteRegion, Request, Scope, Timed, TrySend,
     raw::{Raw, Until},
     request,
 };
 use crate::{
-    Access, Address, AtomicOp, Config, Error, ErrorKind, Event, Filter, Interrupter, Message, Peer, PeerId,
-    RegionMemory, Result, Route, Scalar, Source, Status, Tag, Target,
+    Access, Address, AtomicOp, Config, Error, ErrorKind, Event, Filter, IncomingCall, Interrupter, Message, Payload,
+    Peer, PeerId, RegionMemory, Reply, Responder, Result, Route, Scalar, Source, Status, Tag, Target,
     buffer::Buffer,
     engine::{Engine, Started, check_not_inherited, close, driver::HasEngine},
     inspect::{self, Snapshot},
     proto::{Destination, Notify, OpId, Owner, SendMode, rma::Work},
+    stats::Activity,
     sys::host,
     wire::WHOLE_FRAME,
 };
@@ -40,8 +43,10 @@ const CLOSE_WHILE_PANICKING: Duration = Duration::from_secs(1);
 /// | [`ErrorKind`] | from |
 /// |---|---|
 /// | `InvalidInput` | A peer, request or message that is stale or another endpoint's; a call in a forked child |
-/// | `Closed`, `Died`, `Unreachable`, `Refused`, `Protocol`, `Corrupt` | A call that names a peer that has ended so |
-/// | `Truncated` | A receive whose buffer is too short |
+/// | `Closed`, `Disconnected`, `Died`, `Reset`, `Unreachable`, `Refused`, `Protocol`, `Corrupt` | A call that names a peer that has ended so |
+/// | `Truncated`, `TooLarge` | A receive whose buffer is too short, or that would allocate more than it may |
+/// | `Declined` | A send or a call that its receiver has refused |
+/// | `Remote`, `Unsupported` | A [call](Self::call) that gets an error for a reply, or goes to a peer of release 1 |
 /// | `Denied` | An access that its region does not allow |
 /// | `Cancelled` | An operation that was [withdrawn](Self::cancel) |
 /// | `TimedOut`, `Abandoned` | A call with a [deadline](Timed), and later ones to a peer that it gave up |
@@ -171,6 +176,12 @@ impl Endpoint {
         self.forever().send_sync(peer, tag, bytes)
     }
 
+    /// Sends the bytes of numbers, or of any other plain data, as they lie in memory.
+    #[inline]
+    pub fn send_slice<T: Pod>(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, items: &[T]) -> Result<()> {
+        self.forever().send_slice(peer, tag, items)
+    }
+
     /// Sends the parts, in order, as one message.
     pub fn send_vectored(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, parts: &[IoSlice<'_>]) -> Result<()> {
         self.forever().send_vectored(peer, tag, parts)
@@ -178,7 +189,8 @@ impl Endpoint {
 
     /// Sends a short message if its envelope can leave at once, and says whether it did. It has no completion.
     ///
-    /// If the receiver's budget is spent, the bytes wait here in a copy, and move in this side's later calls.
+    /// If the receiver's budget is spent, the bytes wait here in a copy, and move in this side's later calls. Such copies
+    /// take up to a quarter of this side's budget, and one peer's a quarter of that.
     #[inline]
     pub fn try_send(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<TrySend> {
         if bytes.len() > Self::TRY_SEND_LIMIT {
@@ -196,6 +208,18 @@ impl Endpoint {
         self.forever().recv(source, filter, buffer)
     }
 
+    /// As [`recv`](Self::recv), into numbers or other plain data. The status's length is in bytes.
+    ///
+    /// If the message ends within an item, its bytes are there all the same, and this fails with `InvalidInput`.
+    pub fn recv_slice<T: Pod>(
+        &mut self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        items: &mut [T],
+    ) -> Result<Status> {
+        self.forever().recv_slice(source, filter, items)
+    }
+
     /// Receives one message into the parts, in order.
     pub fn recv_vectored(
         &mut self,
@@ -207,8 +231,22 @@ impl Endpoint {
     }
 
     /// Receives a message of any length, into a new vector.
+    ///
+    /// A message that is over the [limit](Config::recv_limit) or would not fit the cgroup is [refused](Self::refuse), and
+    /// this fails with [`TooLarge`](ErrorKind::TooLarge) or [`System`](ErrorKind::System).
     pub fn recv_vec(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
         self.forever().recv_vec(source, filter)
+    }
+
+    /// As [`recv_vec`](Self::recv_vec), into a vector of numbers or other plain data.
+    ///
+    /// If the message ends within an item, this fails with `InvalidInput`, and the message stays where it is.
+    pub fn recv_vec_of<T: Pod>(
+        &mut self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+    ) -> Result<(Vec<T>, Status)> {
+        self.forever().recv_vec_of(source, filter)
     }
 
     /// Waits until such a receive would match, and gives that message's envelope. The message stays where it is.
@@ -242,32 +280,146 @@ impl Endpoint {
     pub fn recv_claimed_vec(&mut self, message: Message) -> Result<(Vec<u8>, Status)> {
         self.forever().recv_claimed_vec(message)
     }
+
+    /// Drops a claimed message. If its sender still waits, that fails with [`Declined`](ErrorKind::Declined).
+    pub fn refuse(&mut self, message: Message) -> Result<()> {
+        self.engine.refuse(message)
+    }
+
+    /// [Refuses](Self::refuse) every message that such a receive could get now, and says how many there were.
+    pub fn discard(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<usize> {
+        self.engine.discard(source.into(), filter.into())
+    }
+}
+
+/// Calls: requests to a peer's program, with or without a reply. No receive or probe sees them.
+impl Endpoint {
+    /// Calls a method of the peer's, and waits for the reply. The peer gets one client's calls in their order.
+    ///
+    /// A [deadline](Self::within) or an interrupt ends the wait at once, and never costs the link. The server may still run
+    /// the call, and its reply is then dropped.
+    ///
+    /// # Errors
+    /// [`Remote`](ErrorKind::Remote) if the server [answers with an error](Reply::error) or not at all, and
+    /// [`Declined`](ErrorKind::Declined) if the call is too long for it. A reply that is too long fails as in
+    /// [`recv_vec`](Self::recv_vec).
+    #[inline]
+    pub fn call<'a>(
+        &mut self,
+        peer: impl Into<PeerId>,
+        method: u32,
+        payload: impl Into<Payload<'a>>,
+    ) -> Result<Vec<u8>> {
+        self.forever().call(peer, method, payload)
+    }
+
+    /// As [`call`](Self::call), with no reply: an active message. It waits as a [`send`](Self::send) does, and also while
+    /// the peer has 1,024 of this side's calls that its program has not taken.
+    #[inline]
+    pub fn notify<'a>(&mut self, peer: impl Into<PeerId>, method: u32, payload: impl Into<Payload<'a>>) -> Result<()> {
+        self.forever().notify(peer, method, payload)
+    }
+
+    /// Starts a [`call`](Self::call), whose reply becomes the request's buffer. [`Timed::start_call`] gives it a deadline.
+    /// It can be [cancelled](Self::cancel) at any time.
+    pub fn start_call<'a>(&mut self, peer: impl Into<PeerId>, method: u32, payload: impl Into<Payload<'a>>) -> Request {
+        self.forever().start_call(peer, method, payload)
+    }
+
+    /// Starts a [`notify`](Self::notify).
+    pub fn start_notify<'a>(
+        &mut self,
+        peer: impl Into<PeerId>,
+        method: u32,
+        payload: impl Into<Payload<'a>>,
+    ) -> Request {
+        self.forever().start_notify(peer, method, payload)
+    }
+
+    /// Waits for a call or a notification that has arrived whole. Clients take turns.
+    #[inline]
+    pub fn next_call(&mut self) -> Result<IncomingCall> {
+        self.forever().next_call()
+    }
+
+    /// As [`next_call`](Self::next_call), without waiting.
+    pub fn try_next_call(&mut self) -> Option<IncomingCall> {
+        self.progress();
+        self.engine.take_call()
+    }
+
+    /// Answers a call, and never waits. What cannot leave at once is kept, and moves in this endpoint's later calls.
+    ///
+    /// It is no error if the client has given the call up or has ended. While a client leaves too many replies untaken, its
+    /// further calls are withheld.
+    #[inline]
+    pub fn reply<'a>(&mut self, responder: Responder, reply: impl Into<Reply<'a>>) -> Result<()> {
+        self.engine.reply(responder, reply.into())
+    }
+
+    /// The one wait of a service: for a request to end, for a [call](Self::next_call), or for what
+    /// [`watch`](Self::watch) would find. The three take turns. A peer's calls come between its arrival and its ending.
+    pub fn wait_next(&mut self, messages: impl Into<Option<Filter>>) -> Result<Next> {
+        self.forever().wait_next(messages)
+    }
+
+    /// As [`wait_next`](Self::wait_next), without waiting.
+    pub fn try_next(&mut self, messages: impl Into<Option<Filter>>) -> Option<Next> {
+        self.progress();
+        self.engine.next_news(messages.into()).map(|news| Next::collect(&mut self.engine, news))
+    }
 }
 
 /// Requests, which own their buffers.
 impl Endpoint {
     /// Starts a [`send`](Self::send).
     pub fn start_send(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: Vec<u8>) -> Request {
-        let started = self.engine.begin_send(peer.into(), tag.into(), bytes.into(), SendMode::Standard, Owner::LISTED);
-        self.request(started)
+        self.start_send_owned(peer, tag, bytes)
+    }
+
+    /// Starts a [`send`](Self::send) of any owned bytes, such as an `Arc<[u8]>`, with no copy. Only a `Vec<u8>` comes back.
+    pub fn start_send_owned(
+        &mut self,
+        peer: impl Into<PeerId>,
+        tag: impl Into<Tag>,
+        payload: impl Into<Payload<'static>>,
+    ) -> Request {
+        let started = match payload.into().into_buffer() {
+            Ok(buffer) => self.engine.begin_send(peer.into(), tag.into(), buffer, SendMode::Standard, Owner::LISTED),
+            Err(error) => Err((error, Buffer::default())),
+        };
+        self.request(Activity::Send, started)
     }
 
     /// Starts a [`send_sync`](Self::send_sync).
     pub fn start_send_sync(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: Vec<u8>) -> Request {
         let started =
             self.engine.begin_send(peer.into(), tag.into(), bytes.into(), SendMode::Synchronous, Owner::LISTED);
-        self.request(started)
+        self.request(Activity::Send, started)
     }
 
     /// Starts a [`recv`](Self::recv). The buffer's length, not its capacity, is the room.
     pub fn start_recv(&mut self, source: impl Into<Source>, filter: impl Into<Filter>, buffer: Vec<u8>) -> Request {
-        let started = match self.engine.use_source(source.into()) {
-            Ok(source) => {
-                Ok(self.engine.begin_receive(source, filter.into(), Destination::Buffer(buffer.into()), Owner::LISTED))
-            }
-            Err(error) => Err((error, buffer.into())),
+        self.start_recv_into(source.into(), filter.into(), buffer.into())
+    }
+
+    /// Starts a [`recv`](Self::recv) into any owned slice, such as a `Vec<f32>`. [`Finished::take_buffer`] gives it back.
+    pub fn start_recv_owned<T: Pod>(
+        &mut self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        buffer: impl AsMut<[T]> + Send + Sync + 'static,
+    ) -> Request {
+        self.start_recv_into(source.into(), filter.into(), Buffer::of_owner(buffer))
+    }
+
+    #[inline]
+    fn start_recv_into(&mut self, source: Source, filter: Filter, buffer: Buffer) -> Request {
+        let started = match self.engine.use_source(source) {
+            Ok(source) => Ok(self.engine.begin_receive(source, filter, Destination::Buffer(buffer), Owner::LISTED)),
+            Err(error) => Err((error, buffer)),
         };
-        self.request(started)
+        self.request(Activity::Receive, started)
     }
 
     /// Starts a [`recv_vec`](Self::recv_vec).
@@ -276,19 +428,26 @@ impl Endpoint {
             .engine
             .use_source(source.into())
             .map(|source| self.engine.begin_receive(source, filter.into(), Destination::NewVec, Owner::LISTED));
-        self.request(started.map_err(|error| (error, Buffer::default())))
+        self.request(Activity::Receive, started.map_err(|error| (error, Buffer::default())))
     }
 
     /// Starts a [`recv_claimed_vec`](Self::recv_claimed_vec).
     pub fn start_recv_claimed_vec(&mut self, message: Message) -> Request {
         let started = self.engine.begin_claimed(message, Destination::NewVec, Owner::LISTED);
-        self.request(started.map_err(|error| (error, Buffer::default())))
+        self.request(Activity::Receive, started.map_err(|error| (error, Buffer::default())))
     }
 
-    fn request(&mut self, started: Started) -> Request {
-        Request(started.unwrap_or_else(|(error, buffer)| {
-            self.engine.ops().fail_at_start(crate::stats::Activity::Send, error, buffer, Owner::LISTED)
-        }))
+    pub(super) fn request(&mut self, activity: Activity, started: Started) -> Request {
+        Request(
+            started.unwrap_or_else(|(error, buffer)| {
+                self.engine.ops().fail_at_start(activity, error, buffer, Owner::LISTED)
+            }),
+        )
+    }
+
+    /// Gives a request that has not been collected a word of the caller's, which comes back as [`Finished::context`].
+    pub fn set_context(&mut self, request: Request, context: u64) {
+        self.engine.ops().set_context(request.0, context);
     }
 
     /// Withdraws a request if that is still possible. It then ends with [`Cancelled`](crate::ErrorKind::Cancelled), and
@@ -465,7 +624,7 @@ impl Endpoint {
             Ok(work) => self.engine.begin_access(target, work, buffer.into(), Owner::LISTED),
             Err(error) => Err((error, buffer.into())),
         };
-        self.request(started)
+        self.request(Activity::Access, started)
     }
 }
 

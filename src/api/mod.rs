@@ -1,6 +1,7 @@
 //! The front ends: checks, locks and wakers over the [engine](crate::engine), and no protocol.
 
 mod endpoint;
+mod handlers;
 pub mod raw;
 mod regions;
 mod request;
@@ -11,8 +12,9 @@ mod tasks;
 mod timed;
 
 pub use endpoint::Endpoint;
+pub use handlers::Handlers;
 pub use regions::{Region, RegionRoute, RemoteRegion};
-pub use request::{Finished, Request, TrySend};
+pub use request::{Finished, Next, Operation, Request, TrySend};
 pub use scope::{Scope, Scoped};
 pub use shared::{SharedEndpoint, SharedTimed};
 #[cfg(feature = "tokio")]

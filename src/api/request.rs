@@ -1,8 +1,16 @@
 //! What the calls that do not block give back.
 
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
 #[cfg(doc)]
 use crate::Endpoint;
-use crate::{Error, Result, Status, engine::Engine, proto::OpId};
+use crate::{
+    Error, Event, IncomingCall, Result, Status,
+    buffer::Keeper,
+    engine::{Engine, News},
+    proto::OpId,
+    stats::Activity,
+};
 
 /// What [`Endpoint::try_send`] did. It is no `bool`, so that the compiler warns if it is ignored:
 ///
@@ -55,18 +63,80 @@ pub struct Finished {
     pub request: Request,
     /// The message's envelope, or why the request failed.
     pub result: Result<Status>,
-    /// The buffer that the request was given, at its full length, or the one that was made for it.
+    /// The vector that the request was given, at its full length, or the one that was made for it, or a call's reply.
     pub buffer: Vec<u8>,
+    /// What it was.
+    pub operation: Operation,
+    /// The word that [`Endpoint::set_context`] gave it, or 0.
+    pub context: u64,
+    owner: AssertUnwindSafe<Option<Keeper>>,
+}
+
+impl Finished {
+    /// Takes back the buffer of a [`start_recv_owned`](Endpoint::start_recv_owned). `None` if that was no `B`.
+    pub fn take_buffer<B: Send + Sync + 'static>(&mut self) -> Option<B> {
+        Arc::into_inner(self.owner.take_if(|owner| owner.is::<B>())?.downcast().ok()?)
+    }
+}
+
+/// The kinds of request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Operation {
+    /// A send.
+    Send,
+    /// A receive.
+    Receive,
+    /// A call or a notification. The bits of its status's tag are the method.
+    Call,
+    /// An access to a region, or a flush.
+    Access,
+}
+
+impl From<Activity> for Operation {
+    fn from(activity: Activity) -> Self {
+        match activity {
+            Activity::Send => Self::Send,
+            Activity::Receive | Activity::Probe => Self::Receive,
+            Activity::Call => Self::Call,
+            Activity::Access => Self::Access,
+        }
+    }
+}
+
+/// What [`Endpoint::wait_next`] finds.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Next {
+    /// A request has ended, and is now collected.
+    Finished(Finished),
+    /// A peer has made a call.
+    Call(IncomingCall),
+    /// A peer has arrived or ended, or a message waits.
+    Event(Event),
+}
+
+impl Next {
+    pub(super) fn collect(engine: &mut Engine, news: News) -> Self {
+        match news {
+            News::Ended(id) => Self::Finished(Request(id).take(engine).expect("a listed operation awaits its owner")),
+            News::Call(call) => Self::Call(call),
+            News::Event(event) => Self::Event(event),
+        }
+    }
 }
 
 impl Request {
     /// `None` while it is pending.
     pub(super) fn collect(self, engine: &mut Engine) -> Option<Result<Finished>> {
-        if engine.ops().is_pending(self.0) {
-            return None;
-        }
-        let Some(outcome) = engine.ops().collect(self.0) else { return Some(Err(no_such_request())) };
-        Some(Ok(Finished { request: self, result: outcome.result, buffer: outcome.buffer.into_vec() }))
+        (!engine.ops().is_pending(self.0)).then(|| self.take(engine).ok_or_else(no_such_request))
+    }
+
+    #[inline]
+    fn take(self, engine: &mut Engine) -> Option<Finished> {
+        let ((activity, context), outcome) = (engine.ops().describe(self.0)?, engine.ops().collect(self.0)?);
+        let (result, operation, (buffer, owner)) = (outcome.result, activity.into(), outcome.buffer.into_owner());
+        Some(Finished { request: self, result, buffer, operation, context, owner: AssertUnwindSafe(owner) })
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::{marker::PhantomData, time::Instant};
 
+use bytemuck::Pod;
+
 use super::{Endpoint, Timed, raw::Until};
 use crate::{
     Error, ErrorKind, Filter, PeerId, Result, Scalar, Source, Status, Tag, Target,
@@ -45,12 +47,22 @@ impl<'buffers> Scope<'_, 'buffers> {
     }
 
     fn call(&mut self) -> Call<&mut Engine> {
-        self.endpoint.until(self.deadline).call()
+        self.endpoint.until(self.deadline).blocking()
     }
 
     /// Starts a [`send`](Endpoint::send).
     pub fn send(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &'buffers [u8]) -> Result<Scoped> {
         self.begin_send(peer.into(), tag.into(), bytes, SendMode::Standard)
+    }
+
+    /// Starts a [`send_slice`](Endpoint::send_slice).
+    pub fn send_slice<T: Pod>(
+        &mut self,
+        peer: impl Into<PeerId>,
+        tag: impl Into<Tag>,
+        items: &'buffers [T],
+    ) -> Result<Scoped> {
+        self.send(peer, tag, bytemuck::cast_slice(items))
     }
 
     /// Starts a [`send_sync`](Endpoint::send_sync).
@@ -77,6 +89,16 @@ impl<'buffers> Scope<'_, 'buffers> {
         self.begin(|engine| Ok(engine.begin_receive(source, filter, Destination::Buffer(buffer), Owner::KEEP)))
     }
 
+    /// Starts a [`recv`](Endpoint::recv) into numbers or other plain data. The status's length is in bytes.
+    pub fn recv_slice<T: Pod>(
+        &mut self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        items: &'buffers mut [T],
+    ) -> Result<Scoped> {
+        self.recv(source, filter, bytemuck::cast_slice_mut(items))
+    }
+
     /// Starts a [`put`](Endpoint::put).
     pub fn put<T: Scalar>(&mut self, target: Target, numbers: &'buffers [T]) -> Result<Scoped> {
         let bytes = as_bytes(numbers);
@@ -96,8 +118,11 @@ impl<'buffers> Scope<'_, 'buffers> {
     }
 
     fn begin(&mut self, start: impl FnOnce(&mut Engine) -> Result<OpId>) -> Result<Scoped> {
-        let id =
-            self.endpoint.until(None).call().lending(|call| start(call.engine()).inspect(|&id| self.started.push(id)));
+        let id = self
+            .endpoint
+            .until(None)
+            .blocking()
+            .lending(|call| start(call.engine()).inspect(|&id| self.started.push(id)));
         id.map(Scoped)
     }
 
@@ -147,7 +172,7 @@ impl Drop for Scope<'_, '_> {
     fn drop(&mut self) {
         // In a forked child nothing ever moves again, so nothing can use the buffers.
         if !self.started.is_empty() && !self.endpoint.engine.birth().is_inherited() {
-            self.endpoint.until(self.deadline).call().lending(|call| call.withdraw(&self.started, self.stop));
+            self.endpoint.until(self.deadline).blocking().lending(|call| call.withdraw(&self.started, self.stop));
         }
         self.started.drain(..).for_each(|id| drop(self.endpoint.engine.ops().collect(id)));
         self.endpoint.scoped = std::mem::take(&mut self.started);

@@ -5,23 +5,28 @@ use std::{
     time::Instant,
 };
 
+use bytemuck::Pod;
+
 use super::{
-    Endpoint, Finished, Region, RemoteRegion, Request, Scope,
+    Endpoint, Finished, Next, Region, RemoteRegion, Request, Scope,
     raw::{Raw, Until},
     request,
 };
 #[cfg(doc)]
 use crate::ErrorKind;
 use crate::{
-    AtomicOp, Error, Event, Filter, Message, Peer, PeerId, Result, Route, Scalar, Source, Status, Tag, Target,
+    AtomicOp, Error, Event, Filter, IncomingCall, Message, Payload, Peer, PeerId, Result, Route, Scalar, Source,
+    Status, Tag, Target,
+    buffer::Buffer,
     engine::{
         Engine,
-        call::{Call, stopped},
+        call::{Call, check_whole_items, stopped},
         check_not_inherited,
         driver::{Goal, wait_alone},
         resolve::Dial,
     },
-    proto::{OpId, SendMode},
+    proto::{OpId, Owner, SendMode, rpc::Outgoing},
+    stats::Activity,
 };
 
 /// An endpoint's blocking calls, with a deadline. [`Endpoint::within`] and [`Endpoint::until`] make one.
@@ -38,7 +43,7 @@ pub struct Timed<'a> {
 
 impl<'a> Timed<'a> {
     #[inline(always)]
-    pub(super) fn call(self) -> Call<&'a mut Engine> {
+    pub(super) fn blocking(self) -> Call<&'a mut Engine> {
         Call { driver: &mut self.endpoint.engine, deadline: self.deadline }
     }
 }
@@ -52,18 +57,24 @@ impl Timed<'_> {
         if self.endpoint.engine.send_directly(peer, tag, bytes.into()) {
             Ok(())
         } else {
-            self.call().send(peer, tag.for_slow_path(), bytes)
+            self.blocking().send(peer, tag.for_slow_path(), bytes)
         }
     }
 
     /// See [`Endpoint::send_sync`].
     pub fn send_sync(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
-        self.call().send_parts(peer.into(), tag.into(), &[IoSlice::new(bytes)], SendMode::Synchronous)
+        self.blocking().send_parts(peer.into(), tag.into(), &[IoSlice::new(bytes)], SendMode::Synchronous)
+    }
+
+    /// See [`Endpoint::send_slice`].
+    #[inline]
+    pub fn send_slice<T: Pod>(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, items: &[T]) -> Result<()> {
+        self.send(peer, tag, bytemuck::cast_slice(items))
     }
 
     /// See [`Endpoint::send_vectored`].
     pub fn send_vectored(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, parts: &[IoSlice<'_>]) -> Result<()> {
-        self.call().send_parts(peer.into(), tag.into(), parts, SendMode::Standard)
+        self.blocking().send_parts(peer.into(), tag.into(), parts, SendMode::Standard)
     }
 
     /// See [`Endpoint::recv`].
@@ -73,7 +84,18 @@ impl Timed<'_> {
         if let Some(status) = self.endpoint.engine.receive_directly(source, filter, buffer, || false) {
             return Ok(status);
         }
-        self.call().recv(source, filter, buffer)
+        self.blocking().recv(source, filter, buffer)
+    }
+
+    /// See [`Endpoint::recv_slice`].
+    #[inline]
+    pub fn recv_slice<T: Pod>(
+        self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        items: &mut [T],
+    ) -> Result<Status> {
+        self.recv(source, filter, bytemuck::cast_slice_mut(items)).and_then(check_whole_items::<T>)
     }
 
     /// See [`Endpoint::recv_vectored`].
@@ -83,47 +105,52 @@ impl Timed<'_> {
         filter: impl Into<Filter>,
         parts: &mut [IoSliceMut<'_>],
     ) -> Result<Status> {
-        self.call().recv_parts(source.into(), filter.into(), parts)
+        self.blocking().recv_parts(source.into(), filter.into(), parts)
     }
 
     /// See [`Endpoint::recv_vec`].
     pub fn recv_vec(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
-        self.call().recv_vec(source.into(), filter.into())
+        self.blocking().recv_vec(source.into(), filter.into())
+    }
+
+    /// See [`Endpoint::recv_vec_of`].
+    pub fn recv_vec_of<T: Pod>(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<T>, Status)> {
+        self.blocking().recv_vec_of(source.into(), filter.into())
     }
 
     /// See [`Endpoint::recv_claimed`].
     pub fn recv_claimed(self, message: Message, buffer: &mut [u8]) -> Result<Status> {
-        self.call().recv_claimed(message, buffer)
+        self.blocking().recv_claimed(message, buffer)
     }
 
     /// See [`Endpoint::recv_claimed_vec`].
     pub fn recv_claimed_vec(self, message: Message) -> Result<(Vec<u8>, Status)> {
-        self.call().recv_claimed_vec(message)
+        self.blocking().recv_claimed_vec(message)
     }
 
     /// See [`Endpoint::probe`].
     pub fn probe(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Status> {
-        self.call().probe(source.into(), filter.into())
+        self.blocking().probe(source.into(), filter.into())
     }
 
     /// See [`Endpoint::claim`].
     pub fn claim(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Message> {
-        self.call().claim(source.into(), filter.into())
+        self.blocking().claim(source.into(), filter.into())
     }
 
     /// See [`Endpoint::connect_to`].
     pub fn connect_to(self, host_and_port: &str) -> Result<Peer> {
-        self.call().connect_to(host_and_port, Dial::resolve(host_and_port)?)
+        self.blocking().connect_to(host_and_port, Dial::resolve(host_and_port)?)
     }
 
     /// See [`Endpoint::establish`].
     pub fn establish(self, peer: impl Into<PeerId>) -> Result<Route> {
-        self.call().establish(peer.into())
+        self.blocking().establish(peer.into())
     }
 
     /// See [`Endpoint::watch`].
     pub fn watch(self, messages: impl Into<Option<Filter>>) -> Result<Event> {
-        self.call().watch(messages.into())
+        self.blocking().watch(messages.into())
     }
 }
 
@@ -131,7 +158,7 @@ impl Timed<'_> {
 impl Timed<'_> {
     /// See [`Endpoint::wait`]. If the deadline passes, the request goes on, and can be waited for again.
     pub fn wait(self, request: Request) -> Result<Finished> {
-        self.call().wait_for("a request", Some(request.0), |engine| request.collect(engine))
+        self.blocking().wait_for("a request", Some(request.0), |engine| request.collect(engine))
     }
 
     /// See [`Endpoint::wait_any`]. If the deadline passes, the requests go on.
@@ -139,7 +166,7 @@ impl Timed<'_> {
         if self.endpoint.engine.ops().listed_count() == 0 {
             return Err(Error::invalid("there is no request to wait for"));
         }
-        self.call().wait_for("any request", None, request::collect_oldest)
+        self.blocking().wait_for("any request", None, request::collect_oldest)
     }
 
     /// See [`Endpoint::scope`]. The deadline holds for every wait in the scope and for its end.
@@ -162,7 +189,48 @@ impl Timed<'_> {
     /// `start` starts exactly one operation and gives its id. A send is then always
     /// [`Pending`](crate::raw::Posted::Pending), and no operation has a completion.
     pub fn run(self, start: impl FnOnce(Raw<'_>) -> Result<OpId>) -> Result<Status> {
-        self.call().run(|engine| Raw::start_for_call(engine, start))
+        self.blocking().run(|engine| Raw::start_for_call(engine, start))
+    }
+}
+
+/// Calls.
+impl Timed<'_> {
+    /// See [`Endpoint::call`].
+    #[inline]
+    pub fn call<'a>(self, peer: impl Into<PeerId>, method: u32, payload: impl Into<Payload<'a>>) -> Result<Vec<u8>> {
+        self.blocking().call(peer.into(), method, payload.into(), || false)
+    }
+
+    /// See [`Endpoint::notify`]. One that fails at the deadline may still arrive.
+    #[inline]
+    pub fn notify<'a>(self, peer: impl Into<PeerId>, method: u32, payload: impl Into<Payload<'a>>) -> Result<()> {
+        self.blocking().notify(peer.into(), method, payload.into())
+    }
+
+    /// See [`Endpoint::start_call`]. The request fails at the deadline, whether anybody waits for it or not.
+    pub fn start_call<'a>(self, peer: impl Into<PeerId>, method: u32, payload: impl Into<Payload<'a>>) -> Request {
+        self.start(Outgoing { peer: peer.into(), method, wants_reply: true, payload: payload.into() })
+    }
+
+    /// See [`Endpoint::start_notify`], and [`start_call`](Self::start_call) for the deadline.
+    pub fn start_notify<'a>(self, peer: impl Into<PeerId>, method: u32, payload: impl Into<Payload<'a>>) -> Request {
+        self.start(Outgoing { peer: peer.into(), method, wants_reply: false, payload: payload.into() })
+    }
+
+    fn start(self, call: Outgoing<'_>) -> Request {
+        let started = self.endpoint.engine.begin_call(call, Owner::LISTED, self.deadline);
+        self.endpoint.request(Activity::Call, started.map_err(|error| (error, Buffer::default())))
+    }
+
+    /// See [`Endpoint::next_call`].
+    #[inline]
+    pub fn next_call(self) -> Result<IncomingCall> {
+        self.blocking().next_call(|| false)
+    }
+
+    /// See [`Endpoint::wait_next`].
+    pub fn wait_next(self, messages: impl Into<Option<Filter>>) -> Result<Next> {
+        self.blocking().wait_next(messages.into(), Next::collect)
     }
 }
 
@@ -171,51 +239,51 @@ impl Timed<'_> {
     /// See [`Endpoint::close_region`]. At the deadline, the link of each peer that could still touch the memory is
     /// given up. So the memory is the program's again even if this fails with [`Abandoned`](ErrorKind::Abandoned).
     pub fn close_region(self, region: Region) -> Result<()> {
-        self.call().close_region(region.0)
+        self.blocking().close_region(region.0)
     }
 
     /// See [`Endpoint::open_region`].
     pub fn open_region(self, peer: impl Into<PeerId>, key: u64) -> Result<RemoteRegion> {
-        self.call().open_region(peer.into(), key).map(RemoteRegion)
+        self.blocking().open_region(peer.into(), key).map(RemoteRegion)
     }
 
     /// See [`Endpoint::put`].
     pub fn put<T: Scalar>(self, target: Target, numbers: &[T]) -> Result<()> {
-        self.call().put(target, numbers, Until::Remote)
+        self.blocking().put(target, numbers, Until::Remote)
     }
 
     /// See [`Endpoint::put_deferred`].
     pub fn put_deferred<T: Scalar>(self, target: Target, numbers: &[T]) -> Result<()> {
-        self.call().put(target, numbers, Until::Local)
+        self.blocking().put(target, numbers, Until::Local)
     }
 
     /// See [`Endpoint::get`].
     pub fn get<T: Scalar>(self, target: Target, numbers: &mut [T]) -> Result<()> {
-        self.call().get(target, numbers)
+        self.blocking().get(target, numbers)
     }
 
     /// See [`Endpoint::atomic`].
     pub fn atomic<T: Scalar>(self, target: Target, op: AtomicOp, operands: &[T]) -> Result<()> {
-        self.call().atomic(target, op, operands, Until::Remote)
+        self.blocking().atomic(target, op, operands, Until::Remote)
     }
 
     /// See [`Endpoint::atomic_deferred`].
     pub fn atomic_deferred<T: Scalar>(self, target: Target, op: AtomicOp, operands: &[T]) -> Result<()> {
-        self.call().atomic(target, op, operands, Until::Local)
+        self.blocking().atomic(target, op, operands, Until::Local)
     }
 
     /// See [`Endpoint::fetch_atomic`].
     pub fn fetch_atomic<T: Scalar>(self, target: Target, op: AtomicOp, operand: T) -> Result<T> {
-        self.call().fetch_atomic(target, op, operand)
+        self.blocking().fetch_atomic(target, op, operand)
     }
 
     /// See [`Endpoint::compare_swap`].
     pub fn compare_swap<T: Scalar>(self, target: Target, expected: T, new: T) -> Result<T> {
-        self.call().compare_swap(target, expected, new)
+        self.blocking().compare_swap(target, expected, new)
     }
 
     /// See [`Endpoint::flush`].
     pub fn flush(self, peer: impl Into<PeerId>) -> Result<()> {
-        self.call().flush(peer.into())
+        self.blocking().flush(peer.into())
     }
 }

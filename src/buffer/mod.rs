@@ -2,13 +2,16 @@
 
 mod charge;
 mod copy;
+mod payload;
 mod prefetch;
 mod span;
 mod uncached;
 
-use std::{alloc::Layout, marker::PhantomData, ptr, sync::Arc};
+use std::{alloc::Layout, any::Any, marker::PhantomData, ptr, sync::Arc};
 
+use bytemuck::Pod;
 pub(crate) use charge::Charge;
+pub use payload::Payload;
 pub(crate) use prefetch::{prefetch, prefetch_to_write};
 pub(crate) use span::{Room, Span};
 
@@ -53,12 +56,15 @@ pub(crate) struct Buffer {
     backing: Backing,
 }
 
+/// A value of any type that holds a buffer's memory.
+pub(crate) type Keeper = Arc<dyn Any + Send + Sync>;
+
 enum Backing {
     Lent,
     /// `start` and `len` describe this vector's content.
     Owned(Vec<u8>),
     /// `start` and `len` lie in memory that this keeps alive.
-    Shared(#[expect(dead_code, reason = "it is only dropped")] Arc<dyn Send + Sync>),
+    Shared(Keeper),
     /// `start` and `len` are those of the buffer inside.
     Charged(Box<(Buffer, Charge)>),
     /// At least two, in order of `offset`.
@@ -97,8 +103,17 @@ impl Buffer {
 
     /// # Safety
     /// As for [`Loan::new`], for as long as `owner` lives.
-    pub unsafe fn shared(start: *mut u8, len: usize, owner: Arc<dyn Send + Sync>) -> Self {
+    pub unsafe fn shared(start: *mut u8, len: usize, owner: Keeper) -> Self {
         Self { start, len, backing: Backing::Shared(owner) }
+    }
+
+    /// The memory of the slice that `owner` holds. [`into_owner`](Self::into_owner) gives that back.
+    pub fn of_owner<T: Pod>(owner: impl AsMut<[T]> + Send + Sync + 'static) -> Self {
+        let mut owner = Arc::new(owner);
+        let items = Arc::get_mut(&mut owner).expect("it has one handle").as_mut();
+        let (start, len) = (items.as_mut_ptr().cast(), size_of_val(items));
+        // SAFETY: nothing else reaches the owner, so the slice stays borrowed. Any bytes make a `Pod`.
+        unsafe { Self::shared(start, len, owner) }
     }
 
     /// Makes this the loan's memory, and frees what it owned.
@@ -161,6 +176,14 @@ impl Buffer {
             Backing::Owned(bytes) => bytes,
             Backing::Charged(charged) => charged.0.into_vec(),
             _ => Vec::new(),
+        }
+    }
+
+    /// As [`into_vec`](Self::into_vec), with whatever else held the memory.
+    pub fn into_owner(self) -> (Vec<u8>, Option<Keeper>) {
+        match self.backing {
+            Backing::Shared(owner) => (Vec::new(), Some(owner)),
+            _ => (self.into_vec(), None),
         }
     }
 

@@ -69,6 +69,11 @@ pub(crate) enum Report {
         owner: Option<PeerId>,
         key: u64,
     },
+    /// The program has dropped this call's responder.
+    CallDropped {
+        client: PeerId,
+        number: u64,
+    },
     Alarm,
     /// The thread is about to end, so joining it will not block. This comes even after a panic.
     Stopped,

@@ -7,6 +7,8 @@
 //! | Its deadline | It gets one more second, or as long as this side is still copying. Then its link is given up. |
 //! | An interrupt | It finishes, within the deadline, and the interrupt is left for the next call. |
 //! | A panic | Every link is given up. |
+//!
+//! A [call to a peer](crate::proto::rpc) lends nothing, so it is never too far along.
 
 use std::{
     borrow::Cow,
@@ -16,20 +18,23 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytemuck::Pod;
+
 use super::{
-    Engine, Event, OwnRegion, Started, check_not_inherited,
+    Engine, Event, IncomingCall, News, OwnRegion, Started, check_not_inherited,
     driver::{Driver, Goal},
     resolve::Dial,
     wait::Stop,
 };
 use crate::{
-    AtomicOp, Error, ErrorKind, Filter, Message, Peer, PeerId, Result, Route, Scalar, Source, Status, Tag,
+    AtomicOp, Error, ErrorKind, Filter, Message, Payload, Peer, PeerId, Result, Route, Scalar, Source, Status, Tag,
     buffer::{Buffer, Loan},
     log::printable,
     memory::{as_bytes, as_bytes_mut},
     proto::{
         self, Attempt, Destination, OpId, Outcome, Owner, Place, SendMode, Tagged,
         rma::{self, Opening, Target, Until, Work},
+        rpc::Outgoing,
     },
 };
 
@@ -93,6 +98,12 @@ impl<D: Driver> Call<D> {
         self.run_for_vec(|engine| Ok(engine.begin_receive(source, filter, Destination::NewVec, Owner::KEEP)))
     }
 
+    pub fn recv_vec_of<T: Pod>(&mut self, source: Source, filter: Filter) -> Result<(Vec<T>, Status)> {
+        let message = self.find_message("a message", source, filter, claim_whole_items::<T>)?;
+        let (message, mut items) = allocate_for(self.engine(), message)?;
+        self.recv_claimed(message, bytemuck::cast_slice_mut(&mut items)).map(|status| (items, status))
+    }
+
     pub fn recv_claimed(&mut self, message: Message, buffer: &mut [u8]) -> Result<Status> {
         // SAFETY: `run` ends the operation before the borrow ends.
         let buffer = unsafe { Buffer::lent(buffer.as_mut_ptr(), buffer.len()) };
@@ -137,6 +148,95 @@ impl<D: Driver> Call<D> {
                 waited = Err(Stop::Deadline);
             }
         }
+    }
+}
+
+/// Fails unless the message is a whole number of `T`s.
+pub(crate) fn check_whole_items<T>(status: Status) -> Result<Status> {
+    let (Status { tag, len, .. }, size) = (status, size_of::<T>());
+    if len.is_multiple_of(size) {
+        return Ok(status);
+    }
+    let name = std::any::type_name::<T>();
+    let message =
+        format!("the message with {tag:?} has {len} bytes, which are no whole number of {name}s of {size} each");
+    Err(Error::invalid(message).with_status(status))
+}
+
+/// As [`Tagged::claim`]. A message that is no whole number of `T`s is an error, and stays.
+pub(crate) fn claim_whole_items<T>(
+    tagged: &mut Tagged,
+    source: Option<PeerId>,
+    filter: Filter,
+) -> Result<Option<Message>> {
+    tagged.probe(source, filter)?.map(check_whole_items::<T>).transpose()?;
+    tagged.claim(source, filter)
+}
+
+/// Room for a claimed message of `T`s, within the limits. If there is none, the message is refused.
+pub(crate) fn allocate_for<T: Pod>(engine: &mut Engine, message: Message) -> Result<(Message, Vec<T>)> {
+    let message = engine.admit(message)?;
+    match bytemuck::try_zeroed_vec(message.status().len.checked_div(size_of::<T>()).unwrap_or(0)) {
+        Ok(items) => Ok((message, items)),
+        Err(()) => {
+            let error = engine.tagged().refuse_for_memory(message);
+            engine.progress();
+            Err(error)
+        }
+    }
+}
+
+/// Calls to peers, and theirs.
+impl<D: Driver> Call<D> {
+    #[inline(always)]
+    pub fn call(
+        &mut self,
+        peer: PeerId,
+        method: u32,
+        payload: Payload<'_>,
+        must_stop: impl Fn() -> bool,
+    ) -> Result<Vec<u8>> {
+        match self.engine().call_directly(peer, method, &payload, must_stop) {
+            Some(Ok(reply)) => Ok(reply),
+            Some(Err(id)) => self.await_reply(id),
+            None => self.call_in_full(Outgoing { peer, method, wants_reply: true, payload }),
+        }
+    }
+
+    #[inline(always)]
+    pub fn notify(&mut self, peer: PeerId, method: u32, payload: Payload<'_>) -> Result<()> {
+        if self.engine().notify_directly(peer, method, &payload) {
+            return Ok(());
+        }
+        self.call_in_full(Outgoing { peer, method, wants_reply: false, payload }).map(drop)
+    }
+
+    #[inline(never)]
+    fn call_in_full(&mut self, call: Outgoing<'_>) -> Result<Vec<u8>> {
+        let id = self.engine().begin_call(call, Owner::KEEP, None)?;
+        self.await_reply(id)
+    }
+
+    #[inline(never)]
+    fn await_reply(&mut self, id: OpId) -> Result<Vec<u8>> {
+        self.run_for_vec(|_| Ok(id)).map(|(reply, _)| reply)
+    }
+
+    #[inline(always)]
+    pub fn next_call(&mut self, must_stop: impl Fn() -> bool) -> Result<IncomingCall> {
+        self.engine().take_call_directly(must_stop).map_or_else(|| self.await_call(), Ok)
+    }
+
+    #[inline(never)]
+    fn await_call(&mut self) -> Result<IncomingCall> {
+        self.wait_while_open("a call", |engine| engine.take_call().map(Ok))
+    }
+
+    /// `collect` runs before another thread can have the engine.
+    pub fn wait_next<T>(&mut self, messages: Option<Filter>, collect: fn(&mut Engine, News) -> T) -> Result<T> {
+        self.wait_while_open("a request, a call or an event", |engine| {
+            engine.next_news(messages).map(|news| Ok(collect(engine, news)))
+        })
     }
 }
 
@@ -400,6 +500,7 @@ pub(crate) fn without_buffer(started: Started) -> Result<OpId> {
 enum Late {
     Message(proto::Summary),
     Access(rma::Summary),
+    Call { server: Peer, method: u64 },
     Wait(Cow<'static, str>),
 }
 
@@ -410,15 +511,23 @@ impl fmt::Display for Late {
             Self::Access(access) => {
                 write!(f, "the deadline passed for {access}, which serves it only while it is in a call")
             }
+            Self::Call { server, method } => {
+                let state = if server.route().is_none() { ", which has not connected yet" } else { "" };
+                write!(f, "the deadline passed for a call of method {method} to {server}{state}")
+            }
             Self::Wait(what) => write!(f, "the deadline passed while waiting for {what}"),
         }
     }
 }
 
 /// The error for a pending operation whose deadline has passed.
-fn lateness_of(engine: &Engine, id: OpId) -> Error {
+pub(super) fn lateness_of(engine: &Engine, id: OpId) -> Error {
     let (tagged, access) = (&engine.path.tagged, engine.path.access_summary(id).map(Late::Access));
-    let late = access.or_else(|| tagged.summary(id).map(Late::Message)).unwrap_or(Late::Wait("an operation".into()));
+    let call = tagged.ops.pending_call(id);
+    let call =
+        call.map(|Status { peer, tag, .. }| Late::Call { server: tagged.peer(peer.index).clone(), method: tag.bits });
+    let late =
+        call.or(access).or_else(|| tagged.summary(id).map(Late::Message)).unwrap_or(Late::Wait("an operation".into()));
     tagged.waits_for(id).into_iter().fold(Error::because(ErrorKind::TimedOut, late), Error::concerning)
 }
 

@@ -51,7 +51,9 @@ pub(crate) fn close(driver: &mut impl Driver, timeout: Option<Duration>) -> Resu
 
 /// Cancels receives, finishes sends, and waits until each peer's side has everything. It follows [`begin`].
 pub(crate) fn finish(driver: &mut impl Driver, deadline: Instant) -> Result<()> {
-    wait_until(driver, Some(deadline), |engine| engine.path.rma().have_writes_set_out());
+    wait_until(driver, Some(deadline), |engine| {
+        engine.path.rma().have_writes_set_out() && engine.path.rpc().have_notifications_set_out()
+    });
     let failed_access = stop_receiving(driver.engine());
     let mut next = 0;
     wait_until(driver, Some(deadline), |engine| {
@@ -69,12 +71,15 @@ fn wait_until(driver: &mut impl Driver, deadline: Option<Instant>, mut is_done: 
     let _ = driver.wait(Goal::default(), deadline, |engine| is_done(engine).then_some(()));
 }
 
-/// Gives the failure of an access that nobody has heard of, or that should have set out by now.
+/// Gives the failure of an access that nobody has heard of, or of what should have set out by now.
 fn stop_receiving(engine: &mut Engine) -> Option<Error> {
     let unsent =
-        || Error::new(ErrorKind::TimedOut, "a put or an atomic had not set out when this endpoint had to close");
+        |what| Error::new(ErrorKind::TimedOut, format!("{what} had not set out when this endpoint had to close"));
+    let notification = (!engine.path.rpc().have_notifications_set_out()).then(|| unsent("a notification"));
     let rma = engine.path.rma();
-    let failed_access = rma.take_unreported_failure().or_else(|| (!rma.have_writes_set_out()).then(unsent));
+    let write = (!rma.have_writes_set_out()).then(|| unsent("a put or an atomic"));
+    let failed_access = rma.take_unreported_failure().or(write).or(notification);
+    engine.path.with_rpc(|rpc, cx| rpc.begin_close(cx));
     engine.path.with_rma(|rma, cx| rma.begin_close(cx));
     engine.tagged().begin_close();
     failed_access

@@ -11,12 +11,13 @@ use super::{
     pull,
 };
 use crate::{
-    Access, Error, ErrorKind, Filter, Message, Peer, PeerId, Result, Source, Status, Tag,
+    Access, Error, ErrorKind, Filter, Message, Payload, Peer, PeerId, Result, Source, Status, Tag,
     buffer::{Buffer, Span},
     memory::Shared,
     proto::{
         Attempt, Destination, OpId, Owner, Place, SendMode, Tagged, Terms,
         rma::{Context, Rma, Summary, Target, Work},
+        rpc::{self, Reply, Rpc, Taken},
     },
     transport::{Capabilities, Export, Fault, Link},
 };
@@ -48,6 +49,7 @@ pub(crate) struct Datapath<P: Platform> {
     /// After the links, so that no NIC reaches a region or a buffer that is gone.
     rma: Rma,
     exports: Exports,
+    rpc: Rpc,
     /// Once this side has finished its sends and is parting, a peer that has everything may hang up.
     pub is_parting: bool,
     /// A list of indices, kept for its capacity.
@@ -67,6 +69,7 @@ impl<P: Platform> Datapath<P> {
             notices: VecDeque::new(),
             rma: Rma::default(),
             exports: Exports::default(),
+            rpc: Rpc::default(),
             is_parting: false,
             spare_list: Vec::new(),
         }
@@ -89,6 +92,7 @@ impl<P: Platform> Datapath<P> {
     pub fn attach(&mut self, index: u32, link: P::Link, terms: Terms) {
         self.tagged.connected(index, terms);
         self.links.attach(index, link);
+        self.with_rpc(|rpc, cx| rpc.advance(cx, index));
     }
 
     pub fn capabilities(&self, index: u32) -> Capabilities {
@@ -126,6 +130,7 @@ impl<P: Platform> Datapath<P> {
             self.rma.note_last_transfers(&RmaHost { links: &mut self.links, exports: &mut self.exports }, index);
             self.links.detach(index);
             self.tagged.end_peer(index, ending);
+            self.with_rpc(|rpc, cx| rpc.end_peer(cx, index));
             self.with_rma(|rma, cx| rma.end_peer(cx, index));
             self.notices.push_back(Notice::Ended { index, had_socket });
         }
@@ -209,19 +214,30 @@ impl<P: Platform> Datapath<P> {
         buffer: &mut [u8],
         must_stop: impl Fn() -> bool,
     ) -> Option<Status> {
-        self.note_time_now_and_then();
-        let needs_round = self.must_scan || self.links.round_weight() == WEIGHT_PER_SCAN;
-        if needs_round || !self.tagged.is_at_rest() || self.cadence.count_call() {
-            return None;
-        }
-        let index = self.links.await_rings(if self.tagged.prefers_pull { 1 } else { DIRECT_SPINS }, must_stop)?;
+        let index = self.watch_rings(self.tagged.is_at_rest(), must_stop)?;
         let rings = self.links.active_rings(index)?;
         let status = self.tagged.receive_directly(index, rings.whole_frames()?, source, filter, buffer.into())?;
         rings.publish_if_due();
+        self.pump_if_pending(index);
+        Some(status)
+    }
+
+    /// The one active ring that gets a frame within a moment, unless a round is due.
+    #[inline(always)]
+    fn watch_rings(&mut self, is_at_rest: bool, must_stop: impl Fn() -> bool) -> Option<u32> {
+        self.note_time_now_and_then();
+        let needs_round = self.must_scan || self.links.round_weight() == WEIGHT_PER_SCAN;
+        if needs_round || !is_at_rest || self.cadence.count_call() {
+            return None;
+        }
+        self.links.await_rings(if self.tagged.prefers_pull { 1 } else { DIRECT_SPINS }, must_stop)
+    }
+
+    #[inline(always)]
+    fn pump_if_pending(&mut self, index: u32) {
         if self.tagged.has_pending() {
             self.pump(index);
         }
-        Some(status)
     }
 
     #[inline(always)]
@@ -241,6 +257,9 @@ impl<P: Platform> Datapath<P> {
 
     /// Withdraws any operation, if that is still possible.
     pub fn cancel(&mut self, id: OpId) {
+        if self.tagged.ops.pending_call(id).is_some() {
+            return self.with_rpc(|rpc, cx| rpc.give_up(cx, id, Error::cancelled()));
+        }
         let peer = self.tagged.waits_for(id);
         match peer.filter(|_| self.tagged.ops.is_access(id)) {
             Some(peer) => self.with_rma(|rma, cx| rma.cancel(cx, peer.index, id)),
@@ -255,7 +274,7 @@ impl<P: Platform> Datapath<P> {
     }
 
     /// Lets a peer hear what is due without waiting for the next round, which may be far off.
-    fn pump(&mut self, index: u32) {
+    pub fn pump(&mut self, index: u32) {
         self.tagged.pump(self.links.activate(index), index);
     }
 
@@ -264,6 +283,87 @@ impl<P: Platform> Datapath<P> {
         for place in from..self.tagged.pending().len() {
             self.pump(self.tagged.pending()[place]);
         }
+    }
+}
+
+/// Calls.
+impl<P: Platform> Datapath<P> {
+    #[inline(always)]
+    pub fn rpc(&self) -> &Rpc {
+        &self.rpc
+    }
+
+    pub(super) fn with_rpc<R>(&mut self, work: impl FnOnce(&mut Rpc, &mut rpc::Context<'_, Links<P>>) -> R) -> R {
+        work(&mut self.rpc, &mut rpc::Context { tagged: &mut self.tagged, host: &mut self.links })
+    }
+
+    /// The shortcut for a short call to a busy local peer. See [`Rpc::call_directly`].
+    #[inline(always)]
+    pub fn call_directly(
+        &mut self,
+        peer: PeerId,
+        method: u32,
+        wants_reply: bool,
+        payload: &Payload<'_>,
+    ) -> Option<u64> {
+        let is_due = self.tagged.knows(peer) && !self.cadence.count_call();
+        let (rings, bytes) = (self.links.active_rings(peer.index).filter(|_| is_due)?, payload.span());
+        let write = |header| rings.write_if_room(header, bytes);
+        let number = self.rpc.call_directly(&mut self.tagged, peer.index, (method, wants_reply, bytes.len()), write)?;
+        rings.announce_records();
+        Some(number)
+    }
+
+    /// As [`receive_directly`](Self::receive_directly), for the reply to the call that has just left directly.
+    #[inline(always)]
+    pub fn take_reply_directly(&mut self, peer: PeerId, number: u64, must_stop: impl Fn() -> bool) -> Option<Vec<u8>> {
+        let index = self.watch_rings(!self.tagged.has_pending(), must_stop).filter(|&index| index == peer.index)?;
+        let rings = self.links.active_rings(index)?;
+        let reply = Rpc::take_reply_directly(&mut self.tagged, index, rings.whole_frames()?, number)?;
+        rings.publish_if_due();
+        self.pump_if_pending(index);
+        Some(reply)
+    }
+
+    /// As [`receive_directly`](Self::receive_directly), for a peer's call.
+    #[inline(always)]
+    pub fn take_call_directly(&mut self, must_stop: impl Fn() -> bool) -> Option<Taken> {
+        let index = self.watch_rings(!self.tagged.has_pending() && !self.rpc.has_calls(), must_stop)?;
+        let rings = self.links.active_rings(index)?;
+        let call = self.rpc.take_directly(&mut self.tagged, index, rings.whole_frames()?)?;
+        rings.publish_if_due();
+        self.pump_if_pending(index);
+        Some(call)
+    }
+
+    /// A reply to a client that has been forgotten goes nowhere.
+    #[inline(always)]
+    pub fn reply(&mut self, client: PeerId, number: u64, reply: Reply<'_>) -> Result<()> {
+        if !self.tagged.knows(client) {
+            return Ok(());
+        }
+        let (index, tag, bytes) = (client.index, reply.envelope(number).to_tag(), reply.payload().span());
+        if let Some(rings) = self.links.active_rings(index)
+            && self.tagged.send_for_calls_directly(index, tag, bytes.len(), |header| rings.write_if_room(header, bytes))
+        {
+            rings.announce_records();
+            return Ok(());
+        }
+        self.with_rpc(|rpc, cx| rpc.reply(cx, index, number, reply))
+    }
+
+    /// Drops the peer's messages and calls that wait for the program.
+    pub fn discard_from(&mut self, index: u32) {
+        self.rpc.discard_calls_from(&mut self.tagged, index);
+        self.tagged.discard(Some(self.tagged.peer(index).id()), Filter::ANY);
+    }
+}
+
+impl<P: Platform> rpc::Host for Links<P> {
+    type Link = P::Link;
+
+    fn link(&mut self, index: u32) -> &mut P::Link {
+        self.activate(index)
     }
 }
 
@@ -382,7 +482,7 @@ impl<P: Platform> Datapath<P> {
         self.tagged.has_pending() && self.flush()
     }
 
-    /// Sends what has become due on the pending channels, and then lets RMA act on what has arrived.
+    /// Sends what has become due on the pending channels, and then lets calls and RMA act on what has arrived.
     #[inline(never)]
     fn flush(&mut self) -> bool {
         let (mut pending, mut moved, quota) = (std::mem::take(&mut self.spare_list), false, self.tagged.copied.quota());
@@ -396,6 +496,7 @@ impl<P: Platform> Datapath<P> {
         }
         drop(rest);
         self.spare_list = pending;
+        moved |= self.tagged.has_work_for_calls() && self.with_rpc(|rpc, cx| rpc.serve(cx));
         moved | (self.rma.has_work(&self.tagged) && self.with_rma(|rma, cx| rma.serve(cx)))
     }
 

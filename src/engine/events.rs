@@ -30,6 +30,10 @@ impl Events {
         self.0.push_back(event);
     }
 
+    pub fn first(&self) -> Option<&Event> {
+        self.0.front()
+    }
+
     /// Whether [`next`](Self::next) would find one.
     #[cfg(feature = "tokio")]
     pub fn has_next(&self, tagged: &mut Tagged, messages: Option<Filter>) -> bool {

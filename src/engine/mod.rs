@@ -7,6 +7,7 @@
 //! | [`peers`] | The connection manager, and each peer's life |
 //! | [`wait`] | The wait loop. [`driver`] runs it for a lone caller, and [`leader`] for threads. |
 //! | [`call`] | A blocking call, and the policy for deadlines and interrupts |
+//! | [`calls`] | What a program holds of a peer's call, and the deadlines of its own |
 //! | [`close`] | Orderly close |
 //!
 //! # Rules
@@ -24,13 +25,14 @@
 //! 5. **Every call serves every peer.** A call that may finish with no round is counted, and at least one in 256 makes
 //!    a round that scans every link.
 //! 6. **The library's own messages never wait for the program.** They have reserved tags, with credit of their own,
-//!    and RMA takes its requests before the matcher sees them.
+//!    and calls and RMA take theirs before the matcher sees them.
 //! 7. **A peer ends in one place,** [`Datapath::end_with`]. Its link goes first, so that nothing can still reach the
 //!    buffers that its operations give back.
 //! 8. **A forked child moves nothing,** because the parent still uses every link.
 
 mod cadence;
 pub(crate) mod call;
+mod calls;
 pub(crate) mod close;
 pub(crate) mod datapath;
 pub(crate) mod driver;
@@ -54,16 +56,17 @@ use std::{
     time::Instant,
 };
 
+pub use calls::{IncomingCall, Responder};
 pub use events::Event;
 pub use interrupt::Interrupter;
 pub(crate) use regions::OwnRegion;
 
 use self::{
-    datapath::Datapath, driver::HasEngine, interrupt::Interrupts, pacer::Pacer, peers::Peers, platform::System,
-    regions::DropNotice, resolve::Dial,
+    calls::Deadlines, datapath::Datapath, driver::HasEngine, interrupt::Interrupts, pacer::Pacer, peers::Peers,
+    platform::System, regions::DropNotice, resolve::Dial,
 };
 use crate::{
-    Access, Address, Config, Error, ErrorKind, Filter, Message, Peer, PeerId, Result, Source, Status, Tag,
+    Access, Address, Config, Error, ErrorKind, Filter, Message, Payload, Peer, PeerId, Result, Source, Status, Tag,
     buffer::{Buffer, Span},
     config::start_logging,
     connect::{Common, Manager},
@@ -71,6 +74,7 @@ use crate::{
     proto::{
         Attempt, Destination, Limits, OpId, Ops, Owner, Place, SendMode, Tagged,
         rma::{Opening, Target, Work},
+        rpc::{Outgoing, Reply},
     },
     stats::Pool,
     sys::{cgroup, fork::Birth, limits::system_error},
@@ -85,6 +89,14 @@ enum Life {
     Closed,
 }
 
+/// What a service's one wait finds.
+pub(crate) enum News {
+    /// This listed operation has ended, and must be collected.
+    Ended(OpId),
+    Call(IncomingCall),
+    Event(Event),
+}
+
 /// An operation that could not be started gives its buffer back.
 pub(crate) type Started = Result<OpId, (Error, Buffer)>;
 
@@ -96,6 +108,9 @@ pub(crate) struct Engine {
     /// Counts the calls that moved something, so that those who share the engine see each other's.
     moves: u32,
     pacer: Pacer,
+    deadlines: Deadlines,
+    /// Which kind of news [`next_news`](Self::next_news) looks for first.
+    turn: u8,
     pub interrupts: Interrupts,
 }
 
@@ -124,6 +139,8 @@ impl Engine {
             life: Life::Open,
             moves: 0,
             pacer: Pacer::default(),
+            deadlines: Deadlines::default(),
+            turn: 0,
             interrupts: Interrupts::new(common.reports.doorbell.clone(), birth),
         })
     }
@@ -204,6 +221,24 @@ impl Engine {
     #[cfg(feature = "tokio")]
     pub fn has_event(&mut self, messages: Option<Filter>) -> bool {
         self.peers.events.has_next(&mut self.path.tagged, messages)
+    }
+
+    /// The three kinds take turns, so that none starves. A peer's arrival comes before its calls, and its ending after.
+    pub fn next_news(&mut self, messages: Option<Filter>) -> Option<News> {
+        (0..3).find_map(|_| {
+            self.turn = (self.turn + 1) % 3;
+            match (self.turn, self.peers.events.first()) {
+                (0, _) => self.ops().oldest_listed().map(News::Ended),
+                (_, Some(Event::Ended(peer))) if peer.0.traffic.calls_waiting.get() > 0 => {
+                    let index = peer.id().index;
+                    let call = self.path.with_rpc(|rpc, cx| rpc.take_from(cx, index));
+                    call.map(|call| News::Call(IncomingCall::new(call, self.common(), self.birth)))
+                        .or_else(|| self.next_event(messages).map(News::Event))
+                }
+                (1, None) => self.take_call().map(News::Call),
+                _ => self.next_event(messages).map(News::Event),
+            }
+        })
     }
 
     /// Gives up a peer's link. `why` is worded to follow the peer's name.
@@ -379,6 +414,28 @@ impl Engine {
         Ok(id)
     }
 
+    /// Drops a claimed message, and lets its sender know.
+    pub fn refuse(&mut self, message: Message) -> Result<()> {
+        check_not_inherited(self.birth)?;
+        let index = message.status().peer.index;
+        self.path.tagged.refuse(message).map(|()| self.path.pump(index))
+    }
+
+    /// See [`Tagged::admit`].
+    pub fn admit(&mut self, message: Message) -> Result<Message> {
+        check_not_inherited(self.birth)?;
+        self.path.tagged.admit(message).inspect_err(|_| _ = self.progress())
+    }
+
+    /// Refuses the messages that have arrived and that such a receive would get, and says how many there were.
+    pub fn discard(&mut self, source: Source, filter: Filter) -> Result<usize> {
+        let source = self.use_source(source)?;
+        self.progress();
+        let count = self.path.tagged.discard(source, filter);
+        self.progress();
+        Ok(count)
+    }
+
     /// Withdraws any operation, if that is still possible.
     pub fn cancel(&mut self, id: OpId) {
         if !self.birth.is_inherited() {
@@ -396,6 +453,82 @@ impl Engine {
             );
             self.abandon(peer.index, &why);
         }
+    }
+}
+
+/// Calls.
+impl Engine {
+    /// The shortcut for a blocking call to a busy local peer. It gives the reply, or else the operation that awaits it.
+    #[inline(always)]
+    pub fn call_directly(
+        &mut self,
+        peer: PeerId,
+        method: u32,
+        payload: &Payload<'_>,
+        must_stop: impl Fn() -> bool,
+    ) -> Option<Result<Vec<u8>, OpId>> {
+        let number = self.may_take_shortcut().then(|| self.path.call_directly(peer, method, true, payload))??;
+        Some(
+            self.path.take_reply_directly(peer, number, must_stop).ok_or_else(|| {
+                self.path.with_rpc(|rpc, cx| rpc.await_reply(cx.tagged, peer, method, number, Owner::KEEP))
+            }),
+        )
+    }
+
+    /// True if the notification is in the ring.
+    #[inline(always)]
+    pub fn notify_directly(&mut self, peer: PeerId, method: u32, payload: &Payload<'_>) -> bool {
+        self.may_take_shortcut() && self.path.call_directly(peer, method, false, payload).is_some()
+    }
+
+    /// With a deadline, the call fails then whether anybody waits for it or not.
+    pub fn begin_call(&mut self, call: Outgoing<'_>, owner: Owner, deadline: Option<Instant>) -> Result<OpId> {
+        self.count_call_and_read_mail();
+        self.use_peer(call.peer)?;
+        let id = self.path.with_rpc(|rpc, cx| rpc.begin(cx, call, owner));
+        if let Some(deadline) = deadline {
+            self.deadlines.add(&self.path.tagged.ops, self.peers.common(), id, deadline);
+        }
+        Ok(id)
+    }
+
+    #[cold]
+    fn fail_late_calls(&mut self) {
+        // A reply that came while the program computed is in time.
+        self.path.round();
+        for id in self.deadlines.take_late(&self.path.tagged.ops, self.peers.common()) {
+            let late = call::lateness_of(self, id);
+            self.path.with_rpc(|rpc, cx| rpc.give_up(cx, id, late));
+        }
+    }
+
+    /// See [`Datapath::take_call_directly`].
+    #[inline(always)]
+    pub fn take_call_directly(&mut self, must_stop: impl Fn() -> bool) -> Option<IncomingCall> {
+        let call = self.may_take_shortcut().then(|| self.path.take_call_directly(must_stop))??;
+        Some(IncomingCall::new(call, self.common(), self.birth))
+    }
+
+    /// Whether [`take_call`](Self::take_call) may find one.
+    #[inline(always)]
+    pub fn has_calls(&self) -> bool {
+        self.path.rpc().has_calls()
+    }
+
+    #[inline]
+    pub fn take_call(&mut self) -> Option<IncomingCall> {
+        let is_due = self.has_calls() && !self.birth.is_inherited();
+        let call = is_due.then(|| self.path.with_rpc(|rpc, cx| rpc.take(cx)))??;
+        Some(IncomingCall::new(call, self.common(), self.birth))
+    }
+
+    #[inline(always)]
+    pub fn reply(&mut self, mut responder: Responder, reply: Reply<'_>) -> Result<()> {
+        check_not_inherited(self.birth)?;
+        let Some((client, number)) = responder.take(self.common())? else { return Ok(()) };
+        let sent = self.path.reply(client, number, reply);
+        self.count_call();
+        sent
     }
 }
 
@@ -470,6 +603,10 @@ impl Engine {
     #[cold]
     fn attend(&mut self) -> bool {
         let moved = self.peers.attend(&mut self.path);
+        while std::mem::take(&mut self.peers.has_alarm_rung) {
+            self.fail_late_calls();
+            self.peers.attend(&mut self.path);
+        }
         self.moves = self.moves.wrapping_add(moved.into());
         moved
     }

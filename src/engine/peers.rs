@@ -17,7 +17,7 @@ use crate::{
     address::Identity,
     connect::{Callee, Caller, Command, Common, Established, Manager, Report},
     log::{log, printable},
-    proto::Terms,
+    proto::{Terms, rpc::Reply},
     sys::{cgroup::Memory, fork, limits::system_error},
     transport::{AnyLink, LONGEST_REASON, Loopback},
 };
@@ -273,6 +273,9 @@ impl Peers {
             }
             Report::RegionDropped { .. } => {}
             Report::BackedOff { peer } => path.with_rma(|rma, cx| rma.retry_open(cx, peer)),
+            Report::CallDropped { client, number } => {
+                let _ = path.reply(client, number, Reply::none("its program dropped the call"));
+            }
             Report::Alarm => self.has_alarm_rung = true,
             Report::Stopped => {
                 self.manager.stop();

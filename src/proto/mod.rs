@@ -5,6 +5,7 @@
 pub(crate) mod handshake;
 pub(crate) mod quota;
 pub(crate) mod rma;
+pub(crate) mod rpc;
 mod tagged;
 
 #[cfg(feature = "tokio")]

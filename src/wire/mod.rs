@@ -7,6 +7,7 @@ mod header;
 #[cfg(test)]
 pub(crate) mod recordings;
 pub(crate) mod rma;
+pub(crate) mod rpc;
 pub(crate) mod setup;
 
 pub(crate) use control::{Control, Decline, Rts};

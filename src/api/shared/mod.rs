@@ -11,13 +11,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytemuck::Pod;
 pub use timed::SharedTimed;
 
 use self::state::{Group, Hold, State};
-use super::{Endpoint, Finished, Region, RemoteRegion, Request};
+use super::{Endpoint, Finished, Next, Region, RemoteRegion, Request};
 use crate::{
-    Access, Address, AtomicOp, Config, Event, Filter, Interrupter, Message, Peer, PeerId, RegionMemory, Result, Route,
-    Scalar, Source, Status, Tag, Target,
+    Access, Address, AtomicOp, Config, Event, Filter, IncomingCall, Interrupter, Message, Payload, Peer, PeerId,
+    RegionMemory, Reply, Responder, Result, Route, Scalar, Source, Status, Tag, Target,
     connect::Common,
     engine::{check_not_inherited, close, threads::SystemThreads},
     inspect::{self, Snapshot},
@@ -228,6 +229,11 @@ impl SharedEndpoint {
         self.until(None).send_sync(peer, tag, bytes)
     }
 
+    /// See [`Endpoint::send_slice`].
+    pub fn send_slice<T: Pod>(&self, peer: impl Into<PeerId>, tag: impl Into<Tag>, items: &[T]) -> Result<()> {
+        self.until(None).send_slice(peer, tag, items)
+    }
+
     /// See [`Endpoint::send_vectored`].
     pub fn send_vectored(&self, peer: impl Into<PeerId>, tag: impl Into<Tag>, parts: &[IoSlice<'_>]) -> Result<()> {
         self.until(None).send_vectored(peer, tag, parts)
@@ -237,6 +243,16 @@ impl SharedEndpoint {
     #[inline]
     pub fn recv(&self, source: impl Into<Source>, filter: impl Into<Filter>, buffer: &mut [u8]) -> Result<Status> {
         self.until(None).recv(source, filter, buffer)
+    }
+
+    /// See [`Endpoint::recv_slice`].
+    pub fn recv_slice<T: Pod>(
+        &self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        items: &mut [T],
+    ) -> Result<Status> {
+        self.until(None).recv_slice(source, filter, items)
     }
 
     /// See [`Endpoint::recv_vectored`].
@@ -252,6 +268,15 @@ impl SharedEndpoint {
     /// See [`Endpoint::recv_vec`].
     pub fn recv_vec(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
         self.until(None).recv_vec(source, filter)
+    }
+
+    /// See [`Endpoint::recv_vec_of`].
+    pub fn recv_vec_of<T: Pod>(
+        &self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+    ) -> Result<(Vec<T>, Status)> {
+        self.until(None).recv_vec_of(source, filter)
     }
 
     /// See [`Endpoint::probe`]. Another thread may receive the message first: [`claim`](Self::claim) prevents that.
@@ -274,9 +299,51 @@ impl SharedEndpoint {
         self.until(None).recv_claimed_vec(message)
     }
 
+    /// See [`Endpoint::refuse`].
+    pub fn refuse(&self, message: Message) -> Result<()> {
+        self.try_with(|endpoint| endpoint.refuse(message))?
+    }
+
+    /// See [`Endpoint::discard`].
+    pub fn discard(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<usize> {
+        self.try_with(|endpoint| endpoint.discard(source, filter))?
+    }
+
     /// See [`Endpoint::wait`]. Start the request in [`with`](Self::with).
     pub fn wait(&self, request: Request) -> Result<Finished> {
         self.until(None).wait(request)
+    }
+}
+
+/// Calls.
+impl SharedEndpoint {
+    /// See [`Endpoint::call`].
+    #[inline]
+    pub fn call<'a>(&self, peer: impl Into<PeerId>, method: u32, payload: impl Into<Payload<'a>>) -> Result<Vec<u8>> {
+        self.until(None).call(peer, method, payload)
+    }
+
+    /// See [`Endpoint::notify`].
+    pub fn notify<'a>(&self, peer: impl Into<PeerId>, method: u32, payload: impl Into<Payload<'a>>) -> Result<()> {
+        self.until(None).notify(peer, method, payload)
+    }
+
+    /// See [`SharedTimed::next_call`].
+    #[inline]
+    pub fn next_call(&self) -> Result<IncomingCall> {
+        self.until(None).next_call()
+    }
+
+    /// See [`Endpoint::reply`]. A long reply moves only while some thread is in a call.
+    #[inline]
+    pub fn reply<'a>(&self, responder: Responder, reply: impl Into<Reply<'a>>) -> Result<()> {
+        let reply = reply.into();
+        self.try_with(|endpoint| endpoint.reply(responder, reply))?
+    }
+
+    /// See [`SharedTimed::wait_next`].
+    pub fn wait_next(&self, messages: impl Into<Option<Filter>>) -> Result<Next> {
+        self.until(None).wait_next(messages)
     }
 }
 

@@ -5,6 +5,8 @@ use std::{
     time::Instant,
 };
 
+use bytemuck::Pod;
+
 use super::{
     SharedEndpoint,
     state::{Hold, Purpose},
@@ -12,11 +14,11 @@ use super::{
 #[cfg(doc)]
 use crate::Timed;
 use crate::{
-    AtomicOp, Endpoint, Event, Filter, Finished, Message, Peer, PeerId, Region, RemoteRegion, Request, Result, Route,
-    Scalar, Source, Status, Tag, Target,
+    AtomicOp, Endpoint, Event, Filter, Finished, IncomingCall, Message, Next, Payload, Peer, PeerId, Region,
+    RemoteRegion, Request, Result, Route, Scalar, Source, Status, Tag, Target,
     api::raw::{Raw, Until},
     engine::{
-        call::{Call, stopped},
+        call::{Call, check_whole_items, stopped},
         check_not_inherited, closed_here,
         driver::Goal,
         resolve::Dial,
@@ -36,15 +38,22 @@ pub struct SharedTimed<'a> {
 impl<'a> SharedTimed<'a> {
     /// The call is lent and not returned, because moving a hold that has just been written stalls the CPU.
     #[inline(always)]
-    fn call<R>(self, work: impl FnOnce(&mut Call<Hold<'a>>) -> Result<R>) -> Result<R> {
+    fn blocking<R>(self, work: impl FnOnce(&mut Call<Hold<'a>>) -> Result<R>) -> Result<R> {
         check_not_inherited(self.shared.0.birth)?;
         let mut call = Call { driver: self.shared.0.group.hold(), deadline: self.deadline };
         call.engine().check_open()?;
         work(&mut call)
     }
 
+    /// Says when a shortcut must stop watching the rings, with the lock held.
+    #[inline(always)]
+    fn must_stop(self) -> impl Fn() -> bool + 'a {
+        let is_oversubscribed = is_oversubscribed();
+        move || is_oversubscribed || self.shared.0.group.is_wanted()
+    }
+
     /// For what must still work once the endpoint is closing.
-    fn call_even_if_closing(self) -> Result<Call<Hold<'a>>> {
+    fn blocking_even_if_closing(self) -> Result<Call<Hold<'a>>> {
         Ok(Call { driver: self.shared.hold()?, deadline: self.deadline })
     }
 }
@@ -59,7 +68,7 @@ impl SharedTimed<'_> {
 
     #[inline]
     fn send_standard(self, peer: PeerId, tag: Tag, bytes: &[u8]) -> Result<()> {
-        self.call(
+        self.blocking(
             #[inline(always)]
             |call| match call.engine().send_directly(peer, tag, bytes.into()) {
                 true => Ok(()),
@@ -70,12 +79,18 @@ impl SharedTimed<'_> {
 
     /// See [`Endpoint::send_sync`].
     pub fn send_sync(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<()> {
-        self.call(|call| call.send_parts(peer.into(), tag.into(), &[IoSlice::new(bytes)], SendMode::Synchronous))
+        self.blocking(|call| call.send_parts(peer.into(), tag.into(), &[IoSlice::new(bytes)], SendMode::Synchronous))
+    }
+
+    /// See [`Endpoint::send_slice`].
+    #[inline]
+    pub fn send_slice<T: Pod>(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, items: &[T]) -> Result<()> {
+        self.send(peer, tag, bytemuck::cast_slice(items))
     }
 
     /// See [`Endpoint::send_vectored`].
     pub fn send_vectored(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, parts: &[IoSlice<'_>]) -> Result<()> {
-        self.call(|call| call.send_parts(peer.into(), tag.into(), parts, SendMode::Standard))
+        self.blocking(|call| call.send_parts(peer.into(), tag.into(), parts, SendMode::Standard))
     }
 
     /// See [`Endpoint::recv`].
@@ -86,15 +101,25 @@ impl SharedTimed<'_> {
 
     #[inline]
     fn recv_contiguous(self, source: Source, filter: Filter, buffer: &mut [u8]) -> Result<Status> {
-        let is_oversubscribed = is_oversubscribed();
-        let must_stop = || is_oversubscribed || self.shared.0.group.is_wanted();
-        self.call(
+        let must_stop = self.must_stop();
+        self.blocking(
             #[inline(always)]
             |call| match call.engine().receive_directly(source, filter, buffer, must_stop) {
                 Some(status) => Ok(status),
                 None => call.recv(source, filter, buffer),
             },
         )
+    }
+
+    /// See [`Endpoint::recv_slice`].
+    #[inline]
+    pub fn recv_slice<T: Pod>(
+        self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        items: &mut [T],
+    ) -> Result<Status> {
+        self.recv(source, filter, bytemuck::cast_slice_mut(items)).and_then(check_whole_items::<T>)
     }
 
     /// See [`Endpoint::recv_vectored`].
@@ -104,48 +129,53 @@ impl SharedTimed<'_> {
         filter: impl Into<Filter>,
         parts: &mut [IoSliceMut<'_>],
     ) -> Result<Status> {
-        self.call(|call| call.recv_parts(source.into(), filter.into(), parts))
+        self.blocking(|call| call.recv_parts(source.into(), filter.into(), parts))
     }
 
     /// See [`Endpoint::recv_vec`].
     pub fn recv_vec(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
-        self.call(|call| call.recv_vec(source.into(), filter.into()))
+        self.blocking(|call| call.recv_vec(source.into(), filter.into()))
+    }
+
+    /// See [`Endpoint::recv_vec_of`].
+    pub fn recv_vec_of<T: Pod>(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<T>, Status)> {
+        self.blocking(|call| call.recv_vec_of(source.into(), filter.into()))
     }
 
     /// See [`Endpoint::recv_claimed`].
     pub fn recv_claimed(self, message: Message, buffer: &mut [u8]) -> Result<Status> {
-        self.call(|call| call.recv_claimed(message, buffer))
+        self.blocking(|call| call.recv_claimed(message, buffer))
     }
 
     /// See [`Endpoint::recv_claimed_vec`].
     pub fn recv_claimed_vec(self, message: Message) -> Result<(Vec<u8>, Status)> {
-        self.call(|call| call.recv_claimed_vec(message))
+        self.blocking(|call| call.recv_claimed_vec(message))
     }
 
     /// See [`Endpoint::probe`]. Another thread may receive the message first: [`claim`](Self::claim) prevents that.
     pub fn probe(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Status> {
-        self.call(|call| call.probe(source.into(), filter.into()))
+        self.blocking(|call| call.probe(source.into(), filter.into()))
     }
 
     /// See [`Endpoint::claim`].
     pub fn claim(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Message> {
-        self.call(|call| call.claim(source.into(), filter.into()))
+        self.blocking(|call| call.claim(source.into(), filter.into()))
     }
 
     /// See [`Endpoint::watch`]. Each arrival and ending goes to one of the threads that watch.
     pub fn watch(self, messages: impl Into<Option<Filter>>) -> Result<Event> {
-        self.call(|call| call.watch(messages.into()))
+        self.blocking(|call| call.watch(messages.into()))
     }
 
     /// See [`Endpoint::connect_to`].
     pub fn connect_to(self, host_and_port: &str) -> Result<Peer> {
         let dial = Dial::resolve(host_and_port)?;
-        self.call(|call| call.connect_to(host_and_port, dial))
+        self.blocking(|call| call.connect_to(host_and_port, dial))
     }
 
     /// See [`Endpoint::establish`].
     pub fn establish(self, peer: impl Into<PeerId>) -> Result<Route> {
-        self.call(|call| call.establish(peer.into()))
+        self.blocking(|call| call.establish(peer.into()))
     }
 }
 
@@ -154,7 +184,7 @@ impl SharedTimed<'_> {
     /// See [`Timed::wait`]. Start the request in [`with`](SharedEndpoint::with).
     pub fn wait(self, request: Request) -> Result<Finished> {
         // Closing ends every request, and its buffer must still come back.
-        self.call_even_if_closing()?.wait_for("a request", Some(request.0), |engine| request.collect(engine))
+        self.blocking_even_if_closing()?.wait_for("a request", Some(request.0), |engine| request.collect(engine))
     }
 
     /// As [`SharedEndpoint::wait_for`], with an error that says why nothing was found.
@@ -171,7 +201,35 @@ impl SharedTimed<'_> {
 
     /// See [`Timed::run`]. `start` runs as in [`with`](SharedEndpoint::with).
     pub fn run(self, start: impl FnOnce(Raw<'_>) -> Result<OpId>) -> Result<Status> {
-        self.call(|call| call.run(|engine| Raw::start_for_call(engine, start)))
+        self.blocking(|call| call.run(|engine| Raw::start_for_call(engine, start)))
+    }
+}
+
+/// Calls.
+impl SharedTimed<'_> {
+    /// See [`Endpoint::call`].
+    #[inline]
+    pub fn call<'a>(self, peer: impl Into<PeerId>, method: u32, payload: impl Into<Payload<'a>>) -> Result<Vec<u8>> {
+        let must_stop = self.must_stop();
+        self.blocking(|call| call.call(peer.into(), method, payload.into(), must_stop))
+    }
+
+    /// See [`Endpoint::notify`]. One that fails at the deadline may still arrive.
+    #[inline]
+    pub fn notify<'a>(self, peer: impl Into<PeerId>, method: u32, payload: impl Into<Payload<'a>>) -> Result<()> {
+        self.blocking(|call| call.notify(peer.into(), method, payload.into()))
+    }
+
+    /// See [`Endpoint::next_call`]. Each call goes to one of the threads that wait.
+    #[inline]
+    pub fn next_call(self) -> Result<IncomingCall> {
+        let must_stop = self.must_stop();
+        self.blocking(|call| call.next_call(must_stop))
+    }
+
+    /// See [`Endpoint::wait_next`]. It may collect a request that another thread has started.
+    pub fn wait_next(self, messages: impl Into<Option<Filter>>) -> Result<Next> {
+        self.blocking(|call| call.wait_next(messages.into(), Next::collect))
     }
 }
 
@@ -179,51 +237,51 @@ impl SharedTimed<'_> {
 impl SharedTimed<'_> {
     /// See [`Timed::close_region`].
     pub fn close_region(self, region: Region) -> Result<()> {
-        self.call_even_if_closing()?.close_region(region.0)
+        self.blocking_even_if_closing()?.close_region(region.0)
     }
 
     /// See [`Endpoint::open_region`].
     pub fn open_region(self, peer: impl Into<PeerId>, key: u64) -> Result<RemoteRegion> {
-        self.call(|call| call.open_region(peer.into(), key)).map(RemoteRegion)
+        self.blocking(|call| call.open_region(peer.into(), key)).map(RemoteRegion)
     }
 
     /// See [`Endpoint::put`].
     pub fn put<T: Scalar>(self, target: Target, numbers: &[T]) -> Result<()> {
-        self.call(|call| call.put(target, numbers, Until::Remote))
+        self.blocking(|call| call.put(target, numbers, Until::Remote))
     }
 
     /// See [`Endpoint::put_deferred`].
     pub fn put_deferred<T: Scalar>(self, target: Target, numbers: &[T]) -> Result<()> {
-        self.call(|call| call.put(target, numbers, Until::Local))
+        self.blocking(|call| call.put(target, numbers, Until::Local))
     }
 
     /// See [`Endpoint::get`].
     pub fn get<T: Scalar>(self, target: Target, numbers: &mut [T]) -> Result<()> {
-        self.call(|call| call.get(target, numbers))
+        self.blocking(|call| call.get(target, numbers))
     }
 
     /// See [`Endpoint::atomic`].
     pub fn atomic<T: Scalar>(self, target: Target, op: AtomicOp, operands: &[T]) -> Result<()> {
-        self.call(|call| call.atomic(target, op, operands, Until::Remote))
+        self.blocking(|call| call.atomic(target, op, operands, Until::Remote))
     }
 
     /// See [`Endpoint::atomic_deferred`].
     pub fn atomic_deferred<T: Scalar>(self, target: Target, op: AtomicOp, operands: &[T]) -> Result<()> {
-        self.call(|call| call.atomic(target, op, operands, Until::Local))
+        self.blocking(|call| call.atomic(target, op, operands, Until::Local))
     }
 
     /// See [`Endpoint::fetch_atomic`].
     pub fn fetch_atomic<T: Scalar>(self, target: Target, op: AtomicOp, operand: T) -> Result<T> {
-        self.call(|call| call.fetch_atomic(target, op, operand))
+        self.blocking(|call| call.fetch_atomic(target, op, operand))
     }
 
     /// See [`Endpoint::compare_swap`].
     pub fn compare_swap<T: Scalar>(self, target: Target, expected: T, new: T) -> Result<T> {
-        self.call(|call| call.compare_swap(target, expected, new))
+        self.blocking(|call| call.compare_swap(target, expected, new))
     }
 
     /// See [`Endpoint::flush`].
     pub fn flush(self, peer: impl Into<PeerId>) -> Result<()> {
-        self.call(|call| call.flush(peer.into()))
+        self.blocking(|call| call.flush(peer.into()))
     }
 }

@@ -60,7 +60,17 @@ impl Ops {
 impl Tagged {
     #[inline]
     pub fn has_work_for_library(&self) -> bool {
-        self.ops.has_ending_for_library() || !self.requests.is_empty() || !self.calls.is_empty()
+        self.ops.has_ending_for_library() || !self.requests.is_empty()
+    }
+
+    #[inline]
+    pub fn has_work_for_calls(&self) -> bool {
+        self.ops.has_ending_for_library() || !self.calls.is_empty()
+    }
+
+    /// Whether pumping the channel might give its link anything.
+    pub fn has_frames_for(&self, index: u32) -> bool {
+        !self.channels[index as usize].is_clear()
     }
 
     /// The oldest request that has arrived. It counts as unexpected until it is received.

@@ -114,7 +114,8 @@ impl Endpoint {
 impl Endpoint {
     /// The peer at this address. It connects on first use, a receive from it included.
     ///
-    /// An address gives the same peer each time, unless that could not be reached: then it gives a new one, to try again.
+    /// An address gives the same peer each time, unless that has ended and its endpoint may still be there: then it
+    /// gives a new one, to try again.
     pub fn connect(&mut self, address: &Address) -> Result<Peer> {
         self.engine.connect(address)
     }
@@ -130,6 +131,17 @@ impl Endpoint {
     /// Connects to the peer now rather than on first use, and gives the route.
     pub fn establish(&mut self, peer: impl Into<PeerId>) -> Result<Route> {
         self.forever().establish(peer)
+    }
+
+    /// Ends a peer and frees its link, without waiting. Operations that name it fail, and the messages from it that
+    /// wait here are dropped, even if it had ended before. It may connect again, as a new peer.
+    ///
+    /// Each side gets an [`Event::Ended`]. The ending has the kind [`Disconnected`](crate::ErrorKind::Disconnected), and
+    /// the first 256 bytes of `reason` as its [`Error::reason`](crate::Error::reason). The peer can still receive what
+    /// had been sent to it. If it has let a TCP link fill, it must read within the [time-out](crate::Config::timeout) to
+    /// learn the reason. A peer of release 1 sees a close, or a death if its link had no room for that.
+    pub fn disconnect(&mut self, peer: impl Into<PeerId>, reason: &str) -> Result<()> {
+        self.engine.disconnect(peer.into(), reason)
     }
 
     /// The peer with this id. `None` if it is another endpoint's, or ended long ago with no handle kept.

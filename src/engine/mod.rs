@@ -177,6 +177,16 @@ impl Engine {
         check_not_inherited(self.birth).map(|()| self.peers.connect(&mut self.path, address))
     }
 
+    pub fn disconnect(&mut self, peer: PeerId, reason: &str) -> Result<()> {
+        check_not_inherited(self.birth)?;
+        // The peer's link may be waiting in the mailbox.
+        self.attend();
+        self.peer(peer).ok_or_else(unknown_peer)?;
+        self.peers.disconnect(&mut self.path, peer.index, reason);
+        self.conclude(true);
+        Ok(())
+    }
+
     pub fn peer(&self, id: PeerId) -> Option<&Peer> {
         self.path.tagged.knows(id).then(|| self.path.tagged.peer(id.index))
     }

@@ -205,6 +205,11 @@ impl SharedEndpoint {
         self.until(None).watch(messages)
     }
 
+    /// See [`Endpoint::disconnect`].
+    pub fn disconnect(&self, peer: impl Into<PeerId>, reason: &str) -> Result<()> {
+        self.try_with(|endpoint| endpoint.disconnect(peer, reason))?
+    }
+
     /// See [`Endpoint::peer`].
     pub fn peer(&self, id: PeerId) -> Option<Peer> {
         inspect::peer(&self.0.common.stats, id)

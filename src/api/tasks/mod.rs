@@ -110,6 +110,11 @@ impl AsyncEndpoint {
         self.hub().call(|endpoint| endpoint.connect(address))
     }
 
+    /// See [`Endpoint::disconnect`].
+    pub fn disconnect(&self, peer: impl Into<PeerId>, reason: &str) -> Result<()> {
+        self.hub().call(|endpoint| endpoint.disconnect(peer, reason))
+    }
+
     /// See [`Endpoint::peer`]. `None` also once the endpoint is closing.
     pub fn peer(&self, id: PeerId) -> Option<Peer> {
         self.hub().lock_open().ok()?.endpoint.peer(id)

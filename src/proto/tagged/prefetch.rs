@@ -61,23 +61,17 @@ impl Tagged {
     /// So that one slow sender does not hold up the messages of others.
     #[inline(never)]
     fn pass_over_partial(&mut self, want: &Want, receives: usize, started: &mut Vec<Prefetch>) -> Option<u32> {
-        self.unexpected.index_all();
+        self.unexpected.index_for_candidates(want);
         let (mut slow_senders, mut passed, mut whole) = (foldhash::HashSet::default(), Vec::new(), None);
-        let mut held_from_others = self.ops.stats.messages_held.get();
-        for slot in self.unexpected.indexed(want) {
+        for slot in self.unexpected.candidates(want, receives.min(LOOK_AHEAD)) {
             let sender = self.store[slot].status.peer.index;
             if slow_senders.contains(&sender) {
-                if passed.len() < receives.min(LOOK_AHEAD) {
-                    passed.push(slot);
-                } else if held_from_others == 0 || !want.is_from_anyone() {
-                    break;
-                }
+                passed.push(slot);
             } else if self.is_whole(slot) {
                 whole = Some(slot);
                 break;
             } else {
                 slow_senders.insert(sender);
-                held_from_others -= self.peer(sender).0.traffic.messages_held.get();
                 if passed.len() < receives || !matches!(self.store[slot].payload, Payload::Rendezvous(_)) {
                     passed.push(slot);
                 }

@@ -13,6 +13,7 @@ use crate::{
     Filter, Result, Source, Status,
     engine::Engine,
     proto::{OpId, Owner, Prefetch},
+    stats::Activity,
 };
 
 pub(super) type Wanted = (Source, Filter);
@@ -47,7 +48,7 @@ impl Group {
             Source::Peer(_) => return,
         };
         let owner = Owner { context: number as u64, ..Owner::LISTED };
-        self.probe = Some(engine.tagged().post_probe(source, self.wanted.1, owner));
+        self.probe = Some(engine.tagged().post_probe_as(Activity::Receive, source, self.wanted.1, owner));
     }
 }
 

@@ -93,8 +93,13 @@ impl Tagged {
     /// Starts an operation that ends when a [probe](Self::probe) may find something new. It waits in the matcher, as a
     /// receive does, so an arrival costs nothing for the probes that do not accept it. The source has not ended.
     pub fn post_probe(&mut self, source: Option<PeerId>, filter: Filter, owner: Owner) -> OpId {
+        self.post_probe_as(Activity::Probe, source, filter, owner)
+    }
+
+    /// As [`post_probe`](Self::post_probe). `nearwire top` shows it as `activity`.
+    pub fn post_probe_as(&mut self, activity: Activity, source: Option<PeerId>, filter: Filter, owner: Owner) -> OpId {
         let status = Status { peer: source.unwrap_or(PeerId::NOBODY), tag: filter.tag, len: 0 };
-        let slot = self.ops.begin_as(Activity::Probe, Stage::Posted, status, owner);
+        let slot = self.ops.begin_as(activity, Stage::Posted, status, owner);
         self.ops.stats.operation_accepts(slot, &filter);
         self.ops[slot].manner = Manner::Probe;
         self.posted.push(Want::new(source.map(|peer| peer.index), filter), slot);

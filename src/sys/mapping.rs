@@ -31,6 +31,15 @@ impl Mapping {
         unsafe { MmapOptions::new().len(len).map_copy_read_only(file) }.map(|map| Self(map.into()))
     }
 
+    /// A later write through this mapping would raise SIGSEGV.
+    pub fn forbid_writes(&mut self) -> io::Result<()> {
+        // SAFETY: the range is this mapping's own, which is used only through raw pointers.
+        match unsafe { libc::mprotect(self.as_ptr().cast(), self.len(), libc::PROT_READ) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
     pub fn private(len: usize) -> io::Result<Self> {
         MmapOptions::new().len(len).map_anon().map(|map| Self(map.into()))
     }

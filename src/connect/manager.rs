@@ -47,6 +47,7 @@ impl Manager {
             reports: Mailbox::new().map_err(prepare)?,
             config,
         });
+        common.stats.identity.get_or_init(|| common.identity);
         let (address, poller, shared) = (listeners.address.clone(), Poller::new().map_err(prepare)?, common.clone());
         accept::keep_a_spare_descriptor();
         let responder = inspection::open();

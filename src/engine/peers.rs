@@ -13,7 +13,7 @@ use super::{
     resolve::Dial,
 };
 use crate::{
-    Address, Error, ErrorKind, Filter, Peer, PeerId, Result, Route, RouteKind,
+    Address, Error, ErrorKind, Peer, PeerId, Result, Route, RouteKind,
     address::Identity,
     connect::{Callee, Caller, Command, Common, Established, Manager, Report},
     log::{log, printable},
@@ -186,7 +186,7 @@ impl Peers {
         }
         let reason = printable(&reason[..cut]);
         let ending = Error::new(ErrorKind::Disconnected, format!("was disconnected by this endpoint: {reason}"));
-        path.tagged.discard(Some(peer.id()), Filter::ANY);
+        path.discard_from(index);
         path.abandon(index, ending.with_reason(&reason));
     }
 

@@ -43,8 +43,8 @@ pub struct Snapshot {
     pub rank: Option<usize>,
     /// Up to 256 of the unexpected messages, oldest first.
     pub unexpected: Vec<UnexpectedMessage>,
-    /// The memory in the other copies that nearwire keeps: of sends, calls and replies that have not left, and of
-    /// payloads that were fetched before the program took them.
+    /// The memory in the other copies that nearwire keeps: of sends, calls, replies and accesses that are under way, and
+    /// of payloads that were fetched before the program took them.
     pub bytes_kept: u64,
     /// The same bytes, by what they are kept for.
     pub kept: KeptBytes,
@@ -66,15 +66,17 @@ pub struct KeptBytes {
     pub incoming_calls: u64,
     /// Replies on their way out.
     pub replies: u64,
+    /// The bytes of peers' accesses to regions, which wait for their turn or for the link.
+    pub accesses: u64,
 }
 
 impl KeptBytes {
-    pub(super) fn from_parts([sends, prefetches, outgoing_calls, incoming_calls, replies]: [u64; 5]) -> Self {
-        Self { sends, prefetches, outgoing_calls, incoming_calls, replies }
+    pub(super) fn from_parts([sends, prefetches, outgoing_calls, incoming_calls, replies, accesses]: [u64; 6]) -> Self {
+        Self { sends, prefetches, outgoing_calls, incoming_calls, replies, accesses }
     }
 
-    pub(super) fn parts(self) -> [u64; 5] {
-        [self.sends, self.prefetches, self.outgoing_calls, self.incoming_calls, self.replies]
+    pub(super) fn parts(self) -> [u64; 6] {
+        [self.sends, self.prefetches, self.outgoing_calls, self.incoming_calls, self.replies, self.accesses]
     }
 }
 
@@ -155,7 +157,7 @@ impl Snapshot {
         let age = |then: u64| Duration::from_secs(now.saturating_sub(then));
         let past = |(at, error): &(u64, Error)| PastError { error: error.clone(), age: age(*at) };
         let errors = read_locked(|| stats.errors(), |errors| errors.iter().map(past).collect());
-        let pools = [Pool::Sends, Pool::Prefetches, Pool::Calls, Pool::Fetches, Pool::Replies];
+        let pools = [Pool::Sends, Pool::Prefetches, Pool::Calls, Pool::Fetches, Pool::Replies, Pool::Accesses];
         let kept = pools.map(|pool| stats.kept.get(pool) as u64);
         Self {
             name: crate::log::printable(name),

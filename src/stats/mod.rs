@@ -68,11 +68,13 @@ pub(crate) enum Pool {
     /// Calls that were fetched for the program.
     Fetches,
     Replies,
+    /// The bytes of a distant peer's accesses to regions, which wait for their turn or for the link.
+    Accesses,
 }
 
 /// The bytes in each [`Pool`]. Any thread may free a copy, so these are no gauges.
 #[derive(Default)]
-pub(crate) struct Kept([AtomicUsize; 5]);
+pub(crate) struct Kept([AtomicUsize; 6]);
 
 impl Kept {
     #[inline]

@@ -101,7 +101,7 @@ fn write_summary(out: &mut Writer, snapshot: &Snapshot) {
 fn write_summary_additions(out: &mut Writer, snapshot: &Snapshot) {
     write_who(out, &snapshot.identity, snapshot.rank);
     out.word(snapshot.calls_waiting).word(snapshot.bytes_kept);
-    snapshot.kept.parts().into_iter().for_each(|bytes| _ = out.word(bytes));
+    write_list(out, &snapshot.kept.parts(), |out, &bytes| _ = out.word(bytes));
     for operation in &snapshot.waiting {
         out.byte(place(&OPERATION_KINDS, operation.kind)).fixed(&operation.space.to_le_bytes());
         out.word(operation.mask).fixed(&operation.space_mask.to_le_bytes());
@@ -147,7 +147,8 @@ fn read_summary(from: &mut Reader<'_>) -> Option<Snapshot> {
 fn read_summary_additions(from: &mut Reader<'_>, snapshot: &mut Snapshot) -> Option<()> {
     (snapshot.identity, snapshot.rank) = read_who(from)?;
     (snapshot.calls_waiting, snapshot.bytes_kept) = (from.word()?, from.word()?);
-    snapshot.kept = KeptBytes::from_parts([from.word()?, from.word()?, from.word()?, from.word()?, from.word()?]);
+    let kept = read_list(from, Reader::word)?;
+    snapshot.kept = KeptBytes::from_parts(std::array::from_fn(|part| kept.get(part).copied().unwrap_or(0)));
     for operation in &mut snapshot.waiting {
         operation.kind = *OPERATION_KINDS.get(usize::from(from.byte()?)).unwrap_or(&OPERATION_KINDS[0]);
         operation.space = u32::from_le_bytes(from.fixed()?);

@@ -126,8 +126,8 @@ fn snapshot_with_additions() -> Snapshot {
             is_rendezvous: true,
             is_internal: false,
         }],
-        bytes_kept: 15,
-        kept: KeptBytes::from_parts([1, 2, 3, 4, 5]),
+        bytes_kept: 21,
+        kept: KeptBytes::from_parts([1, 2, 3, 4, 5, 6]),
         calls_waiting: 9,
         ..snapshot
     }

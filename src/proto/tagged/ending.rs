@@ -181,8 +181,10 @@ impl Tagged {
             (frame.header, payload, frame.progress)
         });
         let reason = &reason.as_bytes()[..reason.len().min(WHOLE_FRAME)];
-        let last = (channel.seal(Header::new(Kind::Disconnect, reason.len(), 0, 0), reason.into()), reason.to_vec(), 0);
-        if channel.terms.extended { begun.into_iter().chain([last]).collect() } else { Vec::new() }
+        // Release 1 sees a plain close.
+        let (kind, payload) = if channel.terms.extended { (Kind::Disconnect, reason) } else { (Kind::Bye, &[][..]) };
+        let last = (channel.seal(Header::new(kind, payload.len(), 0, 0), payload.into()), payload.to_vec(), 0);
+        begun.into_iter().chain([last]).collect()
     }
 
     pub fn has_said_bye(&self, index: u32) -> bool {

@@ -65,6 +65,7 @@ fn intro() -> impl Strategy<Value = Intro> {
             cookie,
             refusals,
             memory,
+            ..Intro::default()
         },
     )
 }

@@ -55,6 +55,7 @@ fn the_recorded_handshakes_hold_for_each_ticket() {
         cookie: (0x7f00_0000_1000, 0x0123_4567_89ab_cdef),
         refusals: vec![refusal(RouteKind::ShmFile, true, "full")],
         memory: (1 << 20, 1 << 30),
+        ..Intro::default()
     };
     let listener = Intro {
         profile: Profile { host: "b".into(), pid: 42, name: "server".into() },

@@ -8,6 +8,8 @@ mod pair;
 mod pattern;
 mod ways;
 
+mod buffers;
+mod calls;
 mod cancel;
 mod closing;
 mod connecting;
@@ -22,7 +24,9 @@ mod growth;
 mod matching;
 mod mixed;
 mod nonblocking;
+mod one_wait;
 mod progress;
+mod refusing;
 mod regions;
 mod segments;
 mod sharing_regions;

@@ -133,6 +133,13 @@ impl Side<'_> {
         fails(self.end.within(time).probe(nearwire::Source::Any, UNUSED_TAG), ErrorKind::TimedOut);
     }
 
+    /// Makes progress until the endpoint's snapshot passes `test`.
+    #[track_caller]
+    pub fn await_state(&mut self, test: impl Fn(&nearwire::inspect::Snapshot) -> bool) {
+        let waited = self.end.within(patience() / 2).wait_for(|end| test(&end.snapshot()).then_some(()));
+        assert!(waited.is_ok(), "the endpoint stays at {:#?}", self.end.snapshot());
+    }
+
     /// Another endpoint on each side, and its handle for the other, which has not been dialled.
     pub fn fresh(&mut self, adjust: fn(Config) -> Config) -> (Endpoint, Peer) {
         let mut end = Endpoint::with_config(adjust(Config::from_env().unwrap())).unwrap();

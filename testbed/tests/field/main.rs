@@ -11,6 +11,7 @@ mod host_program;
 mod interfaces;
 mod limits;
 mod long_link;
+mod memory_limit;
 mod missing_segment;
 mod old_kernels;
 mod payload;

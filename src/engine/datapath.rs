@@ -24,7 +24,7 @@ use crate::{
 
 /// About a microsecond, as a spin takes a cycle or two. After that the wait is long enough for its set-up not to matter.
 const DIRECT_SPINS: usize = 2048;
-/// A sleeper that holds a bulk ring wakes this often, to give it back once it has lain idle.
+/// A sleeper that holds a bulk ring or a wide window wakes this often, to give it back once it has lain idle.
 const TRIM_EVERY: Duration = Duration::from_millis(600);
 const SLEEP_WITHOUT_BARRIER: Duration = Duration::from_millis(2);
 
@@ -518,6 +518,7 @@ impl<P: Platform> Datapath<P> {
         let now = self.links.platform.now();
         if self.cadence.scan(now) {
             self.links.trim(now);
+            self.tagged.keep_up(now);
             moved |= self.deactivate_idle_links();
         }
         moved
@@ -612,9 +613,10 @@ impl<P: Platform> Datapath<P> {
         true
     }
 
-    /// Gives back idle memory before a sleep, and says how long that may last for the sake of the rest.
+    /// Gives back idle memory and credit before a sleep, and says how long that may last for the sake of the rest.
     pub fn trim(&mut self) -> Option<Duration> {
-        self.links.trim(self.links.platform.now()).then_some(TRIM_EVERY)
+        let now = self.links.platform.now();
+        (self.links.trim(now) | self.tagged.keep_up(now)).then_some(TRIM_EVERY)
     }
 
     /// How long a sleep may last, if a doorbell cannot be relied on to end it.

@@ -40,6 +40,23 @@ impl Decline {
     }
 }
 
+/// The frames of flow control.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Credit {
+    /// The sender lacks the credit for payloads of this length in all.
+    Request { len: u64 },
+    /// More credit, which may be the `answer` to a request.
+    Grant { bytes: u64, envelopes: u64, answer: bool },
+    /// More envelopes for reserved tags.
+    Reserved { envelopes: u64 },
+    /// The sender has run out of envelopes.
+    Blocked,
+    /// The sender is to return whatever it has beyond these.
+    Recall { bytes: u64, envelopes: u64 },
+    /// The answer to a recall: the sender has given these up.
+    Return { bytes: u64, envelopes: u64 },
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Control {
     Rts(Tag, Rts),
@@ -68,19 +85,7 @@ pub(crate) enum Control {
         send: u64,
         why: Decline,
     },
-    /// The sender lacks the credit for a payload of this length.
-    CreditRequest {
-        len: u64,
-    },
-    Credit {
-        bytes: u64,
-        envelopes: u64,
-        answer: bool,
-    },
-    /// More envelopes for reserved tags.
-    ReservedCredit {
-        envelopes: u64,
-    },
+    Credit(Credit),
     /// The sender's use of its memory limit, in case it is killed for it.
     Memory {
         used: u64,
@@ -111,11 +116,14 @@ impl Control {
             Self::Withdraw { tag, send } => (Header::envelope(Kind::Withdraw, 8, tag), words_to_bytes([send, 0, 0, 0])),
             Self::Withdrawn { send } => bare(Kind::Withdrawn, send, 0),
             Self::Declined { send, why } => bare(Kind::Declined, send, why as u64),
-            Self::CreditRequest { len } => bare(Kind::CreditRequest, len, 0),
-            Self::Credit { bytes, envelopes, answer } => {
+            Self::Credit(Credit::Request { len }) => bare(Kind::CreditRequest, len, 0),
+            Self::Credit(Credit::Grant { bytes, envelopes, answer }) => {
                 (Header::new(Kind::Credit, 0, bytes, envelopes).with_option(answer), [0; 32])
             }
-            Self::ReservedCredit { envelopes } => bare(Kind::ReservedCredit, envelopes, 0),
+            Self::Credit(Credit::Reserved { envelopes }) => bare(Kind::ReservedCredit, envelopes, 0),
+            Self::Credit(Credit::Blocked) => bare(Kind::Blocked, 0, 0),
+            Self::Credit(Credit::Recall { bytes, envelopes }) => bare(Kind::CreditRecall, bytes, envelopes),
+            Self::Credit(Credit::Return { bytes, envelopes }) => bare(Kind::CreditReturn, bytes, envelopes),
             Self::Memory { used, limit } => bare(Kind::Memory, used, limit),
             Self::Arrived { count, dropped } => (Header::new(Kind::Arrived, 0, count, 0).with_option(dropped), [0; 32]),
             Self::Bye => bare(Kind::Bye, 0, 0),
@@ -141,9 +149,14 @@ impl Control {
             (Kind::Withdraw, 8) => Self::Withdraw { tag: header.tag(), send: word()? },
             (Kind::Withdrawn, 0) => Self::Withdrawn { send: first },
             (Kind::Declined, 0) => Self::Declined { send: first, why: Decline::from_number(second) },
-            (Kind::CreditRequest, 0) => Self::CreditRequest { len: first },
-            (Kind::Credit, 0) => Self::Credit { bytes: first, envelopes: second, answer: header.option() },
-            (Kind::ReservedCredit, 0) => Self::ReservedCredit { envelopes: first },
+            (Kind::CreditRequest, 0) => Self::Credit(Credit::Request { len: first }),
+            (Kind::Credit, 0) => {
+                Self::Credit(Credit::Grant { bytes: first, envelopes: second, answer: header.option() })
+            }
+            (Kind::ReservedCredit, 0) => Self::Credit(Credit::Reserved { envelopes: first }),
+            (Kind::Blocked, 0) => Self::Credit(Credit::Blocked),
+            (Kind::CreditRecall, 0) => Self::Credit(Credit::Recall { bytes: first, envelopes: second }),
+            (Kind::CreditReturn, 0) => Self::Credit(Credit::Return { bytes: first, envelopes: second }),
             (Kind::Memory, 0) => Self::Memory { used: first, limit: second },
             (Kind::Arrived, 0) => Self::Arrived { count: first, dropped: header.option() },
             (Kind::Bye, 0) => Self::Bye,

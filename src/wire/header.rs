@@ -27,10 +27,14 @@ pub(crate) enum Kind {
     ReservedCredit = 15,
     /// The last frame to a peer that is being disconnected. Its payload is the reason. Only for an extended peer.
     Disconnect = 16,
+    /// This and the next two are only for an extended peer.
+    Blocked = 17,
+    CreditRecall = 18,
+    CreditReturn = 19,
 }
 
 impl Kind {
-    const ALL: [Self; 16] = {
+    const ALL: [Self; 19] = {
         use Kind::*;
         [
             Eager,
@@ -49,6 +53,9 @@ impl Kind {
             Arrived,
             ReservedCredit,
             Disconnect,
+            Blocked,
+            CreditRecall,
+            CreditReturn,
         ]
     };
 }

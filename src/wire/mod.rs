@@ -10,7 +10,7 @@ pub(crate) mod rma;
 pub(crate) mod rpc;
 pub(crate) mod setup;
 
-pub(crate) use control::{Control, Decline, Rts};
+pub(crate) use control::{Control, Credit, Decline, Rts};
 pub(crate) use flow::{Inbox, Sent, Sink, WHOLE_FRAME, WholeFrames};
 pub(crate) use header::{Header, Kind};
 

@@ -1,6 +1,6 @@
 //! Arbitrary frames and bytes, through the TCP parser, into a protocol with sends and receives under way.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     assert_printable,
@@ -13,14 +13,14 @@ use crate::{
     buffer::Span,
     proto::{Attempt, Budget, Destination, OpId, Owner, SendMode, Tagged, Terms},
     stats::Stats,
-    wire::{Control, Decline, Header, Kind, Rts, Sent, Sink, WHOLE_FRAME},
+    wire::{Control, Credit, Decline, Header, Kind, Rts, Sent, Sink, WHOLE_FRAME},
 };
 
 /// The peer that the input speaks for.
 const BAD: u32 = 0;
 /// The endpoint itself, which follows the protocol and has a tag space of its own.
 const GOOD: u32 = 1;
-/// So small that credit runs out, and that a first grant shows how much of it is free.
+/// So small that credit runs out.
 const BUDGET: usize = 48 << 10;
 const MOST_STEPS: usize = 200;
 
@@ -46,6 +46,7 @@ struct Scene {
     budget: Arc<Budget>,
     stats: Arc<Stats>,
     checksum: bool,
+    now: Duration,
     from_bad: Pipe,
     to_bad: SlowLink,
     to_self: Pipe,
@@ -61,25 +62,31 @@ impl Scene {
         let (budget, stats) = (Arc::new(Budget::new(BUDGET, 1 + input.below(64))), Arc::<Stats>::default());
         let mut proto = Tagged::new(budget.clone(), stats.clone(), 0);
         let (checksum, lends, reserved_credit) = (input.flag(), input.flag(), input.flag());
+        let extended = reserved_credit && input.flag();
         for index in [BAD, GOOD] {
             let (grant, pulls) = (budget.first_grant(), lends && index == BAD);
             proto.add_peer(Peer::new(PeerId::fresh(index as usize), Identity([index as u8; 16])));
-            let sizes = Terms { eager_limit: 8 << 10, data_limit: 20 << 10, reserved_credit, ..Terms::default() };
+            let sizes =
+                Terms { eager_limit: 8 << 10, data_limit: 20 << 10, reserved_credit, extended, ..Terms::default() };
             proto.connected(index, Terms { checksum, may_send: grant, may_receive: grant, lends, pulls, ..sizes });
         }
-        let (from_bad, to_bad, to_self, exposed, good_sends, good_receives) = Default::default();
-        Self { proto, budget, stats, checksum, from_bad, to_bad, to_self, exposed, good_sends, good_receives }
+        let (now, from_bad, to_bad, to_self, exposed, good_sends, good_receives) = Default::default();
+        Self { proto, budget, stats, checksum, now, from_bad, to_bad, to_self, exposed, good_sends, good_receives }
     }
 
     /// An error is the bad peer's ending.
     fn step(&mut self, input: &mut Input<'_>) -> Result<()> {
-        match input.below(16) {
+        match input.below(17) {
             0 | 1 => self.send_to_bad(input),
             2 | 3 => self.receive_from_bad(input),
             4 => input.pick(&self.exposed).into_iter().for_each(|id| self.proto.cancel(id)),
             5 => self.send_to_good(input.size()),
             6 => self.receive_from_good(),
             7 => self.serve_good(input.size()),
+            16 => {
+                self.now += Duration::from_secs(1);
+                self.proto.keep_up(self.now);
+            }
             _ if self.proto.peer(BAD).ending().is_some() => {}
             8 => {
                 (self.to_bad.room, self.to_bad.buffers) = (input.size(), input.flag());
@@ -109,7 +116,7 @@ impl Scene {
         };
         let (send, tag) = (name(), any_tag(input));
         let with_payload = |header: Header| (header, pattern(0, header.len().min(64 << 10)).to_vec());
-        let control = match input.below(16) {
+        let control = match input.below(20) {
             0 => return with_payload(Header::envelope(Kind::Eager, input.size(), tag)),
             1 | 2 => return with_payload(Header::new(Kind::Data, input.size(), send, input.number())),
             3 => return with_payload(Header([u64::from_le_bytes(input.array()), 0, send, input.number()])),
@@ -117,17 +124,24 @@ impl Scene {
                 let (len, address, pull) = (input.number(), input.number(), input.flag());
                 Control::Rts(tag, Rts { len, send, address, checksum: 0, pull })
             }
-            6 => Control::Cts { send, receive: input.number(), len: input.number(), revocable: false },
+            6 => Control::Cts { send, receive: input.number(), len: input.number(), revocable: input.flag() },
             7 => Control::Fin { send },
             8 => Control::Withdraw { tag, send },
             9 => Control::Withdrawn { send },
             10 => Control::Declined { send, why: Decline::Closing },
-            11 => Control::CreditRequest { len: input.number() },
-            12 if input.flag() => Control::ReservedCredit { envelopes: input.number() },
+            11 => Control::Credit(Credit::Request { len: input.number() }),
+            12 if input.flag() => Control::Credit(Credit::Reserved { envelopes: input.number() }),
             13 => return with_payload(Header::envelope(Kind::Tracked, input.size(), tag)),
             14 => return with_payload(Header::new(Kind::Data, input.size(), send, input.number()).with_option(true)),
             15 => Control::Arrived { count: input.number(), dropped: input.flag() },
-            _ => Control::Credit { bytes: input.number(), envelopes: input.number(), answer: input.flag() },
+            16 => Control::Credit(Credit::Blocked),
+            17 => Control::Credit(Credit::Recall { bytes: input.number(), envelopes: input.number() }),
+            18 => Control::Credit(Credit::Return { bytes: input.number(), envelopes: input.number() }),
+            _ => Control::Credit(Credit::Grant {
+                bytes: input.number(),
+                envelopes: input.number(),
+                answer: input.flag(),
+            }),
         };
         let (header, body) = control.encode();
         (header, body[..header.len()].to_vec())
@@ -206,7 +220,7 @@ impl Scene {
         }
         let Stats { operations, messages_held, bytes_held, .. } = &*self.stats;
         assert_eq!([operations.get(), messages_held.get(), bytes_held.get()], [0; 3]);
-        assert_eq!(self.budget.first_grant(), Budget::new(BUDGET, self.budget.envelope_cap).first_grant());
+        assert!(self.budget.is_whole());
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{
     Tagged,
     channel::{Incoming, Landing},
-    credit::{cost, in_range},
+    credit::cost,
     matching::Key,
     ops::{Manner, Stage},
     unexpected::{Message, Payload, UnexpectedMessage},
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Error, ErrorKind, PeerId, Result, Status, Tag,
     buffer::{Room, Span},
-    log::{Size, first_time, log, printable},
+    log::{Size, printable},
     proto::quota::Quota,
     wire::{Control, Header, Inbox, Kind, WHOLE_FRAME, WholeFrames},
 };
@@ -268,92 +268,12 @@ impl Tagged {
             Control::Withdraw { tag, send } => self.withdraw_arrived(index, tag, send),
             Control::Withdrawn { send } => self.withdrawn_arrived(index, send)?,
             Control::Declined { send, why } => self.declined_arrived(index, send, why)?,
-            Control::CreditRequest { len } => {
-                let channel = &mut self.channels[index as usize];
-                if channel.outbox.iter().rev().any(|frame| frame.header.is(Kind::Credit) && frame.header.option()) {
-                    return Err(Error::protocol("it asked for credit again before it had its answer"));
-                }
-                channel.account.widen(in_range(len, "bytes")?);
-                self.refill(index, true);
-            }
-            Control::Credit { bytes, envelopes, answer } => {
-                let channel = &mut self.channels[index as usize];
-                channel.allowance.add(bytes, envelopes, answer)?;
-                if channel.has_queued() {
-                    self.mark_pending(index);
-                }
-            }
-            Control::ReservedCredit { envelopes } => {
-                let channel = &mut self.channels[index as usize];
-                if !channel.terms.reserved_credit {
-                    return Err(Error::protocol("it gave credit for reserved tags, a feature that it has not shown"));
-                }
-                channel.reserved.add(envelopes)?;
-                self.mark_pending(index);
-            }
+            Control::Credit(credit) => self.credit_arrived(index, credit)?,
             Control::Memory { used, limit } => self.channels[index as usize].terms.memory = (used, limit),
             Control::Arrived { count, dropped } => self.hear_of_arrivals(index, count, dropped)?,
             Control::Bye => return Err(Error::new(ErrorKind::Closed, "closed its endpoint in order")),
         }
         Ok(())
-    }
-
-    /// Follows the arrival of an envelope with this tag.
-    #[inline(always)]
-    pub(super) fn refill_after(&mut self, index: u32, tag: Tag) {
-        if tag.is_reserved() {
-            self.refill_reserved(index);
-        }
-        self.refill_if_low(index);
-    }
-
-    #[inline(never)]
-    pub(super) fn refill_reserved(&mut self, index: u32) {
-        let channel = &mut self.channels[index as usize];
-        if channel.terms.reserved_credit
-            && let Some(envelopes) = channel.reserved.refill()
-        {
-            self.tell(index, Control::ReservedCredit { envelopes: envelopes as u64 });
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn refill_if_low(&mut self, index: u32) {
-        if self.channels[index as usize].account.is_low() {
-            self.refill(index, false);
-        }
-    }
-
-    #[inline(never)]
-    fn refill(&mut self, index: u32, answer: bool) {
-        let channel = &mut self.channels[index as usize];
-        let at_cap = self.ops.stats.messages_held.get() >= self.budget.envelope_cap as u64;
-        // At the cap, a peer whose messages find their receives goes on as before.
-        let withheld = if at_cap { channel.peer.0.traffic.messages_held.get() as usize } else { 0 };
-        let grant = channel.account.refill(&self.budget, withheld, answer);
-        if channel.account.is_low_on_envelopes() && !std::mem::replace(&mut channel.pushed_back, true) {
-            self.pushed_back.push(index);
-            if first_time("envelope cap") {
-                log!(
-                    WARN,
-                    "{} messages wait for a receive, which is the cap, so {} must wait before it sends more. \
-                     Receive them, or raise NEARWIRE_ENVELOPES",
-                    self.budget.envelope_cap,
-                    channel.peer
-                );
-            }
-        }
-        if answer || grant.bytes > 0 || grant.envelopes > 0 {
-            self.tell(index, Control::Credit { bytes: grant.bytes as u64, envelopes: grant.envelopes as u64, answer });
-        }
-    }
-
-    #[cold]
-    pub(super) fn relieve_pushed_back(&mut self) {
-        for index in std::mem::take(&mut self.pushed_back) {
-            self.channels[index as usize].pushed_back = false;
-            self.refill(index, false);
-        }
     }
 }
 

@@ -5,6 +5,9 @@ use std::collections::VecDeque;
 use super::{
     OpId, Ops, Prefetch,
     credit::{Account, Allowance, Grant, ReservedCredit, cost},
+    list::{Links, List},
+    ops::{Op, Stage},
+    turns::Turns,
 };
 use crate::{
     Peer, Tag,
@@ -68,8 +71,8 @@ pub(super) enum Body {
     },
     /// Bytes that were gathered from short parts, or the payload of a begun frame whose send has ended.
     Copy(Vec<u8>),
-    /// The receive in this slot ends when its FIN leaves.
-    Fin(u32),
+    /// This receive ends when the frame leaves, unless data frames have finished it first.
+    Fin(OpId),
 }
 
 /// Where the rest of the current frame goes.
@@ -90,6 +93,40 @@ pub(super) struct Incoming {
     pub is_tracked: bool,
 }
 
+/// The receives that have matched an RTS of one peer's, and lack some of its payload.
+///
+/// An operation's stage and the address in its RTS say where it is, so they change only while it is in none of these.
+#[derive(Default)]
+pub(super) struct Rendezvous {
+    /// Those that have sent no CTS.
+    pub pulling: Turns,
+    /// Those that have sent a CTS, and may still be pulled.
+    pub pullable: Turns,
+    others: Turns,
+}
+
+impl Rendezvous {
+    pub fn place_of(&mut self, op: &Op) -> &mut Turns {
+        match op.stage {
+            Stage::Pulling => &mut self.pulling,
+            _ if op.remote.address != 0 => &mut self.pullable,
+            _ => &mut self.others,
+        }
+    }
+
+    pub fn insert(&mut self, links: &mut Links, slot: u32, op: &Op) {
+        self.place_of(op).push(links, slot, op);
+    }
+
+    pub fn remove(&mut self, links: &mut Links, slot: u32, op: &Op) {
+        self.place_of(op).remove(links, slot, op);
+    }
+
+    pub fn iter(&self, links: &Links) -> impl Iterator<Item = u32> {
+        self.pulling.iter(links).chain(self.pullable.iter(links)).chain(self.others.iter(links))
+    }
+}
+
 pub(super) struct Channel {
     /// A copy of the peer's serial, which spares the hot path a pointer.
     pub serial: u32,
@@ -99,29 +136,27 @@ pub(super) struct Channel {
     pub account: Account,
     pub reserved: ReservedCredit,
     /// Sends whose envelope has not left, oldest first.
-    pub queued: VecDeque<u32>,
+    pub queued: List,
     /// Users' sends that have left `queued` for want of an envelope, so that the library's can pass them.
-    pub passed_over: VecDeque<u32>,
+    pub passed_over: List,
+    /// Sends whose RTS has had no answer.
+    pub awaiting_cts: List,
+    /// A payload is framed only when this is empty, so only the first frame can have one.
     pub outbox: VecDeque<Outgoing>,
     /// Matched sends with payload still to frame.
-    pub streams: VecDeque<u32>,
+    pub streams: Turns,
+    /// The bytes of the envelopes and eager payloads that have left the queue since the last data frame.
+    pub launched: usize,
     /// Sends that end when the link has delivered their ticket.
     pub unconfirmed: VecDeque<(u64, u32)>,
     /// The send of each tracked frame that has had no answer, oldest first. One that was pulled has ended.
     pub tracked: VecDeque<OpId>,
-    /// Receives that have matched an RTS of this peer's.
-    pub rendezvous: VecDeque<u32>,
+    pub rendezvous: Rendezvous,
     /// The one revocable prefetch that is kept though no receive wants it.
     pub spare_prefetch: Option<Prefetch>,
     pub incoming: Incoming,
     /// Whether the channel is in the list of those that need pumping.
     pub pending: bool,
-    /// Whether a receive in `rendezvous` may be waiting to be pulled.
-    pub pull_due: bool,
-    /// Whether the peer is denied envelopes because too many are unexpected.
-    pub pushed_back: bool,
-    /// Sends whose RTS has had no answer.
-    pub awaiting_cts: usize,
     /// The peer reads nothing after a goodbye, and more bytes would make its kernel reset the connection.
     pub said_bye: bool,
 }
@@ -136,19 +171,18 @@ impl Channel {
             allowance: Allowance::default(),
             account: Account::default(),
             reserved: ReservedCredit::default(),
-            queued: VecDeque::new(),
-            passed_over: VecDeque::new(),
+            queued: List::default(),
+            passed_over: List::default(),
+            awaiting_cts: List::default(),
             outbox: VecDeque::new(),
-            streams: VecDeque::new(),
+            streams: Turns::default(),
+            launched: 0,
             unconfirmed: VecDeque::new(),
             tracked: VecDeque::new(),
-            rendezvous: VecDeque::new(),
+            rendezvous: Rendezvous::default(),
             spare_prefetch: None,
             incoming: Incoming::default(),
             pending: false,
-            pull_due: false,
-            pushed_back: false,
-            awaiting_cts: 0,
             said_bye: false,
         }
     }
@@ -165,13 +199,39 @@ impl Channel {
 
     #[inline(always)]
     pub fn has_queued(&self) -> bool {
-        self.queued.len() | self.passed_over.len() != 0
+        !(self.queued.is_empty() & self.passed_over.is_empty())
     }
 
     /// Whether a new send would be the next frame.
     #[inline(always)]
     pub fn is_clear(&self) -> bool {
-        self.queued.len() | self.passed_over.len() | self.outbox.len() == 0
+        !self.has_queued() & self.outbox.is_empty()
+    }
+
+    /// Removes a send whose envelope has not left.
+    pub fn dequeue(&mut self, links: &mut Links, slot: u32) {
+        (if self.passed_over.has_at_an_end(slot) { &mut self.passed_over } else { &mut self.queued })
+            .remove(links, slot);
+    }
+
+    /// The frame that carries bytes of this send's buffer, if the link has not finished with one.
+    pub fn frame_of(&mut self, send: u32) -> Option<&mut Outgoing> {
+        self.outbox.front_mut().filter(|frame| matches!(frame.body, Body::Payload { slot, .. } if slot == send))
+    }
+
+    /// Every send and matched receive with the peer. Some may come twice, or have ended.
+    pub fn operations(&self, links: &Links, ops: &Ops) -> Vec<OpId> {
+        let framed = self.outbox.iter().filter_map(|frame| match frame.body {
+            Body::Payload { slot, .. } => Some(ops.id(slot)),
+            Body::Fin(id) => Some(id),
+            _ => None,
+        });
+        let landing = if let Landing::Receive(slot) = self.incoming.landing { Some(slot) } else { None };
+        let unconfirmed = self.unconfirmed.iter().map(|&(_, slot)| slot);
+        let lists = [&self.awaiting_cts, &self.passed_over, &self.queued].into_iter().flat_map(|list| list.iter(links));
+        let slots = unconfirmed.chain(self.streams.iter(links)).chain(lists).chain(landing);
+        let listed = slots.chain(self.rendezvous.iter(links)).map(|slot| ops.id(slot));
+        self.tracked.iter().copied().chain(framed).chain(listed).collect()
     }
 
     #[inline(always)]
@@ -200,12 +260,5 @@ impl Channel {
         }
         self.peer.0.traffic.messages_sent.add(1);
         self.peer.0.traffic.bytes_sent.add(len);
-    }
-}
-
-/// Removes `slot` from a queue in which it is usually first.
-pub(super) fn remove_from(queue: &mut VecDeque<u32>, slot: u32) {
-    if let Some(place) = queue.iter().position(|&member| member == slot) {
-        queue.remove(place);
     }
 }

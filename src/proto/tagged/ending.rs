@@ -4,12 +4,12 @@ use std::fmt;
 
 use super::{
     OpId, Tagged,
-    channel::{Channel, remove_from},
+    channel::{Channel, Landing},
     matching::UnexpectedQueue,
-    ops::{Manner, Stage},
+    ops::{Manner, Op, Stage},
 };
 use crate::{
-    Error, Peer, PeerId, Tag,
+    Error, ErrorKind, Peer, PeerId, Tag,
     wire::{Control, Decline, Header, Kind, WHOLE_FRAME},
 };
 
@@ -51,9 +51,7 @@ impl Tagged {
                 self.fail_cancelled(slot);
             }
             Stage::Queued => {
-                let channel = &mut self.channels[index as usize];
-                remove_from(&mut channel.queued, slot);
-                remove_from(&mut channel.passed_over, slot);
+                self.channels[index as usize].dequeue(&mut self.links, slot);
                 self.mark_pending(index);
                 self.fail_cancelled(slot);
             }
@@ -95,7 +93,8 @@ impl Tagged {
     }
 
     pub(super) fn fail(&mut self, slot: u32, error: Error) {
-        if self.closing && self.ops[slot].is_send() && !self.ops[slot].status.tag.is_expendable() {
+        let is_loss = error.kind() != ErrorKind::Cancelled && !self.ops[slot].status.tag.is_expendable();
+        if self.closing && self.ops[slot].is_send() && is_loss {
             self.undelivered.get_or_insert_with(|| error.clone());
         }
         self.ops.fail(slot, error);
@@ -107,31 +106,32 @@ impl Tagged {
     pub fn end_peer(&mut self, index: u32, ending: Error) {
         let channel = &mut self.channels[index as usize];
         let ending = channel.peer.0.ending.get_or_init(|| ending).clone();
-        channel.account.close(&self.budget);
+        channel.account.close(&self.budget, &mut self.pools);
+        let (under_way, landing) = (channel.operations(&self.links, &self.ops), channel.incoming.landing);
         *channel = Channel { pending: channel.pending, ..Channel::new(channel.peer.clone()) };
-        self.pushed_back.retain(|&other| other != index);
-        for slot in self
-            .ops
-            .pending(|op| op.status.peer.index == index && !matches!(op.stage, Stage::Accessing | Stage::Calling))
-        {
-            // Ending a prefetch ends probes, which may be in this list too.
-            if !self.ops.is_pending(self.ops.id(slot)) {
+        self.pushed_back.remove(&index);
+        self.upkeep.forget(index);
+        for slot in self.ops.pending(|op| op.stage == Stage::Posted && op.status.peer.index == index) {
+            self.posted.remove(slot);
+            self.fail(slot, ending.clone());
+        }
+        // A message that was on its way has settled, which is news to the probes that accept it.
+        for id in under_way {
+            let Some(slot) = self.ops.find(id).filter(|_| self.ops.is_pending(id)) else { continue };
+            let Op { stage, manner, status, .. } = self.ops[slot];
+            if stage == Stage::SendingFin {
+                self.finish_receive(slot, status);
                 continue;
             }
-            if self.ops[slot].stage == Stage::Posted {
-                self.posted.remove(slot);
-            }
-            match self.ops[slot].stage {
-                Stage::SendingFin => self.finish_receive(slot, self.ops[slot].status),
-                _ => self.fail(slot, ending.clone()),
+            self.fail(slot, ending.clone());
+            if matches!(manner, Manner::Prefetch | Manner::Revocable) {
+                self.end_probes_for(status);
             }
         }
-        // A message that was on its way has now settled.
-        if self.peer(index).0.traffic.messages_held.get() > 0 {
-            for slot in self.ops.pending(|op| op.stage == Stage::Posted && op.manner == Manner::Probe) {
-                self.posted.remove(slot);
-                self.ops.succeed(slot);
-            }
+        if let Landing::Unexpected(slot) = landing
+            && !self.store[slot].is_claimed
+        {
+            self.end_probes_for(self.store[slot].status);
         }
     }
 
@@ -149,9 +149,9 @@ impl Tagged {
 
     /// Whether any send to this peer has not ended.
     pub fn is_sending(&self, index: u32) -> bool {
-        let Channel { queued, passed_over, outbox, streams, unconfirmed, awaiting_cts, tracked, .. } =
-            &self.channels[index as usize];
-        queued.len() + passed_over.len() + outbox.len() + streams.len() + unconfirmed.len() + awaiting_cts > 0
+        let channel = &self.channels[index as usize];
+        let Channel { streams, unconfirmed, awaiting_cts, tracked, .. } = channel;
+        !(channel.is_clear() && streams.is_empty() && unconfirmed.is_empty() && awaiting_cts.is_empty())
             || tracked.iter().any(|&id| self.ops.is_pending(id))
     }
 

@@ -11,6 +11,7 @@ mod expected;
 mod fifo;
 mod library;
 mod limits;
+mod list;
 pub(crate) mod matching;
 mod ops;
 #[cfg_attr(not(feature = "tokio"), allow(dead_code, reason = "only async receives can vanish"))]
@@ -20,9 +21,14 @@ mod refuse;
 mod rendezvous;
 mod send;
 mod tracking;
+mod turns;
 mod unexpected;
+mod upkeep;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 pub(crate) use channel::Terms;
 pub(crate) use credit::{Budget, Grant, RESERVED_WINDOW};
@@ -38,9 +44,11 @@ pub use unexpected::Message;
 
 use self::{
     channel::Channel,
-    credit::{Account, ReservedCredit},
+    credit::{Account, Pools, ReservedCredit},
+    list::Links,
     matching::{Posted, UnexpectedQueue},
     unexpected::Store,
+    upkeep::Upkeep,
 };
 use super::quota::Meter;
 use crate::{Error, Peer, PeerId, stats::Stats, wire::Control};
@@ -49,6 +57,8 @@ pub(crate) struct Tagged {
     pub ops: Ops,
     /// By peer index.
     channels: Vec<Channel>,
+    /// Of the operations in the channels' lists.
+    links: Links,
     posted: Posted,
     unexpected: UnexpectedQueue,
     /// Unexpected messages that are for regions, and so take no part in matching.
@@ -58,8 +68,11 @@ pub(crate) struct Tagged {
     pub limits: Limits,
     store: Store,
     budget: Arc<Budget>,
+    pools: Pools,
     pending: Vec<u32>,
-    pushed_back: Vec<u32>,
+    /// The peers that are denied envelopes because too many messages are unexpected.
+    pushed_back: BTreeSet<u32>,
+    upkeep: Upkeep,
     /// Whether to read rendezvous payloads from the sender's memory rather than wait for it, as suits a node short of cores.
     pub prefers_pull: bool,
     /// The bytes of rendezvous messages that have matched, on either side, since the caller last took this.
@@ -78,15 +91,18 @@ impl Tagged {
         Self {
             ops: Ops::new(stats, seed),
             channels: Vec::new(),
+            links: Links::default(),
             posted: Posted::default(),
             unexpected: UnexpectedQueue::default(),
             requests: VecDeque::new(),
             calls: VecDeque::new(),
             limits: Limits::default(),
             store: Store::default(),
+            pools: Pools::new(&budget),
             budget,
             pending: Vec::new(),
-            pushed_back: Vec::new(),
+            pushed_back: BTreeSet::new(),
+            upkeep: Upkeep::default(),
             prefers_pull: false,
             long_bytes: 0,
             unexpected_spaces: 0,

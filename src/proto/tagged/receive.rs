@@ -183,7 +183,7 @@ impl Tagged {
             self.refill_reserved(found.status.peer.index);
         }
         if !self.pushed_back.is_empty() {
-            self.relieve_pushed_back();
+            self.relieve_pushed_back(found.status.peer.index);
         }
         found
     }

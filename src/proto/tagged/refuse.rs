@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{
     Message, OpId, Tagged,
-    channel::{Landing, remove_from},
+    channel::Landing,
     matching::Want,
     ops::{Manner, Stage},
     unexpected::{Payload, UnexpectedMessage},
@@ -72,7 +72,7 @@ impl Tagged {
         op.manner = Manner::NewVec;
         if matches!(op.stage, Stage::Pulling | Stage::AwaitingData) {
             let channel = &mut self.channels[op.status.peer.index as usize];
-            remove_from(&mut channel.rendezvous, slot);
+            channel.rendezvous.remove(&mut self.links, slot, op);
             // A NIC may be writing the current frame to the buffer, so the receive ends with that frame.
             if channel.incoming.landing == Landing::Receive(slot) {
                 (op.stage, op.goal) = (Stage::Arriving, op.moved + channel.incoming.remaining);

@@ -6,7 +6,7 @@
 use super::{
     OpId, Tagged,
     arrive::corrupt,
-    channel::{Body, Landing, Outgoing, remove_from},
+    channel::{Body, Landing, Outgoing},
     matching::Key,
     ops::{Manner, Stage},
     unexpected::Payload,
@@ -73,20 +73,21 @@ impl Tagged {
         if !channel.terms.pulls || (channel.terms.checksum && goal < status.len) || status.tag.is_request() {
             op.remote.address = 0;
         }
-        channel.rendezvous.push_back(slot);
         self.long_bytes = self.long_bytes.saturating_add(goal);
         if op.remote.address != 0 && (rts.pull || self.prefers_pull) {
-            channel.pull_due = true;
+            channel.rendezvous.insert(&mut self.links, slot, op);
             self.mark_pending(index);
         } else {
             self.send_cts(index, slot);
         }
     }
 
+    /// The receive is in none of its channel's lists.
     fn send_cts(&mut self, index: u32, slot: u32) {
         let receive = self.ops.id(slot).to_bits();
         let op = &mut self.ops[slot];
         op.stage = Stage::AwaitingData;
+        self.channels[index as usize].rendezvous.insert(&mut self.links, slot, op);
         let revocable = op.manner == Manner::Revocable;
         let cts = Control::Cts { send: op.remote.send, receive, len: op.goal as u64, revocable };
         self.tell(index, cts);
@@ -116,14 +117,9 @@ impl Tagged {
         op.moved += len;
         if op.moved == op.goal {
             let (status, channel) = (op.status, &mut self.channels[op.status.peer.index as usize]);
-            match op.stage {
-                Stage::AwaitingData => remove_from(&mut channel.rendezvous, slot),
-                // The send has ended without the answer, and its program may never make room for that.
-                Stage::SendingFin => {
-                    let is_its = |frame: &&mut Outgoing| matches!(frame.body, Body::Fin(owner) if owner == slot);
-                    channel.outbox.iter_mut().filter(is_its).for_each(|frame| frame.body = Body::Copy(Vec::new()));
-                }
-                _ => {}
+            // A FIN that still waits for room is not waited for: the send has ended without it.
+            if op.stage == Stage::AwaitingData {
+                channel.rendezvous.remove(&mut self.links, slot, op);
             }
             self.finish_receive(slot, status);
         }
@@ -132,27 +128,23 @@ impl Tagged {
     /// Whether a receive waits for this peer's data frames and could pull instead.
     #[inline]
     pub fn may_pull_from(&self, index: u32) -> bool {
-        let channel = &self.channels[index as usize];
-        !channel.rendezvous.is_empty() && channel.terms.pulls
+        let rendezvous = &self.channels[index as usize].rendezvous;
+        !rendezvous.pulling.is_empty() || !rendezvous.pullable.is_empty()
     }
 
-    /// How much the oldest receive that waits for this peer's data frames still lacks.
+    /// The least that a receive lacks, of those which wait for this peer's data frames and are next to be pulled.
     pub fn next_rendezvous_len(&self, index: u32) -> usize {
-        self.channels[index as usize].rendezvous.front().map_or(0, |&slot| self.ops[slot].goal - self.ops[slot].moved)
+        let next = self.channels[index as usize].rendezvous.pullable.oldest_of_each_class();
+        next.map(|slot| self.ops[slot].goal - self.ops[slot].moved).min().unwrap_or(0)
     }
 
-    /// The next piece to read from the peer's memory. If the peer has `stalled`, those asked of it count too.
+    /// The next piece to read from the peer's memory. If the peer has `stalled`, those asked of it come first.
     pub fn next_pull(&mut self, index: u32, stalled: bool) -> Option<Pull<'_>> {
-        let channel = &mut self.channels[index as usize];
-        if !channel.pull_due && !stalled {
-            return None;
-        }
-        let is_due =
-            |&slot: &u32| self.ops[slot].remote.address != 0 && (stalled || self.ops[slot].stage == Stage::Pulling);
-        let found = channel.rendezvous.iter().copied().find(is_due);
-        channel.pull_due = found.is_some();
-        let receive = self.ops.id(found?);
-        let op = &mut self.ops[found?];
+        let channel = &self.channels[index as usize];
+        let slot =
+            channel.rendezvous.pullable.current().filter(|_| stalled).or(channel.rendezvous.pulling.current())?;
+        let receive = self.ops.id(slot);
+        let op = &mut self.ops[slot];
         // A checksum must also cover what came in data frames. Those bytes are not read again.
         let start = if channel.terms.checksum { op.scanned } else { op.moved.max(op.scanned) };
         let parts = op.buffer.spans(start, QUANTUM.min(op.goal - start)).take(PARTS_PER_PULL);
@@ -184,6 +176,7 @@ impl Tagged {
             op.checksum_up_to(end);
         }
         op.scanned = end;
+        channel.rendezvous.place_of(op).end_turn(slot);
         if end < op.goal {
             self.mark_pending(index);
             return Ok(());
@@ -192,7 +185,7 @@ impl Tagged {
             return Err(corrupt(op.checksum, op.remote.checksum));
         }
         channel.peer.0.traffic.bytes_pulled.add(op.goal - op.moved);
-        remove_from(&mut channel.rendezvous, slot);
+        channel.rendezvous.remove(&mut self.links, slot, op);
         self.send_fin(index, slot);
         Ok(())
     }
@@ -200,7 +193,7 @@ impl Tagged {
     fn send_fin(&mut self, index: u32, slot: u32) {
         // A revocable prefetch sends its FIN when its message is taken.
         if self.ops[slot].manner == Manner::Revocable {
-            return self.fin_left(index, slot);
+            return self.finish_answered(index, slot);
         }
         self.send_last_answer(index, slot, Control::Fin { send: self.ops[slot].remote.send });
     }
@@ -208,18 +201,25 @@ impl Tagged {
     /// The receive ends only when the answer has left. Its program may then make no further call, and an answer that
     /// was still waiting for room would keep the sender waiting too. Till then data frames are counted, not kept.
     fn send_last_answer(&mut self, index: u32, slot: u32, answer: Control) {
+        let receive = self.ops.id(slot);
         let (channel, op) = (&mut self.channels[index as usize], &mut self.ops[slot]);
         if channel.peer.ending().is_some() {
             let status = op.status;
             return self.finish_receive(slot, status);
         }
         op.stage = Stage::SendingFin;
-        let frame = Outgoing { body: Body::Fin(slot), ..channel.frame(answer) };
+        let frame = Outgoing { body: Body::Fin(receive), ..channel.frame(answer) };
         channel.outbox.push_back(frame);
         self.mark_pending(index);
     }
 
-    pub(super) fn fin_left(&mut self, index: u32, slot: u32) {
+    pub(super) fn fin_left(&mut self, index: u32, receive: OpId) {
+        if let Some(slot) = self.peers_op(index, receive.to_bits(), &[Stage::SendingFin]) {
+            self.finish_answered(index, slot);
+        }
+    }
+
+    fn finish_answered(&mut self, index: u32, slot: u32) {
         let incoming = &mut self.channels[index as usize].incoming;
         if incoming.landing == Landing::Receive(slot) {
             incoming.landing = Landing::Nowhere;
@@ -232,13 +232,16 @@ impl Tagged {
         let channel = &mut self.channels[index as usize];
         channel.terms.pulls &= !for_good;
         let slots = match for_good {
-            true => channel.rendezvous.iter().copied().collect(),
+            true => channel.rendezvous.iter(&self.links).collect(),
             false => Vec::from_iter(self.peers_op(index, receive.to_bits(), &[Stage::Pulling, Stage::AwaitingData])),
         };
         for slot in slots {
-            self.ops[slot].remote.address = 0;
-            if self.ops[slot].stage == Stage::Pulling {
-                self.send_cts(index, slot);
+            let (rendezvous, op) = (&mut self.channels[index as usize].rendezvous, &mut self.ops[slot]);
+            rendezvous.remove(&mut self.links, slot, op);
+            op.remote.address = 0;
+            match op.stage {
+                Stage::Pulling => self.send_cts(index, slot),
+                _ => rendezvous.insert(&mut self.links, slot, op),
             }
         }
     }
@@ -279,7 +282,7 @@ impl Tagged {
         let slot = self.peers_op(index, send, stages);
         let slot = slot.ok_or_else(|| Error::protocol("it answered an RTS that is not open"))?;
         let channel = &mut self.channels[index as usize];
-        channel.awaiting_cts -= 1;
+        channel.awaiting_cts.remove(&mut self.links, slot);
         channel.allowance.may_ask_again();
         Ok(slot)
     }
@@ -287,8 +290,8 @@ impl Tagged {
     /// Has a matched send wait for an answer to its RTS again.
     pub(super) fn stop_streaming(&mut self, slot: u32) {
         let channel = &mut self.channels[self.ops[slot].status.peer.index as usize];
-        remove_from(&mut channel.streams, slot);
-        channel.awaiting_cts += 1;
+        channel.streams.remove(&mut self.links, slot, &self.ops[slot]);
+        channel.awaiting_cts.push(&mut self.links, slot);
         self.ops[slot].stage = Stage::AwaitingCts;
     }
 
@@ -304,7 +307,7 @@ impl Tagged {
         }
         (op.stage, op.moved, op.goal, op.peers_receive) = (Stage::Streaming, 0, len as usize, receive);
         op.is_revocable = revocable;
-        self.channels[index as usize].streams.push_back(slot);
+        self.channels[index as usize].streams.push(&mut self.links, slot, op);
         self.long_bytes = self.long_bytes.saturating_add(len as usize);
         self.mark_pending(index);
         Ok(())
@@ -316,7 +319,10 @@ impl Tagged {
         let lends = self.channels[index as usize].terms.lends;
         if let Some(slot) = self.peers_op(index, send, &[Stage::Streaming, Stage::Leaving]).filter(|_| lends) {
             let channel = &mut self.channels[index as usize];
-            remove_from(&mut channel.streams, slot);
+            if self.ops[slot].stage == Stage::Streaming {
+                channel.streams.remove(&mut self.links, slot, &self.ops[slot]);
+            }
+            // No longer than what the link has gathered, and empty for a ring.
             channel.unconfirmed.retain(|&(_, other)| other != slot);
             self.end_answered(slot, None);
         } else if let Ok(slot) = self.answered_rts(index, send, &[Stage::AwaitingCts, Stage::Withdrawing]) {
@@ -349,11 +355,10 @@ impl Tagged {
     /// Ends a send of which its receiver wants no more. The link must still finish a frame of it that it has.
     fn end_answered(&mut self, slot: u32, failure: Option<Error>) {
         let channel = &mut self.channels[self.ops[slot].status.peer.index as usize];
-        let is_its = |frame: &&mut Outgoing| matches!(frame.body, Body::Payload { slot: owner, .. } if owner == slot);
-        // A payload is framed only when the outbox is empty.
-        match (channel.outbox.front_mut().filter(is_its), failure) {
+        let lends = channel.terms.lends;
+        match (channel.frame_of(slot), failure) {
             // A local receiver may make no further call, so the frame goes on from a copy.
-            (Some(frame), failure) if channel.terms.lends => {
+            (Some(frame), failure) if lends => {
                 let mut bytes = Vec::new();
                 frame.payload(&self.ops).append_to(&mut bytes);
                 frame.body = Body::Copy(bytes);

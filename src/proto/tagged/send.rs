@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::{
     Notify, OpId, Owner, Tagged, Terms,
-    channel::{Body, Outgoing},
+    channel::{Body, Channel, Outgoing},
     credit::CreditRequest,
     ops::{Manner, Op, Stage},
 };
@@ -88,7 +88,11 @@ impl Tagged {
                     if is_programs && status.len > channel.terms.eager_limit && needs_checksum(&channel.terms, op) {
                         op.checksum_up_to(status.len);
                     }
-                    channel.queued.push_back(slot);
+                    // A denial was of the sends that waited then. One that nobody waits for loses nothing by it.
+                    if !channel.has_queued() && owner.notify != Notify::Never {
+                        channel.allowance.may_ask_again();
+                    }
+                    channel.queued.push(&mut self.links, slot);
                 }
             },
         }
@@ -109,6 +113,9 @@ impl Tagged {
     ///
     /// A channel that waits only for its link stays pending. One that waits for credit does not.
     pub fn pump(&mut self, link: &mut impl Sink, index: u32) -> bool {
+        if self.channels[index as usize].has_large_queue() {
+            self.upkeep.watch(index);
+        }
         let mut moved = false;
         let (mut data_frames, quota) = (0, self.copied.quota());
         let blocked = loop {
@@ -118,9 +125,15 @@ impl Tagged {
             if self.copied.has_spent(quota) {
                 break true;
             }
+            let Channel { launched, terms, streams, .. } = &self.channels[index as usize];
+            // So that a queue which never empties does not starve the rendezvous payloads.
+            if !streams.is_empty() && *launched >= terms.data_limit && self.frame_next_data(link, index) {
+                continue;
+            }
             match self.launch_next(link, index) {
                 Some(true) => moved = true,
                 Some(false) => break true,
+                None if self.report_if_blocked(index) => {}
                 None if self.channels[index as usize].streams.is_empty() => break false,
                 None if data_frames < DATA_FRAMES_PER_PUMP && self.frame_next_data(link, index) => data_frames += 1,
                 None => break true,
@@ -160,18 +173,12 @@ impl Tagged {
     }
 
     fn frame_left(&mut self, index: u32, frame: &Outgoing, sent: Sent) {
-        if frame.header.is(Kind::Credit) {
-            let (_, envelopes) = frame.header.arguments();
-            self.channels[index as usize].account.grant_left(envelopes as usize);
-        }
-        if frame.header.is(Kind::ReservedCredit) {
-            self.channels[index as usize].reserved.grant_left(frame.header.arguments().0 as usize);
-        }
         self.copied.add(frame.header.len());
         let slot = match frame.body {
             Body::Payload { slot, .. } => slot,
-            Body::Fin(slot) => return self.fin_left(index, slot),
-            _ => return,
+            Body::Fin(receive) => return self.fin_left(index, receive),
+            Body::Control(_) => return self.note_credit_left(index, frame.header),
+            Body::Copy(_) => return,
         };
         match sent {
             _ if self.ops[slot].stage == Stage::Failing => {
@@ -191,14 +198,16 @@ impl Tagged {
     fn next_to_launch(&mut self, index: u32) -> Option<u32> {
         let channel = &mut self.channels[index as usize];
         if channel.allowance.left.envelopes > 0 {
-            if let Some(&slot) = channel.passed_over.front() {
+            if let Some(slot) = channel.passed_over.first() {
                 return Some(slot);
             }
         } else if channel.terms.reserved_credit {
-            let users = channel.queued.iter().take_while(|&&slot| !self.ops[slot].status.tag.is_reserved()).count();
-            channel.passed_over.extend(channel.queued.drain(..users));
+            while let Some(slot) = channel.queued.first().filter(|&slot| !self.ops[slot].status.tag.is_reserved()) {
+                channel.queued.remove(&mut self.links, slot);
+                channel.passed_over.push(&mut self.links, slot);
+            }
         }
-        channel.queued.front().copied().filter(|&slot| channel.has_envelope_for(self.ops[slot].status.tag))
+        channel.queued.first().filter(|&slot| channel.has_envelope_for(self.ops[slot].status.tag))
     }
 
     /// Tries the next queued send. `None` if there is none or it waits for credit, false if the link is blocked.
@@ -209,11 +218,10 @@ impl Tagged {
         let mut eager = op.manner != Manner::Synchronous && len <= channel.terms.eager_limit;
         if eager && !channel.has_bytes_for(len) {
             match channel.allowance.request {
-                CreditRequest::Unanswered(_) => return None,
+                CreditRequest::Unanswered { .. } => return None,
                 CreditRequest::Denied => eager = false,
                 CreditRequest::NotMade => {
-                    channel.allowance.request = CreditRequest::Unanswered(len);
-                    self.tell(index, Control::CreditRequest { len: len as u64 });
+                    self.request_bytes(index, slot);
                     return Some(true);
                 }
             }
@@ -238,10 +246,12 @@ impl Tagged {
             return Some(false);
         }
         let channel = &mut self.channels[index as usize];
-        let was_passed_over = channel.passed_over.front() == Some(&slot);
-        (if was_passed_over { &mut channel.passed_over } else { &mut channel.queued }).pop_front();
+        channel.dequeue(&mut self.links, slot);
+        channel.launched = channel.launched.saturating_add(Header::LEN + frame.header.len());
         channel.envelope_left(tag, if eager { len } else { 0 }, len);
-        channel.awaiting_cts += usize::from(!eager);
+        if !eager {
+            channel.awaiting_cts.push(&mut self.links, slot);
+        }
         if frame.header.is_tracked() {
             channel.tracked.push_back(self.ops.id(slot));
         }
@@ -274,10 +284,10 @@ impl Tagged {
         channel.frame(Control::Rts(op.status.tag, rts))
     }
 
-    /// False if the link has no room for more of the oldest matched send's payload.
+    /// False if the link has no room for more of the payload whose turn it is.
     fn frame_next_data(&mut self, link: &mut impl Sink, index: u32) -> bool {
         let channel = &mut self.channels[index as usize];
-        let Some(&slot) = channel.streams.front() else { return false };
+        let Some(slot) = channel.streams.current() else { return false };
         let op = &mut self.ops[slot];
         let (offset, room) = (op.moved, link.room_for_data(channel.terms.data_limit.min(op.goal - op.moved)));
         if room == 0 {
@@ -299,10 +309,14 @@ impl Tagged {
         let body = if gathered.is_empty() { Body::Payload { slot, offset } } else { Body::Copy(gathered) };
         channel.outbox.push_back(Outgoing { header, body, progress: 0 });
         op.moved += header.len();
+        channel.launched = 0;
+        channel.streams.end_turn(slot);
         if op.moved == op.goal {
+            channel.streams.remove(&mut self.links, slot, op);
             op.stage = if op.is_revocable { Stage::AwaitingCts } else { Stage::Leaving };
-            channel.awaiting_cts += usize::from(op.is_revocable);
-            channel.streams.pop_front();
+            if op.is_revocable {
+                channel.awaiting_cts.push(&mut self.links, slot);
+            }
         }
         if header.is_tracked() {
             channel.tracked.push_back(self.ops.id(slot));

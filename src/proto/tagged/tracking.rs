@@ -4,7 +4,7 @@
 
 use super::{
     Tagged,
-    channel::{Body, Landing, Outgoing},
+    channel::{Landing, Outgoing},
 };
 use crate::{
     Error, Result,
@@ -30,8 +30,7 @@ impl Tagged {
             let id =
                 channel.tracked.pop_front().ok_or_else(|| Error::protocol("it answered a frame that never asked"))?;
             let Some(slot) = self.ops.find(id).filter(|_| self.ops.is_pending(id)) else { continue };
-            let is_its = |frame: &Outgoing| matches!(frame.body, Body::Payload { slot: owner, .. } if owner == slot);
-            if channel.outbox.iter().any(is_its) {
+            if channel.frame_of(slot).is_some() {
                 // An RDMA link says that a frame has left only after the peer has read it. The send ends then.
                 self.ops[slot].is_tracked = false;
             } else if dropped {

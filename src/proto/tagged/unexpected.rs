@@ -16,6 +16,8 @@ use crate::{
 const CLASS_STEP: usize = 64;
 const CLASSES: usize = 17;
 const SPARES_PER_CLASS: usize = 256;
+/// The table may keep this many slots, however few messages it holds.
+const KEPT_SLOTS: usize = 4096;
 
 pub(super) enum Payload {
     /// The start of these bytes. In a deep queue a buffer of its own would be one more cache miss.
@@ -78,6 +80,8 @@ pub(super) struct Store {
     table: Vec<Option<UnexpectedMessage>>,
     vacant: Vec<u32>,
     spares: [Vec<Buffer>; CLASSES],
+    /// A slot in the table's upper half whose message kept it from shrinking.
+    pinned_by: Option<u32>,
 }
 
 impl Store {
@@ -105,6 +109,27 @@ impl Store {
 
     pub fn slots(&self) -> Vec<u32> {
         (0..self.table.len() as u32).filter(|&slot| self.get(slot).is_some()).collect()
+    }
+
+    pub fn may_shrink(&self) -> bool {
+        let is_sparse = self.table.len() > KEPT_SLOTS && self.vacant.len() > self.table.len() / 4 * 3;
+        is_sparse
+            && self.pinned_by.is_none_or(|slot| 2 * (slot as usize) < self.table.len() || self.get(slot).is_none())
+    }
+
+    /// Frees the vacant slots at the end of the table, if they are half of it.
+    pub fn shrink(&mut self) {
+        if !self.may_shrink() {
+            return;
+        }
+        let last = self.table.iter().rposition(Option::is_some);
+        self.pinned_by = last.filter(|&last| 2 * last >= self.table.len()).map(|last| last as u32);
+        if self.pinned_by.is_none() {
+            self.table.truncate(last.map_or(0, |last| last + 1));
+            self.table.shrink_to_fit();
+        }
+        // The lowest slots are used first, so that the highest fall vacant.
+        self.vacant = (0..self.table.len() as u32).rev().filter(|&slot| self.get(slot).is_none()).collect();
     }
 
     /// Room for a payload of `len` bytes, with the `first` of them in it. `None` if the memory cannot be had.

@@ -4,7 +4,7 @@ use proptest::{collection::vec, prelude::*, sample::Index, sample::select};
 
 use crate::{
     ErrorKind, Tag,
-    wire::{Control, Decline, Header, Kind, Rts},
+    wire::{Control, Credit, Decline, Header, Kind, Rts},
 };
 
 fn tag() -> impl Strategy<Value = Tag> {
@@ -25,11 +25,14 @@ fn control() -> impl Strategy<Value = Control> {
             Control::Withdraw { tag, send },
             Control::Withdrawn { send },
             Control::Declined { send, why: if flag { Decline::NoMemory } else { Decline::Refused } },
-            Control::CreditRequest { len },
-            Control::Credit { bytes: len, envelopes: word, answer: flag },
+            Control::Credit(Credit::Request { len }),
+            Control::Credit(Credit::Grant { bytes: len, envelopes: word, answer: flag }),
             Control::Memory { used: len, limit: word },
             Control::Arrived { count: len, dropped: flag },
-            Control::ReservedCredit { envelopes: len },
+            Control::Credit(Credit::Reserved { envelopes: len }),
+            Control::Credit(Credit::Blocked),
+            Control::Credit(Credit::Recall { bytes: len, envelopes: word }),
+            Control::Credit(Credit::Return { bytes: len, envelopes: word }),
             Control::Bye,
         ])
     })
@@ -90,7 +93,7 @@ proptest! {
     #[test]
     fn any_frame_is_refused_or_is_what_it_says(
         mut bytes: [u8; 32],
-        kind in 0..16u8,
+        kind in 0..21u8,
         len in select(&[0, 8, 32, u32::MAX][..]),
         payload: [u8; 32],
         arrived in select(&[0, 7, 8, 32][..]),

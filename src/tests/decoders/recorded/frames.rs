@@ -4,7 +4,7 @@ use crate::{
     Tag,
     transport::tcp::{FILLER, mark_for},
     wire::{
-        Control, Decline, Header, Kind, Rts,
+        Control, Credit, Decline, Header, Kind, Rts,
         recordings::{assert_recorded, recorded},
     },
 };
@@ -55,10 +55,13 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
         ("refused", Control::Declined { send: SEND, why: Decline::Refused }),
         ("over-limit", Control::Declined { send: SEND, why: Decline::OverLimit }),
         ("no-memory", Control::Declined { send: SEND, why: Decline::NoMemory }),
-        ("ask", Control::CreditRequest { len: 64 << 10 }),
-        ("credit", Control::Credit { bytes: 64 << 10, envelopes: 512, answer: true }),
+        ("ask", Control::Credit(Credit::Request { len: 64 << 10 })),
+        ("credit", Control::Credit(Credit::Grant { bytes: 64 << 10, envelopes: 512, answer: true })),
         ("arrived", Control::Arrived { count: 3, dropped: true }),
-        ("reserved-credit", Control::ReservedCredit { envelopes: 1024 }),
+        ("reserved-credit", Control::Credit(Credit::Reserved { envelopes: 1024 })),
+        ("blocked", Control::Credit(Credit::Blocked)),
+        ("credit-recall", Control::Credit(Credit::Recall { bytes: 64 << 10, envelopes: 1024 })),
+        ("credit-return", Control::Credit(Credit::Return { bytes: 1 << 20, envelopes: 512 })),
         ("bye", Control::Bye),
         ("memory", Control::Memory { used: 1 << 20, limit: 1 << 30 }),
     ] {

@@ -9,7 +9,7 @@ use crate::{
     buffer::Span,
     proto::Pull,
     tests::simulation::{memory::Memory, pipe::Piece},
-    wire::{Control, Kind},
+    wire::{Control, Credit, Kind},
 };
 
 impl World {
@@ -88,7 +88,7 @@ impl World {
             match Control::decode(header, piece.bytes[..].into()) {
                 Ok(Control::Rts(_, offer)) => self.envelope_arrived(message_in(header), Some(offer.address)),
                 Ok(Control::Withdraw { .. }) => self.withdrawal_arrived(message_in(header)),
-                Ok(Control::CreditRequest { .. }) => self.note("a sender ran out of bytes"),
+                Ok(Control::Credit(Credit::Request { .. })) => self.note("a sender ran out of bytes"),
                 _ if header.is(Kind::Eager) || header.is(Kind::Tracked) => {
                     self.nodes[node].ends[other].arriving = Some(message_in(header));
                     self.envelope_arrived(message_in(header), None);

@@ -265,7 +265,7 @@ impl Tagged {
             Control::Rts(tag, rts) => self.rts_arrived(index, tag, rts)?,
             Control::Cts { send, receive, len, revocable } => self.cts_arrived(index, send, receive, len, revocable)?,
             Control::Fin { send } => self.fin_arrived(index, send)?,
-            Control::Withdraw { tag, send } => self.withdraw_arrived(index, tag, send),
+            Control::Withdraw { send, .. } => self.withdraw_arrived(index, send),
             Control::Withdrawn { send } => self.withdrawn_arrived(index, send)?,
             Control::Declined { send, why } => self.declined_arrived(index, send, why)?,
             Control::Credit(credit) => self.credit_arrived(index, credit)?,

@@ -7,7 +7,6 @@ use super::{
     OpId, Tagged,
     arrive::corrupt,
     channel::{Body, Landing, Outgoing},
-    matching::Key,
     ops::{Manner, Stage},
     unexpected::Payload,
 };
@@ -246,9 +245,9 @@ impl Tagged {
         }
     }
 
-    pub(super) fn withdraw_arrived(&mut self, index: u32, tag: Tag, send: u64) {
-        let is_it = |&slot: &u32| self.store[slot].open_rts(&self.ops).is_some_and(|rts| rts.send == send);
-        if let Some(slot) = self.unexpected.find_where(Key::new(index, tag), is_it) {
+    pub(super) fn withdraw_arrived(&mut self, index: u32, send: u64) {
+        let name_of = |slot: u32| self.store[slot].open_rts(&self.ops).map(|rts| rts.send);
+        if let Some(slot) = self.unexpected.find_named(index, send, name_of) {
             self.unexpected.remove(slot);
             self.revoke_prefetch(slot);
             let status = self.release_unexpected(slot).status;

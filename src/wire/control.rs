@@ -43,8 +43,10 @@ impl Decline {
 /// The frames of flow control.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Credit {
-    /// The sender lacks the credit for payloads of this length in all.
-    Request { len: u64 },
+    /// The sender lacks the credit for a payload of this length. The payloads that wait behind it come to `behind`.
+    Request { len: u64, behind: u64 },
+    /// The sender has cancelled that send, and will ignore the bytes in the answer.
+    Cancel,
     /// More credit, which may be the `answer` to a request.
     Grant { bytes: u64, envelopes: u64, answer: bool },
     /// More envelopes for reserved tags.
@@ -116,7 +118,8 @@ impl Control {
             Self::Withdraw { tag, send } => (Header::envelope(Kind::Withdraw, 8, tag), words_to_bytes([send, 0, 0, 0])),
             Self::Withdrawn { send } => bare(Kind::Withdrawn, send, 0),
             Self::Declined { send, why } => bare(Kind::Declined, send, why as u64),
-            Self::Credit(Credit::Request { len }) => bare(Kind::CreditRequest, len, 0),
+            Self::Credit(Credit::Request { len, behind }) => bare(Kind::CreditRequest, len, behind),
+            Self::Credit(Credit::Cancel) => bare(Kind::CreditCancel, 0, 0),
             Self::Credit(Credit::Grant { bytes, envelopes, answer }) => {
                 (Header::new(Kind::Credit, 0, bytes, envelopes).with_option(answer), [0; 32])
             }
@@ -149,7 +152,8 @@ impl Control {
             (Kind::Withdraw, 8) => Self::Withdraw { tag: header.tag(), send: word()? },
             (Kind::Withdrawn, 0) => Self::Withdrawn { send: first },
             (Kind::Declined, 0) => Self::Declined { send: first, why: Decline::from_number(second) },
-            (Kind::CreditRequest, 0) => Self::Credit(Credit::Request { len: first }),
+            (Kind::CreditRequest, 0) => Self::Credit(Credit::Request { len: first, behind: second }),
+            (Kind::CreditCancel, 0) => Self::Credit(Credit::Cancel),
             (Kind::Credit, 0) => {
                 Self::Credit(Credit::Grant { bytes: first, envelopes: second, answer: header.option() })
             }

@@ -27,14 +27,15 @@ pub(crate) enum Kind {
     ReservedCredit = 15,
     /// The last frame to a peer that is being disconnected. Its payload is the reason. Only for an extended peer.
     Disconnect = 16,
-    /// This and the next two are only for an extended peer.
+    /// This and the next three are only for an extended peer.
     Blocked = 17,
     CreditRecall = 18,
     CreditReturn = 19,
+    CreditCancel = 20,
 }
 
 impl Kind {
-    const ALL: [Self; 19] = {
+    const ALL: [Self; 20] = {
         use Kind::*;
         [
             Eager,
@@ -56,6 +57,7 @@ impl Kind {
             Blocked,
             CreditRecall,
             CreditReturn,
+            CreditCancel,
         ]
     };
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{
-    OpId, Tagged,
+    Notify, OpId, Tagged,
     channel::{Channel, Landing},
     matching::UnexpectedQueue,
     ops::{Manner, Op, Stage},
@@ -51,7 +51,13 @@ impl Tagged {
                 self.fail_cancelled(slot);
             }
             Stage::Queued => {
-                self.channels[index as usize].dequeue(&mut self.links, slot);
+                let channel = &mut self.channels[index as usize];
+                let was_next = [channel.passed_over.first(), channel.queued.first()].contains(&Some(slot));
+                channel.dequeue(&mut self.links, slot);
+                // A send that nobody waits for was only a try, and the next try needs the credit.
+                if was_next && self.ops.notify_of(id) != Some(Notify::Never) {
+                    self.cancel_request(index);
+                }
                 self.mark_pending(index);
                 self.fail_cancelled(slot);
             }

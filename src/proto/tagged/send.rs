@@ -218,7 +218,7 @@ impl Tagged {
         let mut eager = op.manner != Manner::Synchronous && len <= channel.terms.eager_limit;
         if eager && !channel.has_bytes_for(len) {
             match channel.allowance.request {
-                CreditRequest::Unanswered { .. } => return None,
+                CreditRequest::Unanswered { .. } | CreditRequest::Cancelled => return None,
                 CreditRequest::Denied => eager = false,
                 CreditRequest::NotMade => {
                     self.request_bytes(index, slot);

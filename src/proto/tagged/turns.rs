@@ -17,7 +17,7 @@ pub(super) struct Turns(VecDeque<(u32, List)>);
 
 /// It must not change while the operation takes turns.
 fn class_of(op: &Op) -> u32 {
-    // Accesses to regions take effect in order, so their payloads keep theirs.
+    // Accesses to regions take effect in order, so none would gain by passing another.
     let is_for_region = op.status.tag.is_reserved() && !op.status.tag.is_for_calls();
     if is_for_region { u32::MAX } else { op.goal.leading_zeros() }
 }

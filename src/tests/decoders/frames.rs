@@ -25,7 +25,8 @@ fn control() -> impl Strategy<Value = Control> {
             Control::Withdraw { tag, send },
             Control::Withdrawn { send },
             Control::Declined { send, why: if flag { Decline::NoMemory } else { Decline::Refused } },
-            Control::Credit(Credit::Request { len }),
+            Control::Credit(Credit::Request { len, behind: word }),
+            Control::Credit(Credit::Cancel),
             Control::Credit(Credit::Grant { bytes: len, envelopes: word, answer: flag }),
             Control::Memory { used: len, limit: word },
             Control::Arrived { count: len, dropped: flag },
@@ -93,7 +94,7 @@ proptest! {
     #[test]
     fn any_frame_is_refused_or_is_what_it_says(
         mut bytes: [u8; 32],
-        kind in 0..21u8,
+        kind in 0..22u8,
         len in select(&[0, 8, 32, u32::MAX][..]),
         payload: [u8; 32],
         arrived in select(&[0, 7, 8, 32][..]),

@@ -13,6 +13,8 @@ pub(crate) struct Account {
     unsent: usize,
     /// Whether the answer to a request has not left.
     is_answering: bool,
+    /// The bytes in the last answer, unless the peer has cancelled its request.
+    answered: Option<usize>,
     /// Whether a recall has had no answer.
     is_recalling: bool,
 }
@@ -22,6 +24,13 @@ pub(crate) struct Account {
 pub(super) struct Waiting {
     pub in_all: usize,
     pub from_peer: usize,
+}
+
+/// The payloads for which a peer has asked for credit.
+#[derive(Clone, Copy)]
+pub(super) struct Need {
+    pub next: usize,
+    pub behind: usize,
 }
 
 impl Account {
@@ -69,6 +78,15 @@ impl Account {
         Ok(())
     }
 
+    /// The peer will ignore the bytes in the last answer, so they are free at once. A refill must follow.
+    pub(super) fn cancel_request(&mut self) -> Result<()> {
+        let bytes = self.answered.take().filter(|&bytes| bytes <= self.bytes.out);
+        let bytes = bytes.ok_or_else(|| Error::protocol("it cancelled a request for credit that is not open"))?;
+        self.bytes.out -= bytes;
+        self.released += bytes;
+        Ok(())
+    }
+
     /// The peer has run out of envelopes. A refill must follow.
     pub(super) fn widen_envelopes(&mut self) {
         self.envelopes.widen(0);
@@ -96,16 +114,22 @@ impl Account {
         budget: &Budget,
         pools: &mut Pools,
         waiting: Waiting,
-        asked: Option<usize>,
+        asked: Option<Need>,
     ) -> Grant {
         self.settle(budget);
-        self.bytes.fit(&pools.bytes, budget.widest_window(self.bytes.out));
-        let bytes = budget.grant(self.bytes.size.max(asked.unwrap_or(0)).saturating_sub(self.bytes.out));
-        self.bytes.add(bytes);
-        if asked.is_some() {
+        let (before, widest) = (self.bytes.out, budget.widest_window(self.bytes.out));
+        self.bytes.fit(&pools.bytes, widest);
+        self.bytes.add(budget.grant(self.bytes.size.saturating_sub(before)));
+        if let Some(Need { next, behind }) = asked {
+            self.bytes.add(budget.grant_whole(next.saturating_sub(self.bytes.out)));
+            if next + behind <= widest {
+                self.bytes.add(budget.grant_whole((next + behind).saturating_sub(self.bytes.out)));
+            }
             // So that spending it brings the refill which gives the pool its part back.
             self.bytes.size = self.bytes.size.max(self.bytes.out);
+            self.answered = Some(self.bytes.out - before);
         }
+        let bytes = self.bytes.out - before;
 
         let below_cap = budget.envelope_cap.saturating_sub(waiting.in_all);
         self.envelopes.fit(&pools.envelopes, self.envelopes.base + below_cap / 2);

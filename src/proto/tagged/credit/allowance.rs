@@ -20,6 +20,8 @@ pub(crate) enum CreditRequest {
     NotMade,
     /// The send that it was made for still lacks this much. Credit that crosses the request counts too.
     Unanswered { lacking: usize },
+    /// It is unanswered, and the receiver has been told that the bytes in the answer will be ignored.
+    Cancelled,
     /// The answer fell short. What lacks credit goes by rendezvous, until there is reason to ask again.
     Denied,
 }
@@ -37,6 +39,8 @@ impl Allowance {
     }
 
     pub(super) fn add(&mut self, bytes: u64, envelopes: u64, answer: bool) -> Result<()> {
+        let is_void = answer && self.request == CreditRequest::Cancelled;
+        let bytes = if is_void { 0 } else { bytes };
         self.left.bytes = in_range(bytes.saturating_add(self.left.bytes as u64), "bytes")?;
         self.left.envelopes = in_range(envelopes.saturating_add(self.left.envelopes as u64), "envelopes")?;
         self.is_blocked &= envelopes == 0;
@@ -48,6 +52,7 @@ impl Allowance {
                     _ => CreditRequest::Denied,
                 }
             }
+            _ if is_void => self.request = CreditRequest::NotMade,
             _ if bytes > 0 => self.may_ask_again(),
             _ => {}
         }

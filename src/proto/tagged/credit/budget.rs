@@ -46,15 +46,27 @@ impl Budget {
         self.free.fetch_add(bytes, Relaxed);
     }
 
-    /// Up to `wanted` bytes. It leaves some for the first grants of peers to come.
+    /// Up to `wanted` bytes. This and the next leave some for the first grants of peers to come.
     pub(super) fn grant(&self, wanted: usize) -> usize {
         self.take(wanted, self.total / 32)
+    }
+
+    /// All of `needed` or nothing, since a part would only lie idle.
+    pub(super) fn grant_whole(&self, needed: usize) -> usize {
+        let rest = |free: usize| free.checked_sub(needed).filter(|&rest| rest >= self.total / 32);
+        self.free.fetch_update(Relaxed, Relaxed, rest).map_or(0, |_| needed)
     }
 
     /// The widest window for a peer that has `out` already. It narrows as payloads fill the budget, so that the last of
     /// that is not idle as credit.
     pub(super) fn widest_window(&self, out: usize) -> usize {
         ((self.free.load(Relaxed) + out) / 4).max(SMALLEST_WINDOW)
+    }
+
+    /// The bytes that are neither free nor in a base, allowing for the batches in which they are released.
+    #[cfg(test)]
+    pub fn beyond_bases(&self) -> usize {
+        (self.total - self.free.load(Relaxed)).saturating_sub(self.bases.load(Relaxed) * 9 / 8)
     }
 
     #[cfg(any(test, feature = "internals"))]

@@ -1,10 +1,14 @@
 //! The frames that ask for credit, grant it, recall it and return it.
 
-use super::{CreditRequest, Grant, account::Waiting, cost, in_range};
+use super::{
+    CreditRequest, Grant,
+    account::{Need, Waiting},
+    cost, in_range,
+};
 use crate::{
     Error, Result, Tag,
     log::{first_time, log},
-    proto::tagged::Tagged,
+    proto::tagged::{Tagged, ops::Manner},
     wire::{Control, Credit, Header, Kind},
 };
 
@@ -19,10 +23,11 @@ impl Tagged {
             Ok(Grant { bytes: in_range(bytes, "bytes")?, envelopes: in_range(envelopes, "envelopes")? })
         };
         match credit {
-            Credit::Request { len } => {
-                let len = in_range(len, "bytes")?;
-                channel.account.hear_request(len)?;
-                self.refill(index, Some(len));
+            Credit::Request { len, behind } => {
+                let behind = if channel.terms.extended { in_range(behind, "bytes")? } else { 0 };
+                let need = Need { next: in_range(len, "bytes")?, behind };
+                channel.account.hear_request(need.next)?;
+                self.refill(index, Some(need));
             }
             Credit::Grant { bytes, envelopes, answer } => {
                 channel.allowance.add(bytes, envelopes, answer)?;
@@ -41,6 +46,10 @@ impl Tagged {
                 return Err(Error::protocol(
                     "it sent a frame about credit that needs a feature which it has not shown",
                 ));
+            }
+            Credit::Cancel => {
+                channel.account.cancel_request()?;
+                self.refill(index, None);
             }
             Credit::Blocked => {
                 channel.account.widen_envelopes();
@@ -81,15 +90,26 @@ impl Tagged {
     pub(in crate::proto::tagged) fn request_bytes(&mut self, index: u32, slot: u32) {
         let channel = &mut self.channels[index as usize];
         let queue = if channel.passed_over.first() == Some(slot) { &channel.passed_over } else { &channel.queued };
-        let costs = queue.iter(&self.links).take(SENDS_PER_REQUEST).map(|slot| cost(self.ops[slot].status.len));
-        let sums = costs.scan(0, |sum: &mut usize, cost| {
-            *sum = sum.saturating_add(cost);
-            Some(*sum)
-        });
-        let len = sums.take_while(|&sum| sum <= channel.terms.eager_limit).last().unwrap_or(0);
-        let lacking = self.ops[slot].status.len - channel.allowance.left.bytes;
-        channel.allowance.request = CreditRequest::Unanswered { lacking };
-        self.tell_credit(index, Credit::Request { len: len as u64 });
+        let (len, mut behind, terms) = (self.ops[slot].status.len, 0, &channel.terms);
+        let others = queue.iter(&self.links).skip(1).take(if terms.extended { SENDS_PER_REQUEST } else { 0 });
+        for op in others.map(|slot| &self.ops[slot]).filter(|op| op.manner != Manner::Synchronous) {
+            if op.status.len > terms.eager_limit - len - behind {
+                break;
+            }
+            behind += cost(op.status.len);
+        }
+        channel.allowance.request = CreditRequest::Unanswered { lacking: len - channel.allowance.left.bytes };
+        self.tell_credit(index, Credit::Request { len: len as u64, behind: behind as u64 });
+    }
+
+    /// The send that was next has been cancelled. If credit was asked for it, that would lie idle here, and this side
+    /// may make no further call in which to return it.
+    pub(in crate::proto::tagged) fn cancel_request(&mut self, index: u32) {
+        let channel = &mut self.channels[index as usize];
+        if channel.terms.extended && matches!(channel.allowance.request, CreditRequest::Unanswered { .. }) {
+            channel.allowance.request = CreditRequest::Cancelled;
+            self.tell_credit(index, Credit::Cancel);
+        }
     }
 
     /// Tells the receiver if a user's send waits for an envelope. True if that has made a frame.
@@ -133,7 +153,7 @@ impl Tagged {
     }
 
     #[inline(never)]
-    fn refill(&mut self, index: u32, asked: Option<usize>) {
+    fn refill(&mut self, index: u32, asked: Option<Need>) {
         let channel = &mut self.channels[index as usize];
         let waiting = Waiting {
             in_all: self.ops.stats.messages_held.get() as usize,

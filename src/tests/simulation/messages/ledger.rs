@@ -34,6 +34,8 @@ pub(super) enum Place {
     Withdrawn,
     /// Its receiver was closing.
     Dropped,
+    /// Its receiver's program refused or discarded it.
+    Refused,
 }
 
 pub(super) struct Send {

@@ -25,12 +25,19 @@ const SITUATIONS: &[&str] = &[
     "a receive was cancelled",
     "a receive was truncated",
     "a reserved tag passed a send that lacked an envelope",
+    "a refusal failed its send",
+    "a refused message was coming in",
+    "a request for credit was cancelled",
     "a sender ran out of bytes",
+    "a sender ran out of envelopes",
     "a sender was pushed back",
     "a tracked send was answered",
     "an offer was declined",
     "an offer was withdrawn",
     "a withdrawal came too late",
+    "bytes of credit were returned",
+    "envelopes were returned",
+    "payloads took turns",
 ];
 
 #[test]

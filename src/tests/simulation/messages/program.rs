@@ -1,5 +1,7 @@
 //! What programs do, made into calls on the protocol in the way that an endpoint makes them.
 
+use std::time::Duration;
+
 use super::{
     ledger::{Ending, LONGEST_MESSAGE, Operation, Place, RESERVED_TAG, Receive, Send, Wish},
     world::{Life, World},
@@ -20,6 +22,9 @@ const ACTIONS: &[(Action, usize)] = &[
     (World::probe_or_claim, 20),
     (World::post_or_cancel_probe, 15),
     (World::receive_claimed, 10),
+    (World::refuse_claimed, 4),
+    (World::discard, 4),
+    (World::let_a_second_pass, 15),
     (World::cancel_send, 20),
     (World::cancel_receive, 10),
     (World::poll_something, 250),
@@ -205,6 +210,42 @@ impl World {
         self.note("a claimed message was received");
         self.pair(number, message);
         self.reap(at);
+    }
+
+    fn refuse_claimed(&mut self, at: usize) {
+        let Some(place) = self.rng.choice(0..self.nodes[at].claimed.len()) else { return };
+        let (message, handle) = self.nodes[at].claimed.remove(place);
+        self.nodes[at].proto.refuse(handle).expect("the claim is this endpoint's");
+        self.refused(message);
+        self.reap(at);
+    }
+
+    fn discard(&mut self, at: usize) {
+        let wish = self.any_wish();
+        let node = &mut self.nodes[at];
+        let count = node.proto.discard(wish.source.map(|source| node.peer(source)), wish.filter);
+        let (accepted, others): (Vec<_>, _) =
+            node.held.iter().partition(|&&message| wish.accepts(&self.sends[message]));
+        assert_eq!(count, accepted.len(), "how many messages {wish:?} discards");
+        node.held = others;
+        accepted.into_iter().for_each(|message| self.refused(message));
+        self.reap(at);
+    }
+
+    fn refused(&mut self, message: usize) {
+        self.trace(format_args!("#{message} is refused"));
+        let send = &mut self.sends[message];
+        send.place = Place::Refused;
+        if self.nodes[send.to].ends[send.from].arriving == Some(message) {
+            self.note("a refused message was coming in");
+        }
+    }
+
+    pub fn let_a_second_pass(&mut self, at: usize) {
+        self.trace(format_args!("{at} does its upkeep"));
+        let node = &mut self.nodes[at];
+        node.clock += Duration::from_secs(1);
+        node.proto.keep_up(node.clock);
     }
 
     /// One of the latest few that pass `test`, ended or not.

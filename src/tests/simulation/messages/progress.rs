@@ -89,6 +89,17 @@ impl World {
                 Ok(Control::Rts(_, offer)) => self.envelope_arrived(message_in(header), Some(offer.address)),
                 Ok(Control::Withdraw { .. }) => self.withdrawal_arrived(message_in(header)),
                 Ok(Control::Credit(Credit::Request { .. })) => self.note("a sender ran out of bytes"),
+                Ok(Control::Credit(Credit::Blocked)) => self.note("a sender ran out of envelopes"),
+                Ok(Control::Credit(Credit::Cancel)) => self.note("a request for credit was cancelled"),
+                Ok(Control::Credit(Credit::Return { bytes: 1.., .. })) => self.note("bytes of credit were returned"),
+                Ok(Control::Credit(Credit::Return { envelopes: 1.., .. })) => self.note("envelopes were returned"),
+                _ if header.is(Kind::Data) => {
+                    let (receive, offset) = header.arguments();
+                    let last = std::mem::replace(&mut self.nodes[node].ends[other].last_data_for, receive);
+                    if offset > 0 && last != receive {
+                        self.note("payloads took turns");
+                    }
+                }
                 _ if header.is(Kind::Eager) || header.is(Kind::Tracked) => {
                     self.nodes[node].ends[other].arriving = Some(message_in(header));
                     self.envelope_arrived(message_in(header), None);

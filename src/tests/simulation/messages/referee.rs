@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     ErrorKind, Result, Status,
-    proto::{Budget, SendMode},
+    proto::SendMode,
     tests::simulation::memory::{Memory, content, is_scribbled},
 };
 
@@ -61,7 +61,7 @@ impl World {
             node.held.push(message);
             let (bytes, cap) = (node.waiting().map(|it| self.sends[it].weight()).sum(), node.budget.envelope_cap);
             assert!(node.budget_bytes >= bytes, "{bytes} bytes wait, and the budget is {}", node.budget_bytes);
-            let on_their_way = node.ends.len() * cap.min(1024);
+            let on_their_way = node.ends.len() * cap.min(1024) + cap / 4;
             let capped = self.nodes[send.to].waiting().filter(|&it| !self.has_reserved_credit(&self.sends[it]));
             assert!(capped.count() <= cap + on_their_way, "too many envelopes wait for a cap of {cap}");
             self.sends[message].place = Place::Held;
@@ -152,7 +152,10 @@ impl World {
                 Ending::Cancelled
             }
             Err(error) => {
-                if !self.nodes[from].has_ended(to) {
+                if error.kind() == ErrorKind::Declined {
+                    assert_eq!(place, Place::Refused, "#{number}: {error}");
+                    self.note("a refusal failed its send");
+                } else if !self.nodes[from].has_ended(to) {
                     assert_eq!((error.kind(), place), (ErrorKind::Closed, Place::Dropped), "#{number}: {error}");
                     self.note("an offer was declined");
                 }
@@ -259,6 +262,26 @@ impl World {
         }
     }
 
+    /// Holds when no message waits, though no peer has been given time to return credit.
+    pub fn check_what_silent_peers_keep(&self) {
+        for (number, node) in self.nodes.iter().enumerate() {
+            // Credit that was granted for a send which was then cancelled takes a recall.
+            let was_cancelled = |send: &Send| send.to == number && send.ending == Some(Ending::Cancelled);
+            let kept = node.budget.beyond_bases();
+            assert!(kept <= node.budget_bytes / 4 || self.sends.iter().any(was_cancelled), "{number} is {kept} short");
+        }
+    }
+
+    /// Holds when no message has waited or moved for some seconds.
+    pub fn check_that_credit_is_back(&mut self) {
+        for (number, node) in self.nodes.iter_mut().enumerate() {
+            if node.ends.iter().all(|end| end.terms.extended) && node.life == Life::Running {
+                assert_eq!(node.budget.beyond_bases(), 0, "idle peers keep bytes of the budget of {number}");
+                assert!(!node.proto.keep_up(node.clock), "{number} is idle, and cannot sleep for good");
+            }
+        }
+    }
+
     /// Holds when every endpoint has closed.
     pub fn check_that_nothing_is_left(&self) {
         assert!(self.sends.iter().all(|send| send.ending.is_some() && send.memory.is_scribbled()));
@@ -270,16 +293,7 @@ impl World {
             assert_eq!(node.life, Life::Gone);
             let stats = &node.stats;
             assert_eq!([stats.operations.get(), stats.messages_held.get(), stats.bytes_held.get()], [0; 3]);
-            assert_eq!(
-                grantable(&node.budget),
-                grantable(&Budget::new(node.budget_bytes, 1)),
-                "the budget is not whole"
-            );
+            assert!(node.budget.is_whole(), "the budget is not whole");
         }
     }
-}
-
-/// Empties the budget.
-fn grantable(budget: &Budget) -> usize {
-    std::iter::repeat_with(|| budget.first_grant().bytes).take_while(|&bytes| bytes > 0).sum()
 }

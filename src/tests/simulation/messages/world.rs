@@ -1,6 +1,6 @@
 //! The endpoints and links of one run, and its course from start to end.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 
@@ -15,6 +15,8 @@ use crate::{
 
 /// More rounds than the slowest links need to move all that a run sends.
 const MOST_ROUNDS: usize = 100_000;
+/// Enough to notice idle peers, and then to refill the windows that their credit had kept short.
+const IDLE_SECONDS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Life {
@@ -33,6 +35,8 @@ pub(super) struct End {
     pub out: Pipe,
     /// The message whose eager frame is coming in.
     pub arriving: Option<usize>,
+    /// The receive that the last data frame to come in was for.
+    pub last_data_for: u64,
     /// Whether this end was given up with frames perhaps unread.
     pub cut_short: bool,
     /// Whether bytes on their way here were changed.
@@ -45,6 +49,7 @@ pub(super) struct Node {
     pub budget: Arc<Budget>,
     pub budget_bytes: usize,
     pub life: Life,
+    pub clock: Duration,
     /// By node number, which is also the peer's index.
     pub ends: Vec<End>,
     /// The naive matcher's two queues, oldest first.
@@ -99,6 +104,7 @@ impl World {
         let (eager_limit, data_limit) = (self.pick(&[40, 1100, 4000, 4000]), self.pick(&[700, 1500, 5000]));
         let (checksum, cross_memory) = (self.one_in(5), first != second && !self.one_in(3));
         let reserved_credit = !self.one_in(4);
+        let extended = reserved_credit && !self.one_in(6);
         let grant = self.nodes[first].budget.first_grant();
         let other_grant = if first == second { grant } else { self.nodes[second].budget.first_grant() };
         for (node, other, may_receive, may_send) in
@@ -108,7 +114,7 @@ impl World {
             (terms.eager_limit, terms.data_limit, terms.checksum) = (eager_limit, data_limit, checksum);
             (terms.may_send, terms.may_receive) = (may_send, may_receive);
             (terms.lends, terms.pulls) = (cross_memory, cross_memory);
-            terms.reserved_credit = reserved_credit;
+            (terms.reserved_credit, terms.extended) = (reserved_credit, extended);
         }
     }
 
@@ -141,6 +147,12 @@ impl World {
         }
         if self.rng.bool() {
             self.receive_everything();
+            self.check_what_silent_peers_keep();
+            for _ in 0..IDLE_SECONDS {
+                (0..self.nodes.len()).for_each(|node| self.let_a_second_pass(node));
+                self.come_to_rest();
+            }
+            self.check_that_credit_is_back();
         }
         (0..self.nodes.len()).for_each(|node| self.begin_close(node));
         self.come_to_rest();
@@ -206,6 +218,7 @@ fn new_node(rng: &mut Rng, peers: usize) -> Node {
         connected: false,
         out: Pipe::new(rng.fork()),
         arriving: None,
+        last_data_for: 0,
         cut_short: false,
         tampered: false,
     };
@@ -215,6 +228,7 @@ fn new_node(rng: &mut Rng, peers: usize) -> Node {
         budget,
         budget_bytes,
         life: Life::Running,
+        clock: Duration::ZERO,
         ends: (0..peers).map(new_end).collect(),
         posted: Vec::new(),
         held: Vec::new(),

@@ -73,6 +73,9 @@ proptest! {
         let name_of = |slot: u32| (slot % 5 != 4).then_some(u64::from(slot % 5));
         for (action, wish, (sender, tag), number) in steps {
             let want = Want::new(wish.0, wish.1);
+            if number == 0 {
+                unexpected.shrink();
+            }
             let (found, place) = match action {
                 0..5 => {
                     let slot = free_slot(&naive);
@@ -246,6 +249,22 @@ fn a_slow_senders_messages_are_passed_over_at_a_constant_cost() {
             unexpected.index_for_candidates(&want);
             assert!(unexpected.candidates(&want, 2).eq([0, 1, number]));
             unexpected.remove(number);
+        }
+    });
+}
+
+#[test]
+fn one_sources_receives_are_found_among_others_at_a_constant_cost() {
+    assert_linear(|count| {
+        let mut posted = Posted::default();
+        posted.push(Want::new(None, Filter::space(6)), 2 * count);
+        (0..count).for_each(|source| posted.push(masked_want(source, 0, 1), source));
+        for source in 0..count {
+            posted.push(masked_want(source, 1, 2), count + source);
+            assert_eq!(posted.naming(source), [source, count + source]);
+            assert_eq!(posted.take(key(source, 0)), Some(source));
+            posted.shrink();
+            assert_eq!(posted.naming(source), [count + source]);
         }
     });
 }

@@ -113,8 +113,6 @@ impl Chain {
 }
 
 /// A list for each key. A slot is in at most one of them.
-///
-/// The hash table is never walked or cleared, as that would take as long as its greatest size.
 #[derive(Default)]
 pub(super) struct KeyedChains<K> {
     ends: foldhash::HashMap<K, Ends>,
@@ -145,6 +143,14 @@ impl<K: Hash + Eq> KeyedChains<K> {
 
     pub fn iter(&self, key: K) -> impl Iterator<Item = u32> {
         self.links.iter(self.ends.get(&key).copied().unwrap_or_default())
+    }
+
+    /// Every slot, with its key. This takes as long as the table's greatest size.
+    pub fn members(&self) -> impl Iterator<Item = (K, u32)>
+    where
+        K: Copy,
+    {
+        self.ends.iter().flat_map(|(&key, &ends)| self.links.iter(ends).map(move |slot| (key, slot)))
     }
 
     /// Empties every list. The links mean nothing outside a list, so their table is kept.

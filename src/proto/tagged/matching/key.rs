@@ -35,6 +35,10 @@ impl Key {
         Self { scope: self.scope & !SOURCE_BITS, ..self }
     }
 
+    pub(super) fn compares_source(self) -> bool {
+        self.scope & SOURCE_BITS != 0
+    }
+
     pub(super) fn source(self) -> u32 {
         (self.scope >> SOURCE_SHIFT) as u32
     }
@@ -69,6 +73,6 @@ impl Want {
     }
 
     pub fn is_from_anyone(&self) -> bool {
-        self.mask.scope & SOURCE_BITS == 0
+        !self.mask.compares_source()
     }
 }

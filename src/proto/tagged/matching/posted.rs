@@ -17,6 +17,8 @@ pub(crate) struct Posted {
     /// By slot.
     entries: Vec<Entry>,
     next_place: u64,
+    /// The indexed receives that name a source. It is kept only once it has been asked for.
+    by_source: Option<KeyedChains<u32>>,
 }
 
 /// An indexed receive.
@@ -58,6 +60,10 @@ impl Masks {
         });
         self.table[number as usize].receives += 1;
         number
+    }
+
+    fn source_of(&self, (masked_key, number): (Key, u32)) -> Option<u32> {
+        self.table[number as usize].mask.compares_source().then(|| masked_key.source())
     }
 
     fn remove_receive(&mut self, number: u32) {
@@ -117,11 +123,38 @@ impl Posted {
 
     /// Removes a receive that is in the queue.
     pub fn remove(&mut self, slot: u32) {
+        self.index_all();
+        let Entry { masked_key, mask_number, .. } = self.entries[slot as usize];
+        self.unindex((masked_key, mask_number), slot);
+    }
+
+    /// The receives that name this source, oldest first. They stay in the queue.
+    pub fn naming(&mut self, source: u32) -> Vec<u32> {
+        self.index_all();
+        let by_source = self.by_source.get_or_insert_with(|| {
+            let (mut by_source, mut indexed) = (KeyedChains::default(), Vec::from_iter(self.chains.members()));
+            indexed.sort_unstable_by_key(|&(_, slot)| self.entries[slot as usize].place);
+            for (list, slot) in indexed {
+                if let Some(source) = self.masks.source_of(list) {
+                    by_source.push(source, slot);
+                }
+            }
+            by_source
+        });
+        by_source.iter(source).collect()
+    }
+
+    /// Frees the tables that a burst has left, unless they are in use.
+    pub fn shrink(&mut self) {
+        if self.indexed == 0 {
+            *self = Self { recent: std::mem::take(&mut self.recent), ..Self::default() };
+        }
+    }
+
+    fn index_all(&mut self) {
         while let Some(&(want, slot)) = self.recent.pop() {
             self.index(want, slot);
         }
-        let Entry { masked_key, mask_number, .. } = self.entries[slot as usize];
-        self.unindex((masked_key, mask_number), slot);
     }
 
     /// Makes one lookup for each mask that may have an older receive than the best so far.
@@ -156,9 +189,19 @@ impl Posted {
         self.next_place += 1;
         self.indexed += 1;
         self.chains.push((masked_key, mask_number), slot);
+        if let Some(by_source) = &mut self.by_source
+            && let Some(source) = self.masks.source_of((masked_key, mask_number))
+        {
+            by_source.push(source, slot);
+        }
     }
 
     fn unindex(&mut self, list: (Key, u32), slot: u32) {
+        if let Some(by_source) = &mut self.by_source
+            && let Some(source) = self.masks.source_of(list)
+        {
+            by_source.remove(source, slot);
+        }
         self.indexed -= 1;
         self.chains.remove(list, slot);
         self.masks.remove_receive(list.1);

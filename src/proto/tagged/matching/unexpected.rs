@@ -11,6 +11,8 @@ use super::{
 pub(crate) const MOST_INDEXES: usize = 16;
 /// Indexing a message takes about as long as comparing this many.
 const COST_OF_INDEXING: usize = 16;
+/// The plain queue keeps room for this many, so that steady traffic allocates nothing.
+const KEPT_CAPACITY: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct UnexpectedQueue {
@@ -67,6 +69,16 @@ impl UnexpectedQueue {
         self.by_mask.iter_mut().for_each(|index| index.forget(&self.passed, slot));
         self.by_name.forget(&self.passed, slot);
         self.passed.remove(slot);
+    }
+
+    /// Frees the tables that a burst has left, unless they are in use.
+    pub fn shrink(&mut self) {
+        if self.passed.len == 0 {
+            *self = Self { recent: std::mem::take(&mut self.recent), ..Self::default() };
+        }
+        if self.recent.capacity() > KEPT_CAPACITY.max(4 * self.recent.len()) {
+            self.recent.shrink_to(KEPT_CAPACITY);
+        }
     }
 
     fn pass_all(&mut self) {

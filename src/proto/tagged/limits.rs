@@ -56,6 +56,15 @@ impl Tagged {
         peers == 0 || (peers < self.limits.pool / 4 && self.ops.stats.kept.get(pool) < self.limits.pool)
     }
 
+    /// Whether a copy of `len` bytes may be made to save round trips. An access can do without, so the bound is strict.
+    /// It is four times that of the other pools, as one peer's share must cover what a long link has in flight.
+    pub fn may_copy_access(&mut self, index: u32, len: usize) -> bool {
+        let peers = self.peer(index).0.traffic.kept.get(Pool::Accesses).saturating_add(len);
+        let total = self.ops.stats.kept.get(Pool::Accesses).saturating_add(len);
+        // The cgroup may not have seen the pages of the other copies yet.
+        peers <= self.limits.pool && total / 4 <= self.limits.pool && (len <= NEGLIGIBLE || self.fits_the_cgroup(total))
+    }
+
     /// Counts the buffer in the pool until it is freed. It is in one part.
     pub fn keep(&self, index: u32, pool: Pool, mut buffer: Buffer) -> Buffer {
         buffer.add_charge(Charge::new(self.peer(index).clone(), self.ops.stats.clone(), pool, buffer.len()));

@@ -1,5 +1,7 @@
 //! What RMA asks of the links: to export this endpoint's regions, to import its peers', and to transfer by a NIC.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 
 use super::{links::Links, platform::Platform};
@@ -25,12 +27,27 @@ impl<P: Platform> Host for RmaHost<'_, P> {
         self.links.activate(index)
     }
 
+    fn is_local(&self, index: u32) -> bool {
+        let capabilities = self.links.get(index).capabilities();
+        !capabilities.is_costly_to_poll && !capabilities.is_one_sided
+    }
+
+    fn now(&self) -> Duration {
+        self.links.platform.now()
+    }
+
     fn export(&mut self, index: u32, serial: u64, has_checksums: bool, is_retry: bool) -> Option<Method> {
         let region = self.exports.get_mut(&serial).expect("an open region has an export");
-        self.links.activate(index).export(region, has_checksums, true).or_else(|| {
-            let gives_up = !self.links.platform.retry_export_later(index, is_retry);
-            gives_up.then(|| self.links.activate(index).export(region, has_checksums, false))?
-        })
+        let method = self.links.activate(index).export(region, has_checksums, true);
+        if method.is_some() || self.links.platform.retry_export_later(index, is_retry) {
+            return method;
+        }
+        let method = self.links.activate(index).export(region, has_checksums, false);
+        // The peer is slow to read, which is no reason to settle for messages. The time-out starts again.
+        if method.is_none() {
+            self.links.platform.retry_export_later(index, false);
+        }
+        method
     }
 
     fn unexport(&mut self, serial: u64) {

@@ -100,16 +100,40 @@ impl RegionMemory {
     }
 }
 
-impl View {
-    /// Maps a peer's region. An error is worded to follow "this process".
-    pub(crate) fn of_peers_file(file: File, len: u64, access: Access) -> SegmentResult<Self> {
+/// A peer's region, mapped for all that its seals allow. It holds no descriptor.
+pub(crate) struct PeersFile {
+    mapping: Mapping,
+    is_frozen: bool,
+}
+
+impl PeersFile {
+    /// An error is worded to follow "this process".
+    pub fn map(file: File, len: u64) -> SegmentResult<Self> {
         let file = Segment::received(Ok(file), "a memfd")?;
-        let is_sound = file.is_sealed() && (access != Access::Frozen || file.is_frozen());
-        if !is_sound || !file.file().metadata().is_ok_and(|found| found.len() == len) {
-            return Err("was given a file that is not sealed, or has another length".into());
+        // The length counts only once it cannot shrink.
+        if !file.is_sealed() || !file.file().metadata().is_ok_and(|found| found.len() == len) {
+            return Err(UNSOUND.into());
+        }
+        let is_frozen = file.is_frozen();
+        let access = if is_frozen { Access::Frozen } else { Access::ReadWrite };
+        map(&file, len as usize, access).map(|mapping| Self { mapping, is_frozen })
+    }
+}
+
+const UNSOUND: &str = "was given a file that has other seals or another length than its region";
+
+impl View {
+    /// Checks a peer's file against the description of its region. An error is worded to follow "this process".
+    pub(crate) fn of_peers_file(file: PeersFile, len: u64, access: Access) -> SegmentResult<Self> {
+        let PeersFile { mut mapping, is_frozen } = file;
+        if mapping.len() as u64 != len || is_frozen != (access == Access::Frozen) {
+            return Err(UNSOUND.into());
+        }
+        if access == Access::ReadOnly {
+            mapping.forbid_writes().map_err(|error| format!("cannot map the region as read-only: {error}"))?;
         }
         // SAFETY: the mapping suits the access, and the seals were checked.
-        map(&file, len as usize, access).map(|mapping| unsafe { Self::of_mapping(mapping, access) })
+        Ok(unsafe { Self::of_mapping(mapping, access) })
     }
 }
 

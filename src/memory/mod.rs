@@ -5,7 +5,7 @@ mod atomic;
 mod view;
 
 pub use allocation::RegionMemory;
-pub(crate) use allocation::Shared;
+pub(crate) use allocation::{PeersFile, Shared};
 pub use atomic::{AtomicOp, Scalar, ScalarKind};
 pub(crate) use atomic::{Update, as_bytes, as_bytes_mut};
 pub use view::View;

@@ -1,7 +1,7 @@
 //! Accesses to regions, as messages with reserved tags. So they have the checksums of other messages, and long ones
 //! take the same rendezvous.
 //!
-//! The owner serves each peer's requests one at a time, and answers them in order, so an answer needs no name.
+//! The owner applies and answers each peer's requests in order, so an answer needs no name.
 
 use super::codec::{Reader, Writer};
 use crate::{
@@ -111,7 +111,7 @@ pub(crate) enum Method {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Description {
-    /// Tells the region from earlier and later ones with the same key.
+    /// Greater than that of every earlier region with the same key.
     pub serial: u64,
     pub len: u64,
     pub access: Access,

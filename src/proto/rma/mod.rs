@@ -3,28 +3,33 @@
 //! The *origin* starts an access, and the *target* owns the region. A [`Target`] is a place in such a region. An access that neither a mapping nor a NIC can
 //! serve is a request and an answer with reserved tags. Files, NICs and time are behind [`Host`].
 
+mod backlog;
+mod distance;
 mod opened;
 mod operation;
 mod origin;
+mod peer_list;
 mod regions;
 mod target;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 pub(crate) use opened::{Opening, Path};
 pub(crate) use operation::{Summary, Work};
 pub use operation::{Target, Until};
 
-use self::{opened::OpenedRegions, origin::OriginQueue, regions::Regions, target::TargetQueue};
+use self::{opened::OpenedRegions, origin::OriginQueue, peer_list::PeerList, regions::Regions, target::TargetQueue};
 use super::{
     Attempt, Destination, Message, Notify, OpId, Owner, SendMode, Tagged,
     quota::{QUANTUM, Quota},
+    tagged::RESERVED_WINDOW,
 };
 use crate::{
     Access, Error, PeerId, Result, Status, Tag, View,
     buffer::Buffer,
     memory::{Denial, Update},
+    stats::Pool,
     wire::{
         Sink,
         rma::{Description, Method, Request, Verb},
@@ -33,6 +38,11 @@ use crate::{
 
 /// An atomic costs as much as copying this many bytes, or more.
 const COST_OF_AN_ATOMIC: usize = 64;
+/// The most accesses to one peer that are under way at once. Their requests wait at the target with their credit spent.
+/// If they could spend it all, two peers that flood each other would have none left for their answers.
+const WINDOW: usize = RESERVED_WINDOW / 4;
+/// A longer access is not copied to save a round trip. It takes long enough to make up for one.
+const LONGEST_COPY: usize = 8 << 20;
 
 /// What RMA needs of the links and the system. A region is named by its serial number.
 pub(crate) trait Host {
@@ -40,6 +50,12 @@ pub(crate) trait Host {
 
     /// The link on which a message is about to be sent.
     fn link(&mut self, index: u32) -> &mut Self::Link;
+
+    /// Whether the link goes through no network.
+    fn is_local(&self, index: u32) -> bool;
+
+    /// A clock that may tick only every few milliseconds.
+    fn now(&self) -> Duration;
 
     /// Lets the peer reach one of this endpoint's regions. `None` if that must wait for [`Rma::retry_open`].
     fn export(&mut self, index: u32, serial: u64, has_checksums: bool, is_retry: bool) -> Option<Method>;
@@ -119,6 +135,13 @@ impl<'a, H: Host> Context<'a, H> {
         self.tagged.pump(self.host.link(index), index);
     }
 
+    /// Room for a copy that would save a round trip, if the bound on those allows it.
+    fn room_for_copy(&mut self, index: u32, len: usize) -> Option<Buffer> {
+        let room = (len <= LONGEST_COPY && self.tagged.may_copy_access(index, len)).then(|| Buffer::zeroed(len))??;
+        self.tagged.copied.add(len);
+        Some(self.tagged.keep(index, Pool::Accesses, room))
+    }
+
     /// Applies an atomic to the next numbers after `done` bytes, and says how many bytes are done then.
     fn update_some(
         &mut self,
@@ -141,27 +164,40 @@ impl<'a, H: Host> Context<'a, H> {
     }
 }
 
-/// The queue that one of the library's own sends or receives belongs to. It is that operation's context word.
+/// What one of the library's own sends or receives is for. It is that operation's context word.
 #[derive(Clone, Copy)]
 enum Role {
-    Target { peer: u32 },
-    Origin { peer: u32, number: u32 },
+    /// The request or the answer of the origin's access with this number.
+    Origin(u32),
+    /// The request that the target is serving, or its answer.
+    Serving,
+    /// The payload of the later request with this number.
+    FetchingAhead(u32),
+    /// An answer that the target does not wait for.
+    DetachedAnswer,
 }
 
 impl Role {
-    const TARGET: u64 = 1 << 63;
-
-    fn owner(self) -> Owner {
-        let context = match self {
-            Self::Target { peer } => Self::TARGET | u64::from(peer) << 32,
-            Self::Origin { peer, number } => u64::from(peer) << 32 | u64::from(number),
+    /// A peer's index has 30 bits.
+    fn owner(self, peer: u32) -> Owner {
+        let (kind, number): (u64, u32) = match self {
+            Self::Origin(number) => (0, number),
+            Self::Serving => (1, 0),
+            Self::FetchingAhead(number) => (2, number),
+            Self::DetachedAnswer => (3, 0),
         };
-        Owner { notify: Notify::Library, context }
+        Owner { notify: Notify::Library, context: kind << 62 | u64::from(peer) << 32 | u64::from(number) }
     }
 
-    fn from_context(context: u64) -> Self {
-        let peer = ((context & !Self::TARGET) >> 32) as u32;
-        if context & Self::TARGET == 0 { Self::Origin { peer, number: context as u32 } } else { Self::Target { peer } }
+    /// With the peer's index.
+    fn from_context(context: u64) -> (Self, u32) {
+        let role = match context >> 62 {
+            0 => Self::Origin(context as u32),
+            1 => Self::Serving,
+            2 => Self::FetchingAhead(context as u32),
+            _ => Self::DetachedAnswer,
+        };
+        (role, (context << 2 >> 34) as u32)
     }
 }
 
@@ -172,37 +208,23 @@ pub(crate) struct Rma {
     /// By peer index.
     origins: HashMap<u32, OriginQueue>,
     targets: HashMap<u32, TargetQueue>,
-    unfinished_origins: Unfinished,
-    unfinished_targets: Unfinished,
-}
-
-/// The peers whose queue has work that no message will announce: a NIC's transfers, or what a quota has cut short.
-#[derive(Default)]
-struct Unfinished(Vec<u32>);
-
-impl Unfinished {
-    /// The peer's channel is kept pending, so that the next round comes back to it.
-    fn add(&mut self, tagged: &mut Tagged, index: u32) {
-        tagged.mark_pending(index);
-        if !self.0.contains(&index) {
-            self.0.push(index);
-        }
-    }
-
-    /// A quota may reach only the first, so they take turns at that.
-    fn take(&mut self) -> Vec<u32> {
-        if !self.0.is_empty() {
-            self.0.rotate_left(1);
-        }
-        std::mem::take(&mut self.0)
-    }
+    /// The peers whose queue has work that no message will announce: a NIC's transfers, or what a quota has cut short.
+    /// Their channels are kept pending, so that the next round comes back to them.
+    unfinished_origins: PeerList,
+    unfinished_targets: PeerList,
+    /// Includes each peer to which a write has still to set out.
+    writers: BTreeSet<u32>,
+    /// A region's serial number, with a peer whose request uses its memory.
+    users: BTreeSet<(u64, u32)>,
+    /// The peers for which `users` may be out of date.
+    changed_users: PeerList,
 }
 
 /// Making progress.
 impl Rma {
     #[inline]
     pub fn has_work(&self, tagged: &Tagged) -> bool {
-        tagged.has_work_for_library() || !self.unfinished_origins.0.is_empty() || !self.unfinished_targets.0.is_empty()
+        tagged.has_work_for_library() || !self.unfinished_origins.is_empty() || !self.unfinished_targets.is_empty()
     }
 
     pub fn has_queue_for(&self, index: u32) -> bool {
@@ -229,15 +251,21 @@ impl Rma {
         let mut moved = false;
         loop {
             if let Some((id, context, outcome)) = cx.tagged.ops.next_of_library() {
-                match Role::from_context(context) {
-                    Role::Target { peer } => {
-                        self.targets.entry(peer).or_default().resume(cx, &mut self.regions, peer, outcome);
-                        self.advance_target(cx, peer);
+                let (role, peer) = Role::from_context(context);
+                if let Role::Origin(number) = role {
+                    self.origins.entry(peer).or_default().resume(cx, &mut self.opened, number, id, outcome);
+                    self.advance_origin(cx, peer);
+                } else {
+                    let queue = self.targets.entry(peer).or_default();
+                    match role {
+                        Role::FetchingAhead(number) => queue.backlog.fetched(number, outcome),
+                        Role::DetachedAnswer => {
+                            drop(outcome);
+                            queue.detached_answer_ended(cx, &self.regions, peer);
+                        }
+                        _ => queue.resume(cx, &mut self.regions, peer, outcome),
                     }
-                    Role::Origin { peer, number } => {
-                        self.origins.entry(peer).or_default().resume(cx, &mut self.opened, number, id, outcome);
-                        self.advance_origin(cx, peer);
-                    }
+                    self.advance_target(cx, peer);
                 }
             } else if let Some(request) = cx.tagged.next_request() {
                 self.take_request(cx, request);
@@ -256,14 +284,14 @@ impl Rma {
             Some(Request { verb: Verb::Revoke, key, offset: serial }) => {
                 cx.receive(message, discard, Owner::NOBODY);
                 let queue = self.origins.entry(peer.index).or_default();
-                queue.note_revocation(key, serial);
+                queue.opens.note_revocation(key, serial);
                 queue.release(self.opened.revoke(peer, key, serial));
                 self.advance_origin(cx, peer.index);
             }
             // A later version's notice expects no answer, and would take one for that of its next request.
             None if tag.is_expendable() => cx.receive(message, discard, Owner::NOBODY),
             _ => {
-                self.targets.entry(peer.index).or_default().push(message);
+                self.targets.entry(peer.index).or_default().backlog.push(message);
                 self.advance_target(cx, peer.index);
             }
         }
@@ -274,19 +302,29 @@ impl Rma {
         let moved = queue.advance(cx, &self.opened, index);
         if queue.is_empty() && cx.ending(index).is_some() {
             self.origins.remove(&index);
-        } else if queue.needs_polling() {
-            self.unfinished_origins.add(cx.tagged, index);
+            self.writers.remove(&index);
+            return moved;
+        }
+        if !queue.have_writes_set_out() {
+            self.writers.insert(index);
+        }
+        if queue.needs_polling() {
+            self.unfinished_origins.add(index);
+            cx.tagged.mark_pending(index);
         }
         moved
     }
 
     fn advance_target(&mut self, cx: &mut Context<'_, impl Host>, index: u32) -> bool {
         let Some(queue) = self.targets.get_mut(&index) else { return false };
-        let moved = queue.advance(cx, &self.regions, index);
+        let moved = queue.advance(cx, &mut self.regions, index);
+        self.changed_users.add(index);
         if queue.is_idle() && cx.ending(index).is_some() {
+            queue.record_use(&mut self.users, index);
             self.targets.remove(&index);
         } else if queue.needs_polling() {
-            self.unfinished_targets.add(cx.tagged, index);
+            self.unfinished_targets.add(index);
+            cx.tagged.mark_pending(index);
         }
         moved
     }
@@ -370,8 +408,11 @@ impl Rma {
     }
 
     /// Whether every access that changes something is with its link, or done.
-    pub fn have_writes_set_out(&self) -> bool {
-        self.origins.values().all(OriginQueue::have_writes_set_out)
+    pub fn have_writes_set_out(&mut self) -> bool {
+        while self.writers.first().is_some_and(|index| self.origins[index].have_writes_set_out()) {
+            self.writers.pop_first();
+        }
+        self.writers.is_empty()
     }
 
     /// The failure of an access that no flush has reported.
@@ -403,8 +444,11 @@ impl Rma {
     }
 
     /// The indices of the peers that can still touch a closed region's memory.
-    pub fn users_of(&self, serial: u64) -> Vec<u32> {
-        let served = self.targets.iter().filter(|(_, queue)| queue.is_using(serial)).map(|(&index, _)| index);
+    pub fn users_of(&mut self, serial: u64) -> Vec<u32> {
+        for index in self.changed_users.take() {
+            self.targets.entry(index).and_modify(|queue| queue.record_use(&mut self.users, index));
+        }
+        let served = self.users.range((serial, 0)..=(serial, u32::MAX)).map(|&(_, index)| index);
         self.regions.nic_holders_of_closed(serial).chain(served).collect()
     }
 

@@ -85,6 +85,10 @@ pub(super) struct RmaOperation {
     pub buffer: Buffer,
     /// The caller's operation, until that has ended.
     pub id: Option<OpId>,
+    /// The id under which its queue can look it up.
+    pub indexed_as: Option<OpId>,
+    /// Whether its queue counts it among the opens under way.
+    pub is_counted_open: bool,
     /// The send and the receive that carry it, until each has ended.
     pub request: Option<OpId>,
     pub answer: Option<OpId>,
@@ -98,7 +102,13 @@ pub(super) struct RmaOperation {
 impl RmaOperation {
     pub fn new(target: Target, work: Work, buffer: Buffer, id: Option<OpId>) -> Self {
         let (len, (request, answer, transfer, copying, failure)) = (work.len(&buffer), Default::default());
-        Self { target, work, len, buffer, id, request, answer, transfer, copying, failure }
+        let (indexed_as, is_counted_open) = (None, false);
+        Self { target, work, len, buffer, id, indexed_as, is_counted_open, request, answer, transfer, copying, failure }
+    }
+
+    /// Whether it only keeps a place in its queue.
+    pub fn is_void(&self) -> bool {
+        self.id.is_none() && matches!(self.work, Work::Flush)
     }
 
     pub fn need(&self) -> Option<Need> {

@@ -5,9 +5,11 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use foldhash::HashMap;
+
 use super::{
-    Context, Host, Opening, Path, Role, Target, Work,
-    opened::{Found, OpenedRegions, Releases},
+    Context, Host, Opening, Path, Role, Target, WINDOW, Work,
+    opened::{Found, OpenedRegions, OpensUnderWay, Releases},
     operation::{RmaOperation, Summary},
 };
 use crate::{
@@ -15,13 +17,12 @@ use crate::{
     buffer::Buffer,
     log::log,
     memory::{Denial, Need},
-    proto::{OpId, Outcome, Tagged, tagged::RESERVED_WINDOW},
+    proto::{OpId, Outcome, Tagged},
     wire::rma::{Description, verdict_of},
 };
 
-/// The most accesses that are under way at once. Their requests wait at the target with their credit spent. If they
-/// could spend it all, two peers that flood each other would have none left for their answers.
-const WINDOW: usize = RESERVED_WINDOW / 4;
+/// The most opens that are under way with a local peer. The kernel allows a user only so many descriptors in flight.
+const LOCAL_OPENS: usize = 32;
 
 #[derive(Default)]
 pub(super) struct OriginQueue {
@@ -30,6 +31,11 @@ pub(super) struct OriginQueue {
     started: usize,
     /// The number of the first operation.
     first: u32,
+    /// The number of each operation that has outlasted the call which began it.
+    numbers: HashMap<OpId, u32>,
+    /// Of the operations that have not been started, how many write, and how many have been cancelled.
+    unstarted_writes: usize,
+    unstarted_voids: usize,
     /// If the NIC has what has been started, whether it writes.
     nic_writes: Option<bool>,
     transferred: u64,
@@ -37,8 +43,7 @@ pub(super) struct OriginQueue {
     is_cut_short: bool,
     /// The first failure of an access whose caller's operation had already ended.
     pub unreported: Option<Error>,
-    /// Serial numbers that were revoked while they were being opened.
-    revoked: Vec<u64>,
+    pub opens: OpensUnderWay,
 }
 
 impl OriginQueue {
@@ -47,6 +52,7 @@ impl OriginQueue {
     }
 
     pub fn push(&mut self, target: Target, work: Work, buffer: Buffer, id: Option<OpId>) {
+        self.unstarted_writes += usize::from(work.writes());
         self.operations.push_back(RmaOperation::new(target, work, buffer, id));
     }
 
@@ -54,15 +60,6 @@ impl OriginQueue {
     pub fn release(&mut self, releases: Option<Releases>) {
         let Some(Releases(target, count)) = releases else { return };
         (0..count).for_each(|_| self.push(target, Work::Release, Buffer::default(), None));
-    }
-
-    /// A description that waited for credit may come after its revocation.
-    pub fn note_revocation(&mut self, key: u64, serial: u64) {
-        let is_opening =
-            |operation: &RmaOperation| matches!(operation.work, Work::Open(_)) && operation.target.key == key;
-        if self.operations.iter().take(self.started).any(is_opening) {
-            self.revoked.push(serial);
-        }
     }
 
     pub fn note_transfers(&mut self, host: &impl Host, index: u32) {
@@ -86,8 +83,9 @@ impl OriginQueue {
         while self.advance_front(cx, index) || self.start_next(cx, opened, index) {
             moved = true;
         }
-        if self.operations.is_empty() {
-            self.revoked.clear();
+        let number = self.first.wrapping_add(self.operations.len() as u32).wrapping_sub(1);
+        if let Some(RmaOperation { id: Some(id), indexed_as: indexed_as @ None, .. }) = self.operations.back_mut() {
+            self.numbers.insert(*indexed_as.insert(*id), number);
         }
         moved
     }
@@ -115,6 +113,12 @@ impl OriginQueue {
             (None, work) if work.writes() => self.unreported = self.unreported.take().or(failure),
             (None, _) => {}
         }
+        if let Some(id) = front.indexed_as {
+            self.numbers.remove(&id);
+        }
+        if front.is_counted_open {
+            self.opens.remove(front.target.key);
+        }
         self.operations.pop_front();
         (self.started, self.first) = (self.started - 1, self.first.wrapping_add(1));
         true
@@ -126,6 +130,7 @@ impl OriginQueue {
         if is_alone {
             self.nic_writes = None;
         }
+        let (writes, is_void) = (operation.work.writes(), operation.is_void());
         if let Some(ending) = cx.ending(index) {
             operation.failure = Some(ending.clone());
         } else if is_behind_copy || self.started >= WINDOW {
@@ -134,7 +139,6 @@ impl OriginQueue {
             self.is_cut_short = true;
             return false;
         } else {
-            let writes = operation.work.writes();
             match plan_for(operation, opened) {
                 Plan::Decided(verdict) => verdict.unwrap_or_else(|denial| operation.deny(cx.tagged, denial)),
                 // `advance_front` does the copying.
@@ -148,13 +152,22 @@ impl OriginQueue {
                     operation.failure = Some(Error::cancelled());
                 }
                 Plan::Messages if self.nic_writes.is_none() => {
+                    if matches!(operation.work, Work::Open(_)) {
+                        if self.opens.count >= LOCAL_OPENS && cx.host.is_local(index) {
+                            return false;
+                        }
+                        self.opens.add(operation.target.key);
+                        operation.is_counted_open = true;
+                    }
                     let number = self.first.wrapping_add(self.started as u32);
-                    operation.send_request(cx, Role::Origin { peer: index, number }.owner());
+                    operation.send_request(cx, Role::Origin(number).owner(index));
                 }
                 _ => return false,
             }
         }
         self.started += 1;
+        self.unstarted_writes -= usize::from(writes);
+        self.unstarted_voids -= usize::from(is_void);
         true
     }
 
@@ -209,7 +222,7 @@ impl OriginQueue {
         let (Target { peer, key, .. }, Description { serial, len, access, .. }) = (opening.start, &description);
         let owner = cx.tagged.peer(peer.index).to_string();
         let path = cx.host.import(peer.index, &owner, &description).unwrap_or_else(Path::Messages);
-        if self.revoked.contains(serial) {
+        if self.opens.is_revoked(key, *serial) {
             self.release(Some(Releases(Target::new(peer, key, *serial), 1)));
             return Err(Denial::NoSuchKey);
         }
@@ -224,16 +237,34 @@ impl OriginQueue {
     }
 
     fn place_of(&self, id: OpId) -> Option<usize> {
-        self.operations.iter().position(|operation| operation.id == Some(id))
+        let place = self.numbers.get(&id)?.wrapping_sub(self.first) as usize;
+        (self.operations[place].id == Some(id)).then_some(place)
     }
 
     pub fn cancel(&mut self, tagged: &mut Tagged, id: OpId) {
         let Some(place) = self.place_of(id) else { return };
+        let operation = &mut self.operations[place];
         if place < self.started {
-            self.operations[place].withdraw(tagged);
-        } else if let Some(mut operation) = self.operations.remove(place) {
-            operation.end(tagged, Some(Error::cancelled()));
+            return operation.withdraw(tagged);
         }
+        operation.end(tagged, Some(Error::cancelled()));
+        self.numbers.remove(&id);
+        self.unstarted_writes -= usize::from(operation.work.writes());
+        (operation.work, operation.indexed_as) = (Work::Flush, None);
+        self.unstarted_voids += 1;
+        // Closing one gap would move every later operation, so gaps are closed once they are the most part.
+        if 2 * self.unstarted_voids > self.operations.len() - self.started {
+            self.close_gaps();
+        }
+    }
+
+    fn close_gaps(&mut self) {
+        for operation in self.operations.split_off(self.started).into_iter().filter(|it| !it.is_void()) {
+            let number = self.first.wrapping_add(self.operations.len() as u32);
+            self.numbers.extend(operation.indexed_as.map(|id| (id, number)));
+            self.operations.push_back(operation);
+        }
+        self.unstarted_voids = 0;
     }
 
     pub fn stop_copying(&mut self, ending: Option<&Error>) {
@@ -251,8 +282,8 @@ impl OriginQueue {
     }
 
     pub fn have_writes_set_out(&self) -> bool {
-        let with_the_link = if self.nic_writes.is_some() || self.is_front_copying() { 0 } else { self.started };
-        !self.operations.iter().skip(with_the_link).any(|operation| operation.work.writes())
+        let is_copying_in = self.is_front_copying() && self.operations[0].work.writes();
+        self.unstarted_writes == 0 && !is_copying_in && (self.started == 0 || self.nic_writes != Some(true))
     }
 }
 

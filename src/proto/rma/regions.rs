@@ -1,6 +1,9 @@
 //! The life of this endpoint's own regions: shared, opened by peers, closed, released.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 
@@ -17,6 +20,8 @@ pub(super) struct Regions {
     open: HashMap<u64, Region>,
     /// By serial number, those that are closed and that a peer's NIC may still reach.
     closed: HashMap<u64, Region>,
+    /// The key of each region that a peer holds open, by the peer's index and the serial number.
+    held: BTreeMap<(u32, u64), u64>,
     last_serial: u64,
 }
 
@@ -24,21 +29,10 @@ struct Region {
     serial: u64,
     access: Access,
     view: Arc<View>,
-    /// By peer index.
-    holders: HashMap<u32, Holder>,
-}
-
-#[derive(Default)]
-struct Holder {
-    /// Each open is matched by one release.
-    opens: usize,
-    has_nic_key: bool,
-}
-
-impl Region {
-    fn nic_holders(&self) -> impl Iterator<Item = u32> {
-        self.holders.iter().filter(|(_, holder)| holder.has_nic_key).map(|(&index, _)| index)
-    }
+    /// How often each peer has opened it, by the peer's index. Each open is matched by one release.
+    holders: BTreeMap<u32, usize>,
+    /// Those of them that have a NIC's key.
+    nic_holders: BTreeSet<u32>,
 }
 
 impl Regions {
@@ -47,7 +41,8 @@ impl Regions {
             return Err(Error::invalid(format!("a region with the key {key:#x} is open already")));
         }
         self.last_serial += 1;
-        self.open.insert(key, Region { serial: self.last_serial, access, view, holders: HashMap::default() });
+        let (holders, nic_holders) = Default::default();
+        self.open.insert(key, Region { serial: self.last_serial, access, view, holders, nic_holders });
         Ok(self.last_serial)
     }
 
@@ -70,11 +65,11 @@ impl Regions {
         has_checksums: bool,
         is_retry: bool,
     ) -> Result<Option<Description>, Denial> {
-        let Region { serial, access, view, holders } = self.open.get_mut(&key).ok_or(Denial::NoSuchKey)?;
+        let Region { serial, access, view, holders, nic_holders } = self.open.get_mut(&key).ok_or(Denial::NoSuchKey)?;
         Ok(host.export(index, *serial, has_checksums, is_retry).map(|method| {
-            let holder = holders.entry(index).or_default();
-            holder.opens += 1;
-            holder.has_nic_key |= matches!(method, Method::Nic { .. });
+            *holders.entry(index).or_default() += 1;
+            nic_holders.extend(matches!(method, Method::Nic { .. }).then_some(index));
+            self.held.insert((index, *serial), key);
             Description { serial: *serial, len: view.len() as u64, access: *access, method }
         }))
     }
@@ -82,44 +77,50 @@ impl Regions {
     /// Gives the region's serial number, and the peers that hold it open.
     pub fn close(&mut self, host: &mut impl Host, key: u64) -> Option<(u64, Vec<u32>)> {
         let region = self.open.remove(&key)?;
-        let (serial, mut holders) = (region.serial, Vec::from_iter(region.holders.keys().copied()));
-        // In a fixed order, so that a simulation can be replayed.
-        holders.sort_unstable();
+        let (serial, holders) = (region.serial, Vec::from_iter(region.holders.keys().copied()));
         self.closed.insert(serial, region);
         self.unexport_if_released(host, serial);
         Some((serial, holders))
     }
 
+    fn open_or_closed(&mut self, key: u64, serial: u64) -> Option<&mut Region> {
+        self.open.get_mut(&key).filter(|region| region.serial == serial).or(self.closed.get_mut(&serial))
+    }
+
     pub fn release(&mut self, host: &mut impl Host, index: u32, key: u64, serial: u64) {
-        let open = self.open.get_mut(&key).filter(|region| region.serial == serial);
-        let Some(Region { holders, .. }) = open.or(self.closed.get_mut(&serial)) else { return };
-        if holders.get_mut(&index).is_some_and(|holder| {
-            holder.opens -= 1;
-            holder.opens == 0
-        }) {
-            holders.remove(&index);
-            self.unexport_if_released(host, serial);
+        let Some(opens) = self.open_or_closed(key, serial).and_then(|it| it.holders.get_mut(&index)) else { return };
+        *opens -= 1;
+        if *opens == 0 {
+            self.remove_holder(host, index, key, serial);
         }
     }
 
     pub fn forget_holder(&mut self, host: &mut impl Host, index: u32) {
-        for region in self.open.values_mut().chain(self.closed.values_mut()) {
+        while let Some((&(_, serial), &key)) = self.held.range((index, 0)..=(index, u64::MAX)).next() {
+            self.remove_holder(host, index, key, serial);
+        }
+    }
+
+    fn remove_holder(&mut self, host: &mut impl Host, index: u32, key: u64, serial: u64) {
+        self.held.remove(&(index, serial));
+        if let Some(region) = self.open_or_closed(key, serial) {
             region.holders.remove(&index);
+            region.nic_holders.remove(&index);
         }
-        for serial in Vec::from_iter(self.closed.keys().copied()) {
-            self.unexport_if_released(host, serial);
-        }
+        self.unexport_if_released(host, serial);
     }
 
     /// A NIC that refused an access would break its link, so a closed region stays registered until it is released.
     fn unexport_if_released(&mut self, host: &mut impl Host, serial: u64) {
-        if self.closed.get(&serial).is_some_and(|region| region.nic_holders().next().is_none()) {
-            self.closed.remove(&serial);
+        if self.closed.get(&serial).is_some_and(|region| region.nic_holders.is_empty()) {
+            for index in self.closed.remove(&serial).into_iter().flat_map(|region| region.holders.into_keys()) {
+                self.held.remove(&(index, serial));
+            }
             host.unexport(serial);
         }
     }
 
     pub fn nic_holders_of_closed(&self, serial: u64) -> impl Iterator<Item = u32> {
-        self.closed.get(&serial).into_iter().flat_map(Region::nic_holders)
+        self.closed.get(&serial).into_iter().flat_map(|region| region.nic_holders.iter().copied())
     }
 }

@@ -1,7 +1,9 @@
 //! What the tests of regions share.
 
 mod accesses;
+mod bursts;
 mod closing;
+mod pipelining;
 
 use nearwire::{Access, Region, RegionMemory, RegionRoute, RemoteRegion, RouteKind, Target};
 

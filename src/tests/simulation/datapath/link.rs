@@ -247,11 +247,15 @@ impl Link for SimulatedLink {
         let place = wire.exported.len();
         wire.exported.push((Arc::downgrade(region.view()), region.view().as_ptr()));
         Some(match wires.transport {
+            Transport::Ring if !may_retry && !wire.socket.is_empty() => {
+                log.note("an export waited for a slow reader");
+                return None;
+            }
             Transport::Ring if !may_retry => {
                 log.note("an export was given up");
                 Method::Messages("cannot pass the region's descriptor".into())
             }
-            Transport::Ring if rng.u8(..5) == 0 => return None,
+            Transport::Ring if rng.u8(..3) == 0 => return None,
             Transport::Ring => {
                 wire.socket.push_back(Signal::Descriptor(place as u64));
                 Method::File(place as u64)

@@ -128,8 +128,8 @@ impl Platform for SimulatedPlatform {
         self.watched.remove(&index);
     }
 
-    fn retry_export_later(&mut self, index: u32, _: bool) -> bool {
-        let may_retry = self.rng.u8(..4) > 0;
+    fn retry_export_later(&mut self, index: u32, is_retry: bool) -> bool {
+        let may_retry = !is_retry || self.rng.bool();
         if may_retry {
             self.mailbox.post(Mail::BackedOff { peer: index });
         }

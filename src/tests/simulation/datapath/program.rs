@@ -31,6 +31,7 @@ const ACTIONS: &[(Action, usize)] = &[
     (World::greet_everyone, 20),
     (World::access_something, 100),
     (World::access_by_handle, 120),
+    (World::access_in_a_burst, 12),
     (World::work_while_opening, 16),
     (World::open_something, 50),
     (World::drop_handle, 10),
@@ -137,6 +138,11 @@ impl World {
     fn access_something(&mut self, node: usize) {
         let (peer, key) = (self.any_peer(node), self.rng.u64(..KEYS));
         self.access(node, peer, key);
+    }
+
+    fn access_in_a_burst(&mut self, node: usize) {
+        let (peer, key) = (self.any_peer(node), self.rng.u64(..KEYS));
+        (0..self.rng.usize(3..10)).for_each(|_| self.access(node, peer, key));
     }
 
     /// The peer and the key of a region that the node has opened.

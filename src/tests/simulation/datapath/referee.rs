@@ -150,6 +150,7 @@ impl World {
         }
         for (node, peer) in self.linked_pairs() {
             assert!(!self.nodes[node].path.has_rma_with(peer as u32), "{node} keeps a queue for {peer}");
+            assert_eq!(self.nodes[node].stats.kept.total(), 0, "{node} keeps a copy");
             assert_eq!(self.nodes[node].stats.operations.get(), 0, "{node} keeps an operation of the library's");
         }
     }

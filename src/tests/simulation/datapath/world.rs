@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     proto::{RESERVED_WINDOW, Terms, quota::QUANTUM},
+    stats::Pool,
     tests::simulation::runner::Log,
 };
 
@@ -40,6 +41,8 @@ pub(super) struct World {
     pub pairs: Vec<Vec<Pair>>,
     pub now: Time,
     theme: Theme,
+    /// Whether steps are so slow that targets take their origins for far.
+    is_far: bool,
 }
 
 impl World {
@@ -53,7 +56,8 @@ impl World {
         };
         let nodes = (0..count).map(|_| Node::new(&mut rng, count, log.clone())).collect();
         let pairs = (0..count).map(|_| (0..count).map(|_| Pair::default()).collect()).collect();
-        let mut world = Self { rng, log, nodes, operations: Vec::new(), regions: Vec::new(), pairs, now: 0, theme };
+        let (operations, regions, is_far) = (Vec::new(), Vec::new(), seed % 3 == 0);
+        let mut world = Self { rng, log, nodes, operations, regions, pairs, now: 0, theme, is_far };
         for first in 0..if theme == Theme::Star { 1 } else { count } {
             (first..count).for_each(|second| world.link(first, second));
         }
@@ -64,15 +68,18 @@ impl World {
         let theme = self.theme;
         let transport = match theme {
             _ if first == second => Transport::Loopback,
+            Theme::Mesh | Theme::Large if self.is_far => self.pick(&[Transport::Socket, Transport::Nic]),
             Theme::Star if !self.one_in(4) => Transport::Ring,
             _ => self.pick(&[Transport::Ring, Transport::Socket, Transport::Nic]),
         };
         let cross_memory = transport == Transport::Ring && self.rng.bool();
+        let reserved_credit = first == second || self.theme == Theme::Flood || !self.one_in(5);
         let terms = Terms {
             eager_limit: self.pick(&[40, 1100, 4000]),
             data_limit: self.pick(&if self.theme == Theme::Large { [QUANTUM / 8, 4 * QUANTUM] } else { [700, 5000] }),
             checksum: self.one_in(4),
-            reserved_credit: first == second || self.theme == Theme::Flood || !self.one_in(5),
+            reserved_credit,
+            extended: reserved_credit && !self.one_in(4),
             lends: cross_memory,
             pulls: cross_memory,
             ..Terms::default()
@@ -151,10 +158,13 @@ impl World {
     /// The next step of the node's wait loop. False if it sleeps on.
     pub fn wait(&mut self, node: usize) -> bool {
         let (before, this) = (self.nodes[node].state, &mut self.nodes[node]);
-        this.path.platform_mut().elapsed += Duration::from_micros(50);
+        this.path.platform_mut().elapsed += Duration::from_micros(if self.is_far { 15_000 } else { 50 });
         let has_run = this.wait();
         if has_run {
             self.log.trace(format_args!("{node} waits: {before:?}, then {:?}", this.state));
+            if this.stats.kept.get(Pool::Accesses) > 0 {
+                self.log.note("a target held copies for a far origin");
+            }
             self.reap(node);
         } else {
             self.check_that_it_will_wake(node);

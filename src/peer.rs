@@ -97,6 +97,8 @@ pub(crate) struct PeerRecord {
     pub profile: OnceLock<Profile>,
     pub route: OnceLock<Route>,
     pub ip: OnceLock<IpAddr>,
+    /// Whether it is in this network namespace, once it has connected.
+    pub is_local: OnceLock<bool>,
     pub ending: OnceLock<Error>,
     pub traffic: Traffic,
 }
@@ -109,6 +111,7 @@ impl Peer {
             profile: OnceLock::new(),
             route: OnceLock::new(),
             ip: OnceLock::new(),
+            is_local: OnceLock::new(),
             ending: OnceLock::new(),
             traffic: Traffic::default(),
         }))

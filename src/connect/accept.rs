@@ -153,7 +153,10 @@ async fn authenticate(context: &Context, control: &mut ControlConnection<'_>) ->
     match transcript.verify(Role::Dialler, &proof) {
         // A dialler that allows no route has a link already, and wants only to be sure who listens here.
         Some(intro) if intro.transports == 0 => {
-            let _ = control.send(&transcript.prove(Role::Listener, &Intro::default())).await;
+            // Routes in the answer tell it that this side has no such link.
+            let is_linked = identity == common.identity || context.claims.state(identity).is_some();
+            let ours = Intro { transports: if is_linked { 0 } else { common.config.transports }, ..Intro::default() };
+            let _ = control.send(&transcript.prove(Role::Listener, &ours)).await;
             Ok(None)
         }
         Some(intro) if identity != common.identity => Ok(Some(Dialler { identity, intro, transcript })),
@@ -187,15 +190,16 @@ async fn admit(
     if context.stopping.get() {
         return Ok(());
     }
-    if context.claims.state(identity).is_some() {
+    if !context.claims.admits(identity, intro.rejoin.map(|rejoin| rejoin.token)) {
         let reason = "has another connection with this endpoint".into();
         return control.send(&Setup::Reject { verdict: Verdict::TryAgain, reason }).await;
     }
     let claim = context.claim(identity, ConnectionState::Accepting);
     control.send(&transcript.prove(Role::Listener, &context.intro(&claim, Vec::new()))).await?;
-    let refusals = intro.refusals.clone();
-    match selection::as_listener(Negotiation { context, control, claim: &claim, theirs: &intro, refusals }).await? {
-        Outcome::Linked(link) => selection::hand_over(context, claim, *link),
+    let (refusals, is_redirected) = (intro.refusals.clone(), !intro.refusals.is_empty());
+    let negotiation = Negotiation { context, control, claim: &claim, theirs: &intro, is_redirected, refusals };
+    match selection::as_listener(negotiation).await? {
+        Outcome::Linked(link) => selection::hand_over(context, claim, &intro, *link),
         Outcome::Redirected(..) => {}
         Outcome::NoRoute(error) => log!(WARN, "{error}"),
     }

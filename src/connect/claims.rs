@@ -1,26 +1,28 @@
-//! Keeps to one connection for each identity, however many dials there are.
+//! Keeps to one link for each identity, and one connection that is being set up, however many dials there are.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::HashMap,
     time::{Duration, Instant},
 };
 
-use super::{common::Common, reactor::TaskId};
-use crate::{address::Identity, proto::Grant};
+use super::{
+    common::{Common, LinkId},
+    reactor::TaskId,
+};
+use crate::{address::Identity, proto::Grant, wire::setup::Token};
 
 /// A listener that has not proved its identity keeps others with that identity out for this long, or for the time-out.
 const UNPROVEN_CLAIM: Duration = Duration::from_secs(10);
 
-/// How far a connection to one identity has come. There is at most one.
+/// How far the newest connection to one identity has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ConnectionState {
     /// This side has sent its proof as the dialler.
     Dialling,
     /// This side has checked a dialler's proof.
     Accepting,
-    /// With the task that watches the link.
-    Linked(TaskId),
+    Linked(LinkId),
 }
 
 #[derive(Clone, Copy)]
@@ -33,15 +35,31 @@ struct Connection {
 }
 
 #[derive(Default)]
-pub(super) struct Claims(RefCell<HashMap<Identity, Connection>>);
+pub(super) struct Claims {
+    connections: RefCell<HashMap<Identity, Connection>>,
+    /// The links that are not known to be broken, each with the token that its peer gave.
+    links: RefCell<HashMap<Identity, (LinkId, Option<Token>)>>,
+    accepting: Cell<usize>,
+}
 
 impl Claims {
     pub fn state(&self, identity: Identity) -> Option<ConnectionState> {
-        let connection = self.0.borrow().get(&identity).copied()?;
-        connection.expires.is_none_or(|expires| Instant::now() < expires).then_some(connection.state)
+        let connection = self.connections.borrow().get(&identity).copied();
+        let connection = connection.filter(|found| found.expires.is_none_or(|expires| Instant::now() < expires));
+        let link = || self.links.borrow().get(&identity).map(|&(link, _)| ConnectionState::Linked(link));
+        connection.map(|connection| connection.state).or_else(link)
     }
 
-    /// The identity must have no [state](Self::state).
+    /// Whether a dialler may set a link up. An endpoint that dials has no link, so if this side has one, that is broken.
+    /// But anyone can state an identity, and only the token shows that the dialler is the same endpoint.
+    pub fn admits(&self, identity: Identity, token: Option<Token>) -> bool {
+        match self.state(identity) {
+            Some(ConnectionState::Linked(link)) => token.is_some() && self.links.borrow()[&identity] == (link, token),
+            state => state.is_none(),
+        }
+    }
+
+    /// No other connection with the identity may be being set up.
     pub fn claim<'a>(
         &'a self,
         common: &'a Common,
@@ -49,21 +67,23 @@ impl Claims {
         identity: Identity,
         state: ConnectionState,
     ) -> Claim<'a> {
-        let expires =
-            (state == ConnectionState::Dialling).then(|| Instant::now() + UNPROVEN_CLAIM.min(common.config.timeout));
-        self.0.borrow_mut().insert(identity, Connection { state, holder, expires });
-        Claim { claims: self, common, holder, identity, grant: common.budget.first_grant() }
+        let is_accepting = state == ConnectionState::Accepting;
+        let expires = (!is_accepting).then(|| Instant::now() + UNPROVEN_CLAIM.min(common.config.timeout));
+        self.connections.borrow_mut().insert(identity, Connection { state, holder, expires });
+        self.accepting.set(self.accepting.get() + usize::from(is_accepting));
+        Claim { claims: self, common, holder, is_accepting, identity, grant: common.budget.first_grant() }
     }
 
     pub fn is_accepting(&self) -> bool {
-        self.0.borrow().values().any(|connection| connection.state == ConnectionState::Accepting)
+        self.accepting.get() > 0
     }
 
-    /// Forgets the identity's link, if it has one, and gives the task that watches that.
-    pub fn unlink(&self, identity: Identity) -> Option<TaskId> {
-        let mut connections = self.0.borrow_mut();
-        let ConnectionState::Linked(watcher) = connections.get(&identity)?.state else { return None };
-        connections.remove(&identity).map(|_| watcher)
+    /// Forgets the link, unless another has taken its place.
+    pub fn unlink(&self, link: LinkId) {
+        let mut links = self.links.borrow_mut();
+        if links.get(&link.identity).is_some_and(|&(known, _)| known == link) {
+            links.remove(&link.identity);
+        }
     }
 }
 
@@ -72,21 +92,21 @@ pub(super) struct Claim<'a> {
     claims: &'a Claims,
     common: &'a Common,
     holder: TaskId,
+    pub is_accepting: bool,
     pub identity: Identity,
     pub grant: Grant,
 }
 
 impl Claim<'_> {
     /// The identity and the credit are a link's from now on.
-    pub fn link(self, watcher: TaskId) {
-        let connection = Connection { state: ConnectionState::Linked(watcher), holder: self.holder, expires: None };
-        self.claims.0.borrow_mut().insert(self.identity, connection);
-        std::mem::forget(self);
+    pub fn link(mut self, link: LinkId, token: Option<Token>) {
+        self.claims.links.borrow_mut().insert(self.identity, (link, token));
+        self.grant = Grant::default();
     }
 
     /// The listener has proved itself, so the claim no longer expires. False if another has taken its place.
     pub fn confirm(&self) -> bool {
-        let mut connections = self.claims.0.borrow_mut();
+        let mut connections = self.claims.connections.borrow_mut();
         let own = connections.get_mut(&self.identity).filter(|connection| connection.holder == self.holder);
         own.map(|connection| connection.expires = None).is_some()
     }
@@ -94,10 +114,30 @@ impl Claim<'_> {
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        let mut connections = self.claims.0.borrow_mut();
+        let mut connections = self.claims.connections.borrow_mut();
         if connections.get(&self.identity).is_some_and(|connection| connection.holder == self.holder) {
             connections.remove(&self.identity);
         }
+        self.claims.accepting.set(self.claims.accepting.get() - usize::from(self.is_accepting));
         self.common.budget.give_back(self.grant.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_token_of_a_link_lets_another_take_its_place() {
+        let (claims, identity) = (Claims::default(), Identity([1; 16]));
+        let (old, new) = (LinkId { identity, watcher: 1 }, LinkId { identity, watcher: 2 });
+        let admitted = || [None, Some([7; 16]), Some([8; 16])].map(|token| claims.admits(identity, token));
+        claims.links.borrow_mut().insert(identity, (old, None));
+        assert_eq!(admitted(), [false; 3]);
+        claims.links.borrow_mut().insert(identity, (new, Some([7; 16])));
+        claims.unlink(old);
+        assert_eq!(admitted(), [false, true, false]);
+        claims.unlink(new);
+        assert_eq!(admitted(), [true; 3]);
     }
 }

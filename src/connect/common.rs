@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{evidence::PeerProcess, mailbox::Mailbox};
+use super::{evidence::PeerProcess, mailbox::Mailbox, reactor::TaskId};
 use crate::{
     Address, Config, Error, PeerId, Result, Route,
     address::{Identity, Secret},
@@ -31,10 +31,31 @@ pub(crate) enum Caller {
     Ticket(u64),
 }
 
+/// Tells a link from any earlier or later one to the same endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LinkId {
+    pub identity: Identity,
+    pub(super) watcher: TaskId,
+}
+
+/// Where a peer listens, and so where to ask whether it lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// In this network namespace.
+    Local,
+    /// Where this endpoint has dialled it.
+    Dialled(SocketAddr),
+    /// At the IP address that it came from, and the port that it stated. A firewall or NAT may be in the way.
+    Stated(SocketAddr),
+    Unknown,
+}
+
 pub(crate) enum Command {
     Dial(Caller, Callee),
-    /// The endpoint has ended its link to this peer.
-    Release(Identity),
+    /// The endpoint has ended this link.
+    Release(LinkId),
+    /// Asks for [`Report::Probed`].
+    Probe(PeerId, Identity, Place),
     /// Follows the release of a disconnected peer, with the bytes that its socket must still deliver.
     Linger(Arc<Socket>, Vec<u8>),
     /// The peer was disconnected before it had a link.
@@ -51,13 +72,19 @@ pub(crate) enum Command {
 }
 
 pub(crate) enum Report {
-    Linked(Box<Established>),
+    /// It takes the place of any link that the identity has.
+    Linked(LinkId, Box<Established>),
     /// A dial is over. If it succeeded, the peer was reported as linked before this.
     Dialled(Caller, Result<Identity>),
     /// The control socket of a link has been closed from the other side.
-    HungUp(Identity),
+    HungUp(LinkId),
     /// The peer's node has been silent for too long. The error is worded to follow the peer's name.
-    Unreachable(Identity, Error),
+    Unreachable(LinkId, Error),
+    /// Whether the endpoint of a peer whose connection was lost has been found alive.
+    Probed {
+        peer: PeerId,
+        is_alive: bool,
+    },
     /// This process's use of its memory limit has changed enough for peers to hear of it.
     OwnMemory(Memory),
     /// It is time to try again to pass a region's descriptor to the peer with this index.
@@ -80,7 +107,7 @@ pub(crate) enum Report {
 }
 
 pub(crate) struct Established {
-    pub identity: Identity,
+    pub place: Place,
     pub profile: Profile,
     pub route: Route,
     pub terms: Terms,

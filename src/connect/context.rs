@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use sha2::{Digest, Sha256};
+
 use super::{
     claims::{Claim, Claims, ConnectionState},
     common::Common,
@@ -25,7 +27,7 @@ use crate::{
         host,
     },
     transport::{shm::BulkPool, tcp::Flusher, verbs::Nics},
-    wire::setup::Intro,
+    wire::setup::{Intro, Rejoin},
 };
 
 /// Set-up waits this many times the time-out for a process whose kernel has accepted.
@@ -36,6 +38,8 @@ pub(super) struct Context {
     pub reactor: Rc<Reactor>,
     pub local_address: Address,
     pub boot_id: String,
+    /// What tokens are made from. Unlike the secret, it is in no address.
+    token_key: Option<[u8; 16]>,
     pub bulk_pool: Arc<BulkPool>,
     pub flusher: Arc<Flusher>,
     pub nics: Nics,
@@ -58,6 +62,7 @@ impl Context {
             reactor: Rc::new(Reactor::new(poller)),
             local_address,
             boot_id: host::boot_id(),
+            token_key: host::random().ok(),
             bulk_pool: Arc::default(),
             nics: Nics::default(),
             flusher: Arc::new(Flusher::new(common.commands.doorbell.clone())),
@@ -104,6 +109,10 @@ impl Context {
             cookie: (cookie.address, cookie.complement),
             refusals,
             memory: self.memory.get().map_or((0, 0), |memory| (memory.used, memory.limit)),
+            rejoin: self.token_key.map(|key| {
+                let digest = Sha256::new().chain_update(key).chain_update(claim.identity.0).finalize();
+                Rejoin { port: self.local_address.port(), token: std::array::from_fn(|at| digest[at]) }
+            }),
         }
     }
 }

@@ -111,7 +111,8 @@ async fn handshake(
     let failed = |failure| DialError::Attempts(vec![failure]);
     let broke = |error| failed(Failure::of_control_error(&place, &error));
     let busy = || failed(Failure::new(&place, FailureKind::Busy, "another connection to it is being set up"));
-    let claim = match context.claims.state(identity) {
+    let state = context.claims.state(identity);
+    let claim = match state {
         None if identity != context.common.identity => Some(context.claim(identity, ConnectionState::Dialling)),
         // The listener has only stated its identity so far, so it must prove it even if no link is needed.
         None | Some(ConnectionState::Linked(_)) => None,
@@ -126,6 +127,10 @@ async fn handshake(
     let theirs = theirs.ok_or_else(|| {
         failed(Failure::new(&place, FailureKind::Denied, "it could not prove that it has the secret"))
     })?;
+    if let Some(ConnectionState::Linked(link)) = state.filter(|_| theirs.transports != 0) {
+        context.claims.unlink(link);
+        return Err(failed(Failure::new(&place, FailureKind::Retry, "it has given up the link that this side had")));
+    }
     let Some(claim) = claim else { return Ok(HandshakeOutcome::Linked(identity)) };
     if !claim.confirm() {
         return Err(busy());
@@ -136,12 +141,13 @@ async fn handshake(
         control: &mut control,
         claim: &claim,
         theirs: &theirs,
+        is_redirected: !refusals.is_empty(),
         refusals,
     })
     .await
     {
         Ok(Outcome::Linked(link)) => {
-            selection::hand_over(context, claim, *link);
+            selection::hand_over(context, claim, &theirs, *link);
             Ok(HandshakeOutcome::Linked(identity))
         }
         Ok(Outcome::Redirected(address, refusals)) => Ok(HandshakeOutcome::Redirected(address, refusals)),

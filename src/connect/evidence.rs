@@ -49,6 +49,10 @@ impl PeerProcesses {
 }
 
 impl PeerProcess {
+    pub fn is_gone(&self) -> bool {
+        self.process.is_gone()
+    }
+
     /// How many processes of its cgroup the kernel has killed for memory since, if any, and the cgroup's limit.
     fn kills_for_memory(&self) -> Option<(u64, Option<u64>)> {
         let (group, before) = self.group.as_ref()?;

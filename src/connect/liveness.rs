@@ -9,7 +9,11 @@ use std::{
 
 use socket2::TcpKeepalive;
 
-use super::{common::Report, context::Context, reactor::Backoff};
+use super::{
+    common::{LinkId, Report},
+    context::Context,
+    reactor::Backoff,
+};
 use crate::{
     Error, ErrorKind,
     address::Identity,
@@ -42,9 +46,10 @@ pub(super) async fn watch(context: Rc<Context>, identity: Identity, socket: Arc<
     while reactor.watch(&*socket, Interest::Hangup).is_err() {
         backoff.wait(reactor).await;
     }
+    let link = LinkId { identity, watcher: reactor.running() };
     let report = loop {
         if reactor.pause(is_tcp.then(|| Instant::now() + interval / 2)).await {
-            break Report::HungUp(identity);
+            break Report::HungUp(link);
         }
         // An idle connection may have heard nothing for one interval before the cut began.
         if let Some(silence) = socket.silence().filter(|&silence| silence >= timeout + interval) {
@@ -53,17 +58,26 @@ pub(super) async fn watch(context: Rc<Context>, identity: Identity, socket: Arc<
                  NEARWIRE_TIMEOUT is {timeout:?}",
                 silence.as_secs()
             );
-            break Report::Unreachable(identity, Error::new(ErrorKind::Unreachable, message));
+            break Report::Unreachable(link, Error::new(ErrorKind::Unreachable, message));
         }
     };
     reactor.forget(&*socket);
+    // The two may connect again before the program has made a call.
+    context.claims.unlink(link);
     context.common.reports.post(report);
 }
 
-/// The ending of a peer whose connection was lost, worded to follow its name. `None` if its own kernel closed it.
-pub(crate) fn explain_loss(cause: Option<io::Error>) -> Option<Error> {
+/// The ending of a peer whose connection was lost, worded to follow its name. `None` if it was closed or reset.
+pub(crate) fn explain_loss(cause: Option<&io::Error>) -> Option<Error> {
     let cause =
         cause.filter(|cause| !matches!(cause.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe))?;
     let message = format!("is unreachable: {cause}. Check the network and that node");
-    Some(Error::new(ErrorKind::Unreachable, message).caused_by(&cause))
+    Some(Error::new(ErrorKind::Unreachable, message).caused_by(cause))
+}
+
+/// The ending of a peer that has outlived its connection, worded to follow its name.
+pub(crate) fn explain_reset() -> Error {
+    let message = "lives, but its connection has broken: something on the way reset it, such as a firewall or NAT, or \
+                   the peer gave the link up. Connect to it again";
+    Error::new(ErrorKind::Reset, message)
 }

@@ -6,7 +6,7 @@
 //! | files | job |
 //! |---|---|
 //! | `thread`, `manager` | The run loop, and the endpoint's handle on it |
-//! | `accept`, `search`, `dial`, `inspection` | The tasks that the loop runs |
+//! | `accept`, `search`, `dial`, `probe`, `inspection` | The tasks that the loop runs |
 //! | `negotiation`, `shm`, `rdma`, `selection` | From a finished handshake to a link |
 //! | `context`, `liveness`, `control` | What all tasks share, and the control connection |
 //! | `evidence`, `mailbox`, `common`, `reactor`, `claims`, `strangers`, `linger`, `listeners` | The parts of that |
@@ -25,6 +25,7 @@ pub(crate) mod liveness;
 mod mailbox;
 mod manager;
 mod negotiation;
+mod probe;
 mod rdma;
 mod reactor;
 mod search;
@@ -33,5 +34,5 @@ mod shm;
 mod strangers;
 mod thread;
 
-pub(crate) use common::{Callee, Caller, Command, Common, Established, Report};
+pub(crate) use common::{Callee, Caller, Command, Common, Established, LinkId, Place, Report};
 pub(crate) use manager::Manager;

@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 
 use super::{
     claims::Claim,
-    common::Established,
+    common::{Established, Place},
     context::Context,
     control::{ControlConnection, ControlError},
 };
@@ -22,6 +22,8 @@ pub(super) struct Negotiation<'a, 'r> {
     pub control: &'a mut ControlConnection<'r>,
     pub claim: &'a Claim<'a>,
     pub theirs: &'a Intro,
+    /// Whether this connection follows one on the Unix socket.
+    pub is_redirected: bool,
     pub refusals: Vec<Refusal>,
 }
 
@@ -134,7 +136,7 @@ impl Negotiation<'_, '_> {
         let (config, theirs, sizes) = (&self.context.common.config, self.theirs, link.sizes());
         let crosses_memory = matches!(link, AnyLink::Shm(_)) && config.cross_memory && theirs.cookie.0 != 0;
         Outcome::Linked(Box::new(Established {
-            identity: self.claim.identity,
+            place: self.place(),
             profile: theirs.profile.clone(),
             route: Route { kind, detail, refusals: std::mem::take(&mut self.refusals) },
             terms: Terms {
@@ -157,6 +159,18 @@ impl Negotiation<'_, '_> {
             socket: self.control.socket.clone(),
             remote: self.control.remote,
         }))
+    }
+
+    fn place(&self) -> Place {
+        match (self.control.remote, self.theirs.rejoin) {
+            _ if self.control.credentials.is_some() || self.is_redirected => Place::Local,
+            (Some(remote), _) if !self.claim.is_accepting => Place::Dialled(remote),
+            (Some(mut remote), Some(rejoin)) if rejoin.port != 0 => {
+                remote.set_port(rejoin.port);
+                Place::Stated(remote)
+            }
+            _ => Place::Unknown,
+        }
     }
 
     pub fn no_route(&self) -> Outcome {

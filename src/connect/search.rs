@@ -13,7 +13,7 @@ use super::{
     context::Context,
     control::{ControlConnection, ControlError},
     listeners::LocalName,
-    reactor::{Backoff, Boxed, race},
+    reactor::{Backoff, Boxed, Reactor, race},
 };
 use crate::{
     Address,
@@ -221,7 +221,9 @@ impl<'a> Search<'a> {
     async fn keep_trying(&self, address: SocketAddr) -> Result<Answer<'a>, Failure> {
         let (place, mut backoff) = (address.to_string(), Backoff::new());
         loop {
-            match self.connect_tcp(address).await.map_err(|error| Failure::of_connect(&place, error)) {
+            let give_up = (Instant::now() + CONNECT_TIMEOUT).min(self.deadline.max(Instant::now() + ATTEMPT_DELAY));
+            let connected = connect_tcp(&self.context.reactor, address, give_up).await;
+            match connected.map_err(|error| Failure::of_connect(&place, error)) {
                 Ok(socket) => return self.say_hello(socket, false, &place).await,
                 Err(failure) if failure.kind == FailureKind::NoAnswer && Instant::now() < self.deadline => {
                     backoff.wait(&self.context.reactor).await;
@@ -229,30 +231,6 @@ impl<'a> Search<'a> {
                 Err(failure) => return Err(failure),
             }
         }
-    }
-
-    async fn connect_tcp(&self, address: SocketAddr) -> io::Result<Socket> {
-        let (reactor, socket) = (&self.context.reactor, Socket::new(Domain::for_address(address))?);
-        let give_up = (Instant::now() + CONNECT_TIMEOUT).min(self.deadline.max(Instant::now() + ATTEMPT_DELAY));
-        match socket.connect(&address.into()) {
-            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
-            _ => reactor.watch(&socket, Interest::AnyChange)?,
-        }
-        while socket.peer_addr().is_err() {
-            if let Some(error) = socket.take_error()? {
-                return Err(error);
-            }
-            if Instant::now() >= give_up {
-                return Err(io::Error::from_raw_os_error(libc::ETIMEDOUT));
-            }
-            reactor.pause(Some(give_up)).await;
-        }
-        reactor.forget(&socket);
-        // Dialling a free local port can pick that same port as the source, and so connect the socket to itself.
-        if socket.local_addr()?.as_socket() == Some(address) {
-            return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED));
-        }
-        Ok(socket)
     }
 
     async fn say_hello(&self, socket: Socket, is_unix: bool, place: &str) -> Result<Answer<'a>, Failure> {
@@ -278,6 +256,29 @@ impl<'a> Search<'a> {
             Err(error) => Err(Failure::of_control_error(place, &error)),
         }
     }
+}
+
+pub(super) async fn connect_tcp(reactor: &Reactor, address: SocketAddr, give_up: Instant) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address))?;
+    match socket.connect(&address.into()) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+        _ => reactor.watch(&socket, Interest::AnyChange)?,
+    }
+    while socket.peer_addr().is_err() {
+        if let Some(error) = socket.take_error()? {
+            return Err(error);
+        }
+        if Instant::now() >= give_up {
+            return Err(io::Error::from_raw_os_error(libc::ETIMEDOUT));
+        }
+        reactor.pause(Some(give_up)).await;
+    }
+    reactor.forget(&socket);
+    // Dialling a free local port can pick that same port as the source, and so connect the socket to itself.
+    if socket.local_addr()?.as_socket() == Some(address) {
+        return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED));
+    }
+    Ok(socket)
 }
 
 fn is_own(ip: IpAddr, own: &[Interface]) -> bool {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::{
     claims::Claim,
-    common::{Established, Report},
+    common::{Established, LinkId, Report},
     context::Context,
     control::ControlError,
     liveness,
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     RouteKind,
     log::{first_time, log},
-    wire::setup::Setup,
+    wire::setup::{Intro, Setup},
 };
 
 pub(super) async fn as_listener(mut negotiation: Negotiation<'_, '_>) -> Result<Outcome, ControlError> {
@@ -67,7 +67,7 @@ pub(super) async fn as_dialler(mut negotiation: Negotiation<'_, '_>) -> Result<O
 }
 
 /// Gives a finished link to the endpoint, and goes on watching it.
-pub(super) fn hand_over(context: &Rc<Context>, claim: Claim<'_>, link: Established) {
+pub(super) fn hand_over(context: &Rc<Context>, claim: Claim<'_>, theirs: &Intro, link: Established) {
     let (profile, route) = (&link.profile, &link.route);
     log!(INFO, "connected to peer {profile} over {route}");
     for refusal in route.refusals.iter().filter(|refusal| refusal.surprising && first_time(&refusal.reason)) {
@@ -76,6 +76,7 @@ pub(super) fn hand_over(context: &Rc<Context>, claim: Claim<'_>, link: Establish
     context.reactor.forget(&*link.socket);
     let watcher = context.reactor.spawn(liveness::watch(context.clone(), claim.identity, link.socket.clone()));
     context.cancel_dial(claim.identity);
-    claim.link(watcher);
-    context.common.reports.post(Report::Linked(Box::new(link)));
+    let id = LinkId { identity: claim.identity, watcher };
+    claim.link(id, theirs.rejoin.map(|rejoin| rejoin.token));
+    context.common.reports.post(Report::Linked(id, Box::new(link)));
 }

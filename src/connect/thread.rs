@@ -13,10 +13,10 @@ use super::{
     dial, inspection,
     listeners::Listeners,
     mailbox::Mailbox,
+    probe,
     reactor::{Backoff, Reactor, TaskId},
 };
 use crate::{
-    address::Identity,
     inspect::Responder,
     sys::{Interest, Poller, cgroup::Group},
 };
@@ -71,7 +71,13 @@ async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
         for command in commands.collect() {
             match command {
                 Command::Dial(caller, callee) => start_dial(&context, caller, callee),
-                Command::Release(identity) => release(&context, identity),
+                Command::Release(link) => {
+                    context.claims.unlink(link);
+                    context.reactor.cancel(link.watcher);
+                }
+                Command::Probe(peer, identity, place) => {
+                    context.reactor.spawn(probe::run(context.clone(), peer, identity, place));
+                }
                 Command::Linger(socket, rest) => {
                     context.lingering.start(&context.reactor, socket, rest, context.common.config.timeout);
                 }
@@ -139,10 +145,6 @@ fn start_dial(context: &Rc<Context>, caller: Caller, callee: Callee) {
     context.dials.borrow_mut().extend(identity.map(|identity| (identity, task)));
 }
 
-fn release(context: &Context, identity: Identity) {
-    context.claims.unlink(identity).inspect(|&watcher| context.reactor.cancel(watcher));
-}
-
 /// Has the endpoint tell its peers as this process nears or leaves its memory limit. A peer on another node has no
 /// other way to learn what happened there.
 async fn report_memory(context: Rc<Context>) {
@@ -171,7 +173,7 @@ mod tests {
     use super::*;
     use crate::{
         Config,
-        address::Secret,
+        address::{Identity, Secret},
         connect::listeners,
         peer::Profile,
         proto::Budget,

@@ -32,8 +32,8 @@ const SLEEP_WITHOUT_BARRIER: Duration = Duration::from_millis(2);
 pub(crate) enum Notice {
     /// The mailbox's doorbell has rung.
     Mail,
-    /// The peer with this index has ended. It `had_socket` if it was connected to another endpoint.
-    Ended { index: u32, had_socket: bool },
+    /// The peer with this index has ended.
+    Ended { index: u32 },
 }
 
 pub(crate) struct Datapath<P: Platform> {
@@ -104,14 +104,22 @@ impl<P: Platform> Datapath<P> {
         !self.tagged.is_sending(index) && self.links.get(index).is_settled()
     }
 
-    /// Ends a peer whose link has failed. Returns true, as that counts as progress.
+    /// Ends a peer whose link has failed, or first has it probed. Returns true, as that counts as progress.
     #[cold]
     fn lose(&mut self, index: u32, fault: Fault) -> bool {
         self.tagged.confirm(self.links.get(index), index);
         let ending = match fault {
             Fault::Ended(error) => error,
             Fault::Lost(_) if self.is_parting && self.has_everything(index) => out_of_reach(),
-            Fault::Lost(cause) => self.platform().explain_loss(index, cause, self.tagged.reported_memory(index)),
+            Fault::Lost(cause) => {
+                let was_reset = cause.is_some();
+                let ending = self.platform().explain_loss(index, cause, self.tagged.reported_memory(index));
+                if self.links.platform.doubt(index, &ending, was_reset) {
+                    self.detach(index);
+                    return true;
+                }
+                ending
+            }
         };
         self.end(index, ending);
         true
@@ -126,14 +134,19 @@ impl<P: Platform> Datapath<P> {
     pub fn end_with(&mut self, index: u32, ending: Error) {
         let peer = self.tagged.peer(index);
         if peer.ending().is_none() {
-            let (ending, had_socket) = (ending.concerning(peer.id()), self.capabilities(index).has_descriptor);
-            self.rma.note_last_transfers(&RmaHost { links: &mut self.links, exports: &mut self.exports }, index);
-            self.links.detach(index);
+            let ending = ending.concerning(peer.id());
+            self.detach(index);
             self.tagged.end_peer(index, ending);
             self.with_rpc(|rpc, cx| rpc.end_peer(cx, index));
             self.with_rma(|rma, cx| rma.end_peer(cx, index));
-            self.notices.push_back(Notice::Ended { index, had_socket });
+            self.notices.push_back(Notice::Ended { index });
         }
+    }
+
+    /// Ends the link alone. Operations with the peer wait until it ends too.
+    fn detach(&mut self, index: u32) {
+        self.rma.note_last_transfers(&RmaHost { links: &mut self.links, exports: &mut self.exports }, index);
+        self.links.detach(index);
     }
 
     /// As [`end`](Self::end), and no operation with the peer is left, even if it had ended before.

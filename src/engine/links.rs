@@ -44,6 +44,8 @@ pub(super) struct Links<P: Platform> {
     has_too_many_sockets: bool,
     /// How many links have a descriptor and are not active.
     inactive: usize,
+    /// How many of the places in `active` belong to links that have ended, at most.
+    ended: usize,
     trimmable: Vec<u32>,
     /// Sockets that are watched for room to write.
     blocked: Vec<u32>,
@@ -63,6 +65,7 @@ impl<P: Platform> Links<P> {
             active_sockets: 0,
             has_too_many_sockets: false,
             inactive: 0,
+            ended: 0,
             trimmable: Vec::new(),
             blocked: Vec::new(),
             may_miss_wakeups: false,
@@ -82,18 +85,30 @@ impl<P: Platform> Links<P> {
 
     /// The platform must be watching the link's descriptors.
     pub fn attach(&mut self, index: u32, link: P::Link) {
+        if self.slots[index as usize].is_active {
+            self.deactivate(|_| false);
+        }
         self.inactive += usize::from(link.capabilities().has_descriptor);
         self.slots[index as usize].link = link;
         self.activate(index);
     }
 
     /// Ends the link, so that neither side uses a buffer of this side's.
+    ///
+    /// Its index stays in the lists until they are next swept, so that ending many links does not search them for each.
     pub fn detach(&mut self, index: u32) {
-        self.deactivate(|other| other == index);
-        self.trimmable.retain(|&other| other != index);
-        self.blocked.retain(|&other| other != index);
-        let Slot { mut link, .. } = std::mem::take(&mut self.slots[index as usize]);
-        self.inactive -= usize::from(link.capabilities().has_descriptor);
+        let slot = &mut self.slots[index as usize];
+        let mut link = std::mem::take(&mut slot.link);
+        (slot.was_busy, slot.stalled_since) = (false, None);
+        if slot.is_active {
+            self.active_sockets -= u32::from(link.capabilities().is_costly_to_poll);
+            self.ended += 1;
+            if self.active.len() <= ALWAYS_ACTIVE + self.ended || 2 * self.ended >= self.active.len() {
+                self.deactivate(|_| false);
+            }
+        } else {
+            self.inactive -= usize::from(link.capabilities().has_descriptor);
+        }
         self.platform.before_shutting(index, &mut link);
         link.shut();
         self.platform.forget(index);
@@ -294,18 +309,19 @@ impl<P: Platform> Links<P> {
         }
     }
 
-    /// Stops polling the chosen links. Each must have been armed, and have been polled since with nothing found.
+    /// Stops polling the links that have ended, and the chosen ones. Each of those must have been armed, and have been polled since with nothing found.
     pub fn deactivate(&mut self, mut chosen: impl FnMut(u32) -> bool) {
         self.active.retain(|&index| {
             let slot = &mut self.slots[index as usize];
-            if chosen(index) {
-                let capabilities = slot.link.capabilities();
+            let capabilities = slot.link.capabilities();
+            if !capabilities.is_connected || chosen(index) {
                 slot.is_active = false;
                 self.active_sockets -= u32::from(capabilities.is_costly_to_poll);
                 self.inactive += usize::from(capabilities.has_descriptor);
             }
             slot.is_active
         });
+        self.ended = 0;
         self.reweigh();
     }
 

@@ -47,6 +47,7 @@ pub(crate) mod platform;
 mod pull;
 mod regions;
 pub(crate) mod resolve;
+mod retired;
 pub(crate) mod threads;
 pub mod wait;
 

@@ -1,29 +1,24 @@
 //! The life of a peer: known, dialled, linked, ended, forgotten. It is the engine's side of the connection manager.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-    time::Instant,
-};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use super::{
     datapath::{Datapath, Notice},
     events::{Event, Events},
-    platform::System,
+    platform::{Remote, System},
     resolve::Dial,
+    retired::Retired,
 };
 use crate::{
     Address, Error, ErrorKind, Peer, PeerId, Result, Route, RouteKind,
     address::Identity,
-    connect::{Callee, Caller, Command, Common, Established, Manager, Report},
+    connect::{Callee, Caller, Command, Common, Established, LinkId, Manager, Place, Report, liveness::explain_reset},
     log::{log, printable},
     proto::{Terms, rpc::Reply},
     sys::{cgroup::Memory, fork, limits::system_error},
     transport::{AnyLink, LONGEST_REASON, Loopback},
 };
 
-/// This many ended peers are remembered, so that a late receive still learns how they ended.
-const ENDINGS_KEPT: usize = 4096;
 /// The protocol's and the stats'.
 const OWN_HANDLES: usize = 2;
 
@@ -36,7 +31,11 @@ pub(super) struct Peers {
     by_identity: HashMap<Identity, u32>,
     /// By index, the address of each peer that has been neither dialled nor linked.
     undialled: Vec<Option<Box<Address>>>,
-    ended: VecDeque<u32>,
+    /// By index, the peers that are tried again after a death, and that death. It stands if the dial is refused.
+    deaths: HashMap<u32, Error>,
+    retired: Retired,
+    /// Whether the mailbox's doorbell has rung since the mail was collected.
+    has_rung: bool,
     /// Dials by `host:port` that somebody waits for, with their outcomes.
     tickets: HashMap<u64, Option<Result<Peer>>>,
     last_ticket: u64,
@@ -54,7 +53,9 @@ impl Peers {
             has_manager_stopped: false,
             by_identity: HashMap::new(),
             undialled: Vec::new(),
-            ended: VecDeque::new(),
+            deaths: HashMap::new(),
+            retired: Retired::default(),
+            has_rung: false,
             tickets: HashMap::new(),
             last_ticket: 0,
             events: Events::default(),
@@ -72,14 +73,13 @@ impl Peers {
     }
 
     pub fn connect(&mut self, path: &mut Path, address: &Address) -> Peer {
-        let is_worth_retrying = |peer: &Peer| {
-            let is_final = |ending: &Error| matches!(ending.kind(), ErrorKind::Closed | ErrorKind::Died);
-            peer.ending().is_some_and(|ending| !is_final(ending)) && peer.0.traffic.messages_held.get() == 0
-        };
-        if let Some(peer) = self.find(path, address.identity()).filter(|peer| !is_worth_retrying(peer)) {
+        let known = self.find(path, address.identity());
+        if let Some(peer) = known.filter(|peer| !is_worth_retrying(peer)) {
             return peer.clone();
         }
+        let death = known.and_then(Peer::ending).filter(|ending| ending.kind() == ErrorKind::Died).cloned();
         let index = self.add(path, address.identity());
+        self.deaths.extend(death.map(|death| (index, death)));
         self.undialled[index as usize] = Some(Box::new(address.clone()));
         path.tagged.peer(index).clone()
     }
@@ -102,16 +102,13 @@ impl Peers {
     }
 
     fn forget_an_ended_peer(&mut self, path: &Path) -> Option<u32> {
-        if self.ended.len() <= ENDINGS_KEPT {
-            return None;
-        }
-        let index = self.ended.pop_front()?;
+        let index = self.retired.take(|index| {
+            let record = &path.tagged.peer(index).0;
+            Arc::strong_count(record) > OWN_HANDLES
+                || record.traffic.messages_held.get() > 0
+                || path.has_rma_with(index)
+        })?;
         let record = &path.tagged.peer(index).0;
-        if Arc::strong_count(record) > OWN_HANDLES || record.traffic.messages_held.get() > 0 || path.has_rma_with(index)
-        {
-            self.ended.push_back(index);
-            return None;
-        }
         if self.by_identity.get(&record.identity) == Some(&index) {
             self.by_identity.remove(&record.identity);
         }
@@ -211,19 +208,11 @@ impl Peers {
     /// Acts on every report and notice. True if there was more than a doorbell.
     #[cold]
     pub fn attend(&mut self, path: &mut Path) -> bool {
-        let (mut moved, mut has_rung) = (false, self.has_mail());
+        let mut moved = false;
+        self.has_rung |= self.has_mail();
         loop {
-            // Endings first, so that a peer's events stay in order when it connects again.
-            while let Some(notice) = path.next_notice() {
-                match notice {
-                    Notice::Mail => has_rung = true,
-                    Notice::Ended { index, .. } => {
-                        self.note_ending(path, index);
-                        moved = true;
-                    }
-                }
-            }
-            if !std::mem::take(&mut has_rung) {
+            moved |= self.take_notices(path);
+            if !std::mem::take(&mut self.has_rung) {
                 return moved;
             }
             for report in self.common.reports.collect() {
@@ -233,15 +222,32 @@ impl Peers {
         }
     }
 
+    /// True if a peer has ended.
+    fn take_notices(&mut self, path: &mut Path) -> bool {
+        let mut has_ended = false;
+        while let Some(notice) = path.next_notice() {
+            match notice {
+                Notice::Mail => self.has_rung = true,
+                Notice::Ended { index } => {
+                    self.note_ending(path, index);
+                    has_ended = true;
+                }
+            }
+        }
+        has_ended
+    }
+
     fn act_on(&mut self, path: &mut Path, report: Report) {
-        let is_linked = |path: &Path, index: u32| path.capabilities(index).is_connected;
-        let linked = |identity| self.by_identity.get(&identity).copied().filter(|&index| is_linked(path, index));
+        let linked = |path: &Path, link: LinkId| {
+            self.by_identity.get(&link.identity).copied().filter(|&index| path.platform().has_link(index, link))
+        };
         match report {
-            Report::Linked(established) => self.adopt(path, *established),
+            Report::Linked(link, established) => self.adopt(path, link, *established),
             Report::Dialled(Caller::Peer(peer), Err(error))
-                if path.tagged.knows(peer) && !is_linked(path, peer.index) =>
+                if path.tagged.knows(peer) && path.tagged.peer(peer.index).route().is_none() =>
             {
-                path.end_with(peer.index, error);
+                let death = self.deaths.remove(&peer.index).filter(|_| error.kind() == ErrorKind::Refused);
+                path.end_with(peer.index, death.unwrap_or(error));
             }
             Report::Dialled(Caller::Peer(_), _) => {}
             Report::Dialled(Caller::Ticket(ticket), outcome) => {
@@ -252,20 +258,21 @@ impl Peers {
                 });
                 self.tickets.entry(ticket).and_modify(|waiting| *waiting = Some(outcome));
             }
-            Report::HungUp(identity) => drop(linked(identity).map(|index| path.serve_ready(index))),
-            Report::Unreachable(identity, error) => {
-                if let Some(index) = linked(identity) {
-                    // What has arrived can still be received.
-                    while path.serve_ready(index) {}
+            Report::HungUp(link) => drop(linked(path, link).map(|index| path.serve_ready(index))),
+            Report::Unreachable(link, error) => {
+                if let Some(index) = linked(path, link) {
+                    take_in_the_rest(path, index);
                     path.end(index, error);
                 }
             }
-            Report::OwnMemory(Memory { limit, used }) => {
-                for index in 0..path.tagged.peer_count() {
-                    if path.capabilities(index).has_descriptor {
-                        path.tagged.report_memory(index, used, limit);
-                    }
+            Report::Probed { peer, is_alive } if path.tagged.knows(peer) => {
+                if let Some(death) = take_doubt(path, peer.index) {
+                    path.end(peer.index, if is_alive { explain_reset() } else { death });
                 }
+            }
+            Report::Probed { .. } => {}
+            Report::OwnMemory(Memory { limit, used }) => {
+                path.platform().linked().into_iter().for_each(|index| path.tagged.report_memory(index, used, limit));
             }
             Report::RegionDropped { owner: None, key } => path.with_rma(|rma, cx| rma.close_region(cx, key)),
             Report::RegionDropped { owner: Some(peer), key } if path.tagged.knows(peer) => {
@@ -280,29 +287,50 @@ impl Peers {
             Report::Stopped => {
                 self.manager.stop();
                 self.has_manager_stopped = true;
+                path.platform_mut()
+                    .doubts
+                    .take()
+                    .into_iter()
+                    .flatten()
+                    .for_each(|(index, death)| path.end(index, death));
             }
         }
     }
 
-    fn adopt(&mut self, path: &mut Path, established: Established) {
-        let Established { identity, profile, route, terms, link, socket, remote, process } = established;
-        let known = self.find(path, identity).filter(|peer| peer.ending().is_none()).map(|peer| peer.id().index);
-        let index = known.unwrap_or_else(|| self.add(path, identity));
+    fn adopt(&mut self, path: &mut Path, id: LinkId, established: Established) {
+        let Established { place, profile, route, terms, link, socket, remote, process } = established;
+        if let Some(index) = self.find(path, id.identity).filter(|old| old.route().is_some()).map(|old| old.id().index)
+        {
+            self.supersede(path, index);
+        }
+        let known = self.find(path, id.identity).filter(|peer| peer.ending().is_none()).map(|peer| peer.id().index);
+        let index = known.unwrap_or_else(|| self.add(path, id.identity));
         let peer = path.tagged.peer(index).clone();
         let _ = (peer.0.profile.set(profile), peer.0.route.set(route), remote.map(|at| peer.0.ip.set(at.ip())));
+        let _ = peer.0.is_local.set(place == Place::Local);
         self.undialled[index as usize] = None;
+        self.deaths.remove(&index);
+        let watched = path.platform_mut().watch(&link, socket, Remote { peer: peer.id(), link: id, place, process });
         self.events.push(Event::Arrived(peer));
-        let watched = path.platform_mut().watch(index, identity, &link, socket, process);
         path.attach(index, link, terms);
         if let Err(error) = watched {
             path.end(index, system_error("was dropped, as its socket cannot be watched", &error));
         }
     }
 
-    fn note_ending(&mut self, path: &Path, index: u32) {
+    /// Ends a peer whose endpoint has a new link to this one, unless it has ended. Its event comes before the new one's.
+    fn supersede(&mut self, path: &mut Path, index: u32) {
+        take_in_the_rest(path, index);
+        path.end(index, explain_reset());
+        self.take_notices(path);
+    }
+
+    fn note_ending(&mut self, path: &mut Path, index: u32) {
+        take_doubt(path, index);
+        self.deaths.remove(&index);
         let peer = path.tagged.peer(index);
         self.undialled[index as usize] = None;
-        self.ended.push_back(index);
+        self.retired.push(index);
         match peer.ending() {
             Some(ending) if ending.kind() == ErrorKind::Disconnected => log!(INFO, "{ending}"),
             Some(ending) if ending.kind() != ErrorKind::Closed => {
@@ -314,4 +342,26 @@ impl Peers {
         }
         self.events.push(Event::Ended(peer.clone()));
     }
+}
+
+/// Whether dialling its address again may give a link.
+fn is_worth_retrying(peer: &Peer) -> bool {
+    match peer.ending().map(Error::kind) {
+        None | Some(ErrorKind::Closed) => false,
+        // From afar, a firewall that resets the probe too looks like a death. A program that learns the address late
+        // must still find the messages that the peer left.
+        Some(ErrorKind::Died) => peer.0.is_local.get() != Some(&true) && peer.0.traffic.messages_held.get() == 0,
+        Some(_) => true,
+    }
+}
+
+/// What has arrived on a link that is about to end can still be received, and may say why it ends.
+fn take_in_the_rest(path: &mut Path, index: u32) {
+    /// Far more than a link holds. The bound is for a peer that goes on sending.
+    const MOST_READS: usize = 16 << 10;
+    let _ = (0..MOST_READS).all(|_| path.serve_ready(index));
+}
+
+fn take_doubt(path: &mut Path, index: u32) -> Option<Error> {
+    path.platform_mut().doubts.as_mut()?.remove(&index)
 }

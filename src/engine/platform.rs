@@ -12,10 +12,9 @@ use std::{
 use foldhash::HashMap;
 
 use crate::{
-    Error,
-    address::Identity,
+    Error, ErrorKind, PeerId,
     connect::{
-        Command, Common,
+        Command, Common, LinkId, Place,
         evidence::{PeerProcess, explain_death},
         liveness::explain_loss,
     },
@@ -62,6 +61,12 @@ pub(crate) trait Platform {
     /// Why a connection ended, worded to follow the peer's name. `memory` is the use and limit that it last reported.
     fn explain_loss(&self, index: u32, cause: Option<io::Error>, memory: (u64, u64)) -> Error;
 
+    /// Starts finding out whether a peer whose connection was lost has really died, if there is a doubt. True if the
+    /// engine will be told how to end it. It `was_reset` if the loss came with an error.
+    fn doubt(&mut self, _index: u32, _ending: &Error, _was_reset: bool) -> bool {
+        false
+    }
+
     /// The link is about to be shut, and can still take a last frame.
     fn before_shutting(&mut self, _index: u32, _link: &mut Self::Link) {}
 
@@ -78,10 +83,17 @@ pub(crate) trait Platform {
     }
 }
 
+/// The other end of a link.
+pub(super) struct Remote {
+    pub peer: PeerId,
+    pub link: LinkId,
+    pub place: Place,
+    pub process: Option<Box<PeerProcess>>,
+}
+
 struct Connection {
-    identity: Identity,
+    remote: Remote,
     socket: Arc<Socket>,
-    process: Option<Box<PeerProcess>>,
     /// Since when the peer's open has waited for room to pass a descriptor.
     export_blocked_at: Option<Instant>,
     /// What the link sends as it ends.
@@ -96,29 +108,36 @@ pub(crate) struct System {
     poller: Poller,
     nics: CompletionChannels,
     connections: HashMap<u32, Connection>,
+    /// The peers that have lost their link and are being probed, each with its ending if it is not found alive. `None`
+    /// once the connection manager has stopped.
+    pub(super) doubts: Option<HashMap<u32, Error>>,
 }
 
 impl System {
     pub fn new(common: Arc<Common>) -> io::Result<Self> {
         let poller = Poller::new()?;
         poller.add(&*common.reports.doorbell, MAIL, Interest::Input)?;
-        Ok(Self { common, poller, nics: CompletionChannels::default(), connections: HashMap::default() })
+        let (nics, connections) = Default::default();
+        Ok(Self { common, poller, nics, connections, doubts: Some(HashMap::default()) })
     }
 
     /// Watches the descriptors of a link that is about to be attached.
-    pub fn watch(
-        &mut self,
-        index: u32,
-        identity: Identity,
-        link: &AnyLink,
-        socket: Arc<Socket>,
-        process: Option<Box<PeerProcess>>,
-    ) -> io::Result<()> {
+    pub(super) fn watch(&mut self, link: &AnyLink, socket: Arc<Socket>, remote: Remote) -> io::Result<()> {
+        let index = remote.peer.index;
         let watched = self.poller.add(&*socket, index.into(), Interest::Input);
         let (export_blocked_at, last_frames, lingers_for) = Default::default();
-        let connection = Connection { identity, socket, process, export_blocked_at, last_frames, lingers_for };
+        let connection = Connection { remote, socket, export_blocked_at, last_frames, lingers_for };
         self.connections.insert(index, connection);
         watched.and_then(|()| link.on_nic().map_or(Ok(()), |link| self.nics.adopt(link, index, &self.poller, NICS)))
+    }
+
+    pub fn has_link(&self, index: u32, link: LinkId) -> bool {
+        self.connections.get(&index).is_some_and(|connection| connection.remote.link == link)
+    }
+
+    /// The indices of the peers that have a link to another endpoint.
+    pub fn linked(&self) -> Vec<u32> {
+        self.connections.keys().copied().collect()
     }
 
     /// Has the link send these when it ends. False if there is no link to another endpoint.
@@ -164,12 +183,31 @@ impl Platform for System {
     }
 
     fn explain_loss(&self, index: u32, cause: Option<io::Error>, (used, limit): (u64, u64)) -> Error {
-        explain_loss(cause).unwrap_or_else(|| {
+        explain_loss(cause.as_ref()).unwrap_or_else(|| {
             let connection = self.connections.get(&index);
-            let process = connection.and_then(|connection| connection.process.as_deref());
+            let process = connection.and_then(|connection| connection.remote.process.as_deref());
             let socket = connection.map(|connection| &*connection.socket);
             explain_death(process, socket, (limit > 0).then_some(Memory { limit, used }))
         })
+    }
+
+    fn doubt(&mut self, index: u32, ending: &Error, was_reset: bool) -> bool {
+        let Some((Connection { remote, .. }, doubts)) = self.connections.get(&index).zip(self.doubts.as_mut()) else {
+            return false;
+        };
+        let is_in_doubt = ending.kind() == ErrorKind::Died
+            && match remote.place {
+                Place::Local => !remote.process.as_deref().is_some_and(PeerProcess::is_gone),
+                Place::Dialled(_) => true,
+                // A client may be out of reach, and the news of its every death should not wait for that.
+                Place::Stated(_) => was_reset,
+                Place::Unknown => false,
+            };
+        if is_in_doubt {
+            doubts.insert(index, ending.clone());
+            self.common.commands.post(Command::Probe(remote.peer, remote.link.identity, remote.place));
+        }
+        is_in_doubt
     }
 
     fn before_shutting(&mut self, index: u32, link: &mut AnyLink) {
@@ -179,9 +217,9 @@ impl Platform for System {
     }
 
     fn forget(&mut self, index: u32) {
-        let Some(Connection { identity, socket, lingers_for, .. }) = self.connections.remove(&index) else { return };
+        let Some(Connection { remote, socket, lingers_for, .. }) = self.connections.remove(&index) else { return };
         self.poller.remove(&*socket);
-        self.common.commands.post(Command::Release(identity));
+        self.common.commands.post(Command::Release(remote.link));
         match lingers_for {
             Some(rest) => self.common.commands.post(Command::Linger(socket, rest)),
             // The connection manager may hold the socket a little longer, and the peer should not have to wait.

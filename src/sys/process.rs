@@ -32,6 +32,12 @@ impl Process {
         Some(Self { pid, start_time })
     }
 
+    /// Whether it has begun to exit, or /proc no longer shows it.
+    pub fn is_gone(self) -> bool {
+        stat(self.pid, [FLAGS, START_TIME])
+            .is_none_or(|[flags, start]| flags & PF_EXITING != 0 || start != self.start_time)
+    }
+
     /// Known from when it begins to exit until its parent reaps it.
     pub fn status_while_zombie(self) -> Option<ExitStatus> {
         let [flags, start_time, code] = stat(self.pid, [FLAGS, START_TIME, EXIT_CODE])?;

@@ -13,6 +13,7 @@ const MAGIC: [u8; 4] = *b"NWIR";
 const LONGEST_BODY: usize = 16 << 10;
 
 pub(crate) type Nonce = [u8; 16];
+pub(crate) type Token = [u8; 16];
 pub(crate) type Mac = [u8; 32];
 
 /// What entitles a dialler to get in.
@@ -92,6 +93,17 @@ pub(crate) struct Intro {
     pub refusals: Vec<Refusal>,
     /// The bytes in use of its cgroup's memory limit, and that limit, which is 0 if there is none.
     pub memory: (u64, u64),
+    /// Only from a sender that is extended.
+    pub rejoin: Option<Rejoin>,
+}
+
+/// What lets two endpoints find each other again once their link has broken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rejoin {
+    /// The sender's TCP port, or 0 if it does not listen.
+    pub port: u16,
+    /// The same whenever the sender speaks to this identity, and known to nobody else.
+    pub token: Token,
 }
 
 /// The details of an offer of shared memory.
@@ -184,6 +196,10 @@ fn read_refusal(body: &mut Reader<'_>) -> Option<Refusal> {
     Some(Refusal { kind: read_route_kind(body)?, surprising: body.byte()? != 0, reason: body.text()? })
 }
 
+fn read_rejoin(body: &mut Reader<'_>) -> Option<Rejoin> {
+    Some(Rejoin { port: u16::from_le_bytes(body.fixed()?), token: body.fixed()? })
+}
+
 impl Intro {
     pub fn encode(&self) -> Vec<u8> {
         let mut body = Writer::default();
@@ -193,6 +209,9 @@ impl Intro {
         body.word(self.credit_bytes).word(self.credit_envelopes).word(self.cookie.0).word(self.cookie.1);
         self.refusals.iter().fold(body.byte(self.refusals.len() as u8), write_refusal);
         body.word(self.memory.0).word(self.memory.1);
+        if let Some(Rejoin { port, token }) = &self.rejoin {
+            body.fixed(&port.to_le_bytes()).fixed(token);
+        }
         body.0
     }
 
@@ -213,6 +232,7 @@ impl Intro {
             cookie: (body.word()?, body.word()?),
             refusals: (0..body.byte()?).map(|_| read_refusal(body)).collect::<Option<_>>()?,
             memory: (body.word()?, body.word()?),
+            rejoin: read_rejoin(body).filter(|_| flags & 8 != 0),
         })
     }
 }
@@ -236,5 +256,20 @@ impl SegmentOffer {
             device: body.word()?,
             owner: body.word()?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_extended_intro_ends_with_a_port_and_a_token() {
+        let rejoin = Some(Rejoin { port: 0x1b58, token: [7; 16] });
+        let intro = Intro { is_extended: true, rejoin, ..Intro::default() };
+        let without = Intro { rejoin: None, ..intro.clone() };
+        assert_eq!(intro.encode(), [&without.encode()[..], &[0x58, 0x1b], &[7; 16]].concat());
+        assert_eq!(Intro::decode(&intro.encode()), Some(intro.clone()));
+        assert_eq!(Intro::decode(&Intro { is_extended: false, ..intro }.encode()), Some(Intro::default()));
     }
 }

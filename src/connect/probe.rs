@@ -1,0 +1,57 @@
+//! Whether a peer has outlived its connection. A death and a reset look the same on the socket, so its listener is asked.
+//!
+//! The answer proves nothing, and only chooses how the peer's ending is reported.
+
+use std::{
+    io,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use socket2::Domain;
+
+use super::{
+    common::{Place, Report},
+    context::Context,
+    control::{ControlConnection, ControlError},
+    listeners::LocalName,
+    search::connect_tcp,
+};
+use crate::{
+    PeerId,
+    address::Identity,
+    sys::{Socket, host},
+    wire::setup::{NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket},
+};
+
+/// The news of a death waits this long if nothing answers at the peer's port.
+const CONNECT_WITHIN: Duration = Duration::from_millis(500);
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+
+pub(super) async fn run(context: Rc<Context>, peer: PeerId, identity: Identity, place: Place) {
+    let is_alive = is_alive(&context, identity, place).await.unwrap_or(false);
+    context.common.reports.post(Report::Probed { peer, is_alive });
+}
+
+async fn is_alive(context: &Context, identity: Identity, place: Place) -> io::Result<bool> {
+    let (reactor, is_unix) = (&*context.reactor, place == Place::Local);
+    let socket = match place {
+        Place::Local => {
+            let socket = Socket::new(Domain::UNIX)?;
+            socket.connect(&LocalName::Endpoint(identity).address()?).map(|()| socket)?
+        }
+        Place::Dialled(at) | Place::Stated(at) => connect_tcp(reactor, at, Instant::now() + CONNECT_WITHIN).await?,
+        Place::Unknown => return Ok(false),
+    };
+    // A process that is dying may close its listener after its links, so that a connection alone shows nothing.
+    let mut control = ControlConnection::new(reactor, socket, is_unix, String::new(), Instant::now() + ANSWER_WITHIN)?;
+    let (own, nonce, ticket) = (context.common.identity, host::random()?, Ticket::Secret(identity));
+    let hello = Setup::Hello { oldest: OLDEST_VERSION, newest: NEWEST_VERSION, identity: own, nonce, ticket };
+    let _ = control.send(&hello).await;
+    Ok(match control.receive().await {
+        Ok(Setup::Challenge { identity: found, .. }) => found == identity,
+        // The name of a Unix socket is the peer's own, so it is stopped. A port may be anyone's by now.
+        Err(ControlError::TimedOut) => is_unix,
+        _ => false,
+    })
+}

@@ -32,8 +32,8 @@ use crate::{
 /// An endpoint's blocking calls, with a deadline. [`Endpoint::within`] and [`Endpoint::until`] make one.
 ///
 /// When the deadline passes, the operation is withdrawn and fails with [`ErrorKind::TimedOut`]. One that is too far
-/// along for that gets another second, or as long as this side is still copying it. If it has still not ended, its link
-/// is given up ([`ErrorKind::Abandoned`]), because the buffer cannot be handed back while the peer may use it.
+/// along for that goes on for as long as bytes move on its link, or this side copies them. After a second with neither,
+/// the link is given up ([`ErrorKind::Abandoned`]), because the buffer cannot be handed back while the peer may use it.
 #[derive(Debug)]
 #[must_use]
 pub struct Timed<'a> {

@@ -4,7 +4,7 @@
 //!
 //! | the call is cut short by | its operation is withdrawn, and if it is too far along for that |
 //! |---|---|
-//! | Its deadline | It gets one more second, or as long as this side is still copying. Then its link is given up. |
+//! | Its deadline | It goes on while bytes move on its link, or this side copies them. After a second with neither, the link is given up. |
 //! | An interrupt | It finishes, within the deadline, and the interrupt is left for the next call. |
 //! | A panic | Every link is given up. |
 //!
@@ -15,7 +15,7 @@ use std::{
     fmt,
     io::{IoSlice, IoSliceMut},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use bytemuck::Pod;
@@ -23,6 +23,7 @@ use bytemuck::Pod;
 use super::{
     Engine, Event, IncomingCall, News, OwnRegion, Started, check_not_inherited,
     driver::{Driver, Goal},
+    grace::Grace,
     resolve::Dial,
     wait::Stop,
 };
@@ -37,9 +38,6 @@ use crate::{
         rpc::Outgoing,
     },
 };
-
-/// How long past its deadline an operation may take to finish or to be withdrawn, before its link is given up.
-pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Call<D> {
     pub driver: D,
@@ -274,16 +272,21 @@ impl<D: Driver> Call<D> {
         })
     }
 
-    /// At the deadline it gives up the links of the region's users, so that its memory is the program's again.
+    /// After the deadline it gives up the links of the region's users as they stand still, so that its memory is the program's again.
     pub fn close_region(&mut self, mut region: OwnRegion) -> Result<()> {
         self.engine().begin_close_region(&mut region)?;
-        let _ =
-            self.driver.wait(Goal::default(), self.deadline, |it| it.region_users(&region).is_empty().then_some(()));
-        let engine = self.engine();
-        let users = engine.region_users(&region);
-        let why = "was given up: it could still reach a closed region at the deadline. Give a longer deadline";
-        users.iter().for_each(|&index| engine.abandon(index, why));
-        users.first().and_then(|&index| engine.tagged().peer(index).ending().cloned()).map_or(Ok(()), Err)
+        let (mut grace, mut outcome) = (Grace::after(self.deadline), Ok(()));
+        let is_unused = |engine: &mut Engine| engine.region_users(&region).is_empty().then_some(());
+        while self.driver.wait(Goal::default(), grace.next_look, is_unused).is_err() {
+            let engine = self.engine();
+            let users = engine.region_users(&region);
+            for index in grace.look(&engine.path, users) {
+                let why = "was given up: it could still reach a closed region at the deadline. Give a longer deadline";
+                engine.abandon(index, why);
+                outcome = outcome.and(engine.tagged().peer(index).ending().cloned().map_or(Ok(()), Err));
+            }
+        }
+        outcome
     }
 
     pub fn put<T: Scalar>(&mut self, target: Target, numbers: &[T], until: Until) -> Result<()> {
@@ -466,16 +469,19 @@ impl<D: Driver> Call<D> {
     #[cold]
     pub fn withdraw(&mut self, ids: &[OpId], stop: Stop) {
         ids.iter().for_each(|&id| self.engine().cancel(id));
-        let with_grace = |from: Instant| from.max(Instant::now()).checked_add(GRACE);
-        let mut deadline =
-            if stop == Stop::Interrupt { self.deadline } else { Some(Instant::now()) }.and_then(with_grace);
-        for &id in ids {
-            while self.await_ending(id, Goal { ending: Some(id), interrupts: None }, deadline).is_err() {
-                if self.engine().path.is_copying(id) {
-                    deadline = with_grace(Instant::now());
-                } else {
-                    self.engine().give_up_link_of(id);
+        let mut grace = Grace::after(if stop == Stop::Interrupt { self.deadline } else { Some(Instant::now()) });
+        for (place, &id) in ids.iter().enumerate() {
+            while self.await_ending(id, Goal { ending: Some(id), interrupts: None }, grace.next_look).is_err() {
+                // All at once, so that peers which have stopped share one grace.
+                let (engine, mut peers) = (self.engine(), Vec::new());
+                for &id in &ids[place..] {
+                    let Some(peer) = engine.path.tagged.waits_for(id) else { continue };
+                    if engine.path.is_copying(id) {
+                        grace.renew(peer.index);
+                    }
+                    peers.push(peer.index);
                 }
+                grace.look(&engine.path, peers).into_iter().for_each(|index| engine.give_up_link(index));
             }
         }
     }

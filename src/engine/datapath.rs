@@ -99,6 +99,11 @@ impl<P: Platform> Datapath<P> {
         self.links.get(index).capabilities()
     }
 
+    /// See [`Link::odometer`].
+    pub fn odometer(&self, index: u32) -> u64 {
+        self.links.get(index).odometer()
+    }
+
     /// Whether the peer's side has all that was sent to it.
     pub fn has_everything(&self, index: u32) -> bool {
         !self.tagged.is_sending(index) && self.links.get(index).is_settled()

@@ -38,6 +38,7 @@ pub(crate) mod datapath;
 pub(crate) mod driver;
 mod events;
 mod exports;
+mod grace;
 mod interrupt;
 pub(crate) mod leader;
 mod links;
@@ -456,13 +457,17 @@ impl Engine {
 
     /// Ends an operation that could not be withdrawn, and all the others with its peer.
     pub fn give_up_link_of(&mut self, id: OpId) {
-        if let Some(peer) = self.path.tagged.waits_for(id).filter(|_| !self.birth.is_inherited()) {
+        self.path.tagged.waits_for(id).inspect(|peer| self.give_up_link(peer.index));
+    }
+
+    fn give_up_link(&mut self, index: u32) {
+        if !self.birth.is_inherited() {
             let why = format!(
                 "was given up: an operation had to be withdrawn after it had set out, and the peer did not answer \
                  within {:?}. Give a longer deadline, or use a request that owns its buffer",
-                call::GRACE
+                grace::GRACE
             );
-            self.abandon(peer.index, &why);
+            self.abandon(index, &why);
         }
     }
 }

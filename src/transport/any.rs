@@ -205,6 +205,16 @@ impl Link for AnyLink {
         }
     }
 
+    fn odometer(&self) -> u64 {
+        match self {
+            Self::Shm(link) => link.odometer(),
+            Self::Tcp(link) => link.odometer(),
+            Self::Rdma(link) => link.odometer(),
+            Self::Loopback(link) => link.odometer(),
+            Self::Absent => 0,
+        }
+    }
+
     fn shut(self) {
         self.rings().into_iter().for_each(ShmLink::revoke);
     }

@@ -29,6 +29,10 @@ impl Loopback {
         if write_frame(&mut self.writer, header, payload, progress) { Sent::Delivered } else { Sent::Blocked }
     }
 
+    pub fn odometer(&self) -> u64 {
+        self.writer.records_written().into()
+    }
+
     #[inline(never)]
     pub fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
         let mut moved = false;

@@ -93,6 +93,11 @@ pub(crate) trait Link: Sink + Default {
     /// Whether the peer's side has all that was sent, so that closing loses nothing.
     fn is_settled(&self) -> bool;
 
+    /// A number that changes as bytes reach either side. Bytes that only wait in this side's buffers do not change it.
+    fn odometer(&self) -> u64 {
+        0
+    }
+
     /// Ends the link. After this neither side uses a buffer of this side's.
     fn shut(self);
 

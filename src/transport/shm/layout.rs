@@ -3,6 +3,7 @@
 //! | offset | what |
 //! |---|---|
 //! | 0 | magic, version, nonce |
+//! | 32, 40 | how often a side has read the other's memory |
 //! | 128, 512 | a side's arm word and revocation flag; 128 on, its position in the small ring; 256 on, in the bulk one |
 //! | 144, 528 | a side's last frame, in the gaps between those words |
 //! | 1024, 8704 | the small ring that a side writes |
@@ -18,6 +19,7 @@ use crate::{
 const MAGIC: u64 = u64::from_le_bytes(*b"nearwire");
 const VERSION: u64 = 1;
 
+const READS_AT: usize = 32;
 const SIDES_AT: usize = 128;
 const SIDE_LEN: usize = 384;
 const RINGS_AT: usize = 1024;
@@ -55,6 +57,15 @@ impl Side {
 
     pub(super) fn revoked_at(self) -> usize {
         self.arm_word_at() + 8
+    }
+
+    pub(super) fn reads_at(self) -> usize {
+        READS_AT + 8 * self as usize
+    }
+
+    /// The words that change as this side takes bytes in: its two positions, and its count of reads.
+    pub(super) fn progress_at(self) -> [usize; 3] {
+        [self.arm_word_at() + 128, self.arm_word_at() + 256, self.reads_at()]
     }
 
     /// The words of this side's last frame. They share lines with busy words, and are written only as the link ends.
@@ -107,6 +118,7 @@ mod tests {
         let sides = [Side::Creator, Side::Opener];
         assert_eq!(sides.map(|side| (side.arm_word_at(), side.revoked_at())), [(128, 136), (512, 520)]);
         assert_eq!(sides.map(|side| parts(side.ring())), [(640, 1024, 7680, 32), (256, 8704, 7680, 32)]);
+        assert_eq!(sides.map(Side::progress_at), [[256, 384, 32], [640, 768, 40]]);
         let last_frame = |side: Side| side.last_frame_at().collect::<Vec<_>>();
         let words = |ranges: [std::ops::Range<usize>; 3]| Vec::from_iter(ranges.into_iter().flatten().step_by(8));
         assert_eq!(sides.map(last_frame), [[144..256, 264..384, 392..512], [528..640, 648..768, 776..896]].map(words));

@@ -273,6 +273,11 @@ impl ShmLink {
         Ok(())
     }
 
+    pub fn odometer(&self) -> u64 {
+        let words = [self.side, self.side.other()].into_iter().flat_map(Side::progress_at);
+        words.map(|at| self.mapping.word(at).load(Ordering::Relaxed)).fold(0, u64::wrapping_add)
+    }
+
     pub fn is_narrow(&self) -> bool {
         self.cold.bulk.is_unavailable()
     }
@@ -298,6 +303,8 @@ impl ShmLink {
     pub fn read_peer(&self, address: u64, room: Room<'_>) -> io::Result<usize> {
         let LocalPeer { pid, cookie, .. } = self.cold.peer;
         let len = cross_memory::read(pid, cookie, address, room)?;
+        // So that a sender past its deadline sees that its bytes move.
+        self.mapping.word(self.side.reads_at()).fetch_add(1, Ordering::Relaxed);
         // Pairs with the fence in `revoke`: if the read saw the buffer reused, this load sees the flag.
         fence(Ordering::SeqCst);
         let revoked = self.mapping.word(self.side.other().revoked_at()).load(Ordering::Relaxed) != 0;

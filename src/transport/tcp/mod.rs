@@ -148,6 +148,12 @@ impl TcpLink {
         std::mem::take(&mut self.sent_since_trim) || self.writer.lock().trim()
     }
 
+    pub fn odometer(&self) -> u64 {
+        // Under the lock, so that no write falls between the two counts.
+        let writer = self.writer.lock();
+        (self.reader.bytes_read + writer.bytes_written).wrapping_sub(self.socket.unacknowledged() as u64)
+    }
+
     /// Closing with unread input resets the connection, which drops whatever the peer's kernel has not acknowledged.
     pub fn is_settled(&self) -> bool {
         self.writer.lock().waiting() == 0 && self.socket.unacknowledged() == 0

@@ -42,6 +42,7 @@ pub(crate) struct ReadHalf {
     /// Payload bytes of the current frame that are still to come.
     remaining: usize,
     last_was_long: bool,
+    pub bytes_read: u64,
 }
 
 impl ReadHalf {
@@ -76,6 +77,7 @@ impl ReadHalf {
             }
             Err(error) => return Err(Fault::Lost(Some(error))),
         };
+        self.bytes_read += len as u64;
         let direct = direct.min(len);
         if direct > 0 {
             self.remaining -= direct;

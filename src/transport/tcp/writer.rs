@@ -16,13 +16,15 @@ pub(super) struct Gathered {
     taken: usize,
     /// How many gathered bytes the kernel has taken in all.
     written: u64,
+    /// As `written`, with the frames that were not gathered.
+    pub bytes_written: u64,
     /// A failed write does not end the link: what the peer sent before it went must be read first.
     error: Option<io::Error>,
 }
 
 impl WriteHalf {
     pub fn new(socket: Arc<Socket>) -> Self {
-        Self(Mutex::new(Gathered { socket, bytes: Vec::new(), taken: 0, written: 0, error: None }))
+        Self(Mutex::new(Gathered { socket, bytes: Vec::new(), taken: 0, written: 0, bytes_written: 0, error: None }))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Gathered> {
@@ -73,6 +75,7 @@ impl Gathered {
             }
             0
         });
+        self.bytes_written += len as u64;
         let gathered = len.min(self.waiting());
         self.taken += gathered;
         self.written += gathered as u64;

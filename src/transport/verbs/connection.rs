@@ -47,7 +47,7 @@ pub struct Connection {
     /// Whether anything was posted since the last poll.
     bursting: bool,
     pub packets_sent: u64,
-    packets_received: u16,
+    pub packets_received: u64,
     acknowledged_by_nic: u64,
     /// The peer's own count. It stands in for the NIC's when the peer leaves before a marker is answered.
     acknowledged_by_peer: u64,
@@ -129,7 +129,7 @@ impl Connection {
         self.packets_sent += 1;
         let request = abi::SendWr {
             opcode: abi::WR_SEND_WITH_IMM,
-            imm_data: self.window.spend(kind, self.packets_received).encode(),
+            imm_data: self.window.spend(kind, self.packets_received as u16).encode(),
             send_flags: if (1..=self.pair.max_inline).contains(&len) { abi::SEND_INLINE } else { 0 },
             ..Default::default()
         };
@@ -273,7 +273,7 @@ impl Connection {
     pub fn open(&mut self, completion: &abi::Wc) -> Result<(Kind, Span<'_>), &'static str> {
         let immediate = Immediate::decode(completion.imm_data).ok_or("a packet of unknown kind")?;
         self.window.receive(immediate)?;
-        self.packets_received = self.packets_received.wrapping_add(1);
+        self.packets_received += 1;
         let acknowledged = self.acknowledged_by_peer;
         let acknowledged = acknowledged + u64::from(immediate.received.wrapping_sub(acknowledged as u16));
         if acknowledged > self.packets_sent {

@@ -132,6 +132,10 @@ impl VerbsLink {
             || self.ending.is_some()
     }
 
+    pub fn odometer(&self) -> u64 {
+        self.connection.completed + self.connection.packets_received
+    }
+
     pub fn is_settled(&self) -> bool {
         self.connection.acknowledged() == self.connection.packets_sent
     }

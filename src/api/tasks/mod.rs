@@ -230,9 +230,19 @@ impl AsyncEndpoint {
     pub async fn probe(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Status> {
         let (source, filter) = (source.into(), filter.into());
         consume_budget().await;
-        let source = self.hub().call(|endpoint| endpoint.engine.use_source(source))?;
-        let look = move |engine: &mut Engine| engine.tagged().probe(source, filter).transpose();
-        watch(self.hub(), move |engine| look(engine).is_some(), look).await
+        loop {
+            let id = {
+                let engine = &mut self.hub().enter_open()?.endpoint.engine;
+                engine.count_call();
+                let source = engine.use_source(source)?;
+                match engine.tagged().probe(source, filter)? {
+                    Some(status) => return Ok(status),
+                    None => engine.tagged().post_probe(source, filter, Owner::LISTED),
+                }
+            };
+            // If it fails, so does the next look, unless a message has come after all.
+            let _ = Underway::new(self.hub(), id, false).await;
+        }
     }
 }
 

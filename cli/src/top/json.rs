@@ -1,10 +1,11 @@
-//! The view for scripts.
+//! The view for scripts. `docs/command.md` lists its keys, and a test holds the two together.
 
 use nearwire::Error;
-use nearwire::inspect::{PeerSnapshot, Sighting, WaitingOperation};
+use nearwire::inspect::{PeerSnapshot, Sighting, UnexpectedMessage, WaitingOperation};
 use serde_json::{Value, json};
 
 use super::rates::{Rates, Sample};
+use super::words;
 use crate::route;
 
 pub fn view(sample: &Sample) -> Value {
@@ -18,6 +19,7 @@ fn endpoint(sample: &Sample, seen: &Sighting) -> Value {
     };
     let errors =
         snapshot.errors.iter().map(|past| json!({ "age_seconds": past.age.as_secs(), "error": error(&past.error) }));
+    let tells_all = words::tells_all(snapshot);
     json!({
         "pid": seen.pid,
         "id": seen.id,
@@ -27,23 +29,49 @@ fn endpoint(sample: &Sample, seen: &Sighting) -> Value {
         "messages_held": snapshot.messages_held,
         "bytes_held": snapshot.bytes_held,
         "strangers": snapshot.strangers,
-        "waiting": Value::from_iter(snapshot.waiting.iter().map(waiting)),
+        "identity": snapshot.identity,
+        "rank": snapshot.rank,
+        "bytes_kept": tells_all.then_some(snapshot.bytes_kept),
+        "kept": tells_all.then(|| Value::from_iter(words::kept(snapshot.kept))),
+        "calls_waiting": tells_all.then_some(snapshot.calls_waiting),
+        "waiting": Value::from_iter(snapshot.waiting.iter().map(|operation| waiting(operation, tells_all))),
+        "unexpected": tells_all.then(|| Value::from_iter(snapshot.unexpected.iter().map(unexpected))),
         "errors": Value::from_iter(errors),
-        "peers": Value::from_iter(snapshot.peers.iter().map(|each| peer(each, sample.rates(seen, each)))),
+        "peers": Value::from_iter(snapshot.peers.iter().map(|each| peer(each, sample.rates(seen, each), tells_all))),
     })
 }
 
-fn waiting(operation: &WaitingOperation) -> Value {
+/// As text, because many readers of JSON round numbers above 2^53.
+fn hex(bits: impl Into<u64>) -> String {
+    format!("{:#x}", bits.into())
+}
+
+fn waiting(operation: &WaitingOperation, tells_all: bool) -> Value {
     json!({
         "operation": if operation.is_send { "send" } else { "receive" },
         "peer": operation.peer.map(|peer| peer.to_bits()),
-        // As text, because many readers of JSON round numbers above 2^53.
-        "tag": format!("{:#x}", operation.tag),
+        "tag": hex(operation.tag),
         "age_seconds": operation.age.as_secs(),
+        "kind": tells_all.then(|| words::kind(operation.kind)),
+        "space": tells_all.then(|| hex(operation.space)),
+        "mask": tells_all.then(|| hex(operation.mask)),
+        "space_mask": tells_all.then(|| hex(operation.space_mask)),
     })
 }
 
-fn peer(peer: &PeerSnapshot, rates: Option<Rates>) -> Value {
+fn unexpected(message: &UnexpectedMessage) -> Value {
+    json!({
+        "peer": message.peer.to_bits(),
+        "tag": hex(message.tag),
+        "space": hex(message.space),
+        "bytes": message.len,
+        "age_seconds": message.age.as_secs(),
+        "rendezvous": message.is_rendezvous,
+        "internal": message.is_internal,
+    })
+}
+
+fn peer(peer: &PeerSnapshot, rates: Option<Rates>, tells_all: bool) -> Value {
     let per_second = rates.map(|Rates { messages_sent, bytes_sent, messages_received, bytes_received }| {
         json!({
             "messages_sent": messages_sent, "bytes_sent": bytes_sent,
@@ -63,6 +91,10 @@ fn peer(peer: &PeerSnapshot, rates: Option<Rates>) -> Value {
         "bytes_received": peer.counters.bytes_received,
         "bytes_pulled": peer.counters.bytes_pulled,
         "messages_held": peer.counters.messages_held,
+        "identity": peer.identity,
+        "rank": peer.rank,
+        "bytes_kept": tells_all.then_some(peer.counters.bytes_kept),
+        "calls_waiting": tells_all.then_some(peer.counters.calls_waiting),
         "per_second": per_second,
     })
 }

@@ -1,9 +1,12 @@
 //! `nearwire top`: this user's endpoints, seen from outside.
 
+mod explain;
 mod json;
+mod prometheus;
 mod rates;
 mod screen;
 mod text;
+mod words;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -24,9 +27,15 @@ pub struct Options {
     #[arg(long)]
     once: bool,
     /// Print each view as a line of JSON
-    #[arg(long)]
+    #[arg(long, group = "format")]
     json: bool,
-    /// List every peer and waiting operation, not only the first few of each endpoint
+    /// Say who waits for whom and why, and exit
+    #[arg(long, group = "format")]
+    explain: bool,
+    /// Print the counters in the text format of Prometheus, and exit
+    #[arg(long, group = "format")]
+    prometheus: bool,
+    /// List every peer, operation and message, not only the first few
     #[arg(long)]
     all: bool,
     /// The time between views, over which rates are taken
@@ -35,12 +44,18 @@ pub struct Options {
 }
 
 pub fn main(options: &Options) -> Result<ExitCode> {
-    ensure!(options.once || !options.interval.is_zero(), "--interval takes more than 0 seconds, except with --once");
+    let is_once = options.once || options.explain || options.prometheus;
+    ensure!(is_once || !options.interval.is_zero(), "--interval takes more than 0 seconds, except with --once");
     for pid in &options.pid {
         ensure!(std::fs::exists(format!("/proc/{pid}"))?, "--pid: there is no process {pid}");
     }
     let sample = Sample::take(&options.pid, None)?;
-    if options.once || options.json || !io::stdout().is_terminal() || !io::stdin().is_terminal() {
+    if options.prometheus {
+        write!(io::stdout(), "{}", prometheus::view(&sample.endpoints))?;
+    } else if options.explain {
+        std::thread::sleep(options.interval);
+        writeln!(io::stdout(), "{}", explain::view(&Sample::take(&options.pid, Some(&sample))?, options.all))?;
+    } else if options.once || options.json || !io::stdout().is_terminal() || !io::stdin().is_terminal() {
         print_views(options, sample)?;
     } else {
         show_live(options, sample)?;

@@ -1,11 +1,13 @@
 //! The view for people. The library has already made all text from other processes printable.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use nearwire::inspect::{PeerSnapshot, Sighting, Snapshot, WaitingOperation};
+use nearwire::PeerId;
+use nearwire::inspect::{PeerSnapshot, Sighting, Snapshot, UnexpectedMessage, WaitingOperation};
 
 use super::rates::{Rates, Sample};
+use super::words::{self, first};
 use crate::{table, units};
 
 /// How many peers, and how many of each other thing, an endpoint lists unless all are asked for.
@@ -25,9 +27,10 @@ pub fn view(sample: &Sample, all: bool) -> String {
 
 fn endpoint(sample: &Sample, seen: &Sighting, snapshot: &Snapshot, all: bool) -> String {
     let heading = format!(
-        "pid {}  \"{}\"  up {} s  peers {}  waiting {}  unexpected {} ({})  strangers {}\n",
+        "pid {}  \"{}\"{}  up {} s  peers {}  waiting {}  unexpected {} ({})  strangers {}\n",
         seen.pid,
         snapshot.name,
+        snapshot.rank.map_or_else(String::new, |rank| format!("  rank {rank}")),
         snapshot.uptime.as_secs(),
         snapshot.peers.len(),
         snapshot.operations,
@@ -37,20 +40,17 @@ fn endpoint(sample: &Sample, seen: &Sighting, snapshot: &Snapshot, all: bool) ->
     );
     let (most_peers, most) = if all { (usize::MAX, usize::MAX) } else { (FEW_PEERS, FEW) };
     let errors = snapshot.errors.iter().rev().map(|past| format!("error {} s ago: {}", past.age.as_secs(), past.error));
+    let by_id: HashMap<_, _> = snapshot.peers.iter().map(|peer| (peer.id, peer)).collect();
+    let whom = |id| by_id.get(&id).map_or("a peer that has gone".to_owned(), |peer| who(peer));
     let details = [
         first(most_peers.saturating_add(1), "peers", peers(sample, seen, snapshot)),
-        first(most, "waiting", snapshot.waiting.iter().map(|operation| waiting(snapshot, operation)).collect()),
+        first(most, "waiting", snapshot.waiting.iter().map(|operation| waiting(operation, whom)).collect()),
+        first(most, "unexpected", snapshot.unexpected.iter().map(|message| unexpected(message, whom)).collect()),
+        kept(snapshot),
         first(most, "errors", errors.collect()),
         first(most, "refusals", refusals(snapshot)),
     ];
     details.concat().iter().fold(heading, |text, line| text + "  " + line + "\n")
-}
-
-fn first(most: usize, what: &str, mut lines: Vec<String>) -> Vec<String> {
-    let left_out = lines.len().saturating_sub(most);
-    lines.truncate(most);
-    lines.extend((left_out > 0).then(|| format!("{what}: {left_out} more with --all")));
-    lines
 }
 
 /// A table with the busiest first.
@@ -87,18 +87,33 @@ fn peers(sample: &Sample, seen: &Sighting, snapshot: &Snapshot) -> Vec<String> {
 }
 
 fn who(peer: &PeerSnapshot) -> String {
+    let name = peer.rank.map_or_else(|| format!("\"{}\"", peer.name), |rank| format!("rank {rank}"));
     match peer.host.as_ref().zip(peer.pid) {
-        Some((host, pid)) => format!("\"{}\" ({host}, pid {pid})", peer.name),
+        Some((host, pid)) => format!("{name} ({host}, pid {pid})"),
+        None if peer.rank.is_some() => name,
         None => peer.name.clone(),
     }
 }
 
-fn waiting(snapshot: &Snapshot, operation: &WaitingOperation) -> String {
-    let whom = operation.peer.map_or("any peer".to_owned(), |id| {
-        snapshot.peers.iter().find(|peer| peer.id == id).map_or("a peer that has gone".to_owned(), who)
-    });
-    let what = if operation.is_send { "send to" } else { "receive from" };
-    format!("waiting {} s: {what} {whom}, tag {:#x}", operation.age.as_secs(), operation.tag)
+fn waiting(operation: &WaitingOperation, whom: impl Fn(PeerId) -> String) -> String {
+    let whom = operation.peer.map_or("any peer".to_owned(), whom);
+    format!("waiting {} s: {}", operation.age.as_secs(), words::operation(operation, &whom))
+}
+
+fn unexpected(message: &UnexpectedMessage, whom: impl Fn(PeerId) -> String) -> String {
+    let what = if message.is_internal { "nearwire's own".to_owned() } else { words::tag(message.tag, message.space) };
+    let (age, len, whom) = (message.age.as_secs(), units::bytes(message.len), whom(message.peer));
+    format!("unexpected {age} s: {len} from {whom}, {what}{}", if message.is_rendezvous { ", rendezvous" } else { "" })
+}
+
+/// Nothing for an endpoint that keeps no copy and no call.
+fn kept(snapshot: &Snapshot) -> Vec<String> {
+    let parts = words::kept(snapshot.kept).into_iter().filter(|&(_, bytes)| bytes > 0);
+    let parts: Vec<_> =
+        parts.map(|(what, bytes)| format!("{} of {}", units::bytes(bytes), what.replace('_', " "))).collect();
+    let copies = (!parts.is_empty()).then(|| format!("kept: {}", parts.join(", ")));
+    let calls = (snapshot.calls_waiting > 0).then(|| format!("calls not taken: {}", snapshot.calls_waiting));
+    copies.into_iter().chain(calls).collect()
 }
 
 /// Each distinct refusal once, the commonest first.

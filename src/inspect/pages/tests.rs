@@ -4,7 +4,7 @@ use crate::{
     address::Identity,
     peer::Profile,
     stats::{Activity, JobRanks, Pool},
-    wire::recordings::recorded,
+    wire::recordings::{assert_recorded, recorded},
 };
 
 /// Every list is as long as it can be.
@@ -150,13 +150,14 @@ fn the_recorded_pages_of_release_1_are_read_and_begin_todays() {
 
     let (snapshot, mut summary) = (snapshot_with_additions(), Writer::default());
     write_summary(&mut summary, &snapshot);
-    assert!(with_head(1, &summary.0).starts_with(&recorded("inspect.summary")));
+    let summary = with_head(1, &summary.0);
+    assert_recorded("inspect.summary-additions", summary.strip_prefix(&recorded("inspect.summary")[..]).unwrap());
     let old_peer = &recorded("inspect.peers")[last_page(&[]).len()..];
-    assert!(write_peer(&snapshot.peers[0]).starts_with(old_peer));
+    assert_recorded("inspect.peer-additions", write_peer(&snapshot.peers[0]).strip_prefix(old_peer).unwrap());
 }
 
 #[test]
-fn the_recorded_pages_hold_with_or_without_later_fields() {
+fn pages_are_read_with_or_without_later_fields() {
     let snapshot = snapshot_with_additions();
     let (mut summary, peer) = (Writer::default(), write_peer(&snapshot.peers[0]));
     write_summary(&mut summary, &snapshot);

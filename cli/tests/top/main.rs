@@ -1,6 +1,10 @@
 //! `nearwire top`, watching processes that these tests started.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod explain;
+mod ranks;
+mod views;
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -87,7 +91,11 @@ fn a_hung_process_shows_whom_it_waits_for() {
 fn no_view_has_a_secret_a_payload_or_a_control_character() {
     let (server, client, address) = hung_pair(|name| Spawn::new(name).env("NEARWIRE_KEY", "hush-hush"));
     assert!(top(&server, "").stdout.contains("receive from \"evil\\u{1b}[2J\\n"));
-    for (process, options) in [(&server, ""), (&server, "--json"), (&client, ""), (&client, "--json")] {
+    for (process, options) in ["", "--json", "--explain", "--prometheus"]
+        .map(|view| (&server, view))
+        .into_iter()
+        .chain([(&client, ""), (&client, "--json")])
+    {
         let view = top(process, options).stdout;
         assert!(view.contains("evil") && !view.chars().any(|c| c.is_control() && c != '\n'), "{view:?}");
         assert!(["hush", "private", &address[4..24]].iter().all(|secret| !view.contains(secret)), "{view}");
@@ -131,6 +139,23 @@ fn a_peers_death_is_shown() {
     let message = server.hear();
     let error = &endpoint_of(&server)["errors"][0]["error"];
     assert!(error["kind"] == "Died" && error["message"] == message, "{error:#}");
+}
+
+#[test]
+fn a_disconnected_peer_is_shown_with_the_reason() {
+    let mut server = Spawn::new("server").run(|test| {
+        let mut endpoint = open("server");
+        test.say(endpoint.address());
+        let client = endpoint.recv(Source::Any, 1, &mut [0; 64]).unwrap().source();
+        endpoint.disconnect(client, "over its quota").unwrap();
+        test.say("done");
+        test.idle()
+    });
+    let mut client = Spawn::new("client").run(client);
+    client.say(server.hear());
+    server.expect("done");
+    let ending = &endpoint_of(&server)["peers"][0]["ending"];
+    assert!(ending["kind"] == "Disconnected" && ending["message"].to_string().contains("over its quota"), "{ending:#}");
 }
 
 #[test]

@@ -183,7 +183,18 @@ impl Buffer {
     pub fn into_owner(self) -> (Vec<u8>, Option<Keeper>) {
         match self.backing {
             Backing::Shared(owner) => (Vec::new(), Some(owner)),
+            Backing::Charged(charged) => charged.0.into_owner(),
             _ => (self.into_vec(), None),
+        }
+    }
+
+    /// Whether a `Vec<T>` holds the memory.
+    pub fn is_vec_of<T: 'static>(&self) -> bool {
+        match &self.backing {
+            Backing::Owned(bytes) => (bytes as &dyn Any).is::<Vec<T>>(),
+            Backing::Shared(owner) => owner.is::<Vec<T>>(),
+            Backing::Charged(charged) => charged.0.is_vec_of::<T>(),
+            _ => false,
         }
     }
 

@@ -42,6 +42,8 @@ pub(super) struct Peers {
     pub events: Events,
     /// Set by the alarm that the engine has asked for.
     pub has_alarm_rung: bool,
+    /// The peers that have connected or ended, and the dials that have an outcome, if a front end collects those.
+    pub settled: Option<Vec<Caller>>,
 }
 
 /// Knowing and dialling.
@@ -60,6 +62,7 @@ impl Peers {
             last_ticket: 0,
             events: Events::default(),
             has_alarm_rung: false,
+            settled: None,
         }
     }
 
@@ -257,6 +260,7 @@ impl Peers {
                     None => self.connect(path, &self.address().clone()),
                 });
                 self.tickets.entry(ticket).and_modify(|waiting| *waiting = Some(outcome));
+                self.note_settled(Caller::Ticket(ticket));
             }
             Report::HungUp(link) => drop(linked(path, link).map(|index| path.serve_ready(index))),
             Report::Unreachable(link, error) => {
@@ -311,6 +315,7 @@ impl Peers {
         self.undialled[index as usize] = None;
         self.deaths.remove(&index);
         let watched = path.platform_mut().watch(&link, socket, Remote { peer: peer.id(), link: id, place, process });
+        self.note_settled(Caller::Peer(peer.id()));
         self.events.push(Event::Arrived(peer));
         path.attach(index, link, terms);
         if let Err(error) = watched {
@@ -340,7 +345,12 @@ impl Peers {
             }
             ending => drop(ending.inspect(|ending| log!(DEBUG, "{ending}"))),
         }
+        self.note_settled(Caller::Peer(peer.id()));
         self.events.push(Event::Ended(peer.clone()));
+    }
+
+    fn note_settled(&mut self, caller: Caller) {
+        self.settled.iter_mut().for_each(|settled| settled.push(caller));
     }
 }
 

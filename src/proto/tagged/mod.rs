@@ -15,7 +15,7 @@ mod list;
 pub(crate) mod matching;
 mod ops;
 #[cfg_attr(not(feature = "tokio"), allow(dead_code, reason = "only async receives can vanish"))]
-mod prefetch;
+pub(crate) mod prefetch;
 mod receive;
 mod refuse;
 mod rendezvous;

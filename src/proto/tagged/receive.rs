@@ -219,13 +219,16 @@ impl Tagged {
     #[cold]
     fn fail_short_receive(&mut self, slot: u32) {
         let status = self.ops[slot].status;
-        let (op, peer, Status { tag, len, .. }) = (&self.ops[slot], self.peer(status.peer.index), status);
-        let error = if op.manner.allocates() {
-            self.no_room_for(status)
-        } else {
-            Error::because(ErrorKind::Truncated, ShortBuffer { peer: peer.clone(), tag, len, room: op.buffer.len() })
-        };
-        self.ops.fail(slot, error.with_status(status));
+        let op = &self.ops[slot];
+        let error =
+            if op.manner.allocates() { self.no_room_for(status) } else { self.truncated(status, op.buffer.len()) };
+        self.ops.fail(slot, error);
+    }
+
+    /// The error of a receive whose buffer has only `room` bytes.
+    pub(super) fn truncated(&self, status: Status, room: usize) -> Error {
+        let (peer, Status { tag, len, .. }) = (self.peer(status.peer.index).clone(), status);
+        Error::because(ErrorKind::Truncated, ShortBuffer { peer, tag, len, room }).with_status(status)
     }
 }
 

@@ -60,6 +60,9 @@
 // The third.
 #define NW_VERSION_PATCH 0
 
+// What `nw_last_code` gives for an error that no server's program chose.
+#define NW_NO_CODE -1
+
 // The bytes in an address.
 #define NW_ADDRESS_SIZE 64
 
@@ -85,6 +88,9 @@
 
 // The longest message that `nw_try_send` takes.
 #define NW_TRY_SEND_LIMIT 1024
+
+// In an incoming call's `flags`: it is a notification, so a reply to it goes nowhere.
+#define NW_INCOMING_NOTIFICATION 1
 
 // A flag for a put or an atomic: it ends as soon as its buffer is free, and a flush gives any later failure. Without
 // it, it ends when it has taken effect.
@@ -147,7 +153,8 @@ typedef struct nw_send_options_t {
     uint64_t data;
 } nw_send_options_t;
 
-// Names a non-blocking operation until it is collected: by `nw_test`, `nw_wait`, `nw_wait_any` or `nw_poll`.
+// Names a non-blocking operation until it is collected: by `nw_test`, `nw_wait`, `nw_wait_any`, `nw_poll`
+// or `nw_wait_next`.
 //
 // After that the number names nothing, and using it is an error.
 typedef uint64_t nw_request_t;
@@ -155,36 +162,62 @@ typedef uint64_t nw_request_t;
 // A message's envelope, and how its operation ended.
 //
 // After a failure, `peer` is the one that it concerns, if any. The tag, data and length are then 0, unless the result
-// is `NW_ERR_TRUNCATED`.
+// is `NW_ERR_TRUNCATED`, or `nw_recv_alloc` could not allocate.
 typedef struct nw_status_t {
     uint32_t struct_size;
     nw_result_t result;
     // The request, and the word that it was started with. Both are 0 after a blocking call.
     nw_request_t request;
     void *context;
-    // The message's source, or a send's destination.
+    // The message's source, or a send's or a call's destination.
     nw_peer_t peer;
-    // The message's full length in bytes.
+    // The message's full length in bytes, or the reply's.
     size_t length;
     // The sender's 64 bits that take no part in matching.
     uint64_t data;
-    // The tag as it was sent.
+    // The tag as it was sent, or a call's method.
     uint64_t tag_bits;
     uint32_t tag_space;
     // `NW_STATUS_` bits.
     uint32_t flags;
 } nw_status_t;
 
-// Names a message that a matched probe took out of matching, until it is received.
+// Names a message that a matched probe took out of matching, until it is received or refused.
 typedef uint64_t nw_message_t;
 
-// What `nw_watch` found: an `NW_EVENT_` number. Later versions may add some, which are safe to ignore.
+// Names a call or a notification that a server has taken, until it is answered or dropped.
+typedef uint64_t nw_call_t;
+
+// A call or a notification that a server has taken.
+typedef struct nw_incoming_t {
+    uint32_t struct_size;
+    // The number that the client gave, which says what it wants.
+    uint32_t method;
+    // What `nw_reply`, `nw_reply_error` or `nw_drop_call` takes.
+    nw_call_t call;
+    // The client.
+    nw_peer_t peer;
+    // The client's bytes, aligned as by `malloc`. The server may read and write them until it gives `call` back.
+    void *payload;
+    size_t length;
+    // `NW_INCOMING_` bits.
+    uint32_t flags;
+    // It is 0.
+    uint32_t reserved;
+} nw_incoming_t;
+
+// Serves one call for `nw_dispatch`. It may use the endpoint in any way but to close it, and must not throw.
+//
+// It returns `NW_AGAIN` to keep the call for later. After any other result, a call that it has not answered is dropped.
+typedef nw_result_t (*nw_handler_t)(void *context, struct nw_endpoint_t *endpoint, const struct nw_incoming_t *incoming);
+
+// What `nw_watch` or `nw_wait_next` found: an `NW_EVENT_` number. Later versions may add some, which are safe to ignore.
 typedef uint32_t nw_event_t;
 
 // An endpoint's state.
 typedef struct nw_endpoint_info_t {
     uint32_t struct_size;
-    // The TCP port on which it listens.
+    // The TCP port on which it listens, or 0 if it only dials.
     uint32_t port;
     // Operations that have started and not ended.
     uint64_t operations;
@@ -193,6 +226,12 @@ typedef struct nw_endpoint_info_t {
     uint64_t bytes_held;
     // Connections that were dropped without having proved that they know the address or the key.
     uint64_t strangers;
+    // The memory in the other copies that nearwire keeps, such as calls and replies that have not left.
+    uint64_t bytes_kept;
+    // Calls that have arrived, and that the program has not taken.
+    uint64_t calls_waiting;
+    // Calls that the program has taken, and has neither answered nor dropped.
+    uint64_t calls_taken;
 } nw_endpoint_info_t;
 
 // A route that two peers can negotiate: an `NW_ROUTE_` number. Later versions may add some.
@@ -214,6 +253,15 @@ typedef struct nw_peer_info_t {
     uint64_t bytes_pulled;
     // Messages from the peer that wait for a receive.
     uint64_t messages_held;
+    // This peer's parts of the endpoint's `bytes_kept` and `calls_waiting`.
+    uint64_t bytes_kept;
+    uint64_t calls_waiting;
+    // The IP address at the other end of its connection, as this node's kernel sees it and `inet_ntop` takes it:
+    // `AF_INET` and 4 bytes, or `AF_INET6` and 16. All is 0 until it has connected, and for a local peer that needs no
+    // IP connection.
+    int32_t ip_family;
+    uint32_t ip_length;
+    uint8_t ip[16];
 } nw_peer_info_t;
 
 // Which text `nw_peer_text` gives: an `NW_TEXT_` number.
@@ -329,6 +377,24 @@ typedef struct nw_atomic_t {
 // `nw_interrupt` ended the call, and nothing has been lost.
 #define NW_ERR_INTERRUPTED -15
 
+// One side disconnected the other, and `nw_last_reason` says why.
+#define NW_ERR_DISCONNECTED -16
+
+// The connection broke while the peer lived. The two can connect again.
+#define NW_ERR_RESET -17
+
+// The receiver refused or discarded the message, or had no memory for it.
+#define NW_ERR_DECLINED -18
+
+// The message is longer than the receiver's `NEARWIRE_RECV_LIMIT`.
+#define NW_ERR_TOO_LARGE -19
+
+// The server answered a call with an error, or dropped it. See `nw_last_code` and `nw_last_reason`.
+#define NW_ERR_REMOTE -20
+
+// The peer runs an earlier release, which lacks the feature.
+#define NW_ERR_UNSUPPORTED -21
+
 // Something has failed.
 #define NW_LOG_ERROR 1
 
@@ -353,6 +419,9 @@ typedef struct nw_atomic_t {
 // No message has this number.
 #define NW_NO_MESSAGE 0
 
+// No call has this number.
+#define NW_NO_CALL 0
+
 // No region has this number.
 #define NW_NO_REGION 0
 
@@ -367,6 +436,21 @@ typedef struct nw_atomic_t {
 
 // The message with this status waits to be received.
 #define NW_EVENT_MESSAGE 3
+
+// A call or a notification from the status's peer has been taken. Only `nw_wait_next` gives this and those below.
+#define NW_EVENT_CALL 4
+
+// The status's request has ended and been collected. It was a send.
+#define NW_EVENT_SEND_DONE 5
+
+// The same for a receive.
+#define NW_EVENT_RECV_DONE 6
+
+// The same for a call or a notification.
+#define NW_EVENT_CALL_DONE 7
+
+// The same for an access to a region, a flush, or the opening of a region.
+#define NW_EVENT_ACCESS_DONE 8
 
 // The peer has not connected.
 #define NW_ROUTE_NONE 0
@@ -397,6 +481,9 @@ typedef struct nw_atomic_t {
 
 // How it ended, or why it could not be reached.
 #define NW_TEXT_ENDING 4
+
+// The reason with which either side disconnected the other.
+#define NW_TEXT_REASON 5
 
 // Nothing, as it has not been shared yet.
 #define NW_ACCESS_NONE 0
@@ -509,6 +596,20 @@ const char *nw_last_error(void);
 // Threads: any; each has its own.
 int32_t nw_last_errno(void);
 
+// The code that the server gave to `nw_reply_error`, if that was this thread's last error. Otherwise `NW_NO_CODE`.
+//
+// Ownership: nothing.
+// Threads: any; each has its own.
+int64_t nw_last_code(void);
+
+// The reason behind this thread's last error, if a call failed at its server or a peer was disconnected.
+//
+// It is UTF-8, with control characters written as escapes. It is never NULL, and is empty after any other error.
+//
+// Ownership: as `nw_last_error`.
+// Threads: any; each has its own.
+const char *nw_last_reason(void);
+
 // A few words for a result, such as "peer died". Never NULL.
 //
 // Ownership: the text is static.
@@ -585,8 +686,8 @@ void nw_interrupt(struct nw_endpoint_t *endpoint);
 // It waits up to the "timeout" setting, and fails if anything may not have been delivered. A process that exits
 // without closing may lose its last messages. NULL is ignored, and a job's endpoint is refused.
 //
-// Ownership: takes `endpoint` even if it fails, with its peers, requests, messages and regions. All lent memory is
-// the caller's again.
+// Ownership: takes `endpoint` even if it fails, with its peers, requests, messages, calls and regions. All lent
+// memory is the caller's again.
 // Threads: any, once no other is in a call on `endpoint`.
 nw_result_t nw_close(struct nw_endpoint_t *endpoint);
 
@@ -645,6 +746,17 @@ nw_result_t nw_connect_to(struct nw_endpoint_t *endpoint, const char *host_and_p
 // Ownership: nothing.
 // Threads: the endpoint's.
 nw_result_t nw_establish(struct nw_endpoint_t *endpoint, nw_peer_t peer, int64_t timeout);
+
+// Ends a peer and frees its link, without waiting. It may connect again, as a new peer.
+//
+// Its messages and calls that wait here are dropped. On both sides, operations that name the other fail with
+// `NW_ERR_DISCONNECTED`, and `nw_last_reason` then has the first 256 bytes of `reason`, which is optional. A peer of
+// release 1 sees a close or a death.
+//
+// Ownership: borrows `reason`. The peer's requests must still be collected, and the calls taken from it answered or
+// dropped.
+// Threads: the endpoint's.
+nw_result_t nw_disconnect(struct nw_endpoint_t *endpoint, nw_peer_t peer, const char *reason);
 
 // Sends a message. When this succeeds, the message needs no further call from this side to arrive.
 //
@@ -790,8 +902,7 @@ nw_result_t nw_probe(struct nw_endpoint_t *endpoint,
 
 // A matched probe: as `nw_probe`, and no other receive or probe will see the message.
 //
-// Ownership: the caller must receive `*message`, with a capacity of 0 to discard it. It is `NW_NO_MESSAGE` unless the
-// result is `NW_OK`.
+// Ownership: the caller must receive or refuse `*message`. It is `NW_NO_MESSAGE` unless the result is `NW_OK`.
 // Threads: the endpoint's.
 nw_result_t nw_mprobe(struct nw_endpoint_t *endpoint,
                       nw_peer_t source,
@@ -839,6 +950,9 @@ nw_result_t nw_imrecvv(struct nw_endpoint_t *endpoint,
 // The time-out and `nw_interrupt` end only the wait for a message to match. After that, the call waits for the payload
 // as long as its sender lives.
 //
+// A message over the "recv_limit" setting gives `NW_ERR_TOO_LARGE`. One for which the cgroup or `malloc` has no room
+// gives `NW_ERR_SYSTEM`. Either way `status` has its envelope, and it is dropped as by `nw_refuse`.
+//
 // Ownership: the caller gives `*buffer` to `free`. It is NULL after an error. Borrows `status`.
 // Threads: the endpoint's.
 nw_result_t nw_recv_alloc(struct nw_endpoint_t *endpoint,
@@ -848,6 +962,22 @@ nw_result_t nw_recv_alloc(struct nw_endpoint_t *endpoint,
                           void **buffer,
                           struct nw_status_t *status,
                           int64_t timeout);
+
+// Drops a message from `nw_mprobe`. If its sender still waits, that fails with `NW_ERR_DECLINED`.
+//
+// Ownership: takes `message`.
+// Threads: the endpoint's.
+nw_result_t nw_refuse(struct nw_endpoint_t *endpoint, nw_message_t message);
+
+// As `nw_refuse`, of every message that such an `nw_recv` could get now. The optional `count` gets how many there were.
+//
+// Ownership: borrows `count`.
+// Threads: the endpoint's.
+nw_result_t nw_discard(struct nw_endpoint_t *endpoint,
+                       nw_peer_t source,
+                       struct nw_tag_t tag,
+                       struct nw_tag_t mask,
+                       size_t *count);
 
 // Waits for a request to end, collects it, and returns its result. `status` is optional.
 //
@@ -893,11 +1023,119 @@ nw_result_t nw_poll(struct nw_endpoint_t *endpoint,
 // Withdraws a request if that is still possible. It then ends with `NW_ERR_CANCELLED`, and otherwise as it would have.
 //
 // A receive can be withdrawn until it matches, and a send until it starts to leave. A rendezvous send that waits
-// unmatched at its receiver is withdrawn when that agrees, which it does in its next call.
+// unmatched at its receiver is withdrawn when that agrees, which it does in its next call. A call to a peer can always
+// be given up, though its server may still run it.
 //
 // Ownership: the request must still be collected, and its memory stays lent until then.
 // Threads: the endpoint's.
 nw_result_t nw_cancel(struct nw_endpoint_t *endpoint, nw_request_t request);
+
+// Calls a method of the peer's program, and waits for the reply. The peer gets one client's calls in their order.
+//
+// The time-out and `nw_interrupt` end the wait at once, and never cost the link. The server may still run the call,
+// and its reply is then dropped. `NW_ERR_REMOTE` means that the server answered with an error or dropped the call, and
+// `NW_ERR_DECLINED` that the call was too long for it. A reply that is too long fails as in `nw_recv_alloc`.
+//
+// Ownership: borrows `buffer`. The caller gives `*reply` to `free`, and it is NULL after an error. `reply` and
+// `reply_length` are optional.
+// Threads: the endpoint's.
+nw_result_t nw_call(struct nw_endpoint_t *endpoint,
+                    nw_peer_t peer,
+                    uint32_t method,
+                    const void *buffer,
+                    size_t length,
+                    void **reply,
+                    size_t *reply_length,
+                    int64_t timeout);
+
+// Starts an `nw_call`. See `nw_isend` for `context` and `request`.
+//
+// The request fails when the time-out passes, whether anybody waits for it or not. Collecting it sets `*reply`, whose
+// length is in the status. Until then, and after an error, `*reply` is NULL.
+//
+// Ownership: copies `buffer`, and lends the pointer at `reply`, which is optional. The caller gives `*reply` to `free`.
+// Threads: the endpoint's.
+nw_result_t nw_icall(struct nw_endpoint_t *endpoint,
+                     nw_peer_t peer,
+                     uint32_t method,
+                     const void *buffer,
+                     size_t length,
+                     void **reply,
+                     int64_t timeout,
+                     void *context,
+                     nw_request_t *request);
+
+// As `nw_call`, with no reply: an active message.
+//
+// It waits as `nw_send` does, and also while the peer has 1,024 of this side's calls that its program has not taken.
+// One that times out may still arrive.
+//
+// Ownership: borrows `buffer`.
+// Threads: the endpoint's.
+nw_result_t nw_notify(struct nw_endpoint_t *endpoint,
+                      nw_peer_t peer,
+                      uint32_t method,
+                      const void *buffer,
+                      size_t length,
+                      int64_t timeout);
+
+// Starts an `nw_notify`. See `nw_icall` for the time-out, and `nw_isend` for `context` and `request`.
+//
+// Ownership: copies `buffer`.
+// Threads: the endpoint's.
+nw_result_t nw_inotify(struct nw_endpoint_t *endpoint,
+                       nw_peer_t peer,
+                       uint32_t method,
+                       const void *buffer,
+                       size_t length,
+                       int64_t timeout,
+                       void *context,
+                       nw_request_t *request);
+
+// Waits for a call or a notification that has arrived whole, and takes it. Clients take turns.
+//
+// `NW_AGAIN` means that none came within the time-out. A client that fails is never an error here.
+//
+// Ownership: the caller gives `incoming->call` back once, also for a notification: by `nw_reply`, `nw_reply_error`,
+// `nw_drop_call` or `nw_dispatch`. That frees the payload. It is `NW_NO_CALL` unless one was taken.
+// Threads: the endpoint's. Each call goes to one thread.
+nw_result_t nw_next_call(struct nw_endpoint_t *endpoint, struct nw_incoming_t *incoming, int64_t timeout);
+
+// Answers a call, and never waits. Calls may be answered in any order.
+//
+// What cannot leave at once is copied, and moves in this endpoint's later calls. It is no error if the client has given
+// the call up or has ended. While a client leaves too many replies untaken, its further calls are withheld.
+//
+// Ownership: takes `call` unless the result is `NW_ERR_INVALID`. Borrows `buffer`, which may lie in the call's payload.
+// Threads: the endpoint's. It need not be the thread that took the call.
+nw_result_t nw_reply(struct nw_endpoint_t *endpoint, nw_call_t call, const void *buffer, size_t length);
+
+// As `nw_reply`, and the call fails with `NW_ERR_REMOTE`.
+//
+// The client's `nw_last_code` is then `code`. Its `nw_last_reason` has the first 1,024 bytes of `reason`, which is
+// optional.
+//
+// Ownership: takes `call`, and borrows `reason`.
+// Threads: as `nw_reply`.
+nw_result_t nw_reply_error(struct nw_endpoint_t *endpoint, nw_call_t call, uint32_t code, const char *reason);
+
+// Gives a call or a notification back with no answer. A client that waits gets `NW_ERR_REMOTE`, with no code.
+//
+// Ownership: takes `call`.
+// Threads: as `nw_reply`.
+nw_result_t nw_drop_call(struct nw_endpoint_t *endpoint, nw_call_t call);
+
+// Runs `handlers[incoming->method]` with `context`, on this thread, and gives its result.
+//
+// If that is NULL or past `count`, the client gets `NW_ERR_REMOTE` with no code, and this gives `NW_OK`.
+//
+// Ownership: takes `incoming->call`, unless an argument is at fault or the handler keeps it. Borrows its arguments.
+// Threads: the endpoint's. Handlers on several threads run at once.
+nw_result_t nw_dispatch(struct nw_endpoint_t *endpoint,
+                        const struct nw_incoming_t *incoming,
+                        const nw_handler_t *handlers,
+                        size_t count,
+                        void *context);
 
 // Moves what can be moved now. `NW_AGAIN` means that nothing did. Every call that tests or waits does this itself.
 //
@@ -920,6 +1158,22 @@ nw_result_t nw_watch(struct nw_endpoint_t *endpoint,
                      struct nw_status_t *status,
                      int64_t timeout);
 
+// The one wait of a service: for a request to end, for what `nw_next_call` would take, or for what `nw_watch` would find.
+//
+// The three take turns, and a peer's calls come between its arrival and its ending. `tag` and `mask` are as for
+// `nw_watch`. `NW_OK` means that `*event` says what was found, even if that is a failure: `status` then has the result,
+// and `nw_last_error` explains it. `NW_AGAIN` means that the time-out passed.
+//
+// Ownership: as `nw_poll` for a request, which is collected, and as `nw_next_call` for a call. Borrows its arguments.
+// Threads: the endpoint's. Each request, call, arrival and ending goes to one thread.
+nw_result_t nw_wait_next(struct nw_endpoint_t *endpoint,
+                         const struct nw_tag_t *tag,
+                         const struct nw_tag_t *mask,
+                         nw_event_t *event,
+                         struct nw_status_t *status,
+                         struct nw_incoming_t *incoming,
+                         int64_t timeout);
+
 // Gives a descriptor for `poll` or `epoll`, to be used with `nw_arm`.
 //
 // Ownership: the endpoint's, and the same until it closes. Do not read or close it.
@@ -929,8 +1183,8 @@ nw_result_t nw_endpoint_fd(struct nw_endpoint_t *endpoint, int *fd);
 // Prepares for the program to sleep on the endpoint's descriptor.
 //
 // After `NW_OK`, the descriptor becomes readable as soon as there is anything to do. `NW_AGAIN` means that something
-// has just moved, or that a request has ended since the last `nw_arm`: look again, and arm again. A message or event
-// that has already come does not count, so make the probe or `nw_watch` the last call before this one.
+// has just moved, or that a request has ended since the last `nw_arm`: look again, and arm again. A message, call or event
+// that has already come does not count, so look for those, as with `nw_wait_next`, in the last call before this one.
 //
 // An endpoint with `NW_BACKGROUND_PROGRESS` is refused, as its thread would take what the program sleeps for.
 //

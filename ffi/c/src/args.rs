@@ -5,6 +5,7 @@
 //! Every unsafe function here needs a pointer that is null, or valid for as much and as long as its result is used.
 
 use std::{
+    borrow::Cow,
     ffi::{CStr, c_char},
     mem::MaybeUninit,
     ptr::NonNull,
@@ -135,6 +136,12 @@ pub(crate) unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a 
     }
     // SAFETY: see the module.
     unsafe { CStr::from_ptr(pointer) }.to_str().map_err(|_| Failure::invalid(format!("`{name}` is not UTF-8 text")))
+}
+
+/// An optional text for a peer to read. Bad UTF-8 is replaced, since an error would leave that peer waiting.
+pub(crate) unsafe fn reason<'a>(pointer: *const c_char) -> Cow<'a, str> {
+    // SAFETY: see the module.
+    if pointer.is_null() { "".into() } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy() }
 }
 
 /// Gives as much of `value` as fits, and the size that all of it needs.

@@ -31,10 +31,11 @@ pub unsafe extern "C" fn nw_wait(
             return result;
         }
         out_of_line(move || {
-            on(endpoint, |endpoint| {
+            on(endpoint, |it| {
                 let report = Report::optional(status)?;
-                let ended = endpoint.wait_for(Timeout(timeout), |endpoint| collect(endpoint, request))?;
-                ended.map_or(Ok(NW_AGAIN), |ended| report.ended(request, ended?))
+                let ended =
+                    it.wait_for(Timeout(timeout), |endpoint, tables| collect(it, (endpoint, tables), request, report))?;
+                ended.map_or(Ok(NW_AGAIN), |ended| ended?)
             })
         })
     }
@@ -72,19 +73,21 @@ pub unsafe extern "C" fn nw_wait_any(
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
         tell(index, count);
-        on(endpoint, |endpoint| {
+        on(endpoint, |it| {
             let (index, report) = (output(index, "index")?, Report::optional(status)?);
             let named = inputs(requests, count, "requests")?.iter().enumerate().filter(|(_, it)| **it != NW_NO_REQUEST);
             if named.clone().next().is_none() {
                 return Err(Failure::invalid("there is no request to wait for"));
             }
-            let found = endpoint.wait_for(Timeout(timeout), |endpoint| {
-                named.clone().find_map(|(place, &request)| Some((place, request, collect(endpoint, request)?)))
+            let found = it.wait_for(Timeout(timeout), |endpoint, tables| {
+                named
+                    .clone()
+                    .find_map(|(place, &request)| Some((place, collect(it, (endpoint, tables), request, report)?)))
             })?;
-            let Some((place, request, ended)) = found else { return Ok(NW_AGAIN) };
+            let Some((place, ended)) = found else { return Ok(NW_AGAIN) };
             let ended = ended.map_err(|failure| failure.after(&format!("at index {place}, ")))?;
             index.write(place);
-            report.ended(request, ended)
+            ended
         })
     }
 }
@@ -108,21 +111,22 @@ pub unsafe extern "C" fn nw_poll(
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
         tell(count, 0);
-        on(endpoint, |endpoint| {
+        on(endpoint, |it| {
             if capacity == 0 {
                 return Err(Failure::invalid("`capacity` is 0, so nothing could be collected"));
             }
             let (count, first) = (output(count, "count")?.write(0), Report::required(statuses, "statuses")?);
-            if timeout == NW_FOREVER && endpoint.shared().is_none() && endpoint.with(|it, _| it.raw().kept_count() == 0)
+            if timeout == NW_FOREVER && it.shared().is_none() && it.with(|endpoint, _| endpoint.raw().kept_count() == 0)
             {
                 return Err(Failure::invalid("there is no request to wait for"));
             }
-            let found = endpoint.wait_for(Timeout(timeout), |endpoint| {
+            let found = it.wait_for(Timeout(timeout), |endpoint, tables| {
                 while *count < capacity
-                    && let Some((operation, ended)) = endpoint.raw().collect_oldest()
+                    && let Some(oldest) = endpoint.raw().oldest_kept()
+                    && let Some(Ok(result)) = collect(it, (endpoint, tables), oldest.to_bits(), first.element(*count))
                 {
                     *count += 1;
-                    if let Err(failure) = first.element(*count - 1).ended(operation.to_bits(), ended) {
+                    if let Err(failure) = result {
                         failure.record();
                         break;
                     }
@@ -137,7 +141,8 @@ pub unsafe extern "C" fn nw_poll(
 /// Withdraws a request if that is still possible. It then ends with `NW_ERR_CANCELLED`, and otherwise as it would have.
 ///
 /// A receive can be withdrawn until it matches, and a send until it starts to leave. A rendezvous send that waits
-/// unmatched at its receiver is withdrawn when that agrees, which it does in its next call.
+/// unmatched at its receiver is withdrawn when that agrees, which it does in its next call. A call to a peer can always
+/// be given up, though its server may still run it.
 ///
 /// Ownership: the request must still be collected, and its memory stays lent until then.
 /// Threads: the endpoint's.

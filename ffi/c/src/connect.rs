@@ -1,4 +1,4 @@
-//! Finding peers.
+//! Finding peers, and ending them.
 
 use std::{ffi::c_char, time::Instant};
 
@@ -6,16 +6,18 @@ use nearwire::{Endpoint, Filter, Peer, PeerId};
 
 use crate::{
     address::nw_address_t,
-    args::{NW_FOREVER, Timeout, inputs, output, outputs, tell, text},
+    args::{self, NW_FOREVER, Timeout, inputs, output, outputs, tell, text},
     error::{Failure, NW_ERR_INTERRUPTED, NW_ERR_TIMED_OUT, NW_OK, Result, nw_result_t},
     ids::{NW_NO_PEER, nw_peer_t},
     state::{nw_endpoint_t, on, timed},
 };
 
 pub(crate) fn known(endpoint: &nw_endpoint_t, peer: nw_peer_t) -> Result<Peer> {
-    endpoint.with(|endpoint, _| endpoint.peer(PeerId::from_bits(peer))).ok_or_else(|| {
-        Failure::invalid("this endpoint does not know the peer: it is another endpoint's, or ended long ago")
-    })
+    endpoint.with(|endpoint, _| endpoint.peer(PeerId::from_bits(peer))).ok_or_else(no_such_peer)
+}
+
+pub(crate) fn no_such_peer() -> Failure {
+    Failure::invalid("this endpoint does not know the peer: it is another endpoint's, or ended long ago")
 }
 
 /// Any use of a peer starts its dial.
@@ -170,4 +172,28 @@ pub unsafe extern "C" fn nw_connect_to(
 pub unsafe extern "C" fn nw_establish(endpoint: *mut nw_endpoint_t, peer: nw_peer_t, timeout: i64) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
     unsafe { on(endpoint, |endpoint| establish(endpoint, &known(endpoint, peer)?, Timeout(timeout))) }
+}
+
+/// Ends a peer and frees its link, without waiting. It may connect again, as a new peer.
+///
+/// Its messages and calls that wait here are dropped. On both sides, operations that name the other fail with
+/// `NW_ERR_DISCONNECTED`, and `nw_last_reason` then has the first 256 bytes of `reason`, which is optional. A peer of
+/// release 1 sees a close or a death.
+///
+/// Ownership: borrows `reason`. The peer's requests must still be collected, and the calls taken from it answered or
+/// dropped.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_disconnect(
+    endpoint: *mut nw_endpoint_t,
+    peer: nw_peer_t,
+    reason: *const c_char,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        on(endpoint, |endpoint| {
+            endpoint.alone(|endpoint| endpoint.disconnect(PeerId::from_bits(peer), &args::reason(reason)))?;
+            Ok(NW_OK)
+        })
+    }
 }

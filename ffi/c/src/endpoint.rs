@@ -85,8 +85,8 @@ unsafe fn close(endpoint: *mut nw_endpoint_t, timeout: Option<Duration>) -> nw_r
 /// It waits up to the "timeout" setting, and fails if anything may not have been delivered. A process that exits
 /// without closing may lose its last messages. NULL is ignored, and a job's endpoint is refused.
 ///
-/// Ownership: takes `endpoint` even if it fails, with its peers, requests, messages and regions. All lent memory is
-/// the caller's again.
+/// Ownership: takes `endpoint` even if it fails, with its peers, requests, messages, calls and regions. All lent
+/// memory is the caller's again.
 /// Threads: any, once no other is in a call on `endpoint`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_close(endpoint: *mut nw_endpoint_t) -> nw_result_t {

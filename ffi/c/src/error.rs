@@ -46,7 +46,7 @@ pub const NW_ERR_DENIED: nw_result_t = -13;
 pub const NW_ERR_INTERNAL: nw_result_t = -14;
 /// `nw_interrupt` ended the call, and nothing has been lost.
 pub const NW_ERR_INTERRUPTED: nw_result_t = -15;
-/// One side disconnected the other, and `nw_last_error` has its reason.
+/// One side disconnected the other, and `nw_last_reason` says why.
 pub const NW_ERR_DISCONNECTED: nw_result_t = -16;
 /// The connection broke while the peer lived. The two can connect again.
 pub const NW_ERR_RESET: nw_result_t = -17;
@@ -54,10 +54,13 @@ pub const NW_ERR_RESET: nw_result_t = -17;
 pub const NW_ERR_DECLINED: nw_result_t = -18;
 /// The message is longer than the receiver's `NEARWIRE_RECV_LIMIT`.
 pub const NW_ERR_TOO_LARGE: nw_result_t = -19;
-/// The server answered a call with an error.
+/// The server answered a call with an error, or dropped it. See `nw_last_code` and `nw_last_reason`.
 pub const NW_ERR_REMOTE: nw_result_t = -20;
 /// The peer runs an earlier release, which lacks the feature.
 pub const NW_ERR_UNSUPPORTED: nw_result_t = -21;
+
+/// What `nw_last_code` gives for an error that no server's program chose.
+pub const NW_NO_CODE: i64 = -1;
 
 /// Boxed, so that a result fits in registers.
 pub(crate) struct Failure(Box<Detail>);
@@ -66,6 +69,8 @@ struct Detail {
     code: nw_result_t,
     text: String,
     errno: i32,
+    /// The core's error, for a server's code and a program's reason.
+    cause: Option<Error>,
 }
 
 pub(crate) type Result<T = nw_result_t> = std::result::Result<T, Failure>;
@@ -73,7 +78,7 @@ pub(crate) type Result<T = nw_result_t> = std::result::Result<T, Failure>;
 impl Failure {
     #[cold]
     pub fn new(code: nw_result_t, text: impl Into<String>) -> Self {
-        Self(Box::new(Detail { code, text: text.into(), errno: 0 }))
+        Self(Box::new(Detail { code, text: text.into(), errno: 0, cause: None }))
     }
 
     #[cold]
@@ -81,8 +86,12 @@ impl Failure {
         Self::new(NW_ERR_INVALID, text)
     }
 
-    pub fn out_of_memory(text: String) -> Self {
-        Self(Box::new(Detail { code: NW_ERR_SYSTEM, text, errno: libc::ENOMEM }))
+    /// The core gives no `errno` when it refuses to allocate.
+    pub fn for_lack_of_memory(mut self) -> Self {
+        if self.0.code == NW_ERR_SYSTEM {
+            self.0.errno = libc::ENOMEM;
+        }
+        self
     }
 
     pub fn code(&self) -> nw_result_t {
@@ -99,6 +108,9 @@ impl Failure {
     pub fn record(self) -> nw_result_t {
         LAST_ERRNO.set(self.0.errno);
         LAST_TEXT.with_borrow_mut(|room| copy_text(&self.0.text, room));
+        let cause = self.0.cause.as_ref();
+        LAST_CODE.set(cause.and_then(Error::code).map_or(NW_NO_CODE, i64::from));
+        LAST_REASON.with_borrow_mut(|room| copy_text(cause.and_then(Error::reason).unwrap_or(""), room));
         self.0.code
     }
 }
@@ -107,7 +119,7 @@ impl From<Error> for Failure {
     #[cold]
     fn from(error: Error) -> Self {
         let errno = error.raw_os_error().unwrap_or(0);
-        Self(Box::new(Detail { code: code_of(&error), text: error.to_string(), errno }))
+        Self(Box::new(Detail { code: code_of(&error), text: error.to_string(), errno, cause: Some(error) }))
     }
 }
 
@@ -141,6 +153,8 @@ pub(crate) fn code_of(error: &Error) -> nw_result_t {
 thread_local! {
     static LAST_TEXT: RefCell<[u8; 4096]> = const { RefCell::new([0; 4096]) };
     static LAST_ERRNO: Cell<i32> = const { Cell::new(0) };
+    static LAST_CODE: Cell<i64> = const { Cell::new(NW_NO_CODE) };
+    static LAST_REASON: RefCell<[u8; 2048]> = const { RefCell::new([0; 2048]) };
 }
 
 /// Copies the whole characters that fit, and a terminator. Says whether that was all.
@@ -191,6 +205,26 @@ pub extern "C" fn nw_last_error() -> *const c_char {
 #[unsafe(no_mangle)]
 pub extern "C" fn nw_last_errno() -> i32 {
     LAST_ERRNO.get()
+}
+
+/// The code that the server gave to `nw_reply_error`, if that was this thread's last error. Otherwise `NW_NO_CODE`.
+///
+/// Ownership: nothing.
+/// Threads: any; each has its own.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_last_code() -> i64 {
+    LAST_CODE.get()
+}
+
+/// The reason behind this thread's last error, if a call failed at its server or a peer was disconnected.
+///
+/// It is UTF-8, with control characters written as escapes. It is never NULL, and is empty after any other error.
+///
+/// Ownership: as `nw_last_error`.
+/// Threads: any; each has its own.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_last_reason() -> *const c_char {
+    LAST_REASON.with(|text| text.as_ptr().cast_const().cast())
 }
 
 /// A few words for a result, such as "peer died". Never NULL.

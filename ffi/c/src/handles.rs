@@ -17,6 +17,7 @@ pub(crate) struct Handles<T> {
     slots: Vec<Slot<T>>,
     /// Names the first vacant slot, or the one past the end.
     next: u64,
+    len: usize,
 }
 
 impl<T> Default for Handles<T> {
@@ -24,7 +25,7 @@ impl<T> Default for Handles<T> {
         // Steps of 2^32 over the golden ratio keep the generations of any number of tables far apart.
         static FIRST: AtomicU32 = AtomicU32::new(0x7f4a_7c15);
         let generation = FIRST.fetch_add(0x9e37_79b9, Ordering::Relaxed) | 1;
-        Self { slots: Vec::new(), next: u64::from(generation) << 32 }
+        Self { slots: Vec::new(), next: u64::from(generation) << 32, len: 0 }
     }
 }
 
@@ -34,6 +35,10 @@ fn index(handle: u64) -> usize {
 }
 
 impl<T> Handles<T> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> u64 {
         let handle = self.next;
@@ -43,6 +48,7 @@ impl<T> Handles<T> {
         let slot = &mut self.slots[index(handle)];
         self.next = std::mem::replace(&mut slot.link, handle);
         slot.value = Some(value);
+        self.len += 1;
         handle
     }
 
@@ -78,6 +84,7 @@ impl<T> Handles<T> {
 
     #[inline(always)]
     fn vacate(&mut self, handle: u64) {
+        self.len -= 1;
         self.slots[index(handle)].link = std::mem::replace(&mut self.next, handle.wrapping_add(NEXT_GENERATION));
     }
 }

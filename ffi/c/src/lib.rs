@@ -35,6 +35,10 @@ mod probe;
 
 mod completion;
 
+mod call;
+
+mod serve;
+
 mod events;
 
 mod report;
@@ -55,6 +59,7 @@ mod direct;
 mod fork;
 mod growing;
 mod handles;
+mod malloc;
 mod request;
 mod state;
 mod tables;

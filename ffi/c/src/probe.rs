@@ -1,4 +1,4 @@
-//! Probes, and receives of what a matched probe found.
+//! Probes, and receiving or refusing what they find.
 
 use std::{ffi::c_void, ptr};
 
@@ -64,8 +64,7 @@ pub unsafe extern "C" fn nw_probe(
 
 /// A matched probe: as `nw_probe`, and no other receive or probe will see the message.
 ///
-/// Ownership: the caller must receive `*message`, with a capacity of 0 to discard it. It is `NW_NO_MESSAGE` unless the
-/// result is `NW_OK`.
+/// Ownership: the caller must receive or refuse `*message`. It is `NW_NO_MESSAGE` unless the result is `NW_OK`.
 /// Threads: the endpoint's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_mprobe(
@@ -167,6 +166,9 @@ pub unsafe extern "C" fn nw_imrecvv(
 /// The time-out and `nw_interrupt` end only the wait for a message to match. After that, the call waits for the payload
 /// as long as its sender lives.
 ///
+/// A message over the "recv_limit" setting gives `NW_ERR_TOO_LARGE`. One for which the cgroup or `malloc` has no room
+/// gives `NW_ERR_SYSTEM`. Either way `status` has its envelope, and it is dropped as by `nw_refuse`.
+///
 /// Ownership: the caller gives `*buffer` to `free`. It is NULL after an error. Borrows `status`.
 /// Threads: the endpoint's.
 #[unsafe(no_mangle)]
@@ -197,17 +199,55 @@ pub unsafe extern "C" fn nw_recv_alloc(
 }
 
 fn receive_into_new(endpoint: &nw_endpoint_t, message: Message, report: Report) -> Result<*mut c_void> {
-    let Envelope { peer, length, .. } = message.status().into();
+    let refused = |error| report.error(error, NW_NO_REQUEST, ptr::null_mut()).for_lack_of_memory();
+    let message = endpoint.alone(|endpoint| endpoint.raw().admit(message)).map_err(refused)?;
+    let len = message.status().len();
     // SAFETY: the memory is as long as is said, and is freed only after the receive has ended.
     unsafe {
-        let start = libc::malloc(length.max(1));
-        // With no memory the message is still received, so that its sender does not wait for ever.
-        let room = Part { start: start.cast(), len: if start.is_null() { 0 } else { length } };
-        let received = endpoint.run(Timeout(NW_FOREVER), report, receive(message, &[room]));
+        let start = libc::malloc(len.max(1));
         if start.is_null() {
-            let failure = Failure::out_of_memory(format!("cannot allocate {length} bytes, so the message is lost"));
-            return Err(report.failure(peer, failure));
+            return Err(refused(endpoint.alone(|endpoint| endpoint.raw().refuse_for_memory(message))));
         }
+        let received =
+            endpoint.run(Timeout(NW_FOREVER), report, receive(message, &[Part { start: start.cast(), len }]));
         received.map(|_| start).inspect_err(|_| libc::free(start))
+    }
+}
+
+/// Drops a message from `nw_mprobe`. If its sender still waits, that fails with `NW_ERR_DECLINED`.
+///
+/// Ownership: takes `message`.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_refuse(endpoint: *mut nw_endpoint_t, message: nw_message_t) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        on(endpoint, |endpoint| {
+            let message = take(endpoint, message)?;
+            endpoint.alone(|endpoint| endpoint.refuse(message))?;
+            Ok(NW_OK)
+        })
+    }
+}
+
+/// As `nw_refuse`, of every message that such an `nw_recv` could get now. The optional `count` gets how many there were.
+///
+/// Ownership: borrows `count`.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_discard(
+    endpoint: *mut nw_endpoint_t,
+    source: nw_peer_t,
+    tag: nw_tag_t,
+    mask: nw_tag_t,
+    count: *mut usize,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        tell(count, 0);
+        on(endpoint, |endpoint| {
+            tell(count, endpoint.alone(|endpoint| endpoint.discard(source_of(source), tag.under(mask)))?);
+            Ok(NW_OK)
+        })
     }
 }

@@ -1,8 +1,8 @@
 //! Routes, counters and endings.
 
-use std::ffi::c_char;
+use std::{ffi::c_char, net::IpAddr};
 
-use nearwire::{Peer, RouteKind};
+use nearwire::{Error, Peer, RouteKind};
 
 use crate::{
     args::{give_text, output, outputs},
@@ -38,13 +38,15 @@ pub const NW_TEXT_HOST: nw_text_t = 2;
 pub const NW_TEXT_ROUTE: nw_text_t = 3;
 /// How it ended, or why it could not be reached.
 pub const NW_TEXT_ENDING: nw_text_t = 4;
+/// The reason with which either side disconnected the other.
+pub const NW_TEXT_REASON: nw_text_t = 5;
 
 /// An endpoint's state.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct nw_endpoint_info_t {
     pub struct_size: u32,
-    /// The TCP port on which it listens.
+    /// The TCP port on which it listens, or 0 if it only dials.
     pub port: u32,
     /// Operations that have started and not ended.
     pub operations: u64,
@@ -53,6 +55,12 @@ pub struct nw_endpoint_info_t {
     pub bytes_held: u64,
     /// Connections that were dropped without having proved that they know the address or the key.
     pub strangers: u64,
+    /// The memory in the other copies that nearwire keeps, such as calls and replies that have not left.
+    pub bytes_kept: u64,
+    /// Calls that have arrived, and that the program has not taken.
+    pub calls_waiting: u64,
+    /// Calls that the program has taken, and has neither answered nor dropped.
+    pub calls_taken: u64,
 }
 
 // SAFETY: it is such a struct.
@@ -78,6 +86,15 @@ pub struct nw_peer_info_t {
     pub bytes_pulled: u64,
     /// Messages from the peer that wait for a receive.
     pub messages_held: u64,
+    /// This peer's parts of the endpoint's `bytes_kept` and `calls_waiting`.
+    pub bytes_kept: u64,
+    pub calls_waiting: u64,
+    /// The IP address at the other end of its connection, as this node's kernel sees it and `inet_ntop` takes it:
+    /// `AF_INET` and 4 bytes, or `AF_INET6` and 16. All is 0 until it has connected, and for a local peer that needs no
+    /// IP connection.
+    pub ip_family: i32,
+    pub ip_length: u32,
+    pub ip: [u8; 16],
 }
 
 // SAFETY: it is such a struct.
@@ -87,6 +104,13 @@ unsafe impl Growing for nw_peer_info_t {
 
 fn peer_info(peer: &Peer) -> nw_peer_info_t {
     let counters = peer.counters();
+    let (ip_family, octets): (_, &[u8]) = match peer.ip() {
+        Some(IpAddr::V4(ip)) => (libc::AF_INET, &ip.octets()),
+        Some(IpAddr::V6(ip)) => (libc::AF_INET6, &ip.octets()),
+        None => (0, &[]),
+    };
+    let mut ip = [0; 16];
+    ip[..octets.len()].copy_from_slice(octets);
     nw_peer_info_t {
         struct_size: 0,
         ending: peer.ending().map_or(NW_OK, code_of),
@@ -105,6 +129,11 @@ fn peer_info(peer: &Peer) -> nw_peer_info_t {
         bytes_received: counters.bytes_received,
         bytes_pulled: counters.bytes_pulled,
         messages_held: counters.messages_held,
+        bytes_kept: counters.bytes_kept,
+        calls_waiting: counters.calls_waiting,
+        ip_family,
+        ip_length: octets.len() as u32,
+        ip,
     }
 }
 
@@ -117,7 +146,8 @@ pub unsafe extern "C" fn nw_endpoint_info(endpoint: *mut nw_endpoint_t, info: *m
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
         on(endpoint, |endpoint| {
-            let (port, now) = endpoint.with(|endpoint, _| (endpoint.address().port(), endpoint.snapshot()));
+            let (port, now, calls_taken) =
+                endpoint.with(|endpoint, tables| (endpoint.address().port(), endpoint.snapshot(), tables.calls.len()));
             Output::required(info, "info")?.set(|| nw_endpoint_info_t {
                 struct_size: 0,
                 port: port.into(),
@@ -125,6 +155,9 @@ pub unsafe extern "C" fn nw_endpoint_info(endpoint: *mut nw_endpoint_t, info: *m
                 messages_held: now.messages_held,
                 bytes_held: now.bytes_held,
                 strangers: now.strangers,
+                bytes_kept: now.bytes_kept,
+                calls_waiting: now.calls_waiting,
+                calls_taken: calls_taken as u64,
             });
             Ok(NW_OK)
         })
@@ -204,6 +237,7 @@ pub unsafe extern "C" fn nw_peer_text(
                 NW_TEXT_HOST => peer.host().map(String::from),
                 NW_TEXT_ROUTE => peer.route().map(ToString::to_string),
                 NW_TEXT_ENDING => peer.ending().map(ToString::to_string),
+                NW_TEXT_REASON => peer.ending().and_then(Error::reason).map(String::from),
                 _ => return Err(Failure::invalid(format!("`which` is {which}, which is no NW_TEXT_ number"))),
             };
             give_text(&value.unwrap_or_default(), text, capacity, needed)

@@ -3,14 +3,18 @@
 use std::ffi::c_void;
 
 use nearwire::{
-    Endpoint,
-    raw::{Completion, OpId, Posted, Raw},
+    Endpoint, Finished,
+    raw::{OpId, Posted, Raw},
 };
 
 use crate::{
     args::tell,
     error::{Failure, NW_OK, Result},
     ids::{NW_NO_REQUEST, nw_request_t},
+    malloc::hand_over,
+    state::nw_endpoint_t,
+    status::Report,
+    tables::Tables,
 };
 
 /// Starts one operation, with the context word that it is given.
@@ -42,10 +46,34 @@ pub(crate) fn operation_of(send: Posted) -> OpId {
     }
 }
 
-/// `None` while the request is pending.
+/// Collects a request into `report`, and gives its result. `None` while it is pending, and an error if there is none.
 #[inline(always)]
-pub(crate) fn collect(endpoint: &mut Endpoint, request: nw_request_t) -> Option<Result<Completion>> {
-    endpoint.raw().collect(OpId::from_bits(request)).map_err(|_| no_such_request()).transpose()
+pub(crate) fn collect(
+    it: &nw_endpoint_t,
+    (endpoint, tables): (&mut Endpoint, &mut Tables),
+    request: nw_request_t,
+    report: Report,
+) -> Option<Result<Result>> {
+    let (mut raw, operation) = (endpoint.raw(), OpId::from_bits(request));
+    let ended = if tables.replies.is_empty() {
+        raw.collect(operation).transpose()?.map(|ended| report.ended(request, ended))
+    } else {
+        raw.collect_owned(operation).transpose()?.map(|ended| deliver(it, tables, ended, report))
+    };
+    Some(ended.map_err(|_| no_such_request()))
+}
+
+/// Reports a request that has been collected. If it was a call, the caller gets the reply.
+#[inline(never)]
+pub(crate) fn deliver(it: &nw_endpoint_t, tables: &mut Tables, mut ended: Finished, report: Report) -> Result {
+    if let Some(place) = tables.replies.remove(&OpId::from(ended.request).to_bits()) {
+        if ended.result.is_ok() {
+            // SAFETY: the caller has lent the place until now.
+            unsafe { place.write(hand_over(std::mem::take(&mut ended.buffer))) };
+        }
+        it.note_replies(tables);
+    }
+    report.finished(ended)
 }
 
 #[cold]

@@ -25,7 +25,7 @@ const BROKEN: u32 = u32::MAX;
 pub struct nw_endpoint_t {
     /// The count of forks at which it was opened, or `BROKEN`. So one comparison lets a call in.
     usable_at: AtomicU32,
-    /// The same if it is plain, and otherwise `BROKEN`.
+    /// The same if it is plain and awaits no reply, and otherwise `BROKEN`.
     plain_at: AtomicU32,
     mode: Mode,
     interrupter: Interrupter,
@@ -55,7 +55,7 @@ pub(crate) enum Threads {
 macro_rules! timed {
     ($endpoint:expr, $timeout:expr, $call:ident($($argument:expr),*)) => {
         match $endpoint.shared() {
-            None => $endpoint.with(|endpoint, _| endpoint.until($timeout.deadline()).$call($($argument),*)),
+            None => $endpoint.alone(|endpoint| endpoint.until($timeout.deadline()).$call($($argument),*)),
             Some(shared) => $crate::state::out_of_line(|| shared.until($timeout.deadline()).$call($($argument),*)),
         }
     };
@@ -82,7 +82,8 @@ pub(crate) unsafe fn on(endpoint: *mut nw_endpoint_t, body: impl FnOnce(&nw_endp
     )
 }
 
-/// As [`on`] and then [`with`](nw_endpoint_t::with), for an endpoint that is plain and usable. `None` for any other.
+/// As [`on`] and then [`with`](nw_endpoint_t::with), for an endpoint that is plain and usable, and awaits no reply. `None`
+/// for any other.
 ///
 /// # Safety
 /// As for [`on`].
@@ -137,6 +138,12 @@ impl nw_endpoint_t {
         self.plain_at.store(BROKEN, Relaxed);
     }
 
+    /// Follows a change to the table of replies. The direct calls decline while it has any, so they need not look there.
+    pub(crate) fn note_replies(&self, tables: &Tables) {
+        let is_direct = self.shared().is_none() && tables.replies.is_empty();
+        self.plain_at.store(if is_direct { self.usable_at.load(Relaxed) } else { BROKEN }, Relaxed);
+    }
+
     #[cold]
     fn unusable(&self) -> Failure {
         match self.usable_at.load(Relaxed) {
@@ -162,11 +169,18 @@ impl nw_endpoint_t {
     /// Runs `work` with the endpoint to itself. It must not come back in, and may block only in plain mode.
     #[inline(always)]
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut Endpoint, &mut Tables) -> R) -> R {
+        // SAFETY: whoever has the endpoint has the tables.
+        self.alone(|endpoint| work(endpoint, unsafe { &mut *self.tables.get() }))
+    }
+
+    /// As [`with`](Self::with), without the tables.
+    #[inline(always)]
+    pub(crate) fn alone<R>(&self, work: impl FnOnce(&mut Endpoint) -> R) -> R {
         // SAFETY: the lock keeps other threads out, or else the caller of `on` does.
         unsafe {
             match &self.mode {
-                Mode::Plain(endpoint) => work(&mut *endpoint.get(), &mut *self.tables.get()),
-                Mode::Shared(shared) => out_of_line(|| shared.with(|endpoint| work(endpoint, &mut *self.tables.get()))),
+                Mode::Plain(endpoint) => work(&mut *endpoint.get()),
+                Mode::Shared(shared) => out_of_line(|| shared.with(work)),
             }
         }
     }
@@ -191,17 +205,20 @@ impl nw_endpoint_t {
     pub(crate) fn wait_for<T>(
         &self,
         timeout: Timeout,
-        mut look: impl FnMut(&mut Endpoint) -> Option<T>,
+        mut look: impl FnMut(&mut Endpoint, &mut Tables) -> Option<T>,
     ) -> nearwire::Result<Option<T>> {
         if timeout.is_over() {
             // One round at most, which bounds the call's work.
-            return Ok(self.with(|endpoint, _| {
-                look(endpoint).or_else(|| {
+            return Ok(self.with(|endpoint, tables| {
+                look(endpoint, tables).or_else(|| {
                     endpoint.progress();
-                    look(endpoint)
+                    look(endpoint, tables)
                 })
             }));
         }
+        let tables = self.tables.get();
+        // SAFETY: whoever has the endpoint has the tables, and `timed` leaves them alone.
+        let mut look = |endpoint: &mut Endpoint| look(endpoint, unsafe { &mut *tables });
         unless_timed_out(timed!(self, timeout, wait_for(&mut look)))
     }
 

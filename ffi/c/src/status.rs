@@ -2,7 +2,10 @@
 
 use std::{ffi::c_void, ptr};
 
-use nearwire::{Error, Filter, Status, Tag, raw::Completion};
+use nearwire::{
+    Error, Filter, Finished, Status, Tag,
+    raw::{Completion, OpId},
+};
 
 use crate::{
     error::{Failure, NW_OK, Result, code_of, nw_result_t},
@@ -39,7 +42,7 @@ pub const NW_STATUS_DATA: u32 = 1;
 /// A message's envelope, and how its operation ended.
 ///
 /// After a failure, `peer` is the one that it concerns, if any. The tag, data and length are then 0, unless the result
-/// is `NW_ERR_TRUNCATED`.
+/// is `NW_ERR_TRUNCATED`, or `nw_recv_alloc` could not allocate.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct nw_status_t {
@@ -48,13 +51,13 @@ pub struct nw_status_t {
     /// The request, and the word that it was started with. Both are 0 after a blocking call.
     pub request: nw_request_t,
     pub context: *mut c_void,
-    /// The message's source, or a send's destination.
+    /// The message's source, or a send's or a call's destination.
     pub peer: nw_peer_t,
-    /// The message's full length in bytes.
+    /// The message's full length in bytes, or the reply's.
     pub length: usize,
     /// The sender's 64 bits that take no part in matching.
     pub data: u64,
-    /// The tag as it was sent.
+    /// The tag as it was sent, or a call's method.
     pub tag_bits: u64,
     pub tag_space: u32,
     /// `NW_STATUS_` bits.
@@ -110,6 +113,11 @@ impl Report {
         self.tell(request, ptr::with_exposed_provenance_mut(context as usize), result.map(Envelope::from))
     }
 
+    pub fn finished(self, Finished { request, context, result, .. }: Finished) -> Result {
+        let context = ptr::with_exposed_provenance_mut(context as usize);
+        self.tell(OpId::from(request).to_bits(), context, result.map(Envelope::from))
+    }
+
     #[inline(always)]
     pub fn outcome(self, outcome: Outcome) -> Result {
         self.tell(NW_NO_REQUEST, ptr::null_mut(), outcome)
@@ -127,7 +135,7 @@ impl Report {
     }
 
     #[cold]
-    fn error(self, error: Error, request: nw_request_t, context: *mut c_void) -> Failure {
+    pub fn error(self, error: Error, request: nw_request_t, context: *mut c_void) -> Failure {
         let peer = error.peer().map_or(NW_NO_PEER, |peer| peer.to_bits());
         let envelope = error.status().map_or(Envelope { peer, ..Envelope::default() }, Envelope::from);
         self.set(|| envelope.status(code_of(&error), request, context));

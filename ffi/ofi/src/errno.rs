@@ -28,6 +28,9 @@ impl Errno {
             ErrorKind::Denied => FI_EACCES,
             ErrorKind::Corrupt => FI_ECRC,
             ErrorKind::Abandoned | ErrorKind::Disconnected => FI_ECONNABORTED,
+            ErrorKind::Declined | ErrorKind::Remote => FI_EREMOTEIO,
+            ErrorKind::TooLarge => FI_EMSGSIZE,
+            ErrorKind::Unsupported => FI_EOPNOTSUPP,
             // A caller would try again for ever.
             _ => error.raw_os_error().filter(|&number| number != FI_EAGAIN).unwrap_or(FI_EIO),
         })

@@ -17,7 +17,7 @@ use std::{fmt, sync::Arc, time::Instant};
 
 pub use backoff::Backoff;
 
-use super::{Region, RemoteRegion, request::no_such_request};
+use super::{Finished, Region, RemoteRegion, Request, request::no_such_request};
 use crate::{
     Access, AtomicOp, Error, Filter, Message, PeerId, Result, ScalarKind, Source, Status, Tag, Target, View,
     buffer::{Buffer, Loan},
@@ -240,6 +240,24 @@ impl Raw<'_> {
     pub fn claim(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Option<Message>> {
         let source = self.engine.use_source(source.into())?;
         self.engine.tagged().claim(source, filter.into())
+    }
+
+    /// Checks a claimed message against the limits of [`recv_vec`](crate::Endpoint::recv_vec), for a caller that will
+    /// allocate for it. If it is over one, it is refused, and this gives that receive's error.
+    pub fn admit(&mut self, message: Message) -> Result<Message> {
+        self.engine.admit(message)
+    }
+
+    /// Refuses an [admitted](Self::admit) message for which the caller got no memory, and gives the receive's error.
+    pub fn refuse_for_memory(&mut self, message: Message) -> Error {
+        // Admitting it again checks that it is this endpoint's.
+        let message = match self.engine.admit(message) {
+            Ok(message) => message,
+            Err(error) => return error,
+        };
+        let error = self.engine.tagged().refuse_for_memory(message);
+        self.engine.progress();
+        error
     }
 
     /// The [spaces](crate::Tag::in_space) in which a message has arrived and found no receive since the last call, as
@@ -489,11 +507,32 @@ impl Raw<'_> {
         }
     }
 
+    /// As [`collect`](Self::collect), for a [`Request`] that owns a vector, such as a call with its reply.
+    pub fn collect_owned(&mut self, operation: OpId) -> Result<Option<Finished>> {
+        if self.is_kept(operation) {
+            Request(operation).collect(self.engine).transpose()
+        } else {
+            Err(no_such_request())
+        }
+    }
+
+    /// The kept operation that ended first, which stays to be collected.
+    #[inline]
+    pub fn oldest_kept(&mut self) -> Option<OpId> {
+        self.engine.ops().oldest_listed()
+    }
+
     /// Collects the kept operation that ended first, and makes no progress.
     #[inline]
     pub fn collect_oldest(&mut self) -> Option<(OpId, Completion)> {
-        let operation = self.engine.ops().oldest_listed()?;
+        let operation = self.oldest_kept()?;
         Some((operation, self.engine.ops().collect_completion(operation)?))
+    }
+}
+
+impl From<Request> for OpId {
+    fn from(request: Request) -> Self {
+        request.0
     }
 }
 

@@ -160,6 +160,7 @@ constants! {
         FI_ETIMEDOUT = libc::ETIMEDOUT;
         FI_ECONNREFUSED = libc::ECONNREFUSED;
         FI_EHOSTUNREACH = libc::EHOSTUNREACH;
+        FI_EREMOTEIO = libc::EREMOTEIO;
         FI_ECANCELED = libc::ECANCELED;
         FI_EKEYREJECTED = libc::EKEYREJECTED;
         FI_EOTHER = 256;

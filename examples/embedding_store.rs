@@ -9,7 +9,7 @@
 use std::{env, error::Error, time::Duration};
 
 use bytemuck::Pod;
-use nearwire::{Config, Endpoint, ErrorKind, Event, Filter, Handlers, Next, Payload, Peer, Reply};
+use nearwire::{Config, Endpoint, ErrorKind, Event, Filter, Finished, Handlers, Next, Payload, Peer, Reply};
 
 pub const ROWS: u32 = 100_000;
 pub type Row = [f32; 8];
@@ -60,17 +60,17 @@ impl Shard {
         Ok((id / self.count) as usize)
     }
 
-    fn look_up(&self, call: &[u8]) -> Result<Reply<'static>, Reply<'static>> {
+    fn look_up(&self, call: &[u8]) -> Result<Payload<'static>, Reply<'static>> {
         let ids = decode(call).ok_or_else(|| Reply::error(MALFORMED, "an id has 4 bytes"))?;
         let mut rows = Vec::with_capacity(ids.len());
         for id in ids {
             rows.push(self.rows[self.place_of(id)?]);
         }
-        Ok(Payload::from_owner(rows).into())
+        Ok(Payload::from_owner(rows))
     }
 
     /// Applies every gradient, or none.
-    fn update(&mut self, call: &[u8]) -> Result<Reply<'static>, Reply<'static>> {
+    fn update(&mut self, call: &[u8]) -> Result<(), Reply<'static>> {
         let updates: Vec<[u32; 9]> = decode(call).ok_or_else(|| Reply::error(MALFORMED, "an update has 36 bytes"))?;
         let places = updates.iter().map(|&[id, ..]| self.place_of(id)).collect::<Result<Vec<_>, _>>()?;
         for (place, [_, gradient @ ..]) in places.into_iter().zip(updates) {
@@ -78,7 +78,7 @@ impl Shard {
                 *weight -= LEARNING_RATE * f32::from_bits(bits);
             }
         }
-        Ok("".into())
+        Ok(())
     }
 }
 
@@ -89,15 +89,15 @@ pub fn serve(index: u32, count: u32) -> Result<(), Box<dyn Error>> {
     }
     let mut shard = Shard { index, count, rows: (index..ROWS).step_by(count as usize).map(initial_row).collect() };
     let handlers = Handlers::new()
-        .on(LOOK_UP, |shard: &mut Shard, call| shard.look_up(&call.bytes).unwrap_or_else(|error| error))
-        .on(UPDATE, |shard, call| shard.update(&call.bytes).unwrap_or_else(|error| error));
+        .on(LOOK_UP, |shard: &mut Shard, call| shard.look_up(&call.bytes).into())
+        .on(UPDATE, |shard, call| shard.update(&call.bytes).into());
 
     let mut endpoint = Endpoint::with_config(Config::from_env()?.recv_limit(LONGEST_CALL))?;
     println!("shard {index} of {count} listens on port {}", endpoint.address().port());
     loop {
         match endpoint.wait_next(Filter::ANY)? {
-            Next::Call(call) => {
-                let reply = handlers.run(&mut shard, &call);
+            Next::Call(mut call) => {
+                let reply = handlers.run(&mut shard, &mut call);
                 endpoint.reply(call.responder, reply)?;
             }
             // A message that nobody receives would be kept for ever.
@@ -170,7 +170,7 @@ impl Store {
         // A request keeps its reply until it is collected, so the first error must not skip the others.
         let mut replies: Vec<_> = (0..count).map(|_| Ok(Vec::new())).collect();
         for (shard, request) in requests {
-            replies[shard] = self.endpoint.wait(request).and_then(|call| call.result.map(|_| call.buffer));
+            replies[shard] = self.endpoint.wait(request).and_then(Finished::into_bytes);
         }
         replies.into_iter().collect()
     }

@@ -13,6 +13,13 @@ fn futures_are_send(end: &AsyncEndpoint, peer: &Peer, at: Target, region: Region
         let _ = (end.connect_to("").await, end.establish(peer).await, end.watch(None).await);
         let _ = (end.send(peer, 1, b"").await, end.send_sync(peer, 1, Vec::new()).await);
         let _ = (end.probe(peer, 1).await, end.recv_vec(peer, 1).await);
+        let _ = (end.send_owned(peer, 1, Vec::new()).await, end.send_slice(peer, 1, &[1.0]).await);
+        let _ = (end.send_vectored(peer, 1, &[]).await, end.recv_vectored(peer, 1, &mut []).await);
+        let _ = (end.recv(peer, 1, &mut []).await, end.recv_slice(peer, 1, &mut [1.0]).await);
+        let _ = (end.recv_vec_of::<f32>(peer, 1).await, end.recv_owned(peer, 1, vec![1.0]).await);
+        let _ = end.recv_claimed(end.claim(peer, 1).await.unwrap(), &mut []).await;
+        let _ = (end.call(peer, 1, "").await, end.notify(peer, 1, ()).await);
+        let _ = (end.next_call().await, end.wait_next(None).await);
         let _ = (end.create_region(1).await, end.open_region(peer, 1).await, end.close_region(region).await);
         let _ = (end.put(at, b"").await, end.put_deferred(at, b"").await, end.get(at, &mut [0]).await);
         let _ = (end.atomic(at, AtomicOp::Add, &[1]).await, end.atomic_deferred(at, AtomicOp::Add, &[1]).await);

@@ -157,7 +157,8 @@ impl Endpoint {
     /// Waits for a peer to arrive or end, or for a message from anyone that `messages` accepts, if it is given.
     ///
     /// A peer's arrival comes before its messages, and its ending after them. As with a [probe](Self::probe), a message
-    /// is reported until it has been received. Of arrivals and endings, the latest 8,192 are kept.
+    /// is reported until it has been received. Of arrivals and endings, the latest 8,192 are kept, or
+    /// two for each of the most peers that have lived at once.
     pub fn watch(&mut self, messages: impl Into<Option<Filter>>) -> Result<Event> {
         self.forever().watch(messages)
     }
@@ -364,6 +365,9 @@ impl Endpoint {
     ///
     /// It is no error if the client has given the call up or has ended. While a client leaves too many replies untaken, its
     /// further calls are withheld.
+    ///
+    /// # Errors
+    /// [`System`](ErrorKind::System) if borrowed bytes cannot be copied. The call then fails too, and the endpoint can go on.
     #[inline]
     pub fn reply<'a>(&mut self, responder: Responder, reply: impl Into<Reply<'a>>) -> Result<()> {
         self.engine.reply(responder, reply.into())
@@ -378,7 +382,7 @@ impl Endpoint {
     /// As [`wait_next`](Self::wait_next), without waiting.
     pub fn try_next(&mut self, messages: impl Into<Option<Filter>>) -> Option<Next> {
         self.progress();
-        self.engine.next_news(messages.into()).map(|news| Next::collect(&mut self.engine, news))
+        self.engine.next_news(messages.into(), true).map(|news| Next::collect(&mut self.engine, news))
     }
 }
 

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::{IncomingCall, Reply};
 
-type Handler<S> = Box<dyn for<'a> Fn(&'a mut S, &IncomingCall) -> Reply<'a> + Send + Sync>;
+type Handler<S> = Box<dyn for<'a> Fn(&'a mut S, &mut IncomingCall) -> Reply<'a> + Send + Sync>;
 
 /// Functions that answer calls from a state `S`, by method. It serves any kind of endpoint.
 ///
@@ -21,10 +21,10 @@ type Handler<S> = Box<dyn for<'a> Fn(&'a mut S, &IncomingCall) -> Reply<'a> + Se
 /// });
 /// # let request = server.start_call(&me, APPEND, "x");
 ///
-/// let (mut log, call) = (Vec::new(), server.next_call()?);
-/// let reply = handlers.run(&mut log, &call);
+/// let (mut log, mut call) = (Vec::new(), server.next_call()?);
+/// let reply = handlers.run(&mut log, &mut call);
 /// server.reply(call.responder, reply)?;
-/// # assert_eq!(server.wait(request)?.buffer, b"x");
+/// # assert_eq!(server.wait(request)?.into_bytes()?, b"x");
 /// # Ok::<(), nearwire::Error>(())
 /// ```
 pub struct Handlers<S>(HashMap<u32, Handler<S>>);
@@ -35,19 +35,20 @@ impl<S> Handlers<S> {
         Self(HashMap::default())
     }
 
-    /// Adds the handler for a method, in place of any other. Its reply may borrow from the state.
+    /// Adds the handler for a method, in place of any other. Its reply may borrow from the state, and it may take the
+    /// call's bytes.
     #[must_use]
     pub fn on(
         mut self,
         method: u32,
-        handler: impl for<'a> Fn(&'a mut S, &IncomingCall) -> Reply<'a> + Send + Sync + 'static,
+        handler: impl for<'a> Fn(&'a mut S, &mut IncomingCall) -> Reply<'a> + Send + Sync + 'static,
     ) -> Self {
         self.0.insert(method, Box::new(handler));
         self
     }
 
     /// Runs the call's handler. If there is none, the reply is an error that says so.
-    pub fn run<'a>(&self, state: &'a mut S, call: &IncomingCall) -> Reply<'a> {
+    pub fn run<'a>(&self, state: &'a mut S, call: &mut IncomingCall) -> Reply<'a> {
         match self.0.get(&call.method) {
             Some(handler) => handler(state, call),
             None => Reply::none("it has no handler for that method"),

@@ -1,12 +1,12 @@
 //! What the calls that do not block give back.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::panic::AssertUnwindSafe;
 
 #[cfg(doc)]
 use crate::Endpoint;
 use crate::{
     Error, Event, IncomingCall, Result, Status,
-    buffer::Keeper,
+    buffer::{Keeper, unwrap_keeper},
     engine::{Engine, News},
     proto::OpId,
     stats::Activity,
@@ -73,9 +73,14 @@ pub struct Finished {
 }
 
 impl Finished {
+    /// The [`buffer`](Self::buffer), or why the request failed. For a call that is its reply.
+    pub fn into_bytes(self) -> Result<Vec<u8>> {
+        self.result.map(|_| self.buffer)
+    }
+
     /// Takes back the buffer of a [`start_recv_owned`](Endpoint::start_recv_owned). `None` if that was no `B`.
     pub fn take_buffer<B: Send + Sync + 'static>(&mut self) -> Option<B> {
-        Arc::into_inner(self.owner.take_if(|owner| owner.is::<B>())?.downcast().ok()?)
+        unwrap_keeper(self.owner.take_if(|owner| owner.is::<B>())?)
     }
 }
 

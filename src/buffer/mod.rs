@@ -59,6 +59,11 @@ pub(crate) struct Buffer {
 /// A value of any type that holds a buffer's memory.
 pub(crate) type Keeper = Arc<dyn Any + Send + Sync>;
 
+/// The value that was given to [`Buffer::of_owner`], if it is a `B`.
+pub(crate) fn unwrap_keeper<B: Send + Sync + 'static>(keeper: Keeper) -> Option<B> {
+    Arc::into_inner(keeper.downcast().ok()?)
+}
+
 enum Backing {
     Lent,
     /// `start` and `len` describe this vector's content.
@@ -185,16 +190,6 @@ impl Buffer {
             Backing::Shared(owner) => (Vec::new(), Some(owner)),
             Backing::Charged(charged) => charged.0.into_owner(),
             _ => (self.into_vec(), None),
-        }
-    }
-
-    /// Whether a `Vec<T>` holds the memory.
-    pub fn is_vec_of<T: 'static>(&self) -> bool {
-        match &self.backing {
-            Backing::Owned(bytes) => (bytes as &dyn Any).is::<Vec<T>>(),
-            Backing::Shared(owner) => owner.is::<Vec<T>>(),
-            Backing::Charged(charged) => charged.0.is_vec_of::<T>(),
-            _ => false,
         }
     }
 

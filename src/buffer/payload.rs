@@ -82,6 +82,7 @@ macro_rules! conversions {
 }
 
 conversions! {
+    () => |()| Self(Held::Borrowed(&[])),
     &'a [u8] => Self::from_slice,
     &'a Vec<u8> => Self::from_slice,
     &'a str => |text: &'a str| Self::from_slice(text.as_bytes()),

@@ -25,7 +25,7 @@ pub(crate) enum Callee {
 }
 
 /// On whose behalf a dial is made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Caller {
     Peer(PeerId),
     Ticket(u64),
@@ -60,6 +60,8 @@ pub(crate) enum Command {
     Linger(Arc<Socket>, Vec<u8>),
     /// The peer was disconnected before it had a link.
     CancelDial(Identity),
+    /// Drops the dial by `host:port` that has this ticket, if it is still under way.
+    CancelTicket(u64),
     /// Asks for [`Report::BackedOff`]. The endpoint has no timer that would wake a program's own event loop.
     BackOff {
         peer: u32,

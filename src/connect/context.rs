@@ -51,6 +51,8 @@ pub(super) struct Context {
     pub claims: Claims,
     /// Dials by address, which a link made in any other way makes needless.
     pub dials: RefCell<HashMap<Identity, TaskId>>,
+    /// Dials by `host:port`.
+    pub tickets: RefCell<HashMap<u64, TaskId>>,
     /// From now on no dialler is admitted.
     pub stopping: Cell<bool>,
     pub stopped: Cell<bool>,
@@ -72,6 +74,7 @@ impl Context {
             memory: Cell::new(cgroup::tightest_memory()),
             claims: Claims::default(),
             dials: RefCell::default(),
+            tickets: RefCell::default(),
             stopping: Cell::new(false),
             stopped: Cell::new(false),
             common,

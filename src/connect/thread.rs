@@ -82,6 +82,10 @@ async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
                     context.lingering.start(&context.reactor, socket, rest, context.common.config.timeout);
                 }
                 Command::CancelDial(identity) => context.cancel_dial(identity),
+                Command::CancelTicket(ticket) => {
+                    let dial = context.tickets.borrow_mut().remove(&ticket);
+                    dial.inspect(|&dial| context.reactor.cancel(dial));
+                }
                 Command::BackOff { peer, waited } => {
                     context.reactor.spawn(back_off(context.clone(), peer, waited));
                 }
@@ -139,10 +143,16 @@ fn start_dial(context: &Rc<Context>, caller: Caller, callee: Callee) {
             if let Some(identity) = identity {
                 context.dials.borrow_mut().remove(&identity);
             }
+            if let Caller::Ticket(ticket) = caller {
+                context.tickets.borrow_mut().remove(&ticket);
+            }
             context.common.reports.post(Report::Dialled(caller, outcome));
         }
     });
     context.dials.borrow_mut().extend(identity.map(|identity| (identity, task)));
+    if let Caller::Ticket(ticket) = caller {
+        context.tickets.borrow_mut().insert(ticket, task);
+    }
 }
 
 /// Has the endpoint tell its peers as this process nears or leaves its memory limit. A peer on another node has no

@@ -233,7 +233,7 @@ impl<D: Driver> Call<D> {
     /// `collect` runs before another thread can have the engine.
     pub fn wait_next<T>(&mut self, messages: Option<Filter>, collect: fn(&mut Engine, News) -> T) -> Result<T> {
         self.wait_while_open("a request, a call or an event", |engine| {
-            engine.next_news(messages).map(|news| Ok(collect(engine, news)))
+            engine.next_news(messages, true).map(|news| Ok(collect(engine, news)))
         })
     }
 }
@@ -272,7 +272,8 @@ impl<D: Driver> Call<D> {
         })
     }
 
-    /// After the deadline it gives up the links of the region's users as they stand still, so that its memory is the program's again.
+    /// After the deadline it gives up each link of the region's users that stands still, so that the memory is the
+    /// program's again.
     pub fn close_region(&mut self, mut region: OwnRegion) -> Result<()> {
         self.engine().begin_close_region(&mut region)?;
         let (mut grace, mut outcome) = (Grace::after(self.deadline), Ok(()));

@@ -291,12 +291,6 @@ impl<P: Platform> Datapath<P> {
         self.tagged.is_pullable(id) || self.tagged.waits_for(id).is_some_and(|peer| self.rma.is_copying(peer.index, id))
     }
 
-    /// See [`Link::read_peer`](crate::transport::Link::read_peer).
-    #[cfg(feature = "tokio")]
-    pub fn read_peer(&self, index: u32, address: u64, room: crate::buffer::Room<'_>) -> std::io::Result<usize> {
-        self.links.get(index).read_peer(address, room)
-    }
-
     /// Lets a peer hear what is due without waiting for the next round, which may be far off.
     pub fn pump(&mut self, index: u32) {
         self.tagged.pump(self.links.activate(index), index);

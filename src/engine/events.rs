@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::{Filter, Peer, Status, proto::Tagged};
 
-/// A program that never watches keeps only this many of the latest events.
+/// A program that never watches keeps only this many of the latest events, or two for each peer if that is more.
 const EVENTS_KEPT: usize = 8192;
 
 /// What [`Endpoint::watch`](crate::Endpoint::watch) finds.
@@ -20,34 +20,43 @@ pub enum Event {
 }
 
 #[derive(Default)]
-pub(super) struct Events(VecDeque<Event>);
+pub(super) struct Events {
+    queue: VecDeque<Event>,
+    /// The most peers that have lived at once.
+    most_peers: usize,
+}
 
 impl Events {
+    /// So that a burst in which every peer comes and goes loses no event.
+    pub fn make_room_for(&mut self, live_peers: usize) {
+        self.most_peers = self.most_peers.max(live_peers);
+    }
+
     pub fn push(&mut self, event: Event) {
-        if self.0.len() == EVENTS_KEPT {
-            self.0.pop_front();
+        if self.queue.len() >= EVENTS_KEPT.max(2 * self.most_peers) {
+            self.queue.pop_front();
         }
-        self.0.push_back(event);
+        self.queue.push_back(event);
     }
 
     pub fn first(&self) -> Option<&Event> {
-        self.0.front()
+        self.queue.front()
     }
 
     /// Whether [`next`](Self::next) would find one.
     #[cfg(feature = "tokio")]
     pub fn has_next(&self, tagged: &mut Tagged, messages: Option<Filter>) -> bool {
-        !self.0.is_empty() || messages.is_some_and(|filter| matches!(tagged.probe(None, filter), Ok(Some(_))))
+        !self.queue.is_empty() || messages.is_some_and(|filter| matches!(tagged.probe(None, filter), Ok(Some(_))))
     }
 
     /// A peer's arrival comes before its messages, and its ending after them.
     pub fn next(&mut self, tagged: &mut Tagged, messages: Option<Filter>) -> Option<Event> {
-        let source = match self.0.front() {
+        let source = match self.queue.front() {
             Some(Event::Ended(peer)) => Some(peer.id()),
-            Some(_) => return self.0.pop_front(),
+            Some(_) => return self.queue.pop_front(),
             None => None,
         };
         let message = messages.and_then(|filter| tagged.probe(source, filter).ok().flatten());
-        message.map(Event::Message).or_else(|| self.0.pop_front())
+        message.map(Event::Message).or_else(|| self.queue.pop_front())
     }
 }

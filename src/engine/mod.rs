@@ -235,12 +235,23 @@ impl Engine {
         self.peers.events.has_next(&mut self.path.tagged, messages)
     }
 
+    /// Has the peers that connect or end from now on listed, and the dials that get their outcome.
+    #[cfg(feature = "tokio")]
+    pub fn list_settled(&mut self) {
+        self.peers.settled = Some(Vec::new());
+    }
+
+    #[cfg(feature = "tokio")]
+    pub fn next_settled(&mut self) -> Option<crate::connect::Caller> {
+        self.peers.settled.as_mut()?.pop()
+    }
+
     /// The three kinds take turns, so that none starves. A peer's arrival comes before its calls, and its ending after.
-    pub fn next_news(&mut self, messages: Option<Filter>) -> Option<News> {
+    pub fn next_news(&mut self, messages: Option<Filter>, with_requests: bool) -> Option<News> {
         (0..3).find_map(|_| {
             self.turn = (self.turn + 1) % 3;
             match (self.turn, self.peers.events.first()) {
-                (0, _) => self.ops().oldest_listed().map(News::Ended),
+                (0, _) => self.ops().oldest_listed().filter(|_| with_requests).map(News::Ended),
                 (_, Some(Event::Ended(peer))) if peer.0.traffic.calls_waiting.get() > 0 => {
                     let index = peer.id().index;
                     let call = self.path.with_rpc(|rpc, cx| rpc.take_from(cx, index));

@@ -1,6 +1,10 @@
 //! The life of a peer: known, dialled, linked, ended, forgotten. It is the engine's side of the connection manager.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Instant,
+};
 
 use super::{
     datapath::{Datapath, Notice},
@@ -21,6 +25,9 @@ use crate::{
 
 /// The protocol's and the stats'.
 const OWN_HANDLES: usize = 2;
+/// A dial by `host:port` outlives its wait, so that short deadlines still connect in the end. Only this many do, as each
+/// holds a socket for as long as a stopped server leaves it in its backlog.
+const MOST_UNAWAITED_DIALS: usize = 16;
 
 type Path = Datapath<System>;
 
@@ -39,6 +46,7 @@ pub(super) struct Peers {
     /// Dials by `host:port` that somebody waits for, with their outcomes.
     tickets: HashMap<u64, Option<Result<Peer>>>,
     last_ticket: u64,
+    unawaited_dials: VecDeque<u64>,
     pub events: Events,
     /// Set by the alarm that the engine has asked for.
     pub has_alarm_rung: bool,
@@ -60,6 +68,7 @@ impl Peers {
             has_rung: false,
             tickets: HashMap::new(),
             last_ticket: 0,
+            unawaited_dials: VecDeque::new(),
             events: Events::default(),
             has_alarm_rung: false,
             settled: None,
@@ -101,6 +110,7 @@ impl Peers {
         self.common.stats.peers().insert(index, peer.clone());
         self.by_identity.insert(identity, index);
         path.add_peer(peer);
+        self.events.make_room_for(self.undialled.len() - self.retired.len());
         index
     }
 
@@ -109,6 +119,7 @@ impl Peers {
             let record = &path.tagged.peer(index).0;
             Arc::strong_count(record) > OWN_HANDLES
                 || record.traffic.messages_held.get() > 0
+                || record.traffic.calls_waiting.get() > 0
                 || path.has_rma_with(index)
         })?;
         let record = &path.tagged.peer(index).0;
@@ -174,7 +185,13 @@ impl Peers {
 
     /// Forgets the ticket, and gives its outcome if it has one.
     pub fn finish_dial(&mut self, ticket: u64) -> Option<Result<Peer>> {
-        self.tickets.remove(&ticket).flatten()
+        let outcome = self.tickets.remove(&ticket)?;
+        if outcome.is_none() {
+            self.unawaited_dials.push_back(ticket);
+            let excess = self.unawaited_dials.len().saturating_sub(MOST_UNAWAITED_DIALS);
+            self.unawaited_dials.drain(..excess).for_each(|old| self.common.commands.post(Command::CancelTicket(old)));
+        }
+        outcome
     }
 
     /// Ends the peer, tells it why, and drops its messages. [`attend`](Self::attend) must follow.

@@ -56,7 +56,7 @@ pub struct Snapshot {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KeptBytes {
-    /// Sends that nobody waits for.
+    /// Sends that nobody waits for, and accesses whose futures were dropped.
     pub sends: u64,
     /// Payloads that were fetched for an async receive.
     pub prefetches: u64,
@@ -158,7 +158,9 @@ impl Snapshot {
         let past = |(at, error): &(u64, Error)| PastError { error: error.clone(), age: age(*at) };
         let errors = read_locked(|| stats.errors(), |errors| errors.iter().map(past).collect());
         let pools = [Pool::Sends, Pool::Prefetches, Pool::Calls, Pool::Fetches, Pool::Replies, Pool::Accesses];
-        let kept = pools.map(|pool| stats.kept.get(pool) as u64);
+        let mut kept = pools.map(|pool| stats.kept.get(pool) as u64);
+        // Nobody waits for these either.
+        kept[0] += stats.kept.get(Pool::Dropped) as u64;
         Self {
             name: crate::log::printable(name),
             uptime: age(0),

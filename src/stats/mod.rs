@@ -70,11 +70,13 @@ pub(crate) enum Pool {
     Replies,
     /// The bytes of a distant peer's accesses to regions, which wait for their turn or for the link.
     Accesses,
+    /// Sends and accesses that go on after their futures were dropped.
+    Dropped,
 }
 
 /// The bytes in each [`Pool`]. Any thread may free a copy, so these are no gauges.
 #[derive(Default)]
-pub(crate) struct Kept([AtomicUsize; 6]);
+pub(crate) struct Kept([AtomicUsize; 7]);
 
 impl Kept {
     #[inline]

@@ -138,11 +138,11 @@ fn an_error_a_missing_handler_and_a_dropped_call_each_reach_the_client() {
                 });
             let mut text = b"a".to_vec();
             for _ in 0..4 {
-                let call = side.end.next_call().unwrap();
+                let mut call = side.end.next_call().unwrap();
                 if call.method == 3 {
                     std::thread::spawn(move || drop(call)).join().unwrap();
                 } else {
-                    let reply = handlers.run(&mut text, &call);
+                    let reply = handlers.run(&mut text, &mut call);
                     side.end.reply(call.responder, reply).unwrap();
                 }
             }

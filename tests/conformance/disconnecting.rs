@@ -262,7 +262,7 @@ fn a_deadline_keeps_the_link_of_a_slow_receiver() {
             let receive = side.end.start_recv(side.peer, 1, vec![0; LEN]);
             side.meet_idle();
             for _ in 0..20 {
-                (0..2).for_each(|_| drop(side.end.progress()));
+                (0..2).for_each(|_| _ = side.end.progress());
                 thread::sleep(5 * SOON);
             }
             let finished = side.end.wait(receive).unwrap();
@@ -296,7 +296,7 @@ fn a_burst_of_dials_and_of_disconnects_reaches_every_peer() {
                     (client.start_send(&server, 1, vec![number as u8]), server)
                 };
                 let (sends, servers): (Vec<_>, Vec<Peer>) = clients.iter_mut().enumerate().map(&mut dial).unzip();
-                clients.iter_mut().zip(sends).for_each(|(client, send)| drop(client.wait(send).unwrap().result.unwrap()));
+                clients.iter_mut().zip(sends).for_each(|(client, send)| _ = client.wait(send).unwrap().result.unwrap());
                 for (number, (client, server)) in clients.iter_mut().zip(&servers).enumerate() {
                     disconnected(client.recv_vec(server, 2), &format!("{round}: {number}"));
                     side.assert_route(server);
@@ -351,4 +351,18 @@ fn the_tables_stay_bounded_with_events_unread_and_handles_held() {
     let (known, events) = (end.peers().len(), std::iter::from_fn(|| end.try_watch(None)).count());
     assert!((8192..8200).contains(&events) && known <= 2 * (events + HELD), "{known} peers, {events} events");
     assert!(held.iter().all(|peer| end.peer(peer.id()).as_ref() == Some(peer)));
+}
+
+#[test]
+fn dials_that_were_given_up_keep_few_sockets() {
+    let rank = nearwire_testbed::Spawn::new("client").run(|_| {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut end = Endpoint::with_config(Config::new().interfaces(["lo"]).key("a key for the test")).unwrap();
+        let (place, before) = (silent.local_addr().unwrap().to_string(), descriptors());
+        for _ in 0..100 {
+            fails(end.within(Duration::from_millis(2)).connect_to(&place), ErrorKind::TimedOut);
+        }
+        nearwire_testbed::eventually("the oldest dials end", || (1..=16).contains(&(descriptors() - before)));
+    });
+    rank.finish();
 }

@@ -8,6 +8,7 @@ mod pair;
 mod pattern;
 mod ways;
 
+mod async_service;
 mod buffers;
 mod calls;
 mod cancel;

@@ -9,11 +9,15 @@ use std::{
 use super::{
     hub::{Hub, State},
     receivers::{Membership, Wanted},
+    watchers::Topic,
 };
 use crate::{
-    ErrorKind, Result, Status,
-    engine::{Engine, closed_here},
+    Endpoint, ErrorKind, Result, Status,
+    buffer::Buffer,
+    engine::closed_here,
     proto::{OpId, Outcome},
+    stats::Pool,
+    wire::Decline,
 };
 
 /// A receive.
@@ -58,23 +62,33 @@ impl Drop for Receiving<'_> {
     }
 }
 
-/// A listed operation that owns its buffer. Dropping this withdraws it, if that is still possible.
+/// What becomes of an operation whose future is dropped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfDropped {
+    /// If that comes too late, its buffer counts in [`Pool::Dropped`] until it ends.
+    Withdraw,
+    /// For a flush, whose failure is an earlier access's, and must not be dropped with it.
+    KeepFailure,
+    /// For a receive that has matched.
+    Refuse,
+}
+
+/// A listed operation that owns its buffer.
 pub(super) struct Underway<'a> {
     hub: &'a Hub,
     /// `None` once it has given its outcome.
     id: Option<OpId>,
-    /// A flush's failure is an earlier access's, and must not be dropped with it.
-    is_flush: bool,
+    if_dropped: IfDropped,
 }
 
 impl<'a> Underway<'a> {
-    pub fn new(hub: &'a Hub, id: OpId, is_flush: bool) -> Self {
-        Self { hub, id: Some(id), is_flush }
+    pub fn new(hub: &'a Hub, id: OpId, if_dropped: IfDropped) -> Self {
+        Self { hub, id: Some(id), if_dropped }
     }
 }
 
 impl Future for Underway<'_> {
-    type Output = Result<Vec<u8>>;
+    type Output = Result<(Buffer, Status)>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let (id, mut state) = (self.id.expect("a future is not polled once it is ready"), self.hub.lock()?);
@@ -84,7 +98,7 @@ impl Future for Underway<'_> {
         };
         self.id = None;
         Poll::Ready(match result {
-            Ok(_) => Ok(buffer.into_vec()),
+            Ok(status) => Ok((buffer, status)),
             // Only closing cancels an operation whose future lives.
             Err(error) if error.kind() == ErrorKind::Cancelled => Err(closed_here()),
             Err(error) => Err(error),
@@ -95,37 +109,71 @@ impl Future for Underway<'_> {
 impl Drop for Underway<'_> {
     fn drop(&mut self) {
         let Some((id, Ok(mut state))) = self.id.map(|id| (id, self.hub.enter())) else { return };
-        state.awaiting.remove(&id);
-        let engine = &mut state.endpoint.engine;
+        let State { endpoint: Endpoint { engine, .. }, awaiting, dropped, .. } = &mut *state;
+        awaiting.remove(&id);
         engine.note_move();
-        match engine.ops().disown(id) {
-            Some(Outcome { result: Err(failure), .. }) if self.is_flush => engine.restore_unreported_failure(failure),
-            // A close lets sends go on to their end.
-            _ if engine.check_open().is_err() => {}
-            _ => engine.cancel(id),
+        if self.if_dropped == IfDropped::Refuse {
+            return engine.tagged().abandon_receive(id, Decline::Refused);
+        }
+        // A close lets sends go on to their end.
+        if engine.check_open().is_ok() {
+            engine.cancel(id);
+        }
+        if self.if_dropped == IfDropped::Withdraw
+            && let Some(charged) = engine.tagged().charge_for(id, Pool::Dropped)
+        {
+            dropped.insert(id, charged);
+        } else if let Some(Outcome { result: Err(failure), .. }) = engine.ops().disown(id)
+            && self.if_dropped == IfDropped::KeepFailure
+        {
+            engine.restore_unreported_failure(failure);
         }
     }
 }
 
-/// Waits until `is_met`, and then gives what `take` finds. Another task may get there first.
+/// Gives what `take` finds, and tries it again whenever the topic has news. Another task may get there first.
 pub(super) async fn watch<T>(
     hub: &Hub,
-    mut is_met: impl FnMut(&mut Engine) -> bool + Clone + Send + 'static,
-    mut take: impl FnMut(&mut Engine) -> Option<Result<T>>,
+    topic: Topic,
+    mut take: impl FnMut(&mut Endpoint) -> Option<Result<T>>,
 ) -> Result<T> {
-    let ticket = hub.lock()?.ticket();
-    let _watching = OnDrop(|| drop(hub.lock().map(|mut state| state.watchers.remove(&ticket))));
+    let mut watcher = Watcher { hub, topic, ticket: None };
     poll_fn(|context| {
-        let mut state = hub.enter_open()?;
-        let engine = &mut state.endpoint.engine;
-        engine.count_call();
-        if let Some(found) = is_met(engine).then(|| take(engine)).flatten() {
+        let state = &mut *hub.enter_open()?;
+        if state.watchers.may_try(topic, watcher.ticket, &mut state.endpoint.engine)
+            && let Some(found) = take(&mut state.endpoint)
+        {
+            watcher.leave(state);
             return Poll::Ready(found);
         }
-        state.watchers.insert(ticket, (Box::new(is_met.clone()), context.waker().clone()));
+        state.watchers.sleep(topic, &mut watcher.ticket, context.waker());
         Poll::Pending
     })
     .await
+}
+
+struct Watcher<'a> {
+    hub: &'a Hub,
+    topic: Topic,
+    ticket: Option<u64>,
+}
+
+impl Watcher<'_> {
+    fn leave(&mut self, state: &mut State) {
+        if let Some(ticket) = self.ticket.take() {
+            state.watchers.leave(self.topic, ticket, &mut state.endpoint.engine, &mut state.due);
+        }
+    }
+}
+
+impl Drop for Watcher<'_> {
+    fn drop(&mut self) {
+        if self.ticket.is_some()
+            && let Ok(mut state) = self.hub.lock()
+        {
+            self.leave(&mut state);
+        }
+    }
 }
 
 /// Waits for the result of closing. A forked child has nothing to close.

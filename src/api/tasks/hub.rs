@@ -9,10 +9,14 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::receivers::Receivers;
+use super::{
+    receivers::Receivers,
+    watchers::{Topic, Watchers},
+};
 use crate::{
-    Endpoint, Result,
-    engine::{Engine, check_not_inherited, close},
+    Endpoint, PeerId, Result,
+    buffer::Charge,
+    engine::{check_not_inherited, close},
     proto::OpId,
     sys::fork::Birth,
 };
@@ -27,10 +31,9 @@ pub(super) struct State {
     pub receivers: Receivers,
     /// The futures that wait for an operation, whose outcome stays in the engine until they collect it.
     pub awaiting: HashMap<OpId, Waker>,
-    /// The futures that wait for anything else, by their tickets.
-    pub watchers: HashMap<u64, (Condition, Waker)>,
-    /// The engine's count of moves when the watchers' conditions were last checked.
-    moves: u32,
+    /// The sends and accesses that go on though their futures are gone.
+    pub dropped: HashMap<OpId, (PeerId, Charge)>,
+    pub watchers: Watchers,
     /// The progress task's, while it sleeps.
     pub progress_task: Option<Waker>,
     /// Whether a future has used the endpoint since the progress task last looked.
@@ -44,18 +47,16 @@ pub(super) struct State {
     last_ticket: u64,
 }
 
-/// Whether a watcher would now find what it waits for.
-pub(super) type Condition = Box<dyn FnMut(&mut Engine) -> bool + Send>;
-
 impl Hub {
-    pub fn new(endpoint: Endpoint) -> Self {
+    pub fn new(mut endpoint: Endpoint) -> Self {
+        endpoint.engine.list_settled();
         let birth = endpoint.engine.birth();
         let state = State {
             endpoint,
             receivers: Receivers::default(),
             awaiting: HashMap::default(),
-            watchers: HashMap::default(),
-            moves: 0,
+            dropped: HashMap::default(),
+            watchers: Watchers::default(),
             progress_task: None,
             was_used: false,
             close_by: None,
@@ -90,7 +91,7 @@ impl Hub {
         self.enter().and_then(Locked::if_open)
     }
 
-    /// Makes a call that does not block, and takes no message.
+    /// Makes a call that does not block.
     pub fn call<R>(&self, work: impl FnOnce(&mut Endpoint) -> Result<R>) -> Result<R> {
         let endpoint = &mut self.enter_open()?.endpoint;
         endpoint.engine.note_move();
@@ -104,7 +105,7 @@ impl Hub {
         if close::begin(&mut endpoint.engine) {
             *close_by = Some(close::deadline(&endpoint.engine, timeout));
             receivers.wake_all(due);
-            due.extend(watchers.drain().map(|(_, (_, waker))| waker));
+            watchers.wake_all(due);
         }
     }
 }
@@ -116,15 +117,16 @@ impl State {
     }
 
     fn find_due(&mut self) {
-        let Self { endpoint: Endpoint { engine, .. }, receivers, awaiting, watchers, moves, due, .. } = self;
+        let Self { endpoint: Endpoint { engine, .. }, receivers, awaiting, dropped, watchers, due, .. } = self;
         while let Some((id, context)) = engine.ops().unlist_oldest() {
-            if !receivers.probe_ended(engine, id, context, due) {
+            if let Some((peer, charge)) = dropped.remove(&id) {
+                drop((engine.ops().collect(id), charge));
+                watchers.tell(Topic::Room(peer), engine, due);
+            } else if !receivers.probe_ended(engine, id, context, due) {
                 due.extend(awaiting.remove(&id));
             }
         }
-        if !watchers.is_empty() && std::mem::replace(moves, engine.moves()) != engine.moves() {
-            due.extend(watchers.extract_if(|_, (is_met, _)| is_met(engine)).map(|(_, (_, waker))| waker));
-        }
+        watchers.find_due(engine, due);
     }
 }
 

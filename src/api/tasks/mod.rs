@@ -4,25 +4,40 @@ mod futures;
 mod hub;
 mod progress;
 mod receivers;
+mod watchers;
 
-use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
+use std::{
+    borrow::Cow,
+    fmt,
+    io::{IoSlice, IoSliceMut, Read},
+    sync::Arc,
+    time::Duration,
+};
 
+use bytemuck::Pod;
 use tokio::task::{coop::consume_budget, spawn_blocking};
 
 use self::{
-    futures::{OnDrop, Receiving, Underway, closed, watch},
+    futures::{IfDropped, OnDrop, Receiving, Underway, closed, watch},
     hub::Hub,
     progress::ProgressTask,
+    watchers::Topic,
 };
-use super::{Endpoint, Region, RemoteRegion, raw::Until};
+use super::{Endpoint, Next, Region, RemoteRegion, TrySend, raw::Until};
 use crate::{
-    Access, Address, AtomicOp, Config, Error, ErrorKind, Event, Filter, Peer, PeerId, RegionMemory, Result, Route,
-    Scalar, Source, Status, Tag, Target,
-    buffer::Buffer,
-    engine::{Engine, call::without_buffer, check_not_inherited, resolve::Dial},
+    Access, Address, AtomicOp, Config, Error, ErrorKind, Event, Filter, IncomingCall, Message, Payload, Peer, PeerId,
+    RegionMemory, Reply, Responder, Result, Route, Scalar, Source, Status, Tag, Target,
+    buffer::{Buffer, unwrap_keeper},
+    connect::Caller,
+    engine::{
+        Engine,
+        call::{check_whole_items, without_buffer},
+        check_not_inherited,
+        resolve::Dial,
+    },
     inspect::Snapshot,
     memory::{as_bytes, as_bytes_mut},
-    proto::{Attempt, Owner, SendMode, rma::Work},
+    proto::{Attempt, Destination, Owner, SendMode, Tagged, rma::Work, rpc::Outgoing},
     sys::limits::system_error,
 };
 
@@ -33,8 +48,6 @@ const LONGEST_UNCOPIED: usize = 64 << 10;
 ///
 /// A task of its own makes progress, and sleeps when there is nothing to do. A future does nothing until it is polled,
 /// and may be dropped at any point, so `select!` and `timeout` give any call a deadline.
-///
-/// No call receives into a borrowed buffer or claims a message, since a future that was dropped would lose it.
 ///
 /// Dropping the last handle closes the endpoint in the background. So does the end of the runtime, which waits for it.
 #[derive(Clone)]
@@ -88,16 +101,7 @@ impl AsyncEndpoint {
 
     /// Calls `look` whenever anything has moved, until it finds something. It may take no message but nearwire's own.
     pub(crate) async fn wait_for<T>(&self, mut look: impl FnMut(&mut Endpoint) -> Option<T>) -> Result<T> {
-        loop {
-            let (found, moves) = {
-                let endpoint = &mut self.hub().enter_open()?.endpoint;
-                (look(endpoint), endpoint.engine.moves())
-            };
-            match found {
-                Some(found) => return Ok(found),
-                None => watch(self.hub(), move |engine| engine.moves() != moves, |_| Some(Ok(()))).await?,
-            }
-        }
+        watch(self.hub(), Topic::Moves, |endpoint| look(endpoint).map(Ok)).await
     }
 
     /// See [`Endpoint::address`].
@@ -136,22 +140,26 @@ impl AsyncEndpoint {
         let dial = off_the_runtime(move || Dial::resolve(&text)).await?;
         let ticket = self.hub().call(|endpoint| endpoint.engine.start_dial(dial))?;
         let _dialling = OnDrop(|| drop(self.hub().call(|endpoint| Ok(endpoint.engine.finish_dial(ticket)))));
-        watch(self.hub(), move |engine| engine.has_dialled(ticket), |engine| engine.finish_dial(ticket)).await
+        let take = |engine: &mut Engine| engine.has_dialled(ticket).then(|| engine.finish_dial(ticket)).flatten();
+        self.take_next(Topic::Settled(Caller::Ticket(ticket)), take).await?
     }
 
     /// See [`Endpoint::establish`].
     pub async fn establish(&self, peer: impl Into<PeerId>) -> Result<Route> {
         let id = peer.into();
         let peer = self.hub().call(|endpoint| endpoint.engine.use_peer(id).cloned())?;
-        let watched = peer.clone();
-        watch(self.hub(), move |_| watched.set_up_outcome().is_some(), |_| peer.set_up_outcome()).await
+        self.take_next(Topic::Settled(Caller::Peer(id)), |_| peer.set_up_outcome()).await?
     }
 
     /// See [`Endpoint::watch`]. Each arrival and ending goes to one of the tasks that watch, and a drop loses none.
     pub async fn watch(&self, messages: impl Into<Option<Filter>>) -> Result<Event> {
         let messages = messages.into();
-        consume_budget().await;
-        watch(self.hub(), move |engine| engine.has_event(messages), |engine| engine.next_event(messages).map(Ok)).await
+        self.take_next(Topic::Events(messages), |engine| engine.next_event(messages)).await
+    }
+
+    /// See [`Endpoint::try_watch`].
+    pub fn try_watch(&self, messages: impl Into<Option<Filter>>) -> Result<Option<Event>> {
+        self.hub().call(|endpoint| Ok(endpoint.try_watch(messages)))
     }
 
     /// Closes the endpoint for every handle, as [`Endpoint::close`] does. If this is dropped, closing goes on.
@@ -170,79 +178,307 @@ impl AsyncEndpoint {
     }
 }
 
-/// Messages.
+/// Sends. Borrowed bytes are copied unless they can leave at once, and owned ones never are.
+///
+/// A dropped send is withdrawn if that is [still possible](Endpoint::cancel). If not, its message arrives: whole, once, and
+/// in its place in the order. The sender does not learn which. While dropped sends and accesses hold a quarter of the
+/// [budget](Config::budget), or one peer's a quarter of that, new ones to those peers wait.
 impl AsyncEndpoint {
-    /// See [`Endpoint::send`]. Borrowed bytes are copied unless they can leave at once, and a `Vec` never is.
-    ///
-    /// # If dropped
-    /// The message is withdrawn if that is [still possible](Endpoint::cancel). If not, it arrives: whole, once, and in
-    /// its place in the order. The sender does not learn which.
+    /// See [`Endpoint::send`].
     pub async fn send(
         &self,
         peer: impl Into<PeerId>,
         tag: impl Into<Tag>,
         bytes: impl Into<Cow<'_, [u8]>>,
     ) -> Result<()> {
-        self.send_as(SendMode::Standard, peer.into(), tag.into(), bytes.into()).await
+        self.send_as(SendMode::Standard, peer.into(), tag.into(), bytes.into().into()).await
     }
 
-    /// See [`Endpoint::send_sync`], and [`send`](Self::send) for what happens if it is dropped.
+    /// See [`Endpoint::send_sync`].
     pub async fn send_sync(
         &self,
         peer: impl Into<PeerId>,
         tag: impl Into<Tag>,
         bytes: impl Into<Cow<'_, [u8]>>,
     ) -> Result<()> {
-        self.send_as(SendMode::Synchronous, peer.into(), tag.into(), bytes.into()).await
+        self.send_as(SendMode::Synchronous, peer.into(), tag.into(), bytes.into().into()).await
     }
 
-    async fn send_as(&self, mode: SendMode, peer: PeerId, tag: Tag, mut bytes: Cow<'_, [u8]>) -> Result<()> {
+    /// Sends any owned bytes, such as an `Arc<[u8]>`, with no copy.
+    pub async fn send_owned(
+        &self,
+        peer: impl Into<PeerId>,
+        tag: impl Into<Tag>,
+        payload: impl Into<Payload<'static>>,
+    ) -> Result<()> {
+        self.send_as(SendMode::Standard, peer.into(), tag.into(), payload.into()).await
+    }
+
+    /// See [`Endpoint::send_slice`].
+    pub async fn send_slice<T: Pod>(&self, peer: impl Into<PeerId>, tag: impl Into<Tag>, items: &[T]) -> Result<()> {
+        self.send_as(SendMode::Standard, peer.into(), tag.into(), Payload::from_slice(items)).await
+    }
+
+    /// See [`Endpoint::send_vectored`]. The parts are always copied.
+    pub async fn send_vectored(
+        &self,
+        peer: impl Into<PeerId>,
+        tag: impl Into<Tag>,
+        parts: &[IoSlice<'_>],
+    ) -> Result<()> {
+        self.send_owned(peer, tag, Vec::from_iter(parts.iter().map(|part| &**part)).concat()).await
+    }
+
+    /// See [`Endpoint::try_send`].
+    pub fn try_send(&self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &[u8]) -> Result<TrySend> {
+        self.hub().call(|endpoint| endpoint.try_send(peer, tag, bytes))
+    }
+
+    async fn send_as(&self, mode: SendMode, peer: PeerId, tag: Tag, payload: Payload<'_>) -> Result<()> {
         consume_budget().await;
-        if bytes.len() > LONGEST_UNCOPIED {
-            bytes.to_mut();
-        }
-        let id = self.hub().call(|Endpoint { engine, .. }| {
+        let payload = owned_if_long(payload)?;
+        let started = self.start_with_room(peer, |engine| {
             if mode != SendMode::Standard {
-                let buffer = bytes.into_owned().into();
-                return without_buffer(engine.begin_send(peer, tag, buffer, mode, Owner::LISTED)).map(Some);
+                let started = engine.begin_send(peer, tag, payload.into_buffer()?, mode, Owner::LISTED);
+                return without_buffer(started).map(Some);
             }
             let (status, attempt) =
-                (Status { peer, tag, len: bytes.len() }, engine.attempt_send(peer, tag, bytes[..].into())?);
-            let go_on = || engine.continue_send(status, bytes.into_owned().into(), Owner::LISTED, attempt);
+                (Status { peer, tag, len: payload.len() }, engine.attempt_send(peer, tag, payload.span())?);
+            let go_on = || {
+                let buffer = payload.into_buffer().expect("there is memory for a short message");
+                engine.continue_send(status, buffer, Owner::LISTED, attempt)
+            };
             Ok((attempt != Attempt::Delivered).then(go_on))
-        })?;
-        let Some(id) = id else { return Ok(()) };
-        Underway::new(self.hub(), id, false).await.map(drop)
+        });
+        let Some(id) = started.await? else { return Ok(()) };
+        Underway::new(self.hub(), id, IfDropped::Withdraw).await.map(drop)
     }
 
-    /// See [`Endpoint::recv_vec`]. If several tasks wait for the same message, any one of them gets it.
+    async fn start_with_room<T>(&self, peer: PeerId, start: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
+        let mut start = Some(start);
+        watch(self.hub(), Topic::Room(peer), |endpoint| {
+            endpoint.engine.note_move();
+            start.take().map(|start| start(&mut endpoint.engine))
+        })
+        .await
+    }
+}
+
+/// Receives and probes. If several tasks wait for the same message, any one of them gets it.
+///
+/// | a receive by | copies the payload | if it is dropped |
+/// |---|---|---|
+/// | [`recv_vec`](Self::recv_vec) | No | No message is lost or reordered. |
+/// | [`recv`](Self::recv), and the others that borrow a buffer or make a typed one | Once, from a vector that it allocates within the [limit](Config::recv_limit) | Likewise |
+/// | [`recv_owned`](Self::recv_owned) | No | A message that it has matched is [refused](Endpoint::refuse). |
+impl AsyncEndpoint {
+    /// See [`Endpoint::recv_vec`].
     ///
-    /// # If dropped
-    /// No message is lost or reordered, for one is taken only by the poll that returns it. A long message that had
-    /// begun to come goes on coming, and waits for the next receive. Its send then succeeds, even a synchronous one.
+    /// A message is taken only by the poll that returns it. If this is dropped, a long message that had begun to come
+    /// may go on coming, and wait for the next receive. Its send then succeeds, even a synchronous one.
     pub async fn recv_vec(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
         let receiving = Receiving::new(self.hub(), (source.into(), filter.into()));
         consume_budget().await;
         receiving.await
     }
 
-    /// See [`Endpoint::probe`]. Another task may receive the message first.
+    /// See [`Endpoint::recv_vec_of`]. A message that ends within an item is taken all the same.
+    pub async fn recv_vec_of<T: Pod>(
+        &self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+    ) -> Result<(Vec<T>, Status)> {
+        let (bytes, status) = self.recv_vec(source, filter).await?;
+        check_whole_items::<T>(status).map(|status| (bytemuck::pod_collect_to_vec(&bytes), status))
+    }
+
+    /// See [`Endpoint::recv`].
+    pub async fn recv(
+        &self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        buffer: &mut [u8],
+    ) -> Result<Status> {
+        self.recv_vectored(source, filter, &mut [IoSliceMut::new(buffer)]).await
+    }
+
+    /// See [`Endpoint::recv_slice`].
+    pub async fn recv_slice<T: Pod>(
+        &self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        items: &mut [T],
+    ) -> Result<Status> {
+        self.recv(source, filter, bytemuck::cast_slice_mut(items)).await.and_then(check_whole_items::<T>)
+    }
+
+    /// See [`Endpoint::recv_vectored`].
+    pub async fn recv_vectored(
+        &self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        parts: &mut [IoSliceMut<'_>],
+    ) -> Result<Status> {
+        self.copy_out(self.recv_vec(source, filter).await?, parts)
+    }
+
+    /// Receives straight into any owned slice, such as a `Vec<f32>`, and gives that back unless it fails.
+    ///
+    /// To wait in `select!` or under a `timeout` and lose nothing, keep the future and poll it again.
+    pub async fn recv_owned<T: Pod, B: AsMut<[T]> + Send + Sync + 'static>(
+        &self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+        mut buffer: B,
+    ) -> Result<(B, Status)> {
+        let message = self.claim(source, filter).await?;
+        if self.hub().lock_open()?.endpoint.engine.tagged().is_prefetched(&message) {
+            let received = self.recv_claimed_vec(message).await?;
+            let room = IoSliceMut::new(bytemuck::cast_slice_mut(buffer.as_mut()));
+            return self.copy_out(received, &mut [room]).and_then(check_whole_items::<T>).map(|it| (buffer, it));
+        }
+        let into = Destination::Buffer(Buffer::of_owner(buffer));
+        let id = self.hub().call(|endpoint| endpoint.engine.begin_claimed(message, into, Owner::LISTED))?;
+        let (filled, status) = Underway::new(self.hub(), id, IfDropped::Refuse).await?;
+        let buffer = filled.into_owner().1.and_then(unwrap_keeper).expect("a receive gives its own buffer back");
+        check_whole_items::<T>(status).map(|status| (buffer, status))
+    }
+
+    /// See [`Endpoint::probe`]. Another task may receive the message first: [`claim`](Self::claim) prevents that.
     pub async fn probe(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Status> {
-        let (source, filter) = (source.into(), filter.into());
+        self.find_message(source.into(), filter.into(), Tagged::probe).await
+    }
+
+    /// See [`Endpoint::try_probe`].
+    pub fn try_probe(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Option<Status>> {
+        self.hub().call(|endpoint| endpoint.try_probe(source, filter))
+    }
+
+    /// See [`Endpoint::claim`]. A message is claimed only by the poll that returns it.
+    pub async fn claim(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Message> {
+        self.find_message(source.into(), filter.into(), Tagged::claim).await
+    }
+
+    /// See [`Endpoint::try_claim`].
+    pub fn try_claim(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<Option<Message>> {
+        self.hub().call(|endpoint| endpoint.try_claim(source, filter))
+    }
+
+    /// See [`Endpoint::recv_claimed_vec`]. It starts before its first poll, and dropping it refuses the message.
+    pub fn recv_claimed_vec(&self, message: Message) -> impl Future<Output = Result<(Vec<u8>, Status)>> {
+        let started = self.hub().call(|Endpoint { engine, .. }| match engine.tagged().is_prefetched(&message) {
+            true => Ok(engine.tagged().adopt_prefetch(message)),
+            false => engine.begin_claimed(message, Destination::NewVec, Owner::LISTED),
+        });
+        let underway = started.map(|id| Underway::new(self.hub(), id, IfDropped::Refuse));
+        async { underway?.await.map(|(buffer, status)| (buffer.into_vec(), status)) }
+    }
+
+    /// See [`Endpoint::recv_claimed`]. It is a [`recv_claimed_vec`](Self::recv_claimed_vec) and a copy.
+    pub fn recv_claimed(&self, message: Message, buffer: &mut [u8]) -> impl Future<Output = Result<Status>> {
+        let receiving = self.recv_claimed_vec(message);
+        async { self.copy_out(receiving.await?, &mut [IoSliceMut::new(buffer)]) }
+    }
+
+    /// See [`Endpoint::refuse`].
+    pub fn refuse(&self, message: Message) -> Result<()> {
+        self.hub().call(|endpoint| endpoint.refuse(message))
+    }
+
+    /// See [`Endpoint::discard`].
+    pub fn discard(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<usize> {
+        self.hub().call(|endpoint| endpoint.discard(source, filter))
+    }
+
+    async fn find_message<T>(
+        &self,
+        source: Source,
+        filter: Filter,
+        find: fn(&mut Tagged, Option<PeerId>, Filter) -> Result<Option<T>>,
+    ) -> Result<T> {
         consume_budget().await;
         loop {
             let id = {
                 let engine = &mut self.hub().enter_open()?.endpoint.engine;
                 engine.count_call();
                 let source = engine.use_source(source)?;
-                match engine.tagged().probe(source, filter)? {
-                    Some(status) => return Ok(status),
+                match find(engine.tagged(), source, filter)? {
+                    Some(found) => return Ok(found),
                     None => engine.tagged().post_probe(source, filter, Owner::LISTED),
                 }
             };
             // If it fails, so does the next look, unless a message has come after all.
-            let _ = Underway::new(self.hub(), id, false).await;
+            let _ = Underway::new(self.hub(), id, IfDropped::Withdraw).await;
         }
+    }
+
+    fn copy_out(&self, (bytes, status): (Vec<u8>, Status), parts: &mut [IoSliceMut<'_>]) -> Result<Status> {
+        match (&bytes[..]).read_vectored(parts).expect("a slice can always be read") {
+            room if room < bytes.len() => Err(self.hub().lock()?.endpoint.engine.tagged().truncated(status, room)),
+            _ => Ok(status),
+        }
+    }
+}
+
+/// Calls.
+impl AsyncEndpoint {
+    /// See [`Endpoint::call`]. Dropping this gives the call up at once, so a `timeout` is its deadline.
+    pub async fn call<'a>(
+        &self,
+        peer: impl Into<PeerId>,
+        method: u32,
+        payload: impl Into<Payload<'a>>,
+    ) -> Result<Vec<u8>> {
+        self.call_as(true, peer.into(), method, payload.into()).await
+    }
+
+    /// See [`Endpoint::notify`]. One that is dropped may still arrive.
+    pub async fn notify<'a>(
+        &self,
+        peer: impl Into<PeerId>,
+        method: u32,
+        payload: impl Into<Payload<'a>>,
+    ) -> Result<()> {
+        self.call_as(false, peer.into(), method, payload.into()).await.map(drop)
+    }
+
+    async fn call_as(&self, wants_reply: bool, peer: PeerId, method: u32, payload: Payload<'_>) -> Result<Vec<u8>> {
+        consume_budget().await;
+        let call = Outgoing { peer, method, wants_reply, payload: owned_if_long(payload)? };
+        let id = self.hub().call(|endpoint| endpoint.engine.begin_call(call, Owner::LISTED, None))?;
+        Underway::new(self.hub(), id, IfDropped::Withdraw).await.map(|(reply, _)| reply.into_vec())
+    }
+
+    /// See [`Endpoint::next_call`]. Each call goes to one of the tasks that wait, and a drop loses none.
+    pub async fn next_call(&self) -> Result<IncomingCall> {
+        self.take_next(Topic::Calls, Engine::take_call).await
+    }
+
+    /// See [`Endpoint::try_next_call`].
+    pub fn try_next_call(&self) -> Result<Option<IncomingCall>> {
+        self.hub().call(|endpoint| Ok(endpoint.try_next_call()))
+    }
+
+    /// See [`Endpoint::reply`].
+    pub fn reply<'a>(&self, responder: Responder, reply: impl Into<Reply<'a>>) -> Result<()> {
+        let reply = reply.into();
+        self.hub().call(|endpoint| endpoint.reply(responder, reply))
+    }
+
+    /// See [`Endpoint::wait_next`]. It gives calls and events, in their order, and a drop loses none.
+    pub async fn wait_next(&self, messages: impl Into<Option<Filter>>) -> Result<Next> {
+        let messages = messages.into();
+        let take = |engine: &mut Engine| engine.next_news(messages, false).map(|news| Next::collect(engine, news));
+        self.take_next(Topic::CallsOrEvents(messages), take).await
+    }
+
+    async fn take_next<T>(&self, topic: Topic, take: impl Fn(&mut Engine) -> Option<T>) -> Result<T> {
+        consume_budget().await;
+        watch(self.hub(), topic, |Endpoint { engine, .. }| {
+            engine.count_call();
+            take(engine).map(Ok)
+        })
+        .await
     }
 }
 
@@ -265,15 +501,14 @@ impl AsyncEndpoint {
     pub async fn close_region(&self, region: Region) -> Result<()> {
         let Region(mut region) = region;
         self.hub().call(|endpoint| endpoint.engine.begin_close_region(&mut region))?;
-        let region = Arc::new(region);
-        watch(self.hub(), move |engine| engine.region_users(&region).is_empty(), |_| Some(Ok(()))).await
+        self.take_next(Topic::Moves, |engine| engine.region_users(&region).is_empty().then_some(())).await
     }
 
     /// See [`Endpoint::open_region`].
     pub async fn open_region(&self, peer: impl Into<PeerId>, key: u64) -> Result<RemoteRegion> {
         let peer = peer.into();
         let (opening, id) = self.hub().call(|endpoint| endpoint.engine.begin_open_region(peer, key, Owner::LISTED))?;
-        Underway::new(self.hub(), id, false).await.map(|_| RemoteRegion(opening))
+        Underway::new(self.hub(), id, IfDropped::Withdraw).await.map(|_| RemoteRegion(opening))
     }
 
     /// See [`Endpoint::put`].
@@ -328,10 +563,15 @@ impl AsyncEndpoint {
 
     async fn access(&self, target: Target, work: Work, buffer: Buffer) -> Result<Vec<u8>> {
         consume_budget().await;
-        let is_flush = matches!(work, Work::Flush);
-        let id = self.hub().call(|it| without_buffer(it.engine.begin_access(target, work, buffer, Owner::LISTED)))?;
-        Underway::new(self.hub(), id, is_flush).await
+        let if_dropped = if matches!(work, Work::Flush) { IfDropped::KeepFailure } else { IfDropped::Withdraw };
+        let start = |engine: &mut Engine| without_buffer(engine.begin_access(target, work, buffer, Owner::LISTED));
+        let id = self.start_with_room(target.peer, start).await?;
+        Underway::new(self.hub(), id, if_dropped).await.map(|(buffer, _)| buffer.into_vec())
     }
+}
+
+fn owned_if_long(payload: Payload<'_>) -> Result<Payload<'_>> {
+    if payload.len() > LONGEST_UNCOPIED { payload.into_buffer().map(Payload::from_buffer) } else { Ok(payload) }
 }
 
 async fn off_the_runtime<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

@@ -18,7 +18,8 @@ use crate::{
 /// The client hears how many calls were taken once there are this many.
 const TAKEN_PER_REPORT: usize = WINDOW / 4;
 
-/// What a server answers: bytes, or an [error](Self::error). Whatever converts to a [`Payload`] converts to one.
+/// What a server answers: bytes, or an [error](Self::error). Whatever converts to a [`Payload`] converts to one,
+/// and so does a `Result` of that or a reply.
 #[derive(Debug)]
 pub struct Reply<'a> {
     payload: Payload<'a>,
@@ -58,6 +59,12 @@ impl<'a, P: Into<Payload<'a>>> From<P> for Reply<'a> {
     #[inline]
     fn from(payload: P) -> Self {
         Self { payload: payload.into(), failure: None }
+    }
+}
+
+impl<'a, P: Into<Payload<'a>>> From<std::result::Result<P, Reply<'a>>> for Reply<'a> {
+    fn from(result: std::result::Result<P, Reply<'a>>) -> Self {
+        result.map_or_else(|error| error, Self::from)
     }
 }
 

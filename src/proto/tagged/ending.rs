@@ -117,7 +117,7 @@ impl Tagged {
         *channel = Channel { pending: channel.pending, ..Channel::new(channel.peer.clone()) };
         self.pushed_back.remove(&index);
         self.upkeep.forget(index);
-        for slot in self.ops.pending(|op| op.stage == Stage::Posted && op.status.peer.index == index) {
+        for slot in self.posted.naming(index) {
             self.posted.remove(slot);
             self.fail(slot, ending.clone());
         }

@@ -71,7 +71,17 @@ impl Tagged {
         buffer
     }
 
-    /// As [`keep`](Self::keep), for the buffer of a send or a matched receive, if that is pending.
+    /// Counts the bytes of a pending send or access in the pool, for as long as the charge lives.
+    #[cfg(feature = "tokio")]
+    pub fn charge_for(&self, id: OpId, pool: Pool) -> Option<(crate::PeerId, Charge)> {
+        let (slot, peer) = self.ops.find(id).zip(self.waits_for(id))?;
+        Some((
+            peer,
+            Charge::new(self.peer(peer.index).clone(), self.ops.stats.clone(), pool, self.ops[slot].status.len),
+        ))
+    }
+
+    /// As [`keep`](Self::keep), for the buffer of a matched receive, if that is pending.
     pub fn keep_buffer_of(&mut self, id: OpId, pool: Pool) {
         if let Some((slot, peer)) = self.ops.find(id).zip(self.waits_for(id)) {
             let buffer = std::mem::take(&mut self.ops[slot].buffer);

@@ -9,7 +9,7 @@
 //! short time-outs still gets its message. A peer of release 1 cannot be asked twice, so its prefetches are only counted.
 
 use super::{
-    OpId, Owner, Tagged,
+    Message, OpId, Owner, Tagged,
     matching::Want,
     ops::{Manner, Stage},
     unexpected::{Payload, UnexpectedMessage},
@@ -141,6 +141,28 @@ impl Tagged {
         {
             self.stop_receive(id);
             self.store[slot].payload = Payload::Rendezvous(rts);
+        }
+    }
+
+    /// Whether a claimed message's payload is coming or has come into a vector, and cannot be asked for again.
+    pub fn is_prefetched(&self, message: &Message) -> bool {
+        let found = self.store.get(message.slot).filter(|found| found.status == message.status);
+        found.is_some_and(|found| matches!(found.payload, Payload::Prefetching(_)))
+    }
+
+    /// Makes a listed receive of the prefetch of a claimed message, which [has one](Self::is_prefetched).
+    pub fn adopt_prefetch(&mut self, message: Message) -> OpId {
+        let Payload::Prefetching(id) = self.release_unexpected(message.slot).payload else {
+            unreachable!("the message is prefetched")
+        };
+        self.ops.list_when_ended(id);
+        id
+    }
+
+    /// A message that has just been taken out of matching may have kept a receive from those behind it.
+    pub(super) fn end_probes_behind(&mut self, slot: u32) {
+        if !self.is_whole(slot) {
+            self.end_probes_for(self.store[slot].status);
         }
     }
 

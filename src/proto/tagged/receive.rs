@@ -110,6 +110,7 @@ impl Tagged {
     pub fn claim(&mut self, source: Option<PeerId>, filter: Filter) -> Result<Option<Message>> {
         Ok(self.find_unexpected(source, filter)?.map(|slot| {
             self.unexpected.remove(slot);
+            self.end_probes_behind(slot);
             self.store[slot].is_claimed = true;
             // A sender that withdraws the message ignores a revocable CTS, and now it will get no other answer.
             self.revoke_prefetch(slot);
@@ -160,7 +161,7 @@ impl Tagged {
                 return self.accept_rts(slot, status, rts);
             }
             Payload::Rendezvous(_) => {}
-            Payload::Prefetching(_) => unreachable!("an async endpoint posts no receive"),
+            Payload::Prefetching(_) => unreachable!("an async endpoint adopts the prefetch instead"),
         }
         // The payload was lost with its sender. Skipping the message would put later ones out of order.
         if let Some(ending) = self.peer(index).ending() {
@@ -226,7 +227,7 @@ impl Tagged {
     }
 
     /// The error of a receive whose buffer has only `room` bytes.
-    pub(super) fn truncated(&self, status: Status, room: usize) -> Error {
+    pub fn truncated(&self, status: Status, room: usize) -> Error {
         let (peer, Status { tag, len, .. }) = (self.peer(status.peer.index).clone(), status);
         Error::because(ErrorKind::Truncated, ShortBuffer { peer, tag, len, room }).with_status(status)
     }

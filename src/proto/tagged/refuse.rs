@@ -25,6 +25,7 @@ impl Tagged {
         let (want, mut count) = (Want::new(source.map(|peer| peer.index), filter), 0);
         while let Some(slot) = self.unexpected.find(&want) {
             self.unexpected.remove(slot);
+            self.end_probes_behind(slot);
             self.drop_unexpected(slot, Decline::Refused);
             count += 1;
         }

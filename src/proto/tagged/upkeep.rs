@@ -41,6 +41,8 @@ impl Tagged {
             watched.retain(|&index| self.review_credit(index) | self.channels[index as usize].shrink());
             self.upkeep.watched = watched;
             self.store.shrink();
+            self.posted.shrink();
+            self.unexpected.shrink();
             shrink(&mut self.requests);
             shrink(&mut self.calls);
         }

@@ -10,7 +10,6 @@ mod few_cores;
 mod host_program;
 mod interfaces;
 mod limits;
-mod long_link;
 mod memory_limit;
 mod missing_segment;
 mod old_kernels;

@@ -142,20 +142,3 @@ impl UnexpectedQueue {
         oldest.clone().into_iter().chain(firsts.skip_while(move |slot| oldest.contains(slot)))
     }
 }
-
-impl UnexpectedQueue {
-    /// The oldest message with exactly this key that passes `test`.
-    pub fn find_where(&mut self, key: Key, mut test: impl FnMut(&u32) -> bool) -> Option<u32> {
-        self.pass_all();
-        self.passed.in_order.iter().find(|slot| self.passed.key(*slot) == key && test(slot))
-    }
-
-    pub fn index_all(&mut self) {
-        self.pass_all();
-    }
-
-    /// The messages that `want` accepts, oldest first. [`index_all`](Self::index_all) must come before.
-    pub fn indexed(&self, want: &Want) -> impl Iterator<Item = u32> {
-        self.passed.in_order.iter().filter(|&slot| want.accepts(self.passed.key(slot)))
-    }
-}

@@ -313,6 +313,14 @@ impl Ops {
         self.find(id).map(|slot| (self[slot].activity, self[slot].context))
     }
 
+    /// Has a kept operation notify by the list instead, unless it has ended.
+    pub(super) fn list_when_ended(&mut self, id: OpId) {
+        if let Some(slot) = self.find(id).filter(|_| self.is_pending(id)) {
+            self[slot].notify = Notify::List;
+            self.listed_count += 1;
+        }
+    }
+
     /// Nobody will collect this operation. Gives its outcome if it has ended, unless it is in a list of the library's.
     pub fn disown(&mut self, id: OpId) -> Option<Outcome> {
         let slot = self.find(id)?;

@@ -56,7 +56,7 @@ impl World {
         };
         let nodes = (0..count).map(|_| Node::new(&mut rng, count, log.clone())).collect();
         let pairs = (0..count).map(|_| (0..count).map(|_| Pair::default()).collect()).collect();
-        let (operations, regions, is_far) = (Vec::new(), Vec::new(), seed % 3 == 0);
+        let (operations, regions, is_far) = (Vec::new(), Vec::new(), seed.is_multiple_of(3));
         let mut world = Self { rng, log, nodes, operations, regions, pairs, now: 0, theme, is_far };
         for first in 0..if theme == Theme::Star { 1 } else { count } {
             (first..count).for_each(|second| world.link(first, second));

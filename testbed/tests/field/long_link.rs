@@ -1,1 +1,0 @@
-//! A link with a long round trip.

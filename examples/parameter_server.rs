@@ -31,9 +31,9 @@ fn serve(job: &mut Job) -> Result<()> {
     while !clients.is_empty() {
         match job.endpoint().watch(Filter::from(GRADIENT))? {
             Event::Message(status) => {
-                let mut gradient = [[0; 4]; 4];
-                job.endpoint().recv(status.source(), GRADIENT, gradient.as_flattened_mut())?;
-                round.push((status.source(), gradient.map(f32::from_le_bytes)));
+                let mut gradient = Vector::default();
+                job.endpoint().recv_slice(status.source(), GRADIENT, &mut gradient)?;
+                round.push((status.source(), gradient));
             }
             Event::Ended(client) => {
                 clients.remove(&client.id());
@@ -48,7 +48,7 @@ fn serve(job: &mut Job) -> Result<()> {
             gradients += round.len();
             for (client, _) in round.drain(..) {
                 // This fails if the client has died, which `watch` reports next.
-                let _ = job.endpoint().send(client, WEIGHTS, weights.map(f32::to_le_bytes).as_flattened());
+                let _ = job.endpoint().send_slice(client, WEIGHTS, &weights);
             }
         }
     }
@@ -58,11 +58,10 @@ fn serve(job: &mut Job) -> Result<()> {
 
 fn train(job: &mut Job) -> Result<()> {
     let (server, mut random) = (job.peer(0)?, fastrand::Rng::with_seed(job.rank() as u64));
-    let mut weights = [[0; 4]; 4];
+    let mut weights = Vector::default();
     for _ in 0..ROUNDS {
-        let gradient = gradient(weights.map(f32::from_le_bytes), &mut random);
-        job.endpoint().send(server, GRADIENT, gradient.map(f32::to_le_bytes).as_flattened())?;
-        job.endpoint().recv(server, WEIGHTS, weights.as_flattened_mut())?;
+        job.endpoint().send_slice(server, GRADIENT, &gradient(weights, &mut random))?;
+        job.endpoint().recv_slice(server, WEIGHTS, &mut weights)?;
     }
     Ok(())
 }

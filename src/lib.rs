@@ -92,6 +92,8 @@ mod manual {
     #[cfg(feature = "tokio")]
     #[doc = include_str!("../docs/threads.md")]
     struct Threads;
+    #[doc = include_str!("../docs/services.md")]
+    struct Services;
     #[doc = include_str!("../docs/regions.md")]
     struct Regions;
     #[doc = include_str!("../docs/rdma.md")]

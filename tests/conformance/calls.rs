@@ -38,7 +38,7 @@ fn calls_and_replies_of_every_size_arrive_whole_and_pass_receives_by() {
         |side| {
             let everything = side.end.start_recv_vec(Source::Any, Filter::ANY);
             for (method, (len, back)) in (0..).zip(SIZES.into_iter().zip(SIZES.into_iter().rev())) {
-                let reply = side.end.call(side.peer, method, &pattern::make(1, len)).unwrap();
+                let reply = side.end.call(side.peer, method, &pattern::make(1, len)[..]).unwrap();
                 pattern::check(method.into(), back, &reply);
             }
             side.end.cancel(everything);
@@ -51,7 +51,7 @@ fn calls_and_replies_of_every_size_arrive_whole_and_pass_receives_by() {
                 assert_eq!((call.source, call.method, call.responder.expects_reply()), (side.peer, method, true));
                 pattern::check(1, len, &call.bytes);
                 assert_eq!(side.end.try_probe(Source::Any, Filter::ANY).unwrap(), None);
-                side.end.reply(call.responder, &pattern::make(method.into(), back)).unwrap();
+                side.end.reply(call.responder, &pattern::make(method.into(), back)[..]).unwrap();
             }
             await_rest(side);
         },

@@ -136,7 +136,7 @@ fn the_header_has_every_c_name() {
 fn the_library_has_every_call_that_its_guides_name() {
     let is_name = |word: &&str| word.contains('_') && !word.starts_with('_') && !word.contains(char::is_uppercase);
     let mut names = BTreeSet::new();
-    for page in ["docs/guide.md", "docs/regions.md", "docs/threads.md"].map(Page::read) {
+    for page in ["docs/guide.md", "docs/services.md", "docs/regions.md", "docs/threads.md"].map(Page::read) {
         let calls = spans(&page.prose).flat_map(words).filter(is_name).filter(|word| !word.ends_with('_'));
         names.extend(calls.map(|call| (page.name.clone(), call.into())));
     }

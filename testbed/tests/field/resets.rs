@@ -39,7 +39,7 @@ fn reset(node: &Node, packets: &str) {
 /// As a firewall that has forgotten the one connection which `actor` has with `other`.
 fn reset_link(actor: &mut Actor, other: &Actor, others_node: &Node) {
     let route = actor.does(format_args!("route {}", other.name));
-    let ports: Vec<_> = route.split(':').skip(1).filter_map(|rest| leading_port(rest)).take(2).collect();
+    let ports: Vec<_> = route.split(':').skip(1).filter_map(leading_port).take(2).collect();
     reset(others_node, &format!("tcp sport {} tcp dport {}", ports[0], ports[1]));
 }
 

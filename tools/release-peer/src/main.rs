@@ -1,5 +1,6 @@
 //! One side of a conversation between two releases. `tools/check-release` builds this against an earlier release and
-//! against today's crate, and starts the two together. So it may use only the API of release 1.
+//! against today's crate, and starts the two together. So it may use only the API of release 1, except under
+//! the feature `today`.
 //!
 //! | arguments | what it does |
 //! |---|---|
@@ -13,6 +14,7 @@ mod job;
 mod messages;
 mod pattern;
 mod regions;
+mod services;
 mod side;
 
 use std::{env, process::ExitCode, time::Duration};
@@ -78,6 +80,8 @@ fn converse(is_dialler: bool, region_route: RegionRoute) -> Result<()> {
     }
     side.begin("thousands of accesses both ways, by messages");
     regions::cross_fire(&mut side, is_dialler, false)?;
+    side.begin("calls, a refusal and a disconnect");
+    services::play(&mut side)?;
     side.begin("an orderly close");
     if is_dialler { messages::send_and_close(side) } else { messages::outlive_sender(side) }
 }

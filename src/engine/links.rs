@@ -309,7 +309,8 @@ impl<P: Platform> Links<P> {
         }
     }
 
-    /// Stops polling the links that have ended, and the chosen ones. Each of those must have been armed, and have been polled since with nothing found.
+    /// Stops polling the links that have ended, and the chosen ones. Each of those must have been armed, and have
+    /// been polled since with nothing found.
     pub fn deactivate(&mut self, mut chosen: impl FnMut(u32) -> bool) {
         self.active.retain(|&index| {
             let slot = &mut self.slots[index as usize];

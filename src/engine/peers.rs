@@ -20,7 +20,8 @@ use crate::{
     log::{log, printable},
     proto::{Terms, rpc::Reply},
     sys::{cgroup::Memory, fork, limits::system_error},
-    transport::{AnyLink, LONGEST_REASON, Loopback},
+    transport::{AnyLink, Loopback},
+    wire::LONGEST_REASON,
 };
 
 /// The protocol's and the stats'.

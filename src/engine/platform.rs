@@ -19,7 +19,8 @@ use crate::{
         liveness::explain_loss,
     },
     sys::{Interest, Poller, Socket, barrier, cgroup::Memory, host::coarse_now},
-    transport::{AnyLink, LastFrame, Link, verbs::CompletionChannels},
+    transport::{AnyLink, Link, verbs::CompletionChannels},
+    wire::LastFrame,
 };
 
 const MAIL: u64 = u64::MAX;

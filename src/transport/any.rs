@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Capabilities, Fault, LastFrame, Link, Loopback, Rings, Sizes,
+    Capabilities, Fault, Link, Loopback, Rings, Sizes,
     shm::{self, ShmLink},
     tcp::{self, TcpLink},
     verbs::{self, Exposure, Transfer, VerbsLink},
@@ -17,7 +17,7 @@ use crate::{
     Access, View,
     buffer::{Buffer, Room, Span},
     memory::Shared,
-    wire::{Header, Inbox, Kind, Sent, Sink, rma::Method},
+    wire::{Header, Inbox, Kind, LastFrame, Sent, Sink, rma::Method},
 };
 
 #[derive(Default)]

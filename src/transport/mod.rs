@@ -14,17 +14,11 @@ pub(crate) use loopback::Loopback;
 use crate::{
     Access, Error, View,
     buffer::{Buffer, Room},
-    wire::{Header, Inbox, Sink, rma::Method},
+    wire::{Inbox, Sink, rma::Method},
 };
 
 /// A link whose frames can be written and read in place, with no system call.
 pub(crate) type Rings = shm::ShmLink;
-
-/// The most bytes of a reason for disconnecting. Every link can carry this much past whatever fills it.
-pub(crate) const LONGEST_REASON: usize = 256;
-
-/// A frame that must still cross a link that is ending: its header, its payload, and the link's note of its progress.
-pub(crate) type LastFrame = (Header, Vec<u8>, usize);
 
 /// Why a link can carry no more.
 pub(crate) enum Fault {

@@ -9,6 +9,12 @@ use crate::{
 /// A link takes a payload of up to this many bytes whole or not at all, and delivers it in one piece.
 pub(crate) const WHOLE_FRAME: usize = 1024;
 
+/// The most bytes of a reason for disconnecting. Every link can carry this much past whatever fills it.
+pub(crate) const LONGEST_REASON: usize = 256;
+
+/// A frame that must still cross a link that is ending: its header, its payload, and the link's note of its progress.
+pub(crate) type LastFrame = (Header, Vec<u8>, usize);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sent {
     /// The frame will arrive with no further call.

@@ -11,7 +11,7 @@ pub(crate) mod rpc;
 pub(crate) mod setup;
 
 pub(crate) use control::{Control, Credit, Decline, Rts};
-pub(crate) use flow::{Inbox, Sent, Sink, WHOLE_FRAME, WholeFrames};
+pub(crate) use flow::{Inbox, LONGEST_REASON, LastFrame, Sent, Sink, WHOLE_FRAME, WholeFrames};
 pub(crate) use header::{Header, Kind};
 
 #[cfg(target_endian = "big")]

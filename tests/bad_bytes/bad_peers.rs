@@ -36,7 +36,7 @@ fn bad_frames() -> Vec<(Vec<u64>, &'static str)> {
         (frame(RTS, 32, [1, 0], &[u64::MAX, 0, 0, 0]), "which no process can hold"),
         (frame(CTS, 8, [nowhere, 0], &[1]), "an RTS that is not open"),
         (frame(WITHDRAWN, 0, [nowhere, 0], &[]), "an RTS that is not open"),
-        (frame(DECLINED, 0, [nowhere, 0], &[]), "an RTS that is not open"),
+        (frame(DECLINED, 0, [nowhere, 0], &[]), "operation 0x40000000, which is out of range"),
         (frame(FIN, 0, [nowhere, 0], &[]), "operation 0x40000000, which is out of range"),
         (frame(DATA, 8, [nowhere, 0], &[0]), "operation 0x40000000, which is out of range"),
         (frame(CREDIT, 0, [u64::MAX, 0], &[]), "bytes is out of range"),

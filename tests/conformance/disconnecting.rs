@@ -68,6 +68,8 @@ fn both_sides_learn_the_reason_and_nothing_of_the_peer_is_left() {
             side.end.send(side.peer, Tag::new(2).in_space(5), &[0; 5000]).unwrap();
             disconnected(side.end.send(side.peer, 3, &vec![0; 2 * MIB]), "over quota");
             side.take(4, 100);
+            // Its envelope had come.
+            disconnected(side.end.recv_vec(Source::Any, 9), "over quota");
             both_events(side);
         },
     );

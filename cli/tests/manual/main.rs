@@ -138,6 +138,8 @@ fn the_library_has_every_call_that_its_guides_name() {
     let mut names = BTreeSet::new();
     for page in ["docs/guide.md", "docs/services.md", "docs/regions.md", "docs/threads.md"].map(Page::read) {
         let calls = spans(&page.prose).flat_map(words).filter(is_name).filter(|word| !word.ends_with('_'));
+        // The header has a test of its own.
+        let calls = calls.filter(|word| !word.starts_with("nw_"));
         names.extend(calls.map(|call| (page.name.clone(), call.into())));
     }
     let examples = fs::read_dir(root().join("examples")).unwrap().map(|entry| entry.unwrap().file_name());

@@ -192,8 +192,10 @@ fn kept_bytes_are_shown_in_every_view() {
     });
     process.expect("fetching");
     let seen = endpoint_of(&process);
-    assert!(seen["bytes_kept"] == LONG && seen["kept"]["prefetches"] == LONG && seen["kept"]["sends"] == 0, "{seen:#}");
-    assert_eq!(seen["peers"][0]["bytes_kept"], LONG);
+    // Each copy also counts for its operation.
+    let kept = LONG + 256;
+    assert!(seen["bytes_kept"] == kept && seen["kept"]["prefetches"] == kept && seen["kept"]["sends"] == 0, "{seen:#}");
+    assert_eq!(seen["peers"][0]["bytes_kept"], kept);
     assert!(top(&process, "").stdout.contains("  kept: 3 MiB of prefetches\n"));
-    assert!(top(&process, "--prometheus").stdout.contains(&format!(",purpose=\"prefetches\"}} {LONG}\n")));
+    assert!(top(&process, "--prometheus").stdout.contains(&format!(",purpose=\"prefetches\"}} {kept}\n")));
 }

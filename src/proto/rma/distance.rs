@@ -3,7 +3,7 @@
 //! A target that waits for each long payload needs no copy, and loses a round trip for each. So it times those waits.
 //! That also finds a long link behind a proxy, which the kernel takes for a short one.
 
-use std::time::Duration;
+use core::time::Duration;
 
 use super::Host;
 

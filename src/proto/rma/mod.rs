@@ -12,7 +12,8 @@ mod peer_list;
 mod regions;
 mod target;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use core::time::Duration;
+use std::{collections::BTreeSet, sync::Arc};
 
 use foldhash::HashMap;
 pub(crate) use opened::{Opening, Path};

@@ -236,10 +236,10 @@ impl Tagged {
         let landing = incoming.landing;
         incoming.remaining -= len;
         if incoming.remaining == 0 {
-            let Incoming { checksum, is_tracked, .. } = std::mem::take(incoming);
-            // Before the bytes count as arrived, so that a corrupt message is never handed over.
-            verify(checksum)?;
-            if is_tracked {
+            // Before the bytes count as arrived, so that a corrupt message is never handed over. The landing stays, so
+            // that the peer's ending finds its receive.
+            verify(incoming.checksum.take())?;
+            if std::mem::take(incoming).is_tracked {
                 self.tell_of_arrival(index, landing);
             }
         }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Peer, PeerId, Tag,
-    wire::{Control, Decline, Header, Kind, WHOLE_FRAME},
+    wire::{Control, Decline, Header, Kind, LastFrame},
 };
 
 /// A send or a receive that has not ended.
@@ -139,6 +139,12 @@ impl Tagged {
         {
             self.end_probes_for(self.store[slot].status);
         }
+        #[cfg(test)]
+        {
+            let is_ours = |op: &Op| !matches!(op.stage, Stage::Accessing | Stage::Calling);
+            let left = self.ops.pending(|op| op.status.peer.index == index && is_ours(op));
+            assert!(left.is_empty(), "every operation with a peer is in one of its channel's lists");
+        }
     }
 
     /// Receives nothing more, and lets senders know. Sends go on.
@@ -178,17 +184,17 @@ impl Tagged {
     }
 
     /// What must still cross the link for the peer to learn why it is disconnected: the frame that the link has begun,
-    /// if any, and the one with the reason. Each comes with its payload and the link's note of its progress.
-    pub fn last_frames(&self, index: u32, reason: &str) -> Vec<(Header, Vec<u8>, usize)> {
+    /// if any, and the one with the reason.
+    pub fn last_frames(&self, index: u32, reason: &str) -> Vec<LastFrame> {
         let channel = &self.channels[index as usize];
         let begun = channel.outbox.front().filter(|frame| frame.progress > 0).map(|frame| {
             let mut payload = Vec::new();
             frame.payload(&self.ops).append_to(&mut payload);
             (frame.header, payload, frame.progress)
         });
-        let reason = &reason.as_bytes()[..reason.len().min(WHOLE_FRAME)];
         // Release 1 sees a plain close.
-        let (kind, payload) = if channel.terms.extended { (Kind::Disconnect, reason) } else { (Kind::Bye, &[][..]) };
+        let (kind, payload) =
+            if channel.terms.extended { (Kind::Disconnect, reason.as_bytes()) } else { (Kind::Bye, &[][..]) };
         let last = (channel.seal(Header::new(kind, payload.len(), 0, 0), payload.into()), payload.to_vec(), 0);
         begun.into_iter().chain([last]).collect()
     }

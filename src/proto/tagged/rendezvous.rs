@@ -302,6 +302,8 @@ impl Tagged {
         let slot = self.answered_rts(index, send, &[Stage::AwaitingCts, Stage::Withdrawing])?;
         let op = &mut self.ops[slot];
         if len == 0 || len > op.status.len as u64 {
+            // So that the peer's ending finds the send.
+            self.channels[index as usize].awaiting_cts.push(&mut self.links, slot);
             return Err(Error::protocol(format_args!("it asked for {len} bytes of a message of {}", op.status.len)));
         }
         (op.stage, op.moved, op.goal, op.peers_receive) = (Stage::Streaming, 0, len as usize, receive);

@@ -1,9 +1,7 @@
 //! Undoing what a burst has left behind: wide windows, and queues with room for far more than they hold.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    time::Duration,
-};
+use core::time::Duration;
+use std::collections::{BTreeSet, VecDeque};
 
 use super::{Tagged, channel::Channel};
 

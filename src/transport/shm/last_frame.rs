@@ -4,7 +4,10 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::layout::Side;
-use crate::{sys::Mapping, transport::LONGEST_REASON, wire::Header};
+use crate::{
+    sys::Mapping,
+    wire::{Header, LONGEST_REASON},
+};
 
 pub(super) fn write(mapping: &Mapping, side: Side, header: Header, payload: &[u8]) {
     let mut bytes = [&header.to_bytes(), payload].concat();

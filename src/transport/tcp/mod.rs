@@ -12,11 +12,11 @@ use std::{
 pub(crate) use flusher::Flusher;
 
 use self::{reader::ReadHalf, writer::WriteHalf};
-use super::{Fault, LastFrame, Sizes};
+use super::{Fault, Sizes};
 use crate::{
     buffer::Span,
     sys::Socket,
-    wire::{Header, Inbox, Sent},
+    wire::{Header, Inbox, LastFrame, Sent},
 };
 
 pub(super) const SIZES: Sizes = Sizes { eager: 1 << 20, data_frame: 4 << 20 };

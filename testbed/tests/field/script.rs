@@ -103,8 +103,11 @@ impl Script {
             "flood" => loop {
                 endpoint.send(peer(), tag(), &Fixed::filled(0, len(), tag()))?;
             },
+            // It allocates by itself, as `recv_vec` would keep within the cgroup's limit.
             "collect" => loop {
-                self.hoard.push(endpoint.recv_vec(peer(), tag())?.0);
+                let mut buffer = vec![0; endpoint.probe(peer(), tag())?.len()];
+                endpoint.recv(peer(), tag(), &mut buffer)?;
+                self.hoard.push(buffer);
             },
             // These two answer with the microseconds of processor time that they took.
             verb @ ("ping" | "pong") => {

@@ -202,7 +202,7 @@ impl Link for SimulatedLink {
     }
 
     fn arm(&mut self, wants_room: bool) -> bool {
-        let end = self.end();
+        let Some(end) = &mut self.0 else { return false };
         // Nobody would announce the end of a whim.
         end.wires.outgoing.borrow_mut().pipe.calm = true;
         if end.is_ring() {
@@ -212,7 +212,7 @@ impl Link for SimulatedLink {
     }
 
     fn disarm(&mut self) {
-        let end = self.end();
+        let Some(end) = &mut self.0 else { return };
         end.wires.outgoing.borrow_mut().pipe.calm = false;
         end.sleeper.retract(&end.wires.incoming.borrow().arm_word);
     }

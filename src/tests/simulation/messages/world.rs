@@ -8,7 +8,7 @@ use super::ledger::{Operation, Receive, Send, Wish};
 use crate::{
     Message, Peer, PeerId,
     address::Identity,
-    proto::{Budget, OpId, Tagged, Terms},
+    proto::{Budget, Grant, OpId, Tagged, Terms},
     stats::Stats,
     tests::simulation::{pipe::Pipe, runner::Log},
 };
@@ -105,8 +105,14 @@ impl World {
         let (checksum, cross_memory) = (self.one_in(5), first != second && !self.one_in(3));
         let reserved_credit = !self.one_in(4);
         let extended = reserved_credit && !self.one_in(6);
-        let grant = self.nodes[first].budget.first_grant();
-        let other_grant = if first == second { grant } else { self.nodes[second].budget.first_grant() };
+        // No run sends enough to outgrow the usual first grant of envelopes.
+        let most_envelopes = self.pick(&[2, usize::MAX]);
+        let first_grant = |node: usize| {
+            let grant = self.nodes[node].budget.first_grant();
+            Grant { envelopes: grant.envelopes.min(most_envelopes), ..grant }
+        };
+        let grant = first_grant(first);
+        let other_grant = if first == second { grant } else { first_grant(second) };
         for (node, other, may_receive, may_send) in
             [(first, second, grant, other_grant), (second, first, other_grant, grant)]
         {

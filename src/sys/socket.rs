@@ -53,6 +53,17 @@ impl Socket {
         self.send_with_flags(bytes, libc::MSG_NOSIGNAL)
     }
 
+    /// As [`write`](Self::write). The kernel keeps a part of a segment back until a [push](Self::push), a plain write, or
+    /// about 200 ms have passed.
+    pub fn write_corked(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.send_with_flags(bytes, libc::MSG_NOSIGNAL | libc::MSG_MORE)
+    }
+
+    pub fn push(&self) {
+        // It fails only on a connection that has ended, which a read finds.
+        let _ = self.set_tcp_nodelay(true);
+    }
+
     #[inline]
     pub fn read(&self, bytes: &mut [u8]) -> io::Result<usize> {
         Ok(nix::sys::socket::recv(self.as_raw_fd(), bytes, MsgFlags::empty())?)
@@ -124,15 +135,25 @@ impl Socket {
     ///
     /// A peer that is only busy or stopped does not count, even with a closed window: its kernel answers every probe.
     pub fn silence(&self) -> Option<Duration> {
+        let info = self.tcp_info();
+        let since = Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
+        (info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2).then_some(since)
+    }
+
+    /// The shortest round trip so far. It is zero before Linux 4.6.
+    pub fn round_trip(&self) -> Duration {
+        let least = self.tcp_info().tcpi_min_rtt;
+        Duration::from_micros(if least == u32::MAX { 0 } else { least.into() })
+    }
+
+    fn tcp_info(&self) -> libc::tcp_info {
         let mut info = MaybeUninit::<libc::tcp_info>::zeroed();
         let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
         // SAFETY: the kernel writes at most `len` bytes, and zeros are a valid `tcp_info`.
-        let info = unsafe {
+        unsafe {
             libc::getsockopt(self.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, info.as_mut_ptr().cast(), &mut len);
             info.assume_init()
-        };
-        let since = Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
-        (info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2).then_some(since)
+        }
     }
 
     /// Keeps retransmissions and window probes at most this far apart. Kernels before 6.15 back off to two minutes.

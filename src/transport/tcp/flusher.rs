@@ -1,4 +1,4 @@
-//! Sends a gathered burst whose program has gone off to compute.
+//! Sends a gathered burst whose program has gone off to compute, and the end of a corked one.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
@@ -63,7 +63,7 @@ impl Flusher {
         writers.retain(|writer| {
             writer.upgrade().is_some_and(|writer| {
                 let mut gathered = writer.lock();
-                gathered.write();
+                gathered.push();
                 gathered.waiting() > 0 && !gathered.is_broken()
             })
         });

@@ -25,6 +25,11 @@ const LONGEST_GATHERED: usize = 16 << 10;
 const GATHER_LIMIT: usize = 128 << 10;
 /// A frame that follows a write this closely, with no progress call between them, is part of a burst.
 const BURST_GAP: Duration = Duration::from_micros(5);
+/// With a round trip this long, the flusher's tick adds little to a message's time. So frames that follow each other closely
+/// share segments, as Nagle's algorithm would have it, even if each is a write of its own. Otherwise a stream of short
+/// blocking sends fills the path with packets.
+const LONG_ROUND_TRIP: Duration = Duration::from_millis(10);
+const CORK_GAP: Duration = Duration::from_micros(100);
 
 /// A header of zeros is a filler, which the reader passes over.
 pub(crate) const FILLER: Header = Header([0; 4]);
@@ -40,6 +45,8 @@ pub(crate) struct TcpLink {
     flusher: Arc<Flusher>,
     /// The end of the last write, until the next progress call.
     last_write: Option<Instant>,
+    /// On a long link, when the last short frame was sent.
+    last_frame: Option<Instant>,
     may_hold_bytes: bool,
     sent_since_trim: bool,
 }
@@ -66,8 +73,9 @@ fn after_fillers(header: [u8; Header::LEN]) -> [[u8; Header::LEN]; FILLERS_BEFOR
 impl TcpLink {
     pub fn new(socket: Arc<Socket>, flusher: Arc<Flusher>) -> Self {
         let writer = Arc::new(WriteHalf::new(socket.clone()));
-        let reader = ReadHalf::default();
-        Self { socket, reader, writer, flusher, last_write: None, may_hold_bytes: false, sent_since_trim: false }
+        let (reader, last_write, may_hold_bytes, sent_since_trim) = Default::default();
+        let last_frame = (socket.round_trip() >= LONG_ROUND_TRIP).then(Instant::now);
+        Self { socket, reader, writer, flusher, last_write, last_frame, may_hold_bytes, sent_since_trim }
     }
 
     pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
@@ -87,6 +95,12 @@ impl TcpLink {
                 return Sent::Blocked;
             }
             self.last_write = Some(Instant::now());
+        }
+        if let Some(last) = &mut self.last_frame
+            && std::mem::replace(last, Instant::now()).elapsed() < CORK_GAP
+            && !std::mem::replace(&mut writer.is_corked, true)
+        {
+            self.flusher.watch(&self.writer);
         }
         let is_first = writer.waiting() == 0;
         let ticket = writer.gather(&header, payload);
@@ -116,7 +130,7 @@ impl TcpLink {
             let (of_headers, of_payload) = (skipped.min(headers.len()), skipped.saturating_sub(headers.len()));
             writer.gather(&headers[of_headers..], payload[of_payload..].into());
         }
-        writer.write();
+        writer.push();
         writer.take_waiting()
     }
 

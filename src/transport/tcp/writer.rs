@@ -18,13 +18,16 @@ pub(super) struct Gathered {
     written: u64,
     /// As `written`, with the frames that were not gathered.
     pub bytes_written: u64,
+    /// Whether writes are [corked](Socket::write_corked) until the next [push](Self::push).
+    pub is_corked: bool,
     /// A failed write does not end the link: what the peer sent before it went must be read first.
     error: Option<io::Error>,
 }
 
 impl WriteHalf {
     pub fn new(socket: Arc<Socket>) -> Self {
-        Self(Mutex::new(Gathered { socket, bytes: Vec::new(), taken: 0, written: 0, bytes_written: 0, error: None }))
+        let (bytes, taken, written, bytes_written, is_corked, error) = Default::default();
+        Self(Mutex::new(Gathered { socket, bytes, taken, written, bytes_written, is_corked, error }))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Gathered> {
@@ -53,8 +56,17 @@ impl Gathered {
 
     pub fn write(&mut self) {
         if self.waiting() > 0 {
-            let result = self.socket.write(&self.bytes[self.taken..]);
+            let rest = &self.bytes[self.taken..];
+            let result = if self.is_corked { self.socket.write_corked(rest) } else { self.socket.write(rest) };
             self.account_for(result);
+        }
+    }
+
+    /// Writes what is gathered, and has the kernel send what it has kept back.
+    pub fn push(&mut self) {
+        self.write();
+        if std::mem::take(&mut self.is_corked) {
+            self.socket.push();
         }
     }
 

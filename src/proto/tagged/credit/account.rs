@@ -146,7 +146,8 @@ impl Account {
 
     /// Narrows the windows that have been little used since the last call. If the peer `can_return` credit and has too
     /// much, gives what a recall is to leave it.
-    pub(super) fn narrow_if_idle(&mut self, pools: &mut Pools, can_return: bool) -> Option<Grant> {
+    pub(super) fn narrow_if_idle(&mut self, budget: &Budget, pools: &mut Pools, can_return: bool) -> Option<Grant> {
+        self.settle(budget);
         let (bytes, envelopes) = (self.bytes.narrow_if_idle(), self.envelopes.narrow_if_idle());
         self.charge(pools);
         let is_due = can_return && !self.is_recalling && bytes.or(envelopes).is_some();

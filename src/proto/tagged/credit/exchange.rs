@@ -192,7 +192,7 @@ impl Tagged {
     pub(in crate::proto::tagged) fn review_credit(&mut self, index: u32) -> bool {
         let channel = &mut self.channels[index as usize];
         if let Some(Grant { bytes, envelopes }) =
-            channel.account.narrow_if_idle(&mut self.pools, channel.terms.extended)
+            channel.account.narrow_if_idle(&self.budget, &mut self.pools, channel.terms.extended)
         {
             self.tell_credit(index, Credit::Recall { bytes: bytes as u64, envelopes: envelopes as u64 });
         }

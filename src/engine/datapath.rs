@@ -637,6 +637,12 @@ impl<P: Platform> Datapath<P> {
         (self.links.trim(now) | self.tagged.keep_up(now)).then_some(TRIM_EVERY)
     }
 
+    /// Whether a wait had better sleep at once.
+    pub fn has_only_long_links_active(&self) -> bool {
+        let active = self.links.active();
+        !active.is_empty() && active.iter().all(|&index| self.capabilities(index).is_long)
+    }
+
     /// How long a sleep may last, if a doorbell cannot be relied on to end it.
     pub fn sleep_limit(&self) -> Option<Duration> {
         self.links.may_miss_wakeups().then_some(SLEEP_WITHOUT_BARRIER)

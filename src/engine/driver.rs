@@ -105,7 +105,7 @@ impl<E: HasEngine> Waiter for Alone<'_, E> {
         }
         let engine = self.owner.engine();
         self.moves = engine.moves();
-        let is_time_to_sleep = engine.pacer.pause(&mut self.idle);
+        let is_time_to_sleep = engine.path.has_only_long_links_active() || engine.pacer.pause(&mut self.idle);
         engine.set_oversubscribed(engine.pacer.is_oversubscribed());
         is_time_to_sleep
     }

@@ -137,7 +137,7 @@ impl Link for AnyLink {
         let with_socket = Capabilities { is_connected: true, has_descriptor: true, ..none };
         match self {
             Self::Shm(_) => with_socket,
-            Self::Tcp(_) => Capabilities { is_costly_to_poll: true, ..with_socket },
+            Self::Tcp(link) => Capabilities { is_costly_to_poll: true, is_long: link.is_long(), ..with_socket },
             Self::Rdma(_) => Capabilities { is_one_sided: true, ..with_socket },
             Self::Loopback(_) => Capabilities { is_connected: true, is_to_self: true, ..none },
             Self::Absent => none,

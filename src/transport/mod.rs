@@ -49,6 +49,8 @@ pub(crate) struct Capabilities {
     pub has_descriptor: bool,
     /// Whether polling takes a system call.
     pub is_costly_to_poll: bool,
+    /// Whether its round trip is so long that spinning for an answer gains nothing.
+    pub is_long: bool,
     /// Whether it can [`transfer`](Link::transfer) to and from a peer's region.
     pub is_one_sided: bool,
     /// Whether the peer is this endpoint, whose regions need no mapping.

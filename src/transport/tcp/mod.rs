@@ -30,6 +30,8 @@ const BURST_GAP: Duration = Duration::from_micros(5);
 /// blocking sends fills the path with packets.
 const LONG_ROUND_TRIP: Duration = Duration::from_millis(10);
 const CORK_GAP: Duration = Duration::from_micros(100);
+/// A gathered frame costs a blocking send a round. So while the kernel does the gathering, only one in this many tries it.
+const CORKED_WRITES_PER_GATHER: u8 = 16;
 
 /// A header of zeros is a filler, which the reader passes over.
 pub(crate) const FILLER: Header = Header([0; 4]);
@@ -47,6 +49,7 @@ pub(crate) struct TcpLink {
     last_write: Option<Instant>,
     /// On a long link, when the last short frame was sent.
     last_frame: Option<Instant>,
+    corked_writes: u8,
     may_hold_bytes: bool,
     sent_since_trim: bool,
 }
@@ -73,9 +76,9 @@ fn after_fillers(header: [u8; Header::LEN]) -> [[u8; Header::LEN]; FILLERS_BEFOR
 impl TcpLink {
     pub fn new(socket: Arc<Socket>, flusher: Arc<Flusher>) -> Self {
         let writer = Arc::new(WriteHalf::new(socket.clone()));
-        let (reader, last_write, may_hold_bytes, sent_since_trim) = Default::default();
+        let (reader, last_write, corked_writes, may_hold_bytes, sent_since_trim) = Default::default();
         let last_frame = (socket.round_trip() >= LONG_ROUND_TRIP).then(Instant::now);
-        Self { socket, reader, writer, flusher, last_write, last_frame, may_hold_bytes, sent_since_trim }
+        Self { socket, reader, writer, flusher, last_write, last_frame, corked_writes, may_hold_bytes, sent_since_trim }
     }
 
     pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
@@ -105,7 +108,8 @@ impl TcpLink {
         let is_first = writer.waiting() == 0;
         let ticket = writer.gather(&header, payload);
         if is_first {
-            if self.last_write.is_none_or(|last| last.elapsed() > BURST_GAP) {
+            self.corked_writes = (self.corked_writes + 1) % CORKED_WRITES_PER_GATHER * u8::from(writer.is_corked);
+            if self.corked_writes > 0 || self.last_write.is_none_or(|last| last.elapsed() > BURST_GAP) {
                 writer.write();
                 self.last_write = Some(Instant::now());
                 if writer.waiting() == 0 {
@@ -132,6 +136,10 @@ impl TcpLink {
         }
         writer.push();
         writer.take_waiting()
+    }
+
+    pub fn is_long(&self) -> bool {
+        self.last_frame.is_some()
     }
 
     pub fn delivered(&self) -> u64 {

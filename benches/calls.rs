@@ -1,7 +1,7 @@
 //! A call's round trip beside a plain ping-pong's, between two processes on shared memory.
 //!
-//! The styles take turns in short rounds on one link. Each ratio is the median of the ratios within a round, so a change in
-//! the machine's speed cancels out.
+//! The styles take turns in short rounds on one link. Each figure is the second-best round, because a call's own cost weighs
+//! most when the cores are near.
 
 use std::time::{Duration, Instant};
 
@@ -9,8 +9,8 @@ use nearwire::{Endpoint, Filter, Next, PeerId, Transport};
 use nearwire_testbed::{Spawn, Test};
 
 const SIZES: [usize; 6] = [8, 256, 1 << 10, 4 << 10, 64 << 10, 1 << 20];
-const ROUNDS: usize = 41;
-const ROUND_TIME: Duration = Duration::from_millis(10);
+const ROUNDS: usize = 400;
+const ROUND_TIME: Duration = Duration::from_millis(2);
 const ECHO: u32 = 1;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,19 +26,23 @@ enum Style {
 const STYLES: [Style; 3] = [Style::PingPong, Style::Call, Style::Service];
 
 #[inline(never)]
-fn ask(endpoint: &mut Endpoint, server: PeerId, style: Style, bytes: &[u8], count: u32) {
-    let mut reply = vec![0; bytes.len()];
+fn ask(endpoint: &mut Endpoint, server: PeerId, style: Style, bytes: &[u8], count: u32) -> Duration {
+    // As in the ping-pong, no payload is copied but by the link.
+    let mut reply = bytes.to_vec();
+    let start = Instant::now();
     for _ in 0..count {
         match style {
             Style::PingPong => {
-                endpoint.send(server, 1, bytes).unwrap();
+                endpoint.send(server, 1, &reply).unwrap();
                 endpoint.recv(server, 1, &mut reply).unwrap();
             }
-            Style::Call => reply = endpoint.call(server, ECHO, bytes).unwrap(),
-            Style::Service => reply = endpoint.within(Duration::from_secs(60)).call(server, ECHO, bytes).unwrap(),
+            Style::Call => reply = endpoint.call(server, ECHO, reply).unwrap(),
+            Style::Service => reply = endpoint.within(Duration::from_secs(60)).call(server, ECHO, reply).unwrap(),
         }
     }
+    let took = start.elapsed();
     assert!(reply == bytes);
+    took
 }
 
 #[inline(never)]
@@ -80,26 +84,27 @@ fn server(test: &mut Test) {
 
 fn client(test: &mut Test) {
     let (mut endpoint, server) = connect(test);
-    for len in SIZES {
-        let bytes = vec![7; len];
-        let mut time = |style: Style, count: u32| {
-            endpoint.send_slice(server, 0, &[style as u32, len as u32, count]).unwrap();
-            let start = Instant::now();
-            ask(&mut endpoint, server, style, &bytes, count);
-            start.elapsed()
-        };
+    let mut time = |style: Style, len: usize, count: u32| {
+        endpoint.send_slice(server, 0, &[style as u32, len as u32, count]).unwrap();
+        ask(&mut endpoint, server, style, &vec![7; len], count)
+    };
+    let work = SIZES.map(|len| {
         let mut count = 16;
-        while (0..3).any(|_| time(Style::PingPong, count) < ROUND_TIME) {
+        while (0..3).any(|_| time(Style::PingPong, len, count) < ROUND_TIME) {
             count *= 2;
         }
-        let rounds = [(); ROUNDS].map(|()| STYLES.map(|style| time(style, count).as_nanos() as f64 / f64::from(count)));
-        let median = |figure: &dyn Fn(&[f64; 3]) -> f64| {
-            let mut figures = rounds.each_ref().map(figure);
-            figures.sort_by(f64::total_cmp);
-            figures[ROUNDS / 2]
-        };
-        let [plain, call, service] = [0, 1, 2].map(|style| median(&|round| round[style]));
-        let [call_ratio, service_ratio] = [1, 2].map(|style| median(&|round| round[style] / round[0]));
+        (len, count)
+    });
+    let mut nanoseconds =
+        |(len, count)| STYLES.map(|style| time(style, len, count).as_nanos() as f64 / f64::from(count));
+    let rounds = Vec::from_iter((0..ROUNDS).map(|_| work.map(&mut nanoseconds)));
+    for (size, len) in SIZES.into_iter().enumerate() {
+        let [plain, call, service] = [0, 1, 2].map(|style| {
+            let mut times = Vec::from_iter(rounds.iter().map(|round| round[size][style]));
+            times.sort_by(f64::total_cmp);
+            times[1]
+        });
+        let (call_ratio, service_ratio) = (call / plain, service / plain);
         test.say(format!(
             "{len:>9} {plain:>14.0} {call:>12.0} ({call_ratio:4.2}x) {service:>12.0} ({service_ratio:4.2}x)"
         ));

@@ -61,3 +61,18 @@ fn handles_and_errors_can_cross_a_catch_unwind() {
     is_unwind_safe::<nearwire::SharedEndpoint>();
     is_unwind_safe::<nearwire::AsyncEndpoint>();
 }
+
+#[test]
+fn an_async_endpoint_has_every_call_of_a_shared_one() {
+    /// Futures, `timeout` and the progress task take the place of these.
+    const NEEDLESS: [&str; 8] =
+        ["interrupter", "start_background_progress", "try_with", "until", "wait", "wait_for", "with", "within"];
+    let methods_of = |kind: &str| {
+        let names = include_str!("public-api.txt").lines().filter_map(|line| line.split_once(&format!(" {kind}::")));
+        std::collections::BTreeSet::from_iter(names.filter_map(|(_, rest)| rest.split(['(', '<']).next()))
+    };
+    assert_eq!(
+        Vec::from_iter(methods_of("SharedEndpoint").difference(&methods_of("AsyncEndpoint")).copied()),
+        NEEDLESS
+    );
+}

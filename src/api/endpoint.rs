@@ -375,6 +375,7 @@ impl Endpoint {
 
     /// The one wait of a service: for a request to end, for a [call](Self::next_call), or for what
     /// [`watch`](Self::watch) would find. The three take turns. A peer's calls come between its arrival and its ending.
+    #[inline]
     pub fn wait_next(&mut self, messages: impl Into<Option<Filter>>) -> Result<Next> {
         self.forever().wait_next(messages)
     }

@@ -122,6 +122,7 @@ pub enum Next {
 }
 
 impl Next {
+    #[inline]
     pub(super) fn collect(engine: &mut Engine, news: News) -> Self {
         match news {
             News::Ended(id) => Self::Finished(Request(id).take(engine).expect("a listed operation awaits its owner")),

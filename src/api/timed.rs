@@ -229,8 +229,9 @@ impl Timed<'_> {
     }
 
     /// See [`Endpoint::wait_next`].
+    #[inline]
     pub fn wait_next(self, messages: impl Into<Option<Filter>>) -> Result<Next> {
-        self.blocking().wait_next(messages.into(), Next::collect)
+        self.blocking().wait_next(messages.into(), Next::collect, || false)
     }
 }
 

@@ -194,11 +194,12 @@ impl<D: Driver> Call<D> {
         payload: Payload<'_>,
         must_stop: impl Fn() -> bool,
     ) -> Result<Vec<u8>> {
-        match self.engine().call_directly(peer, method, &payload, must_stop) {
-            Some(Ok(reply)) => Ok(reply),
-            Some(Err(id)) => self.await_reply(id),
-            None => self.call_in_full(Outgoing { peer, method, wants_reply: true, payload }),
-        }
+        let Some(number) = self.engine().call_directly(peer, method, &payload) else {
+            return self.call_in_full(Outgoing { peer, method, wants_reply: true, payload });
+        };
+        // While the server works.
+        drop(payload);
+        self.engine().take_reply_directly((peer, method, number), must_stop).or_else(|id| self.await_reply(id))
     }
 
     #[inline(always)]
@@ -231,7 +232,22 @@ impl<D: Driver> Call<D> {
     }
 
     /// `collect` runs before another thread can have the engine.
-    pub fn wait_next<T>(&mut self, messages: Option<Filter>, collect: fn(&mut Engine, News) -> T) -> Result<T> {
+    #[inline(always)]
+    pub fn wait_next<T>(
+        &mut self,
+        messages: Option<Filter>,
+        collect: fn(&mut Engine, News) -> T,
+        must_stop: impl Fn() -> bool,
+    ) -> Result<T> {
+        let engine = self.engine();
+        match engine.has_no_news().then(|| engine.take_call_directly(must_stop)).flatten() {
+            Some(call) => Ok(collect(engine, News::Call(call))),
+            None => self.await_news(messages, collect),
+        }
+    }
+
+    #[inline(never)]
+    fn await_news<T>(&mut self, messages: Option<Filter>, collect: fn(&mut Engine, News) -> T) -> Result<T> {
         self.wait_while_open("a request, a call or an event", |engine| {
             engine.next_news(messages, true).map(|news| Ok(collect(engine, news)))
         })

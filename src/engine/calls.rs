@@ -31,8 +31,7 @@ pub struct IncomingCall {
 
 impl IncomingCall {
     #[inline(always)]
-    pub(super) fn new(Taken { source, method, number, bytes }: Taken, engine: &Arc<Common>, birth: Birth) -> Self {
-        let engine = if number.is_some() { Arc::downgrade(engine) } else { Weak::new() };
+    pub(super) fn new(Taken { source, method, number, bytes }: Taken, engine: Weak<Common>, birth: Birth) -> Self {
         Self { source, method, bytes, responder: Responder { engine, birth, client: source, number } }
     }
 }

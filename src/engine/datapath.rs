@@ -326,7 +326,7 @@ impl<P: Platform> Datapath<P> {
     ) -> Option<u64> {
         let is_due = self.tagged.knows(peer) && !self.cadence.count_call();
         let (rings, bytes) = (self.links.active_rings(peer.index).filter(|_| is_due)?, payload.span());
-        let write = |header| rings.write_if_room(header, bytes);
+        let write = |header| rings.write_if_whole(header, bytes);
         let number = self.rpc.call_directly(&mut self.tagged, peer.index, (method, wants_reply, bytes.len()), write)?;
         rings.announce_records();
         Some(number)
@@ -335,9 +335,10 @@ impl<P: Platform> Datapath<P> {
     /// As [`receive_directly`](Self::receive_directly), for the reply to the call that has just left directly.
     #[inline(always)]
     pub fn take_reply_directly(&mut self, peer: PeerId, number: u64, must_stop: impl Fn() -> bool) -> Option<Vec<u8>> {
+        self.rpc.spare.prepare();
         let index = self.watch_rings(!self.tagged.has_pending(), must_stop).filter(|&index| index == peer.index)?;
         let rings = self.links.active_rings(index)?;
-        let reply = Rpc::take_reply_directly(&mut self.tagged, index, rings.whole_frames()?, number)?;
+        let reply = self.rpc.take_reply_directly(&mut self.tagged, index, rings.whole_frames()?, number)?;
         rings.publish_if_due();
         self.pump_if_pending(index);
         Some(reply)
@@ -346,6 +347,7 @@ impl<P: Platform> Datapath<P> {
     /// As [`receive_directly`](Self::receive_directly), for a peer's call.
     #[inline(always)]
     pub fn take_call_directly(&mut self, must_stop: impl Fn() -> bool) -> Option<Taken> {
+        self.rpc.spare.prepare();
         let index = self.watch_rings(!self.tagged.has_pending() && !self.rpc.has_calls(), must_stop)?;
         let rings = self.links.active_rings(index)?;
         let call = self.rpc.take_directly(&mut self.tagged, index, rings.whole_frames()?)?;
@@ -362,7 +364,9 @@ impl<P: Platform> Datapath<P> {
         }
         let (index, tag, bytes) = (client.index, reply.envelope(number).to_tag(), reply.payload().span());
         if let Some(rings) = self.links.active_rings(index)
-            && self.tagged.send_for_calls_directly(index, tag, bytes.len(), |header| rings.write_if_room(header, bytes))
+            && self
+                .tagged
+                .send_for_calls_directly(index, tag, bytes.len(), |header| rings.write_if_whole(header, bytes))
         {
             rings.announce_records();
             return Ok(());

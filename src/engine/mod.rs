@@ -76,7 +76,7 @@ use crate::{
     proto::{
         Attempt, Destination, Limits, OpId, Ops, Owner, Place, SendMode, Tagged,
         rma::{Opening, Target, Work},
-        rpc::{Outgoing, Reply},
+        rpc::{Outgoing, Reply, Taken},
     },
     stats::Pool,
     sys::{cgroup, fork::Birth, limits::system_error},
@@ -246,6 +246,12 @@ impl Engine {
         self.peers.settled.as_mut()?.pop()
     }
 
+    /// Whether no event, request or message waits for the program.
+    #[inline(always)]
+    pub fn has_no_news(&mut self) -> bool {
+        self.peers.events.first().is_none() && self.ops().oldest_listed().is_none() && !self.tagged().has_unexpected()
+    }
+
     /// The three kinds take turns, so that none starves. A peer's arrival comes before its calls, and its ending after.
     pub fn next_news(&mut self, messages: Option<Filter>, with_requests: bool) -> Option<News> {
         (0..3).find_map(|_| {
@@ -255,7 +261,7 @@ impl Engine {
                 (_, Some(Event::Ended(peer))) if peer.0.traffic.calls_waiting.get() > 0 => {
                     let index = peer.id().index;
                     let call = self.path.with_rpc(|rpc, cx| rpc.take_from(cx, index));
-                    call.map(|call| News::Call(IncomingCall::new(call, self.common(), self.birth)))
+                    call.map(|call| News::Call(self.hand_over(call)))
                         .or_else(|| self.next_event(messages).map(News::Event))
                 }
                 (1, None) => self.take_call().map(News::Call),
@@ -485,21 +491,22 @@ impl Engine {
 
 /// Calls.
 impl Engine {
-    /// The shortcut for a blocking call to a busy local peer. It gives the reply, or else the operation that awaits it.
+    /// The shortcut for a blocking call to a busy local peer. If it gives the call's number,
+    /// [`take_reply_directly`](Self::take_reply_directly) must follow.
     #[inline(always)]
-    pub fn call_directly(
+    pub fn call_directly(&mut self, peer: PeerId, method: u32, payload: &Payload<'_>) -> Option<u64> {
+        self.may_take_shortcut().then(|| self.path.call_directly(peer, method, true, payload))?
+    }
+
+    /// Gives the reply, or else the operation that awaits it.
+    #[inline(always)]
+    pub fn take_reply_directly(
         &mut self,
-        peer: PeerId,
-        method: u32,
-        payload: &Payload<'_>,
+        (peer, method, number): (PeerId, u32, u64),
         must_stop: impl Fn() -> bool,
-    ) -> Option<Result<Vec<u8>, OpId>> {
-        let number = self.may_take_shortcut().then(|| self.path.call_directly(peer, method, true, payload))??;
-        Some(
-            self.path.take_reply_directly(peer, number, must_stop).ok_or_else(|| {
-                self.path.with_rpc(|rpc, cx| rpc.await_reply(cx.tagged, peer, method, number, Owner::KEEP))
-            }),
-        )
+    ) -> Result<Vec<u8>, OpId> {
+        let reply = self.path.take_reply_directly(peer, number, must_stop);
+        reply.ok_or_else(|| self.path.with_rpc(|rpc, cx| rpc.await_reply(cx.tagged, peer, method, number, Owner::KEEP)))
     }
 
     /// True if the notification is in the ring.
@@ -532,8 +539,13 @@ impl Engine {
     /// See [`Datapath::take_call_directly`].
     #[inline(always)]
     pub fn take_call_directly(&mut self, must_stop: impl Fn() -> bool) -> Option<IncomingCall> {
-        let call = self.may_take_shortcut().then(|| self.path.take_call_directly(must_stop))??;
-        Some(IncomingCall::new(call, self.common(), self.birth))
+        // Made before the wait, so that no round trip includes its locked instruction.
+        let handle = self.may_take_shortcut().then(|| Arc::downgrade(self.common()))?;
+        self.path.take_call_directly(must_stop).map(|call| IncomingCall::new(call, handle, self.birth))
+    }
+
+    fn hand_over(&self, call: Taken) -> IncomingCall {
+        IncomingCall::new(call, Arc::downgrade(self.common()), self.birth)
     }
 
     /// Whether [`take_call`](Self::take_call) may find one.
@@ -546,7 +558,7 @@ impl Engine {
     pub fn take_call(&mut self) -> Option<IncomingCall> {
         let is_due = self.has_calls() && !self.birth.is_inherited();
         let call = is_due.then(|| self.path.with_rpc(|rpc, cx| rpc.take(cx)))??;
-        Some(IncomingCall::new(call, self.common(), self.birth))
+        Some(self.hand_over(call))
     }
 
     #[inline(always)]

@@ -146,7 +146,7 @@ impl Socket {
         Duration::from_micros(if least == u32::MAX { 0 } else { least.into() })
     }
 
-    fn tcp_info(&self) -> libc::tcp_info {
+    pub fn tcp_info(&self) -> libc::tcp_info {
         let mut info = MaybeUninit::<libc::tcp_info>::zeroed();
         let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
         // SAFETY: the kernel writes at most `len` bytes, and zeros are a valid `tcp_info`.

@@ -229,7 +229,8 @@ impl SharedTimed<'_> {
 
     /// See [`Endpoint::wait_next`]. It may collect a request that another thread has started.
     pub fn wait_next(self, messages: impl Into<Option<Filter>>) -> Result<Next> {
-        self.blocking(|call| call.wait_next(messages.into(), Next::collect))
+        let must_stop = self.must_stop();
+        self.blocking(|call| call.wait_next(messages.into(), Next::collect, must_stop))
     }
 }
 

@@ -21,7 +21,7 @@ pub use server::Reply;
 pub(crate) use server::Taken;
 
 use self::{client::Client, server::Server};
-use super::{Attempt, Destination, Message, Notify, OpId, Outcome, Owner, SendMode, Tagged};
+use super::{Attempt, Destination, Message, Notify, OpId, Outcome, Owner, SendMode, Tagged, tagged::Spare};
 use crate::{
     Error, Payload, PeerId, Result, Status,
     stats::Pool,
@@ -138,6 +138,7 @@ pub(crate) struct Rpc {
     ready: VecDeque<u32>,
     transfers: Transfers,
     last_number: u64,
+    pub spare: Spare,
 }
 
 /// Making progress.
@@ -257,13 +258,14 @@ impl Rpc {
     /// Takes the first frame if it is the short reply to that call.
     #[inline(always)]
     pub fn take_reply_directly(
+        &mut self,
         tagged: &mut Tagged,
         index: u32,
         frames: &mut impl WholeFrames,
         number: u64,
     ) -> Option<Vec<u8>> {
         let is_it = |tag| (Envelope::from_tag(tag) == Some(Envelope::Reply { number })).then_some(());
-        tagged.receive_for_calls_directly(index, frames, is_it).map(|((), bytes)| bytes)
+        tagged.receive_for_calls_directly(index, frames, &mut self.spare, is_it).map(|((), bytes)| bytes)
     }
 
     /// Makes the operation for a call that has left [directly](Self::call_directly).
@@ -316,7 +318,7 @@ impl Rpc {
     /// Takes the first frame if it is a short call that [`take`](Self::take) would give next.
     #[inline(always)]
     pub fn take_directly(&mut self, tagged: &mut Tagged, index: u32, frames: &mut impl WholeFrames) -> Option<Taken> {
-        self.servers.get_mut(index as usize)?.take_directly(tagged, index, frames)
+        self.servers.get_mut(index as usize)?.take_directly(tagged, index, frames, &mut self.spare)
     }
 
     /// Never waits. If the reply cannot be copied, the client is told that there is none.

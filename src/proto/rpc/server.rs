@@ -7,7 +7,7 @@ use crate::{
     Payload, PeerId, Result, Tag,
     buffer::Buffer,
     log::{first_time, log},
-    proto::{Message, OpId, Tagged},
+    proto::{Message, OpId, Tagged, tagged::Spare},
     stats::Pool,
     wire::{
         WHOLE_FRAME, WholeFrames,
@@ -207,12 +207,18 @@ impl Server {
 
     /// It leaves the call after which a report is due to the full path.
     #[inline(always)]
-    pub fn take_directly(&mut self, tagged: &mut Tagged, index: u32, frames: &mut impl WholeFrames) -> Option<Taken> {
+    pub fn take_directly(
+        &mut self,
+        tagged: &mut Tagged,
+        index: u32,
+        frames: &mut impl WholeFrames,
+        spare: &mut Spare,
+    ) -> Option<Taken> {
         if !self.waiting.is_empty() || self.unreported + 1 >= TAKEN_PER_REPORT || !tagged.may_keep(index, Pool::Replies)
         {
             return None;
         }
-        let ((method, number), bytes) = tagged.receive_for_calls_directly(index, frames, method_and_number)?;
+        let ((method, number), bytes) = tagged.receive_for_calls_directly(index, frames, spare, method_and_number)?;
         self.unreported += 1;
         Some(Taken { source: tagged.peer(index).id(), method, number, bytes })
     }

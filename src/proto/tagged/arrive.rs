@@ -81,6 +81,11 @@ impl Tagged {
     }
 
     #[inline]
+    pub fn has_unexpected(&self) -> bool {
+        !self.unexpected.is_empty()
+    }
+
+    #[inline]
     pub fn inbox(&mut self, index: u32) -> Arrivals<'_> {
         Arrivals { had_receives: !self.posted.is_empty(), start: self.copied.quota(), tagged: self, index }
     }

@@ -9,8 +9,34 @@ use crate::{
     Error, Result, Status, Tag,
     buffer::Buffer,
     stats::{Activity, Stats},
-    wire::{Header, Kind, WHOLE_FRAME, WholeFrames},
+    wire::{Header, Kind, WholeFrames},
 };
+
+/// The longest message for the shortcuts of calls. A longer one gains more by being copied in pieces, on two cores at once.
+const LONGEST_DIRECT: usize = 8 << 10;
+
+/// A vector for the next short call or reply. It is allocated while the peer works, so no round trip waits for that.
+#[derive(Default)]
+pub(crate) struct Spare {
+    bytes: Vec<u8>,
+    last_len: usize,
+}
+
+impl Spare {
+    #[inline(always)]
+    pub fn prepare(&mut self) {
+        if self.bytes.capacity() == 0 {
+            self.bytes = Vec::with_capacity(self.last_len);
+        }
+    }
+
+    #[inline(always)]
+    fn take_for(&mut self, len: usize) -> Vec<u8> {
+        self.last_len = len;
+        let spare = std::mem::take(&mut self.bytes);
+        if (len..=2 * len).contains(&spare.capacity()) { spare } else { Vec::with_capacity(len) }
+    }
+}
 
 impl Ops {
     /// Starts an operation that the RMA protocol will end.
@@ -103,7 +129,7 @@ impl Tagged {
         write: impl FnOnce(Header) -> bool,
     ) -> bool {
         let channel = &mut self.channels[index as usize];
-        let is_plain = channel.terms.extended && !channel.terms.checksum && len <= WHOLE_FRAME;
+        let is_plain = channel.terms.extended && !channel.terms.checksum && len <= LONGEST_DIRECT;
         let has_credit = channel.has_envelope_for(tag) && channel.has_bytes_for(len);
         let is_sent = is_plain && channel.is_clear() && has_credit && write(Header::envelope(Kind::Eager, len, tag));
         if is_sent {
@@ -118,6 +144,7 @@ impl Tagged {
         &mut self,
         index: u32,
         frames: &mut impl WholeFrames,
+        spare: &mut Spare,
         accept: impl FnOnce(Tag) -> Option<T>,
     ) -> Option<(T, Vec<u8>)> {
         let terms = &self.channels[index as usize].terms;
@@ -129,10 +156,10 @@ impl Tagged {
             |header, payload| {
                 let (tag, len) = (header.tag(), payload.len());
                 let is_over_limit = self.is_over_limit(Status { tag, len, ..Status::NONE });
-                let is_plain = header.is(Kind::Eager) && tag.is_for_calls() && len <= WHOLE_FRAME && !is_over_limit;
+                let is_plain = header.is(Kind::Eager) && tag.is_for_calls() && len <= LONGEST_DIRECT && !is_over_limit;
                 let accepted = accept(tag).filter(|_| is_plain)?;
                 self.envelope_arrived(index, tag, len, len).ok()?;
-                let mut bytes = Vec::with_capacity(len);
+                let mut bytes = spare.take_for(len);
                 payload.append_to(&mut bytes);
                 self.channels[index as usize].account.release(cost(len), &self.budget);
                 self.refill_after(index, tag);

@@ -33,6 +33,7 @@ use std::{
 pub(crate) use channel::Terms;
 pub(crate) use credit::{Budget, Grant, RESERVED_WINDOW};
 pub(crate) use ending::Summary;
+pub(crate) use library::Spare;
 pub(crate) use limits::Limits;
 pub use ops::OpId;
 pub(crate) use ops::{Notify, Ops, Outcome, Owner};

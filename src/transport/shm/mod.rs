@@ -104,6 +104,13 @@ impl ShmLink {
         self.writer.push_if_known_to_fit(Record::Whole, header, payload)
     }
 
+    /// As [`write_if_room`](Self::write_if_room), for a caller that loses much if this declines. So it looks at the
+    /// reader's position, and takes any payload that is one record in the ring that is in use.
+    #[inline(always)]
+    pub fn write_if_whole(&mut self, header: Header, payload: Span<'_>) -> bool {
+        payload.len() <= self.writer.longest_piece() && self.writer.push(Record::Whole, header, payload)
+    }
+
     #[inline(always)]
     pub fn announce_records(&mut self) {
         self.wake(Cause::Records);

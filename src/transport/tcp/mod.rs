@@ -181,3 +181,43 @@ impl TcpLink {
         self.writer.lock().waiting() == 0 && self.socket.unacknowledged() == 0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{io::Read, net::TcpListener};
+
+    use socket2::Domain;
+
+    use super::*;
+    use crate::{Tag, sys::Doorbell, wire::Kind};
+
+    /// The segments that a burst of frames makes, each frame with a write of its own.
+    fn segments_of_a_burst(is_long: bool) -> u32 {
+        const FRAMES: usize = 200;
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let socket = Arc::new(Socket::new(Domain::IPV4).unwrap());
+        let _in_progress = socket.connect(&listener.local_addr().unwrap().into());
+        let mut peer = listener.accept().unwrap().0;
+        socket.set_tcp_nodelay(true).unwrap();
+        let flusher = Arc::new(Flusher::new(Arc::new(Doorbell::new().unwrap())));
+        let mut link = TcpLink::new(socket.clone(), flusher.clone());
+        assert!(!link.is_long());
+        for _ in 0..FRAMES {
+            // No gap is too long, however slowly this runs.
+            link.last_frame = is_long.then(|| Instant::now() + Duration::from_secs(60));
+            link.send(Header::envelope(Kind::Eager, 0, Tag::new(1)), [][..].into(), &mut 0);
+            assert!(!link.flush());
+        }
+        flusher.tick();
+        assert!(!link.writer.lock().is_corked);
+        peer.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        peer.read_exact(&mut [0; FRAMES * Header::LEN]).unwrap();
+        socket.tcp_info().tcpi_data_segs_out
+    }
+
+    #[test]
+    fn a_burst_shares_segments_only_on_a_long_link() {
+        let [short, long] = [false, true].map(segments_of_a_burst);
+        assert!(4 * long <= short, "{long} segments on a long link, and {short} on a short one");
+    }
+}

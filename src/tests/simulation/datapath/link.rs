@@ -149,6 +149,7 @@ impl Link for SimulatedLink {
     fn capabilities(&self) -> Capabilities {
         let transport = self.0.as_ref().map(|end| end.wires.transport);
         Capabilities {
+            is_long: false,
             is_connected: transport.is_some(),
             has_descriptor: transport.is_some_and(|transport| transport != Transport::Loopback),
             is_costly_to_poll: transport == Some(Transport::Socket),

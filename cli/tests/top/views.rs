@@ -196,6 +196,6 @@ fn kept_bytes_are_shown_in_every_view() {
     let kept = LONG + 256;
     assert!(seen["bytes_kept"] == kept && seen["kept"]["prefetches"] == kept && seen["kept"]["sends"] == 0, "{seen:#}");
     assert_eq!(seen["peers"][0]["bytes_kept"], kept);
-    assert!(top(&process, "").stdout.contains("  kept: 3 MiB of prefetches\n"));
+    assert!(top(&process, "").stdout.contains("  kept: 3.0 MiB of prefetches\n"));
     assert!(top(&process, "--prometheus").stdout.contains(&format!(",purpose=\"prefetches\"}} {kept}\n")));
 }

@@ -162,17 +162,13 @@ pub(crate) fn check_whole_items<T>(status: Status) -> Result<Status> {
 }
 
 /// As [`Tagged::claim`]. A message that is no whole number of `T`s is an error, and stays.
-pub(crate) fn claim_whole_items<T>(
-    tagged: &mut Tagged,
-    source: Option<PeerId>,
-    filter: Filter,
-) -> Result<Option<Message>> {
+fn claim_whole_items<T>(tagged: &mut Tagged, source: Option<PeerId>, filter: Filter) -> Result<Option<Message>> {
     tagged.probe(source, filter)?.map(check_whole_items::<T>).transpose()?;
     tagged.claim(source, filter)
 }
 
 /// Room for a claimed message of `T`s, within the limits. If there is none, the message is refused.
-pub(crate) fn allocate_for<T: Pod>(engine: &mut Engine, message: Message) -> Result<(Message, Vec<T>)> {
+fn allocate_for<T: Pod>(engine: &mut Engine, message: Message) -> Result<(Message, Vec<T>)> {
     let message = engine.admit(message)?;
     match bytemuck::try_zeroed_vec(message.status().len.checked_div(size_of::<T>()).unwrap_or(0)) {
         Ok(items) => Ok((message, items)),

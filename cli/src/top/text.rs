@@ -87,7 +87,7 @@ fn peers(sample: &Sample, seen: &Sighting, snapshot: &Snapshot) -> Vec<String> {
 }
 
 fn who(peer: &PeerSnapshot) -> String {
-    let name = peer.rank.map_or_else(|| format!("\"{}\"", peer.name), |rank| format!("rank {rank}"));
+    let name = words::title(peer.rank, &peer.name);
     match peer.host.as_ref().zip(peer.pid) {
         Some((host, pid)) => format!("{name} ({host}, pid {pid})"),
         None if peer.rank.is_some() => name,

@@ -7,6 +7,11 @@ pub fn tells_all(snapshot: &Snapshot) -> bool {
     snapshot.identity.is_some()
 }
 
+/// An endpoint goes by its rank, if it has one.
+pub fn title(rank: Option<usize>, name: &str) -> String {
+    rank.map_or_else(|| format!("\"{name}\""), |rank| format!("rank {rank}"))
+}
+
 /// The name that scripts read.
 pub fn kind(kind: OperationKind) -> &'static str {
     match kind {

@@ -7,7 +7,7 @@ use nearwire::inspect::{PeerSnapshot, Sighting, Snapshot};
 use nearwire::{Error, PeerId};
 
 use crate::top::rates::Sample;
-use crate::top::words::tells_all;
+use crate::top::words::{tells_all, title};
 
 /// An age is known to within a second, so one of this much has surely lasted for a second.
 const LONG: Duration = Duration::from_secs(2);
@@ -111,8 +111,4 @@ impl<'a> Party<'a> {
     pub fn is_held_up(&self, peer: Option<PeerId>, age: Duration) -> bool {
         age >= LONG || peer.map_or(self.is_quiet, |peer| self.link(peer).is_some_and(|link| link.is_quiet))
     }
-}
-
-fn title(rank: Option<usize>, name: &str) -> String {
-    rank.map_or_else(|| format!("\"{name}\""), |rank| format!("rank {rank}"))
 }

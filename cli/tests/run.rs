@@ -155,6 +155,13 @@ fn only_rank_0_reads_the_input() {
 }
 
 #[test]
+fn a_prompt_shows_before_it_is_answered() {
+    let script = "answer=$(mktemp -u); $0 run -n 2 sh -c '[ $NEARWIRE_RANK = 0 ] || printf N=; until [ -e $0 ]; do sleep 0.05; done' $answer |
+                  { head -c 2; touch $answer; cat; }; rm $answer";
+    assert_eq!(finish(&mut shell(script)).succeeded().stdout, "N=");
+}
+
+#[test]
 fn a_closed_output_ends_the_job_and_a_full_one_fails_it() {
     let piped = finish(&mut shell("$0 run -n 2 yes | head -n 1"));
     assert!(piped.stdout == "y\n" && piped.stderr.contains("SIGPIPE"), "{piped:?}");

@@ -1,14 +1,15 @@
 //! `nearwire run`: starts the ranks of a job and sees them all end.
 //!
 //! A process cannot clean up after its own SIGKILL, so there are two. The one that the user started (this file) only
-//! passes signals on. Its child, the supervisor, has a session of its own and is the ranks' parent. Whichever of the two
-//! outlives the other ends the job.
+//! passes signals on. Its child, the supervisor, has a process group of its own and is the ranks' parent. Whichever of
+//! the two outlives the other ends the job.
 
 mod nodes;
 mod output;
 mod plan;
 mod processes;
 mod supervisor;
+mod terminal;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -16,12 +17,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::value_parser;
+use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, raise, signal};
 use nix::unistd::{ForkResult, Pid, fork};
 
 use crate::units::parse_seconds;
 use plan::Plan;
 use processes::Ending;
+use terminal::Terminal;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -65,28 +68,50 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     // SAFETY: this installs no handler. If SIGCHLD stayed ignored, the kernel would discard the ranks' statuses.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     awaited_signals().thread_block()?;
-    let launcher = Pid::this();
+    adopt_orphans()?;
+    // A shell may have started these before it became this program.
+    let (launcher, terminal, bystanders) = (Pid::this(), Terminal::find(), processes::children());
     // SAFETY: this process has one thread, so the child may do whatever its parent could.
     match unsafe { fork() }.context("cannot start the job's supervisor")? {
-        ForkResult::Child => supervisor::main(options, &plan, launcher),
-        ForkResult::Parent { child } => relay_signals(child),
+        ForkResult::Child => supervisor::main(options, &plan, launcher, terminal),
+        ForkResult::Parent { child } => relay_signals(child, terminal.is_some(), &bystanders),
     }
 }
 
-fn relay_signals(supervisor: Pid) -> Result<ExitCode> {
+fn adopt_orphans() -> Result<()> {
+    set_child_subreaper(true).context("cannot adopt the ranks' orphans with PR_SET_CHILD_SUBREAPER")
+}
+
+/// Lets the signal take its default effect on this process, which tells the shell what has happened to the job.
+fn succumb_to(signal: Signal) -> nix::Result<()> {
+    raise(signal)?;
+    SigSet::from(signal).thread_unblock()?;
+    SigSet::from(signal).thread_block()
+}
+
+fn relay_signals(supervisor: Pid, is_on_terminal: bool, bystanders: &[Pid]) -> Result<ExitCode> {
+    let mut was_interrupted = false;
     loop {
         let signal = awaited_signals().wait()?;
         if signal != Signal::SIGCHLD {
             kill(supervisor, signal)?;
-            if signal == Signal::SIGTSTP {
-                raise(Signal::SIGSTOP)?;
+            was_interrupted |= signal == Signal::SIGINT;
+            match signal {
+                Signal::SIGTSTP if is_on_terminal => succumb_to(signal)?,
+                // The kernel discards SIGTSTP in a group that no shell looks after.
+                Signal::SIGTSTP => raise(Signal::SIGSTOP)?,
+                _ => {}
             }
         }
         // A container's first process is also given other people's orphans.
         if let Some((_, ending)) = std::iter::from_fn(processes::reap).find(|&(pid, _)| pid == supervisor) {
             if let Ending::Killed { .. } = ending {
-                processes::kill_session(supervisor);
+                processes::kill_descendants(bystanders);
                 complain!("nearwire run: the job's supervisor {ending}, so the ranks were killed");
+            }
+            // A shell leaves its loop or its script only if Ctrl-C has killed the command.
+            if is_on_terminal && was_interrupted && ending.status() == 128 + Signal::SIGINT as u8 {
+                succumb_to(Signal::SIGINT)?;
             }
             return Ok(ending.status().into());
         }

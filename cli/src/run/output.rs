@@ -1,9 +1,10 @@
 //! Passes on the ranks' output by whole lines, on a thread of its own so that a slow reader holds up no signal.
 
-use std::io::{self, PipeReader, PipeWriter, Write};
+use std::io::{self, IsTerminal, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Child;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -11,8 +12,14 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::fstat;
 use nix::unistd::{read, write};
 
+use super::terminal::Terminal;
+
 /// A longer line is passed on in pieces, which bounds the memory that a rank can take here.
 const LONGEST_LINE: usize = 1 << 20;
+/// A line with no end may be a prompt, so it is passed on after a while. Another rank's output then cuts it in two. So
+/// the while is short only if a person is reading, or there is no other rank.
+const SHORT_HOLD: Duration = Duration::from_millis(100);
+const LONG_HOLD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stream {
@@ -25,11 +32,14 @@ struct Source {
     stream: Stream,
     pipe: OwnedFd,
     unfinished_line: Vec<u8>,
+    /// When that line began. It means nothing while the line is empty.
+    held_since: Instant,
 }
 
 pub struct Output {
     sources: Vec<Source>,
     sink: Sink,
+    hold: Duration,
 }
 
 /// The running thread.
@@ -39,16 +49,18 @@ pub struct Copier {
 }
 
 impl Output {
-    pub fn new(label: bool) -> Self {
+    pub fn new(label: bool, ranks: usize, terminal: Option<Terminal>) -> Self {
         let identity = |fd: BorrowedFd| fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
         let one_file = identity(io::stdout().as_fd()) == identity(io::stderr().as_fd());
-        Self { sources: Vec::new(), sink: Sink { label, one_file, mid_line: [None; 2], error: None } }
+        let hold = if ranks == 1 || io::stdout().is_terminal() { SHORT_HOLD } else { LONG_HOLD };
+        Self { sources: Vec::new(), sink: Sink { label, terminal, one_file, mid_line: [None; 2], error: None }, hold }
     }
 
     pub fn add(&mut self, rank: u32, child: Child) {
         let pipes = [(Stream::Out, child.stdout.map(OwnedFd::from)), (Stream::Err, child.stderr.map(OwnedFd::from))];
         for (stream, pipe) in pipes {
-            self.sources.extend(pipe.map(|pipe| Source { rank, stream, pipe, unfinished_line: Vec::new() }));
+            let (unfinished_line, held_since) = (Vec::new(), Instant::now());
+            self.sources.extend(pipe.map(|pipe| Source { rank, stream, pipe, unfinished_line, held_since }));
         }
     }
 
@@ -62,7 +74,10 @@ impl Output {
         loop {
             // The kernel checks in order, so a round that sees the end also sees all that was written before it.
             let pipes = [job_ended.as_fd()].into_iter().chain(self.sources.iter().map(|source| source.pipe.as_fd()));
-            let mut ready = wait_for(pipes, PollFlags::POLLIN)?.into_iter();
+            let holding = self.sources.iter().filter(|source| !source.unfinished_line.is_empty());
+            let timeout = holding.map(|source| self.hold.saturating_sub(source.held_since.elapsed())).min();
+            let mut ready = wait_for(pipes, PollFlags::POLLIN, timeout)?.into_iter();
+            let polled = Instant::now();
             let last_round = ready.next() == Some(true);
             self.sources.retain_mut(|source| {
                 if last_round {
@@ -70,9 +85,11 @@ impl Output {
                     let capacity = fcntl(&source.pipe, FcntlArg::F_GETPIPE_SZ).unwrap_or(0) as usize;
                     buffer.resize(buffer.len().max(capacity), 0);
                 }
-                let open = ready.next() == Some(false) || source.pass_on(&mut buffer, &mut self.sink);
-                if !open || last_round {
-                    self.sink.write(source.rank, source.stream, &source.unfinished_line);
+                let is_quiet = ready.next() == Some(false);
+                let open = is_quiet || source.pass_on(&mut buffer, &mut self.sink);
+                let is_due = !open || last_round || (is_quiet && polled >= source.held_since + self.hold);
+                if is_due && !source.unfinished_line.is_empty() {
+                    self.sink.write(source.rank, source.stream, &std::mem::take(&mut source.unfinished_line));
                 }
                 open
             });
@@ -96,6 +113,9 @@ impl Source {
     fn pass_on(&mut self, buffer: &mut [u8], sink: &mut Sink) -> bool {
         let Ok(length @ 1..) = read(&self.pipe, buffer) else { return false };
         let held = self.unfinished_line.len();
+        if held == 0 {
+            self.held_since = Instant::now();
+        }
         self.unfinished_line.extend_from_slice(&buffer[..length]);
         // A carriage return counts, or a progress bar would never show.
         let end = match buffer[..length].iter().rposition(|byte| matches!(byte, b'\n' | b'\r')) {
@@ -105,12 +125,14 @@ impl Source {
         };
         let written = sink.write(self.rank, self.stream, &self.unfinished_line[..end]);
         self.unfinished_line.drain(..end);
+        self.held_since = Instant::now();
         written
     }
 }
 
 struct Sink {
     label: bool,
+    terminal: Option<Terminal>,
     /// Whether stdout and stderr are one file or terminal.
     one_file: bool,
     /// For each file, who last wrote to it without ending the line.
@@ -136,10 +158,10 @@ impl Sink {
             }
             text.extend_from_slice(line);
         }
-        let written = match stream {
-            Stream::Out => write_all(io::stdout().as_fd(), &text),
-            Stream::Err => write_all(io::stderr().as_fd(), &text),
-        };
+        let (out, err) = (io::stdout(), io::stderr());
+        let file = if stream == Stream::Out { out.as_fd() } else { err.as_fd() };
+        self.terminal.inspect(|terminal| terminal.await_turn_to_write(file));
+        let written = write_all(file, &text);
         // A reader that has seen enough, such as `head`, is no error.
         self.error = self.error.or(written.err().filter(|&error| error != Errno::EPIPE));
         written.is_ok()
@@ -159,18 +181,22 @@ fn write_all(file: BorrowedFd, mut bytes: &[u8]) -> nix::Result<()> {
         match write(file, bytes) {
             Ok(length) => bytes = &bytes[length..],
             // Whoever shares the file may have made it non-blocking.
-            Err(Errno::EAGAIN | Errno::EINTR) => drop(wait_for([file].into_iter(), PollFlags::POLLOUT)?),
+            Err(Errno::EAGAIN | Errno::EINTR) => drop(wait_for([file].into_iter(), PollFlags::POLLOUT, None)?),
             Err(error) => return Err(error),
         }
     }
     Ok(())
 }
 
-/// Waits until some files are ready or closed, and says which.
-fn wait_for<'a>(files: impl Iterator<Item = BorrowedFd<'a>>, event: PollFlags) -> nix::Result<Vec<bool>> {
+/// Waits until some files are ready or closed, or the time has passed, and says which.
+fn wait_for<'a>(
+    files: impl Iterator<Item = BorrowedFd<'a>>,
+    event: PollFlags,
+    timeout: Option<Duration>,
+) -> nix::Result<Vec<bool>> {
     let mut files: Vec<_> = files.map(|file| PollFd::new(file, event)).collect();
     loop {
-        match poll(&mut files, PollTimeout::NONE) {
+        match poll(&mut files, PollTimeout::from(timeout.map(|timeout| timeout.as_millis() as u16 + 1))) {
             Err(Errno::EINTR) => {}
             outcome => return outcome.map(|_| files.iter().map(|file| file.any() != Some(false)).collect()),
         }

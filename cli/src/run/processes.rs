@@ -1,7 +1,8 @@
 //! Reaping processes, and finding those that a job leaves behind.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
-use std::{fmt, fs, thread};
+use std::{fmt, fs, iter, thread};
 
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
@@ -51,20 +52,30 @@ pub fn reap() -> Option<(Pid, Ending)> {
     (pid > 0).then_some((Pid::from_raw(pid), ending))
 }
 
-/// Kills every descendant of this process, which must be a subreaper: each death hands it the next generation.
-pub fn kill_descendants() {
-    kill_until_gone(|process| process.parent == Pid::this(), || while reap().is_some() {});
+pub fn children() -> Vec<Pid> {
+    all().into_iter().filter(|process| process.parent == Pid::this()).map(|process| process.pid).collect()
 }
 
-pub fn kill_session(leader: Pid) {
-    kill_until_gone(|process| process.session == leader && !process.zombie, || {});
+/// The descendants of this process that are in `group`.
+pub fn descendants_in(group: Pid) -> Vec<Pid> {
+    let all = all();
+    let parents: HashMap<_, _> = all.iter().map(|process| (process.pid, process.parent)).collect();
+    // The list is no snapshot, so pids that were used again could make a cycle.
+    let ancestors = |pid| iter::successors(parents.get(&pid), |parent| parents.get(parent)).take(all.len());
+    let members = all.iter().filter(|process| process.group == group).map(|process| process.pid);
+    members.filter(|&pid| ancestors(pid).any(|&ancestor| ancestor == Pid::this())).collect()
 }
 
-fn kill_until_gone(chosen: impl Fn(&Process) -> bool, between_rounds: impl Fn()) {
+pub fn is_stopped(pid: Pid) -> bool {
+    read(pid.as_raw()).is_some_and(|process| process.is_stopped)
+}
+
+/// Kills the descendants of this process, which must be a subreaper: each death hands it the next generation.
+pub fn kill_descendants(spared: &[Pid]) {
     let deadline = Instant::now() + KILL_DEADLINE;
     loop {
-        between_rounds();
-        let left: Vec<_> = all().into_iter().filter(&chosen).map(|process| process.pid).collect();
+        while reap().is_some() {}
+        let left: Vec<_> = children().into_iter().filter(|child| !spared.contains(child)).collect();
         let Some(first) = left.first() else { return };
         if Instant::now() > deadline {
             return complain!("nearwire run: {} processes outlived SIGKILL, such as pid {first}", left.len());
@@ -80,8 +91,8 @@ fn kill_until_gone(chosen: impl Fn(&Process) -> bool, between_rounds: impl Fn())
 struct Process {
     pid: Pid,
     parent: Pid,
-    session: Pid,
-    zombie: bool,
+    group: Pid,
+    is_stopped: bool,
 }
 
 fn all() -> Vec<Process> {
@@ -97,8 +108,8 @@ fn read(pid: i32) -> Option<Process> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     // The name comes first, in brackets, and may hold anything.
-    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().take(4).collect();
-    let [state, parent, _group, session] = fields[..] else { return None };
-    let [pid, parent, session] = [pid, parent.parse().ok()?, session.parse().ok()?].map(Pid::from_raw);
-    Some(Process { pid, parent, session, zombie: state == "Z" })
+    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().take(3).collect();
+    let [state, parent, group] = fields[..] else { return None };
+    let [pid, parent, group] = [pid, parent.parse().ok()?, group.parse().ok()?].map(Pid::from_raw);
+    Some(Process { pid, parent, group, is_stopped: state == "T" })
 }

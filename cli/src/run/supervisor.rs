@@ -1,6 +1,6 @@
 //! The ranks' parent: starts them, signals them, and says how the job ended.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
@@ -11,17 +11,18 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::sched_setaffinity;
-use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
+use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getppid, setsid};
+use nix::unistd::{Pid, getpgid, getppid, setpgid, setsid};
 
 use super::nodes::{Failure, Nodes};
 use super::output::Output;
 use super::plan::Plan;
 use super::processes::{self, Ending};
-use super::{Options, awaited_signals};
+use super::terminal::{Terminal, Witness};
+use super::{Options, adopt_orphans, awaited_signals};
 
 /// A crashing rank's sockets close before it can be reaped, so the ranks that fail because of it may be seen first.
 /// Failures this close together are all reported.
@@ -44,12 +45,13 @@ struct Job {
     cut_short: usize,
     interrupted: bool,
     nodes: Option<Nodes>,
+    /// On a terminal, the group that all ranks share. Otherwise each has its own.
+    shared_group: Option<(Pid, Witness)>,
 }
 
-pub fn main(options: &Options, plan: &Plan, launcher: Pid) -> Result<ExitCode> {
-    // Out of the launcher's group, a SIGKILL for that group spares the clean-up, and Ctrl-C arrives only once.
-    setsid().context("cannot give the job a session of its own")?;
-    set_child_subreaper(true).context("cannot adopt the ranks' orphans with PR_SET_CHILD_SUBREAPER")?;
+pub fn main(options: &Options, plan: &Plan, launcher: Pid, terminal: Option<Terminal>) -> Result<ExitCode> {
+    let shared_group = leave_launchers_group(terminal)?;
+    adopt_orphans()?;
     let nodes = (plan.nodes > 1).then(|| unguarded(launcher, || Nodes::join(plan))).transpose()?;
     tie_to_launcher(Signal::SIGCHLD)?;
     let signals = SignalFd::with_flags(&awaited_signals(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
@@ -58,10 +60,10 @@ pub fn main(options: &Options, plan: &Plan, launcher: Pid) -> Result<ExitCode> {
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).context("cannot read RLIMIT_NOFILE")?;
     setrlimit(Resource::RLIMIT_NOFILE, descriptors.1, descriptors.1).context("cannot raise RLIMIT_NOFILE")?;
 
-    let mut job = Job::new(options.grace, nodes);
-    let mut output = Output::new(options.label);
+    let mut job = Job::new(options.grace, nodes, shared_group);
+    let mut output = Output::new(options.label, plan.ranks.len(), terminal);
     for rank in plan.ranks.clone() {
-        match start(options, plan, rank, descriptors) {
+        match start(options, plan, rank, descriptors, terminal) {
             Ok(child) => {
                 job.running.insert(Pid::from_raw(child.id() as i32), rank);
                 output.add(rank, child);
@@ -69,25 +71,39 @@ pub fn main(options: &Options, plan: &Plan, launcher: Pid) -> Result<ExitCode> {
             Err(error) => {
                 job.kill();
                 drop(output);
-                processes::kill_descendants();
+                processes::kill_descendants(&[]);
                 job.nodes.into_iter().for_each(|nodes| nodes.leave(true));
                 return Ok(explain_failed_start(options, rank, &error, descriptors.1));
             }
         }
     }
 
+    // Ranks that started after a signal to the group have not had it.
+    awaited_signals().iter().for_each(|signal| _ = job.group_has_had(signal));
+
     let supervised = output.start().context("cannot start the thread that passes on output").and_then(|copier| {
         job.supervise(&signals, launcher)?;
         Ok(copier)
     });
     job.kill();
-    processes::kill_descendants();
+    processes::kill_descendants(&[]);
     job.nodes.take().into_iter().for_each(|nodes| nodes.leave(!job.running.is_empty()));
     let copier = supervised?;
     let copied = unguarded(launcher, || Ok(copier.finish()))?;
     let status = job.report();
     copied.context("some of the ranks' output was lost")?;
     Ok(status)
+}
+
+/// Out of that group, a SIGKILL for it spares the clean-up, and Ctrl-C arrives only once.
+fn leave_launchers_group(terminal: Option<Terminal>) -> Result<Option<(Pid, Witness)>> {
+    let Some(terminal) = terminal else {
+        return setsid().map(|_| None).context("cannot give the job a session of its own");
+    };
+    let witness = Witness::start().context("cannot start the process that watches the job's signals")?;
+    SigSet::from(Signal::SIGTTOU).thread_block()?;
+    setpgid(Pid::this(), Pid::this()).context("cannot give the job's supervisor a process group of its own")?;
+    Ok(Some((terminal.group, witness)))
 }
 
 /// Has the kernel send this signal when the launcher ends.
@@ -108,10 +124,17 @@ fn unguarded<T>(launcher: Pid, wait: impl FnOnce() -> Result<T>) -> Result<T> {
     outcome
 }
 
-fn start(options: &Options, plan: &Plan, rank: u32, descriptors: (u64, u64)) -> io::Result<Child> {
+fn start(
+    options: &Options,
+    plan: &Plan,
+    rank: u32,
+    descriptors: (u64, u64),
+    terminal: Option<Terminal>,
+) -> io::Result<Child> {
     let (supervisor, binding) = (Pid::this(), plan.binding(rank));
     let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]).envs(plan.environment(rank)).process_group(0);
+    command.args(&options.command[1..]).envs(plan.environment(rank));
+    command.process_group(terminal.map_or(0, |terminal| terminal.group.as_raw()));
     command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let prepare = move || {
@@ -140,9 +163,9 @@ fn explain_failed_start(options: &Options, rank: u32, error: &io::Error, descrip
 }
 
 impl Job {
-    fn new(grace: Duration, nodes: Option<Nodes>) -> Self {
+    fn new(grace: Duration, nodes: Option<Nodes>, shared_group: Option<(Pid, Witness)>) -> Self {
         let (running, failures) = Default::default();
-        Self { running, failures, phase: Phase::Running, grace, cut_short: 0, interrupted: false, nodes }
+        Self { running, failures, phase: Phase::Running, grace, cut_short: 0, interrupted: false, nodes, shared_group }
     }
 
     /// Returns when every rank has ended, or the launcher has.
@@ -186,6 +209,8 @@ impl Job {
         match signal {
             Signal::SIGCHLD => {}
             Signal::SIGINT if self.interrupted => self.signal(Signal::SIGKILL),
+            // A needless SIGCONT does no harm, and it cancels a SIGTSTP that the witness has not yet been asked about.
+            _ if signal != Signal::SIGCONT && self.group_has_had(signal) => drop(self.signal_own_groups(signal)),
             _ => self.signal(signal),
         }
         self.interrupted |= signal == Signal::SIGINT;
@@ -229,12 +254,29 @@ impl Job {
         self.phase = Phase::Killing;
     }
 
-    /// Signals each rank's process group, which reaches the program behind a wrapper script.
+    fn group_has_had(&self, signal: Signal) -> bool {
+        self.shared_group.as_ref().is_some_and(|(_, witness)| witness.has_seen(signal))
+    }
+
+    /// Signals the ranks and the rest of their process groups, which reaches the program behind a wrapper script.
     fn signal(&self, signal: Signal) {
-        for &pid in self.running.keys() {
+        let mut sharers = self.signal_own_groups(signal);
+        // That group also has the launcher, and the rest of its pipeline.
+        if let Some((group, witness)) = &self.shared_group {
+            sharers.extend(processes::descendants_in(*group).into_iter().filter(|&pid| pid != witness.pid));
+        }
+        sharers.into_iter().for_each(|pid| _ = kill(pid, signal));
+    }
+
+    /// Returns the other ranks, which are in the shared group.
+    fn signal_own_groups(&self, signal: Signal) -> BTreeSet<Pid> {
+        let shares = |&pid: &Pid| self.shared_group.as_ref().is_some_and(|(group, _)| getpgid(Some(pid)) == Ok(*group));
+        let (sharers, others): (_, BTreeSet<_>) = self.running.keys().copied().partition(shares);
+        for pid in others {
             // The rank may have left its group. If it has just ended instead, it will be reaped.
             let _ = killpg(pid, signal).or_else(|_| kill(pid, signal));
         }
+        sharers
     }
 
     /// Names the ranks that failed. A rank that a signal killed is the likelier cause, so it gives the status.

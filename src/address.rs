@@ -67,7 +67,7 @@ impl Address {
         Identity::of(&self.secret)
     }
 
-    /// The TCP port on which the endpoint listens, or 0 if it [has none](crate::Config::listen).
+    /// The TCP port at which peers find the endpoint, or 0 if it [has none](crate::Config::listen).
     pub fn port(&self) -> u16 {
         self.port
     }

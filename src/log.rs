@@ -9,6 +9,7 @@ use std::{
     },
 };
 
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use tracing::{Level, level_filters::LevelFilter};
 
 static STDERR_LEVEL: OnceLock<LevelFilter> = OnceLock::new();
@@ -35,15 +36,33 @@ pub(crate) fn reaches_stderr(level: Level) -> bool {
 pub(crate) fn print(level: Level, message: fmt::Arguments<'_>) {
     // One write, so that the lines of many ranks do not mix.
     let line = format!("nearwire[{}] {level}: {message}\n", std::process::id());
-    let mut rest = line.as_bytes();
+    // A pipe with no reader, a file at its limit and a terminal in the background would each raise one of these.
+    let signals = SigSet::from_iter([Signal::SIGPIPE, Signal::SIGXFSZ, Signal::SIGTTOU]);
+    let Ok(before) = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK) else { return };
+    match write_to_stderr(line.as_bytes()) {
+        Err(nix::Error::EPIPE) => discard_pending(Signal::SIGPIPE),
+        Err(nix::Error::EFBIG) => discard_pending(Signal::SIGXFSZ),
+        _ => {}
+    }
+    let _ = before.thread_set_mask();
+}
+
+fn write_to_stderr(mut rest: &[u8]) -> nix::Result<()> {
     while !rest.is_empty() {
         // Not through `Write`, whose lock a forked child could inherit from a thread that was printing.
         match nix::unistd::write(std::io::stderr(), rest) {
-            Ok(written @ 1..) => rest = &rest[written..],
+            Ok(0) => break,
             Err(nix::Error::EINTR) => {}
-            _ => break,
+            written => rest = &rest[written?..],
         }
     }
+    Ok(())
+}
+
+fn discard_pending(signal: Signal) {
+    let no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the kernel only reads the set and the time.
+    unsafe { libc::sigtimedwait(SigSet::from(signal).as_ref(), std::ptr::null_mut(), &no_time) };
 }
 
 /// Whether this process meets `cause` for the first time. Digits are ignored, as they vary from peer to peer.

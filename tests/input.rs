@@ -114,7 +114,9 @@ fn a_config_that_cannot_work_opens_nothing() {
         (loopback().key(""), "key"),
         (loopback().envelopes(0), "envelopes"),
         (loopback().timeout(Duration::ZERO), "timeout"),
-        (loopback().interfaces(["lo", "no-such-0"]), "lo (127.0.0.1)"),
+        (loopback().interfaces(["no-such-0", "no-such-1"]), "lo (127.0.0.1)"),
+        (loopback().interfaces(["lo", "10.0.0.0/40"]), "subnets"),
+        (loopback().advertise(["0.0.0.0"]), "NEARWIRE_ADVERTISE"),
     ] {
         invalid(Endpoint::with_config(config), &[word]);
     }

@@ -24,7 +24,7 @@ use crate::{
     inspect::{self, Snapshot},
     proto::{Destination, Notify, OpId, Owner, SendMode, rma::Work},
     stats::Activity,
-    sys::host,
+    sys::{Moment, host},
     wire::WHOLE_FRAME,
 };
 
@@ -123,7 +123,7 @@ impl Endpoint {
     /// Connects to the endpoint that listens at `host:port`, with the [job key](crate::Config::key).
     ///
     /// Only the listener can say who it is, so this waits for it, up to the [time-out](crate::Config::timeout) if it has
-    /// not started yet. A server that has been restarted is a new peer.
+    /// not started yet or its name is not known yet. A server that has been restarted is a new peer.
     pub fn connect_to(&mut self, host_and_port: &str) -> Result<Peer> {
         self.forever().connect_to(host_and_port)
     }
@@ -658,13 +658,13 @@ impl Endpoint {
 
     /// The blocking calls, with a deadline that is `timeout` from now.
     pub fn within(&mut self, timeout: Duration) -> Timed<'_> {
-        self.until(Instant::now().checked_add(timeout))
+        Timed { endpoint: self, deadline: Moment::after(timeout) }
     }
 
     /// The blocking calls, with this deadline, or with none.
     #[inline]
     pub fn until(&mut self, deadline: impl Into<Option<Instant>>) -> Timed<'_> {
-        Timed { endpoint: self, deadline: deadline.into() }
+        Timed { endpoint: self, deadline: deadline.into().map(Moment::from) }
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! Non-blocking operations on borrowed buffers.
 
-use std::{marker::PhantomData, time::Instant};
+use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
@@ -16,13 +16,14 @@ use crate::{
     },
     memory::{as_bytes, as_bytes_mut},
     proto::{Destination, OpId, Owner, SendMode, rma::Work},
+    sys::Moment,
 };
 
 /// Starts operations on buffers that are borrowed for `'buffers`. [`Endpoint::scope`] makes one.
 #[derive(Debug)]
 pub struct Scope<'endpoint, 'buffers> {
     endpoint: &'endpoint mut Endpoint,
-    deadline: Option<Instant>,
+    deadline: Option<Moment>,
     started: Vec<OpId>,
     /// How the operations that are left at the end are withdrawn.
     stop: Stop,
@@ -47,7 +48,7 @@ impl<'buffers> Scope<'_, 'buffers> {
     }
 
     fn call(&mut self) -> Call<&mut Engine> {
-        self.endpoint.until(self.deadline).blocking()
+        Timed { endpoint: self.endpoint, deadline: self.deadline }.blocking()
     }
 
     /// Starts a [`send`](Endpoint::send).
@@ -172,7 +173,9 @@ impl Drop for Scope<'_, '_> {
     fn drop(&mut self) {
         // In a forked child nothing ever moves again, so nothing can use the buffers.
         if !self.started.is_empty() && !self.endpoint.engine.birth().is_inherited() {
-            self.endpoint.until(self.deadline).blocking().lending(|call| call.withdraw(&self.started, self.stop));
+            Timed { endpoint: self.endpoint, deadline: self.deadline }
+                .blocking()
+                .lending(|call| call.withdraw(&self.started, self.stop));
         }
         self.started.drain(..).for_each(|id| drop(self.endpoint.engine.ops().collect(id)));
         self.endpoint.scoped = std::mem::take(&mut self.started);

@@ -1,9 +1,6 @@
 //! The plain endpoint's blocking calls, with a deadline.
 
-use std::{
-    io::{IoSlice, IoSliceMut},
-    time::Instant,
-};
+use std::io::{IoSlice, IoSliceMut};
 
 use bytemuck::Pod;
 
@@ -22,11 +19,12 @@ use crate::{
         Engine,
         call::{Call, check_whole_items, stopped},
         check_not_inherited,
+        dial::Dial,
         driver::{Goal, wait_alone},
-        resolve::Dial,
     },
     proto::{OpId, Owner, SendMode, rpc::Outgoing},
     stats::Activity,
+    sys::Moment,
 };
 
 /// An endpoint's blocking calls, with a deadline. [`Endpoint::within`] and [`Endpoint::until`] make one.
@@ -34,14 +32,20 @@ use crate::{
 /// When the deadline passes, the operation is withdrawn and fails with [`ErrorKind::TimedOut`]. One that is too far
 /// along for that goes on for as long as bytes move on its link, or this side copies them. After a second with neither,
 /// the link is given up ([`ErrorKind::Abandoned`]), because the buffer cannot be handed back while the peer may use it.
+///
+/// Time in which this process is stopped does not count, so a suspended job can go on.
 #[derive(Debug)]
 #[must_use]
 pub struct Timed<'a> {
     pub(super) endpoint: &'a mut Endpoint,
-    pub(super) deadline: Option<Instant>,
+    pub(super) deadline: Option<Moment>,
 }
 
 impl<'a> Timed<'a> {
+    pub(crate) fn until(endpoint: &'a mut Endpoint, deadline: Moment) -> Self {
+        Self { endpoint, deadline: Some(deadline) }
+    }
+
     #[inline(always)]
     pub(super) fn blocking(self) -> Call<&'a mut Engine> {
         Call { driver: &mut self.endpoint.engine, deadline: self.deadline }
@@ -140,7 +144,13 @@ impl Timed<'_> {
 
     /// See [`Endpoint::connect_to`].
     pub fn connect_to(self, host_and_port: &str) -> Result<Peer> {
-        self.blocking().connect_to(host_and_port, Dial::resolve(host_and_port)?)
+        let (mut dial, mut call) = (Dial::new(host_and_port)?, self.blocking());
+        loop {
+            dial.look_up();
+            if let Some(peer) = call.dial(&mut dial)? {
+                return Ok(peer);
+            }
+        }
     }
 
     /// See [`Endpoint::establish`].

@@ -4,7 +4,7 @@ use std::env;
 
 use tracing::{Level, level_filters::LevelFilter};
 
-use super::{Config, text};
+use super::{Config, InterfaceFilter, interfaces::FORMS, text};
 use crate::{
     Error, Result,
     log::{self, first_time, log, printable},
@@ -29,9 +29,17 @@ const SETTINGS: &[Setting] = &[
     Setting { name: "LISTEN", takes: SWITCH, apply: |config, value| Some(config.listen(text::switch(value)?)) },
     Setting {
         name: "INTERFACES",
-        takes: "a list of interface names or IP addresses",
+        takes: FORMS,
         // An empty list would mean every interface.
-        apply: |config, value| text::list(value).next().map(|_| config.interfaces(text::list(value))),
+        apply: |config, value| {
+            let config = text::list(value).next().map(|_| config.interfaces(text::list(value)))?;
+            InterfaceFilter::parse(&config.interfaces).ok().map(|_| config)
+        },
+    },
+    Setting {
+        name: "ADVERTISE",
+        takes: "a list of hosts, each with or without a port",
+        apply: |config, value| text::list(value).next().map(|_| config.advertise(text::list(value))),
     },
     Setting {
         name: "PORT",

@@ -1,11 +1,13 @@
 //! An endpoint's settings.
 
 mod environment;
+mod interfaces;
 mod text;
 
-use std::{fmt, ops::RangeInclusive, path::PathBuf, time::Duration};
+use std::{fmt, net::IpAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 pub(crate) use environment::start_logging;
+pub(crate) use interfaces::InterfaceFilter;
 pub(crate) use text::trimmed;
 
 use crate::{Error, Result, Transport};
@@ -21,6 +23,7 @@ pub struct Config {
     pub(crate) transports: u8,
     pub(crate) listens: bool,
     pub(crate) interfaces: Vec<String>,
+    pub(crate) advertised: Vec<String>,
     pub(crate) device: Option<String>,
     pub(crate) ports: Option<RangeInclusive<u16>>,
     pub(crate) key: Option<Key>,
@@ -31,6 +34,11 @@ pub struct Config {
     pub(crate) timeout: Duration,
     pub(crate) checksum: bool,
     pub(crate) cross_memory: bool,
+    /// The port of the job's root, which a rank's endpoint leaves free.
+    pub(crate) reserved_port: Option<u16>,
+    /// For an endpoint on which a job meets, the root's addresses as far as they are known. The user has named the root,
+    /// so it may be on a network that `interfaces` leaves out.
+    pub(crate) root: Option<Vec<IpAddr>>,
 }
 
 #[derive(Clone)]
@@ -52,6 +60,7 @@ impl Default for Config {
             transports: Transport::ALL.iter().map(|transport| transport.bit()).sum(),
             listens: true,
             interfaces: Vec::new(),
+            advertised: Vec::new(),
             device: None,
             ports: None,
             key: None,
@@ -62,6 +71,8 @@ impl Default for Config {
             timeout: Duration::from_secs(60),
             checksum: false,
             cross_memory: true,
+            reserved_port: None,
+            root: None,
         }
     }
 }
@@ -90,10 +101,18 @@ impl Config {
         Self { listens: on, ..self }
     }
 
-    /// Listens on these interfaces alone, and puts only them in the address. Each is a name or one of this node's IP
-    /// addresses. By default, all. `NEARWIRE_INTERFACES`.
+    /// Listens and dials on these interfaces alone, and puts only them in the address. Each is a name, a pattern such as
+    /// `eth*`, an IP address or a subnet. A `^` leaves out its item and all after it. Items that this node lacks are
+    /// passed over. By default, all. `NEARWIRE_INTERFACES`.
     pub fn interfaces(self, interfaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { interfaces: interfaces.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Puts these in the address in place of the interfaces' own, for an endpoint that peers reach through NAT or a
+    /// published port. Each is a host, or `host:port` if the port differs too. For a [range](Self::ports) of ports, give
+    /// the first of the published range. `NEARWIRE_ADVERTISE`.
+    pub fn advertise(self, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { advertised: hosts.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// Uses this RDMA device alone, such as `mlx5_0`. By default, the best that reaches each peer.
@@ -162,6 +181,7 @@ impl Config {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
+        InterfaceFilter::parse(&self.interfaces)?;
         let faults = [
             (self.transports == 0, "routes: give at least one of shm, rdma and tcp"),
             (self.ports.as_ref().is_some_and(RangeInclusive::is_empty), "port: a range goes from low to high"),

@@ -3,14 +3,14 @@
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use super::{
     common::{Common, LinkId},
     reactor::TaskId,
 };
-use crate::{address::Identity, proto::Grant, wire::setup::Token};
+use crate::{address::Identity, proto::Grant, sys::Moment, wire::setup::Token};
 
 /// A listener that has not proved its identity keeps others with that identity out for this long, or for the time-out.
 const UNPROVEN_CLAIM: Duration = Duration::from_secs(10);
@@ -31,7 +31,7 @@ struct Connection {
     /// The task that claimed the identity.
     holder: TaskId,
     /// When another connection may take this one's place. Set only while the listener has not proved its identity.
-    expires: Option<Instant>,
+    expires: Option<Moment>,
 }
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ pub(super) struct Claims {
 impl Claims {
     pub fn state(&self, identity: Identity) -> Option<ConnectionState> {
         let connection = self.connections.borrow().get(&identity).copied();
-        let connection = connection.filter(|found| found.expires.is_none_or(|expires| Instant::now() < expires));
+        let connection = connection.filter(|found| found.expires.is_none_or(|expires| !expires.has_passed()));
         let link = || self.links.borrow().get(&identity).map(|&(link, _)| ConnectionState::Linked(link));
         connection.map(|connection| connection.state).or_else(link)
     }
@@ -68,7 +68,7 @@ impl Claims {
         state: ConnectionState,
     ) -> Claim<'a> {
         let is_accepting = state == ConnectionState::Accepting;
-        let expires = (!is_accepting).then(|| Instant::now() + UNPROVEN_CLAIM.min(common.config.timeout));
+        let expires = (!is_accepting).then(|| Moment::now() + UNPROVEN_CLAIM.min(common.config.timeout));
         self.connections.borrow_mut().insert(identity, Connection { state, holder, expires });
         self.accepting.set(self.accepting.get() + usize::from(is_accepting));
         Claim { claims: self, common, holder, is_accepting, identity, grant: common.budget.first_grant() }

@@ -1,27 +1,29 @@
 //! What an endpoint and its connection manager share, and the messages between them.
 
 use std::{
+    io,
     net::SocketAddr,
-    sync::Arc,
-    time::{Duration, Instant},
+    os::fd::{AsFd, AsRawFd, RawFd},
+    sync::{Arc, OnceLock},
+    time::Duration,
 };
 
-use super::{evidence::PeerProcess, mailbox::Mailbox, reactor::TaskId};
+use super::{evidence::PeerProcess, mailbox::Mailbox, name::Name, reactor::TaskId};
 use crate::{
     Address, Config, Error, PeerId, Result, Route,
     address::{Identity, Secret},
+    log::log,
     peer::Profile,
     proto::{Budget, Terms},
     stats::Stats,
-    sys::{Socket, cgroup::Memory, cross_memory::Cookie},
+    sys::{Moment, Poller, Socket, cgroup::Memory, cross_memory::Cookie, limits::system_error},
     transport::AnyLink,
 };
 
 /// Whom to dial.
 pub(crate) enum Callee {
     Address(Address),
-    /// What the user wrote, and what it resolves to.
-    HostAndPort(String, Vec<SocketAddr>),
+    HostAndPort(Arc<Name>),
 }
 
 /// On whose behalf a dial is made.
@@ -68,9 +70,9 @@ pub(crate) enum Command {
         waited: Duration,
     },
     /// Asks for [`Report::Alarm`] at this time, in place of any that has not rung.
-    Alarm(Instant),
+    Alarm(Moment),
     /// Sockets may linger until this time.
-    Stop(Instant),
+    Stop(Moment),
 }
 
 pub(crate) enum Report {
@@ -80,7 +82,7 @@ pub(crate) enum Report {
     Dialled(Caller, Result<Identity>),
     /// The control socket of a link has been closed from the other side.
     HungUp(LinkId),
-    /// The peer's node has been silent for too long. The error is worded to follow the peer's name.
+    /// The link has been silent for too long, or cannot be watched. The error is worded to follow the peer's name.
     Unreachable(LinkId, Error),
     /// Whether the endpoint of a peer whose connection was lost has been found alive.
     Probed {
@@ -133,4 +135,30 @@ pub(crate) struct Common {
     pub cookie: Cookie,
     pub commands: Mailbox<Command>,
     pub reports: Mailbox<Report>,
+    /// The engine's, which the program knows as the endpoint's descriptor.
+    pub poller: Poller,
+    pub(super) failure: OnceLock<Error>,
+}
+
+impl Common {
+    /// Gives the endpoint up. The connection manager stops, and the engine ends every operation with this error.
+    #[cold]
+    pub fn fail(&self, why: &str, cause: &io::Error) {
+        let failure = system_error(&format!("this endpoint has failed, as {why}"), cause);
+        if self.failure.set(failure.clone()).is_ok() {
+            log!(ERROR, "{failure}");
+            self.reports.flag();
+            self.reports.doorbell.ring();
+            self.commands.doorbell.ring();
+        }
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.get()
+    }
+
+    /// The endpoint's descriptor, for a thread that sleeps without the engine. It is negative if it cannot be trusted.
+    pub fn sleepers_descriptor(&self) -> RawFd {
+        if self.failure().is_none() && self.poller.check().is_ok() { self.poller.as_fd().as_raw_fd() } else { -1 }
+    }
 }

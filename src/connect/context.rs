@@ -11,6 +11,7 @@ use std::{
 use sha2::{Digest, Sha256};
 
 use super::{
+    audit::Audit,
     claims::{Claim, Claims, ConnectionState},
     common::Common,
     evidence::PeerProcesses,
@@ -37,12 +38,15 @@ pub(super) struct Context {
     pub common: Arc<Common>,
     pub reactor: Rc<Reactor>,
     pub local_address: Address,
+    /// The port at which other nodes find this endpoint.
+    outer_port: u16,
     pub boot_id: String,
     /// What tokens are made from. Unlike the secret, it is in no address.
     token_key: Option<[u8; 16]>,
     pub bulk_pool: Arc<BulkPool>,
     pub flusher: Arc<Flusher>,
     pub nics: Nics,
+    pub audit: Audit,
     pub strangers: Strangers,
     pub lingering: Rc<Lingering>,
     pub peer_processes: PeerProcesses,
@@ -59,15 +63,17 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub fn new(common: Arc<Common>, poller: Poller, local_address: Address) -> Self {
+    pub fn new(common: Arc<Common>, poller: Poller, local_address: Address, outer_port: u16) -> Self {
         Self {
             reactor: Rc::new(Reactor::new(poller)),
             local_address,
+            outer_port,
             boot_id: host::boot_id(),
             token_key: host::random().ok(),
             bulk_pool: Arc::default(),
             nics: Nics::default(),
             flusher: Arc::new(Flusher::new(common.commands.doorbell.clone())),
+            audit: Audit::default(),
             strangers: Strangers::default(),
             lingering: Rc::default(),
             peer_processes: PeerProcesses::default(),
@@ -114,7 +120,7 @@ impl Context {
             memory: self.memory.get().map_or((0, 0), |memory| (memory.used, memory.limit)),
             rejoin: self.token_key.map(|key| {
                 let digest = Sha256::new().chain_update(key).chain_update(claim.identity.0).finalize();
-                Rejoin { port: self.local_address.port(), token: std::array::from_fn(|at| digest[at]) }
+                Rejoin { port: self.outer_port, token: std::array::from_fn(|at| digest[at]) }
             }),
         }
     }

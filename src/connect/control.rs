@@ -5,17 +5,17 @@ use std::{
     net::SocketAddr,
     os::fd::{BorrowedFd, OwnedFd},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use super::{
     context::Context,
-    liveness::enable_keepalive,
+    keepalive,
     reactor::{Backoff, Reactor},
 };
 use crate::{
     log::log,
-    sys::{Credentials, Interest, Socket, limits},
+    sys::{Credentials, Interest, Moment, Socket, limits},
     wire::setup::{PREFIX_LEN, Setup, body_len},
 };
 
@@ -49,10 +49,10 @@ pub(super) struct ControlConnection<'a> {
     pub remote: Option<SocketAddr>,
     /// What to call the other side.
     pub peer_name: String,
-    pub began: Instant,
-    pub deadline: Instant,
+    pub began: Moment,
+    pub deadline: Moment,
     /// When to log that set-up is still waiting. Never, for a stranger.
-    warn_at: Option<Instant>,
+    warn_at: Option<Moment>,
     /// The descriptor that came with the last message.
     pub descriptor: Option<io::Result<OwnedFd>>,
 }
@@ -63,7 +63,7 @@ impl<'a> ControlConnection<'a> {
         socket: Socket,
         is_unix: bool,
         peer_name: String,
-        deadline: Instant,
+        deadline: Moment,
     ) -> io::Result<Self> {
         // Not room to write, which would wake this thread each time the other side reads.
         reactor.watch(&socket, Interest::NewInput)?;
@@ -75,7 +75,7 @@ impl<'a> ControlConnection<'a> {
             socket: Arc::new(socket),
             credentials,
             peer_name,
-            began: Instant::now(),
+            began: Moment::now(),
             deadline,
             warn_at: None,
             descriptor: None,
@@ -86,14 +86,14 @@ impl<'a> ControlConnection<'a> {
     pub fn extend_deadline(&mut self, context: &Context) {
         let setup_timeout = context.setup_timeout();
         if self.credentials.is_none() {
-            enable_keepalive(&self.socket, context.common.config.timeout);
+            keepalive::enable(&self.socket, context.common.config.timeout);
         }
-        self.deadline = Instant::now() + setup_timeout;
-        self.warn_at = Some(Instant::now() + WARN_EVERY.min(setup_timeout / 10));
+        self.deadline = Moment::now() + setup_timeout;
+        self.warn_at = Some(Moment::now() + WARN_EVERY.min(setup_timeout / 10));
     }
 
     async fn pause(&mut self) -> Result<(), ControlError> {
-        let now = Instant::now();
+        let now = Moment::now();
         if now >= self.deadline {
             return Err(ControlError::TimedOut);
         }
@@ -111,7 +111,7 @@ impl<'a> ControlConnection<'a> {
     }
 
     async fn await_room(&mut self) -> Result<(), ControlError> {
-        self.reactor.forget(&*self.socket);
+        self.reactor.forget(&self.socket);
         self.reactor.watch(&*self.socket, Interest::AnyChange).map_err(|error| ControlError::HungUp(Some(error)))?;
         self.pause().await
     }
@@ -128,7 +128,7 @@ impl<'a> ControlConnection<'a> {
                 Ok(len) => (sent, fd) = (sent + len, None),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.await_room().await?,
                 // This user has too many descriptors in flight, which passes as their receivers catch up.
-                Err(error) if error.raw_os_error() == Some(libc::ETOOMANYREFS) && Instant::now() < self.deadline => {
+                Err(error) if error.raw_os_error() == Some(libc::ETOOMANYREFS) && !self.deadline.has_passed() => {
                     backoff.wait(self.reactor).await;
                 }
                 Err(error) => return Err(ControlError::HungUp(Some(error))),

@@ -1,21 +1,23 @@
 //! The dialler's side of a connection.
 
-use std::{
-    rc::Rc,
-    time::{Duration, Instant},
-};
+use std::{rc::Rc, time::Duration};
 
 use super::{
     claims::ConnectionState,
     common::Callee,
     context::Context,
+    failure::{self, Failure, FailureKind},
     negotiation::{Negotiation, Outcome},
+    network::Network,
     reactor::Backoff,
-    search::{Answer, Failure, FailureKind, Search},
+    search::{Answer, Search},
     selection,
 };
 use crate::{
-    Address, Error, ErrorKind, Refusal, Result, address::Identity, proto::handshake::Role, sys::segment,
+    Address, Error, ErrorKind, Refusal, Result,
+    address::Identity,
+    proto::handshake::Role,
+    sys::{Moment, segment},
     wire::setup::Setup,
 };
 
@@ -31,7 +33,7 @@ enum HandshakeOutcome {
 
 /// Tries until there is a link to the callee, whoever made it, or until that is hopeless.
 pub(super) async fn dial(context: &Rc<Context>, callee: &Callee) -> Result<Identity> {
-    let (deadline, mut backoff) = (Instant::now() + context.common.config.timeout, Backoff::new());
+    let (deadline, mut backoff) = (Moment::now() + context.common.config.timeout, Backoff::new());
     // A peer that dies during set-up is refused at the next attempt, and this tells the two apart.
     let mut interrupted = None;
     loop {
@@ -44,14 +46,14 @@ pub(super) async fn dial(context: &Rc<Context>, callee: &Callee) -> Result<Ident
             Err(DialError::Attempts(failures)) => failures,
         };
         let kind = failures.iter().map(|failure| failure.kind).max().unwrap_or(FailureKind::NoPath);
-        // An address exists only once its endpoint listens, but a server at a known port may start late.
-        let may_come = matches!(callee, Callee::HostAndPort(..)) && kind <= FailureKind::NoListener;
         let give_up = match kind {
             FailureKind::Busy => Some(deadline + context.setup_timeout()),
             FailureKind::Retry => Some(deadline + context.common.config.timeout),
-            _ => may_come.then_some(deadline),
+            // Another server may take the place of one that is not nearwire's.
+            FailureKind::NoListener if matches!(callee, Callee::HostAndPort(..)) => Some(deadline),
+            _ => None,
         };
-        if give_up.is_none_or(|give_up| Instant::now() >= give_up) {
+        if give_up.is_none_or(Moment::has_passed) {
             failures.extend(interrupted.filter(|_| kind != FailureKind::Retry));
             let linked = await_other_connection(context, callee).await;
             return linked.ok_or_else(|| dial_error(context, callee, kind, &failures));
@@ -73,13 +75,13 @@ async fn await_other_connection(context: &Context, callee: &Callee) -> Option<Id
     Some(identity)
 }
 
-async fn attempt(context: &Rc<Context>, callee: &Callee, deadline: Instant) -> Result<Identity, DialError> {
+async fn attempt(context: &Rc<Context>, callee: &Callee, deadline: Moment) -> Result<Identity, DialError> {
     let answer = Search::for_callee(context, callee, deadline).await.map_err(DialError::Attempts)?;
     let (address, refusals) = match handshake(context, answer, Vec::new()).await? {
         HandshakeOutcome::Linked(identity) => return Ok(identity),
         HandshakeOutcome::Redirected(address, refusals) => (address, refusals),
     };
-    let deadline = Instant::now() + context.common.config.timeout;
+    let deadline = Moment::now() + context.common.config.timeout;
     let answer = Search::for_redirect(context, &address, deadline).await.map_err(|mut failures| {
         if failures.is_empty() {
             failures.push(Failure::new(
@@ -171,7 +173,7 @@ async fn sweep_after_listener(context: Rc<Context>) {
 fn describe(callee: &Callee) -> String {
     match callee {
         Callee::Address(address) => format!("peer {}", address.identity()),
-        Callee::HostAndPort(text, _) => text.clone(),
+        Callee::HostAndPort(name) => name.text.clone(),
     }
 }
 
@@ -190,7 +192,8 @@ fn dial_error(context: &Context, callee: &Callee, kind: FailureKind, failures: &
         ),
         (FailureKind::NoListener, Callee::Address(_)) => (
             ErrorKind::Refused,
-            ". Its endpoint has closed or died, or it is on another node and its NEARWIRE_INTERFACES leaves no way in"
+            ". Its endpoint has closed or died, or it is on another node and its NEARWIRE_INTERFACES leaves no way in. \
+             Behind NAT or a published port it needs NEARWIRE_ADVERTISE"
                 .into(),
         ),
         (FailureKind::NoListener, Callee::HostAndPort(..)) => (
@@ -200,14 +203,17 @@ fn dial_error(context: &Context, callee: &Callee, kind: FailureKind, failures: &
         _ => (
             ErrorKind::Unreachable,
             format!(
-                ". Check routes and firewalls, NEARWIRE_INTERFACES and NEARWIRE_PORT. NEARWIRE_TIMEOUT is {timeout:?}"
+                ". Check routes and firewalls, NEARWIRE_INTERFACES and NEARWIRE_PORT, and behind NAT NEARWIRE_ADVERTISE. \
+                 NEARWIRE_TIMEOUT is {timeout:?}"
             ),
         ),
     };
-    let attempts: Vec<_> = failures.iter().map(Failure::to_string).collect();
+    let config = &context.common.config;
+    let is_on_the_way = kind <= FailureKind::NoAnswer && failures.iter().any(|failure| failure.place.contains(':'));
+    let interfaces = if is_on_the_way { Network::now(config).advice(config) } else { String::new() };
     let error = Error::new(
         error_kind,
-        format!("cannot connect to {}. Tried {}{advice}", describe(callee), attempts.join("; ")),
+        format!("cannot connect to {}. Tried {}{advice}{interfaces}", describe(callee), failure::list(failures)),
     );
     let cause = failures.iter().filter(|failure| failure.kind == kind).find_map(|failure| failure.cause.as_ref());
     cause.into_iter().fold(error, Error::caused_by)

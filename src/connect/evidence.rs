@@ -1,6 +1,6 @@
 //! What can be said of a peer's death beyond the fact. No cause is given without evidence.
 
-use std::{cell::RefCell, os::unix::process::ExitStatusExt, process::ExitStatus, sync::Arc, time::Instant};
+use std::{cell::RefCell, os::unix::process::ExitStatusExt, process::ExitStatus, sync::Arc};
 
 use nix::sys::signal::Signal;
 
@@ -8,7 +8,7 @@ use crate::{
     Error, ErrorKind,
     log::Size,
     sys::{
-        Socket,
+        Moment, Socket,
         cgroup::{Group, Membership, Memory},
         process::{Process, status_once_reaped},
     },
@@ -27,21 +27,21 @@ pub(super) struct PeerProcesses(RefCell<Option<Count>>);
 
 struct Count {
     membership: Membership,
-    taken: Instant,
+    taken: Moment,
     group: Arc<Group>,
     kills: u64,
 }
 
 impl PeerProcesses {
     /// For a peer whose connection began at `connected`.
-    pub fn of(&self, pid: i32, connected: Instant) -> Option<Box<PeerProcess>> {
+    pub fn of(&self, pid: i32, connected: Moment) -> Option<Box<PeerProcess>> {
         Some(Box::new(PeerProcess { process: Process::find(pid)?, group: self.count(pid, connected) }))
     }
 
-    fn count(&self, pid: i32, connected: Instant) -> Option<(Arc<Group>, u64)> {
+    fn count(&self, pid: i32, connected: Moment) -> Option<(Arc<Group>, u64)> {
         let (membership, mut last) = (Membership::of(pid)?, self.0.borrow_mut());
         if last.as_ref().is_none_or(|last| last.membership != membership || last.taken < connected) {
-            let (taken, group) = (Instant::now(), Arc::new(Group::within(&membership)?));
+            let (taken, group) = (Moment::now(), Arc::new(Group::within(&membership)?));
             *last = Some(Count { membership, taken, kills: group.kills()?, group });
         }
         last.as_ref().map(|last| (last.group.clone(), last.kills))

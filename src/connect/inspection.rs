@@ -19,7 +19,9 @@ pub(super) async fn serve(context: Rc<Context>, responder: Responder) {
     }
     loop {
         context.reactor.pause(None).await;
-        responder.answer(&context.common.stats, &context.common.profile.name);
+        if let Err(error) = responder.answer(&context.common.stats, &context.common.profile.name) {
+            return warn(&error);
+        }
     }
 }
 

@@ -9,11 +9,11 @@ use std::{
     net::Shutdown,
     rc::Rc,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use super::reactor::{Backoff, Reactor, TaskId};
-use crate::sys::{Interest, Socket};
+use crate::sys::{Interest, Moment, Socket};
 
 /// Past either bound the oldest socket is closed. One whose peer reads is done within a round trip.
 const MOST_SOCKETS: usize = 1024;
@@ -35,7 +35,7 @@ impl Lingering {
     pub fn start(self: &Rc<Self>, reactor: &Rc<Reactor>, socket: Arc<Socket>, rest: Vec<u8>, timeout: Duration) {
         let (lingering, shared, len) = (self.clone(), reactor.clone(), rest.len());
         let task = reactor.spawn(async move {
-            let _ = deliver(&shared, &socket, &rest, Instant::now() + timeout).await;
+            let _ = deliver(&shared, &socket, &rest, Moment::now() + timeout).await;
             lingering.remove(shared.running());
         });
         self.tasks.borrow_mut().insert(task, len);
@@ -56,21 +56,24 @@ impl Lingering {
     }
 }
 
-async fn deliver(reactor: &Reactor, socket: &Socket, mut rest: &[u8], deadline: Instant) -> io::Result<()> {
+async fn deliver(reactor: &Reactor, socket: &Socket, mut rest: &[u8], deadline: Moment) -> io::Result<()> {
     reactor.forget(socket);
     reactor.watch(socket, Interest::AnyChange)?;
-    while !rest.is_empty() && Instant::now() < deadline {
+    while !rest.is_empty() && !deadline.has_passed() {
         match socket.write(rest) {
             Ok(len) => rest = &rest[len..],
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => drop(reactor.pause(Some(deadline)).await),
             Err(error) => return Err(error),
         }
     }
+    if !socket.is_intact() {
+        return Ok(());
+    }
     socket.shutdown(Shutdown::Write)?;
     // The kernel does not announce an acknowledgement. A connection that has been reset has no other end.
-    let began = Instant::now();
-    while socket.unacknowledged() > 0 && socket.remote().is_some() && Instant::now() < deadline {
-        reactor.pause(Some(Instant::now() + Backoff::pause_after(began.elapsed()))).await;
+    let began = Moment::now();
+    while socket.unacknowledged() > 0 && socket.remote().is_some() && !deadline.has_passed() {
+        reactor.pause(Some(Moment::now() + Backoff::pause_after(began.elapsed()))).await;
     }
     Ok(())
 }
@@ -90,7 +93,7 @@ mod tests {
         let kept = (1..=lens.len() as TaskId).map(|task| lingering.tasks.borrow().contains_key(&task));
         let kept: Vec<bool> = kept.collect();
         assert_eq!(Arc::strong_count(&socket) - 1, kept.iter().filter(|&&is_kept| is_kept).count());
-        reactor.turn();
+        reactor.turn().unwrap();
         assert_eq!((Arc::strong_count(&socket), lingering.bytes.get(), lingering.is_empty()), (1, 0, true));
         kept
     }

@@ -4,19 +4,20 @@ use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     ops::RangeInclusive,
+    sync::Arc,
 };
 
 use socket2::{Domain, SockAddr};
 
+use super::{
+    advertised,
+    network::{Network, keep_to_device},
+};
 use crate::{
     Address, Config, Error, Result,
     address::{Identity, Secret},
-    log::printable,
-    sys::{
-        Socket, host,
-        interfaces::{self, Interface},
-        limits::system_error,
-    },
+    log::log,
+    sys::{Socket, host, interfaces::Interface, limits::system_error},
 };
 
 /// The kernel cuts this down to `somaxconn`. Old ones keep only 16 bits of it.
@@ -41,12 +42,12 @@ impl LocalName {
         let socket = Socket::new(Domain::UNIX)?;
         socket.bind(&self.address()?)?;
         socket.listen(BACKLOG)?;
-        Ok(Listener { socket, is_unix: true })
+        Ok(Listener { socket: Arc::new(socket), is_unix: true })
     }
 }
 
 pub(super) struct Listener {
-    pub socket: Socket,
+    pub socket: Arc<Socket>,
     pub is_unix: bool,
 }
 
@@ -58,21 +59,24 @@ pub(super) struct Listeners {
 }
 
 pub(super) fn open(config: &Config, secret: Secret) -> Result<Listeners> {
+    let network = Network::now(config);
+    network.check(config)?;
     if !config.listens {
         let address = Address::new(secret, 0, []);
         return Ok(Listeners { sockets: Vec::new(), local_address: address.clone(), address });
     }
-    let chosen = choose_interfaces(&config.interfaces)?;
-    let bound = (!config.interfaces.is_empty()).then_some(&chosen[..]);
-    let range = config.ports.clone().unwrap_or(0..=0);
-    let (port, mut sockets) = listen_on_a_port(bound, range.clone(), config.ports.is_some() || config.key.is_some())
-        .map_err(|error| port_error(&range, &error))?;
+    let (port, mut sockets) = listen_on_a_port(config, network.chosen())
+        .map_err(|error| port_error(&config.ports.clone().unwrap_or(0..=0), &error))?;
     let by_identity = LocalName::Endpoint(Identity::of(&secret)).listen();
     sockets.push(by_identity.map_err(|error| system_error("cannot listen on a Unix socket", &error))?);
 
     let (loopback, outer): (Vec<_>, Vec<_>) =
-        chosen.iter().map(|interface| interface.ip).partition(IpAddr::is_loopback);
-    let address = Address::new(secret, port, if outer.is_empty() { &loopback } else { &outer }.iter().copied());
+        network.usable().iter().map(|interface| interface.ip).partition(IpAddr::is_loopback);
+    let (outer_port, candidates) = match config.advertised.is_empty() {
+        true => (port, if outer.is_empty() { &loopback } else { &outer }.clone()),
+        false => advertised::place(config, port)?,
+    };
+    let address = Address::new(secret, outer_port, candidates);
     let local_address = Address::new(secret, port, if loopback.is_empty() { outer } else { loopback });
     Ok(Listeners { sockets, address, local_address })
 }
@@ -86,45 +90,17 @@ fn port_error(range: &RangeInclusive<u16>, error: &io::Error) -> Error {
     system_error(&format!("cannot {action}"), error)
 }
 
-/// In the order in which they were asked for, or if none was, best first.
-fn choose_interfaces(wanted: &[String]) -> Result<Vec<Interface>> {
-    let all = interfaces::list().map_err(|error| {
-        system_error("cannot list the network interfaces, for which a sandbox must allow AF_NETLINK sockets", &error)
-    })?;
-    let mut chosen: Vec<Interface> = if wanted.is_empty() { all.clone() } else { Vec::new() };
-    for name in wanted {
-        let is_it = |interface: &&Interface| interface.name == *name || name.parse() == Ok(interface.ip);
-        // Loopback may be down, and peers in this namespace need no IP address.
-        if !all.iter().any(|interface| is_it(&interface)) && name != "lo" {
-            let valid: Vec<_> = all.iter().map(|interface| format!("{} ({})", interface.name, interface.ip)).collect();
-            return Err(Error::invalid(format!(
-                "NEARWIRE_INTERFACES names \"{}\", which is no interface that is up with an address. There are: {}",
-                printable(name),
-                if valid.is_empty() { "none".into() } else { valid.join(", ") }
-            )));
-        }
-        for interface in all.iter().filter(is_it) {
-            if chosen.iter().all(|other| other.with_port(0) != interface.with_port(0)) {
-                chosen.push(interface.clone());
-            }
-        }
-    }
-    Ok(chosen)
-}
-
 /// `interfaces` is `None` for all of them.
-fn listen_on_a_port(
-    interfaces: Option<&[Interface]>,
-    range: RangeInclusive<u16>,
-    findable_by_port: bool,
-) -> io::Result<(u16, Vec<Listener>)> {
+fn listen_on_a_port(config: &Config, interfaces: Option<&[Interface]>) -> io::Result<(u16, Vec<Listener>)> {
+    let range = config.ports.clone().unwrap_or(0..=0);
     // The system picks port 0 for the first address only, and its choice may be taken on another.
     let mut ports: Vec<u16> = if range == (0..=0) { vec![0; 32] } else { range.collect() };
+    let reserved = config.reserved_port.filter(|_| ports.len() > 1);
     let start = usize::from(u16::from_le_bytes(host::random()?)) % ports.len();
     ports.rotate_left(start);
     let mut attempts = ports.into_iter().map(|port| {
-        let (port, mut sockets) = listen_on(interfaces, port)?;
-        if findable_by_port && port != 0 {
+        let (port, mut sockets) = listen_on(interfaces, port, reserved)?;
+        if (config.ports.is_some() || config.key.is_some()) && port != 0 {
             sockets.push(LocalName::Port(port).listen()?);
         }
         Ok((port, sockets))
@@ -134,30 +110,49 @@ fn listen_on_a_port(
     attempts.find(|attempt| !is_taken(attempt)).unwrap_or_else(|| Err(io::Error::from_raw_os_error(libc::EADDRINUSE)))
 }
 
-fn listen_on(interfaces: Option<&[Interface]>, mut port: u16) -> io::Result<(u16, Vec<Listener>)> {
+fn listen_on(
+    interfaces: Option<&[Interface]>,
+    mut port: u16,
+    reserved: Option<u16>,
+) -> io::Result<(u16, Vec<Listener>)> {
+    // The kernel may lack IPv6, and a sandbox may allow Unix sockets alone. Local peers need no more.
+    let lacks_family = |error: &io::Error| error.raw_os_error() == Some(libc::EAFNOSUPPORT);
     let Some(interfaces) = interfaces else {
-        let (port, listener) = match listen_tcp((Ipv6Addr::UNSPECIFIED, port).into()) {
-            Err(error) if error.kind() != io::ErrorKind::AddrInUse => listen_tcp((Ipv4Addr::UNSPECIFIED, port).into()),
-            result => result,
-        }?;
-        return Ok((port, vec![listener]));
+        let on_all = |ip: IpAddr| listen_tcp((ip, port).into(), None, reserved);
+        let listening = on_all(Ipv6Addr::UNSPECIFIED.into()).or_else(|error| match error.kind() {
+            io::ErrorKind::AddrInUse => Err(error),
+            _ => on_all(Ipv4Addr::UNSPECIFIED.into()),
+        });
+        return match listening {
+            Err(error) if lacks_family(&error) => {
+                log!(
+                    WARN,
+                    "this endpoint listens only for peers in its network namespace, as it can have no TCP socket: {error}"
+                );
+                Ok((port, Vec::new()))
+            }
+            listening => listening.map(|(port, listener)| (port, vec![listener])),
+        };
     };
     let mut sockets = Vec::new();
     for interface in interfaces {
-        match listen_tcp(interface.with_port(port)) {
+        match listen_tcp(interface.with_port(port), Some(interface), reserved) {
             Ok((bound, listener)) => {
                 port = bound;
                 sockets.push(listener);
             }
             // A new IPv6 address cannot be used until the kernel has checked that it is unique.
             Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable && interface.ip.is_ipv6() => {}
+            Err(error)
+                if interface.ip.is_loopback()
+                    && (lacks_family(&error) || error.kind() == io::ErrorKind::AddrNotAvailable) => {}
             Err(error) => return Err(error),
         }
     }
     Ok((port, sockets))
 }
 
-fn listen_tcp(address: SocketAddr) -> io::Result<(u16, Listener)> {
+fn listen_tcp(address: SocketAddr, on: Option<&Interface>, reserved: Option<u16>) -> io::Result<(u16, Listener)> {
     let socket = Socket::new(Domain::for_address(address))?;
     // A restarted server gets its port back while its old connections linger.
     socket.set_reuse_address(true)?;
@@ -167,8 +162,14 @@ fn listen_tcp(address: SocketAddr) -> io::Result<(u16, Listener)> {
         // came only with Linux 4.15. Without either, such an address is passed over.
         let _ = socket.set_freebind_v4(true);
     }
+    on.inspect(|interface| keep_to_device(&socket, interface));
     socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
     let port = socket.local_addr()?.as_socket().map_or(0, |address| address.port());
-    Ok((port, Listener { socket, is_unix: false }))
+    // Until it listens, this socket keeps the port from nobody who asks for it by number. The kernel picks another.
+    if Some(port) == reserved {
+        let taken = || io::Error::from_raw_os_error(libc::EADDRINUSE);
+        return if address.port() == 0 { listen_tcp(address, on, None) } else { Err(taken()) };
+    }
+    socket.listen(BACKLOG)?;
+    Ok((port, Listener { socket: Arc::new(socket), is_unix: false }))
 }

@@ -1,78 +1,118 @@
 //! Noticing that a peer has gone, and saying how.
 
-use std::{
-    io,
-    rc::Rc,
-    sync::Arc,
-    time::{Duration, Instant},
-};
-
-use socket2::TcpKeepalive;
+use std::{cell::Cell, io, rc::Rc, sync::Arc, time::Duration};
 
 use super::{
-    common::{LinkId, Report},
+    common::{LinkId, Place, Report},
     context::Context,
-    reactor::Backoff,
+    keepalive::{KernelLimit, probe_interval},
+    probe,
+    pulse::{Delay, Pulse},
 };
 use crate::{
     Error, ErrorKind,
     address::Identity,
-    sys::{Interest, Socket},
+    log::{first_time, log},
+    sys::{Interest, Moment, Socket, Vitals, limits},
 };
 
-/// The most that Linux allows, so that the time-out here decides and not the kernel's count.
-const KEEPALIVE_PROBES: u32 = 127;
-
-/// The kernel counts this in whole seconds, of which it takes at most 32,767.
-fn probe_interval(timeout: Duration) -> Duration {
-    Duration::from_secs((timeout / 8).as_secs().clamp(1, 3600))
-}
-
-/// Has the kernel probe an idle connection, which finds a peer whose reset was lost. False if the socket is not TCP.
-pub(super) fn enable_keepalive(socket: &Socket, timeout: Duration) -> bool {
-    let interval = probe_interval(timeout);
-    let keepalive = TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(KEEPALIVE_PROBES);
-    socket.limit_backoff(interval);
-    socket.set_tcp_keepalive(&keepalive).is_ok()
-}
+/// While its node answers, a link may stall for this many times the time-out. Congestion starves a few links for long.
+const STALL_FACTOR: u32 = 4;
 
 /// Tells the endpoint when the link's socket is closed from the other side, or its node falls silent. The endpoint
 /// thus needs no system call to notice either while it polls shared memory.
-pub(super) async fn watch(context: Rc<Context>, identity: Identity, socket: Arc<Socket>) {
+pub(super) async fn watch(context: Rc<Context>, identity: Identity, place: Place, socket: Arc<Socket>, is_tcp: bool) {
     let (reactor, timeout) = (&context.reactor, context.common.config.timeout);
-    let (interval, is_tcp) = (probe_interval(timeout), enable_keepalive(&socket, timeout));
-    // The kernel may be short of memory or of watches for a while, and an unwatched peer could die unnoticed.
-    let mut backoff = Backoff::new();
-    while reactor.watch(&*socket, Interest::Hangup).is_err() {
-        backoff.wait(reactor).await;
-    }
     let link = LinkId { identity, watcher: reactor.running() };
-    let report = loop {
-        if reactor.pause(is_tcp.then(|| Instant::now() + interval / 2)).await {
-            break Report::HungUp(link);
-        }
-        // An idle connection may have heard nothing for one interval before the cut began.
-        if let Some(silence) = socket.silence().filter(|&silence| silence >= timeout + interval) {
-            let message = format!(
-                "is unreachable: its node has not answered for {} s. Check the network and that node; \
-                 NEARWIRE_TIMEOUT is {timeout:?}",
-                silence.as_secs()
-            );
-            break Report::Unreachable(link, Error::new(ErrorKind::Unreachable, message));
+    let _audited = context.audit.include(link.watcher, &socket);
+    let ending = match reactor.watch_within(&socket, Interest::Hangup, timeout).await {
+        Err(error) => Some(limits::system_error("was dropped, as its socket cannot be watched", &error)),
+        Ok(()) if is_tcp => watch_tcp(&context, identity, place, &socket).await,
+        Ok(()) => {
+            while !reactor.pause(None).await {}
+            None
         }
     };
-    reactor.forget(&*socket);
+    reactor.forget(&socket);
     // The two may connect again before the program has made a call.
     context.claims.unlink(link);
-    context.common.reports.post(report);
+    context.common.reports.post(ending.map_or(Report::HungUp(link), |ending| Report::Unreachable(link, ending)));
+}
+
+/// `None` if the connection has ended by itself.
+async fn watch_tcp(context: &Rc<Context>, identity: Identity, place: Place, socket: &Socket) -> Option<Error> {
+    let timeout = context.common.config.timeout;
+    let interval = probe_interval(timeout);
+    let (mut pulse, mut kernel) = (Pulse::new(socket.vitals(), Moment::now()), KernelLimit::new(socket));
+    let has_answered = Rc::new(Cell::new(false));
+    let what = loop {
+        if context.reactor.pause(Some(Moment::now() + interval / 2)).await {
+            return None;
+        }
+        let vitals = socket.vitals();
+        let Delay { silence, stall, recovery } = pulse.take(vitals, has_answered.take(), Moment::now());
+        // An idle connection may have heard nothing for one interval before the cut began.
+        if silence >= timeout + interval {
+            break format!("its node has not answered for {} s. Check the network and that node", silence.as_secs());
+        }
+        let stalled = || format!("its node answers, but has acknowledged nothing for {} s", stall.as_secs());
+        if stall >= timeout * STALL_FACTOR + interval {
+            break stalled();
+        }
+        if stall >= timeout + interval && silence < timeout && first_time("stall") {
+            let peer = socket.remote().map_or("a peer".into(), |remote| format!("the peer at {remote}"));
+            log!(WARN, "still waiting for {peer}: {}{}", stalled(), advice_on_stall(&vitals));
+        }
+        // Both kernels may have backed off so far that neither sends anything in time. One question is out at a time.
+        if silence >= timeout / 2 && Rc::strong_count(&has_answered) == 1 {
+            let (shared, has_answered) = (context.clone(), has_answered.clone());
+            context.reactor.spawn(async move {
+                has_answered.set(probe::is_alive(&shared, identity, place, interval).await.unwrap_or(false));
+            });
+        }
+        match (recovery >= interval, silence > interval) {
+            (false, _) => kernel.restore(),
+            (true, false) => kernel.raise(Duration::MAX),
+            (true, true) => kernel.raise(timeout * (STALL_FACTOR + 1)),
+        }
+    };
+    // A goodbye would wait behind what is stalled, and a reset may get through. Without it the peer only learns later.
+    let _ = socket.set_linger(Some(Duration::ZERO));
+    let message =
+        format!("is unreachable: {what}{}; NEARWIRE_TIMEOUT is {timeout:?}", advice_on_stall(&socket.vitals()));
+    Some(Error::new(ErrorKind::Unreachable, message))
+}
+
+/// A sentence to append, if the connection's data does not get through.
+pub(crate) fn advice_on_stall(vitals: &Vitals) -> String {
+    if !vitals.is_resending {
+        return String::new();
+    }
+    format!(
+        ". If small packets pass and large ones do not, check the MTU, which is {} here: try `ping -M do -s {}`, and \
+         the sysctl net.ipv4.tcp_mtu_probing=1. Heavy congestion looks the same",
+        vitals.mtu,
+        vitals.mtu.saturating_sub(48)
+    )
 }
 
 /// The ending of a peer whose connection was lost, worded to follow its name. `None` if it was closed or reset.
 pub(crate) fn explain_loss(cause: Option<&io::Error>) -> Option<Error> {
-    let cause =
-        cause.filter(|cause| !matches!(cause.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe))?;
-    let message = format!("is unreachable: {cause}. Check the network and that node");
-    Some(Error::new(ErrorKind::Unreachable, message).caused_by(cause))
+    use libc::{EACCES, ECONNABORTED, ECONNREFUSED, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENONET, ETIMEDOUT};
+    let cause = cause?;
+    match cause.raw_os_error() {
+        Some(libc::ECONNRESET | libc::EPIPE) => None,
+        // These come from the network: the kernel's own time-out, or what a router has answered.
+        None
+        | Some(
+            ETIMEDOUT | EHOSTUNREACH | EHOSTDOWN | ENETUNREACH | ENETDOWN | ENONET | ECONNREFUSED | ECONNABORTED
+            | EACCES,
+        ) => {
+            let message = format!("is unreachable: {cause}. Check the network, its MTU and that node");
+            Some(Error::new(ErrorKind::Unreachable, message).caused_by(cause))
+        }
+        Some(_) => Some(limits::system_error("was given up, as a call on its socket failed in this process", cause)),
+    }
 }
 
 /// The ending of a peer that has outlived its connection, worded to follow its name.

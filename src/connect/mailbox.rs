@@ -30,6 +30,12 @@ impl<T> Mailbox<T> {
         self.doorbell.ring();
     }
 
+    /// Has a reader that polls look, though there may be nothing.
+    pub fn flag(&self) {
+        let _messages = self.messages.lock().unwrap_or_else(PoisonError::into_inner);
+        self.has_mail.store(true, Relaxed);
+    }
+
     #[inline]
     pub fn has_mail(&self) -> bool {
         self.has_mail.load(Relaxed)

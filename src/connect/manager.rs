@@ -1,6 +1,9 @@
 //! Starting and stopping the connection manager's thread.
 
-use std::{sync::Arc, thread::JoinHandle, time::Instant};
+use std::{
+    sync::{Arc, OnceLock},
+    thread::JoinHandle,
+};
 
 use super::{
     accept,
@@ -14,7 +17,7 @@ use crate::{
     address::Identity,
     peer::Profile,
     proto::Budget,
-    sys::{Poller, barrier, cross_memory::Cookie, fork::Birth, host, limits, segment},
+    sys::{Moment, Poller, barrier, cross_memory::Cookie, fork::Birth, host, limits, segment},
 };
 
 /// The endpoint's handle on its connection manager.
@@ -45,6 +48,8 @@ impl Manager {
             cookie: Cookie::new(u64::from_le_bytes(cookie)),
             commands: Mailbox::new().map_err(prepare)?,
             reports: Mailbox::new().map_err(prepare)?,
+            poller: Poller::new().map_err(prepare)?,
+            failure: OnceLock::new(),
             config,
         });
         common.stats.identity.get_or_init(|| common.identity);
@@ -60,7 +65,7 @@ impl Manager {
     }
 
     /// As [`stop`](Self::stop), without waiting. [`Report::Stopped`](super::Report::Stopped) follows.
-    pub fn begin_stop(&self, linger_until: Instant) {
+    pub fn begin_stop(&self, linger_until: Moment) {
         self.common.commands.post(Command::Stop(linger_until));
     }
 
@@ -70,7 +75,7 @@ impl Manager {
             // The thread was not forked with the rest.
             Some(thread) if self.birth.is_inherited() => std::mem::forget(thread),
             Some(thread) => {
-                self.begin_stop(Instant::now());
+                self.begin_stop(Moment::now());
                 let _ = thread.join();
             }
             None => {}

@@ -6,26 +6,36 @@
 //! | files | job |
 //! |---|---|
 //! | `thread`, `manager` | The run loop, and the endpoint's handle on it |
-//! | `accept`, `search`, `dial`, `probe`, `inspection` | The tasks that the loop runs |
+//! | `accept`, `dial`, `inspection` | The tasks that the loop runs |
 //! | `negotiation`, `shm`, `rdma`, `selection` | From a finished handshake to a link |
-//! | `context`, `liveness`, `control` | What all tasks share, and the control connection |
-//! | `evidence`, `mailbox`, `common`, `reactor`, `claims`, `strangers`, `linger`, `listeners` | The parts of that |
+//! | `probe`, `pulse`, `liveness` | Whether a peer lives |
+//! | `failure`, `search` | Finding a listener |
+//! | `context`, `keepalive`, `control` | What all tasks share, and the control connection |
+//! | `evidence`, `mailbox`, `common`, `reactor`, `claims`, `strangers`, `linger`, `audit`, `listeners` | The parts of that |
+//! | `name`, `advertised`, `network` | Where peers are, where this endpoint is said to be, and the interfaces between |
 
 mod accept;
+mod advertised;
+mod audit;
 mod claims;
 mod common;
 mod context;
 mod control;
 mod dial;
 pub(crate) mod evidence;
+mod failure;
 mod inspection;
+mod keepalive;
 mod linger;
 mod listeners;
 pub(crate) mod liveness;
 mod mailbox;
 mod manager;
+mod name;
 mod negotiation;
+mod network;
 mod probe;
+mod pulse;
 mod rdma;
 mod reactor;
 mod search;
@@ -36,3 +46,4 @@ mod thread;
 
 pub(crate) use common::{Callee, Caller, Command, Common, Established, LinkId, Place, Report};
 pub(crate) use manager::Manager;
+pub(crate) use name::{Name, port_of};

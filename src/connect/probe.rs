@@ -1,12 +1,9 @@
-//! Whether a peer has outlived its connection. A death and a reset look the same on the socket, so its listener is asked.
+//! Whether a peer lives, when its connection cannot tell: a death looks like a reset, and a dead node like congestion. So
+//! its listener is asked.
 //!
-//! The answer proves nothing, and only chooses how the peer's ending is reported.
+//! The answer proves nothing, and only chooses how and when the peer's ending is reported.
 
-use std::{
-    io,
-    rc::Rc,
-    time::{Duration, Instant},
-};
+use std::{io, rc::Rc, time::Duration};
 
 use socket2::Domain;
 
@@ -15,12 +12,13 @@ use super::{
     context::Context,
     control::{ControlConnection, ControlError},
     listeners::LocalName,
+    network::Network,
     search::connect_tcp,
 };
 use crate::{
     PeerId,
     address::Identity,
-    sys::{Socket, host},
+    sys::{Moment, Socket, host},
     wire::setup::{NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket},
 };
 
@@ -29,22 +27,32 @@ const CONNECT_WITHIN: Duration = Duration::from_millis(500);
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(context: Rc<Context>, peer: PeerId, identity: Identity, place: Place) {
-    let is_alive = is_alive(&context, identity, place).await.unwrap_or(false);
+    let is_alive = is_alive(&context, identity, place, CONNECT_WITHIN).await.unwrap_or(false);
     context.common.reports.post(Report::Probed { peer, is_alive });
 }
 
-async fn is_alive(context: &Context, identity: Identity, place: Place) -> io::Result<bool> {
+pub(super) async fn is_alive(
+    context: &Context,
+    identity: Identity,
+    place: Place,
+    connect_within: Duration,
+) -> io::Result<bool> {
     let (reactor, is_unix) = (&*context.reactor, place == Place::Local);
     let socket = match place {
         Place::Local => {
             let socket = Socket::new(Domain::UNIX)?;
             socket.connect(&LocalName::Endpoint(identity).address()?).map(|()| socket)?
         }
-        Place::Dialled(at) | Place::Stated(at) => connect_tcp(reactor, at, Instant::now() + CONNECT_WITHIN).await?,
+        Place::Dialled(at) | Place::Stated(at) => {
+            let Some(path) = Network::now(&context.common.config).paths_to(at).into_iter().next() else {
+                return Ok(false);
+            };
+            connect_tcp(reactor, &path, Moment::now() + connect_within).await?
+        }
         Place::Unknown => return Ok(false),
     };
     // A process that is dying may close its listener after its links, so that a connection alone shows nothing.
-    let mut control = ControlConnection::new(reactor, socket, is_unix, String::new(), Instant::now() + ANSWER_WITHIN)?;
+    let mut control = ControlConnection::new(reactor, socket, is_unix, String::new(), Moment::now() + ANSWER_WITHIN)?;
     let (own, nonce, ticket) = (context.common.identity, host::random()?, Ticket::Secret(identity));
     let hello = Setup::Hello { oldest: OLDEST_VERSION, newest: NEWEST_VERSION, identity: own, nonce, ticket };
     let _ = control.send(&hello).await;

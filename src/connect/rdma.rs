@@ -1,10 +1,7 @@
 //! Negotiating RDMA. The listener offers its addresses, and the dialler tries the most promising pairs in turn. A pair is
 //! taken only when each side has read from the other through it.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use super::{
     control::ControlError,
@@ -13,6 +10,7 @@ use super::{
 use crate::{
     RouteKind,
     log::printable,
+    sys::{Moment, interfaces::source_towards},
     transport::{
         AnyLink,
         verbs::{
@@ -97,7 +95,7 @@ pub(super) async fn as_dialler(negotiation: &mut Negotiation<'_, '_>, offer: &[u
     let ours: Vec<_> = locals.iter().map(|local| local.address).collect();
     let theirs: Vec<_> = offer.as_chunks().0.iter().take(u8::MAX.into()).map(PortAddress::decode).collect();
     let mut failures = Vec::new();
-    for (near, far) in path::rank(&ours, &theirs, path::source_towards).into_iter().take(MOST_TRIES) {
+    for (near, far) in path::rank(&ours, &theirs, source_towards).into_iter().take(MOST_TRIES) {
         let (local, index, far) = (&locals[near], far as u8, &theirs[far]);
         let mut pending = start(negotiation, local)?;
         match try_pair(negotiation, &mut pending, local, index, far).await? {
@@ -165,7 +163,7 @@ async fn prove(
     theirs: &QueuePairInfo,
 ) -> Result<(), String> {
     pending.probe(theirs);
-    let started = Instant::now();
+    let started = Moment::now();
     loop {
         let waited = started.elapsed();
         if pending.is_proved().map_err(|status| format!("the path does not answer: {status}"))? {

@@ -11,28 +11,28 @@ use std::{
     os::fd::AsFd,
     pin::Pin,
     task::{Context, Poll, Waker},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use crate::sys::{Interest, Poller};
+use crate::sys::{Doorbell, Interest, Moment, Poller, Socket};
 
 pub(super) type TaskId = u64;
 pub(super) type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
 struct Task {
     future: Boxed<'static, ()>,
-    wake_at: Option<Instant>,
+    wake_at: Option<Moment>,
 }
 
 pub(super) struct Reactor {
     poller: Poller,
     tasks: RefCell<HashMap<TaskId, Task>>,
-    timers: RefCell<BTreeSet<(Instant, TaskId)>>,
+    timers: RefCell<BTreeSet<(Moment, TaskId)>>,
     /// With each task, whether a descriptor woke it.
     ready: RefCell<VecDeque<(TaskId, bool)>>,
     last_id: Cell<TaskId>,
     running: Cell<(TaskId, bool)>,
-    wake_running_at: Cell<Option<Instant>>,
+    wake_running_at: Cell<Option<Moment>>,
 }
 
 impl Reactor {
@@ -67,12 +67,33 @@ impl Reactor {
         self.poller.add(fd, self.running(), interest)
     }
 
-    pub fn forget(&self, fd: impl AsFd) {
-        self.poller.remove(fd);
+    /// As [`watch`](Self::watch). The kernel may be short of memory or of watches for a while, so this tries for `patience`.
+    pub async fn watch_within(&self, socket: &Socket, interest: Interest, patience: Duration) -> io::Result<()> {
+        let (give_up, mut backoff) = (Moment::now() + patience, Backoff::new());
+        loop {
+            match self.watch(socket, interest) {
+                Err(error)
+                    if matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::ENOSPC)) && !give_up.has_passed() =>
+                {
+                    backoff.wait(self).await;
+                }
+                watched => return watched,
+            }
+        }
+    }
+
+    pub fn forget(&self, socket: &Socket) {
+        if socket.is_intact() {
+            self.poller.remove(socket);
+        }
+    }
+
+    pub fn forget_doorbell(&self, doorbell: &Doorbell) {
+        self.poller.remove(doorbell);
     }
 
     /// Lets other tasks run, until a watched descriptor changes or at most until `deadline`. True for a descriptor.
-    pub async fn pause(&self, deadline: Option<Instant>) -> bool {
+    pub async fn pause(&self, deadline: Option<Moment>) -> bool {
         self.wake_running_at.set([self.wake_running_at.get(), deadline].into_iter().flatten().min());
         let mut paused = false;
         poll_fn(|_| if std::mem::replace(&mut paused, true) { Poll::Ready(()) } else { Poll::Pending }).await;
@@ -80,28 +101,29 @@ impl Reactor {
     }
 
     pub async fn sleep(&self, duration: Duration) {
-        let until = Instant::now() + duration;
-        while Instant::now() < until {
+        let until = Moment::now() + duration;
+        while !until.has_passed() {
             self.pause(Some(until)).await;
         }
     }
 
     /// Waits for something to happen, and runs the tasks that it concerns.
-    pub fn turn(&self) {
-        let next_timer = self.timers.borrow().first().map(|(at, _)| at.saturating_duration_since(Instant::now()));
-        let timeout = if self.ready.borrow().is_empty() { next_timer } else { Some(Duration::ZERO) };
-        let woken = self.poller.wait(timeout).map(|id| (id, true));
-        let now = Instant::now();
+    pub fn turn(&self) -> io::Result<()> {
+        let next_timer = self.timers.borrow().first().map_or(Duration::MAX, |(at, _)| at.left());
+        let timeout = if self.ready.borrow().is_empty() { next_timer } else { Duration::ZERO };
+        let woken = self.poller.wait(timeout)?.map(|id| (id, true));
+        let now = Moment::now();
         let mut ready = self.ready.take();
         ready.extend(woken);
         ready.extend(self.timers.borrow().iter().take_while(|(at, _)| *at <= now).map(|&(_, id)| (id, false)));
         ready.into_iter().for_each(|(id, by_descriptor)| self.run(id, by_descriptor));
+        Ok(())
     }
 
     fn run(&self, id: TaskId, by_descriptor: bool) {
         let Some(mut task) = self.take(id) else { return };
         self.running.set((id, by_descriptor));
-        let outcome = task.future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        let outcome = step(&mut task.future);
         task.wake_at = self.wake_running_at.take();
         if outcome.is_pending() {
             self.timers.borrow_mut().extend(task.wake_at.map(|at| (at, id)));
@@ -118,13 +140,18 @@ impl Reactor {
     }
 }
 
+/// Runs a future of the running task's for a step. What it waits for wakes that task.
+pub(super) fn step<T>(future: &mut Boxed<'_, T>) -> Poll<T> {
+    future.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+}
+
 /// The first success, or if all fail, every failure.
 pub(super) async fn race<T, E>(mut runners: Vec<Boxed<'_, Result<T, E>>>) -> Result<T, Vec<E>> {
     let mut failures = Vec::new();
-    poll_fn(|context| {
+    poll_fn(|_| {
         let mut next = 0;
         while let Some(runner) = runners.get_mut(next) {
-            match runner.as_mut().poll(context) {
+            match step(runner) {
                 Poll::Pending => next += 1,
                 Poll::Ready(Ok(winner)) => return Poll::Ready(Ok(winner)),
                 Poll::Ready(Err(failure)) => {

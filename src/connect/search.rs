@@ -1,36 +1,44 @@
 //! Finding a listener: from a callee to a connection on which the right endpoint has answered.
+//!
+//! Each place where it may be is tried again and again by itself, so none that is silent holds another up.
 
 use std::{
-    fmt, io,
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    io,
     net::{IpAddr, SocketAddr},
-    time::{Duration, Instant},
+    rc::Rc,
+    task::Poll,
+    time::Duration,
 };
 
+use nix::sys::socket::{setsockopt, sockopt::IpBindAddressNoPort};
 use socket2::Domain;
 
 use super::{
     common::Callee,
     context::Context,
     control::{ControlConnection, ControlError},
+    failure::{self, Failure, FailureKind},
     listeners::LocalName,
-    reactor::{Backoff, Boxed, Reactor, race},
+    name::Name,
+    network::{Network, Path, keep_to_device},
+    reactor::{Backoff, Boxed, Reactor, race, step},
 };
 use crate::{
     Address,
     address::Identity,
     proto::handshake::Transcript,
-    sys::{
-        Interest, Socket, host,
-        interfaces::{self, Interface, is_link_local},
-        limits,
-    },
-    wire::setup::{NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket, Verdict},
+    sys::{Interest, Moment, Socket, host, interfaces::is_link_local},
+    wire::setup::{NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket},
 };
 
 /// Each candidate starts this long after the one before it.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(25);
 /// A fresh connect after this long beats the kernel's ever longer waits between SYNs.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
+/// How long what was read of a name, or of the interfaces, is taken to hold.
+const NEWS_LASTS: Duration = Duration::from_millis(250);
 
 /// A listener that has sent its challenge.
 pub(super) struct Answer<'a> {
@@ -39,147 +47,164 @@ pub(super) struct Answer<'a> {
     pub transcript: Transcript,
 }
 
-/// What a failed attempt means, in rising order of what it says about the peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum FailureKind {
-    /// The attempt was pointless, or has no path.
-    NoPath,
-    /// Something else is there, or nothing is.
-    NoListener,
-    /// Nothing came back before the deadline.
-    NoAnswer,
-    /// The connection broke, and another may work.
-    Retry,
-    /// The listener is there, and has put this connection off.
-    Busy,
-    /// A limit of this system's or the listener's.
-    Exhausted,
-    /// The listener said no.
-    Denied,
-}
+type Found<'a> = Result<Answer<'a>, Vec<Failure>>;
 
-pub(super) struct Failure {
-    pub place: String,
-    pub kind: FailureKind,
-    pub what: String,
-    pub cause: Option<io::Error>,
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.place, self.what)
-    }
-}
-
-impl Failure {
-    pub fn new(place: &str, kind: FailureKind, what: impl Into<String>) -> Self {
-        Self { place: place.into(), kind, what: what.into(), cause: None }
-    }
-
-    fn of_connect(place: &str, error: io::Error) -> Self {
-        let kind = match error.raw_os_error() {
-            Some(libc::ECONNREFUSED) => FailureKind::NoListener,
-            Some(libc::ETIMEDOUT | libc::EHOSTUNREACH | libc::EAGAIN) => FailureKind::NoAnswer,
-            Some(libc::ECONNRESET | libc::EPIPE) => FailureKind::Retry,
-            Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS) => FailureKind::Exhausted,
-            _ => FailureKind::NoPath,
-        };
-        let mut what = limits::explain(&error);
-        if error.raw_os_error() == Some(libc::EADDRNOTAVAIL) {
-            what += ". This node has no address of that kind, or no free port in net.ipv4.ip_local_port_range";
-        }
-        Self { place: place.into(), kind, what, cause: Some(error) }
-    }
-
-    pub fn of_control_error(place: &str, error: &ControlError) -> Self {
-        let kind = match error {
-            ControlError::HungUp(_) => FailureKind::Retry,
-            ControlError::TimedOut => FailureKind::NoAnswer,
-            ControlError::Malformed => FailureKind::NoListener,
-        };
-        Self::new(place, kind, format!("it {error}"))
-    }
-
-    pub fn of_rejection(place: &str, verdict: Verdict, reason: &str) -> Self {
-        let kind = match verdict {
-            Verdict::Refused => FailureKind::Denied,
-            Verdict::TryAgain => FailureKind::Busy,
-            Verdict::NotHere => FailureKind::NoListener,
-            Verdict::Exhausted => FailureKind::Exhausted,
-        };
-        Self::new(place, kind, format!("it {reason}"))
-    }
-}
-
-/// One round of attempts at every place where a callee may be.
 pub(super) struct Search<'a> {
     context: &'a Context,
+    /// What gives the places, unless they are an address's.
+    name: Option<&'a Name>,
     ticket: Ticket,
     key: Vec<u8>,
-    deadline: Instant,
+    deadline: Moment,
+    network: RefCell<Option<(Moment, Rc<Network>)>>,
+    /// How the latest attempt at each place has failed.
+    failures: RefCell<BTreeMap<SocketAddr, Vec<Failure>>>,
+    /// The most telling way in which a place has failed for good.
+    verdict: Cell<FailureKind>,
 }
 
 impl<'a> Search<'a> {
-    pub async fn for_callee(
-        context: &'a Context,
-        callee: &Callee,
-        deadline: Instant,
-    ) -> Result<Answer<'a>, Vec<Failure>> {
+    pub async fn for_callee(context: &'a Context, callee: &'a Callee, deadline: Moment) -> Found<'a> {
         match callee {
             Callee::Address(address) => Self::with_secret(context, address, deadline).by_address(address).await,
-            Callee::HostAndPort(_, places) => {
+            Callee::HostAndPort(name) => {
                 let key = context.common.config.key.as_ref().map(|key| key.0.clone());
                 let ticket = if key.is_some() { Ticket::Key } else { Ticket::SameUser };
-                Self { context, ticket, key: key.unwrap_or_default(), deadline }.by_host_and_port(places).await
+                let search = Self { name: Some(name), ..Self::new(context, ticket, key.unwrap_or_default(), deadline) };
+                search.among(|| name.places()).await.map_err(|mut failures| {
+                    failures.extend(name.lookup_error().map(|why| Failure::new("the name", FailureKind::NoPath, why)));
+                    failures
+                })
             }
         }
     }
 
     /// For an address that a listener in this network namespace has just given out.
-    pub async fn for_redirect(
-        context: &'a Context,
-        address: &Address,
-        deadline: Instant,
-    ) -> Result<Answer<'a>, Vec<Failure>> {
-        let places = places_of(address.candidates(), address.port(), &interfaces::list().unwrap_or_default());
-        Self::with_secret(context, address, deadline).over_tcp(places, Vec::new()).await
+    pub async fn for_redirect(context: &'a Context, address: &Address, deadline: Moment) -> Found<'a> {
+        Self::with_secret(context, address, deadline).among(|| places_of(address.candidates(), address.port())).await
     }
 
-    fn with_secret(context: &'a Context, address: &Address, deadline: Instant) -> Self {
-        Self { context, ticket: Ticket::Secret(address.identity()), key: address.secret().to_vec(), deadline }
+    fn new(context: &'a Context, ticket: Ticket, key: Vec<u8>, deadline: Moment) -> Self {
+        let (name, network, failures) = Default::default();
+        Self { context, name, ticket, key, deadline, network, failures, verdict: Cell::new(FailureKind::NoPath) }
     }
 
-    async fn by_address(&self, address: &Address) -> Result<Answer<'a>, Vec<Failure>> {
+    fn with_secret(context: &'a Context, address: &Address, deadline: Moment) -> Self {
+        Self::new(context, Ticket::Secret(address.identity()), address.secret().to_vec(), deadline)
+    }
+
+    fn network(&self) -> Rc<Network> {
+        let mut known = self.network.borrow_mut();
+        known.take_if(|(read, _)| read.elapsed() >= NEWS_LASTS);
+        known.get_or_insert_with(|| (Moment::now(), Rc::new(Network::now(&self.context.common.config)))).1.clone()
+    }
+
+    async fn by_address(&self, address: &Address) -> Found<'a> {
         let mut local = match self.over_unix(LocalName::Endpoint(address.identity())).await {
             Err(failure) if failure.kind <= FailureKind::NoListener => failure,
             found => return found.map_err(|failure| vec![failure]),
         };
         // A peer at one of this namespace's own addresses would have answered on the Unix socket.
-        let is_elsewhere = local.kind == FailureKind::NoListener;
-        let own = interfaces::list().unwrap_or_default();
-        let (futile, candidates): (Vec<_>, Vec<_>) =
-            address.candidates().iter().partition(|&&ip| is_elsewhere && is_own(ip, &own));
+        let (is_elsewhere, network) = (local.kind == FailureKind::NoListener, self.network());
+        let (mut futile, mut candidates): (Vec<IpAddr>, Vec<_>) =
+            address.candidates().iter().partition(|&&ip| is_elsewhere && network.is_own(ip));
         if !candidates.is_empty() {
             local.kind = FailureKind::NoPath;
+        } else if network.has_loopback() {
+            // Unless it is in a container, which advertises a port that is published on this node.
+            (futile, candidates) = futile.into_iter().partition(|&ip| ip.is_loopback() || is_link_local(ip));
+            self.verdict.set(FailureKind::NoListener);
         }
         let skip = |ip: IpAddr| {
             Failure::new(&ip.to_string(), FailureKind::NoPath, "not tried, as it is this node's own address")
         };
-        let failures = [local].into_iter().chain(futile.into_iter().map(skip)).collect();
-        self.over_tcp(places_of(&candidates, address.port(), &own), failures).await
+        let found = self.among(|| places_of(&candidates, address.port())).await;
+        found.map_err(|failures| [local].into_iter().chain(futile.into_iter().map(skip)).chain(failures).collect())
     }
 
-    async fn by_host_and_port(&self, places: &[SocketAddr]) -> Result<Answer<'a>, Vec<Failure>> {
-        let own = interfaces::list().unwrap_or_default();
-        let mut failures = Vec::new();
-        if let Some(place) = places.iter().find(|place| is_own(place.ip(), &own)) {
+    /// Tries all the places at once, and takes up each new one that `places` gives.
+    async fn among(&self, places: impl Fn() -> Vec<SocketAddr>) -> Found<'a> {
+        let (mut known, mut runners) = (Vec::new(), Vec::<(SocketAddr, Boxed<'_, _>)>::new());
+        loop {
+            let current = places();
+            let is_new = |place: &SocketAddr| !known.contains(place) && runners.iter().all(|(other, _)| other != place);
+            for (rank, place) in (0..).zip(current.iter().copied().filter(is_new).collect::<Vec<_>>()) {
+                runners.push((place, Box::pin(self.keep_trying(place, ATTEMPT_DELAY * rank))));
+            }
+            known = current;
+            let mut next = 0;
+            while let Some((_, runner)) = runners.get_mut(next) {
+                match step(runner) {
+                    Poll::Pending => next += 1,
+                    Poll::Ready(Some(answer)) => return Ok(answer),
+                    Poll::Ready(None) => drop(runners.remove(next)),
+                }
+            }
+            let awaits_name = self.name.is_some() && known.is_empty() && !self.deadline.has_passed();
+            if runners.is_empty() && !awaits_name {
+                return Err(known
+                    .iter()
+                    .filter_map(|place| self.failures.borrow_mut().remove(place))
+                    .flatten()
+                    .collect());
+            }
+            self.context.reactor.pause(self.name.map(|_| Moment::now() + NEWS_LASTS)).await;
+        }
+    }
+
+    /// `None` once it is no use, or the name no longer leads there.
+    async fn keep_trying(&self, place: SocketAddr, delay: Duration) -> Option<Answer<'a>> {
+        let (reactor, mut backoff) = (&self.context.reactor, Backoff::new());
+        reactor.sleep(delay).await;
+        while self.name.is_none_or(|name| name.places().contains(&place)) {
+            let failures = match self.try_once(place).await {
+                Ok(answer) => return Some(answer),
+                Err(failures) => failures,
+            };
+            let worst = failures.iter().max_by_key(|failure| failure.kind)?;
+            let may_pass = self.may_pass(worst);
+            if !may_pass && worst.kind != FailureKind::NoAnswer {
+                self.verdict.set(self.verdict.get().max(worst.kind));
+            }
+            self.failures.borrow_mut().insert(place, failures);
+            self.name.inspect(|name| name.note_attempts(failure::list(self.failures.borrow().values().flatten())));
+            if !may_pass || self.deadline.has_passed() {
+                return None;
+            }
+            backoff.wait(reactor).await;
+        }
+        self.failures.borrow_mut().remove(&place);
+        None
+    }
+
+    /// Whether the place may yet answer, and no other has said more.
+    fn may_pass(&self, failure: &Failure) -> bool {
+        let (errno, verdict) = (failure.cause.as_ref().and_then(io::Error::raw_os_error), self.verdict.get());
+        match failure.kind {
+            FailureKind::NoAnswer => verdict <= FailureKind::NoListener,
+            // An address exists only once its endpoint listens, but a server at a known port may start late.
+            FailureKind::NoListener => self.name.is_some() && verdict == FailureKind::NoPath,
+            // An interface or a route may be about to come up.
+            FailureKind::NoPath => {
+                let is_down = matches!(errno, Some(libc::ENETUNREACH | libc::ENETDOWN | libc::ENODEV));
+                (is_down || (self.name.is_some() && errno.is_some())) && verdict == FailureKind::NoPath
+            }
+            _ => false,
+        }
+    }
+
+    async fn try_once(&self, place: SocketAddr) -> Found<'a> {
+        let (network, mut failures) = (self.network(), Vec::new());
+        if self.name.is_some() && network.is_own(place.ip()) {
             match self.over_unix(LocalName::Port(place.port())).await {
                 Err(failure) if failure.kind <= FailureKind::NoListener => failures.push(failure),
                 found => return found.map_err(|failure| vec![failure]),
             }
         }
         if self.ticket == Ticket::SameUser {
-            let kind = if failures.is_empty() { FailureKind::Denied } else { FailureKind::NoPath };
+            // A name's other addresses may be this node's.
+            let is_local = self.name.is_some_and(|name| name.places().iter().any(|place| network.is_own(place.ip())));
+            let kind = if is_local { FailureKind::NoPath } else { FailureKind::Denied };
             failures.push(Failure::new(
                 "TCP",
                 kind,
@@ -187,17 +212,26 @@ impl<'a> Search<'a> {
             ));
             return Err(failures);
         }
-        self.over_tcp(places.to_vec(), failures).await
+        let paths = network.paths_to(place);
+        if paths.is_empty() {
+            failures.push(Failure::new(
+                &place.to_string(),
+                FailureKind::NoPath,
+                "not tried, as no interface leads there",
+            ));
+        }
+        let runners = paths.into_iter().map(|path| -> Boxed<'_, _> { Box::pin(self.over_tcp(path)) });
+        race(runners.collect()).await.map_err(|more| failures.into_iter().chain(more).collect())
     }
 
     async fn over_unix(&self, name: LocalName) -> Result<Answer<'a>, Failure> {
         let place = "the Unix socket in this network namespace";
         let failed = |error| Failure::of_connect(place, error);
         let (socket, address) = (Socket::new(Domain::UNIX).map_err(failed)?, name.address().map_err(failed)?);
-        let (mut backoff, give_up) = (Backoff::new(), Instant::now() + self.context.setup_timeout());
+        let (mut backoff, give_up) = (Backoff::new(), Moment::now() + self.context.setup_timeout());
         while let Err(error) = socket.connect(&address) {
             // A full backlog: the listener exists, and is only slow.
-            if error.kind() != io::ErrorKind::WouldBlock || Instant::now() > give_up {
+            if error.kind() != io::ErrorKind::WouldBlock || Moment::now() > give_up {
                 return Err(failed(error));
             }
             backoff.wait(&self.context.reactor).await;
@@ -205,32 +239,10 @@ impl<'a> Search<'a> {
         self.say_hello(socket, true, place).await
     }
 
-    async fn over_tcp(&self, places: Vec<SocketAddr>, mut failures: Vec<Failure>) -> Result<Answer<'a>, Vec<Failure>> {
-        let runners = places.into_iter().zip(0..).map(|(place, rank)| -> Boxed<'_, _> {
-            Box::pin(async move {
-                self.context.reactor.sleep(ATTEMPT_DELAY * rank).await;
-                self.keep_trying(place).await
-            })
-        });
-        race(runners.collect()).await.map_err(|more| {
-            failures.extend(more);
-            failures
-        })
-    }
-
-    async fn keep_trying(&self, address: SocketAddr) -> Result<Answer<'a>, Failure> {
-        let (place, mut backoff) = (address.to_string(), Backoff::new());
-        loop {
-            let give_up = (Instant::now() + CONNECT_TIMEOUT).min(self.deadline.max(Instant::now() + ATTEMPT_DELAY));
-            let connected = connect_tcp(&self.context.reactor, address, give_up).await;
-            match connected.map_err(|error| Failure::of_connect(&place, error)) {
-                Ok(socket) => return self.say_hello(socket, false, &place).await,
-                Err(failure) if failure.kind == FailureKind::NoAnswer && Instant::now() < self.deadline => {
-                    backoff.wait(&self.context.reactor).await;
-                }
-                Err(failure) => return Err(failure),
-            }
-        }
+    async fn over_tcp(&self, path: Path) -> Result<Answer<'a>, Failure> {
+        let give_up = Moment::now() + self.deadline.left().clamp(ATTEMPT_DELAY, CONNECT_TIMEOUT);
+        let (place, connected) = (path.to_string(), connect_tcp(&self.context.reactor, &path, give_up).await);
+        self.say_hello(connected.map_err(|error| Failure::of_connect(&place, error))?, false, &place).await
     }
 
     async fn say_hello(&self, socket: Socket, is_unix: bool, place: &str) -> Result<Answer<'a>, Failure> {
@@ -258,8 +270,16 @@ impl<'a> Search<'a> {
     }
 }
 
-pub(super) async fn connect_tcp(reactor: &Reactor, address: SocketAddr, give_up: Instant) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address))?;
+pub(super) async fn connect_tcp(reactor: &Reactor, path: &Path, give_up: Moment) -> io::Result<Socket> {
+    let (socket, address) = (Socket::new(Domain::for_address(path.to))?, path.to);
+    // The port that the kernel picks for this end may be one at which a job's root is about to listen.
+    socket.set_reuse_address(true)?;
+    if let Some(from) = &path.from {
+        keep_to_device(&socket, from);
+        // Before Linux 4.2 each such connection takes a port of its own.
+        let _ = setsockopt(&socket, IpBindAddressNoPort, &true);
+        socket.bind(&from.with_port(0).into())?;
+    }
     match socket.connect(&address.into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
         _ => reactor.watch(&socket, Interest::AnyChange)?,
@@ -268,7 +288,7 @@ pub(super) async fn connect_tcp(reactor: &Reactor, address: SocketAddr, give_up:
         if let Some(error) = socket.take_error()? {
             return Err(error);
         }
-        if Instant::now() >= give_up {
+        if give_up.has_passed() {
             return Err(io::Error::from_raw_os_error(libc::ETIMEDOUT));
         }
         reactor.pause(Some(give_up)).await;
@@ -281,17 +301,6 @@ pub(super) async fn connect_tcp(reactor: &Reactor, address: SocketAddr, give_up:
     Ok(socket)
 }
 
-fn is_own(ip: IpAddr, own: &[Interface]) -> bool {
-    ip.is_loopback() || ip.is_unspecified() || own.iter().any(|interface| interface.ip == ip)
-}
-
-/// A link-local IPv6 address may be on any of this node's links, so it is tried on each.
-fn places_of(candidates: &[IpAddr], port: u16, own: &[Interface]) -> Vec<SocketAddr> {
-    let needs_scope = |ip: IpAddr| ip.is_ipv6() && is_link_local(ip);
-    let places = candidates.iter().flat_map(|&ip| {
-        let links =
-            own.iter().filter(|link| needs_scope(link.ip)).map(|link| Interface { ip, ..link.clone() }.with_port(port));
-        if needs_scope(ip) { links.collect() } else { vec![SocketAddr::new(ip, port)] }
-    });
-    places.collect()
+fn places_of(candidates: &[IpAddr], port: u16) -> Vec<SocketAddr> {
+    candidates.iter().map(|&ip| SocketAddr::new(ip, port)).collect()
 }

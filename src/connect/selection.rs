@@ -73,8 +73,10 @@ pub(super) fn hand_over(context: &Rc<Context>, claim: Claim<'_>, theirs: &Intro,
     for refusal in route.refusals.iter().filter(|refusal| refusal.surprising && first_time(&refusal.reason)) {
         log!(WARN, "using {} with peer {profile}, {refusal}", route.kind);
     }
-    context.reactor.forget(&*link.socket);
-    let watcher = context.reactor.spawn(liveness::watch(context.clone(), claim.identity, link.socket.clone()));
+    context.reactor.forget(&link.socket);
+    let watcher =
+        liveness::watch(context.clone(), claim.identity, link.place, link.socket.clone(), link.remote.is_some());
+    let watcher = context.reactor.spawn(watcher);
     context.cancel_dial(claim.identity);
     let id = LinkId { identity: claim.identity, watcher };
     claim.link(id, theirs.rejoin.map(|rejoin| rejoin.token));

@@ -1,6 +1,7 @@
 //! The connection manager's run loop, and the tasks that last as long as it does.
 
 use std::{
+    io,
     rc::Rc,
     sync::Arc,
     time::{Duration, Instant},
@@ -12,13 +13,12 @@ use super::{
     context::Context,
     dial, inspection,
     listeners::Listeners,
-    mailbox::Mailbox,
     probe,
     reactor::{Backoff, Reactor, TaskId},
 };
 use crate::{
     inspect::Responder,
-    sys::{Interest, Poller, cgroup::Group},
+    sys::{Interest, Moment, Poller, cgroup::Group, clock::HEARTBEAT},
 };
 
 /// How long a closing endpoint lets accepted handshakes run on, and sockets linger.
@@ -27,12 +27,15 @@ const LOOK_AT_MEMORY_EVERY: Duration = Duration::from_secs(1);
 /// Peers hear of this process's memory when its use has moved by this fraction of its limit.
 const STEPS_TO_THE_LIMIT: u64 = 16;
 
-/// Posts [`Report::Stopped`] however the thread ends, so that a panic cannot leave a closing endpoint waiting.
-struct ReportStopped<'a>(&'a Mailbox<Report>);
+/// Posts [`Report::Stopped`] however the thread ends, so that a panic cannot leave the endpoint waiting.
+struct ReportStopped<'a>(&'a Common);
 
 impl Drop for ReportStopped<'_> {
     fn drop(&mut self) {
-        self.0.post(Report::Stopped);
+        if std::thread::panicking() {
+            self.0.fail("its thread has ended", &io::Error::other("it panicked, which is a bug in nearwire"));
+        }
+        self.0.reports.post(Report::Stopped);
     }
 }
 
@@ -46,8 +49,8 @@ impl Drop for CancelTasks<'_> {
 }
 
 pub(super) fn run(common: Arc<Common>, poller: Poller, listeners: Listeners, responder: Option<Responder>) {
-    let _stopped = ReportStopped(&common.reports);
-    let context = Rc::new(Context::new(common.clone(), poller, listeners.local_address));
+    let _stopped = ReportStopped(&common);
+    let context = Rc::new(Context::new(common.clone(), poller, listeners.local_address, listeners.address.port()));
     let reactor = &context.reactor;
     let _tasks = CancelTasks(reactor);
     let acceptors =
@@ -58,14 +61,18 @@ pub(super) fn run(common: Arc<Common>, poller: Poller, listeners: Listeners, res
         reactor.spawn(inspection::serve(context.clone(), responder));
     }
     reactor.spawn(report_memory(context.clone()));
-    while !context.stopped.get() {
-        reactor.turn();
+    while !context.stopped.get() && common.failure().is_none() {
+        if let Err(error) = reactor.turn() {
+            common.fail("its thread cannot wait for connections", &error);
+        }
     }
 }
 
 async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
     let commands = &context.common.commands;
-    let is_woken = context.reactor.watch(&*commands.doorbell, Interest::Input).is_ok();
+    if let Err(error) = context.reactor.watch(&*commands.doorbell, Interest::Input) {
+        return context.common.fail("its thread cannot be woken", &error);
+    }
     let (mut tick_at, mut alarm_at) = (None, None);
     loop {
         for command in commands.collect() {
@@ -93,15 +100,15 @@ async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
                 Command::Stop(linger_until) => return stop(&context, acceptors, linger_until).await,
             }
         }
-        let now = Instant::now();
+        let now = Moment::now();
         if tick_at.take_if(|at| *at <= now).is_some() {
             context.flusher.tick();
         }
         if alarm_at.take_if(|at| *at <= now).is_some() {
             context.common.reports.post(Report::Alarm);
         }
-        let pause = context.flusher.pause().or((!is_woken).then_some(Duration::from_millis(1)));
-        tick_at = pause.map(|pause| tick_at.map_or(now + pause, |at: Instant| at.min(now + pause)));
+        let pause = context.flusher.pause();
+        tick_at = pause.map(|pause| tick_at.map_or(now + pause, |at: Moment| at.min(now + pause)));
         context.reactor.pause(tick_at.into_iter().chain(alarm_at).min()).await;
     }
 }
@@ -111,21 +118,25 @@ async fn back_off(context: Rc<Context>, peer: u32, waited: Duration) {
     context.common.reports.post(Report::BackedOff { peer });
 }
 
+/// This is also the clock's heartbeat.
 async fn keep_time(context: Rc<Context>) {
-    let opened = Instant::now();
+    let (common, opened) = (&context.common, Instant::now());
     loop {
-        context.reactor.sleep(Duration::from_secs(1)).await;
-        context.common.stats.seconds.set(opened.elapsed().as_secs());
+        context.reactor.sleep(HEARTBEAT).await;
+        common.stats.seconds.set(opened.elapsed().as_secs());
+        if let Err(error) = context.audit.check(common) {
+            return common.fail("one of its descriptors no longer works", &error);
+        }
     }
 }
 
-async fn stop(context: &Context, acceptors: Vec<TaskId>, linger_until: Instant) {
+async fn stop(context: &Context, acceptors: Vec<TaskId>, linger_until: Moment) {
     context.stopping.set(true);
-    context.reactor.forget(&*context.common.commands.doorbell);
+    context.reactor.forget_doorbell(&context.common.commands.doorbell);
     acceptors.into_iter().chain(context.dials.take().into_values()).for_each(|task| context.reactor.cancel(task));
-    let deadline = Instant::now() + STOP_GRACE;
-    let is_lingering = || Instant::now() < linger_until && !context.lingering.is_empty();
-    while Instant::now() < deadline && (context.claims.is_accepting() || is_lingering()) {
+    let deadline = Moment::now() + STOP_GRACE;
+    let is_lingering = || !linger_until.has_passed() && !context.lingering.is_empty();
+    while !deadline.has_passed() && (context.claims.is_accepting() || is_lingering()) {
         context.reactor.sleep(Duration::from_millis(1)).await;
     }
     context.stopped.set(true);
@@ -184,7 +195,7 @@ mod tests {
     use crate::{
         Config,
         address::{Identity, Secret},
-        connect::listeners,
+        connect::{Name, listeners, mailbox::Mailbox},
         peer::Profile,
         proto::Budget,
         sys::{cross_memory::Cookie, host},
@@ -206,13 +217,16 @@ mod tests {
             cookie: Cookie::new(0),
             commands: Mailbox::new().unwrap(),
             reports: Mailbox::new().unwrap(),
+            poller: Poller::new().unwrap(),
+            failure: Default::default(),
             config,
         });
-        common.commands.post(Command::Dial(Caller::Ticket(0), Callee::HostAndPort(String::new(), Vec::new())));
+        common.commands.post(Command::Dial(Caller::Ticket(0), Callee::HostAndPort(Name::parse("a:1").unwrap().into())));
         let shared = common.clone();
         let thread = std::thread::spawn(move || run(shared, Poller::new().unwrap(), listeners, None));
         assert!(thread.join().is_err());
         assert!(matches!(common.reports.collect()[..], [Report::Stopped]));
+        assert!(common.failure().unwrap().to_string().contains("panicked"));
         assert_eq!(Arc::strong_count(&common), 1, "a task still has the context");
     }
 }

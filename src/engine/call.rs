@@ -15,33 +15,32 @@ use std::{
     fmt,
     io::{IoSlice, IoSliceMut},
     sync::Arc,
-    time::Instant,
 };
 
 use bytemuck::Pod;
 
 use super::{
     Engine, Event, IncomingCall, News, OwnRegion, Started, check_not_inherited,
+    dial::Dial,
     driver::{Driver, Goal},
     grace::Grace,
-    resolve::Dial,
     wait::Stop,
 };
 use crate::{
     AtomicOp, Error, ErrorKind, Filter, Message, Payload, Peer, PeerId, Result, Route, Scalar, Source, Status, Tag,
     buffer::{Buffer, Loan},
-    log::printable,
     memory::{as_bytes, as_bytes_mut},
     proto::{
         self, Attempt, Destination, OpId, Outcome, Owner, Place, SendMode, Tagged,
         rma::{self, Opening, Target, Until, Work},
         rpc::Outgoing,
     },
+    sys::Moment,
 };
 
 pub(crate) struct Call<D> {
     pub driver: D,
-    pub deadline: Option<Instant>,
+    pub deadline: Option<Moment>,
 }
 
 /// Sends and receives.
@@ -142,7 +141,7 @@ impl<D: Driver> Call<D> {
             self.engine().tagged().cancel(id);
             self.engine().ops().collect(id);
             // Probes that keep ending must not put the deadline off.
-            if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            if self.deadline.is_some_and(Moment::has_passed) {
                 waited = Err(Stop::Deadline);
             }
         }
@@ -252,16 +251,28 @@ impl<D: Driver> Call<D> {
 
 /// Peers.
 impl<D: Driver> Call<D> {
-    pub fn connect_to(&mut self, host_and_port: &str, dial: Dial) -> Result<Peer> {
-        let ticket = self.engine().start_dial(dial)?;
-        let waited = self.wait_while_open("a dial", |engine| engine.has_dialled(ticket).then_some(Ok(())));
-        match (self.engine().finish_dial(ticket), waited) {
-            (Some(outcome), Ok(())) => outcome,
-            (_, Err(error)) if error.kind() != ErrorKind::TimedOut => Err(error),
-            _ => {
-                let message = format!("the deadline passed while connecting to {}", printable(host_and_port));
-                Err(Error::new(ErrorKind::TimedOut, message))
-            }
+    /// Starts the dial or goes on with it. `None` if it is time to look its name up again.
+    pub fn dial(&mut self, dial: &mut Dial) -> Result<Option<Peer>> {
+        let engine = self.engine();
+        engine.count_call();
+        let (ticket, interrupts) = match dial.started {
+            Some(started) => started,
+            None => *dial.started.insert((engine.start_dial(dial.name.clone())?, engine.interrupts.delivered())),
+        };
+        let until = self.deadline.into_iter().chain(Moment::after(dial.pause)).min();
+        let waited = self.driver.wait(Goal { ending: None, interrupts: Some(interrupts) }, until, |engine| {
+            engine
+                .check_open()
+                .map_or_else(|closed| Some(Err(closed)), |()| engine.has_dialled(ticket).then_some(Ok(())))
+        });
+        if matches!(waited, Err(Stop::Deadline)) && !self.deadline.is_some_and(Moment::has_passed) {
+            return Ok(None);
+        }
+        let outcome = self.engine().finish_dial(ticket);
+        match waited {
+            Ok(dialled) => dialled.and(outcome.transpose()),
+            Err(Stop::Interrupt) => Err(self.engine().interrupts.deliver()),
+            Err(Stop::Deadline) => Err(dial.name.lateness()),
         }
     }
 
@@ -453,7 +464,7 @@ impl<D: Driver> Call<D> {
     }
 
     #[inline(always)]
-    fn await_ending(&mut self, id: OpId, goal: Goal, deadline: Option<Instant>) -> Result<(), Stop> {
+    fn await_ending(&mut self, id: OpId, goal: Goal, deadline: Option<Moment>) -> Result<(), Stop> {
         self.driver.wait(
             goal,
             deadline,
@@ -482,7 +493,7 @@ impl<D: Driver> Call<D> {
     #[cold]
     pub fn withdraw(&mut self, ids: &[OpId], stop: Stop) {
         ids.iter().for_each(|&id| self.engine().cancel(id));
-        let mut grace = Grace::after(if stop == Stop::Interrupt { self.deadline } else { Some(Instant::now()) });
+        let mut grace = Grace::after(if stop == Stop::Interrupt { self.deadline } else { Some(Moment::now()) });
         for (place, &id) in ids.iter().enumerate() {
             while self.await_ending(id, Goal { ending: Some(id), interrupts: None }, grace.next_look).is_err() {
                 // All at once, so that peers which have stopped share one grace.

@@ -5,14 +5,13 @@ use std::{
     collections::BinaryHeap,
     fmt,
     sync::{Arc, Weak},
-    time::Instant,
 };
 
 use crate::{
     Error, PeerId, Result,
     connect::{Command, Common, Report},
     proto::{OpId, Ops, rpc::Taken},
-    sys::fork::Birth,
+    sys::{Moment, fork::Birth},
 };
 
 /// A call or a notification that a peer has made. [`Endpoint::next_call`](crate::Endpoint::next_call) gives one.
@@ -85,13 +84,13 @@ impl fmt::Debug for Responder {
 #[derive(Default)]
 pub(super) struct Deadlines {
     /// With the bits of the calls' ids. Calls that have ended are swept out whenever the heap has doubled.
-    heap: BinaryHeap<Reverse<(Instant, u64)>>,
+    heap: BinaryHeap<Reverse<(Moment, u64)>>,
     len_after_sweep: usize,
-    alarm: Option<Instant>,
+    alarm: Option<Moment>,
 }
 
 impl Deadlines {
-    pub fn add(&mut self, ops: &Ops, common: &Common, id: OpId, deadline: Instant) {
+    pub fn add(&mut self, ops: &Ops, common: &Common, id: OpId, deadline: Moment) {
         if self.heap.len() >= 2 * self.len_after_sweep.max(32) {
             self.heap.retain(|&Reverse((_, id))| ops.is_pending(OpId::from_bits(id)));
             self.heap.shrink_to(2 * self.heap.len().max(32));
@@ -101,7 +100,7 @@ impl Deadlines {
         self.set_alarm(common, deadline);
     }
 
-    fn set_alarm(&mut self, common: &Common, at: Instant) {
+    fn set_alarm(&mut self, common: &Common, at: Moment) {
         if self.alarm.is_none_or(|alarm| at < alarm) {
             self.alarm = Some(at);
             common.commands.post(Command::Alarm(at));
@@ -110,7 +109,7 @@ impl Deadlines {
 
     /// Follows the alarm. Gives the pending calls that are late, and sets the alarm for the next.
     pub fn take_late(&mut self, ops: &Ops, common: &Common) -> Vec<OpId> {
-        let (now, mut late) = (Instant::now(), Vec::new());
+        let (now, mut late) = (Moment::now(), Vec::new());
         self.alarm = None;
         while let Some(&Reverse((deadline, id))) = self.heap.peek() {
             let id = Some(OpId::from_bits(id)).filter(|&id| ops.is_pending(id));

@@ -1,9 +1,6 @@
 //! Orderly close, for any [`Driver`]. Each step waits through the driver, so others may use the engine meanwhile.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Engine, Life,
@@ -11,7 +8,7 @@ use super::{
     datapath::out_of_reach,
     driver::{Driver, Goal},
 };
-use crate::{Error, ErrorKind, Result, config::LONGEST_TIMEOUT};
+use crate::{Error, ErrorKind, Result, config::LONGEST_TIMEOUT, sys::Moment};
 
 /// The kernel does not say when a socket's bytes are acknowledged, so closing asks this often.
 const SETTLE_POLL: Duration = Duration::from_millis(1);
@@ -22,13 +19,13 @@ const GOODBYE_GRACE: Duration = Duration::from_millis(200);
 const AWAIT_ACKNOWLEDGEMENT: Duration = Duration::from_millis(100);
 
 /// When a close that begins now gives up: after `timeout`, or else after the setting's.
-pub(crate) fn deadline(engine: &Engine, timeout: Option<Duration>) -> Instant {
-    Instant::now() + timeout.map_or(engine.common().config.timeout, |timeout| timeout.min(LONGEST_TIMEOUT))
+pub(crate) fn deadline(engine: &Engine, timeout: Option<Duration>) -> Moment {
+    Moment::now() + timeout.map_or(engine.common().config.timeout, |timeout| timeout.min(LONGEST_TIMEOUT))
 }
 
 /// From now on [`Engine::check_open`] fails. False if somebody has begun already.
 pub(crate) fn begin(engine: &mut Engine) -> bool {
-    let is_first = engine.life == Life::Open;
+    let is_first = matches!(engine.life, Life::Open | Life::Failed);
     if is_first {
         engine.life = Life::Closing;
     }
@@ -50,7 +47,7 @@ pub(crate) fn close(driver: &mut impl Driver, timeout: Option<Duration>) -> Resu
 }
 
 /// Cancels receives, finishes sends, and waits until each peer's side has everything. It follows [`begin`].
-pub(crate) fn finish(driver: &mut impl Driver, deadline: Instant) -> Result<()> {
+pub(crate) fn finish(driver: &mut impl Driver, deadline: Moment) -> Result<()> {
     wait_until(driver, Some(deadline), |engine| {
         engine.path.rma().have_writes_set_out() && engine.path.rpc().have_notifications_set_out()
     });
@@ -64,10 +61,11 @@ pub(crate) fn finish(driver: &mut impl Driver, deadline: Instant) -> Result<()> 
     driver.engine().peers.begin_stopping(deadline);
     wait_until(driver, None, |engine| engine.peers.has_stopped());
     let lacking = say_goodbye(driver, deadline);
-    end_every_peer(driver.engine(), &lacking).or(failed_access).map_or(Ok(()), Err)
+    let undelivered = end_every_peer(driver.engine(), &lacking).or(failed_access);
+    driver.engine().common().failure().cloned().or(undelivered).map_or(Ok(()), Err)
 }
 
-fn wait_until(driver: &mut impl Driver, deadline: Option<Instant>, mut is_done: impl FnMut(&mut Engine) -> bool) {
+fn wait_until(driver: &mut impl Driver, deadline: Option<Moment>, mut is_done: impl FnMut(&mut Engine) -> bool) {
     let _ = driver.wait(Goal::default(), deadline, |engine| is_done(engine).then_some(()));
 }
 
@@ -86,8 +84,8 @@ fn stop_receiving(engine: &mut Engine) -> Option<Error> {
 }
 
 /// Returns the peers whose side may lack something.
-fn say_goodbye(driver: &mut impl Driver, deadline: Instant) -> BTreeSet<u32> {
-    let (start, engine) = (Instant::now(), driver.engine());
+fn say_goodbye(driver: &mut impl Driver, deadline: Moment) -> BTreeSet<u32> {
+    let (start, engine) = (Moment::now(), driver.engine());
     let deadline = deadline.max(start + GOODBYE_GRACE);
     engine.path.is_parting = true;
     engine.progress();
@@ -96,7 +94,7 @@ fn say_goodbye(driver: &mut impl Driver, deadline: Instant) -> BTreeSet<u32> {
     let mut open: Vec<_> = (0..path.tagged.peer_count()).filter(is_open).collect();
     let mut lacking = BTreeSet::from_iter(open.iter().copied());
     loop {
-        let (now, engine) = (Instant::now(), driver.engine());
+        let (now, engine) = (Moment::now(), driver.engine());
         let path = &mut engine.path;
         open.retain(|&index| {
             let has_everything = path.has_everything(index);
@@ -117,7 +115,7 @@ fn say_goodbye(driver: &mut impl Driver, deadline: Instant) -> BTreeSet<u32> {
             return lacking;
         }
         if !moved {
-            wait_until(driver, Some(Instant::now() + SETTLE_POLL), |_| false);
+            wait_until(driver, Some(Moment::now() + SETTLE_POLL), |_| false);
         }
     }
 }
@@ -125,8 +123,11 @@ fn say_goodbye(driver: &mut impl Driver, deadline: Instant) -> BTreeSet<u32> {
 /// Gives the first sign that something was not delivered.
 fn end_every_peer(engine: &mut Engine, lacking: &BTreeSet<u32>) -> Option<Error> {
     let path = &mut engine.path;
-    let late = Error::new(ErrorKind::TimedOut, "had not taken all that was sent to it when this endpoint had to close");
-    lacking.iter().for_each(|&index| path.end(index, late.clone()));
+    for &index in lacking {
+        let advice = path.platform().advice_on_stall(index);
+        let late = format!("had not taken all that was sent to it when this endpoint had to close{advice}");
+        path.end(index, Error::new(ErrorKind::TimedOut, late));
+    }
     let late = lacking.first().and_then(|&index| path.tagged.peer(index).ending().cloned());
     let failure = path.tagged.take_undelivered().or(late);
     (0..path.tagged.peer_count()).for_each(|index| path.abandon(index, out_of_reach()));

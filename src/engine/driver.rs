@@ -1,14 +1,12 @@
 //! How a blocking call holds the engine and waits on it, and the simplest way: alone.
 
-use std::time::Instant;
-
 use super::{
     Engine,
     interrupt::Delivered,
     pacer::Idle,
     wait::{self, Stop, Waiter},
 };
-use crate::proto::OpId;
+use crate::{proto::OpId, sys::Moment};
 
 /// Something with an engine in it.
 pub(crate) trait HasEngine {
@@ -44,7 +42,7 @@ pub(crate) trait Driver: HasEngine {
     fn wait<T>(
         &mut self,
         goal: Goal,
-        deadline: Option<Instant>,
+        deadline: Option<Moment>,
         look: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Result<T, Stop>;
 }
@@ -54,7 +52,7 @@ impl Driver for &mut Engine {
     fn wait<T>(
         &mut self,
         goal: Goal,
-        deadline: Option<Instant>,
+        deadline: Option<Moment>,
         look: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Result<T, Stop> {
         wait_alone(*self, goal, deadline, look)
@@ -66,7 +64,7 @@ impl Driver for &mut Engine {
 pub(crate) fn wait_alone<E: HasEngine, T>(
     owner: &mut E,
     goal: Goal,
-    deadline: Option<Instant>,
+    deadline: Option<Moment>,
     mut look: impl FnMut(&mut E) -> Option<T>,
 ) -> Result<T, Stop> {
     wait::wait(
@@ -98,7 +96,7 @@ impl<E: HasEngine> Waiter for Alone<'_, E> {
     }
 
     #[inline(always)]
-    fn pause(&mut self, moved: bool, _: Option<Instant>) -> bool {
+    fn pause(&mut self, moved: bool, _: Option<Moment>) -> bool {
         if moved {
             self.idle = Idle::default();
             return false;
@@ -111,7 +109,7 @@ impl<E: HasEngine> Waiter for Alone<'_, E> {
     }
 
     #[cold]
-    fn sleep(&mut self, mut deadline: Option<Instant>) {
+    fn sleep(&mut self, mut deadline: Option<Moment>) {
         let engine = self.owner.engine();
         // A look that made progress may have missed what it brought.
         if engine.moves() != self.moves

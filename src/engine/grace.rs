@@ -1,10 +1,11 @@
 //! When a link is given up after a deadline: once nothing has moved on it for a while.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use foldhash::HashMap;
 
 use super::{datapath::Datapath, platform::Platform};
+use crate::sys::Moment;
 
 /// How long past a deadline a link may stand still, before it is given up.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
@@ -13,13 +14,13 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// Watches the links that a call is late for.
 pub(super) struct Grace {
     /// `None` for a call that has no deadline.
-    pub next_look: Option<Instant>,
+    pub next_look: Option<Moment>,
     /// By peer index, the last reading of each link's odometer, and since when that has stood.
-    readings: HashMap<u32, (u64, Instant)>,
+    readings: HashMap<u32, (u64, Moment)>,
 }
 
 impl Grace {
-    pub fn after(deadline: Option<Instant>) -> Self {
+    pub fn after(deadline: Option<Moment>) -> Self {
         Self { next_look: deadline, readings: HashMap::default() }
     }
 
@@ -30,7 +31,7 @@ impl Grace {
 
     /// Those of these peers whose links have stood still for too long.
     pub fn look(&mut self, path: &Datapath<impl Platform>, mut peers: Vec<u32>) -> Vec<u32> {
-        let now = Instant::now();
+        let now = Moment::now();
         self.next_look = Some(now + LOOK_EVERY);
         peers.sort_unstable();
         peers.dedup();

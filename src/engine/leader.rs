@@ -12,10 +12,10 @@
 use std::{
     ops::{Deref, DerefMut},
     sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
-    time::Instant,
 };
 
 use super::wait::{self, Stop, Waiter};
+use crate::sys::Moment;
 
 /// What the threads share.
 pub(crate) trait Driven {
@@ -34,7 +34,7 @@ pub(crate) trait Driven {
     /// Whoever makes this true must then make the engine's descriptor ready.
     fn is_interrupted(&self, goal: Self::Goal) -> bool;
     /// Prepares for [`Threads::sleep`], and may bring `until` forward. False if something moved instead.
-    fn arm(&mut self, until: &mut Option<Instant>) -> bool;
+    fn arm(&mut self, until: &mut Option<Moment>) -> bool;
     /// False if a caller has taken away what the waiters lent their buffers to.
     fn is_intact(&self) -> bool;
 }
@@ -55,7 +55,7 @@ pub(crate) trait Threads {
     fn alarm() -> Self::Alarm;
     fn raise(alarm: &Self::Alarm);
     /// Returns once the alarm has been raised, or the deadline has passed.
-    fn rest(alarm: &Self::Alarm, deadline: Option<Instant>, is_stand_in: bool);
+    fn rest(alarm: &Self::Alarm, deadline: Option<Moment>, is_stand_in: bool);
 
     /// How many rounds the leader makes before it lets go of the lock unasked.
     fn rounds_per_pause() -> u32;
@@ -65,7 +65,7 @@ pub(crate) trait Threads {
     fn give_way(is_wanted: impl Fn() -> bool);
 
     /// Returns once the armed engine has work, the leader's doorbell has rung, or the time has come.
-    fn sleep(&self, until: Option<Instant>);
+    fn sleep(&self, until: Option<Moment>);
     fn ring(&self);
 }
 
@@ -184,7 +184,7 @@ impl<E: Driven, H: Threads> Waiter for Waiting<'_, '_, E, H> {
         self.hold.group.is_wanted()
     }
 
-    fn pause(&mut self, moved: bool, deadline: Option<Instant>) -> bool {
+    fn pause(&mut self, moved: bool, deadline: Option<Moment>) -> bool {
         let moved = moved || self.hold.mark() != self.marks.0;
         self.hold.changed |= moved;
         if !self.is_led {
@@ -192,12 +192,12 @@ impl<E: Driven, H: Threads> Waiter for Waiting<'_, '_, E, H> {
         }
         // A look that made progress may have missed what it brought, and nobody else would tell of that.
         let may_rest = self.hold.mark() == self.marks.1 && !self.hold.is_interrupted(self.goal);
-        self.hold.follow(self.goal, if may_rest { deadline } else { Some(Instant::now()) }, self.is_stand_in);
+        self.hold.follow(self.goal, if may_rest { deadline } else { Some(Moment::now()) }, self.is_stand_in);
         false
     }
 
     #[cold]
-    fn sleep(&mut self, mut until: Option<Instant>) {
+    fn sleep(&mut self, mut until: Option<Moment>) {
         if self.hold.mark() != self.marks.0 || !self.hold.arm(&mut until) {
             (self.hold.changed, self.idle) = (true, H::Idle::default());
         // Arming may have cleared the doorbell of an interrupt. A thread that is at work would have to ring, and wait
@@ -223,7 +223,7 @@ impl<'a, E: Driven, H: Threads> Hold<'a, E, H> {
     pub fn wait_for<T>(
         &mut self,
         goal: E::Goal,
-        deadline: Option<Instant>,
+        deadline: Option<Moment>,
         mut look: impl FnMut(&mut E) -> Option<T>,
     ) -> Result<T, Stop> {
         wait::wait(&mut self.waiting(goal, false), deadline, |waiting| look(waiting.hold))
@@ -247,7 +247,7 @@ impl<'a, E: Driven, H: Threads> Hold<'a, E, H> {
         Waiting { hold: self, goal, is_stand_in, idle, is_led: false, marks, has_just_moved: false }
     }
 
-    fn follow(&mut self, goal: E::Goal, deadline: Option<Instant>, is_stand_in: bool) {
+    fn follow(&mut self, goal: E::Goal, deadline: Option<Moment>, is_stand_in: bool) {
         let alarm = H::alarm();
         let due = self.take_due();
         self.state().followers.push((alarm.clone(), goal));
@@ -276,7 +276,7 @@ impl<'a, E: Driven, H: Threads> Hold<'a, E, H> {
     }
 
     /// The engine is armed. True if another thread has rung the doorbell.
-    fn sleep(&mut self, until: Option<Instant>) -> bool {
+    fn sleep(&mut self, until: Option<Moment>) -> bool {
         let due = self.take_due();
         self.state().leader = Leader::Asleep;
         self.release(due);

@@ -29,12 +29,15 @@
 //! 7. **A peer ends in one place,** [`Datapath::end_with`]. Its link goes first, so that nothing can still reach the
 //!    buffers that its operations give back.
 //! 8. **A forked child moves nothing,** because the parent still uses every link.
+//! 9. **An endpoint that has [failed](Common::fail) leaves nothing waiting.** Its mailbox stays flagged, so each later
+//!    round ends whatever has been started since.
 
 mod cadence;
 pub(crate) mod call;
 mod calls;
 pub(crate) mod close;
 pub(crate) mod datapath;
+pub(crate) mod dial;
 pub(crate) mod driver;
 mod events;
 mod exports;
@@ -47,7 +50,6 @@ mod peers;
 pub(crate) mod platform;
 mod pull;
 mod regions;
-pub(crate) mod resolve;
 mod retired;
 pub(crate) mod threads;
 pub mod wait;
@@ -55,7 +57,7 @@ pub mod wait;
 use std::{
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
-    time::Instant,
+    time::Duration,
 };
 
 pub use calls::{IncomingCall, Responder};
@@ -65,13 +67,13 @@ pub(crate) use regions::OwnRegion;
 
 use self::{
     calls::Deadlines, datapath::Datapath, driver::HasEngine, interrupt::Interrupts, pacer::Pacer, peers::Peers,
-    platform::System, regions::DropNotice, resolve::Dial,
+    platform::System, regions::DropNotice,
 };
 use crate::{
     Access, Address, Config, Error, ErrorKind, Filter, Message, Payload, Peer, PeerId, Result, Source, Status, Tag,
     buffer::{Buffer, Span},
     config::start_logging,
-    connect::{Common, Manager},
+    connect::{Common, Manager, Name},
     memory::Shared,
     proto::{
         Attempt, Destination, Limits, OpId, Ops, Owner, Place, SendMode, Tagged,
@@ -79,7 +81,7 @@ use crate::{
         rpc::{Outgoing, Reply, Taken},
     },
     stats::Pool,
-    sys::{cgroup, fork::Birth, limits::system_error},
+    sys::{Moment, cgroup, clock::HEARTBEAT, fork::Birth, limits::system_error},
     transport::Link,
 };
 
@@ -87,6 +89,8 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Life {
     Open,
+    /// It cannot work any more, and nobody has begun to close it.
+    Failed,
     Closing,
     Closed,
 }
@@ -165,10 +169,15 @@ impl Engine {
         self.birth
     }
 
-    /// Fails once some handle has begun to close the engine.
+    /// Fails once some handle has begun to close the engine, or it has failed.
     #[inline(always)]
     pub fn check_open(&self) -> Result<()> {
-        if self.life == Life::Open { Ok(()) } else { Err(closed_here()) }
+        if self.life == Life::Open { Ok(()) } else { Err(self.why_not_open()) }
+    }
+
+    #[cold]
+    fn why_not_open(&self) -> Error {
+        self.common().failure().cloned().unwrap_or_else(closed_here)
     }
 
     pub fn is_closed(&self) -> bool {
@@ -213,8 +222,8 @@ impl Engine {
     }
 
     /// Gives the ticket under which the outcome will be found.
-    pub fn start_dial(&mut self, dial: Dial) -> Result<u64> {
-        check_not_inherited(self.birth).map(|()| self.peers.start_dial(dial))
+    pub fn start_dial(&mut self, name: Arc<Name>) -> Result<u64> {
+        check_not_inherited(self.birth).map(|()| self.peers.start_dial(name))
     }
 
     pub fn has_dialled(&self, ticket: u64) -> bool {
@@ -516,7 +525,7 @@ impl Engine {
     }
 
     /// With a deadline, the call fails then whether anybody waits for it or not.
-    pub fn begin_call(&mut self, call: Outgoing<'_>, owner: Owner, deadline: Option<Instant>) -> Result<OpId> {
+    pub fn begin_call(&mut self, call: Outgoing<'_>, owner: Owner, deadline: Option<Moment>) -> Result<OpId> {
         self.count_call_and_read_mail();
         self.use_peer(call.peer)?;
         let id = self.path.with_rpc(|rpc, cx| rpc.begin(cx, call, owner));
@@ -646,8 +655,12 @@ impl Engine {
             self.fail_late_calls();
             self.peers.attend(&mut self.path);
         }
-        self.moves = self.moves.wrapping_add(moved.into());
-        moved
+        let has_just_failed = self.life == Life::Open && self.common().failure().is_some();
+        if has_just_failed {
+            self.life = Life::Failed;
+        }
+        self.moves = self.moves.wrapping_add((moved | has_just_failed).into());
+        moved | has_just_failed
     }
 
     /// Differs from an earlier value if anything has moved since, whoever moved it.
@@ -680,20 +693,20 @@ impl Engine {
 
     /// Arms the links for a sleep that the engine cannot limit. False if something moved, or a wake-up may be lost.
     pub fn arm_for_program(&mut self) -> bool {
-        self.arm() && self.path.sleep_limit().is_none()
+        self.arm() && self.path.sleep_limit().is_none() && self.common().failure().is_none()
     }
 
     /// Arms the links, and brings `until` forward if the sleep must end sooner. False if something moved instead.
-    pub fn prepare_to_sleep(&mut self, until: &mut Option<Instant>) -> bool {
+    pub fn prepare_to_sleep(&mut self, until: &mut Option<Moment>) -> bool {
         let (trim, is_armed) = (self.path.trim(), self.arm());
-        let limit = trim.into_iter().chain(self.path.sleep_limit()).min();
-        *until = until.iter().copied().chain(limit.map(|limit| Instant::now() + limit)).min();
+        let limit = trim.into_iter().chain(self.path.sleep_limit()).fold(HEARTBEAT, Duration::min);
+        *until = until.iter().copied().chain(Moment::after(limit)).min();
         is_armed
     }
 
     /// Sleeps, armed, and serves whatever woke it. True if anything moved.
-    fn sleep(&mut self, until: Option<Instant>) -> bool {
-        let moved = self.path.serve_descriptors(until.map(|until| until.saturating_duration_since(Instant::now())));
+    fn sleep(&mut self, until: Option<Moment>) -> bool {
+        let moved = self.path.serve_descriptors(until.map(Moment::left));
         self.conclude(moved)
     }
 }

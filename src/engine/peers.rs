@@ -3,23 +3,23 @@
 use std::{
     collections::{HashMap, VecDeque},
     sync::Arc,
-    time::Instant,
 };
 
 use super::{
     datapath::{Datapath, Notice},
     events::{Event, Events},
     platform::{Remote, System},
-    resolve::Dial,
     retired::Retired,
 };
 use crate::{
     Address, Error, ErrorKind, Peer, PeerId, Result, Route, RouteKind,
     address::Identity,
-    connect::{Callee, Caller, Command, Common, Established, LinkId, Manager, Place, Report, liveness::explain_reset},
+    connect::{
+        Callee, Caller, Command, Common, Established, LinkId, Manager, Name, Place, Report, liveness::explain_reset,
+    },
     log::{log, printable},
     proto::{Terms, rpc::Reply},
-    sys::{cgroup::Memory, fork, limits::system_error},
+    sys::{Moment, cgroup::Memory, fork, limits::system_error},
     transport::{AnyLink, Loopback},
     wire::LONGEST_REASON,
 };
@@ -173,10 +173,10 @@ impl Peers {
     }
 
     /// Gives the ticket under which the outcome will be found.
-    pub fn start_dial(&mut self, dial: Dial) -> u64 {
+    pub fn start_dial(&mut self, name: Arc<Name>) -> u64 {
         self.last_ticket += 1;
         self.tickets.insert(self.last_ticket, None);
-        self.common.commands.post(Command::Dial(Caller::Ticket(self.last_ticket), dial.into_callee()));
+        self.common.commands.post(Command::Dial(Caller::Ticket(self.last_ticket), Callee::HostAndPort(name)));
         self.last_ticket
     }
 
@@ -209,7 +209,7 @@ impl Peers {
     }
 
     /// Stops listening and dialling. Handshakes that the other side may think complete are finished first.
-    pub fn begin_stopping(&self, linger_until: Instant) {
+    pub fn begin_stopping(&self, linger_until: Moment) {
         self.manager.begin_stop(linger_until);
     }
 
@@ -234,13 +234,21 @@ impl Peers {
         loop {
             moved |= self.take_notices(path);
             if !std::mem::take(&mut self.has_rung) {
-                return moved;
+                return moved | self.end_all_if_failed(path);
             }
             for report in self.common.reports.collect() {
                 self.act_on(path, report);
                 moved = true;
             }
         }
+    }
+
+    /// True if that has ended anything.
+    fn end_all_if_failed(&mut self, path: &mut Path) -> bool {
+        let Some(failure) = self.common.failure() else { return false };
+        self.common.reports.flag();
+        (0..path.tagged.peer_count()).for_each(|index| path.end_with(index, failure.clone()));
+        path.tagged.fail_receives(failure) | self.take_notices(path)
     }
 
     /// True if a peer has ended.

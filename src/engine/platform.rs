@@ -3,7 +3,6 @@
 use std::{
     collections::VecDeque,
     io,
-    net::Shutdown,
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
     time::{Duration, Instant},
@@ -16,9 +15,11 @@ use crate::{
     connect::{
         Command, Common, LinkId, Place,
         evidence::{PeerProcess, explain_death},
-        liveness::explain_loss,
+        liveness::{advice_on_stall, explain_loss},
     },
-    sys::{Interest, Poller, Socket, barrier, cgroup::Memory, host::coarse_now},
+    sys::{
+        Interest, Moment, Socket, barrier, cgroup::Memory, clock::HEARTBEAT, host::coarse_now, poller::SLEEP_WHEN_BLIND,
+    },
     transport::{AnyLink, Link, verbs::CompletionChannels},
     wire::LastFrame,
 };
@@ -96,7 +97,7 @@ struct Connection {
     remote: Remote,
     socket: Arc<Socket>,
     /// Since when the peer's open has waited for room to pass a descriptor.
-    export_blocked_at: Option<Instant>,
+    export_blocked_at: Option<Moment>,
     /// What the link sends as it ends.
     last_frames: Vec<LastFrame>,
     /// The bytes of those that the socket must still deliver, if it carries them.
@@ -106,7 +107,6 @@ struct Connection {
 /// The real system.
 pub(crate) struct System {
     common: Arc<Common>,
-    poller: Poller,
     nics: CompletionChannels,
     connections: HashMap<u32, Connection>,
     /// The peers that have lost their link and are being probed, each with its ending if it is not found alive. `None`
@@ -116,20 +116,20 @@ pub(crate) struct System {
 
 impl System {
     pub fn new(common: Arc<Common>) -> io::Result<Self> {
-        let poller = Poller::new()?;
-        poller.add(&*common.reports.doorbell, MAIL, Interest::Input)?;
+        common.poller.add(&*common.reports.doorbell, MAIL, Interest::Input)?;
         let (nics, connections) = Default::default();
-        Ok(Self { common, poller, nics, connections, doubts: Some(HashMap::default()) })
+        Ok(Self { common, nics, connections, doubts: Some(HashMap::default()) })
     }
 
     /// Watches the descriptors of a link that is about to be attached.
     pub(super) fn watch(&mut self, link: &AnyLink, socket: Arc<Socket>, remote: Remote) -> io::Result<()> {
         let index = remote.peer.index;
-        let watched = self.poller.add(&*socket, index.into(), Interest::Input);
+        let watched = self.common.poller.add(&*socket, index.into(), Interest::Input);
         let (export_blocked_at, last_frames, lingers_for) = Default::default();
         let connection = Connection { remote, socket, export_blocked_at, last_frames, lingers_for };
         self.connections.insert(index, connection);
-        watched.and_then(|()| link.on_nic().map_or(Ok(()), |link| self.nics.adopt(link, index, &self.poller, NICS)))
+        watched
+            .and_then(|()| link.on_nic().map_or(Ok(()), |link| self.nics.adopt(link, index, &self.common.poller, NICS)))
     }
 
     pub fn has_link(&self, index: u32, link: LinkId) -> bool {
@@ -139,6 +139,11 @@ impl System {
     /// The indices of the peers that have a link to another endpoint.
     pub fn linked(&self) -> Vec<u32> {
         self.connections.keys().copied().collect()
+    }
+
+    /// See [`advice_on_stall`].
+    pub fn advice_on_stall(&self, index: u32) -> String {
+        self.connections.get(&index).map(|connection| advice_on_stall(&connection.socket.vitals())).unwrap_or_default()
     }
 
     /// Has the link send these when it ends. False if there is no link to another endpoint.
@@ -160,18 +165,27 @@ impl Platform for System {
     }
 
     fn wait(&mut self, timeout: Option<Duration>, ready: &mut VecDeque<Ready>) {
-        ready.extend(self.poller.wait(timeout).map(|token| match token {
-            MAIL => Ready::Mail,
-            NICS => Ready::Nics,
-            index => Ready::Link(index as u32),
-        }));
+        let timeout = timeout.unwrap_or(HEARTBEAT);
+        if self.common.failure().is_some() {
+            return std::thread::sleep(timeout.min(SLEEP_WHEN_BLIND));
+        }
+        match self.common.poller.wait(timeout) {
+            // The program may have put an epoll of its own under the number, and nobody has noticed yet.
+            Ok(tokens) => ready.extend(tokens.filter_map(|token| match token {
+                MAIL => Some(Ready::Mail),
+                NICS => Some(Ready::Nics),
+                index => self.connections.contains_key(&(index as u32)).then_some(Ready::Link(index as u32)),
+            })),
+            Err(error) => self.common.fail("it cannot wait for its peers", &error),
+        }
     }
 
     fn watch_for_room(&mut self, index: u32, is_wanted: bool) {
         if let Some(Connection { socket, .. }) = self.connections.get(&index) {
             let interest = if is_wanted { Interest::InputOrRoom } else { Interest::Input };
-            // Changing a registration allocates nothing, so it cannot fail.
-            let _ = self.poller.change(&**socket, index.into(), interest);
+            if let Err(error) = self.common.poller.change(&**socket, index.into(), interest) {
+                self.common.fail("it cannot watch a socket", &error);
+            }
         }
     }
 
@@ -184,10 +198,10 @@ impl Platform for System {
     }
 
     fn explain_loss(&self, index: u32, cause: Option<io::Error>, (used, limit): (u64, u64)) -> Error {
-        explain_loss(cause.as_ref()).unwrap_or_else(|| {
-            let connection = self.connections.get(&index);
+        let connection = self.connections.get(&index);
+        let socket = connection.map(|connection| &*connection.socket);
+        explain_loss(cause.or_else(|| socket?.write_error()).as_ref()).unwrap_or_else(|| {
             let process = connection.and_then(|connection| connection.remote.process.as_deref());
-            let socket = connection.map(|connection| &*connection.socket);
             explain_death(process, socket, (limit > 0).then_some(Memory { limit, used }))
         })
     }
@@ -219,12 +233,14 @@ impl Platform for System {
 
     fn forget(&mut self, index: u32) {
         let Some(Connection { remote, socket, lingers_for, .. }) = self.connections.remove(&index) else { return };
-        self.poller.remove(&*socket);
+        if socket.is_intact() {
+            self.common.poller.remove(&*socket);
+        }
         self.common.commands.post(Command::Release(remote.link));
         match lingers_for {
             Some(rest) => self.common.commands.post(Command::Linger(socket, rest)),
             // The connection manager may hold the socket a little longer, and the peer should not have to wait.
-            None => drop(socket.shutdown(Shutdown::Both)),
+            None => socket.hang_up(),
         }
     }
 
@@ -232,7 +248,7 @@ impl Platform for System {
     fn retry_export_later(&mut self, index: u32, is_retry: bool) -> bool {
         let Some(Connection { export_blocked_at, .. }) = self.connections.get_mut(&index) else { return false };
         let waited =
-            export_blocked_at.insert(export_blocked_at.filter(|_| is_retry).unwrap_or_else(Instant::now)).elapsed();
+            export_blocked_at.insert(export_blocked_at.filter(|_| is_retry).unwrap_or_else(Moment::now)).elapsed();
         let may_retry = waited < self.common.config.timeout;
         if may_retry {
             self.common.commands.post(Command::BackOff { peer: index, waited });
@@ -243,6 +259,6 @@ impl Platform for System {
 
 impl AsFd for System {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.poller.as_fd()
+        self.common.poller.as_fd()
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     cell::RefCell,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, TryLockError,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -16,12 +15,15 @@ use super::{
     pacer::{COST_OF_SLEEP, Idle, Pacer},
 };
 use crate::{
+    connect::Common,
     log::log,
-    sys::{Doorbell, limits},
+    sys::{
+        Doorbell, Moment, limits,
+        poller::{SLEEP_WHEN_BLIND, sleep_on},
+    },
 };
 
 const SPINS_TO_GIVE_WAY: u32 = 64;
-const SLEEP_WITHOUT_DOORBELL: Duration = Duration::from_millis(2);
 
 thread_local! {
     static PACER: RefCell<Pacer> = RefCell::default();
@@ -34,21 +36,16 @@ pub(crate) fn is_oversubscribed() -> bool {
 }
 
 pub(crate) struct SystemThreads {
-    /// The endpoint's descriptor, which lives as long as the group.
-    events: RawFd,
+    common: Arc<Common>,
     doorbell: Option<Doorbell>,
 }
 
 impl SystemThreads {
-    pub fn new(events: BorrowedFd<'_>) -> Self {
+    pub fn new(common: Arc<Common>) -> Self {
         let doorbell = Doorbell::new().inspect_err(|error| {
-            log!(
-                WARN,
-                "a shared endpoint will poll every {SLEEP_WITHOUT_DOORBELL:?} when idle: {}",
-                limits::explain(error)
-            );
+            log!(WARN, "a shared endpoint will poll every {SLEEP_WHEN_BLIND:?} when idle: {}", limits::explain(error));
         });
-        Self { events: events.as_raw_fd(), doorbell: doorbell.ok() }
+        Self { common, doorbell: doorbell.ok() }
     }
 }
 
@@ -96,11 +93,11 @@ impl Threads for SystemThreads {
         thread.unpark();
     }
 
-    fn rest(alarm: &Alarm, deadline: Option<Instant>, is_stand_in: bool) {
+    fn rest(alarm: &Alarm, deadline: Option<Moment>, is_stand_in: bool) {
         let (start, mut idle, mut is_time_to_park) = (Instant::now(), Idle::default(), is_stand_in);
         while !alarm.0.0.load(Relaxed) {
             let now = Instant::now();
-            match deadline.map(|deadline| deadline.saturating_duration_since(now)) {
+            match deadline.map(Moment::left) {
                 Some(Duration::ZERO) => return,
                 _ if !is_time_to_park => {
                     is_time_to_park = now - start >= COST_OF_SLEEP || Self::pause(&mut idle, false)
@@ -134,17 +131,11 @@ impl Threads for SystemThreads {
         thread::yield_now();
     }
 
-    fn sleep(&self, until: Option<Instant>) {
-        let left = until.map(|until| until.saturating_duration_since(Instant::now()));
-        let limit = left.into_iter().chain(self.doorbell.is_none().then_some(SLEEP_WITHOUT_DOORBELL)).min();
-        let milliseconds = limit.map_or(-1, |limit| limit.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128) as i32);
-        let doorbell = self.doorbell.as_ref().map_or(-1, |doorbell| doorbell.as_fd().as_raw_fd());
-        let mut watched = [self.events, doorbell].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-        // SAFETY: the array has that many entries. A failure, such as a signal, is only an early waking.
-        unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as libc::nfds_t, milliseconds) };
-        if watched[1].revents != 0 {
-            self.doorbell.iter().for_each(Doorbell::clear);
-        }
+    fn sleep(&self, until: Option<Moment>) {
+        let doorbell = self.doorbell.as_ref().map_or(-1, Doorbell::descriptor);
+        let until = until.into_iter().chain((doorbell < 0).then(|| Moment::now() + SLEEP_WHEN_BLIND)).min();
+        sleep_on(&[self.common.sleepers_descriptor(), doorbell], until);
+        self.doorbell.iter().for_each(Doorbell::clear);
     }
 
     fn ring(&self) {

@@ -3,7 +3,7 @@
 //! The loop fixes the order of looking, making progress and sleeping. A [`Waiter`] says how one kind of caller does
 //! each of those. The loop names no engine and no lock, so loom runs it as it ships.
 
-use std::time::Instant;
+use crate::sys::Moment;
 
 /// One caller's way to make progress and to pass time, for the length of one wait.
 pub trait Waiter {
@@ -20,10 +20,10 @@ pub trait Waiter {
     }
 
     /// Lets others run. True if nothing has `moved` for so long that it is time to sleep.
-    fn pause(&mut self, moved: bool, deadline: Option<Instant>) -> bool;
+    fn pause(&mut self, moved: bool, deadline: Option<Moment>) -> bool;
 
     /// Arms the links, and sleeps until there may be work or the deadline passes. If arming finds work, it returns.
-    fn sleep(&mut self, deadline: Option<Instant>);
+    fn sleep(&mut self, deadline: Option<Moment>);
 
     /// Whether the wait is to end early.
     fn is_interrupted(&mut self) -> bool;
@@ -47,14 +47,14 @@ pub enum Stop {
 #[inline(always)]
 pub fn wait<W: Waiter, T>(
     waiter: &mut W,
-    deadline: Option<Instant>,
+    deadline: Option<Moment>,
     mut look: impl FnMut(&mut W) -> Option<T>,
 ) -> Result<T, Stop> {
     loop {
         if let Some(found) = pass(waiter, deadline, &mut look) {
             return Ok(found);
         }
-        let stop = if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+        let stop = if deadline.is_some_and(Moment::has_passed) {
             Stop::Deadline
         } else if waiter.is_interrupted() {
             Stop::Interrupt
@@ -72,7 +72,7 @@ pub fn wait<W: Waiter, T>(
 #[inline(always)]
 pub(crate) fn pass<W: Waiter, T>(
     waiter: &mut W,
-    deadline: Option<Instant>,
+    deadline: Option<Moment>,
     look: &mut impl FnMut(&mut W) -> Option<T>,
 ) -> Option<T> {
     let (mut rounds_left, mut moved) = (waiter.rounds_per_pause(), false);

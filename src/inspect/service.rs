@@ -17,10 +17,7 @@ use nix::{
 use super::pages;
 use crate::{
     stats::Stats,
-    sys::{
-        fork::{self, Guarded},
-        host,
-    },
+    sys::{Descriptor, fork, host},
 };
 
 /// The socket's abstract name is this, the process id, a dash and a random number.
@@ -29,7 +26,7 @@ pub(super) const NAME_PREFIX: &str = "nearwire-inspect-";
 const REQUESTS_A_TURN: usize = 16;
 
 pub(crate) struct Responder {
-    socket: Guarded<UnixDatagram>,
+    socket: Descriptor<UnixDatagram>,
 }
 
 impl Responder {
@@ -40,14 +37,18 @@ impl Responder {
         let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         setsockopt(&socket, sockopt::PassCred, &true)?;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket: Guarded::new(socket) })
+        Ok(Self { socket: Descriptor::new(socket)? })
     }
 
-    /// Call this while the socket is readable.
-    pub fn answer(&self, stats: &Stats, name: &str) {
+    /// Call this while the socket is readable. After an error it may stay so for good.
+    pub fn answer(&self, stats: &Stats, name: &str) -> io::Result<()> {
+        self.socket.check()?;
         for _ in 0..REQUESTS_A_TURN {
             let mut page = [0; 4];
-            let Ok(request) = receive(&self.socket, &mut page) else { return };
+            let request = match receive(&self.socket, &mut page) {
+                Err(Errno::EAGAIN | Errno::EINTR) => break,
+                request => request?,
+            };
             let Some(asker) = request.from else { continue };
             // An empty answer tells another user not to wait.
             let answer = match request.own_users_pid {
@@ -62,6 +63,7 @@ impl Responder {
                 let _ = UnixDatagram::unbound().map(|socket| send_from(&socket));
             }
         }
+        Ok(())
     }
 }
 

@@ -9,5 +9,12 @@ pub mod fuzz;
 
 /// The wait loop, for the libfabric provider, which waits on several endpoints at once.
 pub mod wait {
-    pub use crate::engine::wait::{Stop, Waiter, wait};
+    pub use crate::{
+        engine::wait::{Stop, Waiter, wait},
+        sys::{
+            clock::Moment,
+            descriptor::above_standard_streams,
+            poller::{Doorbell, sleep_on},
+        },
+    };
 }

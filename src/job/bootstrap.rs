@@ -3,16 +3,12 @@
 //! This bootstrap uses temporary endpoints. So a job's own endpoints start with no links, a process that is turned
 //! away never touches them, and the root's port is free again afterwards.
 
-use std::{
-    collections::BTreeMap,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, net::SocketAddr, thread, time::Duration};
 
-use super::{Space, launcher::Member, missing::never_arrived};
+use super::{Space, launcher::Member, missing::never_arrived, open_endpoint};
 use crate::{
-    Address, Config, Endpoint, Error, ErrorKind, Event, Filter, Peer, PeerId, Result, Tag, Transport,
-    config::LONGEST_TIMEOUT, log::printable, wire::codec::Reader,
+    Address, Config, Endpoint, Error, ErrorKind, Event, Filter, Peer, PeerId, Result, Tag, Timed, Transport,
+    config::LONGEST_TIMEOUT, connect::Name, log::printable, sys::Moment, wire::codec::Reader,
 };
 
 const HELLO: Tag = Space::Bootstrap.tag(0);
@@ -52,19 +48,29 @@ impl Hello {
 }
 
 pub(super) struct Bootstrap<'a> {
-    endpoint: Endpoint,
+    endpoint: Box<Endpoint>,
     member: Member,
     root: &'a str,
-    began: Instant,
-    deadline: Instant,
+    began: Moment,
+    deadline: Moment,
 }
 
 impl<'a> Bootstrap<'a> {
     pub fn open(config: &Config, member: Member, root: &'a str, port: u16) -> Result<Self> {
-        let began = Instant::now();
-        let ports = (member.rank == 0).then_some(port..=port);
-        let own = Config { ports, ..config.clone() }.routes([Transport::Shm, Transport::Tcp]);
-        let endpoint = Endpoint::with_config(own).map_err(|error| match error.raw_os_error() {
+        let began = Moment::now();
+        let (is_root, name) = (member.rank == 0, Name::parse(root)?);
+        if is_root && !config.interfaces.is_empty() {
+            name.look_up();
+        }
+        let own = Config {
+            listens: config.listens && is_root,
+            ports: is_root.then_some(port..=port),
+            advertised: Vec::new(),
+            root: Some(name.places().iter().map(SocketAddr::ip).collect()),
+            ..config.clone()
+        }
+        .routes([Transport::Shm, Transport::Tcp]);
+        let endpoint = open_endpoint(own).map_err(|error| match error.raw_os_error() {
             Some(code @ (libc::EADDRINUSE | libc::EACCES)) if member.rank == 0 => {
                 let cause = std::io::Error::from_raw_os_error(code);
                 let message = format!(
@@ -79,6 +85,7 @@ impl<'a> Bootstrap<'a> {
     }
 
     /// Every rank's address, in the order of the ranks.
+    #[inline(never)]
     pub fn exchange(mut self, own: &Address) -> Result<Vec<Address>> {
         let table = if self.member.rank == 0 { self.serve_as_root(own) } else { self.join_root(own) };
         let size = self.member.size;
@@ -92,9 +99,8 @@ impl<'a> Bootstrap<'a> {
     }
 
     fn join_root(&mut self, own: &Address) -> Result<Vec<u8>> {
-        let mut earlier = None;
         loop {
-            let error = match self.endpoint.until(self.deadline).connect_to(self.root) {
+            let error = match Timed::until(&mut self.endpoint, self.deadline).connect_to(self.root) {
                 Ok(root) => match self.ask(&root, own) {
                     // That was the end of an earlier job's bootstrap at the same place.
                     Err(error) if error.kind() == ErrorKind::Closed => error,
@@ -102,39 +108,46 @@ impl<'a> Bootstrap<'a> {
                 },
                 Err(error) => error,
             };
-            if Instant::now() >= self.deadline {
-                return Err(self.no_root(earlier));
+            if self.deadline.has_passed() {
+                return Err(self.no_root(&error));
             }
-            // A scheduler may give the root's host its name only once that has started.
-            if !matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Closed) {
+            if error.kind() != ErrorKind::Closed {
                 return Err(error.said_of("cannot join the job at its root:"));
             }
-            earlier = Some(error);
             thread::sleep(RETRY_AFTER);
         }
     }
 
-    fn no_root(&self, earlier: Option<Error>) -> Error {
+    fn no_root(&self, last: &Error) -> Error {
         let message = format!(
             "rank 0 of {} did not answer at {} within {:.1?}, and only it can tell who else is missing. Check that it \
              has started and that NEARWIRE_ROOT leads to it, or raise NEARWIRE_TIMEOUT. It also stops listening once \
-             the job has begun, perhaps with another process as rank {}{}",
+             the job has begun, perhaps with another process as rank {}{}. In the end {last}",
             self.member.size,
             self.root,
             self.deadline - self.began,
             self.member.rank,
-            earlier.map(|error| format!(". Earlier: {error}")).unwrap_or_default()
+            self.advice_on_interfaces()
         );
         Error::new(ErrorKind::TimedOut, message)
     }
 
+    /// A sentence to append, if the setting may keep a rank from the root.
+    fn advice_on_interfaces(&self) -> &'static str {
+        if self.endpoint.engine.common().config.interfaces.is_empty() {
+            return "";
+        }
+        ". Rank 0 listens only on NEARWIRE_INTERFACES and on the addresses that the root's name has on its node"
+    }
+
     fn ask(&mut self, root: &Peer, own: &Address) -> Result<Vec<u8>> {
-        let timeout = self.deadline.saturating_duration_since(Instant::now());
+        let timeout = self.deadline.left();
         let hello = Hello { member: self.member, timeout, address: own.clone() };
         let lost = |error: Error| error.said_of("rank 0 did not say whether the job has begun:");
         let limit = self.deadline + GRACE;
-        self.endpoint.until(limit).send(root, HELLO, &hello.encode()).map_err(lost)?;
-        let (bytes, status) = self.endpoint.until(limit).recv_vec(root, Filter::masked(TABLE, 0)).map_err(lost)?;
+        Timed::until(&mut self.endpoint, limit).send(root, HELLO, &hello.encode()).map_err(lost)?;
+        let (bytes, status) =
+            Timed::until(&mut self.endpoint, limit).recv_vec(root, Filter::masked(TABLE, 0)).map_err(lost)?;
         let kind = match status.tag() {
             TABLE => return Ok(bytes),
             MISSING => ErrorKind::TimedOut,
@@ -166,7 +179,8 @@ impl<'a> Bootstrap<'a> {
             let Some((peer, hello)) = self.next_hello(self.deadline) else {
                 present.retain(|_, (peer, _)| peer.ending().is_none());
                 let missing: Vec<_> = (1..size).filter(|rank| !present.contains_key(rank)).collect();
-                return Err(never_arrived(&missing, size, self.deadline.saturating_duration_since(self.began)));
+                let error = never_arrived(&missing, size, self.deadline - self.began);
+                return Err(Error::new(error.kind(), format!("{error}{}", self.advice_on_interfaces())));
             };
             heard.push(peer.id());
             let Hello { member, timeout, address } = hello;
@@ -186,7 +200,7 @@ impl<'a> Bootstrap<'a> {
                 )));
             }
             // The first rank to time out needs the list of missing ranks by then.
-            self.deadline = self.deadline.min(Instant::now() + timeout);
+            self.deadline = self.deadline.min(Moment::now() + timeout);
             present.insert(member.rank, (peer, address));
             if present.len() == size - 1 {
                 present.retain(|_, (peer, _)| peer.ending().is_none());
@@ -196,10 +210,11 @@ impl<'a> Bootstrap<'a> {
     }
 
     /// `None` at the deadline.
-    fn next_hello(&mut self, deadline: Instant) -> Option<(Peer, Hello)> {
+    fn next_hello(&mut self, deadline: Moment) -> Option<(Peer, Hello)> {
         loop {
-            if let Event::Message(status) = self.endpoint.until(deadline).watch(Filter::from(HELLO)).ok()?
-                && let Ok((bytes, _)) = self.endpoint.until(deadline).recv_vec(status.source(), HELLO)
+            if let Event::Message(status) =
+                Timed::until(&mut self.endpoint, deadline).watch(Filter::from(HELLO)).ok()?
+                && let Ok((bytes, _)) = Timed::until(&mut self.endpoint, deadline).recv_vec(status.source(), HELLO)
                 && let Some(hello) = Hello::decode(&bytes).filter(|hello| hello.member.rank > 0)
                 && let Some(peer) = self.endpoint.peer(status.source())
             {
@@ -210,7 +225,7 @@ impl<'a> Bootstrap<'a> {
 
     fn turn_all_away(&mut self, heard: &[PeerId], why: &[u8]) {
         self.answer(heard, CONFLICT, why);
-        let deadline = self.deadline.min(Instant::now() + LINGER);
+        let deadline = self.deadline.min(Moment::now() + LINGER);
         while let Some((peer, _)) = self.next_hello(deadline) {
             self.answer(&[peer.id()], CONFLICT, why);
         }
@@ -218,7 +233,7 @@ impl<'a> Bootstrap<'a> {
 
     fn answer(&mut self, ranks: &[PeerId], tag: Tag, bytes: &[u8]) {
         // One rank's death must not keep the answer from the others, who will find it out when they name that rank.
-        let _ = self.endpoint.until(self.deadline.max(Instant::now()) + GRACE).scope(|scope| {
+        let _ = Timed::until(&mut self.endpoint, self.deadline.max(Moment::now()) + GRACE).scope(|scope| {
             let sends: Vec<_> = ranks.iter().filter_map(|&rank| scope.send(rank, tag, bytes).ok()).collect();
             sends.into_iter().for_each(|send| drop(scope.wait(send)));
             Ok(())

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, os::fd::RawFd};
 
-use crate::{Error, Result, config::trimmed, engine::resolve::port_of, log::printable};
+use crate::{Error, Result, config::trimmed, connect::port_of, log::printable};
 
 const MOST_RANKS: usize = 1 << 20;
 const RANK: &str = "NEARWIRE_RANK";

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use ranks::Ranks;
 
 use self::{
+    bootstrap::Bootstrap,
     launcher::{Launch, Member},
     pmi::Pmi,
 };
@@ -46,8 +47,14 @@ impl Space {
 #[derive(Debug)]
 pub struct Job {
     // First, so that it has closed when the launcher hears that this rank is done.
-    endpoint: Endpoint,
+    endpoint: Box<Endpoint>,
     ranks: Ranks,
+}
+
+/// Apart and boxed, because each move of an endpoint takes kilobytes of a stack that may be small.
+#[inline(never)]
+fn open_endpoint(config: Config) -> Result<Box<Endpoint>> {
+    Endpoint::with_config(config).map(Box::new)
 }
 
 impl Job {
@@ -88,26 +95,21 @@ impl Job {
 
     fn start(mut config: Config, member: Member, launch: Launch) -> Result<Self> {
         config.name = Some(format!("{} rank {}", config.name.unwrap_or_else(host::program_name), member.rank));
-        let open = || Endpoint::with_config(config.clone());
-        let (mut endpoint, addresses, pmi) = match launch {
+        let bootstrap = match &launch {
             Launch::Root { root, port } if member.size > 1 => {
-                // First, so that an endpoint with a range of ports does not take the root's.
-                let bootstrap = bootstrap::Bootstrap::open(&config, member, &root, port)?;
-                let endpoint = open()?;
-                let addresses = bootstrap.exchange(endpoint.address())?;
-                (endpoint, addresses, None)
+                config.reserved_port = Some(*port);
+                Some(Bootstrap::open(&config, member, root, *port)?)
             }
-            Launch::Pmi { descriptor } => {
-                let endpoint = open()?;
-                let mut pmi = Pmi::open(descriptor, config.timeout)?;
-                let addresses = pmi.exchange(member, endpoint.address())?;
-                (endpoint, addresses, Some(pmi))
-            }
-            Launch::Alone | Launch::Root { .. } => {
-                let endpoint = open()?;
-                let addresses = vec![endpoint.address().clone()];
-                (endpoint, addresses, None)
-            }
+            _ => None,
+        };
+        let timeout = config.timeout;
+        let mut endpoint = open_endpoint(config)?;
+        let mut pmi =
+            if let Launch::Pmi { descriptor } = launch { Some(Pmi::open(descriptor, timeout)?) } else { None };
+        let addresses = match (bootstrap, &mut pmi) {
+            (Some(bootstrap), _) => bootstrap.exchange(endpoint.address())?,
+            (_, Some(pmi)) => pmi.exchange(member, endpoint.address())?,
+            _ => vec![endpoint.address().clone()],
         };
         let peers = addresses.iter().map(|address| endpoint.connect(address)).collect::<Result<_>>()?;
         let by_identity = addresses.iter().map(Address::identity).zip(0..).collect();
@@ -160,7 +162,7 @@ impl Job {
 
     /// Takes the job apart, so that threads or tasks can share the endpoint. Keep the ranks until it has closed.
     pub fn into_parts(self) -> (Endpoint, Ranks) {
-        (self.endpoint, self.ranks)
+        (*self.endpoint, self.ranks)
     }
 
     /// [Closes](Endpoint::close) the endpoint, and tells the launcher that this rank is done. It is not a barrier.

@@ -38,15 +38,21 @@ struct Entry {
 
 /// It has one writer. Each entry has `EXTRA` further words, which lie apart so that the usual operation does not touch them.
 pub(crate) struct Roster<const EXTRA: usize> {
-    entries: [Entry; ENTRIES],
-    extras: [[AtomicU64; EXTRA]; ENTRIES],
+    entries: Box<[Entry; ENTRIES]>,
+    extras: Box<[[AtomicU64; EXTRA]; ENTRIES]>,
+}
+
+/// It never passes through the stack, which may be a user-level thread's.
+fn table<T>(make: impl FnMut() -> T) -> Box<[T; ENTRIES]> {
+    let table: Box<[T]> = std::iter::repeat_with(make).take(ENTRIES).collect();
+    table.try_into().unwrap_or_else(|_| unreachable!("it has that many"))
 }
 
 impl<const EXTRA: usize> Default for Roster<EXTRA> {
     fn default() -> Self {
         Self {
-            entries: std::array::from_fn(|_| Entry { slot: VACANT.into(), ..Entry::default() }),
-            extras: std::array::from_fn(|_| std::array::from_fn(|_| AtomicU64::default())),
+            entries: table(|| Entry { slot: VACANT.into(), ..Entry::default() }),
+            extras: table(|| std::array::from_fn(|_| AtomicU64::default())),
         }
     }
 }
@@ -91,7 +97,7 @@ impl<const EXTRA: usize> Roster<EXTRA> {
     }
 
     pub fn records(&self) -> impl Iterator<Item = (Record, [u64; EXTRA])> {
-        let occupied = self.entries.iter().zip(&self.extras).filter(|(entry, _)| entry.slot.load(Relaxed) != VACANT);
+        let occupied = self.entries.iter().zip(&*self.extras).filter(|(entry, _)| entry.slot.load(Relaxed) != VACANT);
         occupied.map(|(entry, extra)| {
             let flags = u32::from(entry.flags.load(Relaxed)) & Tag::RESERVED;
             let tag = Tag { bits: entry.bits.load(Relaxed), data: 0, space: entry.space.load(Relaxed), flags };

@@ -1,27 +1,29 @@
-//! Closes nearwire's sockets in a forked child, which would otherwise hide its parent's death from every peer.
+//! Closes nearwire's descriptors in a forked child, which would otherwise hide its parent's death from every peer.
 
 use std::{
-    mem::ManuallyDrop,
-    ops::Deref,
-    os::fd::{AsRawFd, RawFd},
+    os::fd::{AsRawFd, BorrowedFd, RawFd},
     sync::{
         Once,
         atomic::{
-            AtomicU32, AtomicU64, AtomicUsize,
+            AtomicU16, AtomicU32, AtomicUsize,
             Ordering::{Acquire, Relaxed, Release},
         },
     },
 };
 
-/// One bit a descriptor, up to Linux's default ceiling. The handler may take no lock, and untouched pages cost nothing.
-static GUARDED: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
-static WORDS_IN_USE: AtomicUsize = AtomicUsize::new(0);
+const F_SETSIG: libc::c_int = 10;
+const F_GETSIG: libc::c_int = 11;
+
+/// By descriptor, up to Linux's default ceiling: a count that is odd while the number is nearwire's. The handler may take
+/// no lock, and untouched pages cost nothing.
+static SLOTS: [AtomicU16; 1 << 20] = [const { AtomicU16::new(0) }; 1 << 20];
+static SLOTS_IN_USE: AtomicUsize = AtomicUsize::new(0);
 static FORKS: AtomicU32 = AtomicU32::new(0);
 /// How many threads are holding forks off, or `FORKING`.
 static HOLDERS: AtomicU32 = AtomicU32::new(0);
 const FORKING: u32 = u32::MAX;
 
-/// While this exists no fork begins, so a child inherits neither a socket that is not yet guarded nor a held lock.
+/// While this exists no fork begins, so a child inherits neither a socket that has no [`Entry`] yet nor a held lock.
 pub(crate) struct NoFork(());
 
 pub(crate) fn hold_off() -> NoFork {
@@ -61,7 +63,7 @@ impl Birth {
     pub fn now() -> Self {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(|| {
-            // SAFETY: the handlers only use atomics, yield and call `close`, which a forked child may do.
+            // SAFETY: the handlers only use atomics, yield, and call `fcntl` and `close`, which a forked child may do.
             unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child)) };
         });
         Self(FORKS.load(Relaxed))
@@ -76,52 +78,54 @@ impl Birth {
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Relaxed);
     after_fork();
-    for (index, word) in GUARDED[..WORDS_IN_USE.load(Relaxed)].iter().enumerate() {
-        let bits = word.swap(0, Relaxed);
-        for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {
-            // SAFETY: a `Guarded` owns the descriptor, and in the child will neither use nor close it.
-            unsafe { libc::close((index * 64 + bit) as RawFd) };
+    for (fd, slot) in (0..).zip(&SLOTS[..SLOTS_IN_USE.load(Relaxed)]) {
+        if slot.load(Relaxed) % 2 == 1 {
+            slot.fetch_add(1, Relaxed);
+            if mark_of(fd) != 0 {
+                // SAFETY: an `Entry` stands for the descriptor, and in the child its owner neither uses nor closes it.
+                unsafe { libc::close(fd) };
+            }
         }
     }
 }
 
-/// A descriptor that a forked child does not inherit.
-pub(crate) struct Guarded<T: AsRawFd> {
-    inner: ManuallyDrop<T>,
+/// The signal that the file would send under `O_ASYNC`. The default is 0, which also means SIGIO. So setting it to SIGIO
+/// changes nothing, and marks a file of any kind as nearwire's. Inodes would not do: all eventfds and epolls share one.
+fn mark_of(fd: RawFd) -> libc::c_int {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::fcntl(fd, F_GETSIG) }
+}
+
+/// A descriptor's entry in the table of those that a forked child does not inherit.
+pub(super) struct Entry {
+    generation: u16,
+    mark: libc::c_int,
     birth: Birth,
 }
 
-impl<T: AsRawFd> Guarded<T> {
-    pub fn new(inner: T) -> Self {
-        let (birth, fd) = (Birth::now(), inner.as_raw_fd() as usize);
-        if let Some(word) = GUARDED.get(fd / 64) {
-            WORDS_IN_USE.fetch_max(fd / 64 + 1, Relaxed);
-            word.fetch_or(1 << (fd % 64), Relaxed);
-        }
-        Self { inner: ManuallyDrop::new(inner), birth }
+impl Entry {
+    /// It replaces any entry that the number has, whose file the program must have closed.
+    pub fn of(fd: BorrowedFd<'_>) -> Self {
+        let (birth, fd) = (Birth::now(), fd.as_raw_fd());
+        // SAFETY: the call touches no memory.
+        let is_marked = unsafe { libc::fcntl(fd, F_SETSIG, libc::SIGIO) } == 0;
+        let generation = SLOTS.get(fd as usize).map_or(0, |slot| {
+            SLOTS_IN_USE.fetch_max(fd as usize + 1, Relaxed);
+            let generation = slot.load(Relaxed).wrapping_add(1) | 1;
+            slot.store(generation, Relaxed);
+            generation
+        });
+        Self { generation, mark: if is_marked { libc::SIGIO } else { mark_of(fd) }, birth }
     }
-}
 
-impl<T: AsRawFd> Deref for Guarded<T> {
-    type Target = T;
-
-    #[inline]
-    fn deref(&self) -> &T {
-        &self.inner
+    /// Whether `fd` is still the file for which this was made.
+    pub fn is_current(&self, fd: RawFd) -> bool {
+        !self.birth.is_inherited()
+            && SLOTS.get(fd as usize).is_none_or(|slot| slot.load(Relaxed) == self.generation)
+            && mark_of(fd) == self.mark
     }
-}
 
-impl<T: AsRawFd> Drop for Guarded<T> {
-    fn drop(&mut self) {
-        if self.birth.is_inherited() {
-            return;
-        }
-        let _no_fork = hold_off();
-        let fd = self.inner.as_raw_fd() as usize;
-        if let Some(word) = GUARDED.get(fd / 64) {
-            word.fetch_and(!(1 << (fd % 64)), Relaxed);
-        }
-        // SAFETY: `inner` is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.inner) };
+    pub fn remove(&self, fd: RawFd) {
+        SLOTS.get(fd as usize).inspect(|slot| slot.store(self.generation.wrapping_add(1), Relaxed));
     }
 }

@@ -2,12 +2,13 @@
 
 use std::{
     io,
-    net::{IpAddr, SocketAddr, SocketAddrV6},
+    net::{IpAddr, SocketAddr, SocketAddrV6, UdpSocket},
 };
 
-use nix::net::if_::InterfaceFlags;
+use ipnet::IpNet;
+use nix::{net::if_::InterfaceFlags, sys::socket::SockaddrStorage};
 
-use super::host;
+use super::{Descriptor, host};
 
 /// Interfaces of container and VM managers. They often have the same address on every node.
 const PRIVATE_BRIDGES: [&str; 6] = ["docker", "virbr", "br-", "cni", "podman", "lxcbr"];
@@ -18,9 +19,20 @@ pub(crate) struct Interface {
     pub ip: IpAddr,
     /// The interface's index, which a link-local IPv6 address needs.
     pub scope: u32,
+    /// The addresses that it reaches with no router.
+    pub subnet: IpNet,
+    /// The device by which this address's packets pass. `None` if the address is only kept on `lo` or a dummy, as
+    /// hosts that are routers keep theirs.
+    pub device: Option<String>,
 }
 
 impl Interface {
+    /// For an address that is only said to be this node's.
+    pub fn assumed(ip: IpAddr) -> Self {
+        let device = ip.is_loopback().then(|| "lo".to_owned());
+        Self { name: device.clone().unwrap_or_else(|| ip.to_string()), ip, scope: 0, subnet: ip.into(), device }
+    }
+
     pub fn with_port(&self, port: u16) -> SocketAddr {
         match self.ip {
             IpAddr::V6(ip) => SocketAddrV6::new(ip, port, 0, self.scope).into(),
@@ -41,11 +53,14 @@ pub(crate) fn list() -> io::Result<Vec<Interface>> {
     let up = nix::ifaddrs::getifaddrs()?.filter(|entry| entry.flags.contains(InterfaceFlags::IFF_UP));
     let mut found: Vec<_> = up
         .filter_map(|entry| {
-            let address = entry.address?;
-            let ipv4 = address.as_sockaddr_in().map(|address| (address.ip().into(), 0));
-            let (ip, scope) =
-                ipv4.or(address.as_sockaddr_in6().map(|address| (address.ip().into(), address.scope_id())))?;
-            Some(Interface { name: entry.interface_name, ip, scope })
+            let (ip, scope) = ip_and_scope(entry.address?)?;
+            let mask = entry.netmask.and_then(ip_and_scope);
+            let subnet = mask.and_then(|(mask, _)| IpNet::with_netmask(ip, mask).ok()).unwrap_or(ip.into());
+            let is_dummy = entry.flags.contains(InterfaceFlags::IFF_NOARP | InterfaceFlags::IFF_BROADCAST);
+            let carries = if entry.flags.contains(InterfaceFlags::IFF_LOOPBACK) { ip.is_loopback() } else { !is_dummy };
+            // An alias such as `eth0:1` is no device.
+            let device = entry.interface_name.split(':').next().filter(|_| carries).map(String::from);
+            Some(Interface { name: entry.interface_name, ip, scope, subnet, device })
         })
         .collect();
     let default = default_route_interface();
@@ -54,6 +69,19 @@ pub(crate) fn list() -> io::Result<Vec<Interface>> {
         (ip.is_loopback(), is_link_local(*ip), is_bridge, ip.is_ipv6(), Some(name) != default.as_ref())
     });
     Ok(found)
+}
+
+fn ip_and_scope(address: SockaddrStorage) -> Option<(IpAddr, u32)> {
+    let ipv4 = address.as_sockaddr_in().map(|address| (address.ip().into(), 0));
+    ipv4.or(address.as_sockaddr_in6().map(|address| (address.ip().into(), address.scope_id())))
+}
+
+/// The address from which the routing table would send to `peer`. Nothing is sent.
+pub(crate) fn source_towards(peer: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr = if peer.is_ipv4() { [0; 4].into() } else { [0_u16; 8].into() };
+    let socket = Descriptor::new(UdpSocket::bind((any, 0)).ok()?).ok()?;
+    socket.connect((peer, 4791)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
 }
 
 fn default_route_interface() -> Option<String> {

@@ -15,7 +15,7 @@ pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
-/// The system's error, and if it is about a limit, that limit's name and value.
+/// The system's error, and what to change: a limit, with its name and value, or a mistake of the program's.
 pub(crate) fn explain(error: &io::Error) -> String {
     match error.raw_os_error() {
         Some(libc::EMFILE) => format!(
@@ -29,6 +29,13 @@ pub(crate) fn explain(error: &io::Error) -> String {
             soft(Resource::RLIMIT_NOFILE)
         ),
         Some(libc::ENFILE) => format!("{error}. Raise the sysctl fs.file-max"),
+        Some(libc::EBADF | libc::ENOTSOCK) => format!(
+            "{error}. The program has closed a descriptor of nearwire's. If it closes all that it does not know, it \
+             must do that before it opens an endpoint"
+        ),
+        Some(libc::EFAULT) => format!(
+            "{error}. A buffer has been freed, or is not memory that the kernel can read or write, such as a GPU's"
+        ),
         _ => error.to_string(),
     }
 }

@@ -9,6 +9,7 @@ use std::{
 use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 
 use super::host::page_size;
+use crate::log::{first_time, log};
 
 /// Since Linux 5.14.
 const MADV_POPULATE_WRITE: libc::c_int = 23;
@@ -111,7 +112,11 @@ impl Mapping {
     pub fn release(&self, at: usize, len: usize) {
         assert!(at + len <= self.len());
         // SAFETY: the range is in the mapping, and no reference to plain data covers it.
-        let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::Remove, at, len) };
+        if let Err(error) = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::Remove, at, len) }
+            && first_time("release pages")
+        {
+            log!(WARN, "idle shared memory cannot be given back, and stays in use until its link ends: {error}");
+        }
     }
 }
 

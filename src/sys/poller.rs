@@ -1,15 +1,25 @@
 //! Waiting for descriptors.
 
 use std::{
-    io,
-    os::fd::{AsFd, BorrowedFd},
+    fs::File,
+    io::{self, Read, Write},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
     time::Duration,
 };
 
-use nix::sys::{
-    epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout},
-    eventfd::{EfdFlags, EventFd},
+use nix::{
+    errno::Errno,
+    sys::{
+        epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags},
+        eventfd::{EfdFlags, EventFd},
+    },
 };
+
+use super::{Descriptor, Moment, clock::HEARTBEAT};
+use crate::log::{first_time, log};
+
+/// How long a thread sleeps at a time when no descriptor can wake it.
+pub(crate) const SLEEP_WHEN_BLIND: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Interest {
@@ -38,55 +48,130 @@ impl Interest {
     }
 }
 
-pub(crate) struct Poller(Epoll);
+/// Each call first checks that the descriptor is intact, unless it is on the path of a message.
+pub(crate) struct Poller(Descriptor<EpollFd>);
 
-impl Poller {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?))
-    }
+struct EpollFd(Epoll);
 
-    pub fn add(&self, fd: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
-        Ok(self.0.add(fd, interest.event(token))?)
-    }
-
-    pub fn change(&self, fd: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
-        Ok(self.0.modify(fd, &mut interest.event(token))?)
-    }
-
-    pub fn remove(&self, fd: impl AsFd) {
-        let _ = self.0.delete(fd);
-    }
-
-    /// The tokens of some ready descriptors. A signal ends the wait early, with none.
-    pub fn wait(&self, timeout: Option<Duration>) -> impl Iterator<Item = u64> + use<> {
-        let mut events = [EpollEvent::empty(); 64];
-        let milliseconds = |timeout: Duration| EpollTimeout::try_from(timeout.as_nanos().div_ceil(1_000_000));
-        let timeout = timeout.map_or(EpollTimeout::NONE, |timeout| milliseconds(timeout).unwrap_or(EpollTimeout::MAX));
-        let count = self.0.wait(&mut events, timeout).unwrap_or(0);
-        (0..count).map(move |index| events[index].data())
-    }
-}
-
-impl AsFd for Poller {
+impl AsFd for EpollFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.0.as_fd()
     }
 }
 
-/// Wakes a thread that waits in a [`Poller`].
-pub(crate) struct Doorbell(EventFd);
+impl Poller {
+    pub fn new() -> io::Result<Self> {
+        Descriptor::wrapped(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.0, |fd| EpollFd(Epoll(fd))).map(Self)
+    }
+
+    fn epoll(&self) -> &Epoll {
+        &self.0.0
+    }
+
+    pub fn check(&self) -> io::Result<()> {
+        self.0.check()
+    }
+
+    pub fn add(&self, fd: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
+        self.check().and_then(|()| Ok(self.epoll().add(fd, interest.event(token))?))
+    }
+
+    pub fn change(&self, fd: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
+        self.check().and_then(|()| Ok(self.epoll().modify(fd, &mut interest.event(token))?))
+    }
+
+    /// It does nothing to a descriptor that is not watched.
+    pub fn remove(&self, fd: impl AsFd) {
+        if self.0.is_intact()
+            && let Err(errno) = self.epoll().delete(fd)
+            && errno != Errno::ENOENT
+        {
+            self.0.note(&errno.into());
+        }
+    }
+
+    /// The tokens of some ready descriptors. A signal ends the wait early, with none.
+    pub fn wait(&self, timeout: Duration) -> io::Result<impl Iterator<Item = u64> + use<>> {
+        if !timeout.is_zero() {
+            self.check()?;
+        }
+        let mut events = [EpollEvent::empty(); 64];
+        let count = match self.epoll().wait(&mut events, milliseconds(timeout)) {
+            Err(Errno::EINTR) => 0,
+            count => count?,
+        };
+        Ok((0..count).map(move |index| events[index].data()))
+    }
+}
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A sleep is never longer than a heartbeat, since the program may close the descriptor that would have ended it.
+fn milliseconds(timeout: Duration) -> u16 {
+    timeout.min(HEARTBEAT).as_nanos().div_ceil(1_000_000) as u16
+}
+
+/// Sleeps until one of the descriptors is readable, and may wake early. Negative ones are left out. False if a signal
+/// ended the sleep.
+pub fn sleep_on(descriptors: &[RawFd], until: Option<Moment>) -> bool {
+    let mut polled: Vec<_> =
+        descriptors.iter().map(|&fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }).collect();
+    let timeout = until.map_or(HEARTBEAT, Moment::left);
+    // SAFETY: the list is as long as is said. The kernel checks the descriptors.
+    let result = unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as _, milliseconds(timeout).into()) };
+    match Errno::result(result) {
+        Err(Errno::EINTR) => return false,
+        Err(errno) if first_time("poll") => {
+            log!(WARN, "idle threads wake every {SLEEP_WHEN_BLIND:?}, as poll fails: {errno}")
+        }
+        Ok(_) if polled.iter().all(|fd| fd.revents & libc::POLLNVAL == 0) => return true,
+        _ => {}
+    }
+    std::thread::sleep(timeout.min(SLEEP_WHEN_BLIND));
+    true
+}
+
+/// A descriptor that is readable from when it is rung until it is cleared.
+pub struct Doorbell(Descriptor<File>);
 
 impl Doorbell {
+    /// It is clear at first.
     pub fn new() -> io::Result<Self> {
-        Ok(Self(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?))
+        let fd: OwnedFd = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?.into();
+        Descriptor::wrapped(fd, File::from).map(Self)
     }
 
+    /// A signal handler may call this.
     pub fn ring(&self) {
-        let _ = self.0.write(1);
+        self.transfer(|mut file| file.write(&1u64.to_ne_bytes()));
     }
 
+    /// It does not wait for a ring.
     pub fn clear(&self) {
-        let _ = self.0.read();
+        self.transfer(|mut file| file.read(&mut [0; 8]));
+    }
+
+    fn transfer(&self, call: impl FnOnce(&File) -> io::Result<usize>) {
+        if self.0.is_intact()
+            && let Err(error) = call(&self.0)
+            && error.kind() != io::ErrorKind::WouldBlock
+        {
+            self.0.note(&error);
+        }
+    }
+
+    /// Fails if a ring may have been lost.
+    pub(crate) fn check(&self) -> io::Result<()> {
+        self.0.check()
+    }
+
+    /// For [`sleep_on`]. It is negative if the doorbell no longer works.
+    pub fn descriptor(&self) -> RawFd {
+        self.check().map_or(-1, |()| self.0.as_raw_fd())
     }
 }
 

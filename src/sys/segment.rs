@@ -4,7 +4,7 @@ use std::{
     cell::Cell,
     fmt,
     fs::{self, File, OpenOptions, TryLockError},
-    io,
+    io::{self, Seek, SeekFrom},
     os::{
         fd::{FromRawFd, RawFd},
         unix::fs::{MetadataExt, OpenOptionsExt},
@@ -19,9 +19,7 @@ use nix::{
 };
 
 use super::{
-    Mapping, cgroup,
-    fork::{self, Guarded},
-    host,
+    Descriptor, Mapping, cgroup, fork, host,
     limits::{self, Resource},
 };
 use crate::log::{Size, log};
@@ -103,8 +101,8 @@ pub(crate) enum Writers {
 }
 
 pub(crate) struct Segment {
-    /// Guarded, because a child that kept a name's lock would keep the name from being swept.
-    file: Guarded<File>,
+    /// A child that kept this, and so a name's lock, would keep the name from being swept.
+    file: Descriptor<File>,
     /// The directory, or "a memfd".
     place: String,
     name: Option<PathBuf>,
@@ -112,8 +110,8 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
-    fn new(file: File, place: impl fmt::Display) -> Self {
-        Self { file: Guarded::new(file), place: place.to_string(), name: None, sealable: false }
+    fn new(file: File, place: impl fmt::Display) -> io::Result<Self> {
+        Ok(Self { file: Descriptor::new(file)?, place: place.to_string(), name: None, sealable: false })
     }
 
     pub fn memfd() -> SegmentResult<Self> {
@@ -122,10 +120,10 @@ impl Segment {
             Err(Errno::EINVAL) => create_memfd(0),
             created => created,
         };
-        let file = step(format_args!("create a memfd"), file.map_err(Into::into), |_| {
+        let segment = file.map_err(Into::into).and_then(|file| Self::new(file, "a memfd"));
+        let mut segment = step(format_args!("create a memfd"), segment, |_| {
             "Allow memfd_create in its seccomp profile. It needs Linux 3.17".into()
         })?;
-        let mut segment = Self::new(file, "a memfd");
         segment.sealable = true;
         Ok(segment)
     }
@@ -140,8 +138,8 @@ impl Segment {
             }
             opened => {
                 let place = directory.display();
-                step(format_args!("create a file in {place}"), opened, directory_advice)
-                    .map(|file| Self::new(file, place))
+                let segment = opened.and_then(|file| Self::new(file, &place));
+                step(format_args!("create a file in {place}"), segment, directory_advice)
             }
         }
     }
@@ -152,7 +150,7 @@ impl Segment {
             let name = format!("{NAME_PREFIX}{:032x}", u128::from_le_bytes(host::random()?));
             let no_fork = fork::hold_off();
             let mut segment =
-                Self::new(owner_only().create_new(true).open(directory.join(&name))?, directory.display());
+                Self::new(owner_only().create_new(true).open(directory.join(&name))?, directory.display())?;
             drop(no_fork);
             segment.name = Some(directory.join(name));
             // A sweep may have come between the two calls.
@@ -174,17 +172,18 @@ impl Segment {
         }
         let path = directory.join(name);
         let opened = owner_only().custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&path);
-        let mut segment =
-            Self::new(step(format_args!("open {}", path.display()), opened, advice)?, directory.display());
+        let opened = opened.and_then(|file| Self::new(file, directory.display()));
+        let mut segment = step(format_args!("open {}", path.display()), opened, advice)?;
         segment.name = Some(path);
         Ok(segment)
     }
 
     pub fn received(file: io::Result<File>, place: &str) -> SegmentResult<Self> {
-        step(format_args!("receive the descriptor of the segment"), file, no_advice).map(|file| Self::new(file, place))
+        let segment = file.and_then(|file| Self::new(file, place));
+        step(format_args!("receive the descriptor of the segment"), segment, no_advice)
     }
 
-    pub fn file(&self) -> &File {
+    pub fn file(&self) -> &Descriptor<File> {
         &self.file
     }
 
@@ -209,6 +208,9 @@ impl Segment {
         };
         let done = (0..reserved).step_by(RESERVED_AT_ONCE).try_for_each(reserve_from);
         let done = done.and_then(|()| self.file.set_len(len as u64));
+        // A peer may get the descriptor under the number of a closed standard stream, for a moment. A line that it
+        // prints just then must not land in the memory.
+        let done = done.and_then(|()| (&*self.file).seek(SeekFrom::End(0)).map(drop));
         step(format_args!("reserve {size} in {place}"), done, |error| self.space_advice(error))
     }
 

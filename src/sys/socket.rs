@@ -2,8 +2,7 @@
 
 use std::{
     io::{self, IoSlice},
-    mem::MaybeUninit,
-    net::SocketAddr,
+    net::{Shutdown, SocketAddr},
     ops::Deref,
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
     time::Duration,
@@ -12,10 +11,13 @@ use std::{
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
 use socket2::{Domain, Type};
 
-use super::fork::{self, Guarded};
-use crate::buffer::{Room, Span};
+use super::{Descriptor, descriptor::above_standard_streams, fork, limits};
+use crate::{
+    buffer::{Room, Span},
+    log::{first_time, log},
+};
 
-pub(crate) struct Socket(Guarded<socket2::Socket>);
+pub(crate) struct Socket(Descriptor<socket2::Socket>);
 
 /// The process at the other end of a Unix socket, as the kernel names it in this process's namespaces.
 #[derive(Clone, Copy, Debug)]
@@ -25,15 +27,67 @@ pub(crate) struct Credentials {
     pub uid: u32,
 }
 
+/// How a TCP connection is doing.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Vitals {
+    /// Whether data has been sent several times in vain.
+    pub is_resending: bool,
+    /// Whether several probes have gone unanswered. The kernel of a peer that is only busy or stopped answers each.
+    pub is_probing: bool,
+    /// Whether the kernel is making up for a loss. That may go on for long while data moves.
+    pub is_recovering: bool,
+    pub has_open_window: bool,
+    /// Since the last acknowledgement or data.
+    pub since_answer: Duration,
+    /// Unlike the last, this counts the other side's probes and retransmissions. It stays 0 before Linux 4.2.
+    pub segments_in: u32,
+    pub bytes_acknowledged: u64,
+    pub mtu: u32,
+}
+
 impl Socket {
     pub fn new(domain: Domain) -> io::Result<Self> {
         let _no_fork = fork::hold_off();
-        socket2::Socket::new(domain, Type::STREAM.nonblocking(), None).map(|socket| Self(Guarded::new(socket)))
+        socket2::Socket::new(domain, Type::STREAM.nonblocking(), None).and_then(Descriptor::new).map(Self)
     }
 
     pub fn accept(&self) -> io::Result<Self> {
         let _no_fork = fork::hold_off();
-        self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK).map(|(socket, _)| Self(Guarded::new(socket)))
+        self.0
+            .accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
+            .and_then(|(socket, _)| Descriptor::new(socket))
+            .map(Self)
+    }
+
+    /// See [`Descriptor::is_intact`].
+    pub fn is_intact(&self) -> bool {
+        self.0.is_intact()
+    }
+
+    /// Ends the connection both ways. That fails only if it has ended already.
+    pub fn hang_up(&self) {
+        if self.is_intact() {
+            let _ = self.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// The first error that a write has met. It may have taken the socket's own, and left only the end to be read.
+    pub fn write_error(&self) -> Option<io::Error> {
+        self.0.failure()
+    }
+
+    /// What the peer sent before a write failed must still be read. So a link learns of the failure by reading to the
+    /// end, and if the fault is on this side, this makes sure that there is one.
+    #[cold]
+    fn note_write_error(&self, error: &io::Error) {
+        match error.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => {}
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => self.0.note(error),
+            _ => {
+                self.0.note(error);
+                self.hang_up();
+            }
+        }
     }
 
     pub fn credentials(&self) -> io::Result<Credentials> {
@@ -50,13 +104,14 @@ impl Socket {
 
     #[inline]
     pub fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        self.send_with_flags(bytes, libc::MSG_NOSIGNAL)
+        self.send_with_flags(bytes, libc::MSG_NOSIGNAL).inspect_err(|error| self.note_write_error(error))
     }
 
     /// As [`write`](Self::write). The kernel keeps a part of a segment back until a [push](Self::push), a plain write, or
     /// about 200 ms have passed.
     pub fn write_corked(&self, bytes: &[u8]) -> io::Result<usize> {
         self.send_with_flags(bytes, libc::MSG_NOSIGNAL | libc::MSG_MORE)
+            .inspect_err(|error| self.note_write_error(error))
     }
 
     pub fn push(&self) {
@@ -79,6 +134,7 @@ impl Socket {
         let mut ranges = parts.map(|part| libc::iovec { iov_base: part.as_ptr() as _, iov_len: part.len() });
         // SAFETY: the header lists only `ranges`, which are readable.
         counted(unsafe { libc::sendmsg(self.as_raw_fd(), &header_for(&mut ranges), libc::MSG_NOSIGNAL) })
+            .inspect_err(|error| self.note_write_error(error))
     }
 
     pub fn read_scattered<const N: usize>(&self, parts: [Room<'_>; N]) -> io::Result<usize> {
@@ -113,7 +169,7 @@ impl Socket {
         let own = |number| (has_rights && number >= 0).then(|| unsafe { OwnedFd::from_raw_fd(number) });
         let [descriptor, _unwanted] = rights.numbers.map(own);
         let was_withheld = message.msg_flags & libc::MSG_CTRUNC != 0;
-        Ok((len, descriptor.map(Ok).or_else(|| was_withheld.then(|| Err(self.why_withheld())))))
+        Ok((len, descriptor.map(above_standard_streams).or_else(|| was_withheld.then(|| Err(self.why_withheld())))))
     }
 
     /// The kernel says only that it has left a descriptor out.
@@ -131,13 +187,18 @@ impl Socket {
         bytes as usize
     }
 
-    /// For how long the other side's kernel has left this TCP connection without an answer that it owes.
-    ///
-    /// A peer that is only busy or stopped does not count, even with a closed window: its kernel answers every probe.
-    pub fn silence(&self) -> Option<Duration> {
+    pub fn vitals(&self) -> Vitals {
         let info = self.tcp_info();
-        let since = Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
-        (info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2).then_some(since)
+        Vitals {
+            is_resending: info.tcpi_retransmits >= 2,
+            is_probing: info.tcpi_probes >= 2,
+            is_recovering: info.tcpi_ca_state != 0 || info.tcpi_retrans > 0,
+            has_open_window: info.tcpi_snd_wnd > 0,
+            since_answer: Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into()),
+            segments_in: info.tcpi_segs_in,
+            bytes_acknowledged: info.tcpi_bytes_acked,
+            mtu: info.tcpi_pmtu,
+        }
     }
 
     /// The shortest round trip so far. It is zero before Linux 4.6.
@@ -147,13 +208,21 @@ impl Socket {
     }
 
     pub fn tcp_info(&self) -> libc::tcp_info {
-        let mut info = MaybeUninit::<libc::tcp_info>::zeroed();
+        // SAFETY: zeros are a valid `tcp_info`.
+        let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+        // Kernels before 5.4 leave this as it is.
+        info.tcpi_snd_wnd = 1;
         let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
-        // SAFETY: the kernel writes at most `len` bytes, and zeros are a valid `tcp_info`.
-        unsafe {
-            libc::getsockopt(self.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, info.as_mut_ptr().cast(), &mut len);
-            info.assume_init()
+        // SAFETY: the kernel writes at most `len` bytes.
+        if unsafe {
+            libc::getsockopt(self.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len)
+        } != 0
+            && first_time("TCP_INFO")
+        {
+            let error = limits::explain(&io::Error::last_os_error());
+            log!(WARN, "a node that falls silent may go unnoticed, as TCP_INFO cannot be read: {error}");
         }
+        info
     }
 
     /// Keeps retransmissions and window probes at most this far apart. Kernels before 6.15 back off to two minutes.

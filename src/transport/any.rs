@@ -236,6 +236,7 @@ impl Link for AnyLink {
     fn export(&mut self, region: &mut Export, has_checksums: bool, may_retry: bool) -> Option<Method> {
         let Export { exposure, memory: Shared { view, file }, access } = region;
         let method = match (self, file) {
+            (Self::Shm(_), Ok(file)) if !file.file().is_intact() => Err("has closed the region's descriptor".into()),
             (Self::Shm(link), Ok(file)) => match link.pass_descriptor(file.file().as_fd(), may_retry) {
                 Ok(true) => Ok(Method::File(file.file().metadata().map_or(0, |found| found.ino()))),
                 Ok(false) => return None,

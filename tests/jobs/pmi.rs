@@ -9,7 +9,10 @@ use std::{
         linux::net::SocketAddrExt,
         unix::net::{SocketAddr, UnixListener, UnixStream},
     },
-    sync::{Arc, Barrier, Mutex},
+    sync::{
+        Arc, Barrier, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     thread::{self, JoinHandle},
 };
 
@@ -42,6 +45,9 @@ impl Server {
         let mut unpublished = HashMap::new();
         for line in BufReader::new(socket).lines().map_while(Result::ok) {
             let words: HashMap<_, _> = line.split(' ').map(|word| word.split_once('=').unwrap()).collect();
+            if words["cmd"] == "barrier_in" {
+                self.store.lock().unwrap().extend(unpublished.drain());
+            }
             if let Some(reply) = (self.dialect)(&words) {
                 writeln!(socket, "{reply}").unwrap();
                 continue;
@@ -60,7 +66,6 @@ impl Server {
                     "cmd=put_result rc=0".into()
                 }
                 "barrier_in" => {
-                    self.store.lock().unwrap().extend(unpublished.drain());
                     self.barrier.wait();
                     "cmd=barrier_out".into()
                 }
@@ -190,6 +195,39 @@ fn slurms_name_service_which_gives_no_codes_lists_the_missing() {
         _ => None,
     };
     expect_error_in_dialect(slurm, "rank 2 of 3 did not join");
+}
+
+#[test]
+fn a_prompt_start_makes_no_call_to_the_name_service() {
+    let strict: Dialect = |words| {
+        assert!(!words["cmd"].ends_with("_name"), "{words:?}");
+        None
+    };
+    let ranks = launch_on(&Server::new(4, strict), 4, "5min", |test| {
+        inherit_socket(test);
+        join(test);
+    });
+    for (rank, (mut process, server)) in ranks.into_iter().enumerate() {
+        process.expect(&format!("rank {rank} of 4"));
+        process.finish();
+        assert!(server.join().unwrap());
+    }
+}
+
+#[test]
+fn the_barrier_may_end_while_a_rank_that_has_waited_takes_its_name() {
+    static BARRIERS: AtomicUsize = AtomicUsize::new(0);
+    let slow: Dialect = |words| match words["cmd"] {
+        "barrier_in" if BARRIERS.fetch_add(1, Relaxed) == 0 => Some(""),
+        "publish_name" => Some("cmd=barrier_out\ncmd=publish_result info=ok"),
+        "unpublish_name" => Some("cmd=unpublish_result info=ok"),
+        _ => None,
+    };
+    let mut ranks = launch_on(&Server::new(1, slow), 1, "6s", |test| {
+        inherit_socket(test);
+        join(test);
+    });
+    ranks[0].0.expect("rank 0 of 1");
 }
 
 #[test]

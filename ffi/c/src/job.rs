@@ -17,7 +17,7 @@ use crate::{
     error::{Failure, NW_OK, Result, guard, nw_result_t},
     growing::{Growing, Output},
     ids::nw_peer_t,
-    state::{nw_endpoint_t, on},
+    state::{Threads, nw_endpoint_t, on},
 };
 
 /// This process's part in a job: an endpoint, and a peer for each rank. Peers connect on first use.
@@ -28,6 +28,19 @@ pub struct nw_job_t {
     by_peer: HashMap<nw_peer_t, u32>,
     /// Held by the thread that is in the barrier, so the others read the copies above.
     ranks: Mutex<Ranks>,
+}
+
+impl nw_job_t {
+    /// Apart, so that its copies of the endpoint are not on the stack while the ranks meet.
+    #[inline(never)]
+    fn new(job: Job, threads: Threads) -> Result<Box<Self>> {
+        let (endpoint, ranks) = job.into_parts();
+        let mut endpoint = nw_endpoint_t::new(endpoint, threads)?;
+        endpoint.belongs_to_a_job = true;
+        let peers: Vec<_> = ranks.peers().iter().map(|peer| peer.id().to_bits()).collect();
+        let (rank, by_peer) = (ranks.rank() as u32, peers.iter().copied().zip(0..).collect());
+        Ok(Box::new(Self { endpoint, rank, peers, by_peer, ranks: ranks.into() }))
+    }
 }
 
 /// Who is who in a job. None of it changes.
@@ -59,12 +72,7 @@ unsafe fn open(
     guard(|| unsafe {
         let job = output(job, "job")?.write(ptr::null_mut());
         let threads = threads(flags)?;
-        let (endpoint, ranks) = join(config::or_from_env(config)?)?.into_parts();
-        let mut endpoint = nw_endpoint_t::new(endpoint, threads)?;
-        endpoint.belongs_to_a_job = true;
-        let peers: Vec<_> = ranks.peers().iter().map(|peer| peer.id().to_bits()).collect();
-        let (rank, by_peer) = (ranks.rank() as u32, peers.iter().copied().zip(0..).collect());
-        *job = Box::into_raw(Box::new(nw_job_t { endpoint, rank, peers, by_peer, ranks: ranks.into() }));
+        *job = Box::into_raw(nw_job_t::new(join(config::or_from_env(config)?)?, threads)?);
         Ok(NW_OK)
     })
 }

@@ -23,7 +23,7 @@ use crate::{
     domain::Domain,
     errno::{Errno, Result},
     fork, host,
-    sleep::{Doorbell, lock, sleep},
+    sleep::{Doorbell, Moment, lock, sleep_on},
     waiting::Poller,
 };
 
@@ -122,7 +122,7 @@ impl Waiter for Server<'_> {
         1
     }
 
-    fn pause(&mut self, moved: bool, _: Option<Instant>) -> bool {
+    fn pause(&mut self, moved: bool, _: Option<Moment>) -> bool {
         // The lock is not fair, and a long transfer would otherwise keep the program out until its end. The bound is
         // for the program's threads that contend with each other.
         let since = Instant::now();
@@ -132,9 +132,9 @@ impl Waiter for Server<'_> {
         !moved && fork::held_off(|| self.poller.joins_sleepers(POLL_FOR))
     }
 
-    fn sleep(&mut self, deadline: Option<Instant>) {
+    fn sleep(&mut self, deadline: Option<Moment>) {
         if let Some((descriptors, until)) = fork::held_off(|| self.poller.arm(deadline)) {
-            sleep(&descriptors, until);
+            sleep_on(&descriptors, until);
             // One call of the program's is often the first of many, and each would wake a sleeper with a system call.
             self.poller.renew_patience();
         }

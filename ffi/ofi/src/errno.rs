@@ -62,8 +62,14 @@ impl From<Error> for Errno {
     }
 }
 
+impl From<std::io::Error> for Errno {
+    fn from(error: std::io::Error) -> Self {
+        refuse(error.raw_os_error().unwrap_or(libc::EIO), format_args!("cannot make a descriptor to wait on: {error}"))
+    }
+}
+
 impl From<nix::Error> for Errno {
     fn from(error: nix::Error) -> Self {
-        refuse(error as c_int, format_args!("cannot make a descriptor to wait on: {}", error.desc()))
+        std::io::Error::from(error).into()
     }
 }

@@ -12,13 +12,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nearwire::internals::wait::{Stop, Waiter, wait};
+use nearwire::internals::wait::{Stop, Waiter, above_standard_streams, wait};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 use crate::{
     domain::Domain,
     errno::{Errno, Result},
-    sleep::{Doorbell, sleep},
+    sleep::{Doorbell, Moment, sleep_on},
     state::State,
 };
 
@@ -67,8 +67,9 @@ impl<'a> Poller<'a> {
         if self.doorbell.is_none() {
             self.doorbell = Doorbell::new().ok().map(Arc::new);
         }
-        let Some(doorbell) = &self.doorbell else { return false };
-        self.domain.without_waking(|state| self.domain.add_sleeper(state, doorbell));
+        if let Some(doorbell) = &self.doorbell {
+            self.domain.without_waking(|state| self.domain.add_sleeper(state, doorbell));
+        }
         true
     }
 
@@ -83,19 +84,19 @@ impl<'a> Poller<'a> {
     }
 
     /// Arms the endpoints, and gives what to sleep on and until when. `None` if something has moved instead.
-    pub fn arm(&mut self, deadline: Option<Instant>) -> Option<(Vec<RawFd>, Option<Instant>)> {
-        let doorbell = self.doorbell.as_ref()?.descriptor();
+    pub fn arm(&mut self, deadline: Option<Moment>) -> Option<(Vec<RawFd>, Option<Moment>)> {
+        let doorbell = self.doorbell.as_ref().map_or(-1, |doorbell| doorbell.descriptor());
         self.domain.without_waking(|state| {
             // Another thread's call may have ended an operation since the last round, which arming would not notice.
             let moved = state.progress();
-            if !moved && state.arm() {
+            if !moved && doorbell >= 0 && state.arm() {
                 self.declined = 0;
                 let endpoints = state.descriptors().map(|descriptor| descriptor.as_raw_fd());
                 return Some((endpoints.chain([doorbell]).collect(), deadline));
             }
             self.declined = if moved { 0 } else { self.declined.saturating_add(1) };
             if self.declined >= MOST_DECLINED {
-                return Some((vec![doorbell], deadline.into_iter().chain([Instant::now() + UNARMED_SLEEP]).min()));
+                return Some((vec![doorbell], deadline.into_iter().chain([Moment::now() + UNARMED_SLEEP]).min()));
             }
             self.domain.wake_sleepers(state);
             self.idle_since = None;
@@ -122,8 +123,8 @@ impl Waiter for Caller<'_> {
         1
     }
 
-    fn pause(&mut self, moved: bool, deadline: Option<Instant>) -> bool {
-        if moved || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+    fn pause(&mut self, moved: bool, deadline: Option<Moment>) -> bool {
+        if moved || deadline.is_some_and(Moment::has_passed) {
             return false;
         }
         if self.poller.joins_sleepers(POLL_FOR) {
@@ -137,8 +138,9 @@ impl Waiter for Caller<'_> {
         false
     }
 
-    fn sleep(&mut self, deadline: Option<Instant>) {
-        self.took_a_signal = self.poller.arm(deadline).is_some_and(|(descriptors, until)| !sleep(&descriptors, until));
+    fn sleep(&mut self, deadline: Option<Moment>) {
+        self.took_a_signal =
+            self.poller.arm(deadline).is_some_and(|(descriptors, until)| !sleep_on(&descriptors, until));
     }
 
     fn is_interrupted(&mut self) -> bool {
@@ -150,7 +152,7 @@ impl Domain {
     /// Makes progress until `look` finds something, the deadline passes or a signal comes.
     pub fn wait<T>(
         &self,
-        deadline: Option<Instant>,
+        deadline: Option<Moment>,
         mut look: impl FnMut(&mut State) -> Option<T>,
     ) -> std::result::Result<T, Stop> {
         let mut caller = Caller { poller: Poller::new(self, None), has_polled: false, took_a_signal: false };
@@ -171,7 +173,8 @@ pub struct WaitObject {
 
 impl WaitObject {
     pub fn new() -> Result<Self> {
-        let (epoll, doorbell) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Doorbell::new()?);
+        let (epoll, doorbell) =
+            (Epoll(above_standard_streams(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.0)?), Doorbell::new()?);
         epoll.add(&doorbell, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         Ok(Self { epoll, doorbell: Arc::new(doorbell) })
     }

@@ -27,6 +27,7 @@ use crate::{
     },
     memory::{Shared, Update},
     proto::{Attempt, Destination, Notify, Owner, SendMode, rma::Work},
+    sys::Moment,
 };
 pub use crate::{
     inspect::note::{Severity, note},
@@ -439,7 +440,7 @@ impl Raw<'_> {
     #[inline(always)]
     pub fn wait_completion(&mut self, deadline: impl Into<Option<Instant>>) -> Option<Completion> {
         if !self.has_completion() {
-            await_completion(self.engine, deadline.into());
+            await_completion(self.engine, deadline.into().map(Moment::from));
         }
         self.take_completion()
     }
@@ -462,7 +463,7 @@ impl Raw<'_> {
     }
 }
 
-fn await_completion(engine: &mut Engine, deadline: Option<Instant>) {
+fn await_completion(engine: &mut Engine, deadline: Option<Moment>) {
     let has_one = |engine: &mut Engine| engine.table().has_completion().then_some(Ok(()));
     let _ = Call { driver: engine, deadline }.wait_uncounted("a completion", None, has_one);
 }

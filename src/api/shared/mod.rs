@@ -22,7 +22,7 @@ use crate::{
     connect::Common,
     engine::{check_not_inherited, close, threads::SystemThreads},
     inspect::{self, Snapshot},
-    sys::fork::Birth,
+    sys::{Moment, fork::Birth},
 };
 
 /// An [`Endpoint`] that any number of threads can use at once. Its clones are handles to the same endpoint.
@@ -69,7 +69,7 @@ impl SharedEndpoint {
     pub fn new(endpoint: Endpoint) -> Self {
         let engine = &endpoint.engine;
         let (common, address, birth) = (engine.common().clone(), engine.address().clone(), engine.birth());
-        let (interrupter, threads) = (endpoint.interrupter(), SystemThreads::new(engine.descriptor()));
+        let (interrupter, threads) = (endpoint.interrupter(), SystemThreads::new(engine.common().clone()));
         let group = Arc::new(Group::new(State::new(endpoint), threads));
         Self(Arc::new(Inner { group, common, address, interrupter, birth }))
     }
@@ -152,13 +152,13 @@ impl SharedEndpoint {
 
     /// The blocking calls, with a deadline that is `timeout` from now.
     pub fn within(&self, timeout: Duration) -> SharedTimed<'_> {
-        self.until(Instant::now().checked_add(timeout))
+        SharedTimed { shared: self, deadline: Moment::after(timeout) }
     }
 
     /// The blocking calls, with this deadline, or with none.
     #[inline]
     pub fn until(&self, deadline: impl Into<Option<Instant>>) -> SharedTimed<'_> {
-        SharedTimed { shared: self, deadline: deadline.into() }
+        SharedTimed { shared: self, deadline: deadline.into().map(Moment::from) }
     }
 
     /// Closes the endpoint for every handle, as [`Endpoint::close`] does.

@@ -1,6 +1,6 @@
 //! What a shared endpoint's lock guards, as the leader and the followers see it.
 
-use std::{sync::Arc, thread::JoinHandle, time::Instant};
+use std::{sync::Arc, thread::JoinHandle};
 
 use crate::{
     Endpoint,
@@ -12,6 +12,7 @@ use crate::{
         threads::{SystemThreads, is_oversubscribed},
         wait::Stop,
     },
+    sys::Moment,
 };
 
 pub(super) type Group = leader::Group<State, SystemThreads>;
@@ -69,7 +70,7 @@ impl Driven for State {
         matches!(purpose, Purpose::Call(goal) if goal.is_interrupted(&self.endpoint.engine))
     }
 
-    fn arm(&mut self, until: &mut Option<Instant>) -> bool {
+    fn arm(&mut self, until: &mut Option<Moment>) -> bool {
         self.endpoint.engine.prepare_to_sleep(until)
     }
 
@@ -91,7 +92,7 @@ impl Driver for Hold<'_> {
     fn wait<T>(
         &mut self,
         goal: Goal,
-        deadline: Option<Instant>,
+        deadline: Option<Moment>,
         mut look: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Result<T, Stop> {
         self.wait_for(Purpose::Call(goal), deadline, |state| look(&mut state.endpoint.engine))

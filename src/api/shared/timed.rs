@@ -1,9 +1,6 @@
 //! A shared endpoint's blocking calls, with a deadline.
 
-use std::{
-    io::{IoSlice, IoSliceMut},
-    time::Instant,
-};
+use std::io::{IoSlice, IoSliceMut};
 
 use bytemuck::Pod;
 
@@ -20,11 +17,12 @@ use crate::{
     engine::{
         call::{Call, check_whole_items, stopped},
         check_not_inherited, closed_here,
+        dial::Dial,
         driver::Goal,
-        resolve::Dial,
         threads::is_oversubscribed,
     },
     proto::{OpId, SendMode},
+    sys::Moment,
 };
 
 /// A [`SharedEndpoint`]'s blocking calls, with a deadline that works as in [`Timed`].
@@ -32,7 +30,7 @@ use crate::{
 #[must_use]
 pub struct SharedTimed<'a> {
     pub(super) shared: &'a SharedEndpoint,
-    pub(super) deadline: Option<Instant>,
+    pub(super) deadline: Option<Moment>,
 }
 
 impl<'a> SharedTimed<'a> {
@@ -169,8 +167,13 @@ impl SharedTimed<'_> {
 
     /// See [`Endpoint::connect_to`].
     pub fn connect_to(self, host_and_port: &str) -> Result<Peer> {
-        let dial = Dial::resolve(host_and_port)?;
-        self.blocking(|call| call.connect_to(host_and_port, dial))
+        let mut dial = Dial::new(host_and_port)?;
+        loop {
+            dial.look_up();
+            if let Some(peer) = self.blocking(|call| call.dial(&mut dial))? {
+                return Ok(peer);
+            }
+        }
     }
 
     /// See [`Endpoint::establish`].

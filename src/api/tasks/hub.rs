@@ -4,7 +4,7 @@ use std::{
     ops::{Deref, DerefMut},
     sync::{Mutex, MutexGuard, PoisonError},
     task::Waker,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use foldhash::HashMap;
@@ -18,7 +18,7 @@ use crate::{
     buffer::Charge,
     engine::{check_not_inherited, close},
     proto::OpId,
-    sys::fork::Birth,
+    sys::{Moment, fork::Birth},
 };
 
 pub(super) struct Hub {
@@ -39,7 +39,7 @@ pub(super) struct State {
     /// Whether a future has used the endpoint since the progress task last looked.
     pub was_used: bool,
     /// Set when closing begins, and taken by whoever then closes the endpoint.
-    pub close_by: Option<Instant>,
+    pub close_by: Option<Moment>,
     pub closed: Option<Result<()>>,
     pub closers: HashMap<u64, Waker>,
     /// Woken once the lock is free.

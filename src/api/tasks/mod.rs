@@ -28,12 +28,11 @@ use crate::{
     Access, Address, AtomicOp, Config, Error, ErrorKind, Event, Filter, IncomingCall, Message, Payload, Peer, PeerId,
     RegionMemory, Reply, Responder, Result, Route, Scalar, Source, Status, Tag, Target,
     buffer::{Buffer, unwrap_keeper},
-    connect::Caller,
+    connect::{Caller, Name},
     engine::{
         Engine,
         call::{check_whole_items, without_buffer},
         check_not_inherited,
-        resolve::Dial,
     },
     inspect::Snapshot,
     memory::{as_bytes, as_bytes_mut},
@@ -136,12 +135,21 @@ impl AsyncEndpoint {
 
     /// See [`Endpoint::connect_to`]. If this is dropped, the connection may still be made.
     pub async fn connect_to(&self, host_and_port: &str) -> Result<Peer> {
-        let text = host_and_port.to_owned();
-        let dial = off_the_runtime(move || Dial::resolve(&text)).await?;
-        let ticket = self.hub().call(|endpoint| endpoint.engine.start_dial(dial))?;
+        let name = Arc::new(Name::parse(host_and_port)?);
+        let look_up = || {
+            let name = name.clone();
+            off_the_runtime(move || Ok(name.look_up()))
+        };
+        let mut pause = look_up().await?;
+        let ticket = self.hub().call(|endpoint| endpoint.engine.start_dial(name.clone()))?;
         let _dialling = OnDrop(|| drop(self.hub().call(|endpoint| Ok(endpoint.engine.finish_dial(ticket)))));
         let take = |engine: &mut Engine| engine.has_dialled(ticket).then(|| engine.finish_dial(ticket)).flatten();
-        self.take_next(Topic::Settled(Caller::Ticket(ticket)), take).await?
+        loop {
+            match tokio::time::timeout(pause, self.take_next(Topic::Settled(Caller::Ticket(ticket)), take)).await {
+                Ok(outcome) => return outcome?,
+                Err(_) => pause = look_up().await?,
+            }
+        }
     }
 
     /// See [`Endpoint::establish`].

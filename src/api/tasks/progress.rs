@@ -3,7 +3,7 @@
 use std::{
     future::poll_fn,
     io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, OwnedFd},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -26,19 +26,20 @@ use crate::{
         pacer::{COST_OF_SLEEP, Idle},
         wait::{self, Stop, Waiter},
     },
+    sys::{Descriptor, Moment, poller::sleep_on},
 };
 
 /// Other tasks run after this many rounds, or after the first that moves anything.
 const ROUNDS_PER_YIELD: u32 = 8;
 /// A close sleeps this long at a time. Futures that are dropped meanwhile use the engine, and cannot wake it.
-const CLOSING_SLEEP_MILLISECONDS: u8 = 1;
+const CLOSING_SLEEP: Duration = Duration::from_millis(1);
 
 /// One pass of the wait loop under the lock. It cannot sleep there, so it only notes that it should.
 struct Pass<'a, 'h> {
     state: &'a mut Locked<'h>,
     idle: &'a mut Idle,
     /// Set once the engine is armed, to the time at which the sleep must end.
-    sleep_until: Option<Option<Instant>>,
+    sleep_until: Option<Option<Moment>>,
 }
 
 impl Waiter for Pass<'_, '_> {
@@ -50,7 +51,7 @@ impl Waiter for Pass<'_, '_> {
         ROUNDS_PER_YIELD
     }
 
-    fn pause(&mut self, moved: bool, _: Option<Instant>) -> bool {
+    fn pause(&mut self, moved: bool, _: Option<Moment>) -> bool {
         if moved | std::mem::take(&mut self.state.was_used) {
             *self.idle = Idle::default();
             return false;
@@ -58,7 +59,7 @@ impl Waiter for Pass<'_, '_> {
         self.idle.length(Instant::now()) >= COST_OF_SLEEP
     }
 
-    fn sleep(&mut self, mut until: Option<Instant>) {
+    fn sleep(&mut self, mut until: Option<Moment>) {
         if self.state.endpoint.engine.prepare_to_sleep(&mut until) {
             self.sleep_until = Some(until);
         } else {
@@ -79,20 +80,20 @@ enum Next {
 }
 
 pub(super) struct ProgressTask {
-    events: AsyncFd<Arc<OwnedFd>>,
+    events: AsyncFd<Descriptor<OwnedFd>>,
     timer: Pin<Box<Sleep>>,
 }
 
 impl ProgressTask {
     pub fn new(endpoint: &Endpoint) -> io::Result<Self> {
-        let descriptor = Arc::new(endpoint.as_fd().try_clone_to_owned()?);
-        // SAFETY: an `OwnedFd` stays open, and the same, until it is dropped.
+        let descriptor = Descriptor::new(endpoint.as_fd().try_clone_to_owned()?)?;
+        // SAFETY: a `Descriptor` keeps its number until it is dropped.
         let events = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
         Ok(Self { events, timer: Box::pin(sleep(Duration::ZERO)) })
     }
 
     pub fn spawn(mut self, hub: Arc<Hub>) {
-        let closer = Closer { hub, events: self.events.get_ref().clone() };
+        let closer = Closer { hub };
         task::spawn(async move {
             self.run(&closer.hub).await;
             task::spawn_blocking(move || drop(closer));
@@ -126,9 +127,9 @@ impl ProgressTask {
         sleep_until.map_or(Poll::Ready(Next::Yield), |until| self.poll_sleep(until, context).map(|()| Next::Woken))
     }
 
-    fn poll_sleep(&mut self, until: Option<Instant>, context: &mut Context<'_>) -> Poll<()> {
+    fn poll_sleep(&mut self, until: Option<Moment>, context: &mut Context<'_>) -> Poll<()> {
         if let Some(until) = until {
-            self.timer.as_mut().reset(tokio::time::Instant::now() + until.saturating_duration_since(Instant::now()));
+            self.timer.as_mut().reset(tokio::time::Instant::now() + until.left());
             if self.timer.as_mut().poll(context).is_ready() {
                 return Poll::Ready(());
             }
@@ -136,10 +137,14 @@ impl ProgressTask {
         // Tokio hears only of changes, so its readiness may be cleared only when the descriptor is not readable.
         loop {
             let Ok(mut readiness) = ready!(self.events.poll_read_ready(context)) else { return Poll::Pending };
-            if poll(&mut [PollFd::new(self.events.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0) {
+            let polled = poll(&mut [PollFd::new(self.events.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO);
+            // After an error, or if the number is no longer the endpoint's, the answer would never change.
+            if polled != Ok(1) || !self.events.get_ref().is_intact() {
+                readiness.clear_ready();
+            }
+            if polled != Ok(0) {
                 return Poll::Ready(());
             }
-            readiness.clear_ready();
         }
     }
 }
@@ -147,7 +152,6 @@ impl ProgressTask {
 /// Closes the endpoint when dropped, which blocks. So that also happens if the runtime ends first, and drops its tasks.
 struct Closer {
     hub: Arc<Hub>,
-    events: Arc<OwnedFd>,
 }
 
 impl Drop for Closer {
@@ -155,7 +159,7 @@ impl Drop for Closer {
         self.hub.begin_close(None);
         let Ok(mut state) = self.hub.lock() else { return };
         let Some(deadline) = state.close_by.take() else { return };
-        let mut closing = Closing { hub: &self.hub, events: self.events.as_fd(), state: Some(state) };
+        let mut closing = Closing { hub: &self.hub, state: Some(state) };
         let result = close::finish(&mut closing, deadline);
         let state = &mut **closing.state.as_mut().expect("the lock is held");
         state.closed = Some(result);
@@ -166,7 +170,6 @@ impl Drop for Closer {
 /// The closing thread's hold on the engine. It lets go between rounds, so that futures get their outcomes.
 struct Closing<'h> {
     hub: &'h Hub,
-    events: BorrowedFd<'h>,
     state: Option<Locked<'h>>,
 }
 
@@ -180,7 +183,7 @@ impl Driver for Closing<'_> {
     fn wait<T>(
         &mut self,
         _: Goal,
-        deadline: Option<Instant>,
+        deadline: Option<Moment>,
         mut look: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Result<T, Stop> {
         wait::wait(self, deadline, |closing| look(closing.engine()))
@@ -204,15 +207,15 @@ impl Waiter for Closing<'_> {
         ROUNDS_PER_YIELD
     }
 
-    fn pause(&mut self, moved: bool, _: Option<Instant>) -> bool {
+    fn pause(&mut self, moved: bool, _: Option<Moment>) -> bool {
         self.unlocked(std::thread::yield_now);
         !moved
     }
 
-    fn sleep(&mut self, _: Option<Instant>) {
+    fn sleep(&mut self, _: Option<Moment>) {
         if self.engine().prepare_to_sleep(&mut None) {
-            let events = self.events;
-            self.unlocked(|| _ = poll(&mut [PollFd::new(events, PollFlags::POLLIN)], CLOSING_SLEEP_MILLISECONDS));
+            let events = self.engine().common().sleepers_descriptor();
+            self.unlocked(|| _ = sleep_on(&[events], Moment::after(CLOSING_SLEEP)));
         }
     }
 

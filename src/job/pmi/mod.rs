@@ -10,16 +10,16 @@ use std::{
     os::fd::RawFd,
     sync::atomic::{AtomicBool, Ordering},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 pub(super) use self::port::dial;
-use self::wire::{Reply, Wire, nonsense};
+use self::wire::{BARRIER_OUT, Reply, Wire, nonsense};
 use super::{launcher::Member, missing::never_arrived};
 use crate::{
     Address, Error, ErrorKind, Result,
     log::{self, log},
-    sys::fork::Birth,
+    sys::{Moment, fork::Birth},
 };
 
 /// Some servers read a request into a buffer of this size, whatever limits they announce.
@@ -32,6 +32,8 @@ const END: char = '.';
 const GRACE: Duration = Duration::from_secs(5);
 /// How long a rank that has timed out waits for the others to do so as well.
 const LINGER: Duration = Duration::from_secs(1);
+/// A rank takes a name after one of this many parts of the time-out.
+const PARTS_BEFORE_NAMING: u32 = 6;
 
 static USED: AtomicBool = AtomicBool::new(false);
 
@@ -46,7 +48,7 @@ pub(super) struct Pmi {
     longest_key: usize,
     longest_value: usize,
     timeout: Duration,
-    deadline: Instant,
+    deadline: Moment,
     has_joined: bool,
     birth: Birth,
 }
@@ -56,7 +58,7 @@ impl Pmi {
         if USED.swap(true, Ordering::Relaxed) {
             return Err(second_use());
         }
-        let (mut wire, deadline) = (Wire::open(descriptor)?, Instant::now() + timeout);
+        let (mut wire, deadline) = (Wire::open(descriptor)?, Moment::now() + timeout);
         let greeting = wire.call("init pmi_version=1 pmi_subversion=1", "response_to_init", deadline)?.success()?;
         if let Some(version) = greeting.get("pmi_version").filter(|&version| version != "1") {
             return Err(nonsense(format_args!("it speaks version {}, and nearwire only 1", log::printable(version))));
@@ -73,12 +75,12 @@ impl Pmi {
     pub fn exchange(&mut self, member: Member, own: &Address) -> Result<Vec<Address>> {
         self.put(&format!("nw{}", member.rank), &own.to_string())?;
         self.await_everyone(member)?;
-        self.deadline = Instant::now() + self.timeout;
+        self.deadline = Moment::now() + self.timeout;
         if member.rank == 0 {
             let addresses = (0..member.size).map(|rank| self.get(&format!("nw{rank}"))).collect::<Result<Vec<_>>>()?;
             self.put("nw", &addresses.join(","))?;
         }
-        self.call("barrier_in", "barrier_out")?;
+        self.call("barrier_in", BARRIER_OUT)?;
         let addresses = self.get("nw")?.split(',').map(str::parse).collect::<Result<Vec<Address>>>()?;
         if addresses.len() != member.size || addresses[member.rank] != *own {
             let Member { rank, size } = member;
@@ -91,14 +93,21 @@ impl Pmi {
     }
 
     /// The store shows nothing before its barrier, which does not say whom it waits for. The launcher's name service
-    /// answers at any time, so each rank has a name there while it waits. Not every launcher has that service.
+    /// answers at any time, so a rank that has waited for a while takes a name there. Not every launcher has that
+    /// service, and under Slurm each call to it goes through the one `srun`. So a start that is prompt makes none.
     fn await_everyone(&mut self, member: Member) -> Result<()> {
-        let name = self.name_of(member.rank);
+        let patience = self.timeout / PARTS_BEFORE_NAMING;
+        match self.wire.call("barrier_in", BARRIER_OUT, Moment::now() + patience) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => {}
+            outcome => return outcome?.success().map(drop),
+        }
+        // By then each rank that came in time has its name.
+        let (name, deadline) = (self.name_of(member.rank), self.deadline + patience);
         let publish = format!("publish_name service={name} port=waiting");
-        let is_named = self.wire.call(&publish, "publish_result", self.deadline)?.is_success();
-        match self.call("barrier_in", "barrier_out") {
+        let is_named = self.wire.call(&publish, "publish_result", deadline).is_ok_and(|reply| reply.is_success());
+        match self.wire.receive(BARRIER_OUT, deadline).and_then(Reply::success) {
             Ok(_) if is_named => {
-                let deadline = Instant::now() + self.timeout;
+                let deadline = Moment::now() + self.timeout;
                 self.wire.call(&format!("unpublish_name service={name}"), "unpublish_result", deadline).map(drop)
             }
             Err(error) if error.kind() == ErrorKind::TimedOut => {
@@ -116,7 +125,7 @@ impl Pmi {
         let mut nameless = Vec::new();
         for rank in 0..size {
             let lookup = format!("lookup_name service={}", self.name_of(rank));
-            if !self.wire.call(&lookup, "lookup_result", Instant::now() + GRACE)?.is_success() {
+            if !self.wire.call(&lookup, "lookup_result", Moment::now() + GRACE)?.is_success() {
                 nameless.push(rank);
             }
         }
@@ -185,7 +194,7 @@ impl Drop for Pmi {
         if self.has_joined
             && !thread::panicking()
             && !self.birth.is_inherited()
-            && let Err(error) = self.wire.call("finalize", "finalize_ack", Instant::now() + GRACE)
+            && let Err(error) = self.wire.call("finalize", "finalize_ack", Moment::now() + GRACE)
         {
             log!(WARN, "cannot tell the launcher that this rank is done: {error}");
         }

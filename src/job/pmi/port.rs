@@ -5,14 +5,14 @@ use std::{
     net::{TcpStream, ToSocketAddrs},
     os::fd::{IntoRawFd, RawFd},
     sync::atomic::Ordering::Relaxed,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use super::{USED, second_use, wire::Wire};
 use crate::{
     Error, ErrorKind, Result,
     job::launcher::{Member, PmiPort},
-    sys::limits,
+    sys::{Moment, descriptor::above_standard_streams, limits},
 };
 
 /// The rank and size, and a socket that stands for an inherited one. It is never closed, because the launcher would then kill a
@@ -21,7 +21,7 @@ pub(in crate::job) fn dial(PmiPort { place, id }: &PmiPort, timeout: Duration) -
     if USED.load(Relaxed) {
         return Err(second_use());
     }
-    let socket = connect(place, timeout).map_err(|cause| {
+    let socket = connect(place, timeout).and_then(|socket| above_standard_streams(socket.into())).map_err(|cause| {
         let message = format!(
             "cannot reach the launcher at {place}, which PMI_PORT names: {}. NEARWIRE_RANK, NEARWIRE_SIZE, \
              NEARWIRE_ROOT and NEARWIRE_KEY let the ranks meet without it",
@@ -30,7 +30,7 @@ pub(in crate::job) fn dial(PmiPort { place, id }: &PmiPort, timeout: Duration) -
         Error::new(ErrorKind::Unreachable, message).caused_by(&cause)
     })?;
     let descriptor = socket.into_raw_fd();
-    let (mut wire, deadline) = (Wire::open(descriptor)?, Instant::now() + timeout);
+    let (mut wire, deadline) = (Wire::open(descriptor)?, Moment::now() + timeout);
     wire.call(&format!("initack pmiid={id}"), "initack", deadline)?.success()?;
     let size = wire.receive("set", deadline)?.field("size")?;
     let rank = wire.receive("set", deadline)?.field("rank")?;

@@ -3,22 +3,28 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
-    time::Instant,
 };
 
 use nix::{
     errno::Errno,
-    poll::{PollFd, PollFlags, PollTimeout, poll},
+    poll::{PollFd, PollFlags, poll},
     sys::socket::{MsgFlags, recv, send},
 };
 
-use crate::{Error, ErrorKind, Result, log::printable};
+use crate::{
+    Error, ErrorKind, Result,
+    log::printable,
+    sys::{Moment, clock::HEARTBEAT},
+};
 
+pub(super) const BARRIER_OUT: &str = "barrier_out";
 const LONGEST_REPLY: usize = 1 << 16;
 
 pub(super) struct Wire {
     socket: OwnedFd,
     unread: Vec<u8>,
+    /// Whether a barrier's end has come while another reply was awaited.
+    has_passed_barrier: bool,
 }
 
 pub(super) struct Reply(String);
@@ -68,11 +74,11 @@ impl Wire {
         // SAFETY: the call touches no memory, and fails if the number is no descriptor.
         let copy = Errno::result(unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 3) }).map_err(broken)?;
         // SAFETY: the copy is new, so nothing else owns it.
-        Ok(Self { socket: unsafe { OwnedFd::from_raw_fd(copy) }, unread: Vec::new() })
+        Ok(Self { socket: unsafe { OwnedFd::from_raw_fd(copy) }, unread: Vec::new(), has_passed_barrier: false })
     }
 
     /// Sends `cmd=REQUEST`, and waits for its reply.
-    pub fn call(&mut self, request: &str, expected: &str, deadline: Instant) -> Result<Reply> {
+    pub fn call(&mut self, request: &str, expected: &str, deadline: Moment) -> Result<Reply> {
         let line = format!("cmd={request}\n");
         let mut unsent = line.as_bytes();
         while !unsent.is_empty() {
@@ -85,15 +91,19 @@ impl Wire {
         self.receive(expected, deadline)
     }
 
-    /// Waits for the reply whose `cmd` is `expected`. Others are passed over: they can only be late ones, to requests
-    /// that timed out.
-    pub fn receive(&mut self, expected: &str, deadline: Instant) -> Result<Reply> {
+    /// Waits for the reply whose `cmd` is `expected`. Others are late ones, to requests that timed out. Of those
+    /// only a barrier's end can still be received.
+    pub fn receive(&mut self, expected: &str, deadline: Moment) -> Result<Reply> {
+        if expected == BARRIER_OUT && std::mem::take(&mut self.has_passed_barrier) {
+            return Ok(Reply(String::new()));
+        }
         loop {
             while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
                 let reply = Reply(String::from_utf8_lossy(self.unread.drain(..=end).as_slice()).into_owned());
                 if reply.get("cmd") == Some(expected) {
                     return Ok(reply);
                 }
+                self.has_passed_barrier |= reply.get("cmd") == Some(BARRIER_OUT) && reply.is_success();
             }
             self.wait(PollFlags::POLLIN, expected, deadline)?;
             self.read()?;
@@ -112,12 +122,12 @@ impl Wire {
     }
 
     /// May return early.
-    fn wait(&self, event: PollFlags, expected: &str, deadline: Instant) -> Result<()> {
-        let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+    fn wait(&self, event: PollFlags, expected: &str, deadline: Moment) -> Result<()> {
+        if deadline.has_passed() {
             let message = format!("the launcher did not send PMI's {expected} in time (NEARWIRE_TIMEOUT)");
             return Err(Error::new(ErrorKind::TimedOut, message));
-        };
-        let timeout = PollTimeout::try_from(left.as_millis() + 1).unwrap_or(PollTimeout::MAX);
+        }
+        let timeout = deadline.left().min(HEARTBEAT).as_millis() as u16 + 1;
         match poll(&mut [PollFd::new(self.socket.as_fd(), event)], timeout) {
             Ok(_) | Err(Errno::EINTR) => Ok(()),
             Err(cause) => Err(broken(cause)),

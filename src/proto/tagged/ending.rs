@@ -75,9 +75,17 @@ impl Tagged {
     }
 
     pub fn cancel_receives(&mut self) {
-        for slot in self.ops.pending(|op| op.stage == Stage::Posted) {
-            self.cancel(self.ops.id(slot));
+        self.fail_receives(&Error::cancelled());
+    }
+
+    /// Ends the receives and probes that have not matched. True if there was any.
+    pub fn fail_receives(&mut self, error: &Error) -> bool {
+        let slots = self.ops.pending(|op| op.stage == Stage::Posted);
+        for &slot in &slots {
+            self.posted.remove(slot);
+            self.ops.fail(slot, error.clone());
         }
+        !slots.is_empty()
     }
 
     /// The peer of an operation that has not ended, unless it is a receive from anyone that has not matched.

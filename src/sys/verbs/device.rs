@@ -15,6 +15,7 @@ use super::{
     handle::{Handle, check},
     library::Library,
 };
+use crate::sys::descriptor::occupy_standard_streams;
 
 /// The bit of a partition key without which its holder reaches only those that have it.
 pub const FULL_MEMBER: u16 = 0x8000;
@@ -58,7 +59,7 @@ impl Device {
         let library = Library::get()?;
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         open.retain(|device| device.upgrade().is_some_and(|device| !device.is_inherited() && !device.has_failed()));
-        let mut count = 0;
+        let (mut count, _placeholders) = (0, occupy_standard_streams());
         // SAFETY: `count` is a valid place for the length.
         let list = unsafe { (library.ibv_get_device_list)(&mut count) };
         if list.is_null() {

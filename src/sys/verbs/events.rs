@@ -164,7 +164,7 @@ mod tests {
         unsafe { pair.post(&mut [(write, abi::Sge::default()); 32]) }.unwrap();
 
         let deadline = Instant::now() + Duration::from_secs(30);
-        while poller.wait(Some(Duration::from_millis(10))).count() == 0 {
+        while poller.wait(Duration::from_millis(10)).unwrap().count() == 0 {
             assert_eq!(other.take_events(), []);
             assert!(Instant::now() < deadline, "no event came");
         }

@@ -46,6 +46,7 @@ impl SharedQueues {
             return Err(io::ErrorKind::Unsupported.into());
         };
         let mut wanted = abi::SrqInitAttr { max_wr: receives as u32, max_sge: 1, ..Default::default() };
+        let _placeholders = crate::sys::descriptor::occupy_standard_streams();
         // SAFETY: each object is made from live ones, and is declared, and so dropped, before them.
         let queues = unsafe {
             let channel = Handle::new((library.ibv_create_comp_channel)(context), library.ibv_destroy_comp_channel)?;

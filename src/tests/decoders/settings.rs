@@ -13,6 +13,7 @@ const NAMES: &[&str] = &[
     "LISTEN",
     "INTERFACES",
     "PORT",
+    "ADVERTISE",
     "KEY",
     "SHM_DIR",
     "BUDGET",

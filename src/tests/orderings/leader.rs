@@ -4,7 +4,7 @@
 //! driven, and its descriptor tells of one only if it has been armed and not used since. No wait here spins, so a
 //! mistake leaves a thread asleep for good, which loom reports as a deadlock.
 
-use std::{rc::Rc, time::Instant};
+use std::rc::Rc;
 
 use loom::{
     sync::{Condvar, Mutex, MutexGuard},
@@ -12,9 +12,12 @@ use loom::{
 };
 
 use super::explore;
-use crate::engine::{
-    leader::{Driven, Group, Threads},
-    wait::Stop,
+use crate::{
+    engine::{
+        leader::{Driven, Group, Threads},
+        wait::Stop,
+    },
+    sys::Moment,
 };
 
 /// Each letter is a bit.
@@ -100,7 +103,7 @@ impl Driven for Toy {
         self.can_be_interrupted && self.outside.wire.lock().unwrap().is_interrupted
     }
 
-    fn arm(&mut self, _: &mut Option<Instant>) -> bool {
+    fn arm(&mut self, _: &mut Option<Moment>) -> bool {
         !self.take_in(true)
     }
 
@@ -148,7 +151,7 @@ impl Threads for Loom {
         alarm.0.1.notify_one();
     }
 
-    fn rest(alarm: &Alarm, deadline: Option<Instant>, _: bool) {
+    fn rest(alarm: &Alarm, deadline: Option<Moment>, _: bool) {
         let mut is_raised = alarm.0.0.lock().unwrap();
         while !*is_raised && deadline.is_none() {
             is_raised = alarm.0.1.wait(is_raised).unwrap();
@@ -165,7 +168,7 @@ impl Threads for Loom {
 
     fn give_way(_: impl Fn() -> bool) {}
 
-    fn sleep(&self, until: Option<Instant>) {
+    fn sleep(&self, until: Option<Moment>) {
         let mut wire = self.0.wire.lock().unwrap();
         while !std::mem::take(&mut wire.is_rung) && !wire.is_readable && until.is_none() {
             wire = self.0.changed.wait(wire).unwrap();
@@ -203,7 +206,7 @@ impl World {
         Self { outside, group: Rc::new(group) }
     }
 
-    fn wait(&self, letter: Letter, style: Style, deadline: Option<Instant>) -> Result<(), Stop> {
+    fn wait(&self, letter: Letter, style: Style, deadline: Option<Moment>) -> Result<(), Stop> {
         let goal = matches!(style, Style::WithGoal).then_some(letter);
         self.group.hold().wait_for(goal, deadline, |toy| {
             let found = toy.has_reached(letter).then_some(());
@@ -281,9 +284,8 @@ fn a_successor_whose_deadline_has_passed_hands_over_in_turn() {
     explore(2, || {
         let world = World::new();
         let (first, last, hasty) = (world.waiter(1, Style::WithGoal), world.waiter(2, Style::WithGoal), world.clone());
-        let hasty = thread::spawn(move || {
-            assert_eq!(hasty.wait(4, Style::WithGoal, Some(Instant::now())), Err(Stop::Deadline))
-        });
+        let hasty =
+            thread::spawn(move || assert_eq!(hasty.wait(4, Style::WithGoal, Some(Moment::now())), Err(Stop::Deadline)));
         world.outside.post(1);
         first.join().unwrap();
         hasty.join().unwrap();

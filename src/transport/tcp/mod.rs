@@ -160,8 +160,7 @@ impl TcpLink {
     pub fn poll(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
         self.last_write = None;
         self.reader.poll(&*self.socket, inbox, scratch).map_err(|fault| match fault {
-            // A write may have taken the socket's error, and left only the end of the stream to be read.
-            Fault::Lost(None) => Fault::Lost(self.writer.lock().take_error()),
+            Fault::Lost(None) => Fault::Lost(self.socket.write_error()),
             fault => fault,
         })
     }

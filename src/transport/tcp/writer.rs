@@ -20,14 +20,12 @@ pub(super) struct Gathered {
     pub bytes_written: u64,
     /// Whether writes are [corked](Socket::write_corked) until the next [push](Self::push).
     pub is_corked: bool,
-    /// A failed write does not end the link: what the peer sent before it went must be read first.
-    error: Option<io::Error>,
 }
 
 impl WriteHalf {
     pub fn new(socket: Arc<Socket>) -> Self {
-        let (bytes, taken, written, bytes_written, is_corked, error) = Default::default();
-        Self(Mutex::new(Gathered { socket, bytes, taken, written, bytes_written, is_corked, error }))
+        let (bytes, taken, written, bytes_written, is_corked) = Default::default();
+        Self(Mutex::new(Gathered { socket, bytes, taken, written, bytes_written, is_corked }))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Gathered> {
@@ -81,12 +79,8 @@ impl Gathered {
 
     /// Returns how many bytes were written beyond the gathered ones.
     fn account_for(&mut self, result: io::Result<usize>) -> usize {
-        let len = result.unwrap_or_else(|error| {
-            if !matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) {
-                self.error.get_or_insert(error);
-            }
-            0
-        });
+        // The socket keeps its error for the reader.
+        let len = result.unwrap_or(0);
         self.bytes_written += len as u64;
         let gathered = len.min(self.waiting());
         self.taken += gathered;
@@ -103,11 +97,7 @@ impl Gathered {
     }
 
     pub fn is_broken(&self) -> bool {
-        self.error.is_some()
-    }
-
-    pub fn take_error(&mut self) -> Option<io::Error> {
-        self.error.take()
+        self.socket.write_error().is_some()
     }
 
     /// Frees the buffer if it is empty. True if it was not.

@@ -1,6 +1,6 @@
 //! The choice of port, GID, partition and MTU from what both sides have.
 
-use std::net::{IpAddr, Ipv6Addr, UdpSocket};
+use std::net::{IpAddr, Ipv6Addr};
 
 use crate::sys::verbs::{DEFAULT_PARTITION, FULL_MEMBER};
 
@@ -57,14 +57,6 @@ impl std::fmt::Display for PortAddress {
             lid => write!(out, "InfiniBand LID {lid} with partition key {:#06x}", self.partition),
         }
     }
-}
-
-/// The address that the routing table would send from. No packet leaves.
-pub fn source_towards(peer: IpAddr) -> Option<IpAddr> {
-    let any: IpAddr = if peer.is_ipv4() { [0; 4].into() } else { [0_u16; 8].into() };
-    let socket = UdpSocket::bind((any, 0)).ok()?;
-    socket.connect((peer, 4791)).ok()?;
-    Some(socket.local_addr().ok()?.ip())
 }
 
 /// The pairs worth trying, as indices into `ours` and `theirs`, best first.

@@ -4,7 +4,6 @@ use std::{
     collections::VecDeque,
     ffi::{c_char, c_int, c_void},
     sync::{Arc, Mutex, OnceLock},
-    time::Instant,
 };
 
 use super::{
@@ -14,7 +13,7 @@ use super::{
 use crate::{
     abi::*,
     errno::{Errno, Result, check_flags, refuse},
-    sleep::{Doorbell, deadline, lock, sleep},
+    sleep::{Doorbell, Moment, deadline, lock, sleep_on},
 };
 
 struct Eq {
@@ -102,8 +101,8 @@ unsafe extern "C" fn sread(fid: Fid, event: *mut u32, out: *mut u8, room: usize,
     shield(-FI_EOTHER as isize, || {
         loop {
             let result = read(fid, event, out, room, flags);
-            let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
-            if result != -FI_EAGAIN as isize || is_late || !sleep(&[Eq::of(fid).doorbell.descriptor()], deadline) {
+            let is_late = deadline.is_some_and(Moment::has_passed);
+            if result != -FI_EAGAIN as isize || is_late || !sleep_on(&[Eq::of(fid).doorbell.descriptor()], deadline) {
                 return result;
             }
         }

@@ -75,6 +75,11 @@ impl<'a> NodeBuilder<'a> {
         Self { uid: self.bed.uid + 1, ..self }
     }
 
+    /// Runs the node's ranks as root.
+    pub fn root(self) -> Self {
+        Self { uid: 0, ..self }
+    }
+
     /// Makes the node.
     pub fn start(self) -> Node {
         let network = match self.network {

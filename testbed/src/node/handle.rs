@@ -47,6 +47,11 @@ impl Node {
         self.place.network.ip(commands)
     }
 
+    /// Runs `tc` commands on the node, as [`ip`](Self::ip) does.
+    pub fn tc(&self, commands: &str) -> String {
+        self.place.network.tc(commands)
+    }
+
     /// Runs an nftables script on the node, and returns what it prints.
     pub fn nft(&self, script: &str) -> String {
         self.place.network.nft(script)
@@ -66,6 +71,42 @@ impl Node {
              link set {name} up"
         ));
         self.place.network.await_carrier(name);
+    }
+
+    /// Plugs a second device into the bed's bridge, such as `ib0` with `10.78.0.1/24`.
+    pub fn add_device(&self, name: &str, address: &str) {
+        let port = format!("port{}{name}", self.place.network.port);
+        self.switch.ip(&format!(
+            "link add {port} type veth peer name {name} netns {}
+             link set {port} addrgenmode none
+             link set {port} master br0 up",
+            self.place.network.namespace.path()
+        ));
+        self.ip(&format!("link set {name} addrgenmode none\naddress add {address} dev {name}\nlink set {name} up"));
+        self.switch.await_carrier(&port);
+        self.place.network.await_carrier(name);
+    }
+
+    /// Joins this node to `other` by a cable of their own. Both call it `name`.
+    pub fn add_cable(&self, other: &Self, name: &str, addresses: [&str; 2]) {
+        self.ip(&format!("link add {name} type veth peer name {name} netns {}", other.network_path()));
+        for (node, address) in [self, other].into_iter().zip(addresses) {
+            node.ip(&format!("link set {name} addrgenmode none\naddress add {address} dev {name}\nlink set {name} up"));
+        }
+        [self, other].iter().for_each(|node| node.place.network.await_carrier(name));
+    }
+
+    /// A path that opens the node's network namespace.
+    pub fn network_path(&self) -> String {
+        self.place.network.namespace.path()
+    }
+
+    /// How many bytes a device of the node has sent.
+    pub fn bytes_sent(&self, device: &str) -> u64 {
+        let table =
+            self.inside(|| fs::read_to_string("/proc/thread-self/net/dev")).expect("read the devices' counters");
+        let counters = table.lines().find_map(|line| line.trim().strip_prefix(device)?.strip_prefix(':'));
+        counters.and_then(|counters| counters.split_whitespace().nth(8)?.parse().ok()).expect("a device of that name")
     }
 
     /// Silently drops new TCP connections from other nodes, except to `ports`.

@@ -95,6 +95,10 @@ impl Network {
         self.run("ip", commands).unwrap_or_else(|why| panic!("{why}"))
     }
 
+    pub(super) fn tc(&self, commands: &str) -> String {
+        self.run("tc", commands).unwrap_or_else(|why| panic!("{why}"))
+    }
+
     pub(super) fn nft(&self, commands: &str) -> String {
         self.run("nft", commands).unwrap_or_else(|why| panic!("{why}"))
     }
@@ -103,7 +107,7 @@ impl Network {
         let output = scratch_thread(|| {
             self.namespace.enter()?;
             let mut command = Command::new(tool);
-            command.args([if tool == "ip" { "-batch" } else { "-f" }, "-"]);
+            command.args([if tool == "nft" { "-f" } else { "-batch" }, "-"]);
             let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
             writeln!(child.stdin.take().expect("a pipe"), "{script}")?;
             child.wait_with_output()

@@ -120,6 +120,16 @@ impl Spawn {
         self.start(command)
     }
 
+    /// As [`run`](Self::run), through a command that takes the test's program as its last argument. It must pass on its
+    /// environment and its standard input.
+    #[track_caller]
+    pub fn run_under(self, wrapper: &[String], body: fn(&mut Test)) -> Process {
+        let (direct, mut command) = (command_for(&self.name, body), Command::new(&wrapper[0]));
+        command.args(&wrapper[1..]).arg(std::env::current_exe().expect("the test's program"));
+        command.envs(direct.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        self.start(command)
+    }
+
     /// Starts the compiled program at `path` instead of a function.
     #[track_caller]
     pub fn exec(self, path: impl AsRef<Path>, arguments: &[&str]) -> Process {

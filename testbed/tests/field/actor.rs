@@ -119,8 +119,14 @@ impl Actor {
     }
 }
 
+/// Starts a rank of a job, whose [`outcome`] is its routes.
+pub fn job_rank(spawn: Spawn, rank: usize, size: usize, root: &str) -> Process {
+    let spawn = spawn.env("NEARWIRE_RANK", rank.to_string()).env("NEARWIRE_SIZE", size.to_string());
+    spawn.env("NEARWIRE_ROOT", root).env("NEARWIRE_KEY", "job key").run(script::join_job)
+}
+
 #[track_caller]
-fn outcome(process: &mut Process) -> Result<String, String> {
+pub fn outcome(process: &mut Process) -> Result<String, String> {
     let line = process.hear();
     line.strip_prefix("ok ").map(String::from).ok_or(line)
 }

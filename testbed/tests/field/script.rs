@@ -9,7 +9,8 @@ use std::os::fd::IntoRawFd;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use nearwire::{Endpoint, Event, Peer, Request, Result, Source, Status};
+use nearwire::{Endpoint, Event, Job, Peer, Request, Result, Source, Status};
+use nearwire_testbed::seccomp::{self, Verdict};
 use nearwire_testbed::{Test, Trap};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -54,6 +55,22 @@ pub fn obey(test: &mut Test) {
     }
 }
 
+/// A rank of a job. It joins, swaps a message with every rank, and answers with its route to each.
+pub fn join_job(test: &mut Test) {
+    let work = || {
+        let mut job = Job::from_env()?;
+        let (peers, bytes) = (job.ranks().peers().to_vec(), Fixed::filled(0, 1 << 20, 1).to_vec());
+        peers.iter().for_each(|peer| _ = job.endpoint().start_send(peer, 1, bytes.clone()));
+        for peer in &peers {
+            payload::check(&job.endpoint().recv_vec(peer, 1)?.0, 1);
+        }
+        job.barrier()?;
+        job.close()?;
+        Ok(peers.iter().map(|peer| peer.route().expect("a route").to_string()).collect::<Vec<_>>().join(" | "))
+    };
+    answer(test, work());
+}
+
 fn answer(test: &mut Test, outcome: Result<String>) {
     match outcome {
         Ok(answer) => test.say(format_args!("ok {answer}")),
@@ -72,6 +89,10 @@ impl Script {
         match words[0] {
             "learn" => drop(self.peers.insert(words[1].into(), endpoint.connect(&words[2].parse()?)?)),
             "dial" => drop(self.peers.insert(words[1].into(), endpoint.connect_to(words[2])?)),
+            "recv-within" => {
+                let (mut bytes, limit) = (Fixed::zeroed(1, len()), Duration::from_millis(number(4) as u64));
+                endpoint.within(limit).recv(source(), tag(), &mut bytes)?;
+            }
             "connect" => drop(endpoint.establish(peer())?),
             "route" => return Ok(peer().route().expect("a route").to_string()),
             "send" => endpoint.send(peer(), tag(), &Fixed::filled(0, len(), tag()))?,
@@ -137,6 +158,7 @@ impl Script {
             "strangers" => return Ok(endpoint.snapshot().strangers.to_string()),
             "pid" => return Ok(std::process::id().to_string()),
             "hoard" => self.hoard.push(vec![1; number(1)]),
+            "refuse" => seccomp::install(number(1) as libc::c_long, Verdict::Fail(number(2) as i32)),
             "hide" => nix::sys::prctl::set_dumpable(false).unwrap(),
             "timer" => start_timer(),
             "ticks" => return Ok(TICKS.load(Relaxed).to_string()),

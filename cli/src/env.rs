@@ -23,7 +23,7 @@ pub struct Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Library {
-    /// Open MPI, built with libfabric. Across nodes, also give mpirun `-x FI_PROVIDER_PATH -x FI_PROVIDER`
+    /// Open MPI 4 or 5, built with libfabric. Across nodes, also give mpirun `-x FI_PROVIDER_PATH -x FI_PROVIDER`
     #[value(name = "openmpi", alias = "open-mpi", alias = "ompi")]
     OpenMpi,
     /// MPICH, built with ch4:ofi
@@ -41,9 +41,11 @@ impl Library {
                 ("OMPI_MCA_pml", "cm"),
                 ("OMPI_MCA_mtl", "ofi"),
                 ("OMPI_MCA_mtl_ofi_provider_include", "nearwire"),
-                ("OMPI_MCA_btl", "self"),
-                // Debian turns pt2pt off. Only sm can make the windows of MPI_Win_allocate_shared.
-                ("OMPI_MCA_osc", "sm,pt2pt"),
+                // Version 5 makes one-sided calls with osc/rdma on btl/ofi. In version 4 that pair can crash, so it
+                // must rank below osc/pt2pt, which Debian turns off and version 5 will not let anybody name.
+                ("OMPI_MCA_btl", "self,ofi"),
+                ("OMPI_MCA_osc", "^ucx"),
+                ("OMPI_MCA_osc_rdma_priority", "5"),
             ],
             Self::Mpich => &[
                 ("MPIR_CVAR_CH4_NETMOD", "ofi"),

@@ -18,9 +18,9 @@ fn did_the_work(report: &Report) -> &Report {
     report.each_wrote("one_sided passed").each_counted("bytes_received", 20 << 20)
 }
 
-/// Intel MPI's own start-up shares a file among a node's ranks, which is in /dev/shm unless this says otherwise.
+/// Intel MPI's start-up and Open MPI 5's windows share a file among a node's ranks, in /dev/shm unless this says otherwise.
 fn job_without_dev_shm(mpi: Mpi) -> Job {
-    Job::scenario(mpi, 4, WORK).env("I_MPI_SHM_FILE_PREFIX_4K", ".")
+    Job::scenario(mpi, 4, WORK).env("I_MPI_SHM_FILE_PREFIX_4K", ".").env("OMPI_MCA_osc_rdma_backing_directory", ".")
 }
 
 fn with_shm(mpi: Mpi, shm: Shm) {
@@ -38,7 +38,7 @@ on_each_mpi! {
 /// MPICH's own start-up needs a few pages there.
 #[test]
 fn dev_shm_may_be_full_or_missing() {
-    for mpi in [Mpi::Open, Mpi::Intel] {
+    for mpi in [Mpi::Open, Mpi::Open5, Mpi::Intel] {
         with_shm(mpi, Shm::Full);
         with_shm(mpi, Shm::Missing);
     }

@@ -16,6 +16,12 @@ macro_rules! on_each_mpi {
 
             #[test]
             $(#[$attribute])*
+            fn open_mpi_5() {
+                run(Mpi::Open5);
+            }
+
+            #[test]
+            $(#[$attribute])*
             fn mpich() {
                 run(Mpi::Mpich);
             }

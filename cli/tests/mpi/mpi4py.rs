@@ -39,13 +39,13 @@ fn main_modules(mpi: Mpi, ranks: usize, nodes: usize) {
     let Some(cluster) = Cluster::of(nodes) else { return };
     let counts = match mpi {
         Mpi::Open => [145, 314, 150],
-        Mpi::Mpich => [177, 322, 150],
+        Mpi::Open5 | Mpi::Mpich => [177, 322, 150],
         Mpi::Intel => [177, 322, 136],
     };
     for (modules, least) in [POINT_TO_POINT, COLLECTIVES, ONE_SIDED].into_iter().zip(counts) {
         let report = job(mpi, ranks, modules).run(&cluster);
         passed(&report, least).took_only(if nodes == 1 { Shm } else { Tcp }).had_no_warning();
-        if (mpi, modules) == (Mpi::Mpich, ONE_SIDED) {
+        if matches!(mpi, Mpi::Mpich | Mpi::Open5) && modules == ONE_SIDED {
             report.each_counted("one_sided", 1000);
         }
     }

@@ -97,3 +97,12 @@ fn open_mpi_can_use_the_providers_own_one_sided_calls() {
     let job = Job::scenario(Mpi::Open, 2, "one_sided").env("OMPI_MCA_btl", "self,ofi").env("OMPI_MCA_osc", "rdma");
     job.run(&cluster).each_counted("one_sided", 6).took_only(Tcp).had_no_warning();
 }
+
+#[test]
+fn open_mpi_4_takes_one_port_a_rank_and_5_takes_two() {
+    let Some(cluster) = Cluster::of(1) else { return };
+    for (mpi, ports, endpoints) in [(Mpi::Open, "7000-7001", 1), (Mpi::Open5, "7000-7003", 2)] {
+        let report = Job::scenario(mpi, 2, "one_sided").env("NEARWIRE_PORT", ports).run(&cluster);
+        assert_eq!(report.took_only(Shm).had_no_warning().outputs[0].matches("endpoint closed").count(), endpoints);
+    }
+}

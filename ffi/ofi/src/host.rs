@@ -72,13 +72,21 @@ pub fn library_version() -> u32 {
 
 /// Whether this process has loaded MPICH, or a library that is built on it, as Intel MPI is.
 pub fn has_mpich() -> bool {
-    [c"libmpi.so.12", c"libmpich.so.12", c"libmpi_abi.so.1"].iter().any(|name| {
-        // SAFETY: this loads nothing, and gives back the one reference that it takes.
-        unsafe {
-            let library = NonNull::new(libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD));
-            library.map(|library| libc::dlclose(library.as_ptr())).is_some()
-        }
-    })
+    [c"libmpi.so.12", c"libmpich.so.12", c"libmpi_abi.so.1"].into_iter().any(has_loaded)
+}
+
+/// Whether this is Open MPI 4 under the settings of `nearwire env`. Those turn btl/ofi on for the sake of version 5.
+/// Version 4 would never use its endpoint, which would cost each rank a port and a thread.
+pub fn has_no_use_for_btl() -> bool {
+    std::env::var_os("OMPI_MCA_osc").is_some_and(|osc| osc == "^ucx") && has_loaded(c"libopen-pal.so.40")
+}
+
+fn has_loaded(name: &std::ffi::CStr) -> bool {
+    // SAFETY: this loads nothing, and gives back the one reference that it takes.
+    unsafe {
+        let library = NonNull::new(libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD));
+        library.map(|library| libc::dlclose(library.as_ptr())).is_some()
+    }
 }
 
 /// A zeroed `fi_info` with all its attributes, of the sizes that this libfabric has.

@@ -58,7 +58,7 @@ impl Folder {
 
     /// Writes the program that the C files of `programs/` make, and returns its path.
     pub fn scenarios(&self, mpi: Mpi) -> String {
-        static BUILT: [OnceLock<Vec<u8>>; 3] = [const { OnceLock::new() }; 3];
+        static BUILT: [OnceLock<Vec<u8>>; 4] = [const { OnceLock::new() }; 4];
         let program = self.0.join("scenarios");
         let bytes = BUILT[mpi as usize].get_or_init(|| {
             let files = fs::read_dir(PROGRAMS).unwrap().map(|entry| entry.unwrap().path());

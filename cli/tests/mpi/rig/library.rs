@@ -1,4 +1,4 @@
-//! What differs between the three libraries.
+//! What differs between the libraries.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +8,9 @@ use super::{control, output_of, quoted};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mpi {
+    /// Debian's version 4.
     Open,
+    Open5,
     Mpich,
     Intel,
 }
@@ -35,6 +37,7 @@ impl Mpi {
     fn home(self) -> String {
         match self {
             Self::Open => "/usr".into(),
+            Self::Open5 => format!("{}/ompi5", peers()),
             Self::Mpich => format!("{}/mpich5", peers()),
             Self::Intel => format!("{}/impi", peers()),
         }
@@ -45,6 +48,7 @@ impl Mpi {
         let home = quoted(self.home());
         let (name, own) = match self {
             Self::Open => ("openmpi", "MPI4PY_MPIABI=openmpi".into()),
+            Self::Open5 => ("openmpi", format!("MPI4PY_MPIABI=openmpi LD_LIBRARY_PATH={home}/lib")),
             Self::Mpich => ("mpich", format!("MPI4PY_MPIABI=mpich LD_LIBRARY_PATH={home}/lib")),
             Self::Intel => ("intel", format!("MPI4PY_MPIABI=mpich I_MPI_ROOT={home} LD_LIBRARY_PATH={home}/lib")),
         };
@@ -68,6 +72,10 @@ impl Mpi {
             Self::Open => format!(
                 "mpirun.openmpi -n {ranks} --host {slots} --oversubscribe --bind-to none -x FI_PROVIDER_PATH -x FI_PROVIDER \
                  --mca plm_rsh_agent {ssh} --mca plm_rsh_no_tree_spawn 1"
+            ),
+            Self::Open5 => format!(
+                "mpirun -n {ranks} --host {slots} --oversubscribe --bind-to none -x FI_PROVIDER_PATH -x FI_PROVIDER \
+                 -x MPI4PY_MPIABI -x LD_LIBRARY_PATH --prtemca plm_ssh_agent {ssh} --prtemca plm_ssh_no_tree_spawn 1"
             ),
             Self::Mpich => format!("mpiexec -n {ranks} -hosts {slots} -launcher rsh -launcher-exec {ssh}"),
             Self::Intel => format!(

@@ -24,6 +24,9 @@ struct Offer {
     receive: fi_rx_attr,
     endpoint: fi_ep_attr,
     domain: fi_domain_attr,
+    /// The open fabric that the hints name. Open MPI 5 shares it among its parts only if the answer names it too, as
+    /// `domain` does its domain.
+    fabric: Fid,
 }
 
 pub unsafe extern "C" fn getinfo(
@@ -72,7 +75,12 @@ unsafe fn fit(version: u32, hints: &fi_info) -> Fit<Offer> {
     info::fit_domain(&mut domain, version)?;
     check_later_fields(hints.domain_attr, host::library_version())?;
     info::check_name("domain_attr.name", text(domain.name))?;
-    info::check_name("fabric_attr.name", text(copy_or_zeros(hints.fabric_attr).name))?;
+    let fabric = copy_or_zeros(hints.fabric_attr);
+    info::check_name("fabric_attr.name", text(fabric.name))?;
+    // That is what btl/ofi asks for.
+    if version == self::version(1, 5) && hints.caps == FI_RMA | FI_ATOMIC && host::has_no_use_for_btl() {
+        return Err("Open MPI 4 needs no btl, as it makes its one-sided calls with osc/pt2pt".into());
+    }
     if hints.addr_format != FI_FORMAT_UNSPEC {
         return Err(format!("addr_format is {}, and must be FI_FORMAT_UNSPEC", hints.addr_format));
     }
@@ -80,7 +88,7 @@ unsafe fn fit(version: u32, hints: &fi_info) -> Fit<Offer> {
     let destination = Some(list(hints.dest_addr.cast(), hints.dest_addrlen)).filter(|bytes| !bytes.is_empty());
     let destination =
         destination.map(Address::from_bytes).transpose().map_err(|error| format!("dest_addr: {error}"))?;
-    Ok(Offer { caps, source, destination, transmit, receive, endpoint, domain })
+    Ok(Offer { caps, source, destination, transmit, receive, endpoint, domain, fabric: fabric.fabric })
 }
 
 /// Later versions have added two hints for what is not offered. The others that they have added are always met.
@@ -121,7 +129,7 @@ unsafe fn publish(offer: Offer) -> Result<*mut fi_info> {
     info.rx_attr.write(offer.receive);
     info.ep_attr.write(fi_ep_attr { auth_key: null_mut(), ..offer.endpoint });
     info.domain_attr.write(fi_domain_attr { name: name(), auth_key: null_mut(), ..offer.domain });
-    (*info.fabric_attr).name = name();
+    ((*info.fabric_attr).name, (*info.fabric_attr).fabric) = (name(), offer.fabric);
     Ok(info)
 }
 

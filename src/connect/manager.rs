@@ -17,6 +17,7 @@ use crate::{
     address::Identity,
     peer::Profile,
     proto::Budget,
+    stats::Stats,
     sys::{Moment, Poller, barrier, cross_memory::Cookie, fork::Birth, host, limits, segment},
 };
 
@@ -42,7 +43,7 @@ impl Manager {
             identity: Identity::of(&secret),
             profile: Profile { host: host::name(), pid: std::process::id(), name },
             budget: Arc::new(Budget::new(config.budget, config.envelopes)),
-            stats: Arc::default(),
+            stats: Stats::shared(),
             // Before the thread starts: registering takes milliseconds in a process that has threads.
             has_barrier: barrier::register(),
             cookie: Cookie::new(u64::from_le_bytes(cookie)),

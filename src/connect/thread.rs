@@ -212,7 +212,7 @@ mod tests {
             identity: Identity::of(&secret),
             profile: Profile::default(),
             budget: Arc::new(Budget::new(config.budget, config.envelopes)),
-            stats: Arc::default(),
+            stats: crate::stats::Stats::shared(),
             has_barrier: false,
             cookie: Cookie::new(0),
             commands: Mailbox::new().unwrap(),

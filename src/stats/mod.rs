@@ -5,7 +5,7 @@ mod roster;
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::{
-        Mutex, MutexGuard, OnceLock, PoisonError,
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -19,6 +19,10 @@ use crate::{Error, Filter, Peer, Status, Tag, address::Identity};
 pub(crate) struct Gauge(AtomicU64);
 
 impl Gauge {
+    const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
     #[inline]
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
@@ -110,7 +114,6 @@ pub(crate) enum Activity {
 }
 
 /// The operations that have not ended. One that is listed is not also counted, which would slow every message.
-#[derive(Default)]
 pub(crate) struct Operations {
     /// The further words are a filter's two masks.
     listed: Roster<2>,
@@ -148,7 +151,6 @@ pub(crate) struct JobRanks {
     pub by_identity: foldhash::HashMap<Identity, usize>,
 }
 
-#[derive(Default)]
 pub(crate) struct Stats {
     pub identity: OnceLock<Identity>,
     pub job: OnceLock<JobRanks>,
@@ -168,6 +170,30 @@ pub(crate) struct Stats {
 }
 
 impl Stats {
+    /// The rosters are too large for a small stack, and boxing them would slow short messages by 3%. So a constant is
+    /// copied straight to the heap, which `Box::new` does and `Arc::new` does not.
+    #[inline(never)]
+    pub fn shared() -> Arc<Self> {
+        Arc::from(Box::new(
+            const {
+                Self {
+                    identity: OnceLock::new(),
+                    job: OnceLock::new(),
+                    seconds: Gauge::new(),
+                    operations: Operations { listed: Roster::new(), unlisted: Gauge::new() },
+                    messages_held: Gauge::new(),
+                    bytes_held: Gauge::new(),
+                    calls_waiting: Gauge::new(),
+                    kept: Kept([const { AtomicUsize::new(0) }; _]),
+                    strangers: Gauge::new(),
+                    unexpected: Roster::new(),
+                    peers: Mutex::new(BTreeMap::new()),
+                    errors: Mutex::new(VecDeque::new()),
+                }
+            },
+        ))
+    }
+
     #[inline(always)]
     pub fn operation_began(&self, slot: u32, activity: Activity, peer: u32, tag: Tag) {
         let record = Record { kind: activity as u8, peer, tag, since: self.seconds.get() as u32 };

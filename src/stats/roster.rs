@@ -24,7 +24,6 @@ pub(crate) struct Record {
     pub since: u32,
 }
 
-#[derive(Default)]
 #[repr(align(32))]
 struct Entry {
     slot: AtomicU32,
@@ -36,28 +35,34 @@ struct Entry {
     flags: AtomicU8,
 }
 
-/// It has one writer. Each entry has `EXTRA` further words, which lie apart so that the usual operation does not touch them.
-pub(crate) struct Roster<const EXTRA: usize> {
-    entries: Box<[Entry; ENTRIES]>,
-    extras: Box<[[AtomicU64; EXTRA]; ENTRIES]>,
-}
-
-/// It never passes through the stack, which may be a user-level thread's.
-fn table<T>(make: impl FnMut() -> T) -> Box<[T; ENTRIES]> {
-    let table: Box<[T]> = std::iter::repeat_with(make).take(ENTRIES).collect();
-    table.try_into().unwrap_or_else(|_| unreachable!("it has that many"))
-}
-
-impl<const EXTRA: usize> Default for Roster<EXTRA> {
-    fn default() -> Self {
+impl Entry {
+    const fn vacant() -> Self {
         Self {
-            entries: table(|| Entry { slot: VACANT.into(), ..Entry::default() }),
-            extras: table(|| std::array::from_fn(|_| AtomicU64::default())),
+            slot: AtomicU32::new(VACANT),
+            peer: AtomicU32::new(0),
+            bits: AtomicU64::new(0),
+            space: AtomicU32::new(0),
+            since: AtomicU32::new(0),
+            kind: AtomicU8::new(0),
+            flags: AtomicU8::new(0),
         }
     }
 }
 
+/// It has one writer. Each entry has `EXTRA` further words, which lie apart so that the usual operation does not touch them.
+pub(crate) struct Roster<const EXTRA: usize> {
+    entries: [Entry; ENTRIES],
+    extras: [[AtomicU64; EXTRA]; ENTRIES],
+}
+
 impl<const EXTRA: usize> Roster<EXTRA> {
+    pub const fn new() -> Self {
+        Self {
+            entries: [const { Entry::vacant() }; ENTRIES],
+            extras: [const { [const { AtomicU64::new(0) }; EXTRA] }; ENTRIES],
+        }
+    }
+
     /// False if another has the entry.
     #[inline(always)]
     pub fn enter(&self, slot: u32, Record { kind, peer, tag, since }: Record) -> bool {
@@ -97,7 +102,7 @@ impl<const EXTRA: usize> Roster<EXTRA> {
     }
 
     pub fn records(&self) -> impl Iterator<Item = (Record, [u64; EXTRA])> {
-        let occupied = self.entries.iter().zip(&*self.extras).filter(|(entry, _)| entry.slot.load(Relaxed) != VACANT);
+        let occupied = self.entries.iter().zip(&self.extras).filter(|(entry, _)| entry.slot.load(Relaxed) != VACANT);
         occupied.map(|(entry, extra)| {
             let flags = u32::from(entry.flags.load(Relaxed)) & Tag::RESERVED;
             let tag = Tag { bits: entry.bits.load(Relaxed), data: 0, space: entry.space.load(Relaxed), flags };
@@ -119,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_burst_hides_neither_what_came_before_it_nor_what_comes_after() {
-        let roster = Roster::default();
+        let roster = Roster::new();
         assert!(enter(&roster, 0));
         assert_eq!((1..10_000).filter(|&slot| enter(&roster, slot)).count(), ENTRIES - 1);
         assert_eq!((1..10_000).filter(|&slot| roster.leave(slot)).count(), ENTRIES - 1);

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use super::*;
 use crate::{
     Filter, Peer, Status, Tag,
@@ -8,8 +10,8 @@ use crate::{
 };
 
 /// Every list is as long as it can be.
-fn stats_of_many_peers() -> Stats {
-    let stats = Stats::default();
+fn stats_of_many_peers() -> Arc<Stats> {
+    let stats = Stats::shared();
     for index in (0..600).step_by(2) {
         let peer = Peer::new(PeerId::fresh(index), Identity([index as u8; 16]));
         let refusals = vec![Refusal { kind: RouteKind::ShmFile, reason: "full ".repeat(200), surprising: true }];

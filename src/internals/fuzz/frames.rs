@@ -59,7 +59,7 @@ struct Scene {
 
 impl Scene {
     fn new(input: &mut Input<'_>) -> Self {
-        let (budget, stats) = (Arc::new(Budget::new(BUDGET, 1 + input.below(64))), Arc::<Stats>::default());
+        let (budget, stats) = (Arc::new(Budget::new(BUDGET, 1 + input.below(64))), Stats::shared());
         let mut proto = Tagged::new(budget.clone(), stats.clone(), 0);
         let (checksum, lends, reserved_credit) = (input.flag(), input.flag(), input.flag());
         let extended = reserved_credit && input.flag();

@@ -61,7 +61,7 @@ impl Node {
     pub fn new(rng: &mut Rng, peers: usize, log: Log) -> Self {
         let bytes = [0, 700, 6000, 1 << 20][rng.usize(..4)];
         let budget = Arc::new(Budget::new(bytes, [1, 2, 5, 1_000_000, 1_000_000][rng.usize(..5)]));
-        let stats = Arc::new(Stats::default());
+        let stats = Stats::shared();
         let tagged = Tagged::new(budget.clone(), stats.clone(), rng.u32(..));
         let mut path = Datapath::new(tagged, SimulatedPlatform::new(rng.fork()));
         (0..peers).for_each(|index| path.add_peer(Peer::new(PeerId::fresh(index), Identity([index as u8; 16]))));

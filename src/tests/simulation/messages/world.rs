@@ -215,7 +215,7 @@ impl World {
 fn new_node(rng: &mut Rng, peers: usize) -> Node {
     let budget_bytes = [0, 700, 6000, 40_000, 1 << 20][rng.usize(..5)];
     let budget = Arc::new(Budget::new(budget_bytes, [1, 2, 5, 16, 1_000_000][rng.usize(..5)]));
-    let stats = Arc::new(Stats::default());
+    let stats = Stats::shared();
     // Some generations wrap within the run.
     let mut proto = Tagged::new(budget.clone(), stats.clone(), u32::MAX - rng.u32(..100));
     (0..peers).for_each(|index| proto.add_peer(Peer::new(PeerId::fresh(index), Identity([index as u8; 16]))));

@@ -21,6 +21,7 @@
 //! | do so with a deadline | [`Endpoint::within`] |
 //! | overlap operations on owned buffers | [`Endpoint::start_send`], [`Endpoint::start_recv`] |
 //! | overlap operations on borrowed buffers | [`Endpoint::scope`] |
+//! | send to many, and copy nothing | [`Endpoint::take_buffer`], [`Endpoint::send_buffer`], [`Endpoint::recv_buffer`] |
 //! | call a server, or be one | [`Endpoint::call`], [`Endpoint::next_call`], [`Handlers`] |
 //! | find the other ranks that a launcher started | [`Job`] |
 //! | use one endpoint from many threads | [`SharedEndpoint`] |
@@ -74,7 +75,7 @@ pub use config::Config;
 pub use engine::{Event, IncomingCall, Interrupter, Responder};
 pub use error::{Error, ErrorKind, Result};
 pub use job::{Job, Ranks};
-pub use memory::{Access, AtomicOp, RegionMemory, Scalar, ScalarKind, View};
+pub use memory::{Access, AtomicOp, RegionMemory, Scalar, ScalarKind, SharedBuffer, SharedBufferMut, View};
 pub use peer::{Peer, PeerId, Source};
 pub use proto::{Message, rma::Target, rpc::Reply};
 pub use registered::RegisteredBuffer;

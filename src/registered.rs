@@ -5,7 +5,7 @@ use std::{
     ops::{Deref, DerefMut},
 };
 
-use crate::{Error, ErrorKind, Result, transport::verbs::Resident};
+use crate::{Error, ErrorKind, Result, memory::Resident};
 
 /// Bytes that nearwire owns, so that it can keep them registered with an RDMA NIC.
 ///

@@ -18,9 +18,10 @@ use super::{
 };
 use crate::{
     Access, Address, AtomicOp, Config, Error, ErrorKind, Event, Filter, IncomingCall, Interrupter, Message, Payload,
-    Peer, PeerId, RegionMemory, Reply, Responder, Result, Route, Scalar, Source, Status, Tag, Target,
+    Peer, PeerId, RegionMemory, Reply, Responder, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status,
+    Tag, Target,
     buffer::Buffer,
-    engine::{Engine, Started, check_not_inherited, close, driver::HasEngine},
+    engine::{Engine, Started, buffers, check_not_inherited, close, driver::HasEngine},
     inspect::{self, Snapshot},
     proto::{Destination, Notify, OpId, Owner, SendMode, rma::Work},
     stats::Activity,
@@ -44,7 +45,7 @@ const CLOSE_WHILE_PANICKING: Duration = Duration::from_secs(1);
 /// |---|---|
 /// | `InvalidInput` | A peer, request or message that is stale or another endpoint's; a call in a forked child |
 /// | `Closed`, `Disconnected`, `Died`, `Reset`, `Unreachable`, `Refused`, `Protocol`, `Corrupt` | A call that names a peer that has ended so |
-/// | `Truncated`, `TooLarge` | A receive whose buffer is too short, or that would allocate more than it may |
+/// | `Truncated`, `TooLarge` | A receive whose buffer is too short, or an allocation that is over its limit |
 /// | `Declined` | A send or a call that its receiver has refused |
 /// | `Remote`, `Unsupported` | A [call](Self::call) that gets an error for a reply, or goes to a peer of release 1 |
 /// | `Denied` | An access that its region does not allow |
@@ -243,7 +244,7 @@ impl Endpoint {
         self.forever().recv_vectored(source, filter, parts)
     }
 
-    /// Receives a message of any length, into a new vector.
+    /// Receives a message of any length, into a new vector. For long ones [`recv_buffer`](Self::recv_buffer) is faster.
     ///
     /// A message that is over the [limit](Config::recv_limit) or would not fit the cgroup is [refused](Self::refuse), and
     /// this fails with [`TooLarge`](ErrorKind::TooLarge) or [`System`](ErrorKind::System).
@@ -302,6 +303,88 @@ impl Endpoint {
     /// [Refuses](Self::refuse) every message that such a receive could get now, and says how many there were.
     pub fn discard(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<usize> {
         self.engine.discard(source.into(), filter.into())
+    }
+}
+
+/// Shared buffers: messages that local receivers read in place. `docs/buffers.md` has the whole story.
+impl Endpoint {
+    /// Takes a buffer of `len` bytes from the endpoint's pool. If the pool is at its [limit](Config::pool_limit), this
+    /// waits for buffers to come back. The error at a [deadline](Timed) says which peers hold how much.
+    ///
+    /// ```
+    /// # use nearwire::{Config, Endpoint, Source};
+    /// # let open = || Endpoint::with_config(Config::new().interfaces(["lo"]));
+    /// # let (mut loader, mut trainer) = (open()?, open()?);
+    /// # let reader = loader.connect(trainer.address())?;
+    /// let mut batch = loader.take_buffer(4 << 20)?;
+    /// batch.as_mut_slice::<f32>().fill(0.5);
+    /// loader.send_buffer(&reader, 7, &batch.freeze())?;
+    ///
+    /// let (batch, _) = trainer.recv_buffer(Source::Any, 7)?;
+    /// assert_eq!(batch.as_slice::<f32>()[1000], 0.5);
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`TooLarge`](ErrorKind::TooLarge) if `len` is over the limit. [`System`](ErrorKind::System) if the machine or the
+    /// cgroup lacks the memory, and no reader has a buffer to give back.
+    #[inline]
+    pub fn take_buffer(&mut self, len: usize) -> Result<SharedBufferMut> {
+        self.forever().take_buffer(len)
+    }
+
+    /// Sends a shared buffer, as an ordinary message that any receive can take.
+    ///
+    /// A peer that can map the pool is lent the buffer, and the send waits for no receive, whatever its length. To any
+    /// other peer the bytes go as in [`send`](Self::send). So do those of a buffer that is not from this endpoint's pool.
+    #[inline]
+    pub fn send_buffer(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, buffer: &SharedBuffer) -> Result<()> {
+        self.forever().send_buffer(peer, tag, buffer)
+    }
+
+    /// As [`send_buffer`](Self::send_buffer), to all these peers at once. One that fails or is slow keeps the buffer from
+    /// no other. The error is that of one failure, and [names its peer](Error::peer).
+    pub fn send_buffer_to_all(
+        &mut self,
+        peers: impl IntoIterator<Item = impl Into<PeerId>>,
+        tag: impl Into<Tag>,
+        buffer: &SharedBuffer,
+    ) -> Result<()> {
+        self.forever().send_buffer_to_all(peers, tag, buffer)
+    }
+
+    /// Receives a message of any length as a shared buffer: [in place](SharedBuffer::is_in_place) if its sender has lent it.
+    ///
+    /// Any other message is copied, within the limits of [`recv_vec`](Self::recv_vec). A long one goes to the warm memory
+    /// of those that were dropped lately, which makes this several times as fast as a new vector.
+    #[inline]
+    pub fn recv_buffer(
+        &mut self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+    ) -> Result<(SharedBuffer, Status)> {
+        self.forever().recv_buffer(source, filter)
+    }
+
+    /// Receives a claimed message as in [`recv_buffer`](Self::recv_buffer).
+    pub fn recv_claimed_buffer(&mut self, message: Message) -> Result<(SharedBuffer, Status)> {
+        self.forever().recv_claimed_buffer(message)
+    }
+
+    /// Starts a [`send_buffer`](Self::send_buffer). The request holds the buffer until it has been collected and dropped.
+    pub fn start_send_buffer(
+        &mut self,
+        peer: impl Into<PeerId>,
+        tag: impl Into<Tag>,
+        buffer: &SharedBuffer,
+    ) -> Request {
+        let started = buffers::begin_send(&mut self.engine, peer.into(), tag.into(), buffer, Owner::LISTED);
+        self.request(Activity::Send, started.map_err(|error| (error, Buffer::default())))
+    }
+
+    /// Starts a [`recv_buffer`](Self::recv_buffer). [`Finished::into_shared`] gives the buffer.
+    pub fn start_recv_buffer(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Request {
+        self.start_allocating(source.into(), filter.into(), Destination::NewShared)
     }
 }
 
@@ -441,10 +524,13 @@ impl Endpoint {
 
     /// Starts a [`recv_vec`](Self::recv_vec).
     pub fn start_recv_vec(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Request {
-        let started = self
-            .engine
-            .use_source(source.into())
-            .map(|source| self.engine.begin_receive(source, filter.into(), Destination::NewVec, Owner::LISTED));
+        self.start_allocating(source.into(), filter.into(), Destination::NewVec)
+    }
+
+    #[inline]
+    fn start_allocating(&mut self, source: Source, filter: Filter, into: Destination) -> Request {
+        let started =
+            self.engine.use_source(source).map(|source| self.engine.begin_receive(source, filter, into, Owner::LISTED));
         self.request(Activity::Receive, started.map_err(|error| (error, Buffer::default())))
     }
 
@@ -560,7 +646,7 @@ impl Endpoint {
 
     /// Opens a peer's region, so that it is mapped here or the RDMA NIC reaches it, if either can be.
     ///
-    /// This needs a call from the owner.
+    /// A mapping needs no call from the owner, unless that does not [listen](Config::listen). Any other route needs one.
     pub fn open_region(&mut self, peer: impl Into<PeerId>, key: u64) -> Result<RemoteRegion> {
         self.forever().open_region(peer, key)
     }

@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 #[cfg(doc)]
 use crate::Endpoint;
 use crate::{
-    Error, Event, IncomingCall, Result, Status,
+    Error, Event, IncomingCall, Result, SharedBuffer, Status,
     buffer::{Keeper, unwrap_keeper},
     engine::{Engine, News},
     proto::OpId,
@@ -76,6 +76,13 @@ impl Finished {
     /// The [`buffer`](Self::buffer), or why the request failed. For a call that is its reply.
     pub fn into_bytes(self) -> Result<Vec<u8>> {
         self.result.map(|_| self.buffer)
+    }
+
+    /// The buffer of a [`start_recv_buffer`](Endpoint::start_recv_buffer) or a
+    /// [`start_send_buffer`](Endpoint::start_send_buffer), or why the request failed.
+    pub fn into_shared(self) -> Result<SharedBuffer> {
+        self.result?;
+        self.owner.0.and_then(SharedBuffer::of_keeper).ok_or_else(|| Error::invalid("the request has no shared buffer"))
     }
 
     /// Takes back the buffer of a [`start_recv_owned`](Endpoint::start_recv_owned). `None` if that was no `B`.

@@ -12,8 +12,8 @@ use super::{
 #[cfg(doc)]
 use crate::ErrorKind;
 use crate::{
-    AtomicOp, Error, Event, Filter, IncomingCall, Message, Payload, Peer, PeerId, Result, Route, Scalar, Source,
-    Status, Tag, Target,
+    AtomicOp, Error, Event, Filter, IncomingCall, Message, Payload, Peer, PeerId, Result, Route, Scalar, SharedBuffer,
+    SharedBufferMut, Source, Status, Tag, Target,
     buffer::Buffer,
     engine::{
         Engine,
@@ -200,6 +200,48 @@ impl Timed<'_> {
     /// [`Pending`](crate::raw::Posted::Pending), and no operation has a completion.
     pub fn run(self, start: impl FnOnce(Raw<'_>) -> Result<OpId>) -> Result<Status> {
         self.blocking().run(|engine| Raw::start_for_call(engine, start))
+    }
+}
+
+/// Shared buffers.
+impl Timed<'_> {
+    /// See [`Endpoint::take_buffer`].
+    #[inline]
+    pub fn take_buffer(self, len: usize) -> Result<SharedBufferMut> {
+        let mut call = self.blocking();
+        loop {
+            if let Some(buffer) = call.claim_buffer(len)?.finish()? {
+                return Ok(buffer);
+            }
+        }
+    }
+
+    /// See [`Endpoint::send_buffer`].
+    #[inline]
+    pub fn send_buffer(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, buffer: &SharedBuffer) -> Result<()> {
+        self.blocking().send_buffer(&[peer.into()], tag.into(), buffer)
+    }
+
+    /// See [`Endpoint::send_buffer_to_all`].
+    pub fn send_buffer_to_all(
+        self,
+        peers: impl IntoIterator<Item = impl Into<PeerId>>,
+        tag: impl Into<Tag>,
+        buffer: &SharedBuffer,
+    ) -> Result<()> {
+        let peers = Vec::from_iter(peers.into_iter().map(Into::into));
+        self.blocking().send_buffer(&peers, tag.into(), buffer)
+    }
+
+    /// See [`Endpoint::recv_buffer`].
+    #[inline]
+    pub fn recv_buffer(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(SharedBuffer, Status)> {
+        self.blocking().recv_buffer(source.into(), filter.into())
+    }
+
+    /// See [`Endpoint::recv_claimed_buffer`].
+    pub fn recv_claimed_buffer(self, message: Message) -> Result<(SharedBuffer, Status)> {
+        self.blocking().recv_claimed_buffer(message)
     }
 }
 

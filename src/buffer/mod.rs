@@ -184,12 +184,33 @@ impl Buffer {
         }
     }
 
+    /// The first `len` bytes, in the buffer's own vector or else in a copy. `None` if there is no memory for that.
+    #[inline]
+    pub fn into_bytes(mut self, len: usize) -> Option<Vec<u8>> {
+        if self.keeper().is_some() {
+            self = self.packed()?;
+        }
+        let mut bytes = self.into_vec();
+        bytes.truncate(len);
+        Some(bytes)
+    }
+
     /// As [`into_vec`](Self::into_vec), with whatever else held the memory.
     pub fn into_owner(self) -> (Vec<u8>, Option<Keeper>) {
         match self.backing {
             Backing::Shared(owner) => (Vec::new(), Some(owner)),
             Backing::Charged(charged) => charged.0.into_owner(),
             _ => (self.into_vec(), None),
+        }
+    }
+
+    /// What holds the memory, unless that is lent or a vector.
+    #[inline]
+    pub fn keeper(&self) -> Option<&Keeper> {
+        match &self.backing {
+            Backing::Shared(owner) => Some(owner),
+            Backing::Charged(charged) => charged.0.keeper(),
+            _ => None,
         }
     }
 

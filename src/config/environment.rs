@@ -73,6 +73,11 @@ const SETTINGS: &[Setting] = &[
         apply: |config, value| Some(config.recv_limit(text::size(value)?)),
     },
     Setting {
+        name: "POOL_LIMIT",
+        takes: "a size such as 64M or 1GiB",
+        apply: |config, value| Some(config.pool_limit(text::size(value)?)),
+    },
+    Setting {
         name: "TIMEOUT",
         takes: "a time above 0, such as 30s, 500ms or 5min",
         apply: |config, value| Some(config.timeout(text::duration(value)?)),

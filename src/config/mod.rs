@@ -31,6 +31,7 @@ pub struct Config {
     pub(crate) budget: usize,
     pub(crate) envelopes: usize,
     pub(crate) recv_limit: usize,
+    pub(crate) pool_limit: usize,
     pub(crate) timeout: Duration,
     pub(crate) checksum: bool,
     pub(crate) cross_memory: bool,
@@ -68,6 +69,7 @@ impl Default for Config {
             budget: 64 << 20,
             envelopes: 1_000_000,
             recv_limit: usize::MAX,
+            pool_limit: 1 << 30,
             timeout: Duration::from_secs(60),
             checksum: false,
             cross_memory: true,
@@ -160,6 +162,12 @@ impl Config {
     /// memory limit applies. `NEARWIRE_RECV_LIMIT`.
     pub fn recv_limit(self, bytes: usize) -> Self {
         Self { recv_limit: bytes, ..self }
+    }
+
+    /// The most memory that the pool of [shared buffers](crate::Endpoint::take_buffer) takes, 1 GiB by default. A buffer
+    /// counts in whole pages. `NEARWIRE_POOL_LIMIT`.
+    pub fn pool_limit(self, bytes: usize) -> Self {
+        Self { pool_limit: bytes, ..self }
     }
 
     /// How long a peer's node may be out of reach, when connecting or later, and how long closing waits. 60 s by

@@ -13,6 +13,7 @@ use super::{
     claims::ConnectionState,
     context::Context,
     control::{ControlConnection, ControlError},
+    fetch,
     listeners::Listener,
     negotiation::{Negotiation, Outcome},
     reactor::Backoff,
@@ -151,10 +152,14 @@ struct Dialler {
     transcript: Transcript,
 }
 
-/// `None` for a dialler that left after the challenge, as one does that has reached this endpoint by another address.
+/// `None` for one that wants no link: it fetches a region, or it left after the challenge, as a dialler does that has
+/// reached this endpoint by another address.
 async fn authenticate(context: &Context, control: &mut ControlConnection<'_>) -> Result<Option<Dialler>, String> {
     let common = &context.common;
     let (hello, hello_bytes) = control.receive_with_bytes().await.map_err(|error| error.to_string())?;
+    if let Setup::Fetch { identity, token, key } = hello {
+        return fetch::serve(context, control, (identity, token), key).await.map(|()| None);
+    }
     let Setup::Hello { oldest, newest, identity, ticket, .. } = hello else {
         return Err(ControlError::Malformed.to_string());
     };

@@ -59,6 +59,11 @@ impl Claims {
         }
     }
 
+    /// Whether there is a link with this identity, whose peer gave this token.
+    pub fn has_token(&self, identity: Identity, token: Token) -> bool {
+        self.links.borrow().get(&identity).is_some_and(|&(_, given)| given == Some(token))
+    }
+
     /// No other connection with the identity may be being set up.
     pub fn claim<'a>(
         &'a self,

@@ -8,16 +8,18 @@ use std::{
     time::Duration,
 };
 
-use super::{evidence::PeerProcess, mailbox::Mailbox, name::Name, reactor::TaskId};
+use super::{catalogue::Catalogue, evidence::PeerProcess, mailbox::Mailbox, name::Name, reactor::TaskId};
 use crate::{
-    Address, Config, Error, PeerId, Result, Route,
+    Address, Config, Error, PeerId, Result, Route, View,
     address::{Identity, Secret},
     log::log,
+    memory::pool::BufferPool,
     peer::Profile,
-    proto::{Budget, Terms},
+    proto::{Budget, BufferPools, Terms},
     stats::Stats,
-    sys::{Moment, Poller, Socket, cgroup::Memory, cross_memory::Cookie, limits::system_error},
+    sys::{Moment, Poller, Socket, cgroup::Memory, cross_memory::Cookie, fork::Birth, limits::system_error},
     transport::AnyLink,
+    wire::rma::Description,
 };
 
 /// Whom to dial.
@@ -58,6 +60,8 @@ pub(crate) enum Command {
     Release(LinkId),
     /// Asks for [`Report::Probed`].
     Probe(PeerId, Identity, Place),
+    /// Asks for [`Report::Fetched`], of the region with this key.
+    Fetch(PeerId, Identity, u64),
     /// Follows the release of a disconnected peer, with the bytes that its socket must still deliver.
     Linger(Arc<Socket>, Vec<u8>),
     /// The peer was disconnected before it had a link.
@@ -95,16 +99,28 @@ pub(crate) enum Report {
     BackedOff {
         peer: u32,
     },
-    /// The program has dropped a handle of a peer's region, or of its own.
-    RegionDropped {
-        owner: Option<PeerId>,
+    /// The peer's region, mapped, if its connection manager has handed that out.
+    Fetched {
+        peer: PeerId,
+        region: Option<(Description, Arc<View>)>,
+    },
+    /// The program has dropped a handle of a peer's region.
+    OpeningDropped {
+        owner: PeerId,
         key: u64,
+    },
+    /// The program has dropped a region of its own, which these peers had fetched.
+    RegionDropped {
+        key: u64,
+        openers: Vec<Identity>,
     },
     /// The program has dropped this call's responder.
     CallDropped {
         client: PeerId,
         number: u64,
     },
+    /// The pool of shared buffers may have room for a waiter, or has closed a file.
+    PoolChanged,
     Alarm,
     /// The thread is about to end, so joining it will not block. This comes even after a panic.
     Stopped,
@@ -134,10 +150,21 @@ pub(crate) struct Common {
     pub has_barrier: bool,
     pub cookie: Cookie,
     pub commands: Mailbox<Command>,
-    pub reports: Mailbox<Report>,
+    pub reports: Arc<Mailbox<Report>>,
     /// The engine's, which the program knows as the endpoint's descriptor.
     pub poller: Poller,
+    pub buffers: BufferPools,
+    pub catalogue: Catalogue,
     pub(super) failure: OnceLock<Error>,
+}
+
+pub(super) fn new_pools(config: &Config, stats: &Arc<Stats>, reports: &Arc<Mailbox<Report>>) -> BufferPools {
+    let (reports, birth) = (Arc::downgrade(reports), Birth::now());
+    let notify = move || {
+        reports.upgrade().filter(|_| !birth.is_inherited()).inspect(|reports| reports.post(Report::PoolChanged));
+    };
+    let shared = BufferPool::shared(config.pool_limit, stats.clone(), Arc::new(notify));
+    BufferPools { shared, warm: BufferPool::private(stats.clone()) }
 }
 
 impl Common {

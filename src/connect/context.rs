@@ -28,7 +28,7 @@ use crate::{
         host,
     },
     transport::{shm::BulkPool, tcp::Flusher, verbs::Nics},
-    wire::setup::{Intro, Rejoin},
+    wire::setup::{Intro, Rejoin, Token},
 };
 
 /// Set-up waits this many times the time-out for a process whose kernel has accepted.
@@ -113,15 +113,18 @@ impl Context {
             has_barrier: *has_barrier,
             has_reserved_credit: true,
             is_extended: true,
+            shares_memory: true,
             credit_bytes: claim.grant.bytes as u64,
             credit_envelopes: claim.grant.envelopes as u64,
             cookie: (cookie.address, cookie.complement),
             refusals,
             memory: self.memory.get().map_or((0, 0), |memory| (memory.used, memory.limit)),
-            rejoin: self.token_key.map(|key| {
-                let digest = Sha256::new().chain_update(key).chain_update(claim.identity.0).finalize();
-                Rejoin { port: self.outer_port, token: std::array::from_fn(|at| digest[at]) }
-            }),
+            rejoin: self.token_for(claim.identity).map(|token| Rejoin { port: self.outer_port, token }),
         }
+    }
+
+    pub fn token_for(&self, identity: Identity) -> Option<Token> {
+        let digest = Sha256::new().chain_update(self.token_key?).chain_update(identity.0).finalize();
+        Some(std::array::from_fn(|at| digest[at]))
     }
 }

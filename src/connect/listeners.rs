@@ -38,6 +38,12 @@ impl LocalName {
         })
     }
 
+    /// It never waits. A full backlog is an error.
+    pub fn connect(self) -> io::Result<Socket> {
+        let socket = Socket::new(Domain::UNIX)?;
+        socket.connect(&self.address()?).map(|()| socket)
+    }
+
     fn listen(self) -> io::Result<Listener> {
         let socket = Socket::new(Domain::UNIX)?;
         socket.bind(&self.address()?)?;

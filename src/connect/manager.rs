@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     accept,
-    common::{Command, Common},
+    common::{Command, Common, new_pools},
     inspection, listeners,
     mailbox::Mailbox,
     thread,
@@ -38,18 +38,22 @@ impl Manager {
         let listeners = listeners::open(&config, secret)?;
         config.shm_dir.as_deref().inspect(|directory| segment::sweep(directory));
         let name = config.name.clone().unwrap_or_else(host::program_name);
+        let (commands, reports) = (Mailbox::new().map_err(prepare)?, Arc::new(Mailbox::new().map_err(prepare)?));
+        let stats = Stats::shared();
         let common = Arc::new(Common {
             secret,
             identity: Identity::of(&secret),
             profile: Profile { host: host::name(), pid: std::process::id(), name },
             budget: Arc::new(Budget::new(config.budget, config.envelopes)),
-            stats: Stats::shared(),
+            buffers: new_pools(&config, &stats, &reports),
+            stats,
             // Before the thread starts: registering takes milliseconds in a process that has threads.
             has_barrier: barrier::register(),
             cookie: Cookie::new(u64::from_le_bytes(cookie)),
-            commands: Mailbox::new().map_err(prepare)?,
-            reports: Mailbox::new().map_err(prepare)?,
+            commands,
+            reports,
             poller: Poller::new().map_err(prepare)?,
+            catalogue: Default::default(),
             failure: OnceLock::new(),
             config,
         });

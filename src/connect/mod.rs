@@ -6,17 +6,18 @@
 //! | files | job |
 //! |---|---|
 //! | `thread`, `manager` | The run loop, and the endpoint's handle on it |
-//! | `accept`, `dial`, `inspection` | The tasks that the loop runs |
+//! | `fetch`, `accept`, `dial`, `inspection` | The tasks that the loop runs |
 //! | `negotiation`, `shm`, `rdma`, `selection` | From a finished handshake to a link |
 //! | `probe`, `pulse`, `liveness` | Whether a peer lives |
 //! | `failure`, `search` | Finding a listener |
 //! | `context`, `keepalive`, `control` | What all tasks share, and the control connection |
-//! | `evidence`, `mailbox`, `common`, `reactor`, `claims`, `strangers`, `linger`, `audit`, `listeners` | The parts of that |
+//! | `evidence`, `mailbox`, `catalogue`, `common`, `reactor`, `claims`, `strangers`, `linger`, `audit`, `listeners` | The parts of that |
 //! | `name`, `advertised`, `network` | Where peers are, where this endpoint is said to be, and the interfaces between |
 
 mod accept;
 mod advertised;
 mod audit;
+mod catalogue;
 mod claims;
 mod common;
 mod context;
@@ -24,6 +25,7 @@ mod control;
 mod dial;
 pub(crate) mod evidence;
 mod failure;
+mod fetch;
 mod inspection;
 mod keepalive;
 mod linger;

@@ -135,6 +135,8 @@ impl Negotiation<'_, '_> {
     fn linked(&mut self, kind: RouteKind, link: AnyLink, detail: String) -> Outcome {
         let (config, theirs, sizes) = (&self.context.common.config, self.theirs, link.sizes());
         let crosses_memory = matches!(link, AnyLink::Shm(_)) && config.cross_memory && theirs.cookie.0 != 0;
+        let passes_files =
+            matches!(link, AnyLink::Shm(_)) && self.control.credentials.is_some() && theirs.shares_memory;
         Outcome::Linked(Box::new(Established {
             place: self.place(),
             profile: theirs.profile.clone(),
@@ -149,6 +151,8 @@ impl Negotiation<'_, '_> {
                 extended: theirs.is_extended && theirs.has_reserved_credit,
                 lends: crosses_memory,
                 pulls: crosses_memory,
+                passes_files,
+                hands_out_regions: passes_files && theirs.rejoin.is_some_and(|rejoin| rejoin.port != 0),
                 memory: theirs.memory,
             },
             link,

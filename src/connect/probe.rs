@@ -5,8 +5,6 @@
 
 use std::{io, rc::Rc, time::Duration};
 
-use socket2::Domain;
-
 use super::{
     common::{Place, Report},
     context::Context,
@@ -18,7 +16,7 @@ use super::{
 use crate::{
     PeerId,
     address::Identity,
-    sys::{Moment, Socket, host},
+    sys::{Moment, host},
     wire::setup::{NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket},
 };
 
@@ -39,10 +37,7 @@ pub(super) async fn is_alive(
 ) -> io::Result<bool> {
     let (reactor, is_unix) = (&*context.reactor, place == Place::Local);
     let socket = match place {
-        Place::Local => {
-            let socket = Socket::new(Domain::UNIX)?;
-            socket.connect(&LocalName::Endpoint(identity).address()?).map(|()| socket)?
-        }
+        Place::Local => LocalName::Endpoint(identity).connect()?,
         Place::Dialled(at) | Place::Stated(at) => {
             let Some(path) = Network::now(&context.common.config).paths_to(at).into_iter().next() else {
                 return Ok(false);

@@ -11,7 +11,7 @@ use super::{
     accept,
     common::{Callee, Caller, Command, Common, Report},
     context::Context,
-    dial, inspection,
+    dial, fetch, inspection,
     listeners::Listeners,
     probe,
     reactor::{Backoff, Reactor, TaskId},
@@ -85,6 +85,9 @@ async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
                 Command::Probe(peer, identity, place) => {
                     context.reactor.spawn(probe::run(context.clone(), peer, identity, place));
                 }
+                Command::Fetch(peer, owner, key) => {
+                    context.reactor.spawn(fetch::run(context.clone(), peer, owner, key));
+                }
                 Command::Linger(socket, rest) => {
                     context.lingering.start(&context.reactor, socket, rest, context.common.config.timeout);
                 }
@@ -124,6 +127,8 @@ async fn keep_time(context: Rc<Context>) {
     loop {
         context.reactor.sleep(HEARTBEAT).await;
         common.stats.seconds.set(opened.elapsed().as_secs());
+        common.buffers.shared.tick();
+        common.buffers.warm.tick();
         if let Err(error) = context.audit.check(common) {
             return common.fail("one of its descriptors no longer works", &error);
         }
@@ -207,17 +212,20 @@ mod tests {
         let config = Config { timeout: Duration::MAX, ..Config::new().interfaces(["lo"]) };
         let secret: Secret = host::random().unwrap();
         let listeners = listeners::open(&config, secret).unwrap();
+        let (stats, reports) = (crate::stats::Stats::shared(), Arc::new(Mailbox::new().unwrap()));
         let common = Arc::new(Common {
             secret,
             identity: Identity::of(&secret),
             profile: Profile::default(),
             budget: Arc::new(Budget::new(config.budget, config.envelopes)),
-            stats: crate::stats::Stats::shared(),
+            buffers: crate::connect::common::new_pools(&config, &stats, &reports),
+            stats,
             has_barrier: false,
             cookie: Cookie::new(0),
             commands: Mailbox::new().unwrap(),
-            reports: Mailbox::new().unwrap(),
+            reports,
             poller: Poller::new().unwrap(),
+            catalogue: Default::default(),
             failure: Default::default(),
             config,
         });

@@ -363,7 +363,7 @@ impl<D: Driver> Call<D> {
     }
 
     #[inline(always)]
-    fn goal(&mut self, ending: Option<OpId>) -> Goal {
+    pub(super) fn goal(&mut self, ending: Option<OpId>) -> Goal {
         Goal { ending, interrupts: Some(self.engine().interrupts.delivered()) }
     }
 
@@ -420,12 +420,21 @@ impl<D: Driver> Call<D> {
 
     /// As [`run`](Self::run), and hands over the operation's vector.
     fn run_for_vec(&mut self, begin: impl FnOnce(&mut Engine) -> Result<OpId>) -> Result<(Vec<u8>, Status)> {
+        self.run_for_buffer(begin).map(|(buffer, status)| (buffer.into_vec(), status))
+    }
+
+    /// As [`run`](Self::run), and hands over the operation's buffer.
+    #[inline]
+    pub(super) fn run_for_buffer(
+        &mut self,
+        begin: impl FnOnce(&mut Engine) -> Result<OpId>,
+    ) -> Result<(Buffer, Status)> {
         self.lending(|call| {
             let id = begin(call.engine())?;
             call.see_through(id)?;
             let Outcome { result, buffer } =
                 call.engine().ops().collect(id).expect("a kept operation awaits its owner");
-            result.map(|status| (buffer.into_vec(), status))
+            result.map(|status| (buffer, status))
         })
     }
 
@@ -464,7 +473,7 @@ impl<D: Driver> Call<D> {
     }
 
     #[inline(always)]
-    fn await_ending(&mut self, id: OpId, goal: Goal, deadline: Option<Moment>) -> Result<(), Stop> {
+    pub(super) fn await_ending(&mut self, id: OpId, goal: Goal, deadline: Option<Moment>) -> Result<(), Stop> {
         self.driver.wait(
             goal,
             deadline,

@@ -133,6 +133,7 @@ fn end_every_peer(engine: &mut Engine, lacking: &BTreeSet<u32>) -> Option<Error>
     (0..path.tagged.peer_count()).for_each(|index| path.abandon(index, out_of_reach()));
     // Another thread may have posted a receive meanwhile, which would never end.
     path.tagged.cancel_receives();
+    engine.common().buffers.close();
     engine.attend();
     engine.life = Life::Closed;
     failure

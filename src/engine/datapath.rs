@@ -11,7 +11,7 @@ use super::{
     pull,
 };
 use crate::{
-    Access, Error, ErrorKind, Filter, Message, Payload, Peer, PeerId, Result, Source, Status, Tag,
+    Access, Error, ErrorKind, Filter, Message, Payload, Peer, PeerId, Result, SharedBuffer, Source, Status, Tag,
     buffer::{Buffer, Span},
     memory::Shared,
     proto::{
@@ -93,6 +93,7 @@ impl<P: Platform> Datapath<P> {
         self.tagged.connected(index, terms);
         self.links.attach(index, link);
         self.with_rpc(|rpc, cx| rpc.advance(cx, index));
+        self.with_rma(|rma, cx| rma.advance_origin(cx, index));
     }
 
     pub fn capabilities(&self, index: u32) -> Capabilities {
@@ -157,6 +158,7 @@ impl<P: Platform> Datapath<P> {
     /// As [`end`](Self::end), and no operation with the peer is left, even if it had ended before.
     pub fn abandon(&mut self, index: u32, ending: Error) {
         self.end(index, ending);
+        self.tagged.stop_copying(index);
         self.with_rma(|rma, cx| rma.stop_copying(cx, index));
     }
 
@@ -210,6 +212,12 @@ impl<P: Platform> Datapath<P> {
     #[inline(always)]
     pub fn attempt_send(&mut self, index: u32, tag: Tag, payload: Span<'_>) -> Attempt {
         self.tagged.attempt_send(self.links.activate(index), index, tag, payload)
+    }
+
+    /// Tries to lend a buffer at once. True if its envelope is in the ring.
+    #[inline]
+    pub fn attempt_loan(&mut self, index: u32, tag: Tag, buffer: &SharedBuffer) -> bool {
+        self.tagged.attempt_loan(self.links.activate(index), index, tag, buffer)
     }
 
     /// Makes the operation for a send that `attempt` did not finish.
@@ -518,6 +526,7 @@ impl<P: Platform> Datapath<P> {
         }
         drop(rest);
         self.spare_list = pending;
+        moved |= self.tagged.copy_loans();
         moved |= self.tagged.has_work_for_calls() && self.with_rpc(|rpc, cx| rpc.serve(cx));
         moved | (self.rma.has_work(&self.tagged) && self.with_rma(|rma, cx| rma.serve(cx)))
     }
@@ -580,7 +589,9 @@ impl<P: Platform> Datapath<P> {
 
     /// Serves a link whose socket has something, or has been closed.
     pub fn serve_ready(&mut self, index: u32) -> bool {
-        self.links.on_ready(index, &mut self.tagged.inbox(index)).unwrap_or_else(|fault| self.lose(index, fault))
+        let served = self.links.on_ready(index, &mut self.tagged.inbox(index));
+        self.tagged.collect_returns(index);
+        served.unwrap_or_else(|fault| self.lose(index, fault))
     }
 }
 

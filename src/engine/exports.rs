@@ -32,6 +32,14 @@ impl<P: Platform> Host for RmaHost<'_, P> {
         !capabilities.is_costly_to_poll && !capabilities.is_one_sided
     }
 
+    fn is_connected(&self, index: u32) -> bool {
+        self.links.get(index).capabilities().is_connected
+    }
+
+    fn fetch(&mut self, index: u32, key: u64) {
+        self.links.platform.fetch_region(index, key);
+    }
+
     fn now(&self) -> Duration {
         self.links.platform.now()
     }

@@ -189,6 +189,10 @@ impl<P: Platform> Links<P> {
         let slot = &mut self.slots[index as usize];
         let moved = slot.link.drain(inbox, &mut self.scratch)?;
         slot.stalled_since.take_if(|_| moved);
+        // A frame may have offered a file, which is read from the control socket (rule 2).
+        if moved {
+            self.activate(index);
+        }
         Ok(moved)
     }
 

@@ -8,6 +8,7 @@
 //! | [`wait`] | The wait loop. [`driver`] runs it for a lone caller, and [`leader`] for threads. |
 //! | [`call`] | A blocking call, and the policy for deadlines and interrupts |
 //! | [`calls`] | What a program holds of a peer's call, and the deadlines of its own |
+//! | [`buffers`] | Taking, sending and receiving shared buffers |
 //! | [`close`] | Orderly close |
 //!
 //! # Rules
@@ -32,6 +33,7 @@
 //! 9. **An endpoint that has [failed](Common::fail) leaves nothing waiting.** Its mailbox stays flagged, so each later
 //!    round ends whatever has been started since.
 
+pub(crate) mod buffers;
 mod cadence;
 pub(crate) mod call;
 mod calls;
@@ -83,6 +85,7 @@ use crate::{
     stats::Pool,
     sys::{Moment, cgroup, clock::HEARTBEAT, fork::Birth, limits::system_error},
     transport::Link,
+    wire::rma::{Description, Method},
 };
 
 /// How far closing has come.
@@ -138,6 +141,7 @@ impl Engine {
         let mut tagged = Tagged::new(common.budget.clone(), common.stats.clone(), u32::from_le_bytes([a, b, c, d]));
         let free_memory = || cgroup::tightest_memory().map(|memory| memory.free() as usize);
         tagged.limits = Limits::new(common.config.recv_limit, common.config.budget, free_memory);
+        tagged.buffers = Some(common.buffers.clone());
         Ok(Self {
             path: Datapath::new(tagged, system),
             peers: Peers::new(manager),
@@ -586,8 +590,10 @@ impl Engine {
         check_not_inherited(self.birth)?;
         // A region with this key may have been dropped.
         self.count_call_and_read_mail();
-        let view = memory.view.clone();
+        let (view, file) = (memory.view.clone(), memory.file.clone());
         let serial = self.path.add_region(key, memory, access)?;
+        let description = Description { serial, len: view.len() as u64, access, method: Method::File(0) };
+        file.into_iter().for_each(|file| self.common().catalogue.list(key, description.clone(), file));
         Ok(OwnRegion { key, view, serial, drop_notice: DropNotice::new(self.common(), None, key) })
     }
 
@@ -597,7 +603,10 @@ impl Engine {
         if !region.drop_notice.cancel(self.common()) {
             return Err(Error::invalid("the region is another endpoint's"));
         }
-        self.path.with_rma(|rma, cx| rma.close_region(cx, region.key));
+        let openers = self.common().catalogue.withdraw(region.key);
+        // Their links may be waiting in the mailbox.
+        self.attend();
+        self.peers.close_region(&mut self.path, region.key, &openers);
         Ok(())
     }
 
@@ -720,6 +729,7 @@ impl Drop for Engine {
         } else {
             // A panic may have cut the close short, and no peer may read a buffer once it is freed.
             self.path.take_links().for_each(Link::shut);
+            self.common().buffers.close();
         }
     }
 }

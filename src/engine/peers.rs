@@ -304,15 +304,19 @@ impl Peers {
             Report::OwnMemory(Memory { limit, used }) => {
                 path.platform().linked().into_iter().for_each(|index| path.tagged.report_memory(index, used, limit));
             }
-            Report::RegionDropped { owner: None, key } => path.with_rma(|rma, cx| rma.close_region(cx, key)),
-            Report::RegionDropped { owner: Some(peer), key } if path.tagged.knows(peer) => {
-                path.with_rma(|rma, cx| rma.release_dropped(cx, peer, key));
+            Report::RegionDropped { key, openers } => self.close_region(path, key, &openers),
+            Report::OpeningDropped { owner, key } if path.tagged.knows(owner) => {
+                path.with_rma(|rma, cx| rma.release_dropped(cx, owner, key));
             }
-            Report::RegionDropped { .. } => {}
+            Report::Fetched { peer, region } if path.tagged.knows(peer) => {
+                path.with_rma(|rma, cx| rma.fetched(cx, peer.index, region));
+            }
+            Report::OpeningDropped { .. } | Report::Fetched { .. } => {}
             Report::BackedOff { peer } => path.with_rma(|rma, cx| rma.retry_open(cx, peer)),
             Report::CallDropped { client, number } => {
                 let _ = path.reply(client, number, Reply::none("its program dropped the call"));
             }
+            Report::PoolChanged => path.tagged.withdraw_closed_files(),
             Report::Alarm => self.has_alarm_rung = true,
             Report::Stopped => {
                 self.manager.stop();
@@ -325,6 +329,13 @@ impl Peers {
                     .for_each(|(index, death)| path.end(index, death));
             }
         }
+    }
+
+    /// `openers` have fetched the region, and their links have been adopted.
+    pub fn close_region(&self, path: &mut Path, key: u64, openers: &[Identity]) {
+        let openers = openers.iter().filter_map(|opener| self.by_identity.get(opener).copied());
+        let linked = Vec::from_iter(openers.filter(|&index| path.capabilities(index).is_connected));
+        path.with_rma(|rma, cx| rma.close_region(cx, key, &linked));
     }
 
     fn adopt(&mut self, path: &mut Path, id: LinkId, established: Established) {

@@ -78,6 +78,9 @@ pub(crate) trait Platform {
     /// A region could not be exported to the peer yet. True if the engine will be told when to try again.
     fn retry_export_later(&mut self, index: u32, is_retry: bool) -> bool;
 
+    /// Starts to fetch a region from the connection manager of a peer that hands those out. The engine will be told.
+    fn fetch_region(&mut self, _index: u32, _key: u64) {}
+
     /// Whether to break rule 2 on purpose, so that the simulator can show that it notices.
     #[cfg(test)]
     fn imports_without_activating(&self) -> bool {
@@ -241,6 +244,12 @@ impl Platform for System {
             Some(rest) => self.common.commands.post(Command::Linger(socket, rest)),
             // The connection manager may hold the socket a little longer, and the peer should not have to wait.
             None => socket.hang_up(),
+        }
+    }
+
+    fn fetch_region(&mut self, index: u32, key: u64) {
+        if let Some(Connection { remote, .. }) = self.connections.get(&index) {
+            self.common.commands.post(Command::Fetch(remote.peer, remote.link.identity, key));
         }
     }
 

@@ -35,7 +35,11 @@ impl DropNotice {
 impl Drop for DropNotice {
     fn drop(&mut self) {
         if let Some(engine) = self.engine.upgrade().filter(|_| !self.birth.is_inherited()) {
-            engine.reports.post(Report::RegionDropped { owner: self.owner, key: self.key });
+            let key = self.key;
+            engine.reports.post(match self.owner {
+                Some(owner) => Report::OpeningDropped { owner, key },
+                None => Report::RegionDropped { key, openers: engine.catalogue.withdraw(key) },
+            });
         }
     }
 }

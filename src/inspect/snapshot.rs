@@ -50,6 +50,12 @@ pub struct Snapshot {
     pub kept: KeptBytes,
     /// Calls that have arrived and that the program has not taken.
     pub calls_waiting: u64,
+    /// The memory that the pool of [shared buffers](crate::Endpoint::take_buffer) has reserved, in use or idle.
+    pub pool_bytes: u64,
+    /// The [most](crate::Config::pool_limit) that it may.
+    pub pool_limit: u64,
+    /// The private memory of long messages that were [received as buffers](crate::Endpoint::recv_buffer), in use or idle.
+    pub warm_bytes: u64,
 }
 
 /// The parts of [`Snapshot::bytes_kept`]. Each has a bound of its own.
@@ -124,6 +130,8 @@ pub struct Counters {
     pub bytes_kept: u64,
     /// Calls from the peer that the program has not taken.
     pub calls_waiting: u64,
+    /// The bytes of the shared buffers that the peer holds in place. One that it has dropped counts for up to a second.
+    pub bytes_lent: u64,
 }
 
 /// Why a peer failed. It stays after the endpoint has forgotten the peer.
@@ -177,6 +185,9 @@ impl Snapshot {
             bytes_kept: kept.iter().sum(),
             kept: KeptBytes::from_parts(kept),
             calls_waiting: stats.calls_waiting.get(),
+            pool_bytes: stats.pool_bytes.get(),
+            pool_limit: stats.pool_limit.get(),
+            warm_bytes: stats.warm_bytes.get(),
         }
     }
 }
@@ -210,6 +221,7 @@ impl Peer {
             messages_held: traffic.messages_held.get(),
             bytes_kept: traffic.kept.total() as u64,
             calls_waiting: traffic.calls_waiting.get(),
+            bytes_lent: traffic.bytes_lent.get(),
         }
     }
 }

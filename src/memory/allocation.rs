@@ -31,7 +31,7 @@ pub struct RegionMemory {
 pub(crate) struct Shared {
     pub view: Arc<View>,
     /// What local peers map, or why they cannot, worded to follow the owner's name.
-    pub file: SegmentResult<Segment>,
+    pub file: SegmentResult<Arc<Segment>>,
 }
 
 impl RegionMemory {
@@ -47,10 +47,7 @@ impl RegionMemory {
     fn reserve(len: usize) -> SegmentResult<Self> {
         let size = Size(len as u64);
         segment::check_memory(len)?;
-        // The kernel would not refuse, but kill for memory.
-        if let Some(free) = host::available_memory().filter(|&free| free < len as u64) {
-            return Err(format!("cannot reserve {size}: the machine has {} free. Use a smaller region", Size(free)));
-        }
+        segment::check_machine(len).map_err(|why| why + ". Use a smaller region")?;
         let file = Segment::memfd().and_then(|file| file.reserve(len, len).map(|()| file));
         let mapping = match &file {
             Ok(file) => Mapping::shared(file.file(), len),
@@ -96,11 +93,11 @@ impl RegionMemory {
         }
         let own_access = if access == Access::Frozen { access } else { Access::ReadWrite };
         // SAFETY: a frozen file is sealed, and private memory is written only through its view. Others are writable.
-        Ok(Shared { view: Arc::new(unsafe { View::of_mapping(mapping, own_access) }), file })
+        Ok(Shared { view: Arc::new(unsafe { View::of_mapping(mapping, own_access) }), file: file.map(Arc::new) })
     }
 }
 
-/// A peer's region, mapped for all that its seals allow. It holds no descriptor.
+/// A peer's region or a file of its pool, mapped for all that its seals allow. It holds no descriptor.
 pub(crate) struct PeersFile {
     mapping: Mapping,
     is_frozen: bool,
@@ -120,7 +117,7 @@ impl PeersFile {
     }
 }
 
-const UNSOUND: &str = "was given a file that has other seals or another length than its region";
+const UNSOUND: &str = "was given a file that has other seals or another length than was stated";
 
 impl View {
     /// Checks a peer's file against the description of its region. An error is worded to follow "this process".
@@ -130,7 +127,7 @@ impl View {
             return Err(UNSOUND.into());
         }
         if access == Access::ReadOnly {
-            mapping.forbid_writes().map_err(|error| format!("cannot map the region as read-only: {error}"))?;
+            mapping.forbid_writes().map_err(|error| format!("cannot map a file as read-only: {error}"))?;
         }
         // SAFETY: the mapping suits the access, and the seals were checked.
         Ok(unsafe { Self::of_mapping(mapping, access) })

@@ -1,13 +1,17 @@
-//! The memory of regions, and what a CPU does to it. `proto::rma` serves it to peers.
+//! Memory that peers reach: regions and what a CPU does to them, shared buffers, and registration with a NIC.
 
 mod allocation;
 mod atomic;
+mod pin;
+pub(crate) mod pool;
 mod view;
 
 pub use allocation::RegionMemory;
 pub(crate) use allocation::{PeersFile, Shared};
 pub use atomic::{AtomicOp, Scalar, ScalarKind};
 pub(crate) use atomic::{Update, as_bytes, as_bytes_mut};
+pub(crate) use pin::{Pin, Residence, Resident};
+pub use pool::{SharedBuffer, SharedBufferMut};
 pub use view::View;
 
 /// What peers may do with a region.

@@ -8,14 +8,14 @@ pub(crate) mod rma;
 pub(crate) mod rpc;
 mod tagged;
 
-#[cfg(feature = "tokio")]
-pub(crate) use tagged::Prefetch;
 #[cfg(test)]
 pub(crate) use tagged::RESERVED_WINDOW;
 #[cfg(any(test, feature = "internals"))]
 pub(crate) use tagged::matching;
 pub(crate) use tagged::{
-    Attempt, Budget, Destination, Grant, Limits, Notify, Ops, Outcome, Owner, Place, Pull, SendMode, Summary, Tagged,
-    Terms,
+    Attempt, Budget, BufferPools, Destination, Grant, Limits, Notify, Ops, Outcome, Owner, Place, Pull, SendMode,
+    Summary, Tagged, Terms,
 };
 pub use tagged::{Message, OpId};
+#[cfg(feature = "tokio")]
+pub(crate) use tagged::{Prefetch, prefetch::Form};

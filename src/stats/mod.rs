@@ -58,6 +58,8 @@ pub(crate) struct Traffic {
     /// Calls from this peer that the program has not taken.
     pub calls_waiting: Gauge,
     pub kept: Kept,
+    /// Of the shared buffers that the peer holds in place. It changes under the pool's lock.
+    pub bytes_lent: Gauge,
 }
 
 /// The classes of copies that the library keeps. Each has a bound of its own, so that none can block another.
@@ -163,6 +165,10 @@ pub(crate) struct Stats {
     pub kept: Kept,
     /// Connections that were dropped without having proved themselves. The background thread writes it.
     pub strangers: Gauge,
+    /// The memory of the pool of shared buffers, and of the warm one for receives. Each changes under its pool's lock.
+    pub pool_bytes: Gauge,
+    pub warm_bytes: Gauge,
+    pub pool_limit: Gauge,
     /// The kind is 1 for a rendezvous, and the further word is the length.
     unexpected: Roster<1>,
     peers: Mutex<BTreeMap<u32, Peer>>,
@@ -186,6 +192,9 @@ impl Stats {
                     calls_waiting: Gauge::new(),
                     kept: Kept([const { AtomicUsize::new(0) }; _]),
                     strangers: Gauge::new(),
+                    pool_bytes: Gauge::new(),
+                    warm_bytes: Gauge::new(),
+                    pool_limit: Gauge::new(),
                     unexpected: Roster::new(),
                     peers: Mutex::new(BTreeMap::new()),
                     errors: Mutex::new(VecDeque::new()),

@@ -94,6 +94,14 @@ pub(crate) fn check_memory(len: usize) -> SegmentResult<()> {
     }
 }
 
+/// As [`check_memory`], for the machine. The kernel would not refuse, but kill for memory.
+pub(crate) fn check_machine(len: usize) -> SegmentResult<()> {
+    match host::available_memory().filter(|&free| free < len as u64) {
+        Some(free) => Err(format!("cannot reserve {}: the machine has {} free", Size(len as u64), Size(free))),
+        None => Ok(()),
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Writers {
     Anybody,

@@ -1,11 +1,6 @@
 //! A link of any transport. An enum, so that a small message meets no dynamic dispatch.
 
-use std::{
-    io,
-    os::{fd::AsFd, unix::fs::MetadataExt},
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use super::{
     Capabilities, Fault, Link, Loopback, Rings, Sizes,
@@ -16,7 +11,10 @@ use super::{
 use crate::{
     Access, View,
     buffer::{Buffer, Room, Span},
-    memory::Shared,
+    memory::{
+        Shared,
+        pool::{PoolFile, Returns},
+    },
     wire::{Header, Inbox, Kind, LastFrame, Sent, Sink, rma::Method},
 };
 
@@ -76,6 +74,10 @@ impl Sink for AnyLink {
 
     fn is_narrow(&self) -> bool {
         matches!(self, Self::Shm(link) if link.is_narrow())
+    }
+
+    fn pass_file(&mut self, file: &PoolFile) -> Option<(u64, Returns)> {
+        self.rings()?.pass_pool_file(file)
     }
 }
 
@@ -236,12 +238,9 @@ impl Link for AnyLink {
     fn export(&mut self, region: &mut Export, has_checksums: bool, may_retry: bool) -> Option<Method> {
         let Export { exposure, memory: Shared { view, file }, access } = region;
         let method = match (self, file) {
-            (Self::Shm(_), Ok(file)) if !file.file().is_intact() => Err("has closed the region's descriptor".into()),
-            (Self::Shm(link), Ok(file)) => match link.pass_descriptor(file.file().as_fd(), may_retry) {
-                Ok(true) => Ok(Method::File(file.file().metadata().map_or(0, |found| found.ino()))),
-                Ok(false) => return None,
-                Err(why) => Err(why),
-            },
+            (Self::Shm(link), Ok(file)) => {
+                link.pass_descriptor(file, "region's", may_retry).transpose()?.map(Method::File)
+            }
             (Self::Shm(_) | Self::Loopback(_), Err(why)) => Err(why.clone()),
             (Self::Loopback(_), Ok(_)) => Ok(Method::File(0)),
             (Self::Rdma(_), _) if has_checksums => {
@@ -260,7 +259,7 @@ impl Link for AnyLink {
             return Err("lost its link before it could map the region".into());
         }
         let link = self.rings_mut().ok_or("was offered a file over a link that cannot pass one")?;
-        View::of_peers_file(link.take_descriptor(inode)?, len, access).map(Arc::new)
+        View::of_peers_file(link.take_descriptor(inode, "region's")?, len, access).map(Arc::new)
     }
 
     fn transfer(&mut self, address: u64, key: u32, writes: bool, buffer: Buffer) -> u64 {

@@ -20,6 +20,23 @@ pub(crate) struct Rts {
     pub pull: bool,
 }
 
+/// A payload that the receiver may read in a file of the sender's pool, until it gives the loan back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Loan {
+    pub len: u64,
+    pub number: u64,
+    pub file: u64,
+    pub offset: u64,
+}
+
+/// A file of the sender's pool, whose descriptor it has just passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FileOffer {
+    pub number: u64,
+    pub inode: u64,
+    pub len: u64,
+}
+
 /// Why a receiver will not take a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Decline {
@@ -98,8 +115,25 @@ pub(crate) enum Control {
         count: u64,
         dropped: bool,
     },
+    Loan(Tag, Loan),
+    Map(FileOffer),
+    /// No further loan will lie in the file with this number.
+    Unmap(u64),
     /// The last frame of an orderly close.
     Bye,
+}
+
+impl Loan {
+    #[inline]
+    pub fn encode(self, tag: Tag) -> (Header, [u8; 32]) {
+        (Header::envelope(Kind::Loan, 32, tag), words_to_bytes([self.len, self.number, self.file, self.offset]))
+    }
+
+    #[inline]
+    pub fn decode(payload: Span<'_>) -> Option<Self> {
+        let [len, number, file, offset] = bytes_to_words(&payload.to_array()?);
+        Some(Self { len, number, file, offset })
+    }
 }
 
 impl Control {
@@ -129,6 +163,11 @@ impl Control {
             Self::Credit(Credit::Return { bytes, envelopes }) => bare(Kind::CreditReturn, bytes, envelopes),
             Self::Memory { used, limit } => bare(Kind::Memory, used, limit),
             Self::Arrived { count, dropped } => (Header::new(Kind::Arrived, 0, count, 0).with_option(dropped), [0; 32]),
+            Self::Loan(tag, loan) => loan.encode(tag),
+            Self::Map(FileOffer { number, inode, len }) => {
+                (Header::new(Kind::Map, 8, number, inode), words_to_bytes([len, 0, 0, 0]))
+            }
+            Self::Unmap(number) => bare(Kind::Unmap, number, 0),
             Self::Bye => bare(Kind::Bye, 0, 0),
         }
     }
@@ -163,6 +202,9 @@ impl Control {
             (Kind::CreditReturn, 0) => Self::Credit(Credit::Return { bytes: first, envelopes: second }),
             (Kind::Memory, 0) => Self::Memory { used: first, limit: second },
             (Kind::Arrived, 0) => Self::Arrived { count: first, dropped: header.option() },
+            (Kind::Loan, 32) => Self::Loan(header.tag(), Loan::decode(payload)?),
+            (Kind::Map, 8) => Self::Map(FileOffer { number: first, inode: second, len: word()? }),
+            (Kind::Unmap, 0) => Self::Unmap(first),
             (Kind::Bye, 0) => Self::Bye,
             _ => return None,
         })

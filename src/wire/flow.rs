@@ -1,9 +1,12 @@
 //! The contract between the protocol and a link.
 
-use super::Header;
+use std::sync::Arc;
+
+use super::{FileOffer, Header};
 use crate::{
     Result,
     buffer::{Room, Span},
+    memory::pool::{BorrowedFile, PoolFile, Returns},
 };
 
 /// A link takes a payload of up to this many bytes whole or not at all, and delivers it in one piece.
@@ -40,6 +43,12 @@ pub(crate) trait Sink {
 
     /// Whether a large payload would go faster if the receiver read it from this process's memory.
     fn is_narrow(&self) -> bool;
+
+    /// Passes a file of the pool to the peer. Gives its inode, and the words by which the peer gives buffers back. `None`
+    /// if the link cannot do that now.
+    fn pass_file(&mut self, _: &PoolFile) -> Option<(u64, Returns)> {
+        None
+    }
 }
 
 /// The frames at the front of a link, as far as each lies there in one piece.
@@ -79,6 +88,10 @@ pub(crate) trait Inbox {
 
     /// The link has written this many bytes to [`room`](Self::room), or passed them over if there was none.
     fn filled(&mut self, len: usize) -> Result<()>;
+
+    /// A link that can pass files calls this after each frame. If that offered one, `map` gets it, or says why this
+    /// process cannot.
+    fn take_file(&mut self, _map: impl FnOnce(FileOffer) -> Result<Arc<BorrowedFile>, String>) {}
 
     /// How many payload bytes it has been given.
     fn bytes_taken(&self) -> usize {

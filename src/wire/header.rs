@@ -32,10 +32,14 @@ pub(crate) enum Kind {
     CreditRecall = 18,
     CreditReturn = 19,
     CreditCancel = 20,
+    /// An envelope whose payload lies in the sender's pool. This and the next two are only for a peer that shares buffers.
+    Loan = 21,
+    Map = 22,
+    Unmap = 23,
 }
 
 impl Kind {
-    const ALL: [Self; 20] = {
+    const ALL: [Self; 23] = {
         use Kind::*;
         [
             Eager,
@@ -58,6 +62,9 @@ impl Kind {
             CreditRecall,
             CreditReturn,
             CreditCancel,
+            Loan,
+            Map,
+            Unmap,
         ]
     };
 }

@@ -70,6 +70,17 @@ pub(crate) enum Setup {
     Accept,
     /// TCP is chosen, and this is a Unix socket: dial again at this address.
     Redirect(Address),
+    /// In place of a `Hello`: a linked peer, which gives its [token](Rejoin::token), asks for the file of a region.
+    Fetch {
+        identity: Identity,
+        token: Token,
+        key: u64,
+    },
+    /// The answer, with the owner's token and the region's encoded description. The descriptor comes with it.
+    Region {
+        token: Token,
+        description: Vec<u8>,
+    },
 }
 
 /// What each side tells the other, once it is safe to.
@@ -85,6 +96,8 @@ pub(crate) struct Intro {
     pub has_reserved_credit: bool,
     /// Whether the sender knows calls, and the frames that release 1 lacks.
     pub is_extended: bool,
+    /// Whether the sender takes shared buffers in place, and its thread hands regions out.
+    pub shares_memory: bool,
     pub credit_bytes: u64,
     pub credit_envelopes: u64,
     /// The address of the cookie, or 0 if this side takes no part in cross-memory reads, and its value's complement.
@@ -145,6 +158,8 @@ impl Setup {
             Self::Refuse(refusal) => (6, write_refusal(&mut body, refusal)),
             Self::Accept => (7, &mut body),
             Self::Redirect(address) => (8, body.fixed(&address.to_bytes())),
+            Self::Fetch { identity, token, key } => (9, body.fixed(&identity.0).fixed(token).word(*key)),
+            Self::Region { token, description } => (10, body.fixed(token).counted(description)),
         };
         let mut message = Writer::default();
         message.fixed(&MAGIC).byte(code).byte(0).counted(&body.0);
@@ -173,6 +188,8 @@ impl Setup {
             6 => Self::Refuse(read_refusal(body)?),
             7 => Self::Accept,
             8 => Self::Redirect(Address::from_bytes(&body.fixed::<{ Address::LEN }>()?).ok()?),
+            9 => Self::Fetch { identity: Identity(body.fixed()?), token: body.fixed()?, key: body.word()? },
+            10 => Self::Region { token: body.fixed()?, description: body.counted()?.to_vec() },
             _ => return None,
         })
     }
@@ -204,7 +221,8 @@ impl Intro {
     pub fn encode(&self) -> Vec<u8> {
         let mut body = Writer::default();
         body.text(&self.profile.host).word(self.profile.pid.into()).text(&self.profile.name).text(&self.boot_id);
-        let features = [self.wants_checksum, self.has_barrier, self.has_reserved_credit, self.is_extended];
+        let features =
+            [self.wants_checksum, self.has_barrier, self.has_reserved_credit, self.is_extended, self.shares_memory];
         body.byte(self.transports).byte(features.into_iter().rev().fold(0, |bits, has| bits << 1 | u8::from(has)));
         body.word(self.credit_bytes).word(self.credit_envelopes).word(self.cookie.0).word(self.cookie.1);
         self.refusals.iter().fold(body.byte(self.refusals.len() as u8), write_refusal);
@@ -227,6 +245,7 @@ impl Intro {
             has_barrier: flags & 2 != 0,
             has_reserved_credit: flags & 4 != 0,
             is_extended: flags & 8 != 0,
+            shares_memory: flags & 16 != 0,
             credit_bytes: body.word()?,
             credit_envelopes: body.word()?,
             cookie: (body.word()?, body.word()?),

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use nearwire::Config;
 
 use crate::pair::measure::{self, Test};
-use crate::pair::work::LARGEST_MESSAGE;
+use crate::pair::work::{Buffers, LARGEST_MESSAGE};
 use crate::pair::{self, Hosts, Pair};
 use crate::{cpus, units};
 
@@ -22,6 +22,9 @@ pub struct Options {
     /// Use these message sizes, such as 8,4K,1M, in place of each test's own
     #[arg(long, value_name = "SIZE,...", value_delimiter = ',', value_parser = units::parse_bytes, conflicts_with = "listen")]
     sizes: Vec<usize>,
+    /// Where the messages lie
+    #[arg(long, value_enum, default_value_t, ignore_case = true, conflicts_with = "listen")]
+    buffers: Buffers,
     /// Print lines of `test bytes value`, for exactly the yardstick's work
     #[arg(long, conflicts_with_all = ["json", "listen"])]
     plain: bool,
@@ -66,6 +69,7 @@ pub fn main(options: &Options) -> Result<ExitCode> {
         Some(host_and_port) => Pair::remote(config, host_and_port),
         None => Pair::local(config, None, Some(cpus[1])),
     }?;
+    pair.side.buffers = options.buffers;
     if options.plain {
         for (test, bytes) in options.rows() {
             writeln!(io::stdout(), "{}", report::plain(&measure::row(&mut pair.side, test, bytes)?))?;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::pair::measure::{Row, Test};
-use crate::pair::work::Side;
+use crate::pair::work::{Buffers, Side};
 use crate::{route, table, units};
 
 pub fn plain(row: &Row) -> String {
@@ -19,7 +19,8 @@ pub fn json(side: &Side, cpus: &[usize], rows: &[Row]) -> String {
         json!({ "test": test.name(), "bytes": bytes, "value": value, "unit": test.unit(), "percentiles": spread })
     });
     let (peer, route) = (side.peer().to_string(), route::json(side.route()));
-    json!({ "peer": peer, "route": route, "cpus": cpus, "rows": Value::from_iter(rows) }).to_string() + "\n"
+    let buffers = if side.buffers == Buffers::Shared { "shared" } else { "plain" };
+    json!({ "peer": peer, "route": route, "cpus": cpus, "buffers": buffers, "rows": Value::from_iter(rows) }).to_string() + "\n"
 }
 
 pub fn table(side: &Side, cpus: &[usize], rows: &[Row]) -> String {
@@ -27,11 +28,12 @@ pub fn table(side: &Side, cpus: &[usize], rows: &[Row]) -> String {
     cells.extend(rows.iter().map(row_cells));
     let cpus: Vec<_> = cpus.iter().map(usize::to_string).collect();
     format!(
-        "with   {}\nroute  {}\nCPUs   {}\n\n{}\nA latency is half a round trip. Each size was first checked byte for byte.\n{}",
+        "with   {}\nroute  {}\nCPUs   {}\n\n{}\nA latency is half a round trip. Each size was first checked byte for byte.\n{}{}",
         side.peer(),
         route::lines(side.route()).join("\n       "),
         cpus.join(" and "),
         table::format("<>>>>>", &cells),
+        if side.buffers == Buffers::Shared { "Each message had a shared buffer of its own.\n" } else { "" },
         if cfg!(debug_assertions) {
             "This is a debug build, and many times slower: build with --release.\n"
         } else {

@@ -1,4 +1,5 @@
-//! The loops that both sides run. They are those of `benches/yardstick/mpi_pair.c`: change the two together.
+//! The loops that both sides run. They are those of `benches/yardstick/mpi_pair.c` and `benches/iceoryx2`: change them
+//! together.
 
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use super::buffer::{self, Buffer};
 
 pub const WINDOW: usize = 64;
 pub const LARGEST_MESSAGE: usize = 8 << 30;
+const SHARED_WINDOW_BYTES: usize = 256 << 20;
 
 const PING: u64 = 1;
 const BURST: u64 = 2;
@@ -27,6 +29,16 @@ pub enum Work {
     Verify,
 }
 
+/// Where the messages lie.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Buffers {
+    /// In each program's own memory, so that they are copied
+    #[default]
+    Plain,
+    /// In a buffer from the sender's pool, which a local receiver reads in place
+    Shared,
+}
+
 /// What the leader tells its partner to do next. An empty message dismisses the partner.
 #[derive(Clone, Copy)]
 pub struct Order {
@@ -36,14 +48,15 @@ pub struct Order {
 }
 
 impl Order {
-    fn encode(self) -> [[u8; 8]; 3] {
-        [self.work as u64, self.bytes as u64, self.rounds].map(u64::to_le_bytes)
+    fn encode(self, buffers: Buffers) -> [[u8; 8]; 3] {
+        [self.work as u64 | (buffers as u64) << 8, self.bytes as u64, self.rounds].map(u64::to_le_bytes)
     }
 
-    fn decode(words: [[u8; 8]; 3]) -> Option<Self> {
+    fn decode(words: [[u8; 8]; 3]) -> Option<(Self, Buffers)> {
         let [work, bytes, rounds] = words.map(u64::from_le_bytes);
-        let work = *[Work::PingPong, Work::FreshPingPong, Work::Window, Work::Verify].get(work as usize)?;
-        (bytes <= LARGEST_MESSAGE as u64).then_some(Self { work, bytes: bytes as usize, rounds })
+        let buffers = *[Buffers::Plain, Buffers::Shared].get((work >> 8) as usize)?;
+        let work = *[Work::PingPong, Work::FreshPingPong, Work::Window, Work::Verify].get(work as u8 as usize)?;
+        (bytes <= LARGEST_MESSAGE as u64).then_some((Self { work, bytes: bytes as usize, rounds }, buffers))
     }
 }
 
@@ -53,13 +66,15 @@ pub struct Side {
     endpoint: Endpoint,
     peer: Peer,
     leads: bool,
+    /// The leader's choice.
+    pub buffers: Buffers,
     outgoing: Buffer,
     incoming: Buffer,
 }
 
 impl Side {
     fn new(endpoint: Endpoint, peer: Peer, leads: bool) -> Self {
-        Self { endpoint, peer, leads, outgoing: Buffer::default(), incoming: Buffer::default() }
+        Self { endpoint, peer, leads, buffers: Buffers::Plain, outgoing: Buffer::default(), incoming: Buffer::default() }
     }
 
     pub fn lead(mut endpoint: Endpoint, peer: Peer) -> Result<Self> {
@@ -86,7 +101,8 @@ impl Side {
     pub fn follow(mut self) -> Result<()> {
         let mut words = [[0; 8]; 3];
         while !self.endpoint.recv(&self.peer, ORDER, words.as_flattened_mut())?.is_empty() {
-            let order =
+            let order;
+            (order, self.buffers) =
                 Order::decode(words).context("the other side asked for work that this version does not know")?;
             self.reserve(order.bytes)?;
             self.endpoint.send(&self.peer, READY, &[])?;
@@ -122,13 +138,13 @@ impl Side {
     /// Returns when both sides are ready, as a barrier would.
     fn give(&mut self, order: Order) -> Result<()> {
         self.reserve(order.bytes)?;
-        self.endpoint.send(&self.peer, ORDER, order.encode().as_flattened())?;
+        self.endpoint.send(&self.peer, ORDER, order.encode(self.buffers).as_flattened())?;
         self.endpoint.recv(&self.peer, READY, &mut [])?;
         Ok(())
     }
 
     fn reserve(&mut self, bytes: usize) -> Result<()> {
-        if self.outgoing.len() < bytes.max(1) {
+        if self.buffers == Buffers::Plain && self.outgoing.len() < bytes.max(1) {
             let bytes = bytes.max(1 << 20);
             (self.outgoing, self.incoming) = (Buffer::new(bytes, 1)?, Buffer::new(bytes, 2)?);
         }
@@ -157,6 +173,7 @@ impl Side {
                 };
                 self.ping_pong(order, buffer::write_pattern, consume, after_round)
             }
+            Work::Window if self.buffers == Buffers::Shared => self.shared_windows(order),
             Work::Window => self.windows(order),
         }
     }
@@ -171,6 +188,19 @@ impl Side {
         mut after_round: impl FnMut(),
     ) -> Result<()> {
         let (endpoint, peer) = (&mut self.endpoint, self.peer.id());
+        if self.buffers == Buffers::Shared {
+            for turn in 0..2 * rounds {
+                if (turn % 2 == 0) == self.leads {
+                    let mut outgoing = endpoint.take_buffer(bytes)?;
+                    produce(&mut outgoing, turn);
+                    endpoint.send_buffer(peer, PING, &outgoing.freeze())?;
+                } else {
+                    consume(&endpoint.recv_buffer(peer, PING)?.0, turn)?;
+                    after_round();
+                }
+            }
+            return Ok(());
+        }
         let (outgoing, incoming) = (&mut self.outgoing[..bytes], &mut self.incoming[..bytes]);
         for turn in 0..2 * rounds {
             if (turn % 2 == 0) == self.leads {
@@ -202,6 +232,34 @@ impl Side {
                     })?;
                     endpoint.send(peer, BURST_ARRIVED, &[])?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Each message has a buffer of its own, so a window of long ones goes in parts that fit the pool.
+    #[inline(never)]
+    fn shared_windows(&mut self, Order { bytes, rounds, .. }: Order) -> Result<()> {
+        let (endpoint, peer) = (&mut self.endpoint, self.peer.id());
+        let part = (SHARED_WINDOW_BYTES / bytes.next_power_of_two()).clamp(1, WINDOW);
+        for _ in 0..rounds {
+            for _ in 0..WINDOW / part {
+                for _ in 0..part {
+                    if self.leads {
+                        let outgoing = endpoint.take_buffer(bytes)?.freeze();
+                        endpoint.start_send_buffer(peer, BURST, &outgoing);
+                    } else {
+                        endpoint.start_recv_buffer(peer, BURST);
+                    }
+                }
+                for _ in 0..part {
+                    endpoint.wait_any()?.result?;
+                }
+            }
+            if self.leads {
+                endpoint.recv(peer, BURST_ARRIVED, &mut [])?;
+            } else {
+                endpoint.send(peer, BURST_ARRIVED, &[])?;
             }
         }
         Ok(())

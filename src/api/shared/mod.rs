@@ -18,7 +18,7 @@ use self::state::{Group, Hold, State};
 use super::{Endpoint, Finished, Next, Region, RemoteRegion, Request};
 use crate::{
     Access, Address, AtomicOp, Config, Event, Filter, IncomingCall, Interrupter, Message, Payload, Peer, PeerId,
-    RegionMemory, Reply, Responder, Result, Route, Scalar, Source, Status, Tag, Target,
+    RegionMemory, Reply, Responder, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status, Tag, Target,
     connect::Common,
     engine::{check_not_inherited, close, threads::SystemThreads},
     inspect::{self, Snapshot},
@@ -317,6 +317,39 @@ impl SharedEndpoint {
     /// See [`Endpoint::wait`]. Start the request in [`with`](Self::with).
     pub fn wait(&self, request: Request) -> Result<Finished> {
         self.until(None).wait(request)
+    }
+}
+
+/// Shared buffers.
+impl SharedEndpoint {
+    /// See [`Endpoint::take_buffer`].
+    pub fn take_buffer(&self, len: usize) -> Result<SharedBufferMut> {
+        self.until(None).take_buffer(len)
+    }
+
+    /// See [`Endpoint::send_buffer`].
+    pub fn send_buffer(&self, peer: impl Into<PeerId>, tag: impl Into<Tag>, buffer: &SharedBuffer) -> Result<()> {
+        self.until(None).send_buffer(peer, tag, buffer)
+    }
+
+    /// See [`Endpoint::send_buffer_to_all`].
+    pub fn send_buffer_to_all(
+        &self,
+        peers: impl IntoIterator<Item = impl Into<PeerId>>,
+        tag: impl Into<Tag>,
+        buffer: &SharedBuffer,
+    ) -> Result<()> {
+        self.until(None).send_buffer_to_all(peers, tag, buffer)
+    }
+
+    /// See [`Endpoint::recv_buffer`].
+    pub fn recv_buffer(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(SharedBuffer, Status)> {
+        self.until(None).recv_buffer(source, filter)
+    }
+
+    /// See [`Endpoint::recv_claimed_buffer`].
+    pub fn recv_claimed_buffer(&self, message: Message) -> Result<(SharedBuffer, Status)> {
+        self.until(None).recv_claimed_buffer(message)
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
 use crate::Timed;
 use crate::{
     AtomicOp, Endpoint, Event, Filter, Finished, IncomingCall, Message, Next, Payload, Peer, PeerId, Region,
-    RemoteRegion, Request, Result, Route, Scalar, Source, Status, Tag, Target,
+    RemoteRegion, Request, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status, Tag, Target,
     api::raw::{Raw, Until},
     engine::{
         call::{Call, check_whole_items, stopped},
@@ -205,6 +205,48 @@ impl SharedTimed<'_> {
     /// See [`Timed::run`]. `start` runs as in [`with`](SharedEndpoint::with).
     pub fn run(self, start: impl FnOnce(Raw<'_>) -> Result<OpId>) -> Result<Status> {
         self.blocking(|call| call.run(|engine| Raw::start_for_call(engine, start)))
+    }
+}
+
+/// Shared buffers.
+impl SharedTimed<'_> {
+    /// See [`Endpoint::take_buffer`].
+    #[inline]
+    pub fn take_buffer(self, len: usize) -> Result<SharedBufferMut> {
+        loop {
+            // Reserving pages holds up no other thread.
+            if let Some(buffer) = self.blocking(|call| call.claim_buffer(len))?.finish()? {
+                return Ok(buffer);
+            }
+        }
+    }
+
+    /// See [`Endpoint::send_buffer`].
+    #[inline]
+    pub fn send_buffer(self, peer: impl Into<PeerId>, tag: impl Into<Tag>, buffer: &SharedBuffer) -> Result<()> {
+        self.blocking(|call| call.send_buffer(&[peer.into()], tag.into(), buffer))
+    }
+
+    /// See [`Endpoint::send_buffer_to_all`].
+    pub fn send_buffer_to_all(
+        self,
+        peers: impl IntoIterator<Item = impl Into<PeerId>>,
+        tag: impl Into<Tag>,
+        buffer: &SharedBuffer,
+    ) -> Result<()> {
+        let peers = Vec::from_iter(peers.into_iter().map(Into::into));
+        self.blocking(|call| call.send_buffer(&peers, tag.into(), buffer))
+    }
+
+    /// See [`Endpoint::recv_buffer`].
+    #[inline]
+    pub fn recv_buffer(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(SharedBuffer, Status)> {
+        self.blocking(|call| call.recv_buffer(source.into(), filter.into()))
+    }
+
+    /// See [`Endpoint::recv_claimed_buffer`].
+    pub fn recv_claimed_buffer(self, message: Message) -> Result<(SharedBuffer, Status)> {
+        self.blocking(|call| call.recv_claimed_buffer(message))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
     Endpoint, ErrorKind, Result, Status,
     buffer::Buffer,
     engine::closed_here,
-    proto::{OpId, Outcome},
+    proto::{Form, OpId, Outcome},
     stats::Pool,
     wire::Decline,
 };
@@ -24,12 +24,13 @@ use crate::{
 pub(super) struct Receiving<'a> {
     hub: &'a Hub,
     wanted: Wanted,
+    form: Form,
     membership: Option<Membership>,
 }
 
 impl<'a> Receiving<'a> {
-    pub fn new(hub: &'a Hub, wanted: Wanted) -> Self {
-        Self { hub, wanted, membership: None }
+    pub fn new(hub: &'a Hub, wanted: Wanted, form: Form) -> Self {
+        Self { hub, wanted, form, membership: None }
     }
 
     fn leave(&mut self, state: &mut State) {
@@ -40,12 +41,16 @@ impl<'a> Receiving<'a> {
 }
 
 impl Future for Receiving<'_> {
-    type Output = Result<(Vec<u8>, Status)>;
+    type Output = Result<(Buffer, Status)>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let state = &mut *self.hub.enter()?;
-        let found =
-            state.receivers.poll(&mut state.endpoint.engine, self.wanted, &mut self.membership, context.waker());
+        let found = state.receivers.poll(
+            &mut state.endpoint.engine,
+            (self.wanted, self.form),
+            &mut self.membership,
+            context.waker(),
+        );
         let Some(result) = found.transpose() else { return Poll::Pending };
         self.leave(state);
         Poll::Ready(result)

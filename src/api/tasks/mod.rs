@@ -9,7 +9,7 @@ mod watchers;
 use std::{
     borrow::Cow,
     fmt,
-    io::{IoSlice, IoSliceMut, Read},
+    io::{IoSlice, IoSliceMut},
     sync::Arc,
     time::Duration,
 };
@@ -26,17 +26,18 @@ use self::{
 use super::{Endpoint, Next, Region, RemoteRegion, TrySend, raw::Until};
 use crate::{
     Access, Address, AtomicOp, Config, Error, ErrorKind, Event, Filter, IncomingCall, Message, Payload, Peer, PeerId,
-    RegionMemory, Reply, Responder, Result, Route, Scalar, Source, Status, Tag, Target,
-    buffer::{Buffer, unwrap_keeper},
+    RegionMemory, Reply, Responder, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status, Tag, Target,
+    buffer::{Buffer, Room, unwrap_keeper},
+    config::LONGEST_TIMEOUT,
     connect::{Caller, Name},
     engine::{
-        Engine,
+        Engine, buffers,
         call::{check_whole_items, without_buffer},
         check_not_inherited,
     },
     inspect::Snapshot,
-    memory::{as_bytes, as_bytes_mut},
-    proto::{Attempt, Destination, Owner, SendMode, Tagged, rma::Work, rpc::Outgoing},
+    memory::{as_bytes, as_bytes_mut, pool::Claim},
+    proto::{Attempt, Destination, Form, Owner, SendMode, Tagged, rma::Work, rpc::Outgoing},
     sys::limits::system_error,
 };
 
@@ -276,8 +277,8 @@ impl AsyncEndpoint {
 ///
 /// | a receive by | copies the payload | if it is dropped |
 /// |---|---|---|
-/// | [`recv_vec`](Self::recv_vec) | No | No message is lost or reordered. |
-/// | [`recv`](Self::recv), and the others that borrow a buffer or make a typed one | Once, from a vector that it allocates within the [limit](Config::recv_limit) | Likewise |
+/// | [`recv_vec`](Self::recv_vec), [`recv_buffer`](Self::recv_buffer) | No | No message is lost or reordered. |
+/// | [`recv`](Self::recv), and the others that borrow a buffer or make a typed one | Once, from memory that it allocates within the [limit](Config::recv_limit) | Likewise |
 /// | [`recv_owned`](Self::recv_owned) | No | A message that it has matched is [refused](Endpoint::refuse). |
 impl AsyncEndpoint {
     /// See [`Endpoint::recv_vec`].
@@ -285,7 +286,12 @@ impl AsyncEndpoint {
     /// A message is taken only by the poll that returns it. If this is dropped, a long message that had begun to come
     /// may go on coming, and wait for the next receive. Its send then succeeds, even a synchronous one.
     pub async fn recv_vec(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
-        let receiving = Receiving::new(self.hub(), (source.into(), filter.into()));
+        let received = self.receive(source.into(), filter.into(), Form::Vec).await;
+        received.map(|(buffer, status)| (buffer.into_vec(), status))
+    }
+
+    async fn receive(&self, source: Source, filter: Filter, form: Form) -> Result<(Buffer, Status)> {
+        let receiving = Receiving::new(self.hub(), (source, filter), form);
         consume_budget().await;
         receiving.await
     }
@@ -327,7 +333,7 @@ impl AsyncEndpoint {
         filter: impl Into<Filter>,
         parts: &mut [IoSliceMut<'_>],
     ) -> Result<Status> {
-        self.copy_out(self.recv_vec(source, filter).await?, parts)
+        self.copy_out(self.receive(source.into(), filter.into(), Form::Any).await?, parts)
     }
 
     /// Receives straight into any owned slice, such as a `Vec<f32>`, and gives that back unless it fails.
@@ -341,7 +347,7 @@ impl AsyncEndpoint {
     ) -> Result<(B, Status)> {
         let message = self.claim(source, filter).await?;
         if self.hub().lock_open()?.endpoint.engine.tagged().is_prefetched(&message) {
-            let received = self.recv_claimed_vec(message).await?;
+            let received = self.receive_claimed(message, Destination::NewShared).await?;
             let room = IoSliceMut::new(bytemuck::cast_slice_mut(buffer.as_mut()));
             return self.copy_out(received, &mut [room]).and_then(check_whole_items::<T>).map(|it| (buffer, it));
         }
@@ -374,17 +380,26 @@ impl AsyncEndpoint {
 
     /// See [`Endpoint::recv_claimed_vec`]. It starts before its first poll, and dropping it refuses the message.
     pub fn recv_claimed_vec(&self, message: Message) -> impl Future<Output = Result<(Vec<u8>, Status)>> {
-        let started = self.hub().call(|Endpoint { engine, .. }| match engine.tagged().is_prefetched(&message) {
-            true => Ok(engine.tagged().adopt_prefetch(message)),
-            false => engine.begin_claimed(message, Destination::NewVec, Owner::LISTED),
-        });
-        let underway = started.map(|id| Underway::new(self.hub(), id, IfDropped::Refuse));
-        async { underway?.await.map(|(buffer, status)| (buffer.into_vec(), status)) }
+        let receiving = self.receive_claimed(message, Destination::NewVec);
+        async {
+            let (buffer, status) = receiving.await?;
+            Ok((buffer.into_bytes(status.len).ok_or_else(|| buffers::no_memory(status))?, status))
+        }
     }
 
-    /// See [`Endpoint::recv_claimed`]. It is a [`recv_claimed_vec`](Self::recv_claimed_vec) and a copy.
+    /// A message that is being prefetched comes in whatever buffer it has by then.
+    fn receive_claimed(&self, message: Message, into: Destination) -> impl Future<Output = Result<(Buffer, Status)>> {
+        let started = self.hub().call(|Endpoint { engine, .. }| match engine.tagged().is_prefetched(&message) {
+            true => Ok(engine.tagged().adopt_prefetch(message)),
+            false => engine.begin_claimed(message, into, Owner::LISTED),
+        });
+        let underway = started.map(|id| Underway::new(self.hub(), id, IfDropped::Refuse));
+        async { underway?.await }
+    }
+
+    /// See [`Endpoint::recv_claimed`]. It is a [`recv_claimed_buffer`](Self::recv_claimed_buffer) and a copy.
     pub fn recv_claimed(&self, message: Message, buffer: &mut [u8]) -> impl Future<Output = Result<Status>> {
-        let receiving = self.recv_claimed_vec(message);
+        let receiving = self.receive_claimed(message, Destination::NewShared);
         async { self.copy_out(receiving.await?, &mut [IoSliceMut::new(buffer)]) }
     }
 
@@ -420,11 +435,83 @@ impl AsyncEndpoint {
         }
     }
 
-    fn copy_out(&self, (bytes, status): (Vec<u8>, Status), parts: &mut [IoSliceMut<'_>]) -> Result<Status> {
-        match (&bytes[..]).read_vectored(parts).expect("a slice can always be read") {
-            room if room < bytes.len() => Err(self.hub().lock()?.endpoint.engine.tagged().truncated(status, room)),
+    fn copy_out(&self, (buffer, status): (Buffer, Status), parts: &mut [IoSliceMut<'_>]) -> Result<Status> {
+        let bytes = buffer.span_at(0, status.len);
+        match parts.iter_mut().fold(0, |done, part| done + Room::from(&mut **part).fill(bytes.part(done, usize::MAX))) {
+            room if room < status.len => Err(self.hub().lock()?.endpoint.engine.tagged().truncated(status, room)),
             _ => Ok(status),
         }
+    }
+}
+
+/// Shared buffers.
+impl AsyncEndpoint {
+    /// See [`Endpoint::take_buffer`].
+    pub async fn take_buffer(&self, len: usize) -> Result<SharedBufferMut> {
+        self.take_buffer_within(len, LONGEST_TIMEOUT).await
+    }
+
+    /// As [`take_buffer`](Self::take_buffer), and waits up to `timeout`. Unlike that of tokio's `timeout`, its error says
+    /// which peers hold how much.
+    pub async fn take_buffer_within(&self, len: usize, timeout: Duration) -> Result<SharedBufferMut> {
+        let deadline = tokio::time::Instant::now() + timeout.min(LONGEST_TIMEOUT);
+        loop {
+            let claiming = self.take_next(Topic::Moves, |engine| buffers::claim(engine, len));
+            let claim = match tokio::time::timeout_at(deadline, claiming).await {
+                Ok(claim) => claim??,
+                Err(_) => self.hub().call(|Endpoint { engine, .. }| {
+                    buffers::claim(engine, len).unwrap_or_else(|| Err(buffers::lateness(engine, len)))
+                })?,
+            };
+            let buffer = match claim {
+                Claim::Ready(buffer) => Some(buffer),
+                Claim::Room(room) => off_the_runtime(|| room.fill()).await?,
+            };
+            if let Some(buffer) = buffer {
+                return Ok(buffer);
+            }
+        }
+    }
+
+    /// See [`Endpoint::send_buffer`]. Dropping this is like dropping any other send.
+    pub async fn send_buffer(&self, peer: impl Into<PeerId>, tag: impl Into<Tag>, buffer: &SharedBuffer) -> Result<()> {
+        self.send_buffer_to_all([peer.into()], tag, buffer).await
+    }
+
+    /// See [`Endpoint::send_buffer_to_all`]. If this is dropped, some of the peers may get the buffer all the same.
+    pub async fn send_buffer_to_all(
+        &self,
+        peers: impl IntoIterator<Item = impl Into<PeerId>>,
+        tag: impl Into<Tag>,
+        buffer: &SharedBuffer,
+    ) -> Result<()> {
+        let (peers, tag) = (Vec::from_iter(peers.into_iter().map(Into::into)), tag.into());
+        let (mut outcome, mut pending) = (Ok(()), Vec::new());
+        consume_budget().await;
+        for peer in peers {
+            let started = self.start_with_room(peer, |engine| buffers::send(engine, peer, tag, buffer, Owner::LISTED));
+            let underway = |id| Underway::new(self.hub(), id, IfDropped::Withdraw);
+            outcome = outcome.and(started.await.map(|id| pending.extend(id.map(underway))));
+        }
+        for send in pending {
+            outcome = outcome.and(send.await.map(drop));
+        }
+        outcome
+    }
+
+    /// See [`Endpoint::recv_buffer`]. Dropping this loses nothing, as with [`recv_vec`](Self::recv_vec).
+    pub async fn recv_buffer(
+        &self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+    ) -> Result<(SharedBuffer, Status)> {
+        self.receive(source.into(), filter.into(), Form::Any).await.and_then(buffers::into_shared)
+    }
+
+    /// See [`Endpoint::recv_claimed_buffer`]. It starts before its first poll, and dropping it refuses the message.
+    pub fn recv_claimed_buffer(&self, message: Message) -> impl Future<Output = Result<(SharedBuffer, Status)>> {
+        let receiving = self.receive_claimed(message, Destination::NewShared);
+        async { receiving.await.and_then(buffers::into_shared) }
     }
 }
 

@@ -11,8 +11,9 @@ use slab::Slab;
 
 use crate::{
     Filter, Result, Source, Status,
+    buffer::Buffer,
     engine::Engine,
-    proto::{OpId, Owner, Prefetch},
+    proto::{Form, OpId, Owner, Prefetch},
     stats::Activity,
 };
 
@@ -64,17 +65,17 @@ impl Receivers {
     pub fn poll(
         &mut self,
         engine: &mut Engine,
-        wanted: Wanted,
+        (wanted, form): (Wanted, Form),
         membership: &mut Option<Membership>,
         waker: &Waker,
-    ) -> Result<Option<(Vec<u8>, Status)>> {
+    ) -> Result<Option<(Buffer, Status)>> {
         engine.check_open()?;
         engine.count_call();
         let source = engine.use_source(wanted.0)?;
         let known = membership.map(|member| member.group).or_else(|| self.by_wanted.get(&wanted).copied());
         let receives = known.map_or(0, |group| self.groups[group].members) + usize::from(membership.is_none());
         let mut prefetches = known.map_or_else(Vec::new, |group| std::mem::take(&mut self.groups[group].prefetches));
-        let taken = engine.tagged().take_complete(source, wanted.1, receives, &mut prefetches);
+        let taken = engine.tagged().take_complete(source, wanted.1, (receives, form), &mut prefetches);
         if taken.is_none() {
             membership.get_or_insert_with(|| self.join(known, wanted));
         }

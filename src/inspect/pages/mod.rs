@@ -110,6 +110,7 @@ fn write_summary_additions(out: &mut Writer, snapshot: &Snapshot) {
         out.word(message.peer.to_bits()).word(message.tag).fixed(&message.space.to_le_bytes()).word(message.len);
         out.word(message.age.as_secs()).byte(u8::from(message.is_rendezvous) | u8::from(message.is_internal) << 1);
     });
+    out.word(snapshot.pool_bytes).word(snapshot.pool_limit).word(snapshot.warm_bytes);
 }
 
 fn read_summary(from: &mut Reader<'_>) -> Option<Snapshot> {
@@ -167,6 +168,7 @@ fn read_summary_additions(from: &mut Reader<'_>, snapshot: &mut Snapshot) -> Opt
             is_internal: flags & 2 != 0,
         })
     })?;
+    (snapshot.pool_bytes, snapshot.pool_limit, snapshot.warm_bytes) = (from.word()?, from.word()?, from.word()?);
     Some(())
 }
 
@@ -197,7 +199,7 @@ fn write_peer(peer: &PeerSnapshot) -> Vec<u8> {
     out.word(counters.messages_received).word(counters.bytes_received);
     out.word(counters.bytes_pulled).word(counters.messages_held);
     write_who(out, &peer.identity, peer.rank);
-    out.word(counters.calls_waiting).word(counters.bytes_kept);
+    out.word(counters.calls_waiting).word(counters.bytes_kept).word(counters.bytes_lent);
     record.0
 }
 
@@ -224,6 +226,7 @@ fn read_peer(from: &mut Reader<'_>) -> Option<PeerSnapshot> {
     if !from.0.is_empty() {
         (peer.identity, peer.rank) = read_who(from)?;
         (peer.counters.calls_waiting, peer.counters.bytes_kept) = (from.word()?, from.word()?);
+        peer.counters.bytes_lent = from.word()?;
     }
     Some(peer)
 }

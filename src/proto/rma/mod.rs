@@ -55,6 +55,11 @@ pub(crate) trait Host {
     /// Whether the link goes through no network.
     fn is_local(&self, index: u32) -> bool;
 
+    fn is_connected(&self, index: u32) -> bool;
+
+    /// Asks a peer that hands its regions out for one, which needs no call from its program. [`Rma::fetched`] follows.
+    fn fetch(&mut self, index: u32, key: u64);
+
     /// A clock that may tick only every few milliseconds.
     fn now(&self) -> Duration;
 
@@ -298,7 +303,7 @@ impl Rma {
         }
     }
 
-    fn advance_origin(&mut self, cx: &mut Context<'_, impl Host>, index: u32) -> bool {
+    pub fn advance_origin(&mut self, cx: &mut Context<'_, impl Host>, index: u32) -> bool {
         let Some(queue) = self.origins.get_mut(&index) else { return false };
         let moved = queue.advance(cx, &self.opened, index);
         if queue.is_empty() && cx.ending(index).is_some() {
@@ -386,6 +391,12 @@ impl Rma {
         self.advance_origin(cx, index);
     }
 
+    /// The answer to [`Host::fetch`]. With no region, the open goes on by a message.
+    pub fn fetched(&mut self, cx: &mut Context<'_, impl Host>, index: u32, region: Option<(Description, Arc<View>)>) {
+        self.origins.entry(index).and_modify(|queue| queue.fetched(cx, &mut self.opened, region));
+        self.advance_origin(cx, index);
+    }
+
     /// A copy through a mapping outlives its peer. This fails it, once the peer has ended.
     pub fn stop_copying(&mut self, cx: &mut Context<'_, impl Host>, index: u32) {
         self.origins.entry(index).and_modify(|queue| queue.stop_copying(cx.ending(index)));
@@ -435,9 +446,11 @@ impl Rma {
         self.regions.add(key, view, access)
     }
 
-    /// Tells each peer that has opened the region. Until [`users_of`](Self::users_of) is empty, its memory is in use.
-    pub fn close_region(&mut self, cx: &mut Context<'_, impl Host>, key: u64) {
+    /// Tells each peer that has opened the region, or has `fetched` it. Until [`users_of`](Self::users_of) is empty, its
+    /// memory is in use.
+    pub fn close_region(&mut self, cx: &mut Context<'_, impl Host>, key: u64, fetched: &[u32]) {
         let Some((serial, holders)) = self.regions.close(cx.host, key) else { return };
+        let holders = BTreeSet::from_iter(holders.into_iter().chain(fetched.iter().copied()));
         let notice = Request { verb: Verb::Revoke, key, offset: serial }.to_tag();
         for index in holders {
             cx.send(index, notice, Buffer::default(), Owner::NOBODY);

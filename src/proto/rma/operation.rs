@@ -89,6 +89,8 @@ pub(super) struct RmaOperation {
     pub indexed_as: Option<OpId>,
     /// Whether its queue counts it among the opens under way.
     pub is_counted_open: bool,
+    /// For an open, whether the owner's connection manager has been asked.
+    pub was_fetched: bool,
     /// The send and the receive that carry it, until each has ended.
     pub request: Option<OpId>,
     pub answer: Option<OpId>,
@@ -102,8 +104,22 @@ pub(super) struct RmaOperation {
 impl RmaOperation {
     pub fn new(target: Target, work: Work, buffer: Buffer, id: Option<OpId>) -> Self {
         let (len, (request, answer, transfer, copying, failure)) = (work.len(&buffer), Default::default());
-        let (indexed_as, is_counted_open) = (None, false);
-        Self { target, work, len, buffer, id, indexed_as, is_counted_open, request, answer, transfer, copying, failure }
+        let (indexed_as, is_counted_open, was_fetched) = (None, false, false);
+        Self {
+            target,
+            work,
+            len,
+            buffer,
+            id,
+            indexed_as,
+            is_counted_open,
+            was_fetched,
+            request,
+            answer,
+            transfer,
+            copying,
+            failure,
+        }
     }
 
     /// Whether it only keeps a place in its queue.

@@ -44,6 +44,8 @@ pub(super) struct OriginQueue {
     /// The first failure of an access whose caller's operation had already ended.
     pub unreported: Option<Error>,
     pub opens: OpensUnderWay,
+    /// The key that is being fetched. The open that waits for it is the next to start, unless it has been cancelled.
+    fetching: Option<u64>,
 }
 
 impl OriginQueue {
@@ -153,6 +155,15 @@ impl OriginQueue {
                 }
                 Plan::Messages if self.nic_writes.is_none() => {
                     if matches!(operation.work, Work::Open(_)) {
+                        let may_fetch = cx.tagged.hands_out_regions(index);
+                        if !cx.host.is_connected(index) || (may_fetch && self.fetching.is_some()) {
+                            return false;
+                        }
+                        if may_fetch && !std::mem::replace(&mut operation.was_fetched, true) {
+                            self.opens.add(*self.fetching.insert(operation.target.key));
+                            cx.host.fetch(index, operation.target.key);
+                            return false;
+                        }
                         if self.opens.count >= LOCAL_OPENS && cx.host.is_local(index) {
                             return false;
                         }
@@ -218,10 +229,39 @@ impl OriginQueue {
         opening: &Arc<Opening>,
         description: &[u8],
     ) -> Result<(), Denial> {
-        let description = Description::decode(description).ok_or(Denial::Unsupported)?;
-        let (Target { peer, key, .. }, Description { serial, len, access, .. }) = (opening.start, &description);
-        let owner = cx.tagged.peer(peer.index).to_string();
-        let path = cx.host.import(peer.index, &owner, &description).unwrap_or_else(Path::Messages);
+        let (description, index) =
+            (Description::decode(description).ok_or(Denial::Unsupported)?, opening.start.peer.index);
+        let owner = cx.tagged.peer(index).to_string();
+        let path = cx.host.import(index, &owner, &description).unwrap_or_else(Path::Messages);
+        self.open_by(cx, opened, opening, &description, path)
+    }
+
+    /// If the region has been closed meanwhile, a message finds that out again.
+    pub fn fetched(
+        &mut self,
+        cx: &mut Context<'_, impl Host>,
+        opened: &mut OpenedRegions,
+        region: Option<(Description, Arc<View>)>,
+    ) {
+        let Some(key) = self.fetching.take() else { return };
+        if let Some(RmaOperation { work: Work::Open(opening), was_fetched: true, .. }) =
+            self.operations.get(self.started)
+            && let Some((description, view)) = region
+        {
+            let _ = self.open_by(cx, opened, &opening.clone(), &description, Path::Mapped(view));
+        }
+        self.opens.remove(key);
+    }
+
+    fn open_by(
+        &mut self,
+        cx: &mut Context<'_, impl Host>,
+        opened: &mut OpenedRegions,
+        opening: &Arc<Opening>,
+        Description { serial, len, access, .. }: &Description,
+        path: Path,
+    ) -> Result<(), Denial> {
+        let Target { peer, key, .. } = opening.start;
         if self.opens.is_revoked(key, *serial) {
             self.release(Some(Releases(Target::new(peer, key, *serial), 1)));
             return Err(Denial::NoSuchKey);
@@ -289,7 +329,7 @@ impl OriginQueue {
 
 /// How one access is carried out.
 enum Plan<'a> {
-    /// It needs only its turn: it is a flush, is empty, or has been denied here.
+    /// It needs only its turn: it is a flush, is empty, has been fetched, or has been denied here.
     Decided(Result<(), Denial>),
     Mapping(&'a Arc<View>),
     Nic {
@@ -301,7 +341,11 @@ enum Plan<'a> {
 
 fn plan_for<'a>(operation: &RmaOperation, opened: &'a OpenedRegions) -> Plan<'a> {
     let (Some(need), Some(found)) = (operation.need(), opened.get(operation.target)) else {
-        return if matches!(operation.work, Work::Flush) { Plan::Decided(Ok(())) } else { Plan::Messages };
+        return match &operation.work {
+            Work::Flush => Plan::Decided(Ok(())),
+            Work::Open(opening) if opening.found.get().is_some() => Plan::Decided(Ok(())),
+            _ => Plan::Messages,
+        };
     };
     // The owner alone can judge an alignment in memory that it has exposed.
     let verdict = Need { alignment: 1, ..need }.check(found.len, found.access == Access::ReadWrite);

@@ -1,5 +1,7 @@
 //! Frames as they come in from a link.
 
+use std::sync::Arc;
+
 use super::{
     Tagged,
     channel::{Incoming, Landing},
@@ -12,8 +14,9 @@ use crate::{
     Error, ErrorKind, PeerId, Result, Status, Tag,
     buffer::{Room, Span},
     log::{Size, printable},
+    memory::pool::BorrowedFile,
     proto::quota::Quota,
-    wire::{Control, Header, Inbox, Kind, WHOLE_FRAME, WholeFrames},
+    wire::{Control, FileOffer, Header, Inbox, Kind, WHOLE_FRAME, WholeFrames},
 };
 
 /// The protocol, as the link to one peer sees it.
@@ -62,6 +65,14 @@ impl Inbox for Arrivals<'_> {
         }
         self.tagged.copied.add(len);
         self.tagged.advance_incoming(self.index, len)
+    }
+
+    #[inline(always)]
+    fn take_file(&mut self, map: impl FnOnce(FileOffer) -> Result<Arc<BorrowedFile>, String>) {
+        if let Some(offer) = self.tagged.offered_file {
+            self.tagged.offered_file = None;
+            self.tagged.file_mapped(self.index, map(offer));
+        }
     }
 
     fn bytes_taken(&self) -> usize {
@@ -270,6 +281,9 @@ impl Tagged {
             Control::Rts(tag, rts) => self.rts_arrived(index, tag, rts)?,
             Control::Cts { send, receive, len, revocable } => self.cts_arrived(index, send, receive, len, revocable)?,
             Control::Fin { send } => self.fin_arrived(index, send)?,
+            Control::Loan(tag, loan) => self.loan_arrived(index, tag, loan)?,
+            Control::Map(offer) => self.map_arrived(index, offer)?,
+            Control::Unmap(file) => self.unmap_arrived(index, file),
             Control::Withdraw { send, .. } => self.withdraw_arrived(index, send),
             Control::Withdrawn { send } => self.withdrawn_arrived(index, send)?,
             Control::Declined { send, why } => self.declined_arrived(index, send, why)?,

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 
 use super::{
     OpId, Ops, Prefetch,
+    borrowing::BorrowedFiles,
     credit::{Account, Allowance, Grant, ReservedCredit, cost},
+    lending::Lending,
     list::{Links, List},
     ops::{Op, Stage},
     turns::Turns,
@@ -35,8 +37,20 @@ pub(crate) struct Terms {
     pub lends: bool,
     /// Whether this side tries to read rendezvous payloads from the peer's memory.
     pub pulls: bool,
+    /// Whether the link can pass files, and the peer knows shared buffers.
+    pub passes_files: bool,
+    /// Whether the peer's connection manager hands out the files of its regions.
+    pub hands_out_regions: bool,
     /// The peer's last report of the bytes that it uses, and of its limit, which is 0 if it has none.
     pub memory: (u64, u64),
+}
+
+impl Terms {
+    /// A checksum would have to read all of a buffer, and could not vouch for it afterwards.
+    #[inline]
+    pub fn lends_buffers(&self) -> bool {
+        self.passes_files && !self.checksum
+    }
 }
 
 /// A frame that is committed to the link, and that nothing may overtake.
@@ -155,6 +169,8 @@ pub(super) struct Channel {
     /// The one revocable prefetch that is kept though no receive wants it.
     pub spare_prefetch: Option<Prefetch>,
     pub incoming: Incoming,
+    pub lending: Option<Box<Lending>>,
+    pub borrowed: BorrowedFiles,
     /// Whether the channel is in the list of those that need pumping.
     pub pending: bool,
     /// The peer reads nothing after a goodbye, and more bytes would make its kernel reset the connection.
@@ -182,6 +198,8 @@ impl Channel {
             rendezvous: Rendezvous::default(),
             spare_prefetch: None,
             incoming: Incoming::default(),
+            lending: None,
+            borrowed: Vec::new(),
             pending: false,
             said_bye: false,
         }

@@ -118,6 +118,7 @@ impl Tagged {
     ///
     /// Messages that have arrived stay.
     pub fn end_peer(&mut self, index: u32, ending: Error) {
+        self.lenders_pool(index).inspect(|pool| pool.remove_reader(index));
         let channel = &mut self.channels[index as usize];
         let ending = channel.peer.0.ending.get_or_init(|| ending).clone();
         channel.account.close(&self.budget, &mut self.pools);
@@ -149,7 +150,7 @@ impl Tagged {
         }
         #[cfg(test)]
         {
-            let is_ours = |op: &Op| !matches!(op.stage, Stage::Accessing | Stage::Calling);
+            let is_ours = |op: &Op| !matches!(op.stage, Stage::Accessing | Stage::Calling | Stage::Copying);
             let left = self.ops.pending(|op| op.status.peer.index == index && is_ours(op));
             assert!(left.is_empty(), "every operation with a peer is in one of its channel's lists");
         }

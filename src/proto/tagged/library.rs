@@ -188,6 +188,10 @@ impl Tagged {
         self.closing
     }
 
+    pub fn hands_out_regions(&self, index: u32) -> bool {
+        self.channels[index as usize].terms.hands_out_regions
+    }
+
     pub fn has_checksums(&self, index: u32) -> bool {
         self.channels[index as usize].terms.checksum
     }

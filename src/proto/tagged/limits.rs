@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use super::{Message, OpId, Tagged};
+use super::{Message, OpId, Tagged, ops::Manner};
 use crate::{
-    Error, ErrorKind, Peer, Result, Status,
+    Error, ErrorKind, Peer, Result, SharedBufferMut, Status,
     buffer::{Buffer, Charge},
     log::Size,
+    memory::pool::Claim,
     stats::Pool,
     wire::Decline,
 };
@@ -18,6 +19,8 @@ const MOST_UNCHECKED: usize = 64 << 20;
 /// What an allocation must leave free, so that the program can go on.
 const MARGIN: usize = 4 << 20;
 const SMALLEST_POOL: usize = 4 << 20;
+/// The allocator keeps shorter blocks warm by itself.
+const SHORTEST_WARM: usize = 32 << 10;
 
 pub(crate) struct Limits {
     /// The longest message for which a receive allocates.
@@ -110,9 +113,30 @@ impl Tagged {
     /// If the memory cannot be had the buffer stays empty, and the receive fails as too short.
     #[inline(never)]
     pub(super) fn make_buffer(&mut self, slot: u32, status: Status) {
-        if self.has_room_for(status) {
-            self.ops[slot].buffer = Buffer::zeroed(status.len).unwrap_or_default();
+        self.make_buffer_as(self.ops[slot].manner == Manner::NewShared, slot, status);
+    }
+
+    /// As [`make_buffer`](Self::make_buffer). If it `is_shared` it makes a shared buffer, and else a vector.
+    pub(super) fn make_buffer_as(&mut self, is_shared: bool, slot: u32, status: Status) {
+        let buffer = match is_shared {
+            true => self.shared_buffer_for(status).map(SharedBufferMut::into_buffer),
+            false => self.has_room_for(status).then(|| Buffer::zeroed(status.len)).flatten(),
+        };
+        if let Some(buffer) = buffer {
+            self.ops[slot].buffer = buffer;
             self.note_filling(slot, status.len);
+        }
+    }
+
+    /// A long one gets the warm memory of an earlier one, if the program has dropped any that suits.
+    fn shared_buffer_for(&mut self, status: Status) -> Option<SharedBufferMut> {
+        let is_long = status.len >= SHORTEST_WARM && !self.is_over_limit(status);
+        let Some(pools) = self.buffers.as_ref().filter(|_| is_long) else {
+            return self.has_room_for(status).then(|| SharedBufferMut::on_heap(status.len))?;
+        };
+        match pools.warm.claim(status.len).ok()?? {
+            Claim::Ready(buffer) => Some(buffer),
+            Claim::Room(room) => self.has_room_for(status).then(|| room.fill().ok()?)?,
         }
     }
 
@@ -145,7 +169,13 @@ impl Tagged {
         limits.room = (limits.read_free)().map(|free| free.saturating_sub(to_come).saturating_sub(MARGIN));
         // The program allocates too, so only a part of the room is taken on trust.
         limits.unchecked = limits.room.map_or(MOST_UNCHECKED, |room| MOST_UNCHECKED.min(room.saturating_sub(len) / 8));
-        limits.room.is_none_or(|room| len <= room)
+        limits.room.is_none_or(|room| len <= room) || self.free_unused_buffers() && self.fits_the_cgroup(len)
+    }
+
+    /// True if a pool had any.
+    #[cold]
+    fn free_unused_buffers(&self) -> bool {
+        self.buffers.as_ref().is_some_and(|pools| pools.warm.free_unused() | pools.shared.free_unused())
     }
 
     /// What the sender of a message that could not be allocated is told.

@@ -4,11 +4,13 @@
 //! [pending](Tagged::take_pending) channel into its link.
 
 mod arrive;
+mod borrowing;
 mod channel;
 mod credit;
 mod ending;
 mod expected;
 mod fifo;
+mod lending;
 mod library;
 mod limits;
 mod list;
@@ -33,6 +35,7 @@ use std::{
 pub(crate) use channel::Terms;
 pub(crate) use credit::{Budget, Grant, RESERVED_WINDOW};
 pub(crate) use ending::Summary;
+pub(crate) use lending::BufferPools;
 pub(crate) use library::Spare;
 pub(crate) use limits::Limits;
 pub use ops::OpId;
@@ -52,7 +55,11 @@ use self::{
     upkeep::Upkeep,
 };
 use super::quota::Meter;
-use crate::{Error, Peer, PeerId, stats::Stats, wire::Control};
+use crate::{
+    Error, Peer, PeerId, SharedBuffer,
+    stats::Stats,
+    wire::{Control, FileOffer},
+};
 
 pub(crate) struct Tagged {
     pub ops: Ops,
@@ -81,6 +88,12 @@ pub(crate) struct Tagged {
     /// Bit `space % 64` is set when a message finds no receive.
     pub unexpected_spaces: u64,
     pub copied: Meter,
+    /// With none, every shared buffer is copied.
+    pub buffers: Option<BufferPools>,
+    /// What the latest frame offered, until its link has mapped that.
+    offered_file: Option<FileOffer>,
+    /// The receives that are copying a loan.
+    copying: VecDeque<(u32, SharedBuffer)>,
     closing: bool,
     /// The first send to fail since closing began.
     undelivered: Option<Error>,
@@ -108,6 +121,9 @@ impl Tagged {
             long_bytes: 0,
             unexpected_spaces: 0,
             copied: Meter::default(),
+            buffers: None,
+            offered_file: None,
+            copying: VecDeque::new(),
             closing: false,
             undelivered: None,
         }

@@ -14,10 +14,18 @@ use super::{
     ops::{Manner, Stage},
     unexpected::{Payload, UnexpectedMessage},
 };
-use crate::{Filter, PeerId, Result, Status, stats::Pool, wire::Control};
+use crate::{Filter, PeerId, Result, Status, buffer::Buffer, stats::Pool, wire::Control};
 
 /// A search goes this far past a sender's partial message, for more of its payloads to fetch meanwhile.
 const LOOK_AHEAD: usize = 16;
+
+/// What a receive takes its message in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Vec,
+    /// Whatever holds it, which may be longer. A prefetch then makes a shared buffer.
+    Any,
+}
 
 /// Names a revocable prefetch.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,21 +44,26 @@ impl Tagged {
         &mut self,
         source: Option<PeerId>,
         filter: Filter,
-        receives: usize,
+        (receives, form): (usize, Form),
         started: &mut Vec<Prefetch>,
-    ) -> Option<Result<(Vec<u8>, Status)>> {
+    ) -> Option<Result<(Buffer, Status)>> {
         let want = Want::new(source.map(|peer| peer.index), filter);
         let Some(oldest) = self.unexpected.find(&want) else {
             return self.peer(source?.index).ending().cloned().map(Err);
         };
-        let whole = if self.is_whole(oldest) { oldest } else { self.pass_over_partial(&want, receives, started)? };
-        Some(self.take(whole))
+        let whole =
+            if self.is_whole(oldest) { oldest } else { self.pass_over_partial(&want, (receives, form), started)? };
+        self.unexpected.remove(whole);
+        Some(match form {
+            Form::Any => self.take_payload(whole),
+            Form::Vec => self.take_whole(whole).map(|(bytes, status)| (bytes.into(), status)),
+        })
     }
 
     pub(super) fn is_whole(&self, slot: u32) -> bool {
         let UnexpectedMessage { status, payload, .. } = &self.store[slot];
         let is_here = match *payload {
-            Payload::Tiny(_) => true,
+            Payload::Tiny(_) | Payload::Lent(_) => true,
             Payload::Here { arrived, .. } => arrived == status.len,
             Payload::Prefetching(id) => !self.ops.is_pending(id),
             Payload::Rendezvous(_) => false,
@@ -60,7 +73,12 @@ impl Tagged {
 
     /// So that one slow sender does not hold up the messages of others.
     #[inline(never)]
-    fn pass_over_partial(&mut self, want: &Want, receives: usize, started: &mut Vec<Prefetch>) -> Option<u32> {
+    fn pass_over_partial(
+        &mut self,
+        want: &Want,
+        (receives, form): (usize, Form),
+        started: &mut Vec<Prefetch>,
+    ) -> Option<u32> {
         self.unexpected.index_for_candidates(want);
         let (mut slow_senders, mut passed, mut whole) = (foldhash::HashSet::default(), Vec::new(), None);
         for slot in self.unexpected.candidates(want, receives.min(LOOK_AHEAD)) {
@@ -83,14 +101,14 @@ impl Tagged {
         }
         for slot in passed {
             if !self.is_whole(slot) {
-                started.extend(self.prefetch(slot));
+                started.extend(self.prefetch(slot, form));
             }
         }
         whole
     }
 
     /// Gives the prefetch if it is revocable.
-    fn prefetch(&mut self, slot: u32) -> Option<Prefetch> {
+    fn prefetch(&mut self, slot: u32, form: Form) -> Option<Prefetch> {
         let UnexpectedMessage { status, ref payload, .. } = self.store[slot];
         let (index, channel) = (status.peer.index, &mut self.channels[status.peer.index as usize]);
         let &Payload::Rendezvous(rts) = payload else {
@@ -101,7 +119,8 @@ impl Tagged {
         let id = self.ops.id(receive);
         self.ops[receive].manner = if is_revocable { Manner::Revocable } else { Manner::Prefetch };
         self.store[slot].payload = Payload::Prefetching(id);
-        self.accept_rts(receive, status, rts);
+        self.make_buffer_as(form == Form::Any, receive, status);
+        self.answer_rts(receive, status, rts);
         // It could not be allocated, and has been declined.
         if self.ops[receive].stage == Stage::SendingFin {
             self.ops[receive].manner = Manner::Prefetch;
@@ -166,30 +185,34 @@ impl Tagged {
         }
     }
 
-    fn take(&mut self, slot: u32) -> Result<(Vec<u8>, Status)> {
-        self.unexpected.remove(slot);
-        self.take_whole(slot)
-    }
-
     /// Takes a message that [is whole](Self::is_whole) and out of matching.
     pub(super) fn take_whole(&mut self, slot: u32) -> Result<(Vec<u8>, Status)> {
+        let (buffer, status) = self.take_payload(slot)?;
+        if buffer.keeper().is_some() && !self.has_room_for(status) {
+            return Err(self.no_room_for(status));
+        }
+        buffer.into_bytes(status.len).map(|bytes| (bytes, status)).ok_or_else(|| self.no_room_for(status))
+    }
+
+    /// As [`take_whole`](Self::take_whole). The buffer is of any kind, and may be longer than the message.
+    fn take_payload(&mut self, slot: u32) -> Result<(Buffer, Status)> {
         if let Some(rts) = self.store[slot].open_rts(&self.ops) {
             self.tell(self.store[slot].status.peer.index, Control::Fin { send: rts.send });
         }
         let UnexpectedMessage { status, payload, .. } = self.release_unexpected(slot);
-        let mut bytes = match payload {
+        let buffer = match payload {
             Payload::Tiny(_) | Payload::Here { .. } if self.is_over_limit(status) => {
                 return Err(self.no_room_for(status));
             }
-            Payload::Tiny(bytes) => bytes[..status.len].to_vec(),
-            Payload::Here { buffer, arrived } if arrived == status.len => buffer.into_vec(),
+            Payload::Tiny(bytes) => bytes[..status.len].to_vec().into(),
+            Payload::Here { buffer, arrived } if arrived == status.len => buffer,
+            Payload::Lent(loan) => loan.into_buffer(),
             Payload::Prefetching(id) => {
                 let outcome = self.ops.collect(id).expect("a whole message's fetch has ended");
-                outcome.result.map(|_| outcome.buffer.into_vec())?
+                outcome.result.map(|_| outcome.buffer)?
             }
             _ => return Err(self.peer(status.peer.index).ending().expect("only an ending cuts a message").clone()),
         };
-        bytes.truncate(status.len);
-        Ok((bytes, status))
+        Ok((buffer, status))
     }
 }

@@ -21,6 +21,8 @@ pub(crate) enum Destination {
     Buffer(Buffer),
     /// A vector of the message's length, made when it matches.
     NewVec,
+    /// A shared buffer: the sender's own if that lends it, and else one that is made when the message matches.
+    NewShared,
 }
 
 /// A [`Destination`], or for speed a bare [`Loan`].
@@ -41,7 +43,7 @@ impl Place for Destination {
     fn install(self, buffer: &mut Buffer) -> Manner {
         let Self::Buffer(given) = self else {
             buffer.clear();
-            return Manner::NewVec;
+            return if matches!(self, Self::NewShared) { Manner::NewShared } else { Manner::NewVec };
         };
         *buffer = given;
         Manner::Plain
@@ -157,6 +159,7 @@ impl Tagged {
                 }
                 self.channels[index as usize].incoming.landing = Landing::Receive(slot);
             }
+            Payload::Lent(loan) => return self.deliver_loan(slot, status, loan),
             Payload::Rendezvous(rts) if self.peer(index).ending().is_none() => {
                 return self.accept_rts(slot, status, rts);
             }

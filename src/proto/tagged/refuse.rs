@@ -37,7 +37,7 @@ impl Tagged {
         let UnexpectedMessage { status, payload, .. } = self.release_unexpected(slot);
         let index = status.peer.index;
         match payload {
-            Payload::Tiny(_) => {}
+            Payload::Tiny(_) | Payload::Lent(_) => {}
             Payload::Here { buffer, .. } => self.store.recycle(buffer),
             Payload::Rendezvous(rts) => self.tell(index, Control::Declined { send: rts.send, why }),
             Payload::Prefetching(id) => self.abandon_receive(id, why),

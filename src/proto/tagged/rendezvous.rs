@@ -51,6 +51,11 @@ impl Tagged {
         if self.ops[slot].manner.allocates() {
             self.make_buffer(slot, status);
         }
+        self.answer_rts(slot, status, rts);
+    }
+
+    /// As [`accept_rts`](Self::accept_rts), once the receive has what buffer it can get.
+    pub(super) fn answer_rts(&mut self, slot: u32, status: Status, rts: Rts) {
         let (index, op) = (status.peer.index, &mut self.ops[slot]);
         let channel = &mut self.channels[index as usize];
         let goal = status.len.min(op.buffer.len());
@@ -152,11 +157,12 @@ impl Tagged {
         Some(Pull { receive, address: op.remote.address, offset, end, is_last: end == op.goal, buffer: &mut op.buffer })
     }
 
-    /// Whether this side can finish the receive by reading its sender's memory.
+    /// Whether this side can finish the receive by reading its sender's memory or its pool.
     pub fn is_pullable(&self, id: OpId) -> bool {
         self.ops.find(id).map(|slot| &self.ops[slot]).is_some_and(|op| {
             let is_matched = matches!(op.stage, Stage::Pulling | Stage::AwaitingData);
-            is_matched && op.remote.address != 0 && self.may_pull_from(op.status.peer.index)
+            op.stage == Stage::Copying
+                || is_matched && op.remote.address != 0 && self.may_pull_from(op.status.peer.index)
         })
     }
 
@@ -295,6 +301,7 @@ impl Tagged {
     }
 
     pub(super) fn cts_arrived(&mut self, index: u32, send: u64, receive: u64, len: u64, revocable: bool) -> Result<()> {
+        let send = self.send_named(index, send);
         // The receiver will still answer the withdrawal.
         if revocable && self.peers_op(index, send, &[Stage::Withdrawing]).is_some() {
             return Ok(());
@@ -316,6 +323,7 @@ impl Tagged {
 
     /// Ignored for a send that has ended since the receiver began to pull.
     pub(super) fn fin_arrived(&mut self, index: u32, send: u64) -> Result<()> {
+        let send = self.send_named(index, send);
         self.check_in_range(send)?;
         let lends = self.channels[index as usize].terms.lends;
         if let Some(slot) = self.peers_op(index, send, &[Stage::Streaming, Stage::Leaving]).filter(|_| lends) {
@@ -340,6 +348,7 @@ impl Tagged {
 
     /// An extended peer may decline after its CTS. That comes too late once the last piece has been framed.
     pub(super) fn declined_arrived(&mut self, index: u32, send: u64, why: Decline) -> Result<()> {
+        let send = self.send_named(index, send);
         self.check_in_range(send)?;
         let is_extended = self.channels[index as usize].terms.extended;
         if let Some(slot) = self.peers_op(index, send, &[Stage::Streaming]).filter(|_| is_extended) {

@@ -29,6 +29,8 @@ pub(crate) enum SendMode {
     Synchronous,
     /// Ends only once the peer has taken all of it in, to a receive or to wait for one.
     Tracked,
+    /// As `Standard`, for a [`SharedBuffer`](crate::SharedBuffer).
+    Shared,
 }
 
 /// How far [`Tagged::attempt_send`] got. Anything but `Delivered` must be followed by [`Tagged::send`], unless it is `Nothing`.
@@ -66,7 +68,11 @@ impl Tagged {
     pub fn send(&mut self, status: Status, buffer: Buffer, mode: SendMode, owner: Owner, attempt: Attempt) -> OpId {
         let index = status.peer.index;
         let slot = self.ops.begin(Stage::Leaving, status, owner);
-        let manner = if mode == SendMode::Synchronous { Manner::Synchronous } else { Manner::Plain };
+        let manner = match mode {
+            SendMode::Synchronous => Manner::Synchronous,
+            SendMode::Shared => Manner::Lending,
+            SendMode::Standard | SendMode::Tracked => Manner::Plain,
+        };
         (self.ops[slot].buffer, self.ops[slot].manner) = (buffer, manner);
         self.ops[slot].is_tracked = mode == SendMode::Tracked;
         let id = self.ops.id(slot);
@@ -213,6 +219,9 @@ impl Tagged {
     /// Tries the next queued send. `None` if there is none or it waits for credit, false if the link is blocked.
     fn launch_next(&mut self, link: &mut impl Sink, index: u32) -> Option<bool> {
         let slot = self.next_to_launch(index)?;
+        if self.ops[slot].manner == Manner::Lending {
+            return Some(self.launch_loan(link, index, slot));
+        }
         let (channel, op) = (&mut self.channels[index as usize], &mut self.ops[slot]);
         let Status { tag, len, .. } = op.status;
         let mut eager = op.manner != Manner::Synchronous && len <= channel.terms.eager_limit;

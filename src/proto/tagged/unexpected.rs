@@ -7,7 +7,7 @@ use super::{
     ops::{Manner, Ops},
 };
 use crate::{
-    Status,
+    SharedBuffer, Status,
     buffer::{Buffer, Room, Span, prefetch},
     wire::Rts,
 };
@@ -28,6 +28,8 @@ pub(super) enum Payload {
         arrived: usize,
     },
     Rendezvous(Rts),
+    /// It lies in its sender's pool.
+    Lent(SharedBuffer),
     /// An offer that this operation fetches [ahead](super::prefetch) of its receive.
     Prefetching(super::OpId),
 }

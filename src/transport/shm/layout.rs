@@ -6,6 +6,7 @@
 //! | 32, 40 | how often a side has read the other's memory |
 //! | 128, 512 | a side's arm word and revocation flag; 128 on, its position in the small ring; 256 on, in the bulk one |
 //! | 144, 528 | a side's last frame, in the gaps between those words |
+//! | 896, 904 | every second word from here on: the shared buffers that a side gives back |
 //! | 1024, 8704 | the small ring that a side writes |
 //! | 64 KiB, 1344 KiB | the bulk ring that a side writes: a hole, except while it is in use |
 
@@ -22,6 +23,7 @@ const VERSION: u64 = 1;
 const READS_AT: usize = 32;
 const SIDES_AT: usize = 128;
 const SIDE_LEN: usize = 384;
+const RETURNS_AT: usize = 896;
 const RINGS_AT: usize = 1024;
 const RING_LEN: usize = 7680;
 const RING_SLOTS: u32 = 32;
@@ -73,6 +75,11 @@ impl Side {
         (16..SIDE_LEN).step_by(8).filter(|at| at % 128 != 0).map(move |at| self.arm_word_at() + at)
     }
 
+    /// The first of the words by which this side gives shared buffers back.
+    pub(super) fn returns_at(self) -> usize {
+        RETURNS_AT + 8 * self as usize
+    }
+
     /// The small ring that this side writes.
     pub(super) fn ring(self) -> Placement {
         let at = RINGS_AT + self as usize * RING_LEN;
@@ -119,6 +126,7 @@ mod tests {
         assert_eq!(sides.map(|side| (side.arm_word_at(), side.revoked_at())), [(128, 136), (512, 520)]);
         assert_eq!(sides.map(|side| parts(side.ring())), [(640, 1024, 7680, 32), (256, 8704, 7680, 32)]);
         assert_eq!(sides.map(Side::progress_at), [[256, 384, 32], [640, 768, 40]]);
+        assert_eq!(sides.map(Side::returns_at), [896, 904]);
         let last_frame = |side: Side| side.last_frame_at().collect::<Vec<_>>();
         let words = |ranges: [std::ops::Range<usize>; 3]| Vec::from_iter(ranges.into_iter().flatten().step_by(8));
         assert_eq!(sides.map(last_frame), [[144..256, 264..384, 392..512], [528..640, 648..768, 776..896]].map(words));

@@ -227,6 +227,7 @@ impl ShmLink {
         if let ReadOutcome::Switch(bulk_len) = step {
             self.follow_switch(bulk_len as usize)?;
         } else {
+            inbox.take_file(|offer| self.map_pool_file(offer));
             self.publish_if_due();
         }
         Ok(step)

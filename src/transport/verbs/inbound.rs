@@ -6,11 +6,11 @@ use super::{
     connection::Connection,
     outbound::CHUNKS_IN_FLIGHT,
     packet::{Kind, RemoteBuffer},
-    pin::Pin,
 };
 use crate::{
     Error, Result,
     buffer::Span,
+    memory::Pin,
     sys::verbs::{Access, abi},
     wire::{self, Header, Inbox},
 };

@@ -8,14 +8,12 @@ mod nics;
 mod outbound;
 mod packet;
 pub(crate) mod path;
-mod pin;
 pub(crate) mod setup;
 mod transfers;
 
 use std::{io, sync::Arc};
 
 pub(crate) use nics::{CompletionChannels, Nics};
-pub(crate) use pin::Resident;
 pub(crate) use transfers::{Exposure, Transfer};
 
 use self::{

@@ -6,10 +6,10 @@ use super::{
     SIZES,
     connection::Connection,
     packet::{Kind, PACKET, RemoteBuffer},
-    pin::Pin,
 };
 use crate::{
     buffer::Span,
+    memory::Pin,
     sys::verbs::Access,
     wire::{Header, Sent},
 };

@@ -7,11 +7,11 @@ use super::{
     connection::Connection,
     outbound::CHUNKS_IN_FLIGHT,
     packet::{PACKET, RemoteBuffer},
-    pin::Pin,
 };
 use crate::{
     buffer::{Buffer, Span},
     log::Size,
+    memory::Pin,
     sys::verbs::{Access, abi, locked_memory_limit},
 };
 

@@ -26,6 +26,8 @@ pub(crate) enum Stage {
     Pulling,
     /// A matched receive that has sent its CTS.
     AwaitingData,
+    /// A matched receive that copies a shared buffer which it has been lent.
+    Copying,
     /// A receive that has its payload, and whose FIN waits for room in the link.
     SendingFin,
     /// An access to a region, which the RMA protocol ends.
@@ -72,8 +74,12 @@ pub(crate) enum Manner {
     Plain,
     /// A send that may not go eagerly.
     Synchronous,
+    /// A send of a shared buffer, which is lent if that is possible.
+    Lending,
     /// A receive whose buffer is made when it matches.
     NewVec,
+    /// As `NewVec`, for a shared buffer.
+    NewShared,
     /// As `NewVec`, for a payload that is [prefetched](crate::proto::tagged::prefetch).
     Prefetch,
     /// As `Prefetch`, and the sender keeps the payload until the message has been taken.
@@ -85,7 +91,7 @@ pub(crate) enum Manner {
 impl Manner {
     #[inline(always)]
     pub fn allocates(self) -> bool {
-        matches!(self, Self::NewVec | Self::Prefetch | Self::Revocable)
+        matches!(self, Self::NewVec | Self::NewShared | Self::Prefetch | Self::Revocable)
     }
 }
 

@@ -75,7 +75,7 @@ impl World {
                 self.log.trace(format_args!("{owner} closes region {key}"));
                 self.begin_call(owner);
                 self.regions[place].life.end = self.now;
-                self.nodes[owner].path.with_rma(|rma, cx| rma.close_region(cx, key));
+                self.nodes[owner].path.with_rma(|rma, cx| rma.close_region(cx, key, &[]));
                 self.reap(owner);
             }
         }

@@ -15,46 +15,68 @@ use memmap2::{MmapOptions, MmapRaw};
 use crate::{
     buffer::Span,
     log::log,
-    sys::verbs::{Access, Device, Registration, locked_memory_limit},
+    sys::{
+        fork,
+        verbs::{Access, Device, Registration, locked_memory_limit},
+    },
 };
 
-/// Bytes pinned for single transfers and for regions, in the whole process.
+/// Bytes pinned for single transfers, regions and shared buffers, in the whole process.
 static TRANSIENT: AtomicUsize = AtomicUsize::new(0);
-/// Every live [`Resident`], by its first address.
+/// Every live [`Residence`], by its first address.
 static RESIDENTS: Mutex<BTreeMap<usize, Entry>> = Mutex::new(BTreeMap::new());
 
 struct Entry {
     len: usize,
-    registrations: Vec<Arc<Registration>>,
+    /// Whether it shares the allowance of transient pins, as the program has not asked for its registration.
+    is_rationed: bool,
+    pins: Vec<Pin>,
 }
 
 fn residents() -> MutexGuard<'static, BTreeMap<usize, Entry>> {
     RESIDENTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Zeroed memory that is registered with a device at its first use there, and stays so.
-pub struct Resident(MmapRaw);
+/// While this lives, a range is registered with a device at its first use there, and stays so.
+pub struct Residence(usize);
+
+impl Residence {
+    /// # Safety
+    /// The range must keep its pages, and stay writable, until this is dropped.
+    pub unsafe fn rationed(start: *mut u8, len: usize) -> Self {
+        Self::new(start, len, true)
+    }
+
+    fn new(start: *mut u8, len: usize, is_rationed: bool) -> Self {
+        let _no_fork = fork::hold_off();
+        residents().insert(start as usize, Entry { len, is_rationed, pins: Vec::new() });
+        Self(start as usize)
+    }
+}
+
+impl Drop for Residence {
+    fn drop(&mut self) {
+        let no_fork = fork::hold_off();
+        let entry = residents().remove(&self.0);
+        drop((no_fork, entry)); // Outside the lock.
+    }
+}
+
+/// Zeroed memory with a [`Residence`], which goes before the pages do.
+pub struct Resident(Residence, MmapRaw);
 
 impl Resident {
     pub fn new(len: usize) -> io::Result<Resident> {
         let map = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
-        residents().insert(map.as_ptr() as usize, Entry { len, registrations: Vec::new() });
-        Ok(Resident(map))
+        Ok(Resident(Residence::new(map.as_mut_ptr(), len, false), map))
     }
 
     pub fn bytes(&self) -> *mut [u8] {
-        std::ptr::slice_from_raw_parts_mut(self.0.as_mut_ptr(), self.0.len())
+        std::ptr::slice_from_raw_parts_mut(self.1.as_mut_ptr(), self.1.len())
     }
 
     pub fn is_registered(&self) -> bool {
-        residents().get(&(self.0.as_ptr() as usize)).is_some_and(|entry| !entry.registrations.is_empty())
-    }
-}
-
-impl Drop for Resident {
-    fn drop(&mut self) {
-        let entry = residents().remove(&(self.0.as_ptr() as usize));
-        drop(entry); // Outside the lock, and before the pages go.
+        residents().get(&self.0.0).is_some_and(|entry| !entry.pins.is_empty())
     }
 }
 
@@ -65,22 +87,29 @@ pub struct Pin {
 }
 
 impl Pin {
-    /// The lasting registration of a range inside a [`Resident`].
+    /// The lasting registration of a range that has a [`Residence`].
     pub fn resident(device: &Arc<Device>, span: Span<'_>) -> Option<Pin> {
-        let mut residents = residents();
+        let (_no_fork, mut residents) = (fork::hold_off(), residents());
         let (&start, entry) = residents.range_mut(..=span.as_ptr() as usize).next_back()?;
         if span.as_ptr() as usize + span.len() > start + entry.len || !device.library.fork_keeps_pages() {
             return None;
         }
-        let known = entry.registrations.iter().find(|known| Arc::ptr_eq(&known.device, device)).cloned();
-        let registration = known.or_else(|| {
-            // SAFETY: the entry, and the registration with it, goes before the mapping does.
-            let made =
-                unsafe { Registration::new(device, start as *mut u8, entry.len, Access::LOCAL_WRITE_REMOTE_READ) };
-            entry.registrations.push(Arc::new(made.ok()?));
-            entry.registrations.last().cloned()
-        })?;
-        Some(Pin { registration, transient: 0 })
+        if !entry.pins.iter().any(|pin| Arc::ptr_eq(&pin.registration.device, device)) {
+            let (start, access) = (start as *mut u8, Access::LOCAL_WRITE_REMOTE_READ);
+            // SAFETY: the entry, and the pin with it, goes before the pages do.
+            entry.pins.push(unsafe {
+                match entry.is_rationed {
+                    true => Pin::transient(device, Span::new(start, entry.len), access)?,
+                    false => Pin::of(Registration::new(device, start, entry.len, access).ok()?.into()),
+                }
+            });
+        }
+        let pin = entry.pins.iter().find(|pin| Arc::ptr_eq(&pin.registration.device, device))?;
+        Some(Pin::of(pin.registration.clone()))
+    }
+
+    fn of(registration: Arc<Registration>) -> Pin {
+        Pin { registration, transient: 0 }
     }
 
     /// Registers a range for one transfer. `None` means that it must be copied instead.

@@ -382,7 +382,7 @@ impl Endpoint {
         self.request(Activity::Send, started.map_err(|error| (error, Buffer::default())))
     }
 
-    /// Starts a [`recv_buffer`](Self::recv_buffer). [`Finished::into_shared`] gives the buffer.
+    /// Starts a [`recv_buffer`](Self::recv_buffer). [`Finished::take_shared`] gives the buffer.
     pub fn start_recv_buffer(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Request {
         self.start_allocating(source.into(), filter.into(), Destination::NewShared)
     }

@@ -78,11 +78,10 @@ impl Finished {
         self.result.map(|_| self.buffer)
     }
 
-    /// The buffer of a [`start_recv_buffer`](Endpoint::start_recv_buffer) or a
-    /// [`start_send_buffer`](Endpoint::start_send_buffer), or why the request failed.
-    pub fn into_shared(self) -> Result<SharedBuffer> {
-        self.result?;
-        self.owner.0.and_then(SharedBuffer::of_keeper).ok_or_else(|| Error::invalid("the request has no shared buffer"))
+    /// Takes the buffer of a [`start_recv_buffer`](Endpoint::start_recv_buffer) or a
+    /// [`start_send_buffer`](Endpoint::start_send_buffer). `None` if the request was neither, or has failed.
+    pub fn take_shared(&mut self) -> Option<SharedBuffer> {
+        SharedBuffer::of_keeper(self.owner.take_if(|owner| self.result.is_ok() && SharedBuffer::is_keeper(owner))?)
     }
 
     /// Takes back the buffer of a [`start_recv_owned`](Endpoint::start_recv_owned). `None` if that was no `B`.

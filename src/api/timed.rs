@@ -236,7 +236,7 @@ impl Timed<'_> {
     /// See [`Endpoint::recv_buffer`].
     #[inline]
     pub fn recv_buffer(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(SharedBuffer, Status)> {
-        self.blocking().recv_buffer(source.into(), filter.into())
+        self.blocking().recv_buffer(source.into(), filter.into(), || false)
     }
 
     /// See [`Endpoint::recv_claimed_buffer`].

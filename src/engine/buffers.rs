@@ -138,7 +138,19 @@ impl<D: Driver> Call<D> {
     }
 
     #[inline]
-    pub fn recv_buffer(&mut self, source: Source, filter: Filter) -> Result<(SharedBuffer, Status)> {
+    pub fn recv_buffer(
+        &mut self,
+        source: Source,
+        filter: Filter,
+        must_stop: impl Fn() -> bool,
+    ) -> Result<(SharedBuffer, Status)> {
+        let engine = self.engine();
+        let received = engine.may_take_shortcut().then(|| engine.path.borrow_directly(source, filter, must_stop));
+        received.flatten().map_or_else(|| self.recv_buffer_in_full(source, filter), Ok)
+    }
+
+    #[inline(never)]
+    fn recv_buffer_in_full(&mut self, source: Source, filter: Filter) -> Result<(SharedBuffer, Status)> {
         let source = self.engine().use_source(source)?;
         self.run_for_buffer(|engine| Ok(engine.begin_receive(source, filter, Destination::NewShared, Owner::KEEP)))
             .and_then(into_shared)

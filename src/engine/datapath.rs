@@ -248,6 +248,22 @@ impl<P: Platform> Datapath<P> {
         Some(status)
     }
 
+    /// As [`receive_directly`](Self::receive_directly), for a shared buffer that is lent.
+    #[inline(always)]
+    pub fn borrow_directly(
+        &mut self,
+        source: Source,
+        filter: Filter,
+        must_stop: impl Fn() -> bool,
+    ) -> Option<(SharedBuffer, Status)> {
+        let index = self.watch_rings(self.tagged.is_at_rest(), must_stop)?;
+        let rings = self.links.active_rings(index)?;
+        let received = self.tagged.borrow_directly(index, rings.whole_frames()?, source, filter)?;
+        rings.publish_if_due();
+        self.pump_if_pending(index);
+        Some(received)
+    }
+
     /// The one active ring that gets a frame within a moment, unless a round is due.
     #[inline(always)]
     fn watch_rings(&mut self, is_at_rest: bool, must_stop: impl Fn() -> bool) -> Option<u32> {

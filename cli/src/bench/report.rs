@@ -20,7 +20,9 @@ pub fn json(side: &Side, cpus: &[usize], rows: &[Row]) -> String {
     });
     let (peer, route) = (side.peer().to_string(), route::json(side.route()));
     let buffers = if side.buffers == Buffers::Shared { "shared" } else { "plain" };
-    json!({ "peer": peer, "route": route, "cpus": cpus, "buffers": buffers, "rows": Value::from_iter(rows) }).to_string() + "\n"
+    json!({ "peer": peer, "route": route, "cpus": cpus, "buffers": buffers, "rows": Value::from_iter(rows) })
+        .to_string()
+        + "\n"
 }
 
 pub fn table(side: &Side, cpus: &[usize], rows: &[Row]) -> String {

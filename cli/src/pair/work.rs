@@ -74,7 +74,14 @@ pub struct Side {
 
 impl Side {
     fn new(endpoint: Endpoint, peer: Peer, leads: bool) -> Self {
-        Self { endpoint, peer, leads, buffers: Buffers::Plain, outgoing: Buffer::default(), incoming: Buffer::default() }
+        Self {
+            endpoint,
+            peer,
+            leads,
+            buffers: Buffers::Plain,
+            outgoing: Buffer::default(),
+            incoming: Buffer::default(),
+        }
     }
 
     pub fn lead(mut endpoint: Endpoint, peer: Peer) -> Result<Self> {

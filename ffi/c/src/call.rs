@@ -2,14 +2,14 @@
 
 use std::{ffi::c_void, ptr};
 
-use nearwire::{Endpoint, PeerId, Request, raw::OpId};
+use nearwire::{Endpoint, PeerId};
 
 use crate::{
     args::{Timeout, inputs, tell},
-    connect::no_such_peer,
-    error::{NW_OK, Result, nw_result_t},
+    error::{NW_OK, nw_result_t},
     ids::{NW_NO_REQUEST, nw_peer_t, nw_request_t},
     malloc::hand_over,
+    request::{Delivery, start_owned},
     state::{nw_endpoint_t, on, timed},
 };
 
@@ -75,11 +75,13 @@ pub unsafe extern "C" fn nw_icall(
         on(endpoint, |it| {
             let (payload, deadline) = (inputs(buffer.cast::<u8>(), length, "buffer")?, Timeout(timeout).deadline());
             it.with(|endpoint, tables| {
-                let call = |endpoint: &mut Endpoint, peer| endpoint.until(deadline).start_call(peer, method, payload);
-                let started = start(endpoint, peer, context, request, call)?;
+                let call = |endpoint: &mut Endpoint| {
+                    endpoint.until(deadline).start_call(PeerId::from_bits(peer), method, payload)
+                };
+                let started = start_owned(endpoint, Some(peer), context, request, call)?;
                 if !reply.is_null() {
-                    tables.replies.insert(started, reply);
-                    it.note_replies(tables);
+                    tables.deliveries.insert(started, Delivery::Reply(reply));
+                    it.note_deliveries(tables);
                 }
                 Ok(NW_OK)
             })
@@ -133,28 +135,10 @@ pub unsafe extern "C" fn nw_inotify(
         tell(request, NW_NO_REQUEST);
         on(endpoint, |it| {
             let (payload, deadline) = (inputs(buffer.cast::<u8>(), length, "buffer")?, Timeout(timeout).deadline());
-            let notify = |endpoint: &mut Endpoint, peer| endpoint.until(deadline).start_notify(peer, method, payload);
-            it.alone(|endpoint| start(endpoint, peer, context, request, notify)).map(|_| NW_OK)
+            let notify = |endpoint: &mut Endpoint| {
+                endpoint.until(deadline).start_notify(PeerId::from_bits(peer), method, payload)
+            };
+            it.alone(|endpoint| start_owned(endpoint, Some(peer), context, request, notify)).map(|_| NW_OK)
         })
     }
-}
-
-/// A Rust request takes an unknown peer as its ending, where C's must not start.
-///
-/// # Safety
-/// As for [`start_request`](crate::request::start_request).
-unsafe fn start(
-    endpoint: &mut Endpoint,
-    peer: nw_peer_t,
-    context: *mut c_void,
-    request: *mut nw_request_t,
-    start: impl FnOnce(&mut Endpoint, PeerId) -> Request,
-) -> Result<nw_request_t> {
-    let peer = endpoint.peer(PeerId::from_bits(peer)).ok_or_else(no_such_peer)?;
-    let started = start(endpoint, peer.id());
-    endpoint.set_context(started, context.expose_provenance() as u64);
-    let number = OpId::from(started).to_bits();
-    // SAFETY: the caller's promise.
-    unsafe { tell(request, number) };
-    Ok(number)
 }

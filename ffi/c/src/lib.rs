@@ -35,6 +35,8 @@ mod probe;
 
 mod completion;
 
+mod shared;
+
 mod call;
 
 mod serve;

@@ -61,6 +61,9 @@ pub struct nw_endpoint_info_t {
     pub calls_waiting: u64,
     /// Calls that the program has taken, and has neither answered nor dropped.
     pub calls_taken: u64,
+    /// The memory that the pool of shared buffers has reserved, and the private memory of long `nw_shared_recv` copies.
+    pub pool_bytes: u64,
+    pub warm_bytes: u64,
 }
 
 // SAFETY: it is such a struct.
@@ -95,6 +98,8 @@ pub struct nw_peer_info_t {
     pub ip_family: i32,
     pub ip_length: u32,
     pub ip: [u8; 16],
+    /// The bytes of the shared buffers that it holds in place. One that it has freed counts for up to a second.
+    pub bytes_lent: u64,
 }
 
 // SAFETY: it is such a struct.
@@ -134,6 +139,7 @@ fn peer_info(peer: &Peer) -> nw_peer_info_t {
         ip_family,
         ip_length: octets.len() as u32,
         ip,
+        bytes_lent: counters.bytes_lent,
     }
 }
 
@@ -158,6 +164,8 @@ pub unsafe extern "C" fn nw_endpoint_info(endpoint: *mut nw_endpoint_t, info: *m
                 bytes_kept: now.bytes_kept,
                 calls_waiting: now.calls_waiting,
                 calls_taken: calls_taken as u64,
+                pool_bytes: now.pool_bytes,
+                warm_bytes: now.warm_bytes,
             });
             Ok(NW_OK)
         })

@@ -1,21 +1,29 @@
 //! Requests, which are the core's kept operations. A request's number is its operation's id.
 
-use std::ffi::c_void;
+use std::{ffi::c_void, ptr};
 
 use nearwire::{
-    Endpoint, Finished,
+    Endpoint, Finished, PeerId, Request,
     raw::{OpId, Posted, Raw},
 };
 
 use crate::{
     args::tell,
+    connect::no_such_peer,
     error::{Failure, NW_OK, Result},
-    ids::{NW_NO_REQUEST, nw_request_t},
+    ids::{NW_NO_REQUEST, nw_peer_t, nw_request_t},
     malloc::hand_over,
+    shared::nw_shared_t,
     state::nw_endpoint_t,
     status::Report,
     tables::Tables,
 };
+
+/// Where the caller wants what a request allocates.
+pub(crate) enum Delivery {
+    Reply(*mut *mut c_void),
+    Shared(*mut *mut nw_shared_t),
+}
 
 /// Starts one operation, with the context word that it is given.
 pub(crate) trait Start: FnOnce(Raw<'_>, u64) -> nearwire::Result<OpId> {}
@@ -38,6 +46,26 @@ pub(crate) unsafe fn start_request(
     Ok(started.map(|_| NW_OK)?)
 }
 
+/// Starts a Rust request. That would take an unknown peer as its ending, where C's must not start.
+///
+/// # Safety
+/// As for [`start_request`].
+pub(crate) unsafe fn start_owned(
+    endpoint: &mut Endpoint,
+    peer: Option<nw_peer_t>,
+    context: *mut c_void,
+    request: *mut nw_request_t,
+    start: impl FnOnce(&mut Endpoint) -> Request,
+) -> Result<nw_request_t> {
+    peer.map(|peer| endpoint.peer(PeerId::from_bits(peer)).ok_or_else(no_such_peer)).transpose()?;
+    let started = start(endpoint);
+    endpoint.set_context(started, context.expose_provenance() as u64);
+    let number = OpId::from(started).to_bits();
+    // SAFETY: the caller's promise.
+    unsafe { tell(request, number) };
+    Ok(number)
+}
+
 #[inline(always)]
 pub(crate) fn operation_of(send: Posted) -> OpId {
     match send {
@@ -55,7 +83,7 @@ pub(crate) fn collect(
     report: Report,
 ) -> Option<Result<Result>> {
     let (mut raw, operation) = (endpoint.raw(), OpId::from_bits(request));
-    let ended = if tables.replies.is_empty() {
+    let ended = if tables.deliveries.is_empty() {
         raw.collect(operation).transpose()?.map(|ended| report.ended(request, ended))
     } else {
         raw.collect_owned(operation).transpose()?.map(|ended| deliver(it, tables, ended, report))
@@ -63,15 +91,21 @@ pub(crate) fn collect(
     Some(ended.map_err(|_| no_such_request()))
 }
 
-/// Reports a request that has been collected. If it was a call, the caller gets the reply.
+/// Reports a request that has been collected. The caller gets its reply or its shared buffer, if it has one.
 #[inline(never)]
 pub(crate) fn deliver(it: &nw_endpoint_t, tables: &mut Tables, mut ended: Finished, report: Report) -> Result {
-    if let Some(place) = tables.replies.remove(&OpId::from(ended.request).to_bits()) {
-        if ended.result.is_ok() {
-            // SAFETY: the caller has lent the place until now.
-            unsafe { place.write(hand_over(std::mem::take(&mut ended.buffer))) };
+    if let Some(place) = tables.deliveries.remove(&OpId::from(ended.request).to_bits()) {
+        // SAFETY: the caller has lent the place until now.
+        unsafe {
+            match place {
+                _ if ended.result.is_err() => {}
+                Delivery::Reply(place) => place.write(hand_over(std::mem::take(&mut ended.buffer))),
+                Delivery::Shared(place) => {
+                    place.write(ended.take_shared().map_or(ptr::null_mut(), nw_shared_t::hand_over))
+                }
+            }
         }
-        it.note_replies(tables);
+        it.note_deliveries(tables);
     }
     report.finished(ended)
 }

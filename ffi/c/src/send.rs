@@ -44,15 +44,15 @@ unsafe impl Growing for nw_send_options_t {
 }
 
 #[derive(Clone, Copy)]
-struct Send {
+pub(crate) struct Send {
     peer: PeerId,
-    tag: Tag,
-    is_sync: bool,
+    pub tag: Tag,
+    pub is_sync: bool,
 }
 
 impl Send {
     #[inline(always)]
-    unsafe fn new(peer: nw_peer_t, tag: nw_tag_t, options: *const nw_send_options_t) -> Result<Self> {
+    pub unsafe fn new(peer: nw_peer_t, tag: nw_tag_t, options: *const nw_send_options_t) -> Result<Self> {
         let mut send = Self { peer: PeerId::from_bits(peer), tag: tag.tag(), is_sync: false };
         if !options.is_null() {
             // SAFETY: the header's rules for pointers.

@@ -25,7 +25,7 @@ const BROKEN: u32 = u32::MAX;
 pub struct nw_endpoint_t {
     /// The count of forks at which it was opened, or `BROKEN`. So one comparison lets a call in.
     usable_at: AtomicU32,
-    /// The same if it is plain and awaits no reply, and otherwise `BROKEN`.
+    /// The same if it is plain and awaits no delivery, and otherwise `BROKEN`.
     plain_at: AtomicU32,
     mode: Mode,
     interrupter: Interrupter,
@@ -82,7 +82,7 @@ pub(crate) unsafe fn on(endpoint: *mut nw_endpoint_t, body: impl FnOnce(&nw_endp
     )
 }
 
-/// As [`on`] and then [`with`](nw_endpoint_t::with), for an endpoint that is plain and usable, and awaits no reply. `None`
+/// As [`on`] and then [`with`](nw_endpoint_t::with), for an endpoint that is plain and usable, and awaits no delivery. `None`
 /// for any other.
 ///
 /// # Safety
@@ -138,9 +138,9 @@ impl nw_endpoint_t {
         self.plain_at.store(BROKEN, Relaxed);
     }
 
-    /// Follows a change to the table of replies. The direct calls decline while it has any, so they need not look there.
-    pub(crate) fn note_replies(&self, tables: &Tables) {
-        let is_direct = self.shared().is_none() && tables.replies.is_empty();
+    /// Follows a change to the table of deliveries. The direct calls decline while it has any, so they need not look there.
+    pub(crate) fn note_deliveries(&self, tables: &Tables) {
+        let is_direct = self.shared().is_none() && tables.deliveries.is_empty();
         self.plain_at.store(if is_direct { self.usable_at.load(Relaxed) } else { BROKEN }, Relaxed);
     }
 

@@ -1,11 +1,9 @@
 //! What an endpoint keeps for C, which names it by number. Requests are in the core's table of operations.
 
-use std::ffi::c_void;
-
 use foldhash::HashMap;
 use nearwire::{Access, IncomingCall, Message, Region, RegionMemory, RemoteRegion};
 
-use crate::{handles::Handles, ids::nw_request_t};
+use crate::{handles::Handles, ids::nw_request_t, request::Delivery};
 
 #[derive(Default)]
 pub(crate) struct Tables {
@@ -13,8 +11,8 @@ pub(crate) struct Tables {
     pub regions: Handles<RegionEntry>,
     /// The calls that the program has taken, whose payloads it reads in place.
     pub calls: Handles<IncomingCall>,
-    /// Where the reply goes, for each request that is a call and wants it.
-    pub replies: HashMap<nw_request_t, *mut *mut c_void>,
+    /// For each request whose caller wants its reply or its shared buffer.
+    pub deliveries: HashMap<nw_request_t, Delivery>,
 }
 
 pub(crate) enum RegionEntry {

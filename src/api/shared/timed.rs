@@ -241,7 +241,7 @@ impl SharedTimed<'_> {
     /// See [`Endpoint::recv_buffer`].
     #[inline]
     pub fn recv_buffer(self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(SharedBuffer, Status)> {
-        self.blocking(|call| call.recv_buffer(source.into(), filter.into()))
+        self.blocking(|call| call.recv_buffer(source.into(), filter.into(), self.must_stop()))
     }
 
     /// See [`Endpoint::recv_claimed_buffer`].

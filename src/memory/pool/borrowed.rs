@@ -31,6 +31,7 @@ impl BorrowedFile {
     pub fn buffer(self: &Arc<Self>, offset: u64, len: u64, loan: u64) -> Option<SharedBuffer> {
         let is_inside = offset.checked_add(len)? <= self.view.len() as u64;
         (is_inside && offset.is_multiple_of(ALIGNMENT as u64) && loan < MOST_LOANS as u64).then(|| {
+            self.returns.prepare(loan as usize);
             let loan = Borrowed { file: self.clone(), loan: loan as usize };
             // SAFETY: the range is in a mapping of a file that cannot shrink. The lender writes none of it until the
             // loan comes back, and never if the link ends first. That trusts its process, as `docs/security.md` says.

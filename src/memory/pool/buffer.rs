@@ -9,8 +9,8 @@ use std::{
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Lease, borrowed::Borrowed};
-use crate::buffer::{Buffer, Keeper, Span};
+use super::{Lease, arena::Slot, borrowed::Borrowed};
+use crate::buffer::{Buffer, Keeper, Room, Span};
 
 /// A buffer from an endpoint's pool, which [`Endpoint::take_buffer`](crate::Endpoint::take_buffer) gives. Fill it,
 /// [freeze](Self::freeze) it, and send it. If it is dropped instead, it goes back to the pool.
@@ -23,7 +23,10 @@ use crate::buffer::{Buffer, Keeper, Span};
 ///     buffer[0] = 1;
 /// }
 /// ```
-pub struct SharedBufferMut(Contents);
+pub struct SharedBufferMut(
+    /// It has no other handle.
+    Arc<Contents>,
+);
 
 /// Read-only bytes that other processes may be reading too: a [frozen](SharedBufferMut::freeze) buffer, or a message
 /// that [`Endpoint::recv_buffer`](crate::Endpoint::recv_buffer) gave.
@@ -87,13 +90,13 @@ impl SharedBufferMut {
     /// The lease's memory has at least `len` bytes.
     #[inline]
     pub(super) fn leased(lease: Lease, len: usize) -> Self {
-        Self(Contents { start: lease.slot().start(), len, keeper: Memory::Pool(lease) })
+        Self(Arc::new(Contents { start: lease.slot().start(), len, keeper: Memory::Pool(lease) }))
     }
 
     /// `None` if the memory cannot be had.
     pub(crate) fn on_heap(len: usize) -> Option<Self> {
         let mut lines: Vec<Line> = bytemuck::try_zeroed_vec(len.div_ceil(ALIGNMENT)).ok()?;
-        Some(Self(Contents { start: lines.as_mut_ptr().cast(), len, keeper: Memory::Heap(lines) }))
+        Some(Self(Arc::new(Contents { start: lines.as_mut_ptr().cast(), len, keeper: Memory::Heap(lines) })))
     }
 
     /// As many whole items as the buffer holds. A type that is aligned to more than 64 bytes does not compile.
@@ -111,13 +114,14 @@ impl SharedBufferMut {
 
     /// Keeps only the first `len` bytes, if there are more.
     pub fn truncate(&mut self, len: usize) {
-        self.0.len = self.0.len.min(len);
+        let contents = Arc::get_mut(&mut self.0).expect("it has no other handle");
+        contents.len = contents.len.min(len);
     }
 
     /// Ends the writing, so that the buffer can be [sent](crate::Endpoint::send_buffer). It copies nothing.
     #[inline]
     pub fn freeze(self) -> SharedBuffer {
-        SharedBuffer(Arc::new(self.0))
+        SharedBuffer(self.0)
     }
 
     /// The memory of a receive, which [`SharedBuffer::of_keeper`] gives back once that has ended.
@@ -145,6 +149,15 @@ impl SharedBuffer {
         matches!(self.0.keeper, Memory::Peer(_))
     }
 
+    /// Makes a new buffer of this one, if it is the last handle to a slot that `suits`.
+    #[inline]
+    pub(super) fn recycle(mut self, len: usize, suits: impl FnOnce(&Slot) -> bool) -> Option<SharedBufferMut> {
+        self.lease().filter(|lease| len <= lease.slot().len())?;
+        let contents = Arc::get_mut(&mut self.0)?;
+        contents.len = len;
+        self.lease().is_some_and(|lease| suits(lease.slot())).then(|| SharedBufferMut(self.0))
+    }
+
     #[inline]
     pub(super) fn lease(&self) -> Option<&Lease> {
         if let Memory::Pool(lease) = &self.0.keeper { Some(lease) } else { None }
@@ -162,6 +175,11 @@ impl SharedBuffer {
         unsafe { Buffer::shared(self.0.start, self.0.len, self.0) }
     }
 
+    #[inline]
+    pub(crate) fn is_keeper(keeper: &Keeper) -> bool {
+        keeper.is::<Contents>()
+    }
+
     /// What was [made a buffer](Self::into_buffer), if that is what the keeper is.
     #[inline]
     pub(crate) fn of_keeper(keeper: Keeper) -> Option<Self> {
@@ -171,11 +189,11 @@ impl SharedBuffer {
     /// The buffer itself if it is a shared one, and else a copy. `None` if there is no memory for that.
     #[inline]
     pub(crate) fn of_buffer(buffer: Buffer, len: usize) -> Option<Self> {
-        if buffer.keeper().is_some_and(|keeper| keeper.is::<Contents>()) {
+        if buffer.keeper().is_some_and(Self::is_keeper) {
             return buffer.into_owner().1.and_then(Self::of_keeper);
         }
         let mut copy = SharedBufferMut::on_heap(len)?;
-        crate::buffer::Room::from(&mut copy[..]).fill(buffer.span_at(0, len));
+        Room::from(&mut copy[..]).fill(buffer.span_at(0, len));
         Some(copy.freeze())
     }
 }

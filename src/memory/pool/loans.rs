@@ -80,13 +80,19 @@ impl Reader {
     /// Ends the loans that have come back. True if there were any. If `is_wanted`, the next will ring the doorbell.
     #[inline]
     pub fn collect(&mut self, is_wanted: bool) -> bool {
+        self.collect_with(is_wanted, drop)
+    }
+
+    /// As [`collect`](Self::collect), and gives each buffer to `take`.
+    #[inline]
+    pub fn collect_with(&mut self, is_wanted: bool, mut take: impl FnMut(SharedBuffer)) -> bool {
         let mut has_any = false;
         for word in 0..self.buffers.len().div_ceil(LOANS_PER_WORD) {
             if self.out[word] != 0 {
                 let mut back = self.returns.word(word).collect(is_wanted) & self.out[word];
                 has_any |= back != 0;
                 while back != 0 {
-                    self.recall(word * LOANS_PER_WORD + back.trailing_zeros() as usize);
+                    self.recall(word * LOANS_PER_WORD + back.trailing_zeros() as usize).into_iter().for_each(&mut take);
                     back &= back - 1;
                 }
             }

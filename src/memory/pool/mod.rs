@@ -134,11 +134,32 @@ impl BufferPool {
         if pages > self.limit {
             return Err(self.too_large(len));
         }
-        let reuse = || lock(&self.stock).reuse(pages);
-        Ok(match reuse().or_else(|| self.collect_until(reuse)) {
-            Some(slot) => Some(Claim::Ready(self.lease(slot, len))),
-            None => self.claim_room(len, pages).map(Claim::Room),
-        })
+        let ready = self.reuse(len, pages).or_else(|| self.reclaim(len, pages));
+        Ok(ready.map(Claim::Ready).or_else(|| self.claim_room(len, pages).map(Claim::Room)))
+    }
+
+    #[inline]
+    fn reuse(self: &Arc<Self>, len: usize, pages: usize) -> Option<SharedBufferMut> {
+        let slot = lock(&self.stock).reuse(pages)?;
+        Some(self.lease(slot, len))
+    }
+
+    /// Takes back what readers have dropped, until one of those buffers suits. It passes the stock by.
+    #[inline]
+    fn reclaim(&self, len: usize, pages: usize) -> Option<SharedBufferMut> {
+        let mut ledger = lock(&self.ledger);
+        let (count, is_wanted) = (ledger.readers().len(), self.is_wanted.load(Relaxed));
+        let (first, mut found) = (ledger.cursor.min(count), None);
+        let suits = |slot: &Slot| stock::suits(slot.len(), pages) && !slot.arena().is_retired();
+        ledger.cursor = (first..count).chain(0..first).find(|&place| {
+            ledger.readers()[place].collect_with(is_wanted, |buffer| {
+                if found.is_none() {
+                    found = buffer.recycle(len, suits);
+                }
+            });
+            found.is_some()
+        })?;
+        found
     }
 
     #[cold]
@@ -311,20 +332,9 @@ impl BufferPool {
     }
 
     fn collect_all(&self) {
-        self.collect_until(|| None::<()>);
-    }
-
-    /// Takes back what readers have dropped, until `look` finds something.
-    #[inline]
-    fn collect_until<T>(&self, look: impl Fn() -> Option<T>) -> Option<T> {
         let mut ledger = lock(&self.ledger);
-        let (count, is_wanted) = (ledger.readers().len(), self.is_wanted.load(Relaxed));
-        let first = ledger.cursor.min(count);
-        (first..count).chain(0..first).find_map(|place| {
-            let found = ledger.readers()[place].collect(is_wanted).then(&look)??;
-            ledger.cursor = place;
-            Some(found)
-        })
+        let is_wanted = self.is_wanted.load(Relaxed);
+        ledger.readers().iter_mut().for_each(|reader| _ = reader.collect(is_wanted));
     }
 
     fn has_loans(&self) -> bool {

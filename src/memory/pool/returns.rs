@@ -12,7 +12,10 @@ use std::sync::{
     },
 };
 
-use crate::sys::{Mapping, Socket, fork::Birth};
+use crate::{
+    buffer::prefetch_to_write,
+    sys::{Mapping, Socket, fork::Birth},
+};
 
 pub(super) const WORDS: usize = 8;
 pub(super) const LOANS_PER_WORD: usize = 63;
@@ -75,6 +78,12 @@ impl Returns {
     #[inline]
     pub(super) fn word(&self, word: usize) -> &AtomicU64 {
         self.segment.word(self.at + STRIDE * word)
+    }
+
+    /// A hint that the loan will soon be given back.
+    #[inline]
+    pub(super) fn prepare(&self, loan: usize) {
+        prefetch_to_write(self.word(loan / LOANS_PER_WORD).as_ptr().cast());
     }
 
     /// A forked child gives nothing back, as its parent still reads.

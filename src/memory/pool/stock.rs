@@ -9,6 +9,12 @@ const SPARE: usize = 64 << 20;
 /// A slot is freed at this tick after its last use.
 const IDLE_TICKS: u64 = 3;
 
+/// Whether a slot is long enough, and no more than a quarter too long.
+#[inline]
+pub(super) fn suits(slot: usize, len: usize) -> bool {
+    (len..=len + len / 4).contains(&slot)
+}
+
 #[derive(Default)]
 pub(super) struct Stock {
     /// The bytes of all slots, and of the room that has been claimed for new ones.
@@ -30,10 +36,10 @@ impl Stock {
         self.reserved - self.unused
     }
 
-    /// An idle slot of `len` bytes, or of up to a quarter more.
+    /// An idle slot that [`suits`].
     #[inline]
     pub fn reuse(&mut self, len: usize) -> Option<Box<Slot>> {
-        let (&key, _) = self.idle.range((len, Reverse(u64::MAX))..).next().filter(|(key, _)| key.0 - len <= len / 4)?;
+        let (&key, _) = self.idle.range((len, Reverse(u64::MAX))..).next().filter(|(key, _)| suits(key.0, len))?;
         self.unused -= key.0;
         self.idle.remove(&key).map(|(slot, _)| slot)
     }

@@ -7,15 +7,16 @@ use std::sync::Arc;
 
 use super::{
     Tagged,
+    matching::{Key, Want},
     ops::{Manner, Stage},
     unexpected::Payload,
 };
 use crate::{
-    Error, Result, SharedBuffer, Status, Tag,
+    Error, Filter, Result, SharedBuffer, Source, Status, Tag,
     log::{first_time, log},
     memory::pool::{BorrowedFile, MOST_FILES},
     proto::quota::QUANTUM,
-    wire::{FileOffer, Loan, Rts},
+    wire::{FileOffer, Kind, Loan, Rts, WholeFrames},
 };
 
 /// The files of one peer's pool, by number. One that could not be mapped is `None`.
@@ -67,6 +68,34 @@ impl Tagged {
         }
         self.refill_after(index, tag);
         Ok(())
+    }
+
+    /// As [`receive_directly`](Self::receive_directly), for a loan that is wanted in place.
+    #[inline(always)]
+    pub fn borrow_directly(
+        &mut self,
+        index: u32,
+        frames: &mut impl WholeFrames,
+        source: Source,
+        filter: Filter,
+    ) -> Option<(SharedBuffer, Status)> {
+        let (peer, want) = (self.peer(index).id(), Want::new(None, filter));
+        if source != Source::Any && source != Source::Peer(peer) {
+            return None;
+        }
+        frames.take_first(
+            #[inline(always)]
+            |header, payload| {
+                let (tag, channel) = (header.tag(), &self.channels[index as usize]);
+                let is_wanted = header.is(Kind::Loan) && !tag.is_reserved() && want.accepts(Key::new(index, tag));
+                let loan = Loan::decode(payload).filter(|_| is_wanted && channel.account.covers(0))?;
+                let (_, file) = channel.borrowed.iter().find(|&&(number, _)| number == loan.file)?;
+                let buffer = file.as_ref()?.buffer(loan.offset, loan.len, loan.number)?;
+                let status = self.envelope_arrived(index, tag, 0, buffer.len()).ok()?;
+                self.refill_after(index, tag);
+                Some((buffer, status))
+            },
+        )
     }
 
     pub(super) fn deliver_loan(&mut self, slot: u32, status: Status, loan: SharedBuffer) {

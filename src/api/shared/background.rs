@@ -30,7 +30,7 @@ fn run(group: &Group) {
     loop {
         let mut hold = group.hold();
         hold.stand_in(Purpose::Background);
-        if hold.background.is_none() {
+        if hold.is_background_over() {
             return;
         }
         drop(hold);

@@ -38,6 +38,11 @@ impl State {
     pub fn new(endpoint: Endpoint) -> Self {
         Self { original: endpoint.engine.common().clone(), endpoint, background: None }
     }
+
+    /// A failed endpoint has nothing to move, and no descriptor on which the thread could sleep.
+    pub fn is_background_over(&self) -> bool {
+        self.background.is_none() || self.original.failure().is_some()
+    }
 }
 
 impl Driven for State {
@@ -61,7 +66,7 @@ impl Driven for State {
     }
 
     fn is_due(&self, purpose: Purpose, has_changed: bool) -> bool {
-        let Purpose::Call(goal) = purpose else { return self.background.is_none() };
+        let Purpose::Call(goal) = purpose else { return self.is_background_over() };
         goal.ending.map_or(has_changed, |id| !self.endpoint.engine.table().is_pending(id))
     }
 

@@ -111,6 +111,9 @@ typedef struct nw_endpoint_t nw_endpoint_t;
 // This process's part in a job: an endpoint, and a peer for each rank. Peers connect on first use.
 typedef struct nw_job_t nw_job_t;
 
+// A shared buffer: one from an endpoint's pool, or a message that was received as one. It may outlive the endpoint.
+typedef struct nw_shared_t nw_shared_t;
+
 // `NW_OK`, `NW_AGAIN` or an `NW_ERR_` number. The numbers never change, and later versions may add errors.
 typedef int32_t nw_result_t;
 
@@ -232,6 +235,9 @@ typedef struct nw_endpoint_info_t {
     uint64_t calls_waiting;
     // Calls that the program has taken, and has neither answered nor dropped.
     uint64_t calls_taken;
+    // The memory that the pool of shared buffers has reserved, and the private memory of long `nw_shared_recv` copies.
+    uint64_t pool_bytes;
+    uint64_t warm_bytes;
 } nw_endpoint_info_t;
 
 // A route that two peers can negotiate: an `NW_ROUTE_` number. Later versions may add some.
@@ -262,6 +268,8 @@ typedef struct nw_peer_info_t {
     int32_t ip_family;
     uint32_t ip_length;
     uint8_t ip[16];
+    // The bytes of the shared buffers that it holds in place. One that it has freed counts for up to a second.
+    uint64_t bytes_lent;
 } nw_peer_info_t;
 
 // Which text `nw_peer_text` gives: an `NW_TEXT_` number.
@@ -386,7 +394,7 @@ typedef struct nw_atomic_t {
 // The receiver refused or discarded the message, or had no memory for it.
 #define NW_ERR_DECLINED -18
 
-// The message is longer than the receiver's `NEARWIRE_RECV_LIMIT`.
+// The message is longer than the receiver's `NEARWIRE_RECV_LIMIT`, or the shared buffer than `NEARWIRE_POOL_LIMIT`.
 #define NW_ERR_TOO_LARGE -19
 
 // The server answered a call with an error, or dropped it. See `nw_last_code` and `nw_last_reason`.
@@ -1029,6 +1037,90 @@ nw_result_t nw_poll(struct nw_endpoint_t *endpoint,
 // Ownership: the request must still be collected, and its memory stays lent until then.
 // Threads: the endpoint's.
 nw_result_t nw_cancel(struct nw_endpoint_t *endpoint, nw_request_t request);
+
+// Takes a buffer of `length` bytes from the endpoint's pool. They are at `*start`, which is a page boundary, and may be
+// written until the buffer's first send.
+//
+// If the pool is at its "pool_limit" setting, this waits for buffers to come back, and the text of `NW_ERR_TIMED_OUT` says
+// which peers hold how much. A length over that limit gives `NW_ERR_TOO_LARGE`.
+//
+// Ownership: the caller frees `*buffer` with `nw_shared_free`. Both outputs are NULL after an error.
+// Threads: the endpoint's.
+nw_result_t nw_shared_take(struct nw_endpoint_t *endpoint,
+                           size_t length,
+                           struct nw_shared_t **buffer,
+                           void **start,
+                           int64_t timeout);
+
+// Sends a shared buffer to `count` peers at once, as an ordinary message that any receive can take.
+//
+// A peer that can map the pool is lent the buffer, and waits for no receive. To any other the bytes go as in `nw_send`.
+// One peer that fails keeps the buffer from no other. `options` is optional, and cannot have `NW_SEND_SYNC`.
+//
+// Ownership: borrows `peers`, `buffer` and `options`. Nobody may write the buffer again, even after an error.
+// Threads: the endpoint's. A buffer's first send must not overlap another use of it.
+nw_result_t nw_shared_send(struct nw_endpoint_t *endpoint,
+                           const nw_peer_t *peers,
+                           size_t count,
+                           struct nw_tag_t tag,
+                           struct nw_shared_t *buffer,
+                           const struct nw_send_options_t *options,
+                           int64_t timeout);
+
+// Starts an `nw_shared_send` to one peer. See `nw_isend` for `context` and `request`.
+//
+// Ownership: as for `nw_shared_send`. The request has a hold of its own on the buffer, until it is collected.
+// Threads: the endpoint's. A buffer's first send must not overlap another use of it.
+nw_result_t nw_shared_isend(struct nw_endpoint_t *endpoint,
+                            nw_peer_t peer,
+                            struct nw_tag_t tag,
+                            struct nw_shared_t *buffer,
+                            const struct nw_send_options_t *options,
+                            void *context,
+                            nw_request_t *request);
+
+// As `nw_recv`, of a message of any length as a shared buffer: in place if its sender has lent it, and else a copy.
+//
+// A copy has the limits of `nw_recv_alloc`. A long one goes to the warm memory of those that were freed lately, and so is
+// faster.
+//
+// Ownership: the caller frees `*buffer` with `nw_shared_free`. It is NULL after an error. Borrows `status`.
+// Threads: the endpoint's.
+nw_result_t nw_shared_recv(struct nw_endpoint_t *endpoint,
+                           nw_peer_t source,
+                           struct nw_tag_t tag,
+                           struct nw_tag_t mask,
+                           struct nw_shared_t **buffer,
+                           struct nw_status_t *status,
+                           int64_t timeout);
+
+// Starts an `nw_shared_recv`. Collecting the request sets `*buffer`. See `nw_isend` for `context` and `request`.
+//
+// Ownership: lends the pointer at `buffer`, which is NULL until then and after an error. The caller frees `*buffer`.
+// Threads: the endpoint's.
+nw_result_t nw_shared_irecv(struct nw_endpoint_t *endpoint,
+                            nw_peer_t source,
+                            struct nw_tag_t tag,
+                            struct nw_tag_t mask,
+                            struct nw_shared_t **buffer,
+                            void *context,
+                            nw_request_t *request);
+
+// Gives a shared buffer's bytes, which start at a multiple of 64, and whether they lie in their sender's pool.
+//
+// They stay whole until the buffer is freed, whatever becomes of the sender or of either endpoint. Writing a received
+// buffer may raise SIGSEGV. Each output is optional.
+//
+// Ownership: borrows `buffer`.
+// Threads: any.
+nw_result_t nw_shared_data(const struct nw_shared_t *buffer, const void **start, size_t *length, uint32_t *is_in_place);
+
+// Lets go of a shared buffer. It goes back to its pool once every reader has done so, with no further call. NULL is
+// ignored.
+//
+// Ownership: takes `buffer`.
+// Threads: any.
+void nw_shared_free(struct nw_shared_t *buffer);
 
 // Calls a method of the peer's program, and waits for the reply. The peer gets one client's calls in their order.
 //

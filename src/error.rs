@@ -45,7 +45,8 @@ pub enum ErrorKind {
     Reset,
     /// The receiver refused or discarded the message, or had no memory for it.
     Declined,
-    /// The message is longer than the receiver's [limit](crate::Config::recv_limit). [`Error::status`] has its length.
+    /// The message is longer than the receiver's [limit](crate::Config::recv_limit), and [`Error::status`] has its
+    /// length. Or the shared buffer is longer than its [pool's](crate::Config::pool_limit).
     TooLarge,
     /// The server answered a call with an error, which has an [`Error::code`] and an [`Error::reason`].
     Remote,

@@ -97,6 +97,8 @@ mod manual {
     struct Services;
     #[doc = include_str!("../docs/regions.md")]
     struct Regions;
+    #[doc = include_str!("../docs/buffers.md")]
+    struct Buffers;
     #[doc = include_str!("../docs/rdma.md")]
     struct Rdma;
     #[doc = include_str!("../docs/settings.md")]

@@ -18,6 +18,9 @@ fn futures_are_send(end: &AsyncEndpoint, peer: &Peer, at: Target, region: Region
         let _ = (end.recv(peer, 1, &mut []).await, end.recv_slice(peer, 1, &mut [1.0]).await);
         let _ = (end.recv_vec_of::<f32>(peer, 1).await, end.recv_owned(peer, 1, vec![1.0]).await);
         let _ = end.recv_claimed(end.claim(peer, 1).await.unwrap(), &mut []).await;
+        let buffer = end.take_buffer(1).await.unwrap().freeze();
+        let _ = (end.send_buffer(peer, 1, &buffer).await, end.send_buffer_to_all([peer], 1, &buffer).await);
+        let _ = (end.recv_buffer(peer, 1).await, end.recv_claimed_buffer(end.claim(peer, 1).await.unwrap()).await);
         let _ = (end.call(peer, 1, "").await, end.notify(peer, 1, ()).await);
         let _ = (end.next_call().await, end.wait_next(None).await);
         let _ = (end.create_region(1).await, end.open_region(peer, 1).await, end.close_region(region).await);
@@ -58,6 +61,7 @@ fn handles_and_errors_can_cross_a_catch_unwind() {
     is_unwind_safe::<nearwire::Peer>();
     is_unwind_safe::<nearwire::Region>();
     is_unwind_safe::<nearwire::RemoteRegion>();
+    is_unwind_safe::<nearwire::SharedBuffer>();
     is_unwind_safe::<nearwire::SharedEndpoint>();
     is_unwind_safe::<nearwire::AsyncEndpoint>();
 }

@@ -36,6 +36,18 @@ fn json_gives_the_route_and_the_chosen_rows() {
 }
 
 #[test]
+fn shared_buffers_run_every_test_on_each_route() {
+    for route in ["shm", "tcp"] {
+        let mut bench = nearwire("bench --json --buffers shared --sizes 0,3K,2M");
+        let report = finish(bench.env("NEARWIRE_ROUTES", route)).succeeded().json();
+        assert!(report["route"]["transport"] == route && report["buffers"] == "shared", "{report:#}");
+        assert_eq!(report["rows"].as_array().unwrap().len(), 12);
+    }
+    finish(nearwire("bench --buffers shared --sizes 2M").env("NEARWIRE_POOL_LIMIT", "1M"))
+        .failed(1, "NEARWIRE_POOL_LIMIT");
+}
+
+#[test]
 fn the_table_says_why_better_routes_were_refused() {
     let table = finish(nearwire("bench --test latency").env("NEARWIRE_ROUTES", "tcp")).succeeded().stdout;
     assert!(

@@ -39,6 +39,14 @@ fn it_exchanges_messages_on_each_route_and_shows_no_key() {
 }
 
 #[test]
+fn it_counts_the_pools_of_shared_buffers_against_the_cgroup() {
+    let Some(cgroup) = Cgroup::memory(256 << 20) else { return };
+    let examine = |limit| examine(Spawn::new("doctor").cgroup(&cgroup).env("NEARWIRE_POOL_LIMIT", limit), "--ranks 4");
+    assert_finding(&examine("16M"), "shared buffers", "ok", &["grow to 16 MiB", "4 ranks to 64 MiB\""]);
+    assert_finding(&examine("128M"), "shared buffers", "ok", &["4 ranks to 512 MiB", "is free", "NEARWIRE_POOL_LIMIT"]);
+}
+
+#[test]
 fn a_warning_fails_only_a_strict_run() {
     let [lenient, strict] =
         ["doctor", "doctor --strict"].map(|doctor| finish(nearwire(doctor).env("NEARWIRE_SHM_DIR", "/no/such/place")));

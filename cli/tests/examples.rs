@@ -88,3 +88,19 @@ fn the_shared_table_is_fetched_from_another_node() {
     let Some(bed) = Bed::new() else { return };
     check_table(&Cluster::new(&bed).run(2, "shared_table"), &["Mapped", "Messages", "Messages"]);
 }
+
+#[track_caller]
+fn check_batches(output: &str, first_reader: usize, in_place: [usize; 3]) {
+    let sum = (0..24).sum::<u64>() << 20;
+    let line = |(rank, count)| format!("rank {rank}: sum {sum}, {count} of 24 batches in place");
+    let mut lines: Vec<_> = output.lines().collect();
+    lines.sort_unstable();
+    assert_eq!(lines, Vec::from_iter((first_reader..).zip(in_place).map(line)));
+}
+
+#[test]
+fn the_data_loaders_batches_are_read_in_place_and_copied_to_another_node() {
+    check_batches(&run(5, "data_loader"), 2, [24; 3]);
+    let Some(bed) = Bed::new() else { return };
+    check_batches(&Cluster::new(&bed).run(3, "data_loader"), 3, [0; 3]);
+}

@@ -306,7 +306,7 @@ impl Endpoint {
     }
 }
 
-/// Shared buffers: messages that local receivers read in place. `docs/buffers.md` has the whole story.
+/// Shared buffers: messages that local receivers read in place. `docs/buffers.md` describes them.
 impl Endpoint {
     /// Takes a buffer of `len` bytes from the endpoint's pool. If the pool is at its [limit](Config::pool_limit), this
     /// waits for buffers to come back. The error at a [deadline](Timed) says which peers hold how much.

@@ -89,8 +89,15 @@ pub(crate) fn into_shared((buffer, status): (Buffer, Status)) -> Result<(SharedB
     SharedBuffer::of_buffer(buffer, status.len).map(|buffer| (buffer, status)).ok_or_else(|| no_memory(status))
 }
 
+/// What a receive has got, as a vector.
+#[cfg(feature = "tokio")]
+#[inline]
+pub(crate) fn into_vec((buffer, status): (Buffer, Status)) -> Result<(Vec<u8>, Status)> {
+    buffer.into_bytes(status.len).map(|bytes| (bytes, status)).ok_or_else(|| no_memory(status))
+}
+
 #[cold]
-pub(crate) fn no_memory(status: Status) -> Error {
+fn no_memory(status: Status) -> Error {
     Error::new(ErrorKind::System, format!("cannot allocate {} for a message", Size(status.len as u64)))
         .with_status(status)
 }

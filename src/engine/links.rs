@@ -190,6 +190,10 @@ impl<P: Platform> Links<P> {
         let moved = slot.link.drain(inbox, &mut self.scratch)?;
         slot.stalled_since.take_if(|_| moved);
         // A frame may have offered a file, which is read from the control socket (rule 2).
+        #[cfg(test)]
+        if self.platform.imports_without_activating() {
+            return Ok(moved);
+        }
         if moved {
             self.activate(index);
         }

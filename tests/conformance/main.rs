@@ -30,6 +30,7 @@ mod progress;
 mod refusing;
 mod regions;
 mod segments;
+mod shared_buffers;
 mod sharing_regions;
 mod sizes;
 mod tasks;

@@ -1,8 +1,8 @@
-//! One-sided calls from many threads, and from many tasks.
+//! One-sided calls from many threads, from many tasks, and while the owner computes.
 
 use std::pin::pin;
 
-use nearwire::{AsyncEndpoint, AtomicOp, ErrorKind, RegionRoute, RemoteRegion, Target, Transport};
+use nearwire::{AsyncEndpoint, AtomicOp, Config, Endpoint, ErrorKind, RegionRoute, RemoteRegion, Target, Transport};
 use tokio::task::JoinSet;
 
 use crate::{
@@ -157,4 +157,62 @@ fn a_dropped_flush_leaves_its_failure_for_the_next() {
             fails(end.recv_vec(peer, 1), ErrorKind::Closed);
         },
     );
+}
+
+#[test]
+fn a_region_is_mapped_while_its_owner_computes_and_its_closing_is_heard() {
+    pair!(
+        on ["shm", "memfd", "shm-checksum"];
+        |side| {
+            // It makes no call until it closes a region, so the link too is news to it then.
+            let (mut owner, _) = side.fresh(|config| config);
+            let [closed, dropped, early] = [(); 3].map(|()| owner.create_region(4096).unwrap());
+            [&closed, &dropped, &early].into_iter().for_each(|region| drop(side.trade_idle(region.key())));
+            drop(early);
+            side.meet_idle();
+            side.meet_idle();
+            assert_eq!(closed.view().load::<u64>(0).unwrap(), 7);
+            owner.close_region(closed).unwrap();
+            drop(dropped);
+            let opener = owner.peers()[0].id();
+            owner.send(opener, 1, &[]).unwrap();
+            owner.recv(opener, 2, &mut []).unwrap();
+        },
+        |side| {
+            let (mut end, owner) = side.fresh(|config| config);
+            let [keys @ .., early] = [(); 3].map(|()| side.trade_idle("").parse().unwrap());
+            side.meet_idle();
+            let regions = keys.map(|key| end.open_region(&owner, key).unwrap());
+            for region in &regions {
+                assert_eq!(region.route(), nearwire::RegionRoute::Mapped);
+                end.put(region.at(0), &[7_u64]).unwrap();
+            }
+            let soon = std::time::Duration::from_millis(50);
+            fails(end.within(soon).open_region(&owner, early), ErrorKind::TimedOut);
+            side.meet_idle();
+            end.recv(&owner, 1, &mut []).unwrap();
+            regions.iter().for_each(|region| drop(fails(end.put(region.at(0), &[8_u64]), ErrorKind::Denied)));
+            fails(end.open_region(&owner, early), ErrorKind::Denied);
+            end.send(&owner, 2, &[]).unwrap();
+        },
+    );
+}
+
+#[test]
+fn no_region_is_handed_to_one_who_knows_its_key_and_a_peers_identity_but_not_the_links_token() {
+    use std::{
+        io::{Read, Write},
+        os::{linux::net::SocketAddrExt, unix::net},
+    };
+    let [mut owner, mut peer] = [(); 2].map(|()| Endpoint::with_config(Config::new().interfaces(["lo"])).unwrap());
+    let (region, linked) = (owner.create_region(8).unwrap(), peer.connect(owner.address()).unwrap());
+    peer.within(crate::ways::patience()).open_region(&linked, region.key()).unwrap();
+    let [owners, peers] = [&owner, &peer].map(|end| end.snapshot().identity.unwrap());
+    let name = net::SocketAddr::from_abstract_name(format!("nearwire/{owners}")).unwrap();
+    let mut socket = net::UnixStream::connect_addr(&name).unwrap();
+    socket.set_read_timeout(Some(crate::ways::patience())).unwrap();
+    let identity = u128::from_str_radix(&peers, 16).unwrap().to_be_bytes();
+    socket.write_all(&[&b"NWIR\x09\0\x28\0"[..], &identity, &[0; 16], &region.key().to_le_bytes()].concat()).unwrap();
+    assert_eq!(socket.read(&mut [0; 64]).unwrap(), 0);
+    nearwire_testbed::eventually("it counts as a stranger", || owner.snapshot().strangers == 1);
 }

@@ -25,7 +25,7 @@ use crate::{
 
 const SOON: Duration = Duration::from_millis(20);
 
-fn runtime() -> Runtime {
+pub fn runtime() -> Runtime {
     Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
 }
 

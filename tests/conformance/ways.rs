@@ -42,6 +42,11 @@ impl Way {
         matches!(self.kind, RouteKind::ShmFile | RouteKind::Memfd) && self.name != "shm-copy" && !is_under_qemu_user()
     }
 
+    /// Whether shared buffers are read in place.
+    pub fn lends_buffers(&self) -> bool {
+        matches!(self.kind, RouteKind::ShmFile | RouteKind::Memfd) && self.name != "shm-checksum"
+    }
+
     /// A rank that can take this route and no other.
     pub fn spawn(&self, role: &str) -> Spawn {
         let transport = self.kind.transport().expect("a route between processes");

@@ -118,6 +118,31 @@ fn a_registered_buffer_is_pinned_once_and_until_it_is_dropped() {
 }
 
 #[test]
+fn shared_buffers_stay_pinned_on_both_sides_until_their_memory_goes_back() {
+    fn take_turns(test: &mut Test, sends: bool) {
+        let (mut endpoint, peer) = meet(test);
+        let at_rest = pinned();
+        // The last is past the half of the limit that such pins may take.
+        for (seed, len) in [(1, MIB), (2, MIB), (3, 5 * MIB)] {
+            let buffer = if sends {
+                let mut buffer = endpoint.take_buffer(len).unwrap();
+                fill(&mut buffer, seed);
+                let buffer = buffer.freeze();
+                endpoint.send_buffer(&peer, 1, &buffer).map(|()| buffer).unwrap()
+            } else {
+                endpoint.recv_buffer(&peer, 1).unwrap().0
+            };
+            check(&buffer, seed);
+            assert!(pinned() == at_rest + 1024 || len > MIB && pinned() == at_rest, "{} KiB are pinned", pinned());
+        }
+        nearwire_testbed::eventually("idle buffers are unpinned", || pinned() == at_rest);
+    }
+    let (first, second) = pair(|test| take_turns(test, true), |test| take_turns(test, false));
+    first.finish();
+    second.finish();
+}
+
+#[test]
 fn a_flood_from_many_peers_never_finds_the_receive_queue_empty_nor_grows_the_pools() {
     const PEERS: usize = 6;
     const EACH: u8 = 100;

@@ -78,11 +78,28 @@ fn threads_of_user() -> u64 {
     own.filter_map(|status| field(&status, "Threads:")).sum()
 }
 
+fn available_memory() -> Option<u64> {
+    fs::read_to_string("/proc/meminfo").ok().and_then(|text| field(&text, "MemAvailable:")).map(|kib| kib << 10)
+}
+
+/// Pools take memory only when they are used, and stop short of what is free. So no limit is a fault.
+pub fn shared_buffers(ranks: u64, pool_limit: u64) -> Finding {
+    let most = pool_limit.saturating_mul(ranks);
+    let in_cgroup = cgroup::memory().map(|(most, used)| most.saturating_sub(used));
+    let state = format!("a pool may grow to {}, and those of {ranks} ranks to {}", bytes(pool_limit), bytes(most));
+    match in_cgroup.into_iter().chain(available_memory()).min().filter(|&free| free < most) {
+        Some(free) => Finding::ok(format!(
+            "{state}\nonly {} is free, so they would stop short of that; NEARWIRE_POOL_LIMIT keeps room for the programs",
+            bytes(free)
+        )),
+        None => Finding::ok(state),
+    }
+}
+
 pub fn memory(ranks: u64) -> Finding {
     let need = shared_memory::needed(ranks);
     let wanted = format!("{ranks} ranks share up to {}, besides their own", bytes(need));
-    let available =
-        fs::read_to_string("/proc/meminfo").ok().and_then(|text| field(&text, "MemAvailable:")).map(|kib| kib << 10);
+    let available = available_memory();
     let in_cgroup = cgroup::memory().map(|(most, used)| (most, most.saturating_sub(used)));
     let in_cgroup = in_cgroup.filter(|&(_, free)| free < available.unwrap_or(u64::MAX));
     let state = |most, free| format!("the cgroup has {} free of a limit of {}; {wanted}", bytes(free), bytes(most));

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nearwire::Config;
+use nearwire::{Config, Endpoint};
 use serde_json::json;
 
 use crate::pair::{self, Hosts};
@@ -58,6 +58,9 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     report.add("interfaces", network::interfaces())?;
     if let Ok(config) = config {
         report.add("endpoint", settings::endpoint(config.clone()))?;
+        if let Ok(endpoint) = Endpoint::with_config(config.clone()) {
+            report.add("shared buffers", limits::shared_buffers(ranks, endpoint.snapshot().pool_limit))?;
+        }
         for (transport, finding) in exchange::on_each_route(&config) {
             report.add(&format!("route {transport}"), finding)?;
         }

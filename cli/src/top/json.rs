@@ -34,6 +34,9 @@ fn endpoint(sample: &Sample, seen: &Sighting) -> Value {
         "bytes_kept": tells_all.then_some(snapshot.bytes_kept),
         "kept": tells_all.then(|| Value::from_iter(words::kept(snapshot.kept))),
         "calls_waiting": tells_all.then_some(snapshot.calls_waiting),
+        "pool_bytes": tells_all.then_some(snapshot.pool_bytes),
+        "pool_limit": tells_all.then_some(snapshot.pool_limit),
+        "warm_bytes": tells_all.then_some(snapshot.warm_bytes),
         "waiting": Value::from_iter(snapshot.waiting.iter().map(|operation| waiting(operation, tells_all))),
         "unexpected": tells_all.then(|| Value::from_iter(snapshot.unexpected.iter().map(unexpected))),
         "errors": Value::from_iter(errors),
@@ -95,6 +98,7 @@ fn peer(peer: &PeerSnapshot, rates: Option<Rates>, tells_all: bool) -> Value {
         "rank": peer.rank,
         "bytes_kept": tells_all.then_some(peer.counters.bytes_kept),
         "calls_waiting": tells_all.then_some(peer.counters.calls_waiting),
+        "bytes_lent": tells_all.then_some(peer.counters.bytes_lent),
         "per_second": per_second,
     })
 }

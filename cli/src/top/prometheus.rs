@@ -7,7 +7,7 @@ use super::words::{self, tells_all};
 /// A name without its prefix, a help text, and the value if the endpoint tells it. A name in `_total` is a counter's.
 type Metric<Of> = (&'static str, &'static str, fn(&Of) -> Option<u64>);
 
-const OF_ENDPOINTS: [Metric<Snapshot>; 8] = [
+const OF_ENDPOINTS: [Metric<Snapshot>; 11] = [
     ("uptime_seconds", "How long the endpoint has been open.", |it| Some(it.uptime.as_secs())),
     ("peers", "Peers that are connected.", |it| Some(it.peers.iter().filter(|peer| is_connected(peer)).count() as u64)),
     ("operations", "Operations that have started and not ended.", |it| Some(it.operations)),
@@ -18,9 +18,12 @@ const OF_ENDPOINTS: [Metric<Snapshot>; 8] = [
     ("unexpected_bytes", "The memory in the payloads of unexpected messages.", |it| Some(it.bytes_held)),
     ("waiting_calls", "Calls that the program has not taken.", |it| tells_all(it).then_some(it.calls_waiting)),
     ("strangers_total", "Connections dropped for not knowing the address or the key.", |it| Some(it.strangers)),
+    ("pool_bytes", "The memory in the pool of shared buffers.", |it| tells_all(it).then_some(it.pool_bytes)),
+    ("pool_limit_bytes", "The most that the pool may take.", |it| tells_all(it).then_some(it.pool_limit)),
+    ("warm_bytes", "The memory of long messages received as buffers.", |it| tells_all(it).then_some(it.warm_bytes)),
 ];
 
-const OF_PEERS: [Metric<PeerSnapshot>; 9] = [
+const OF_PEERS: [Metric<PeerSnapshot>; 10] = [
     ("peer_up", "1 while the peer is connected.", |it| Some(is_connected(it).into())),
     ("peer_sent_messages_total", "Messages to the peer.", |it| Some(it.counters.messages_sent)),
     ("peer_sent_bytes_total", "Payload bytes to the peer.", |it| Some(it.counters.bytes_sent)),
@@ -36,6 +39,7 @@ const OF_PEERS: [Metric<PeerSnapshot>; 9] = [
         told(it).map(|it| it.calls_waiting)
     }),
     ("peer_kept_bytes", "The memory in copies that are kept for the peer.", |it| told(it).map(|it| it.bytes_kept)),
+    ("peer_lent_bytes", "The shared buffers that the peer holds in place.", |it| told(it).map(|it| it.bytes_lent)),
 ];
 
 fn is_connected(peer: &PeerSnapshot) -> bool {

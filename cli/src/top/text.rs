@@ -47,6 +47,8 @@ fn endpoint(sample: &Sample, seen: &Sighting, snapshot: &Snapshot, all: bool) ->
         first(most, "waiting", snapshot.waiting.iter().map(|operation| waiting(operation, whom)).collect()),
         first(most, "unexpected", snapshot.unexpected.iter().map(|message| unexpected(message, whom)).collect()),
         kept(snapshot),
+        pools(snapshot),
+        first(most, "readers", readers(snapshot)),
         first(most, "errors", errors.collect()),
         first(most, "refusals", refusals(snapshot)),
     ];
@@ -114,6 +116,20 @@ fn kept(snapshot: &Snapshot) -> Vec<String> {
     let copies = (!parts.is_empty()).then(|| format!("kept: {}", parts.join(", ")));
     let calls = (snapshot.calls_waiting > 0).then(|| format!("calls not taken: {}", snapshot.calls_waiting));
     copies.into_iter().chain(calls).collect()
+}
+
+/// Nothing for an endpoint whose pools are empty.
+fn pools(snapshot: &Snapshot) -> Vec<String> {
+    let [pool, limit, warm] = [snapshot.pool_bytes, snapshot.pool_limit, snapshot.warm_bytes].map(units::bytes);
+    let pool = (snapshot.pool_bytes > 0).then(|| format!("shared buffers: {pool} of {limit}"));
+    pool.into_iter().chain((snapshot.warm_bytes > 0).then(|| format!("received buffers: {warm}"))).collect()
+}
+
+/// The peers that hold shared buffers, those with most first.
+fn readers(snapshot: &Snapshot) -> Vec<String> {
+    let mut readers = Vec::from_iter(snapshot.peers.iter().filter(|peer| peer.counters.bytes_lent > 0));
+    readers.sort_by_key(|peer| Reverse(peer.counters.bytes_lent));
+    readers.iter().map(|peer| format!("lent: {} to {}", units::bytes(peer.counters.bytes_lent), who(peer))).collect()
 }
 
 /// Each distinct refusal once, the commonest first.

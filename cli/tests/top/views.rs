@@ -199,3 +199,25 @@ fn kept_bytes_are_shown_in_every_view() {
     assert!(top(&process, "").stdout.contains("  kept: 3.0 MiB of prefetches\n"));
     assert!(top(&process, "--prometheus").stdout.contains(&format!(",purpose=\"prefetches\"}} {kept}\n")));
 }
+
+#[test]
+fn shared_buffers_are_shown_in_every_view() {
+    let mut process = Spawn::new("loader").run(|test| {
+        let (mut loader, mut reader) = (open("loader"), open("reader"));
+        let peer = loader.connect(reader.address()).unwrap();
+        let batch = loader.take_buffer(LONG).unwrap().freeze();
+        loader.send_buffer(&peer, 1, &batch).unwrap();
+        let (held, _) = reader.recv_buffer(nearwire::Source::Any, 1).unwrap();
+        test.say(held.is_in_place());
+        test.idle()
+    });
+    process.expect("true");
+    let text = top(&process, "").stdout;
+    assert!(text.contains("  shared buffers: 3 MiB of 1 GiB\n  lent: 3 MiB to \"reader\""), "{text}");
+    let json = top(&process, "--json").json().to_string();
+    assert!(["pool_bytes", "bytes_lent"].iter().all(|key| json.contains(&format!("\"{key}\":{LONG}"))), "{json}");
+    let metrics = top(&process, "--prometheus").stdout;
+    for name in ["nearwire_pool_bytes{", "nearwire_peer_lent_bytes{"] {
+        assert!(metrics.lines().any(|line| line.starts_with(name) && line.ends_with(&format!(" {LONG}"))), "{metrics}");
+    }
+}

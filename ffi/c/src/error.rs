@@ -52,7 +52,7 @@ pub const NW_ERR_DISCONNECTED: nw_result_t = -16;
 pub const NW_ERR_RESET: nw_result_t = -17;
 /// The receiver refused or discarded the message, or had no memory for it.
 pub const NW_ERR_DECLINED: nw_result_t = -18;
-/// The message is longer than the receiver's `NEARWIRE_RECV_LIMIT`.
+/// The message is longer than the receiver's `NEARWIRE_RECV_LIMIT`, or the shared buffer than `NEARWIRE_POOL_LIMIT`.
 pub const NW_ERR_TOO_LARGE: nw_result_t = -19;
 /// The server answered a call with an error, or dropped it. See `nw_last_code` and `nw_last_reason`.
 pub const NW_ERR_REMOTE: nw_result_t = -20;

@@ -277,7 +277,8 @@ impl AsyncEndpoint {
 ///
 /// | a receive by | copies the payload | if it is dropped |
 /// |---|---|---|
-/// | [`recv_vec`](Self::recv_vec), [`recv_buffer`](Self::recv_buffer) | No | No message is lost or reordered. |
+/// | [`recv_buffer`](Self::recv_buffer) | No, if it is long | No message is lost or reordered. |
+/// | [`recv_vec`](Self::recv_vec) | Only that of a shared buffer | Likewise |
 /// | [`recv`](Self::recv), and the others that borrow a buffer or make a typed one | Once, from memory that it allocates within the [limit](Config::recv_limit) | Likewise |
 /// | [`recv_owned`](Self::recv_owned) | No | A message that it has matched is [refused](Endpoint::refuse). |
 impl AsyncEndpoint {
@@ -286,8 +287,7 @@ impl AsyncEndpoint {
     /// A message is taken only by the poll that returns it. If this is dropped, a long message that had begun to come
     /// may go on coming, and wait for the next receive. Its send then succeeds, even a synchronous one.
     pub async fn recv_vec(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
-        let received = self.receive(source.into(), filter.into(), Form::Vec).await;
-        received.map(|(buffer, status)| (buffer.into_vec(), status))
+        self.receive(source.into(), filter.into(), Form::Vec).await.and_then(buffers::into_vec)
     }
 
     async fn receive(&self, source: Source, filter: Filter, form: Form) -> Result<(Buffer, Status)> {
@@ -381,10 +381,7 @@ impl AsyncEndpoint {
     /// See [`Endpoint::recv_claimed_vec`]. It starts before its first poll, and dropping it refuses the message.
     pub fn recv_claimed_vec(&self, message: Message) -> impl Future<Output = Result<(Vec<u8>, Status)>> {
         let receiving = self.receive_claimed(message, Destination::NewVec);
-        async {
-            let (buffer, status) = receiving.await?;
-            Ok((buffer.into_bytes(status.len).ok_or_else(|| buffers::no_memory(status))?, status))
-        }
+        async { receiving.await.and_then(buffers::into_vec) }
     }
 
     /// A message that is being prefetched comes in whatever buffer it has by then.

@@ -115,6 +115,7 @@ fn snapshot_with_additions() -> Snapshot {
     (operation.kind, operation.space, operation.mask, operation.space_mask) = (OperationKind::Access, 10, 11, 12);
     (peer.identity, peer.rank, peer.counters.calls_waiting, peer.counters.bytes_kept) =
         (Some("cd".into()), Some(2), 7, 8);
+    peer.counters.bytes_lent = 20;
     let (peer, age) = (peer.id, Duration::from_secs(16));
     Snapshot {
         identity: Some("ab".into()),
@@ -131,6 +132,9 @@ fn snapshot_with_additions() -> Snapshot {
         bytes_kept: 21,
         kept: KeptBytes::from_parts([1, 2, 3, 4, 5, 6]),
         calls_waiting: 9,
+        pool_bytes: 17,
+        pool_limit: 18,
+        warm_bytes: 19,
         ..snapshot
     }
 }

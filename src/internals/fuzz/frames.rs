@@ -13,7 +13,7 @@ use crate::{
     buffer::Span,
     proto::{Attempt, Budget, Destination, OpId, Owner, SendMode, Tagged, Terms},
     stats::Stats,
-    wire::{Control, Credit, Decline, Header, Kind, Rts, Sent, Sink, WHOLE_FRAME},
+    wire::{Control, Credit, Decline, FileOffer, Header, Kind, Loan, Rts, Sent, Sink, WHOLE_FRAME},
 };
 
 /// The peer that the input speaks for.
@@ -66,8 +66,8 @@ impl Scene {
         for index in [BAD, GOOD] {
             let (grant, pulls) = (budget.first_grant(), lends && index == BAD);
             proto.add_peer(Peer::new(PeerId::fresh(index as usize), Identity([index as u8; 16])));
-            let sizes =
-                Terms { eager_limit: 8 << 10, data_limit: 20 << 10, reserved_credit, extended, ..Terms::default() };
+            let sizes = Terms { eager_limit: 8 << 10, data_limit: 20 << 10, ..Terms::default() };
+            let sizes = Terms { reserved_credit, extended, passes_files: extended, ..sizes };
             proto.connected(index, Terms { checksum, may_send: grant, may_receive: grant, lends, pulls, ..sizes });
         }
         let (now, from_bad, to_bad, to_self, exposed, good_sends, good_receives) = Default::default();
@@ -116,7 +116,7 @@ impl Scene {
         };
         let (send, tag) = (name(), any_tag(input));
         let with_payload = |header: Header| (header, pattern(0, header.len().min(64 << 10)).to_vec());
-        let control = match input.below(20) {
+        let control = match input.below(22) {
             0 => return with_payload(Header::envelope(Kind::Eager, input.size(), tag)),
             1 | 2 => return with_payload(Header::new(Kind::Data, input.size(), send, input.number())),
             3 => return with_payload(Header([u64::from_le_bytes(input.array()), 0, send, input.number()])),
@@ -136,6 +136,9 @@ impl Scene {
             15 => Control::Arrived { count: input.number(), dropped: input.flag() },
             16 if input.flag() => Control::Credit(Credit::Cancel),
             16 => Control::Credit(Credit::Blocked),
+            20 if input.flag() => Control::Unmap(input.byte().into()),
+            20 => Control::Map(FileOffer { number: input.byte().into(), inode: 0, len: input.number() }),
+            21 => Control::Loan(tag, Loan { len: input.number(), number: send, file: input.byte().into(), offset: 0 }),
             17 => Control::Credit(Credit::Recall { bytes: input.number(), envelopes: input.number() }),
             18 => Control::Credit(Credit::Return { bytes: input.number(), envelopes: input.number() }),
             _ => Control::Credit(Credit::Grant {

@@ -46,3 +46,29 @@ impl Drop for Borrowed {
         self.file.returns.give_back(self.loan);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Weak, atomic::Ordering::Relaxed};
+
+    use super::*;
+    use crate::{Access, sys::Mapping};
+
+    #[test]
+    fn only_a_loan_that_lies_in_the_file_and_has_a_bit_is_taken() {
+        let segment = Arc::new(Mapping::private(4096).unwrap());
+        // SAFETY: nothing writes the mapping.
+        let view = unsafe { View::of_mapping(Mapping::private(8192).unwrap(), Access::ReadOnly) };
+        let file = BorrowedFile::new(view, Returns::new(segment.clone(), 8, Weak::new()));
+        for (offset, len, loan) in [(4096, 4097, 0), (8256, 0, 0), (64, u64::MAX, 0), (8, 8, 0), (0, 8, 504)] {
+            assert!(file.buffer(offset, len, loan).is_none(), "{len} bytes at {offset}, as loan {loan}");
+        }
+        let words = || {
+            Vec::from_iter((0..128).step_by(8).map(|at| (at, segment.word(at).load(Relaxed))).filter(|it| it.1 != 0))
+        };
+        let held = [file.buffer(4096, 4096, 503).unwrap(), file.buffer(8192, 0, 64).unwrap()];
+        assert_eq!(words(), []);
+        drop(held);
+        assert_eq!(words(), [(24, 1 << 1), (120, 1 << 62)]);
+    }
+}

@@ -155,10 +155,11 @@ impl OriginQueue {
                 }
                 Plan::Messages if self.nic_writes.is_none() => {
                     if matches!(operation.work, Work::Open(_)) {
-                        let may_fetch = cx.tagged.hands_out_regions(index);
-                        if !cx.host.is_connected(index) || (may_fetch && self.fetching.is_some()) {
+                        if !cx.host.is_connected(index) || self.fetching.is_some() {
                             return false;
                         }
+                        // Behind an open by message, it has to wait for the owner's program in any case.
+                        let may_fetch = cx.tagged.hands_out_regions(index) && self.opens.count == 0;
                         if may_fetch && !std::mem::replace(&mut operation.was_fetched, true) {
                             self.opens.add(*self.fetching.insert(operation.target.key));
                             cx.host.fetch(index, operation.target.key);

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Peer, SharedBuffer, Status, Tag,
     memory::pool::{Arena, BufferPool},
-    wire::{Control, FileOffer, Loan, Sent, Sink},
+    wire::{Control, FileOffer, Header, Loan, Sent, Sink},
 };
 
 /// An endpoint's two pools.
@@ -100,7 +100,9 @@ impl Tagged {
         let buffer = op.buffer.keeper().cloned().and_then(SharedBuffer::of_keeper).expect("its buffer is a shared one");
         match self.lend(link, index, op.status.tag, &buffer) {
             Lent::Done => {
-                self.channels[index as usize].dequeue(&mut self.links, slot);
+                let channel = &mut self.channels[index as usize];
+                channel.dequeue(&mut self.links, slot);
+                channel.launched = channel.launched.saturating_add(Header::LEN);
                 self.ops.succeed(slot);
             }
             Lent::Blocked => return false,

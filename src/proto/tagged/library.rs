@@ -116,7 +116,8 @@ impl Tagged {
 
     /// Takes a request that [has settled](Self::has_settled), with no operation.
     pub fn take_settled(&mut self, request: Message) -> Result<Vec<u8>> {
-        self.take_whole(request.slot).map(|(bytes, _)| bytes)
+        let (buffer, status) = self.take_payload(request.slot)?;
+        buffer.into_bytes(status.len).ok_or_else(|| self.no_room_for(status))
     }
 
     /// The shortcut for a short message of the protocol for calls. True if `write` has put it in the link.

@@ -19,11 +19,11 @@ use crate::{Filter, PeerId, Result, Status, buffer::Buffer, stats::Pool, wire::C
 /// A search goes this far past a sender's partial message, for more of its payloads to fetch meanwhile.
 const LOOK_AHEAD: usize = 16;
 
-/// What a receive takes its message in.
+/// What a receive wants its message in. It gets whatever holds that, and makes any copy once it has let go of the engine.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
     Vec,
-    /// Whatever holds it, which may be longer. A prefetch then makes a shared buffer.
+    /// A prefetch makes a shared buffer.
     Any,
 }
 
@@ -54,10 +54,10 @@ impl Tagged {
         let whole =
             if self.is_whole(oldest) { oldest } else { self.pass_over_partial(&want, (receives, form), started)? };
         self.unexpected.remove(whole);
-        Some(match form {
-            Form::Any => self.take_payload(whole),
-            Form::Vec => self.take_whole(whole).map(|(bytes, status)| (bytes.into(), status)),
-        })
+        Some(self.take_payload(whole).and_then(|(buffer, status)| {
+            let needs_copy = form == Form::Vec && buffer.keeper().is_some();
+            if needs_copy && !self.has_room_for(status) { Err(self.no_room_for(status)) } else { Ok((buffer, status)) }
+        }))
     }
 
     pub(super) fn is_whole(&self, slot: u32) -> bool {
@@ -185,17 +185,8 @@ impl Tagged {
         }
     }
 
-    /// Takes a message that [is whole](Self::is_whole) and out of matching.
-    pub(super) fn take_whole(&mut self, slot: u32) -> Result<(Vec<u8>, Status)> {
-        let (buffer, status) = self.take_payload(slot)?;
-        if buffer.keeper().is_some() && !self.has_room_for(status) {
-            return Err(self.no_room_for(status));
-        }
-        buffer.into_bytes(status.len).map(|bytes| (bytes, status)).ok_or_else(|| self.no_room_for(status))
-    }
-
-    /// As [`take_whole`](Self::take_whole). The buffer is of any kind, and may be longer than the message.
-    fn take_payload(&mut self, slot: u32) -> Result<(Buffer, Status)> {
+    /// Takes a message that [is whole](Self::is_whole) and out of matching. Its buffer may be longer than it.
+    pub(super) fn take_payload(&mut self, slot: u32) -> Result<(Buffer, Status)> {
         if let Some(rts) = self.store[slot].open_rts(&self.ops) {
             self.tell(self.store[slot].status.peer.index, Control::Fin { send: rts.send });
         }

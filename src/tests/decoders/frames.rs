@@ -4,7 +4,7 @@ use proptest::{collection::vec, prelude::*, sample::Index, sample::select};
 
 use crate::{
     ErrorKind, Tag,
-    wire::{Control, Credit, Decline, Header, Kind, Rts},
+    wire::{Control, Credit, Decline, FileOffer, Header, Kind, Loan, Rts},
 };
 
 fn tag() -> impl Strategy<Value = Tag> {
@@ -28,6 +28,9 @@ fn control() -> impl Strategy<Value = Control> {
             Control::Credit(Credit::Request { len, behind: word }),
             Control::Credit(Credit::Cancel),
             Control::Credit(Credit::Grant { bytes: len, envelopes: word, answer: flag }),
+            Control::Loan(tag, Loan { len, number: send, file: word, offset: !len }),
+            Control::Map(FileOffer { number: send, inode: word, len }),
+            Control::Unmap(word),
             Control::Memory { used: len, limit: word },
             Control::Arrived { count: len, dropped: flag },
             Control::Credit(Credit::Reserved { envelopes: len }),

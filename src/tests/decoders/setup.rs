@@ -36,6 +36,12 @@ fn setup() -> impl Strategy<Value = Setup> {
         refusal().prop_map(Setup::Refuse),
         Just(Setup::Accept),
         address().prop_map(Setup::Redirect),
+        (any::<[u8; 16]>(), any::<[u8; 16]>(), any::<u64>()).prop_map(|(identity, token, key)| Setup::Fetch {
+            identity: Identity(identity),
+            token,
+            key
+        }),
+        (any::<[u8; 16]>(), bytes()).prop_map(|(token, description)| Setup::Region { token, description }),
     ]
 }
 

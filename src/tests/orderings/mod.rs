@@ -1,4 +1,4 @@
-//! Loom models of the ring, of sleep and wake, and of threads that share an endpoint. They run the shipped code, on memory that loom can see.
+//! Loom models of the ring, of sleep and wake, of giving buffers back, and of threads that share an endpoint. They run the shipped code, on memory that loom can see.
 //!
 //! Loom has no `membarrier`, so the waker always makes its own fence here.
 
@@ -6,6 +6,7 @@ mod doorbells;
 mod leader;
 mod memory;
 mod records;
+mod returns;
 
 use loom::thread::yield_now;
 

@@ -1,9 +1,10 @@
-//! A rank of the mesh. It panics at a wrong byte, a message out of order, or an ending that the test did not cause.
+//! A rank of the mesh. It panics at a wrong byte, a held buffer that changes, a message out of order,
+//! or an ending that the test did not cause.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use nearwire::{Endpoint, Error, ErrorKind, Filter, Finished, Peer, Request, Tag};
+use nearwire::{Config, Endpoint, Error, ErrorKind, Filter, Finished, Peer, Request, SharedBuffer, Tag};
 use nearwire_testbed::Test;
 
 use crate::dice::Dice;
@@ -13,6 +14,10 @@ const SENDS_IN_FLIGHT: usize = 8;
 const LONGEST: usize = 2 << 20;
 /// Odd, so that bytes which are misplaced by any power of two are wrong.
 const PERIOD: usize = 4099;
+/// Far less than a member sends, so that a buffer which is not held is soon written again.
+const POOL_LIMIT: usize = 2 * LONGEST;
+/// How many received buffers a member holds, so that faults find it holding some.
+const HELD: usize = 12;
 
 /// What a member knows of another.
 struct Other {
@@ -39,16 +44,22 @@ struct Member<'a> {
     others: BTreeMap<u64, Other>,
     tasks: HashMap<Request, (u64, Task)>,
     source: Vec<u8>,
+    /// With the sender's number and the serial number.
+    held: VecDeque<(u64, u64, SharedBuffer)>,
+    /// The audit for which it has found all of its pool free.
+    pool_audit: u64,
     audit: u64,
     owes_report: bool,
     must_close: bool,
     /// Since the last report.
     messages: usize,
     bytes: usize,
+    in_place: usize,
 }
 
 pub fn run(test: &mut Test) {
-    let (number, endpoint) = (test.read(), Endpoint::open().unwrap());
+    let (number, endpoint) =
+        (test.read(), Endpoint::with_config(Config::from_env().unwrap().pool_limit(POOL_LIMIT)).unwrap());
     test.say(endpoint.address());
     let mut dice = Dice(number);
     let mut noise = Dice(0);
@@ -66,6 +77,9 @@ pub fn run(test: &mut Test) {
         must_close: false,
         messages: 0,
         bytes: 0,
+        in_place: 0,
+        held: VecDeque::new(),
+        pool_audit: 0,
     };
     while !member.must_close {
         member.send_burst(&mut dice);
@@ -78,6 +92,9 @@ pub fn run(test: &mut Test) {
     if let Err(error) = member.endpoint.close() {
         assert!(matches!(error.kind(), ErrorKind::Died | ErrorKind::Closed | ErrorKind::Refused), "{error:?}");
     }
+    // Their senders have had time to fill their pools again.
+    std::thread::sleep(TICK);
+    member.held.drain(..).for_each(|held| check_held(&member.source, number, held));
 }
 
 /// The bytes of the message with this serial number between these members. Most are short.
@@ -90,6 +107,13 @@ fn payload(source: &[u8], from: u64, to: u64, serial: u64) -> &[u8] {
         _ => 100,
     };
     &source[dice.below(PERIOD)..][..dice.below(limit)]
+}
+
+fn check_held(source: &[u8], to: u64, (from, serial, buffer): (u64, u64, SharedBuffer)) {
+    assert!(
+        buffer[..] == *payload(source, from, to, serial),
+        "buffer {serial} of member {from} changed while it was held"
+    );
 }
 
 impl Member<'_> {
@@ -119,7 +143,11 @@ impl Member<'_> {
     }
 
     fn receive_from(&mut self, number: u64) {
-        let request = self.endpoint.start_recv_vec(&self.others[&number].peer, Filter::ANY);
+        let Other { peer, received, .. } = &self.others[&number];
+        let request = match received % 4 {
+            0 => self.endpoint.start_recv_vec(peer, Filter::ANY),
+            _ => self.endpoint.start_recv_buffer(peer, Filter::ANY),
+        };
         self.tasks.insert(request, (number, Task::Receive));
     }
 
@@ -130,8 +158,20 @@ impl Member<'_> {
         for _ in (other.sending..SENDS_IN_FLIGHT).take(if other.is_receiving { 1 + dice.below(4) } else { 0 }) {
             let bytes = payload(&self.source, self.number, number, other.sent).to_vec();
             let tag = Tag::new(other.sent).with_data(self.audit);
+            // It lends nothing until an audit has found its pool free.
+            let may_lend = self.pool_audit == self.audit;
             let request = match dice.below(8) {
                 0 => self.endpoint.start_send_sync(&other.peer, tag, bytes),
+                1..5 if may_lend => match self.endpoint.within(Duration::ZERO).take_buffer(bytes.len()) {
+                    Ok(mut buffer) => {
+                        buffer.copy_from_slice(&bytes);
+                        self.endpoint.start_send_buffer(&other.peer, tag, &buffer.freeze())
+                    }
+                    Err(full) if full.kind() == ErrorKind::TimedOut => {
+                        self.endpoint.start_send(&other.peer, tag, bytes)
+                    }
+                    Err(error) => panic!("{error}"),
+                },
                 _ => self.endpoint.start_send(&other.peer, tag, bytes),
             };
             self.tasks.insert(request, (number, Task::Send));
@@ -144,7 +184,9 @@ impl Member<'_> {
         if self.tasks.is_empty() {
             return std::thread::sleep(Duration::from_millis(1));
         }
-        while let Ok(Finished { request, result, buffer, .. }) = self.endpoint.until(deadline).wait_any() {
+        while let Ok(mut finished) = self.endpoint.until(deadline).wait_any() {
+            let (shared, Finished { request, result, buffer, .. }) = (finished.take_shared(), finished);
+            let buffer = shared.as_deref().unwrap_or(&buffer);
             let (number, task) = self.tasks.remove(&request).expect("a request ends once");
             if let Err(error) = &result {
                 self.check_ending(number, error);
@@ -159,9 +201,13 @@ impl Member<'_> {
                     assert!(buffer == expected, "wrong bytes in {status:?}, from {}", other.peer);
                     (other.received, other.audit) = (other.received + 1, status.tag().data().unwrap());
                     (self.messages, self.bytes) = (self.messages + 1, self.bytes + buffer.len());
+                    self.in_place += usize::from(shared.as_ref().is_some_and(SharedBuffer::is_in_place));
+                    self.held.extend(shared.map(|shared| (number, status.tag().bits(), shared)));
                     self.receive_from(number);
                 }
             }
+            let excess = self.held.len().saturating_sub(HELD);
+            self.held.drain(..excess).for_each(|held| check_held(&self.source, self.number, held));
         }
         self.others.retain(|_, other| other.is_receiving || other.sending > 0);
     }
@@ -173,12 +219,18 @@ impl Member<'_> {
         assert_eq!(Some(error.kind()), expected, "a false ending of member {number}: {error}");
     }
 
+    /// Every buffer must come back, whether its reader has dropped it, closed or died.
     fn report_if_well(&mut self) {
-        if self.owes_report && self.others.values().all(|other| other.fate.is_none() && other.audit >= self.audit) {
+        if self.pool_audit < self.audit && self.endpoint.within(Duration::ZERO).take_buffer(POOL_LIMIT).is_ok() {
+            self.pool_audit = self.audit;
+        }
+        let is_due = self.owes_report && self.pool_audit == self.audit;
+        if is_due && self.others.values().all(|other| other.fate.is_none() && other.audit >= self.audit) {
             let routes: BTreeSet<_> =
                 self.others.values().map(|other| format!("{:?}", other.peer.route().unwrap().kind())).collect();
-            self.test.say(format_args!("{} {} {}", self.messages, self.bytes, Vec::from_iter(routes).join(" ")));
-            (self.owes_report, self.messages, self.bytes) = (false, 0, 0);
+            let routes = Vec::from_iter(routes).join(" ");
+            self.test.say(format_args!("{} {} {} {routes}", self.messages, self.bytes, self.in_place));
+            (self.owes_report, self.messages, self.bytes, self.in_place) = (false, 0, 0, 0);
         }
     }
 }

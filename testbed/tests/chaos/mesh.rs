@@ -50,6 +50,7 @@ pub struct Mesh {
     routes: BTreeSet<String>,
     messages: u64,
     bytes: u64,
+    in_place: u64,
 }
 
 impl Mesh {
@@ -71,6 +72,7 @@ impl Mesh {
             routes,
             messages: 0,
             bytes: 0,
+            in_place: 0,
         };
         (0..MEMBERS).for_each(|place| mesh.join(place));
         mesh.audit();
@@ -110,7 +112,7 @@ impl Mesh {
         for member in &mut self.members {
             let report = member.process.hear();
             let mut words = report.split(' ');
-            for total in [&mut self.messages, &mut self.bytes] {
+            for total in [&mut self.messages, &mut self.bytes, &mut self.in_place] {
                 *total += words.next().unwrap().parse::<u64>().unwrap();
             }
             self.routes.extend(words.map(String::from));
@@ -129,9 +131,10 @@ impl Mesh {
         for node in &self.nodes {
             assert_eq!((node.shm_names(), node.shm_used()), (Vec::new(), 0), "left in /dev/shm");
         }
-        let Self { struck, routes, messages, bytes, audits, .. } = self;
+        let Self { struck, routes, messages, bytes, in_place, audits, .. } = self;
+        assert!(in_place > 0, "no shared buffer was read in place");
         format!(
-            "{struck:?}; {audits} audits; at least {messages} messages of {} MiB checked, over {routes:?}",
+            "{struck:?}; {audits} audits; at least {messages} messages of {} MiB checked, {in_place} in place, over {routes:?}",
             bytes >> 20
         )
     }

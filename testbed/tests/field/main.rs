@@ -21,6 +21,7 @@ mod payload;
 mod regions;
 mod resets;
 mod script;
+mod shared_buffers;
 mod silence;
 mod small_shm;
 mod socket_closed;

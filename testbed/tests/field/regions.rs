@@ -115,14 +115,15 @@ fn messages_serve_a_region_across_network_namespaces() {
 const OPENS: usize = 32;
 
 /// Shares a region, and serves it while what `obstruct` returns is in the way. The test says when that goes.
+///
+/// It does not listen, so that the opens come as messages.
 fn own_obstructed<T>(test: &mut Test, obstruct: fn() -> T) {
-    let mut endpoint = Endpoint::open().unwrap();
+    let mut endpoint = Endpoint::with_config(nearwire::Config::from_env().unwrap().listen(false)).unwrap();
     let region = endpoint.create_region(4096).unwrap();
-    test.say(endpoint.address());
-    test.say(region.key());
-    let reader = endpoint.recv(Source::Any, 1, &mut []).unwrap().source();
+    let reader = endpoint.connect(&test.read()).unwrap().id();
+    endpoint.establish(reader).unwrap();
     let obstacle = obstruct();
-    endpoint.send(reader, 1, &[]).unwrap();
+    endpoint.send_slice(reader, 1, &[region.key()]).unwrap();
     // The reader's opens come before this.
     endpoint.recv(reader, 2, &mut []).unwrap();
     while endpoint.progress() {}
@@ -136,10 +137,10 @@ fn own_obstructed<T>(test: &mut Test, obstruct: fn() -> T) {
 /// Starts many opens, reads nothing until the test says so, and tells it why any was not mapped.
 fn open_many(test: &mut Test) {
     let mut endpoint = Endpoint::open().unwrap();
-    let (owner, key) = (endpoint.connect(&test.read()).unwrap(), test.read());
-    endpoint.send(&owner, 1, &[]).unwrap();
-    endpoint.recv(&owner, 1, &mut []).unwrap();
-    let regions = [(); OPENS].map(|()| endpoint.raw().open_region(&owner, key, 0).unwrap().0);
+    test.say(endpoint.address());
+    let (key, status) = endpoint.recv_vec_of(Source::Any, 1).unwrap();
+    let owner = endpoint.peer(status.source()).unwrap();
+    let regions = [(); OPENS].map(|()| endpoint.raw().open_region(&owner, key[0], 0).unwrap().0);
     let told = endpoint.start_send(&owner, 2, Vec::new());
     test.hear();
     endpoint.wait(told).unwrap().result.unwrap();
@@ -153,7 +154,7 @@ fn open_many(test: &mut Test) {
 /// Returns once the owner has met the obstacle.
 fn start_obstructed(owner: Spawn, own: fn(&mut Test), reader: Spawn) -> [Process; 2] {
     let (mut owner, mut reader) = (owner.run(own), reader.run(open_many));
-    (0..2).for_each(|_| reader.say(owner.hear()));
+    owner.say(reader.hear());
     owner.expect("tried");
     [owner, reader]
 }

@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// Runs `check` in a forked child, and says what went wrong.
-fn in_a_child(check: impl FnOnce()) -> std::result::Result<(), String> {
+pub fn in_a_child(check: impl FnOnce()) -> std::result::Result<(), String> {
     // SAFETY: the child allocates, which the C library allows, and otherwise makes only the calls under test.
     let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
         let has_failed = catch_unwind(AssertUnwindSafe(check)).is_err();
@@ -53,7 +53,7 @@ fn in_a_child(check: impl FnOnce()) -> std::result::Result<(), String> {
 ///
 /// # Safety
 /// This is a forked child, which does not use or drop `handle` again.
-unsafe fn drop_in_child<T>(handle: &T) {
+pub unsafe fn drop_in_child<T>(handle: &T) {
     // SAFETY: by this function's contract, the copy is the only owner.
     drop(unsafe { std::ptr::read(handle) });
 }

@@ -15,7 +15,7 @@ mod background;
 mod bounded_work;
 mod endings;
 mod fairness;
-mod forks;
+pub mod forks;
 mod interrupts;
 mod meter;
 mod own_traffic;

@@ -2,7 +2,7 @@
 
 use std::{fs::File, time::Duration};
 
-use nearwire::{Access, ErrorKind, Region, RegionRoute, RemoteRegion, Target};
+use nearwire::{Access, Config, Endpoint, ErrorKind, Region, RegionRoute, RemoteRegion, Source, Target};
 use nearwire_testbed::Resource;
 
 use crate::{
@@ -27,6 +27,21 @@ fn offer_regions(side: &mut Side<'_>) -> Vec<Region> {
 
 fn hear_keys(side: &mut Side<'_>) -> Vec<u64> {
     side.trade("").split(' ').map(|key| key.parse().unwrap()).collect()
+}
+
+/// From now on the opener has to ask by messages, and the descriptors come on the control socket.
+fn own_without_listening(side: &mut Side<'_>, config: Config) {
+    let mut end = Endpoint::with_config(config.listen(false)).unwrap();
+    let peer = end.connect(&side.trade("").parse().unwrap()).unwrap().id();
+    end.send(peer, 9, &[]).unwrap();
+    (side.end, side.peer) = (end, peer);
+}
+
+fn be_dialled(side: &mut Side<'_>) {
+    side.trade(side.end.address().clone());
+    side.peer = side.end.recv(Source::Any, 9, &mut []).unwrap().source();
+    // The endpoint that it replaces closes, which frees a descriptor here.
+    side.await_state(|now| now.peers.iter().any(|peer| peer.ending.is_some()));
 }
 
 fn start_opens(side: &mut Side<'_>, keys: &[u64], count: usize) -> Vec<RemoteRegion> {
@@ -74,6 +89,7 @@ fn a_burst_of_opens_needs_one_free_descriptor() {
         [
             |test| {
                 Side::play(test, true, |side| {
+                    own_without_listening(side, Config::from_env().unwrap());
                     let _regions = offer_regions(side);
                     side.meet();
                     side.take(1, 0);
@@ -84,6 +100,7 @@ fn a_burst_of_opens_needs_one_free_descriptor() {
             },
             |test| {
                 Side::play(test, false, |side| {
+                    be_dialled(side);
                     let keys = hear_keys(side);
                     side.meet();
                     let mut files = Vec::from_iter(std::iter::from_fn(|| File::open("/").ok()));
@@ -102,30 +119,51 @@ fn a_burst_of_opens_needs_one_free_descriptor() {
 }
 
 #[test]
+fn opens_go_by_messages_if_a_fetch_would_need_a_second_free_descriptor() {
+    crate::pair::run(
+        crate::ways::Way::chosen().into_iter().filter(|way| way.name == "shm"),
+        |spawn| spawn.limit(Resource::RLIMIT_NOFILE, 256),
+        [
+            |test| Side::play(test, true, |side| drop((offer_regions(side), side.trade("")))),
+            |test| {
+                Side::play(test, false, |side| {
+                    let keys = hear_keys(side);
+                    let mut files = Vec::from_iter(std::iter::from_fn(|| File::open("/").ok()));
+                    files.pop();
+                    let opened = start_opens(side, &keys, 10 * REGIONS);
+                    finish_opens(side, &opened, RegionRoute::Mapped);
+                    side.meet();
+                })
+            },
+        ],
+    );
+}
+
+#[test]
 fn a_burst_of_opens_is_mapped_though_its_origin_computes_past_the_time_out() {
     const TIME_OUT: Duration = Duration::from_secs(1);
     pair!(
         on ["shm"];
         |side| {
-            let (mut end, peer) = side.fresh(|config| config.timeout(TIME_OUT));
-            let region = end.create_region(8).unwrap();
-            end.send(&peer, 0, &region.key().to_le_bytes()).unwrap();
+            own_without_listening(side, Config::from_env().unwrap().timeout(TIME_OUT));
+            let region = side.end.create_region(8).unwrap();
+            side.end.send(side.peer, 0, &region.key().to_le_bytes()).unwrap();
             shrink_sockets();
             side.meet_idle();
-            fails(end.within(2 * TIME_OUT).probe(&peer, 1), ErrorKind::TimedOut);
+            fails(side.end.within(2 * TIME_OUT).probe(side.peer, 1), ErrorKind::TimedOut);
             side.meet_idle();
-            end.recv(&peer, 1, &mut []).unwrap();
+            side.end.recv(side.peer, 1, &mut []).unwrap();
         },
         |side| {
-            let (mut end, peer) = side.fresh(|config| config);
+            be_dialled(side);
             let mut key = [0; 8];
-            end.recv(&peer, 0, &mut key).unwrap();
-            let opened = [(); 1000].map(|()| end.raw().open_region(&peer, u64::from_le_bytes(key), 0).unwrap().0);
+            side.end.recv(side.peer, 0, &mut key).unwrap();
+            let opened = start_opens(side, &[u64::from_le_bytes(key)], 1000);
             side.meet_idle();
             side.meet_idle();
-            opened.iter().for_each(|_| _ = end.raw().wait_completion(None).unwrap().result.unwrap());
+            opened.iter().for_each(|_| _ = side.end.raw().wait_completion(None).unwrap().result.unwrap());
             assert_eq!(opened.iter().find_map(RemoteRegion::refusal), None);
-            end.send(&peer, 1, &[]).unwrap();
+            side.end.send(side.peer, 1, &[]).unwrap();
         },
     );
 }

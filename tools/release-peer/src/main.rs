@@ -80,7 +80,7 @@ fn converse(is_dialler: bool, region_route: RegionRoute) -> Result<()> {
     }
     side.begin("thousands of accesses both ways, by messages");
     regions::cross_fire(&mut side, is_dialler, false)?;
-    side.begin("calls, a refusal and a disconnect");
+    side.begin("calls, a refusal, shared buffers and a disconnect");
     services::play(&mut side)?;
     side.begin("an orderly close");
     if is_dialler { messages::send_and_close(side) } else { messages::outlive_sender(side) }

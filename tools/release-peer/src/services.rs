@@ -19,6 +19,13 @@ pub fn play(side: &mut Side) -> Result<()> {
     side.endpoint.refuse(message)?;
     side.take(2, 8)?;
 
+    for (tag, len) in [(5, 100), (6, LONG)] {
+        let mut buffer = side.timed().take_buffer(len)?;
+        buffer.copy_from_slice(crate::pattern::of(tag, len));
+        side.timed().send_buffer(peer, tag, &buffer.freeze())?;
+        crate::pattern::check(tag, len, &side.timed().recv_buffer(peer, tag)?.0);
+    }
+
     let mut server = Endpoint::open()?;
     side.trade(server.address());
     let client = server.within(PATIENCE).recv(nearwire::Source::Any, 3, &mut [])?.source();
@@ -31,6 +38,11 @@ pub fn play(side: &mut Side) -> Result<()> {
 pub fn play(side: &mut Side) -> Result<()> {
     assert_fails(side.give(1, LONG), ErrorKind::Closed);
     side.give(2, 8)?;
+
+    for (tag, len) in [(5, 100), (6, LONG)] {
+        side.take(tag, len)?;
+        side.give(tag, len)?;
+    }
 
     let mut client = Endpoint::open()?;
     let server = client.connect(&side.trade("").parse()?)?;

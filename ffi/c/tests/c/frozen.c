@@ -158,6 +158,8 @@ FIELD(nw_endpoint_info_t, strangers, uint64_t, 32)
 FIELD(nw_endpoint_info_t, bytes_kept, uint64_t, 40)
 FIELD(nw_endpoint_info_t, calls_waiting, uint64_t, 48)
 FIELD(nw_endpoint_info_t, calls_taken, uint64_t, 56)
+FIELD(nw_endpoint_info_t, pool_bytes, uint64_t, 64)
+FIELD(nw_endpoint_info_t, warm_bytes, uint64_t, 72)
 
 FIELD(nw_peer_info_t, struct_size, uint32_t, 0)
 FIELD(nw_peer_info_t, ending, nw_result_t, 4)
@@ -174,6 +176,7 @@ FIELD(nw_peer_info_t, calls_waiting, uint64_t, 72)
 FIELD(nw_peer_info_t, ip_family, int32_t, 80)
 FIELD(nw_peer_info_t, ip_length, uint32_t, 84)
 FIELD(nw_peer_info_t, ip, ip_bytes, 88)
+FIELD(nw_peer_info_t, bytes_lent, uint64_t, 104)
 
 FIELD(nw_incoming_t, struct_size, uint32_t, 0)
 FIELD(nw_incoming_t, method, uint32_t, 4)
@@ -260,6 +263,17 @@ CALL(nw_test, nw_result_t, nw_endpoint_t *, nw_request_t, nw_status_t *)
 CALL(nw_wait_any, nw_result_t, nw_endpoint_t *, const nw_request_t *, size_t, size_t *, nw_status_t *, int64_t)
 CALL(nw_poll, nw_result_t, nw_endpoint_t *, nw_status_t *, size_t, size_t *, int64_t)
 CALL(nw_cancel, nw_result_t, nw_endpoint_t *, nw_request_t)
+CALL(nw_shared_take, nw_result_t, nw_endpoint_t *, size_t, nw_shared_t **, void **, int64_t)
+CALL(nw_shared_send, nw_result_t, nw_endpoint_t *, const nw_peer_t *, size_t, nw_tag_t, nw_shared_t *,
+     const nw_send_options_t *, int64_t)
+CALL(nw_shared_isend, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_shared_t *, const nw_send_options_t *,
+     void *, nw_request_t *)
+CALL(nw_shared_recv, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, nw_shared_t **, nw_status_t *,
+     int64_t)
+CALL(nw_shared_irecv, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, nw_shared_t **, void *,
+     nw_request_t *)
+CALL(nw_shared_data, nw_result_t, const nw_shared_t *, const void **, size_t *, uint32_t *)
+CALL(nw_shared_free, void, nw_shared_t *)
 CALL(nw_call, nw_result_t, nw_endpoint_t *, nw_peer_t, uint32_t, const void *, size_t, void **, size_t *, int64_t)
 CALL(nw_icall, nw_result_t, nw_endpoint_t *, nw_peer_t, uint32_t, const void *, size_t, void **, int64_t, void *,
      nw_request_t *)

@@ -41,7 +41,7 @@ macro_rules! in_every_mode {
         }
     )*};
 }
-in_every_mode!(messages, requests, calls, services, peers, jobs, regions, host, input, plugin, interrupts);
+in_every_mode!(messages, requests, calls, services, shared, peers, jobs, regions, host, input, plugin, interrupts);
 
 #[test]
 fn threads() {

@@ -4,7 +4,7 @@ use crate::{
     Tag,
     transport::tcp::{FILLER, mark_for},
     wire::{
-        Control, Credit, Decline, Header, Kind, Rts,
+        Control, Credit, Decline, FileOffer, Header, Kind, Loan, Rts,
         recordings::{assert_recorded, recorded},
     },
 };
@@ -64,6 +64,9 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
         ("blocked", Control::Credit(Credit::Blocked)),
         ("credit-recall", Control::Credit(Credit::Recall { bytes: 64 << 10, envelopes: 1024 })),
         ("credit-return", Control::Credit(Credit::Return { bytes: 1 << 20, envelopes: 512 })),
+        ("loan", Control::Loan(TAG, Loan { len: 5, number: 6, file: 7, offset: 8192 })),
+        ("map", Control::Map(FileOffer { number: 7, inode: 9, len: 16 << 20 })),
+        ("unmap", Control::Unmap(7)),
         ("bye", Control::Bye),
         ("memory", Control::Memory { used: 1 << 20, limit: 1 << 30 }),
     ] {

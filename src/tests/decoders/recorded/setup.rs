@@ -102,6 +102,8 @@ fn the_recorded_rejections_and_negotiation_hold() {
     check("refuse.rdma", Setup::Refuse(refusal(RouteKind::Rdma, true, "down")));
     check("accept", Setup::Accept);
     check("redirect", Setup::Redirect(address()));
+    check("fetch", Setup::Fetch { identity: Identity([1; 16]), token: [2; 16], key: 3 });
+    check("region", Setup::Region { token: [4; 16], description: vec![5, 6] });
 }
 
 #[test]

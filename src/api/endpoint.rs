@@ -327,7 +327,7 @@ impl Endpoint {
     ///
     /// # Errors
     /// [`TooLarge`](ErrorKind::TooLarge) if `len` is over the limit. [`System`](ErrorKind::System) if the machine or the
-    /// cgroup lacks the memory, and no reader has a buffer to give back.
+    /// cgroup lacks the memory, and would even if readers gave back all that they hold.
     #[inline]
     pub fn take_buffer(&mut self, len: usize) -> Result<SharedBufferMut> {
         self.forever().take_buffer(len)

@@ -104,8 +104,8 @@ impl Reader {
         self.peer.id().index
     }
 
-    pub fn has_loans(&self) -> bool {
-        self.out != [0; WORDS]
+    pub fn bytes_held(&self) -> u64 {
+        self.peer.0.traffic.bytes_lent.get()
     }
 
     /// Ends every loan, and gives the buffers.

@@ -10,26 +10,25 @@
 mod arena;
 mod borrowed;
 mod buffer;
+mod files;
 mod loans;
 mod returns;
 mod stock;
 
 use std::sync::{
-    Arc, Mutex, MutexGuard, PoisonError, Weak,
-    atomic::{
-        AtomicBool,
-        Ordering::{Acquire, Relaxed, Release},
-    },
+    Arc, Mutex, MutexGuard, PoisonError,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 pub(crate) use arena::{Arena, PoolFile};
 pub(crate) use borrowed::BorrowedFile;
 pub use buffer::{SharedBuffer, SharedBufferMut};
+pub(crate) use files::MOST_FILES;
 #[cfg(test)]
 pub(crate) use returns::ReturnWord;
 pub(crate) use returns::Returns;
 
-use self::{arena::Slot, loans::Ledger, stock::Stock};
+use self::{arena::Slot, files::Files, loans::Ledger, stock::Stock};
 use crate::{
     Error, ErrorKind, Peer, Result,
     log::{Size, first_time, log},
@@ -37,14 +36,11 @@ use crate::{
     sys::{
         cgroup,
         fork::Birth,
-        host::page_size,
+        host::{self, page_size},
         segment::{self, SegmentResult},
     },
 };
 
-/// The most files that a pool has open. Each is as long as those before it together, so few are ever needed.
-pub(crate) const MOST_FILES: usize = 32;
-const SHORTEST_FILE: usize = 16 << 20;
 /// Other processes in the cgroup may be reserving too, so its limit is read again after this many bytes.
 const RESERVED_AT_ONCE: usize = 4 << 20;
 /// While readers hold buffers, the pool waits for those rather than take the last of a cgroup's memory, which is this
@@ -63,14 +59,11 @@ pub(crate) struct BufferPool {
     page: usize,
     stock: Mutex<Stock>,
     ledger: Mutex<Ledger>,
-    /// The files that are open, and the number of the latest.
-    files: Mutex<(Vec<Weak<Arena>>, u64)>,
+    /// `None` for a private pool, for which nobody waits.
+    files: Option<Files>,
     /// Whether somebody waits for room. It changes under the stock's lock.
     is_wanted: AtomicBool,
-    has_closed_file: Arc<AtomicBool>,
     is_closed: AtomicBool,
-    /// `None` for a private pool, for which nobody waits.
-    notify: Option<Notify>,
     stats: Arc<Stats>,
     birth: Birth,
 }
@@ -101,7 +94,7 @@ impl BufferPool {
     /// A pool whose buffers local peers can map.
     pub fn shared(limit: usize, stats: Arc<Stats>, notify: Notify) -> Arc<Self> {
         stats.pool_limit.set(limit as u64);
-        Self::new(limit, stats, Some(notify))
+        Self::new(limit, stats, Some(Files::new(notify)))
     }
 
     /// Warm memory for receives. Their own limits bound it.
@@ -109,22 +102,10 @@ impl BufferPool {
         Self::new(isize::MAX as usize, stats, None)
     }
 
-    fn new(limit: usize, stats: Arc<Stats>, notify: Option<Notify>) -> Arc<Self> {
-        let (stock, ledger, files, is_wanted, has_closed_file, is_closed) = Default::default();
+    fn new(limit: usize, stats: Arc<Stats>, files: Option<Files>) -> Arc<Self> {
+        let (stock, ledger, is_wanted, is_closed) = Default::default();
         let (limit, birth) = (limit.min(isize::MAX as usize), Birth::now());
-        Arc::new(Self {
-            limit,
-            page: page_size(),
-            stock,
-            ledger,
-            files,
-            is_wanted,
-            has_closed_file,
-            is_closed,
-            notify,
-            stats,
-            birth,
-        })
+        Arc::new(Self { limit, page: page_size(), stock, ledger, files, is_wanted, is_closed, stats, birth })
     }
 
     /// It makes no system call. `None` if the pool is full: the endpoint is then notified when that may have changed.
@@ -159,6 +140,10 @@ impl BufferPool {
             });
             found.is_some()
         })?;
+        // Or readers would go on ringing. Any other waiter asks again.
+        if is_wanted {
+            self.restock(|_| ());
+        }
         found
     }
 
@@ -192,7 +177,7 @@ impl BufferPool {
     pub fn explain_lack(&self) -> String {
         let stock = lock(&self.stock);
         let (used, limit) = (Size(stock.in_use() as u64), Size(self.limit as u64));
-        match &stock.shortage {
+        match stock.shortages.first_key_value() {
             Some((_, why)) => format!("{used} are in use, and this process {why}"),
             None => format!("{used} of the pool's {limit} (NEARWIRE_POOL_LIMIT) are in use"),
         }
@@ -208,7 +193,7 @@ impl BufferPool {
     }
 
     fn gauge(&self) -> &Gauge {
-        if self.notify.is_some() { &self.stats.pool_bytes } else { &self.stats.warm_bytes }
+        if self.files.is_some() { &self.stats.pool_bytes } else { &self.stats.warm_bytes }
     }
 
     /// As [`with_stock`](Self::with_stock), for work that may give a waiter its room.
@@ -216,24 +201,24 @@ impl BufferPool {
     fn restock<R>(&self, work: impl FnOnce(&mut Stock) -> R) -> R {
         let was_wanted = || self.is_wanted.load(Relaxed) && self.is_wanted.swap(false, Relaxed);
         let (result, was_wanted) = self.with_stock(|stock| (work(stock), was_wanted()));
-        self.notify.iter().filter(|_| was_wanted).for_each(|notify| notify());
+        self.files.iter().filter(|_| was_wanted).for_each(|files| (files.notify)());
         result
     }
 }
 
-/// Growing and shrinking. An error is worded to follow "this process".
+/// Growing and shrinking.
 impl BufferPool {
-    fn new_slot(&self, len: usize) -> SegmentResult<Slot> {
-        let Some(notify) = &self.notify else { return Slot::private(len) };
-        let slot = self.slot_in_a_file(len, notify).or_else(|why| {
+    /// It leaves `headroom` bytes of the cgroup's free. An error is worded to follow "this process".
+    fn new_slot(&self, len: usize, headroom: usize) -> SegmentResult<Slot> {
+        let Some(files) = &self.files else { return Slot::private(len) };
+        let slot = files.carve(len).or_else(|why| {
             if first_time("private buffer") {
                 log!(WARN, "shared buffers are copied to local peers, as this process {why}");
             }
             Slot::private(len)
         })?;
-        let limit = self.has_loans().then(cgroup::tightest_memory).flatten().map_or(0, |memory| memory.limit);
         for at in (0..len).step_by(RESERVED_AT_ONCE) {
-            segment::check_memory(len - at + (limit / HEADROOM) as usize)?;
+            segment::check_memory(len - at + headroom)?;
             segment::check_machine(len - at)?;
             let reserved = slot.reserve(at, RESERVED_AT_ONCE.min(len - at));
             reserved.map_err(|error| format!("cannot reserve {}: {error}", Size(len as u64)))?;
@@ -241,35 +226,30 @@ impl BufferPool {
         Ok(slot)
     }
 
-    fn slot_in_a_file(&self, len: usize, notify: &Notify) -> SegmentResult<Slot> {
-        let (files, latest) = &mut *lock(&self.files);
-        files.retain(|file| file.strong_count() > 0);
-        let mut total = 0;
-        for arena in files.iter().filter_map(Weak::upgrade).filter(|arena| !arena.is_retired()) {
-            if let Some(slot) = arena.carve(len) {
-                return Ok(slot);
-            }
-            total += arena.len();
+    /// The headroom for a new slot, if that could be had once readers have given back what they hold. Otherwise a wait
+    /// would never end, so the slot is made now or not at all.
+    fn headroom_for(&self, len: usize) -> Option<usize> {
+        let lent: u64 = lock(&self.ledger).readers().iter().map(loans::Reader::bytes_held).sum();
+        if lent == 0 {
+            return None;
         }
-        if files.len() == MOST_FILES {
-            return Err(format!("has {MOST_FILES} files for its pool, in each of which a buffer is still in use"));
-        }
-        *latest += 1;
-        let wanted = total.max(SHORTEST_FILE).min(segment::longest_file() as usize / self.page * self.page);
-        let (has_closed, notify) = (self.has_closed_file.clone(), notify.clone());
-        let on_close = Arc::new(move || {
-            has_closed.store(true, Release);
-            notify();
-        });
-        let arena = Arena::shared(wanted.max(len.next_power_of_two()), *latest, on_close)?;
-        files.push(Arc::downgrade(&arena));
-        Ok(arena.carve(len).expect("a new file has room"))
+        let (free, limit) = match cgroup::tightest_memory() {
+            Some(memory) => (memory.free(), memory.limit),
+            None => (host::available_memory()?, 0),
+        };
+        let stock = lock(&self.stock);
+        // A buffer may be lent to many, and `len` has been booked.
+        let to_come = lent.min((stock.in_use() - len) as u64) + (stock.reserved - stock.in_use()) as u64;
+        (free + to_come > len as u64 + limit / HEADROOM).then_some((limit / HEADROOM) as usize)
     }
 
-    /// Frees what has lain idle. Call it every second.
+    /// Frees what has lain idle, and has those that wait for the system's memory try again. Call it every second.
     pub fn tick(&self) {
         self.collect_all();
-        drop(self.restock(Stock::tick));
+        drop(self.with_stock(Stock::tick));
+        if !lock(&self.stock).shortages.is_empty() {
+            self.restock(|stock| stock.shortages.clear());
+        }
     }
 
     /// Frees every idle slot. True if there was any.
@@ -319,7 +299,7 @@ impl BufferPool {
 
     /// The peers that may map a file which has closed since the last call.
     pub fn readers_to_tell(&self) -> Vec<u32> {
-        let has_closed_any = self.has_closed_file.swap(false, Acquire);
+        let has_closed_any = self.files.as_ref().is_some_and(Files::take_news);
         let mut ledger = lock(&self.ledger);
         if has_closed_any { ledger.readers().iter().map(loans::Reader::index).collect() } else { Vec::new() }
     }
@@ -335,10 +315,6 @@ impl BufferPool {
         let mut ledger = lock(&self.ledger);
         let is_wanted = self.is_wanted.load(Relaxed);
         ledger.readers().iter_mut().for_each(|reader| _ = reader.collect(is_wanted));
-    }
-
-    fn has_loans(&self) -> bool {
-        lock(&self.ledger).readers().iter().any(|reader| reader.has_loans())
     }
 
     /// The peer's link has ended.
@@ -374,15 +350,16 @@ impl Room {
     pub fn fill(mut self) -> Result<Option<SharedBufferMut>> {
         self.freed.clear();
         let (pool, pages) = (self.pool.clone(), self.booked);
-        let may_wait = pool.has_loans();
-        match pool.new_slot(pages).or_else(|why| if pool.free_unused() { pool.new_slot(pages) } else { Err(why) }) {
+        let headroom = pool.headroom_for(pages);
+        let new_slot = || pool.new_slot(pages, headroom.unwrap_or(0));
+        match new_slot().or_else(|why| if pool.free_unused() { new_slot() } else { Err(why) }) {
             Ok(slot) => {
                 self.booked = 0;
                 Ok(Some(pool.lease(Box::new(slot), self.len)))
             }
-            Err(why) if may_wait => {
+            Err(why) if headroom.is_some() => {
                 drop(self);
-                lock(&pool.stock).shortage = Some((pages, why));
+                lock(&pool.stock).shortages.insert(pages, why);
                 Ok(None)
             }
             Err(why) => Err(Error::new(ErrorKind::System, format!("cannot make a shared buffer: this process {why}"))),

@@ -27,8 +27,8 @@ pub(super) struct Stock {
     stale: Vec<Slot>,
     returns: u64,
     ticks: u64,
-    /// The system could not spare this many bytes, and why. It holds until a slot comes back, or for a tick.
-    pub shortage: Option<(usize, String)>,
+    /// The lengths that the system could not spare, and why. They are tried again once a slot comes back, or at a tick.
+    pub shortages: BTreeMap<usize, String>,
 }
 
 impl Stock {
@@ -47,7 +47,7 @@ impl Stock {
     /// Gives the slot back if it must not be kept.
     #[inline]
     pub fn put(&mut self, slot: Box<Slot>) -> Option<Box<Slot>> {
-        self.shortage = None;
+        self.shortages.clear();
         if slot.is_abandoned() {
             self.reserved -= slot.len();
             return Some(slot);
@@ -64,7 +64,7 @@ impl Stock {
 
     /// Books `len` more bytes if the limit allows. Gives the slots that must be freed first.
     pub fn make_room(&mut self, len: usize, limit: usize) -> Option<Vec<Slot>> {
-        if len > limit.saturating_sub(self.in_use()) || self.shortage.as_ref().is_some_and(|(short, _)| len >= *short) {
+        if len > limit.saturating_sub(self.in_use()) || self.shortages.contains_key(&len) {
             return None;
         }
         let mut freed = self.remove_stale();
@@ -81,7 +81,6 @@ impl Stock {
     /// Gives the slots that have lain idle for long enough.
     pub fn tick(&mut self) -> Vec<Slot> {
         self.ticks += 1;
-        self.shortage = None;
         let now = self.ticks;
         self.make_stale(|_, used| now - used >= IDLE_TICKS);
         self.remove_stale()

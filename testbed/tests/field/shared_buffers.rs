@@ -117,6 +117,8 @@ fn a_pool_stops_short_of_its_cgroups_limit_and_waits_for_its_readers() {
         let (count, error) = (0..).find_map(|tag| Some((tag, send(&mut endpoint, &peer, tag, LEN).err()?))).unwrap();
         assert!(error.kind() == ErrorKind::TimedOut && (3..=5).contains(&count), "after {count}: {error}");
         assert_mentions(&error.to_string(), &["cgroup", "\"reader\"", "holds"]);
+        // No wait would help this one.
+        assert_eq!(endpoint.take_buffer(200 * MIB).unwrap_err().kind(), ErrorKind::System);
         test.say(count);
         // Only if the memory of the others is given up.
         endpoint.take_buffer(3 * LEN).unwrap().fill(1);

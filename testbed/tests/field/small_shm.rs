@@ -111,19 +111,20 @@ fn a_file_size_limit_raises_no_signal() {
 #[test]
 fn a_rank_near_its_cgroups_limit_is_not_killed_for_a_segment() {
     let Some(cgroup) = Cgroup::memory(32 << 20) else { return };
-    let mut server = Actor::start(Spawn::new("server").cgroup(&cgroup));
+    // The usage includes up to 256 KiB that each CPU has charged ahead, and gives back when another group runs there.
+    let mut server = Actor::start(Spawn::new("server").cgroup(&cgroup).cores(1));
     let mut client = Actor::start(Spawn::new("client"));
     let usage = ["memory.current", "memory.usage_in_bytes"].map(|file| cgroup.path().join(file));
     let used =
         || usage.iter().find_map(|path| std::fs::read_to_string(path).ok()).unwrap().trim().parse::<u64>().unwrap();
-    // The kernel drops the page cache before it kills, so that is no use of the limit.
+    // The kernel drops its caches before it kills, so those are no use of the limit.
     let cache = || {
         let stat = std::fs::read_to_string(cgroup.path().join("memory.stat")).unwrap();
-        let lines =
-            stat.lines().filter_map(|line| line.strip_prefix("in").unwrap_or(line).strip_prefix("active_file "));
-        lines.map(|bytes| bytes.parse::<u64>().unwrap()).sum()
+        let lines = stat.lines().filter_map(|line| line.split_once(' '));
+        let caches = lines.filter(|(key, _)| ["active_file", "inactive_file", "slab_reclaimable"].contains(key));
+        caches.map(|(_, bytes)| bytes.parse::<u64>().unwrap()).sum()
     };
-    while used().saturating_sub(cache()) < (32 << 20) - (768 << 10) {
+    while used().saturating_sub(cache()) < (32 << 20) - (704 << 10) {
         server.does("hoard 65536");
     }
     client.learn(&server);

@@ -52,6 +52,10 @@ pub enum ErrorKind {
     Remote,
     /// The peer runs an earlier release, which lacks the feature.
     Unsupported,
+    /// Two ranks called different collectives, or gave different types, lengths or roots.
+    Mismatch,
+    /// A rank gave a collective up, which failed its group.
+    Aborted,
 }
 
 /// A failure and its explanation: which peer, which step, the system's error, and what to change.
@@ -191,13 +195,13 @@ impl std::error::Error for Error {}
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind() {
-            ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
+            ErrorKind::InvalidInput | ErrorKind::Mismatch => io::ErrorKind::InvalidInput,
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,
             ErrorKind::Closed => io::ErrorKind::BrokenPipe,
             ErrorKind::Died | ErrorKind::Reset => io::ErrorKind::ConnectionReset,
             ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
             ErrorKind::Refused => io::ErrorKind::ConnectionRefused,
-            ErrorKind::Abandoned | ErrorKind::Disconnected => io::ErrorKind::ConnectionAborted,
+            ErrorKind::Abandoned | ErrorKind::Disconnected | ErrorKind::Aborted => io::ErrorKind::ConnectionAborted,
             ErrorKind::Truncated | ErrorKind::Protocol | ErrorKind::Corrupt => io::ErrorKind::InvalidData,
             ErrorKind::Denied => io::ErrorKind::PermissionDenied,
             ErrorKind::Interrupted => io::ErrorKind::Interrupted,

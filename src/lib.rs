@@ -24,6 +24,7 @@
 //! | send to many, and copy nothing | [`Endpoint::take_buffer`], [`Endpoint::send_buffer`], [`Endpoint::recv_buffer`] |
 //! | call a server, or be one | [`Endpoint::call`], [`Endpoint::next_call`], [`Handlers`] |
 //! | find the other ranks that a launcher started | [`Job`] |
+//! | reduce, broadcast and gather among ranks | [`Group`], [`Endpoint::collective`] |
 //! | use one endpoint from many threads | [`SharedEndpoint`] |
 //! | put, get and update memory that a peer has shared | [`Endpoint::create_region`], [`Endpoint::open_region`] |
 //! | use one from async tasks | `AsyncEndpoint`, with the `tokio` feature |
@@ -67,10 +68,10 @@ pub use address::Address;
 #[cfg(feature = "tokio")]
 pub use api::AsyncEndpoint;
 pub use api::{
-    Endpoint, Finished, Handlers, Next, Operation, Region, RegionRoute, RemoteRegion, Request, Scope, Scoped,
-    SharedEndpoint, SharedTimed, Timed, TrySend, raw,
+    Collective, Endpoint, Finished, Group, Handlers, Next, Operation, Region, RegionRoute, RemoteRegion, Request,
+    Scope, Scoped, SharedEndpoint, SharedTimed, Timed, TrySend, raw,
 };
-pub use buffer::Payload;
+pub use buffer::{Element, ElementKind, Payload, Reduction};
 pub use config::Config;
 pub use engine::{Event, IncomingCall, Interrupter, Responder};
 pub use error::{Error, ErrorKind, Result};

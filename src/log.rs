@@ -102,9 +102,36 @@ pub(crate) fn printable(text: &str) -> String {
     safe
 }
 
+/// Some ranks, for people: `count` of them, of which these are the first, in rising order.
+pub(crate) struct Ranks<'a> {
+    pub first: &'a [usize],
+    pub count: usize,
+}
+
+impl std::fmt::Display for Ranks<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const RANGES_SHOWN: usize = 64;
+        f.write_str(if self.count == 1 { "rank" } else { "ranks" })?;
+        let mut shown = 0;
+        for run in self.first.chunk_by(|low, high| low + 1 == *high).take(RANGES_SHOWN) {
+            write!(f, "{} {}", if shown == 0 { "" } else { "," }, run[0])?;
+            run[1..].last().map_or(Ok(()), |last| write!(f, "-{last}"))?;
+            shown += run.len();
+        }
+        if shown < self.count { write!(f, " and {} more", self.count - shown) } else { Ok(()) }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn neighbouring_ranks_are_joined_and_a_long_list_is_cut() {
+        assert_eq!(Ranks { first: &[0, 2, 3, 4, 9], count: 5 }.to_string(), "ranks 0, 2-4, 9");
+        let even: Vec<_> = (0..200).step_by(2).collect();
+        assert!(Ranks { first: &even, count: 100 }.to_string().ends_with("124, 126 and 36 more"));
+    }
 
     #[test]
     fn control_characters_become_text() {

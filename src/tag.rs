@@ -22,8 +22,9 @@ impl Tag {
     pub(crate) const REQUEST_SPACES: u32 = 1 << 31;
     /// One with this bit is of no use to a peer that is closing, so losing it is no failure.
     pub(crate) const EXPENDABLE_SPACES: u32 = 1 << 30;
-    /// A request with this bit belongs to calls, and any other to regions.
+    /// A request with this bit belongs to calls, one with the next to collectives, and any other to regions.
     pub(crate) const CALL_SPACES: u32 = 1 << 29;
+    pub(crate) const COLLECTIVE_SPACES: u32 = 1 << 28;
 
     #[inline]
     pub(crate) fn is_reserved(self) -> bool {
@@ -36,6 +37,10 @@ impl Tag {
 
     pub(crate) fn is_for_calls(self) -> bool {
         self.is_request() && self.space & Self::CALL_SPACES != 0
+    }
+
+    pub(crate) fn is_for_collectives(self) -> bool {
+        self.is_reserved() && self.space & (Self::CALL_SPACES | Self::COLLECTIVE_SPACES) == Self::COLLECTIVE_SPACES
     }
 
     pub(crate) fn is_expendable(self) -> bool {

@@ -12,14 +12,14 @@ use std::{
 use bytemuck::Pod;
 
 use super::{
-    Finished, Next, Region, RemoteRegion, Request, Scope, Timed, TrySend,
+    Collective, Finished, Group, Next, Region, RemoteRegion, Request, Scope, Timed, TrySend,
     raw::{Raw, Until},
     request,
 };
 use crate::{
-    Access, Address, AtomicOp, Config, Error, ErrorKind, Event, Filter, IncomingCall, Interrupter, Message, Payload,
-    Peer, PeerId, RegionMemory, Reply, Responder, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status,
-    Tag, Target,
+    Access, Address, AtomicOp, Config, Element, Error, ErrorKind, Event, Filter, IncomingCall, Interrupter, Message,
+    Payload, Peer, PeerId, RegionMemory, Reply, Responder, Result, Route, Scalar, SharedBuffer, SharedBufferMut,
+    Source, Status, Tag, Target,
     buffer::Buffer,
     engine::{Engine, Started, buffers, check_not_inherited, close, driver::HasEngine},
     inspect::{self, Snapshot},
@@ -606,6 +606,60 @@ impl Endpoint {
     /// ```
     pub fn scope<'buffers, R>(&mut self, body: impl FnOnce(&mut Scope<'_, 'buffers>) -> Result<R>) -> Result<R> {
         self.forever().scope(body)
+    }
+}
+
+/// Groups and collectives.
+impl Endpoint {
+    /// Makes a group of these peers, in this order. One must be this endpoint, as [`connect`](Self::connect) gives it for
+    /// its own address.
+    ///
+    /// It sends nothing. Each of the peers must make a group of the same list, and if they make several of one list, the
+    /// first of each is one group, and so on.
+    pub fn group(&mut self, peers: impl IntoIterator<Item = impl Into<PeerId>>) -> Result<Group> {
+        Group::new(&mut self.engine, peers.into_iter().map(Into::into).collect(), None)
+    }
+
+    /// Makes a group of the ranks that give the same `color`, in the order of their keys and then of their ranks. It is a
+    /// collective of `group`. A rank that gives no colour gets no group.
+    pub fn split_group(&mut self, group: &Group, color: impl Into<Option<u64>>, key: i64) -> Result<Option<Group>> {
+        self.forever().split_group(group, color, key)
+    }
+
+    /// Makes a group of the ranks of `group` that still live, in their order. Each of those must call this, and it
+    /// connects each to all the others. `group` may have failed, and further ranks may die meanwhile.
+    pub fn shrink_group(&mut self, group: &Group) -> Result<Group> {
+        self.forever().shrink_group(group)
+    }
+
+    /// Carries a collective out, and gives its buffer back with the result in it.
+    ///
+    /// # Errors
+    /// After [`InvalidInput`](ErrorKind::InvalidInput) it has not started. Any other error fails the group on every
+    /// rank, even [`Interrupted`](ErrorKind::Interrupted), and may leave the result half written.
+    ///
+    /// | kind | when |
+    /// |---|---|
+    /// | [`Mismatch`](ErrorKind::Mismatch) | Two ranks made different calls. No buffer has changed, unless they differ only in uneven counts. |
+    /// | [`Died`](ErrorKind::Died), or another ending of a peer | The group has lost the rank that [`Error::peer`] gives. |
+    /// | [`TimedOut`](ErrorKind::TimedOut) | Some rank's deadline passed. The text lists the ranks that had not entered. |
+    /// | [`Aborted`](ErrorKind::Aborted) | Some rank cancelled its collective, or was interrupted in it. |
+    #[inline]
+    pub fn collective<T: Element, D: AsMut<[T]>>(
+        &mut self,
+        collective: Collective<'_, T, D, impl AsRef<[T]>>,
+    ) -> Result<D> {
+        self.forever().collective(collective)
+    }
+
+    /// Starts a [`collective`](Self::collective) that owns its buffers. [`Finished::take_buffer`] gives the `D` back.
+    ///
+    /// To [`cancel`](Self::cancel) it fails its group.
+    pub fn start_collective<T: Element, D: AsMut<[T]> + Send + Sync + 'static>(
+        &mut self,
+        collective: Collective<'_, T, D, impl AsRef<[T]> + Send + Sync + 'static>,
+    ) -> Request {
+        self.forever().start_collective(collective)
     }
 }
 

@@ -1,6 +1,8 @@
 //! The front ends: checks, locks and wakers over the [engine](crate::engine), and no protocol.
 
+mod collective;
 mod endpoint;
+mod group;
 mod handlers;
 pub mod raw;
 mod regions;
@@ -11,7 +13,9 @@ mod shared;
 mod tasks;
 mod timed;
 
+pub use collective::Collective;
 pub use endpoint::Endpoint;
+pub use group::Group;
 pub use handlers::Handlers;
 pub use regions::{Region, RegionRoute, RemoteRegion};
 pub use request::{Finished, Next, Operation, Request, TrySend};

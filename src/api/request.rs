@@ -84,7 +84,8 @@ impl Finished {
         SharedBuffer::of_keeper(self.owner.take_if(|owner| self.result.is_ok() && SharedBuffer::is_keeper(owner))?)
     }
 
-    /// Takes back the buffer of a [`start_recv_owned`](Endpoint::start_recv_owned). `None` if that was no `B`.
+    /// Takes back the buffer of a [`start_recv_owned`](Endpoint::start_recv_owned) or a
+    /// [`start_collective`](Endpoint::start_collective). `None` if that was no `B`.
     pub fn take_buffer<B: Send + Sync + 'static>(&mut self) -> Option<B> {
         unwrap_keeper(self.owner.take_if(|owner| owner.is::<B>())?)
     }
@@ -102,6 +103,8 @@ pub enum Operation {
     Call,
     /// An access to a region, or a flush.
     Access,
+    /// A collective. Its status has this endpoint's own peer, and the length of its result.
+    Collective,
 }
 
 impl From<Activity> for Operation {
@@ -111,6 +114,7 @@ impl From<Activity> for Operation {
             Activity::Receive | Activity::Probe => Self::Receive,
             Activity::Call => Self::Call,
             Activity::Access => Self::Access,
+            Activity::Collective => Self::Collective,
         }
     }
 }

@@ -4,13 +4,14 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::{Endpoint, Timed, raw::Until};
+use super::{Collective, Endpoint, Timed, raw::Until};
 use crate::{
-    Error, ErrorKind, Filter, PeerId, Result, Scalar, Source, Status, Tag, Target,
+    Element, Error, ErrorKind, Filter, PeerId, Result, Scalar, Source, Status, Tag, Target,
     buffer::Buffer,
     engine::{
         Engine,
-        call::{Call, stopped, without_buffer},
+        call::{Call, stopped_for, without_buffer},
+        collectives,
         driver::{Driver, Goal},
         wait::Stop,
     },
@@ -118,6 +119,18 @@ impl<'buffers> Scope<'_, 'buffers> {
         self.begin(|engine| without_buffer(engine.begin_access(target, work, buffer, Owner::KEEP)))
     }
 
+    /// Starts a [`collective`](Endpoint::collective). One that is still under way when the scope fails is given up.
+    pub fn collective<T: Element>(
+        &mut self,
+        collective: Collective<'_, T, &'buffers mut (impl AsMut<[T]> + ?Sized), &'buffers (impl AsRef<[T]> + ?Sized)>,
+    ) -> Result<Scoped> {
+        // SAFETY: the borrows outlast the scope, whose drop ends the operation. Only `run` owns a scope.
+        let prepared = unsafe { collective.lend() }?;
+        self.begin(|engine| {
+            without_buffer(collectives::begin(engine, prepared, (Buffer::default(), Owner::KEEP), None))
+        })
+    }
+
     fn begin(&mut self, start: impl FnOnce(&mut Engine) -> Result<OpId>) -> Result<Scoped> {
         let id = self
             .endpoint
@@ -151,7 +164,7 @@ impl<'buffers> Scope<'_, 'buffers> {
                 let Call { mut driver, deadline } = self.call();
                 let has_ended = |engine: &mut Engine| (!engine.ops().is_pending(id)).then_some(());
                 let waited = driver.wait(Goal { ending: Some(id), interrupts: None }, deadline, has_ended);
-                waited.map_err(|stop| stopped(driver, stop, "the operations of a scope"))?;
+                waited.map_err(|stop| stopped_for(driver, stop, "the operations of a scope", Some(id)))?;
             }
             match self.endpoint.engine.ops().collect_result(id) {
                 Some(Err(error)) if error.kind() != ErrorKind::Cancelled => return Err(error),

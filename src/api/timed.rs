@@ -5,15 +5,16 @@ use std::io::{IoSlice, IoSliceMut};
 use bytemuck::Pod;
 
 use super::{
-    Endpoint, Finished, Next, Region, RemoteRegion, Request, Scope,
+    Collective, Endpoint, Finished, Group, Next, Region, RemoteRegion, Request, Scope,
+    group::{self, Survivors},
     raw::{Raw, Until},
     request,
 };
 #[cfg(doc)]
 use crate::ErrorKind;
 use crate::{
-    AtomicOp, Error, Event, Filter, IncomingCall, Message, Payload, Peer, PeerId, Result, Route, Scalar, SharedBuffer,
-    SharedBufferMut, Source, Status, Tag, Target,
+    AtomicOp, Element, Error, Event, Filter, IncomingCall, Message, Payload, Peer, PeerId, Result, Route, Scalar,
+    SharedBuffer, SharedBufferMut, Source, Status, Tag, Target,
     buffer::Buffer,
     engine::{
         Engine,
@@ -284,6 +285,43 @@ impl Timed<'_> {
     #[inline]
     pub fn wait_next(self, messages: impl Into<Option<Filter>>) -> Result<Next> {
         self.blocking().wait_next(messages.into(), Next::collect, || false)
+    }
+}
+
+/// Groups and collectives.
+impl Timed<'_> {
+    /// See [`Endpoint::collective`]. To find out who has not entered it can take a second or two past the deadline.
+    #[inline]
+    pub fn collective<T: Element, D: AsMut<[T]>>(self, collective: Collective<'_, T, D, impl AsRef<[T]>>) -> Result<D> {
+        collective.lend_to(|prepared| self.blocking().collective(prepared, || false))
+    }
+
+    /// See [`Endpoint::start_collective`]. The request fails at the deadline, whether anybody waits for it or not.
+    pub fn start_collective<T: Element, D: AsMut<[T]> + Send + Sync + 'static>(
+        self,
+        collective: Collective<'_, T, D, impl AsRef<[T]> + Send + Sync + 'static>,
+    ) -> Request {
+        let started = collective.start(&mut self.endpoint.engine, self.deadline);
+        self.endpoint.request(Activity::Collective, started)
+    }
+
+    /// See [`Endpoint::split_group`].
+    pub fn split_group(self, group: &Group, color: impl Into<Option<u64>>, key: i64) -> Result<Option<Group>> {
+        let Self { endpoint, deadline } = self;
+        let wishes = Timed { endpoint, deadline }.collective(group::begin_split(group, color.into(), key)?)?;
+        group::finish_split(&mut endpoint.engine, group, &wishes)
+    }
+
+    /// See [`Endpoint::shrink_group`].
+    pub fn shrink_group(self, group: &Group) -> Result<Group> {
+        let (Self { endpoint, deadline }, mut survivors) = (self, Survivors::of(group));
+        loop {
+            let attempt = survivors.next_attempt(&mut endpoint.engine)?;
+            match (Timed { endpoint, deadline }).collective(Survivors::meeting(&attempt)) {
+                Ok(_) => return Ok(attempt),
+                Err(error) => survivors.learn(&attempt, error)?,
+            }
+        }
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod charge;
 mod copy;
+mod operands;
 mod payload;
 mod prefetch;
+mod reduce;
 mod span;
 mod uncached;
 
@@ -11,10 +13,14 @@ use std::{alloc::Layout, any::Any, marker::PhantomData, ptr, sync::Arc};
 
 use bytemuck::Pod;
 pub(crate) use charge::Charge;
+pub(crate) use operands::{Area, Extent, Operands, Scratch};
 pub use payload::Payload;
 pub(crate) use prefetch::{prefetch, prefetch_to_write};
+pub(crate) use reduce::Reducer;
+pub use reduce::{Element, ElementKind, Reduction};
 pub(crate) use span::{Room, Span};
 
+use self::operands::Reducing;
 use crate::{Error, Result};
 
 /// A message that fills a buffer this long would push its own start out of the cache, so most of it goes past the cache.
@@ -74,6 +80,8 @@ enum Backing {
     Charged(Box<(Buffer, Charge)>),
     /// At least two, in order of `offset`.
     Parts(Vec<Part>),
+    /// `start` and `len` are those of the landing inside.
+    Reducing(Box<Reducing>),
 }
 
 struct Part {
@@ -278,7 +286,7 @@ impl Buffer {
     /// Copies `source` to `offset`, and drops what does not fit.
     #[inline(always)]
     pub fn write(&mut self, offset: usize, source: Span<'_>) {
-        if offset == 0 && !matches!(self.backing, Backing::Parts(_)) {
+        if offset == 0 && !matches!(self.backing, Backing::Parts(_) | Backing::Reducing(_)) {
             Room { start: self.start, len: self.len, lifetime: PhantomData }.fill(source);
         } else {
             self.write_by_parts(offset, source);
@@ -287,12 +295,32 @@ impl Buffer {
 
     #[inline(never)]
     fn write_by_parts(&mut self, offset: usize, source: Span<'_>) {
+        if let Backing::Reducing(reducing) = &mut self.backing {
+            return reducing.write(offset, source);
+        }
         let mut done = 0;
         while done < source.len && offset + done < self.len {
             let is_uncached = self.len >= OUTGROWS_THE_CACHE && offset >= OUTGROWS_THE_CACHE / 8;
             let (room, rest) = (self.room_at(offset + done, usize::MAX), source.part(done, usize::MAX));
             done += if is_uncached { room.fill_uncached(rest) } else { room.fill(rest) };
         }
+    }
+
+    /// See [`Operands::lend_to_reduce`].
+    #[inline]
+    pub fn is_reducing(&self) -> bool {
+        matches!(self.backing, Backing::Reducing(_))
+    }
+
+    /// Makes it a plain buffer, if it was [reducing](Self::is_reducing). Nothing has been written to it.
+    pub fn stop_reducing(&mut self) {
+        if let Backing::Reducing(reducing) = &mut self.backing {
+            *self = std::mem::take(&mut reducing.landing);
+        }
+    }
+
+    pub fn is_vec(&self) -> bool {
+        matches!(self.backing, Backing::Owned(_))
     }
 
     /// A contiguous copy. `None` if the memory cannot be had.

@@ -114,6 +114,10 @@ pub(crate) enum Report {
         key: u64,
         openers: Vec<Identity>,
     },
+    /// The program has dropped the last handle of the group in this slot.
+    GroupDropped {
+        slot: u32,
+    },
     /// The program has dropped this call's responder.
     CallDropped {
         client: PeerId,

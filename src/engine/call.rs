@@ -8,7 +8,8 @@
 //! | An interrupt | It finishes, within the deadline, and the interrupt is left for the next call. |
 //! | A panic | Every link is given up. |
 //!
-//! A [call to a peer](crate::proto::rpc) lends nothing, so it is never too far along.
+//! A [call to a peer](crate::proto::rpc) lends nothing, so it is never too far along. A collective that is withdrawn fails
+//! its group, and at its deadline it first [finds out who is missing](super::collectives::pass_deadline).
 
 use std::{
     borrow::Cow,
@@ -389,7 +390,9 @@ impl<D: Driver> Call<D> {
     ) -> Result<T> {
         check_not_inherited(self.engine().birth())?;
         let goal = self.goal(ending);
-        self.driver.wait(goal, self.deadline, look).unwrap_or_else(|stop| Err(stopped(self.engine(), stop, what)))
+        self.driver
+            .wait(goal, self.deadline, look)
+            .unwrap_or_else(|stop| Err(stopped_for(self.engine(), stop, what, ending)))
     }
 
     /// As [`wait_for`](Self::wait_for), and fails if another thread begins to close the engine.
@@ -483,7 +486,7 @@ impl<D: Driver> Call<D> {
     }
 
     #[cold]
-    fn cut_short(&mut self, id: OpId, stop: Stop) -> Result<()> {
+    pub(super) fn cut_short(&mut self, id: OpId, stop: Stop) -> Result<()> {
         let late = lateness_of(self.engine(), id);
         self.withdraw(&[id], stop);
         self.fail_if_cancelled(id, |engine| if stop == Stop::Interrupt { engine.interrupts.deliver() } else { late })
@@ -508,11 +511,11 @@ impl<D: Driver> Call<D> {
                 // All at once, so that peers which have stopped share one grace.
                 let (engine, mut peers) = (self.engine(), Vec::new());
                 for &id in &ids[place..] {
-                    let Some(peer) = engine.path.tagged.waits_for(id) else { continue };
+                    let holding = engine.path.peers_holding(id);
                     if engine.path.is_copying(id) {
-                        grace.renew(peer.index);
+                        holding.iter().for_each(|&index| grace.renew(index));
                     }
-                    peers.push(peer.index);
+                    peers.extend(holding);
                 }
                 grace.look(&engine.path, peers).into_iter().for_each(|index| engine.give_up_link(index));
             }
@@ -527,6 +530,20 @@ pub(crate) fn stopped(engine: &mut Engine, stop: Stop, what: impl Into<Cow<'stat
         Stop::Deadline => Error::because(ErrorKind::TimedOut, Late::Wait(what.into())),
         Stop::Interrupt => engine.interrupts.deliver(),
     }
+}
+
+/// As [`stopped`], for a wait that needed this operation's ending. A collective says whom it waits for.
+#[cold]
+pub(crate) fn stopped_for(
+    engine: &mut Engine,
+    stop: Stop,
+    what: impl Into<Cow<'static, str>>,
+    ending: Option<OpId>,
+) -> Error {
+    let late = ending
+        .filter(|_| stop == Stop::Deadline)
+        .and_then(|id| engine.path.collectives().lateness(&engine.path.tagged, id));
+    late.unwrap_or_else(|| stopped(engine, stop, what))
 }
 
 /// For an owner that did not give up a buffer of its own.

@@ -80,6 +80,7 @@ fn stop_receiving(engine: &mut Engine) -> Option<Error> {
     engine.path.with_rpc(|rpc, cx| rpc.begin_close(cx));
     engine.path.with_rma(|rma, cx| rma.begin_close(cx));
     engine.tagged().begin_close();
+    engine.path.with_collectives(|all, cx| all.begin_close(cx));
     failed_access
 }
 

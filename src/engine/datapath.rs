@@ -6,16 +6,18 @@ use std::{collections::VecDeque, time::Duration};
 use super::{
     cadence::{Cadence, WEIGHT_PER_SCAN},
     exports::{Exports, RmaHost},
+    hosts::{CollectiveHost, WatchedRings},
     links::Links,
     platform::{Platform, Ready},
     pull,
 };
 use crate::{
     Access, Error, ErrorKind, Filter, Message, Payload, Peer, PeerId, Result, SharedBuffer, Source, Status, Tag,
-    buffer::{Buffer, Span},
+    buffer::{Buffer, Operands, Span},
     memory::Shared,
     proto::{
         Attempt, Destination, OpId, Owner, Place, SendMode, Tagged, Terms,
+        collective::{self, Collectives, HeadStart, Members, Shape},
         rma::{Context, Rma, Summary, Target, Work},
         rpc::{self, Reply, Rpc, Taken},
     },
@@ -34,6 +36,8 @@ pub(crate) enum Notice {
     Mail,
     /// The peer with this index has ended.
     Ended { index: u32 },
+    /// A collective needs the peer with this index, which may not have been dialled.
+    Wanted { index: u32 },
 }
 
 pub(crate) struct Datapath<P: Platform> {
@@ -50,6 +54,7 @@ pub(crate) struct Datapath<P: Platform> {
     rma: Rma,
     exports: Exports,
     rpc: Rpc,
+    collectives: Collectives,
     /// Once this side has finished its sends and is parting, a peer that has everything may hang up.
     pub is_parting: bool,
     /// A list of indices, kept for its capacity.
@@ -70,6 +75,7 @@ impl<P: Platform> Datapath<P> {
             rma: Rma::default(),
             exports: Exports::default(),
             rpc: Rpc::default(),
+            collectives: Collectives::default(),
             is_parting: false,
             spare_list: Vec::new(),
         }
@@ -94,6 +100,7 @@ impl<P: Platform> Datapath<P> {
         self.links.attach(index, link);
         self.with_rpc(|rpc, cx| rpc.advance(cx, index));
         self.with_rma(|rma, cx| rma.advance_origin(cx, index));
+        self.with_collectives(|all, cx| all.review_peer(cx, index));
     }
 
     pub fn capabilities(&self, index: u32) -> Capabilities {
@@ -145,6 +152,7 @@ impl<P: Platform> Datapath<P> {
             self.tagged.end_peer(index, ending);
             self.with_rpc(|rpc, cx| rpc.end_peer(cx, index));
             self.with_rma(|rma, cx| rma.end_peer(cx, index));
+            self.with_collectives(|all, cx| all.review_peer(cx, index));
             self.notices.push_back(Notice::Ended { index });
         }
     }
@@ -267,12 +275,19 @@ impl<P: Platform> Datapath<P> {
     /// The one active ring that gets a frame within a moment, unless a round is due.
     #[inline(always)]
     fn watch_rings(&mut self, is_at_rest: bool, must_stop: impl Fn() -> bool) -> Option<u32> {
+        let spins = self.spins_for_shortcut(is_at_rest)?;
+        self.links.await_rings(spins, must_stop)
+    }
+
+    /// How often a shortcut may look at the rings. `None` if a round is due.
+    #[inline(always)]
+    fn spins_for_shortcut(&mut self, is_at_rest: bool) -> Option<usize> {
         self.note_time_now_and_then();
         let needs_round = self.must_scan || self.links.round_weight() == WEIGHT_PER_SCAN;
         if needs_round || !is_at_rest || self.cadence.count_call() {
             return None;
         }
-        self.links.await_rings(if self.tagged.prefers_pull { 1 } else { DIRECT_SPINS }, must_stop)
+        Some(if self.tagged.prefers_pull { 1 } else { DIRECT_SPINS })
     }
 
     #[inline(always)]
@@ -299,6 +314,9 @@ impl<P: Platform> Datapath<P> {
 
     /// Withdraws any operation, if that is still possible.
     pub fn cancel(&mut self, id: OpId) {
+        if self.tagged.ops.group_of(id).is_some() {
+            return self.with_collectives(|all, cx| all.cancel(cx, id));
+        }
         if self.tagged.ops.pending_call(id).is_some() {
             return self.with_rpc(|rpc, cx| rpc.give_up(cx, id, Error::cancelled()));
         }
@@ -308,6 +326,12 @@ impl<P: Platform> Datapath<P> {
             None => self.tagged.cancel(id),
         }
         peer.inspect(|peer| self.pump(peer.index));
+    }
+
+    /// The indices of the peers without which a pending operation cannot end, even if it is withdrawn.
+    pub fn peers_holding(&self, id: OpId) -> Vec<u32> {
+        let operations = self.collectives.transfers(&self.tagged, id).unwrap_or_else(|| vec![id]);
+        operations.into_iter().filter_map(|id| self.tagged.waits_for(id)).map(|peer| peer.index).collect()
     }
 
     /// Whether this side is copying the operation's bytes, and can finish it with no help from the peer.
@@ -388,9 +412,7 @@ impl<P: Platform> Datapath<P> {
         }
         let (index, tag, bytes) = (client.index, reply.envelope(number).to_tag(), reply.payload().span());
         if let Some(rings) = self.links.active_rings(index)
-            && self
-                .tagged
-                .send_for_calls_directly(index, tag, bytes.len(), |header| rings.write_if_whole(header, bytes))
+            && self.tagged.send_reserved_directly(index, tag, bytes.len(), |header| rings.write_if_whole(header, bytes))
         {
             rings.announce_records();
             return Ok(());
@@ -405,11 +427,39 @@ impl<P: Platform> Datapath<P> {
     }
 }
 
-impl<P: Platform> rpc::Host for Links<P> {
-    type Link = P::Link;
+/// Collectives.
+impl<P: Platform> Datapath<P> {
+    #[inline(always)]
+    pub fn collectives(&self) -> &Collectives {
+        &self.collectives
+    }
 
-    fn link(&mut self, index: u32) -> &mut P::Link {
-        self.activate(index)
+    pub fn with_collectives<R>(
+        &mut self,
+        work: impl FnOnce(&mut Collectives, &mut collective::Context<'_, CollectiveHost<'_, P>>) -> R,
+    ) -> R {
+        let mut host = CollectiveHost { links: &mut self.links, notices: &mut self.notices };
+        work(&mut self.collectives, &mut collective::Context::new(&mut self.tagged, &mut host))
+    }
+
+    /// The shortcut for a blocking collective while there is nothing else to do. See [`Collectives::open_directly`].
+    #[inline(always)]
+    pub fn open_directly(
+        &mut self,
+        members: &Members,
+        shape: &Shape,
+        operands: &mut Operands,
+        must_stop: impl Fn() -> bool,
+    ) -> Option<HeadStart> {
+        let is_at_rest = !self.tagged.has_unexpected() && !self.tagged.has_pending();
+        let Some(spins) = self.spins_for_shortcut(is_at_rest) else { return Some(HeadStart::NONE) };
+        let mut rings = WatchedRings { links: &mut self.links, spins, must_stop };
+        let head_start = self.collectives.open_directly((&mut self.tagged, &mut rings), members, shape, operands);
+        // Credit may have become due.
+        if self.tagged.has_pending() {
+            self.pump_newly_pending(0);
+        }
+        head_start
     }
 }
 
@@ -528,7 +578,7 @@ impl<P: Platform> Datapath<P> {
         self.tagged.has_pending() && self.flush()
     }
 
-    /// Sends what has become due on the pending channels, and then lets calls and RMA act on what has arrived.
+    /// Sends what has become due on the pending channels, and then lets the other protocols act on what has arrived.
     #[inline(never)]
     fn flush(&mut self) -> bool {
         let (mut pending, mut moved, quota) = (std::mem::take(&mut self.spare_list), false, self.tagged.copied.quota());
@@ -543,6 +593,7 @@ impl<P: Platform> Datapath<P> {
         drop(rest);
         self.spare_list = pending;
         moved |= self.tagged.copy_loans();
+        moved |= self.collectives.has_work(&self.tagged) && self.with_collectives(|all, cx| all.serve(cx));
         moved |= self.tagged.has_work_for_calls() && self.with_rpc(|rpc, cx| rpc.serve(cx));
         moved | (self.rma.has_work(&self.tagged) && self.with_rma(|rma, cx| rma.serve(cx)))
     }

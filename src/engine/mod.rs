@@ -9,6 +9,7 @@
 //! | [`call`] | A blocking call, and the policy for deadlines and interrupts |
 //! | [`calls`] | What a program holds of a peer's call, and the deadlines of its own |
 //! | [`buffers`] | Taking, sending and receiving shared buffers |
+//! | [`collectives`] | Handles of groups, and the deadlines of collectives |
 //! | [`close`] | Orderly close |
 //!
 //! # Rules
@@ -38,12 +39,14 @@ mod cadence;
 pub(crate) mod call;
 mod calls;
 pub(crate) mod close;
+pub(crate) mod collectives;
 pub(crate) mod datapath;
 pub(crate) mod dial;
 pub(crate) mod driver;
 mod events;
 mod exports;
 mod grace;
+mod hosts;
 mod interrupt;
 pub(crate) mod leader;
 mod links;
@@ -68,8 +71,8 @@ pub use interrupt::Interrupter;
 pub(crate) use regions::OwnRegion;
 
 use self::{
-    calls::Deadlines, datapath::Datapath, driver::HasEngine, interrupt::Interrupts, pacer::Pacer, peers::Peers,
-    platform::System, regions::DropNotice,
+    calls::Deadlines, datapath::Datapath, driver::HasEngine, grace::Grace, interrupt::Interrupts, pacer::Pacer,
+    peers::Peers, platform::System, regions::DropNotice,
 };
 use crate::{
     Access, Address, Config, Error, ErrorKind, Filter, Message, Payload, Peer, PeerId, Result, Source, Status, Tag,
@@ -118,6 +121,8 @@ pub(crate) struct Engine {
     moves: u32,
     pacer: Pacer,
     deadlines: Deadlines,
+    /// Of the collectives that have failed at their deadline, and still have transfers under way.
+    graces: foldhash::HashMap<OpId, Grace>,
     /// Which kind of news [`next_news`](Self::next_news) looks for first.
     turn: u8,
     pub interrupts: Interrupts,
@@ -150,6 +155,7 @@ impl Engine {
             moves: 0,
             pacer: Pacer::default(),
             deadlines: Deadlines::default(),
+            graces: Default::default(),
             turn: 0,
             interrupts: Interrupts::new(common.reports.doorbell.clone(), birth),
         })
@@ -482,12 +488,13 @@ impl Engine {
     pub fn cancel(&mut self, id: OpId) {
         if !self.birth.is_inherited() {
             self.path.cancel(id);
+            self.conclude(false);
         }
     }
 
     /// Ends an operation that could not be withdrawn, and all the others with its peer.
     pub fn give_up_link_of(&mut self, id: OpId) {
-        self.path.tagged.waits_for(id).inspect(|peer| self.give_up_link(peer.index));
+        self.path.peers_holding(id).into_iter().for_each(|index| self.give_up_link(index));
     }
 
     fn give_up_link(&mut self, index: u32) {
@@ -544,6 +551,10 @@ impl Engine {
         // A reply that came while the program computed is in time.
         self.path.round();
         for id in self.deadlines.take_late(&self.path.tagged.ops, self.peers.common()) {
+            if self.table().group_of(id).is_some() {
+                collectives::pass_deadline(self, id);
+                continue;
+            }
             let late = call::lateness_of(self, id);
             self.path.with_rpc(|rpc, cx| rpc.give_up(cx, id, late));
         }

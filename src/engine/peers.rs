@@ -257,6 +257,7 @@ impl Peers {
         while let Some(notice) = path.next_notice() {
             match notice {
                 Notice::Mail => self.has_rung = true,
+                Notice::Wanted { index } => self.dial_if_new(path, index),
                 Notice::Ended { index } => {
                     self.note_ending(path, index);
                     has_ended = true;
@@ -316,6 +317,7 @@ impl Peers {
             Report::CallDropped { client, number } => {
                 let _ = path.reply(client, number, Reply::none("its program dropped the call"));
             }
+            Report::GroupDropped { slot } => path.with_collectives(|all, cx| all.drop_group(cx, slot)),
             Report::PoolChanged => path.tagged.withdraw_closed_files(),
             Report::Alarm => self.has_alarm_rung = true,
             Report::Stopped => {

@@ -26,4 +26,4 @@ pub(crate) use service::Responder;
 pub use snapshot::{Counters, KeptBytes, PastError, PeerSnapshot, Snapshot};
 pub(crate) use snapshot::{peer, peers};
 pub(crate) use waiting::BARRIER_SPACE;
-pub use waiting::{OperationKind, UnexpectedMessage, WaitingOperation};
+pub use waiting::{OperationKind, UnexpectedMessage, WaitingCollective, WaitingOperation};

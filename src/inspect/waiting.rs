@@ -1,11 +1,12 @@
 //! The operations and the messages that wait in an endpoint.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{cmp::Reverse, fmt, time::Duration};
 
 use super::lock::read_locked;
 use crate::{
     Peer, PeerId, Tag,
     stats::{Activity, Record, Stats},
+    wire::collective::Signature,
 };
 
 /// The space of the reserved tags with which a job's barrier signals.
@@ -19,7 +20,7 @@ pub(crate) const BARRIER_SPACE: u32 = 2;
 pub struct WaitingOperation {
     /// Whether it waits to hand something over, and not for something to come.
     pub is_send: bool,
-    /// Whom it waits for; `None` for a receive or a probe from any source.
+    /// Whom it waits for; `None` for a receive or a probe from any source, and for a collective.
     pub peer: Option<PeerId>,
     /// The 64 match bits of its tag. For a call this is the method, and for an access the offset.
     pub tag: u64,
@@ -51,8 +52,27 @@ pub enum OperationKind {
     Access,
     /// A signal in a job's barrier. The tag is the round.
     Barrier,
-    /// Another send or receive of nearwire's own, such as a part of a call or of an access.
+    /// Another send or receive of nearwire's own, such as a part of a call. The tag of a collective's is its group.
     Internal,
+    /// A collective, which [`WaitingOperation::collective`] describes.
+    Collective,
+}
+
+/// A collective that has not ended. It displays as its call, such as "allreduce (sum) of 10 f32".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WaitingCollective {
+    /// Its group's id, which is the same on every rank.
+    pub group: u64,
+    /// How many collectives the group had before it.
+    pub number: u32,
+    signature: Signature,
+}
+
+impl fmt::Display for WaitingCollective {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.signature.fmt(f)
+    }
 }
 
 /// A message that has arrived and that no receive has taken.
@@ -76,6 +96,13 @@ pub struct UnexpectedMessage {
 }
 
 impl WaitingOperation {
+    /// What it is, if it is a collective. Its tag, its space and their masks then mean nothing else.
+    pub fn collective(&self) -> Option<WaitingCollective> {
+        let signature = Signature { form: self.space as u16, word: self.tag };
+        let collective = WaitingCollective { group: self.mask, number: self.space_mask, signature };
+        (self.kind == OperationKind::Collective).then_some(collective)
+    }
+
     pub(super) fn all(stats: &Stats) -> Vec<Self> {
         let listed = stats.operations.listed().filter_map(|(activity, record, filter)| {
             Some(Self {
@@ -98,6 +125,7 @@ impl OperationKind {
         match activity {
             Activity::Call => Self::Call,
             Activity::Access => Self::Access,
+            Activity::Collective => Self::Collective,
             _ if tag.is_reserved() && tag.space == BARRIER_SPACE => Self::Barrier,
             _ if tag.is_reserved() => Self::Internal,
             Activity::Send => Self::Send,

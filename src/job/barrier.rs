@@ -9,15 +9,11 @@ use crate::{
     buffer::Buffer,
     engine::{Engine, call::without_buffer},
     proto::{Destination, OpId, Owner, SendMode},
+    wire::collective,
 };
 
-/// How a rank can be lost, in the order of their numbers in a signal.
-const LOSSES: [(ErrorKind, &str); 4] = [
-    (ErrorKind::Unreachable, "is out of reach"),
-    (ErrorKind::Closed, "has closed its endpoint"),
-    (ErrorKind::Died, "has died"),
-    (ErrorKind::Refused, "cannot be connected to, and has probably ended"),
-];
+/// Release 1 knows only these, and a signal's data bits depend on their number.
+const LOSSES: &[(ErrorKind, &str)] = collective::LOSSES.split_at(4).0;
 
 #[derive(Default)]
 pub(super) struct Barrier {

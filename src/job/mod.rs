@@ -16,7 +16,9 @@ use self::{
     launcher::{Launch, Member},
     pmi::Pmi,
 };
-use crate::{Address, Config, Endpoint, PeerId, Result, Tag, inspect::BARRIER_SPACE, stats::JobRanks, sys::host};
+use crate::{
+    Address, Config, Endpoint, Group, PeerId, Result, Tag, inspect::BARRIER_SPACE, stats::JobRanks, sys::host,
+};
 
 /// The spaces of a job's own messages.
 #[derive(Clone, Copy)]
@@ -111,10 +113,10 @@ impl Job {
             (_, Some(pmi)) => pmi.exchange(member, endpoint.address())?,
             _ => vec![endpoint.address().clone()],
         };
-        let peers = addresses.iter().map(|address| endpoint.connect(address)).collect::<Result<_>>()?;
+        let peers: Vec<_> = addresses.iter().map(|address| endpoint.connect(address)).collect::<Result<_>>()?;
         let by_identity = addresses.iter().map(Address::identity).zip(0..).collect();
         endpoint.engine.common().stats.job.get_or_init(|| JobRanks { own: member.rank, by_identity });
-        Ok(Self { endpoint, ranks: Ranks::new(member.rank, peers, pmi) })
+        Ok(Self { ranks: Ranks::new(endpoint.group(&peers)?, pmi), endpoint })
     }
 
     /// This process's rank, from 0.
@@ -140,6 +142,11 @@ impl Job {
     /// All the ranks.
     pub fn ranks(&self) -> &Ranks {
         &self.ranks
+    }
+
+    /// The group of all the ranks, for collectives. It is the same group each time.
+    pub fn group(&self) -> Group {
+        self.ranks.group()
     }
 
     /// The endpoint that the peers belong to.

@@ -5,42 +5,46 @@ use std::{fmt, time::Instant};
 use super::{barrier::Barrier, pmi::Pmi};
 #[cfg(feature = "tokio")]
 use crate::AsyncEndpoint;
-use crate::{Endpoint, Error, ErrorKind, Peer, PeerId, Result, SharedEndpoint, engine::check_not_inherited};
+use crate::{Endpoint, Error, ErrorKind, Group, Peer, PeerId, Result, SharedEndpoint, engine::check_not_inherited};
 
 /// A [`Job`](crate::Job) without its endpoint. Dropping it tells the launcher that this rank is done.
 pub struct Ranks {
-    rank: usize,
-    peers: Vec<Peer>,
+    group: Group,
     by_peer: foldhash::HashMap<PeerId, usize>,
     barrier: Barrier,
     _launcher: Option<Pmi>,
 }
 
 impl Ranks {
-    pub(super) fn new(rank: usize, peers: Vec<Peer>, launcher: Option<Pmi>) -> Self {
-        let by_peer = peers.iter().map(Peer::id).zip(0..).collect();
-        Self { rank, peers, by_peer, barrier: Barrier::default(), _launcher: launcher }
+    pub(super) fn new(group: Group, launcher: Option<Pmi>) -> Self {
+        let by_peer = group.peers().iter().map(Peer::id).zip(0..).collect();
+        Self { group, by_peer, barrier: Barrier::default(), _launcher: launcher }
     }
 
     /// See [`Job::rank`](crate::Job::rank).
     pub fn rank(&self) -> usize {
-        self.rank
+        self.group.rank()
     }
 
     /// See [`Job::size`](crate::Job::size).
     pub fn size(&self) -> usize {
-        self.peers.len()
+        self.group.size()
     }
 
     /// See [`Job::peer`](crate::Job::peer).
     pub fn peer(&self, rank: usize) -> Result<PeerId> {
         let no_such_rank = || Error::invalid(format!("there is no rank {rank}: the job has 0 to {}", self.size() - 1));
-        self.peers.get(rank).map(Peer::id).ok_or_else(no_such_rank)
+        self.peers().get(rank).map(Peer::id).ok_or_else(no_such_rank)
     }
 
     /// The peers, in the order of their ranks.
     pub fn peers(&self) -> &[Peer] {
-        &self.peers
+        self.group.peers()
+    }
+
+    /// See [`Job::group`](crate::Job::group).
+    pub fn group(&self) -> Group {
+        self.group.clone()
     }
 
     /// See [`Job::rank_of`](crate::Job::rank_of).
@@ -63,7 +67,11 @@ impl Ranks {
 
     /// Says whom the barrier waits for, if the wait ended at its deadline.
     fn explain(&self, error: Error) -> Error {
-        if error.kind() == ErrorKind::TimedOut { self.barrier.timed_out(self.rank, &self.peers) } else { error }
+        if error.kind() == ErrorKind::TimedOut {
+            self.barrier.timed_out(self.group.rank(), self.group.peers())
+        } else {
+            error
+        }
     }
 
     /// As [`barrier`](Self::barrier), once the job's endpoint is async. It needs the `tokio` feature.
@@ -83,15 +91,15 @@ impl Ranks {
         if let Err(error) = check_not_inherited(engine.birth()) {
             return Some(Err(error));
         }
-        if engine.peer(self.peers[self.rank].id()).is_none() {
+        if engine.peer(self.peers()[self.rank()].id()).is_none() {
             return Some(Err(Error::invalid("this is not the job's endpoint")));
         }
-        self.barrier.poll(engine, self.rank, &self.peers)
+        self.barrier.poll(engine, self.group.rank(), self.group.peers())
     }
 }
 
 impl fmt::Debug for Ranks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ranks").field("rank", &self.rank).field("size", &self.size()).finish_non_exhaustive()
+        f.debug_struct("Ranks").field("rank", &self.rank()).field("size", &self.size()).finish_non_exhaustive()
     }
 }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub(crate) mod collective;
 pub(crate) mod handshake;
 pub(crate) mod quota;
 pub(crate) mod rma;

@@ -113,6 +113,8 @@ pub(crate) enum Activity {
     Call = 4,
     /// An access to a region. Its tag's bits are the offset.
     Access = 5,
+    /// A collective. Its tag holds its signature, and its masks its group's id and its number.
+    Collective = 6,
 }
 
 /// The operations that have not ended. One that is listed is not also counted, which would slow every message.
@@ -135,8 +137,9 @@ impl Operations {
     pub fn listed(&self) -> impl Iterator<Item = (Activity, Record, Filter)> {
         self.listed.records().filter_map(|(record, [bits_mask, space_mask])| {
             use Activity::*;
-            let activity =
-                [Send, Receive, Probe, Call, Access].into_iter().find(|&it| it as u8 == record.kind & !Self::MASKED)?;
+            let activity = [Send, Receive, Probe, Call, Access, Collective]
+                .into_iter()
+                .find(|&it| it as u8 == record.kind & !Self::MASKED)?;
             let filter = match record.kind & Self::MASKED {
                 0 => record.tag.into(),
                 _ => Filter::masked(record.tag, bits_mask).with_space_mask(space_mask as u32),

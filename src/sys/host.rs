@@ -46,6 +46,11 @@ pub(crate) fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
 }
 
+/// The kernel's name for this thread's, or empty.
+pub(crate) fn network_namespace() -> String {
+    std::fs::read_link(thread_directory().join("ns/net")).unwrap_or_default().display().to_string()
+}
+
 pub(crate) fn user() -> u32 {
     nix::unistd::geteuid().as_raw()
 }

@@ -1,6 +1,7 @@
 //! What crosses between processes, and its checked decoding. All numbers are little-endian.
 
 pub(crate) mod codec;
+pub(crate) mod collective;
 mod control;
 mod flow;
 mod header;

@@ -1,5 +1,6 @@
-//! `nearwire bench`: how fast two processes exchange messages.
+//! `nearwire bench`: how fast two processes exchange messages, or the ranks of a job run collectives.
 
+mod collectives;
 mod report;
 
 use std::io::{self, IsTerminal, Write};
@@ -9,6 +10,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use nearwire::Config;
 
+use self::collectives::Form;
 use crate::pair::measure::{self, Test};
 use crate::pair::work::{Buffers, LARGEST_MESSAGE};
 use crate::pair::{self, Hosts, Pair};
@@ -25,6 +27,9 @@ pub struct Options {
     /// Where the messages lie
     #[arg(long, value_enum, default_value_t, ignore_case = true, conflicts_with = "listen")]
     buffers: Buffers,
+    /// Measure collectives instead, as each rank of a job
+    #[arg(long, conflicts_with_all = ["test", "buffers", "cpus", "listen", "connect"])]
+    collectives: bool,
     /// Print lines of `test bytes value`, for exactly the yardstick's work
     #[arg(long, conflicts_with_all = ["json", "listen"])]
     plain: bool,
@@ -57,6 +62,10 @@ impl Options {
 pub fn main(options: &Options) -> Result<ExitCode> {
     let largest = units::bytes(LARGEST_MESSAGE as u64);
     ensure!(options.sizes.iter().all(|&bytes| bytes <= LARGEST_MESSAGE), "--sizes takes sizes up to {largest}");
+    if options.collectives {
+        let form = [(options.plain, Form::Plain), (options.json, Form::Json)].into_iter().find(|&(is_it, _)| is_it);
+        return collectives::main(&options.sizes, form.map_or(Form::Table, |(_, form)| form)).map(|()| ExitCode::SUCCESS);
+    }
     let (config, cpus) = (Config::from_env()?, options.cpus()?);
     if let Some(port) = options.hosts.listen {
         cpus::pin(cpus[1])?;

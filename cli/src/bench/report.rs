@@ -6,10 +6,17 @@ use crate::pair::measure::{Row, Test};
 use crate::pair::work::{Buffers, Side};
 use crate::{route, table, units};
 
+pub const BUILD_NOTE: &str =
+    if cfg!(debug_assertions) { "This is a debug build, and many times slower: build with --release.\n" } else { "" };
+
 pub fn plain(row: &Row) -> String {
+    plain_line(row.test.name(), row.bytes, row.value)
+}
+
+pub fn plain_line(test: &str, bytes: usize, value: f64) -> String {
     // Six significant digits, as the yardstick's other programs print.
-    let decimals = (5.0 - row.value.log10().floor()).clamp(0.0, 12.0) as usize;
-    format!("{} {} {:.decimals$}", row.test.name(), row.bytes, row.value)
+    let decimals = (5.0 - value.log10().floor()).clamp(0.0, 12.0) as usize;
+    format!("{test} {bytes} {value:.decimals$}")
 }
 
 pub fn json(side: &Side, cpus: &[usize], rows: &[Row]) -> String {
@@ -36,11 +43,7 @@ pub fn table(side: &Side, cpus: &[usize], rows: &[Row]) -> String {
         cpus.join(" and "),
         table::format("<>>>>>", &cells),
         if side.buffers == Buffers::Shared { "Each message had a shared buffer of its own.\n" } else { "" },
-        if cfg!(debug_assertions) {
-            "This is a debug build, and many times slower: build with --release.\n"
-        } else {
-            ""
-        },
+        BUILD_NOTE,
     )
 }
 

@@ -60,7 +60,7 @@ pub fn lines_are_marked(buffer: &[u8], value: u8) -> bool {
 
 /// Hidden from the compiler, so that the loops stay those of `mpi_pair.c`. Unrolled, they take a fifth longer on 64 MiB.
 #[inline]
-fn plain_stride() -> usize {
+pub fn plain_stride() -> usize {
     std::hint::black_box(CACHE_LINE)
 }
 

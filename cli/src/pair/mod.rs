@@ -1,6 +1,6 @@
 //! Two processes that exchange messages, for `bench` and `doctor`. One leads and measures; its partner follows.
 
-mod buffer;
+pub mod buffer;
 pub mod measure;
 pub mod work;
 

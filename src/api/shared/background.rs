@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
-use super::state::{Group, Purpose, State};
+use super::state::{Purpose, State, Threads};
 use crate::{
     Error, ErrorKind, Result,
     sys::{host, limits},
@@ -14,7 +14,7 @@ use crate::{
 const KEEP_AWAY_FOR: Duration = Duration::from_millis(1);
 
 /// `state` is the group's, under its lock.
-pub(super) fn start(group: &Arc<Group>, state: &mut State) -> Result<()> {
+pub(super) fn start(group: &Arc<Threads>, state: &mut State) -> Result<()> {
     if state.background.is_none() {
         let group = group.clone();
         let thread = host::spawn_without_signals("nearwire-progress", move || run(&group)).map_err(|error| {
@@ -26,7 +26,7 @@ pub(super) fn start(group: &Arc<Group>, state: &mut State) -> Result<()> {
     Ok(())
 }
 
-fn run(group: &Group) {
+fn run(group: &Threads) {
     loop {
         let mut hold = group.hold();
         hold.stand_in(Purpose::Background);
@@ -39,7 +39,7 @@ fn run(group: &Group) {
 }
 
 /// Ends the thread, if there is one. The caller must not have the lock.
-pub(super) fn stop(group: &Group) {
+pub(super) fn stop(group: &Threads) {
     let thread = group.hold_unless_seized().and_then(|mut hold| hold.background.take());
     if let Some(thread) = thread {
         thread.thread().unpark();

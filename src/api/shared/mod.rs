@@ -14,11 +14,12 @@ use std::{
 use bytemuck::Pod;
 pub use timed::SharedTimed;
 
-use self::state::{Group, Hold, State};
-use super::{Endpoint, Finished, Next, Region, RemoteRegion, Request};
+use self::state::{Hold, State, Threads};
+use super::{Collective, Endpoint, Finished, Group, Next, Region, RemoteRegion, Request};
 use crate::{
-    Access, Address, AtomicOp, Config, Event, Filter, IncomingCall, Interrupter, Message, Payload, Peer, PeerId,
-    RegionMemory, Reply, Responder, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status, Tag, Target,
+    Access, Address, AtomicOp, Config, Element, Event, Filter, IncomingCall, Interrupter, Message, Payload, Peer,
+    PeerId, RegionMemory, Reply, Responder, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status, Tag,
+    Target,
     connect::Common,
     engine::{check_not_inherited, close, threads::SystemThreads},
     inspect::{self, Snapshot},
@@ -34,7 +35,7 @@ pub struct SharedEndpoint(Arc<Inner>);
 
 struct Inner {
     /// The background thread shares it.
-    group: Arc<Group>,
+    group: Arc<Threads>,
     /// The rest needs no lock.
     common: Arc<Common>,
     address: Address,
@@ -70,7 +71,7 @@ impl SharedEndpoint {
         let engine = &endpoint.engine;
         let (common, address, birth) = (engine.common().clone(), engine.address().clone(), engine.birth());
         let (interrupter, threads) = (endpoint.interrupter(), SystemThreads::new(engine.common().clone()));
-        let group = Arc::new(Group::new(State::new(endpoint), threads));
+        let group = Arc::new(Threads::new(State::new(endpoint), threads));
         Self(Arc::new(Inner { group, common, address, interrupter, birth }))
     }
 
@@ -382,6 +383,34 @@ impl SharedEndpoint {
     /// See [`SharedTimed::wait_next`].
     pub fn wait_next(&self, messages: impl Into<Option<Filter>>) -> Result<Next> {
         self.until(None).wait_next(messages)
+    }
+}
+
+/// Groups and collectives. Threads may use different groups at once. On one group, they must agree on an order.
+impl SharedEndpoint {
+    /// See [`Endpoint::group`].
+    pub fn group(&self, peers: impl IntoIterator<Item = impl Into<PeerId>>) -> Result<Group> {
+        let peers = Vec::from_iter(peers.into_iter().map(Into::into));
+        self.try_with(|endpoint| endpoint.group(peers))?
+    }
+
+    /// See [`Endpoint::split_group`].
+    pub fn split_group(&self, group: &Group, color: impl Into<Option<u64>>, key: i64) -> Result<Option<Group>> {
+        self.until(None).split_group(group, color, key)
+    }
+
+    /// See [`Endpoint::shrink_group`].
+    pub fn shrink_group(&self, group: &Group) -> Result<Group> {
+        self.until(None).shrink_group(group)
+    }
+
+    /// See [`Endpoint::collective`]. One that does not block is started in [`with`](Self::with).
+    #[inline]
+    pub fn collective<T: Element, D: AsMut<[T]>>(
+        &self,
+        collective: Collective<'_, T, D, impl AsRef<[T]>>,
+    ) -> Result<D> {
+        self.until(None).collective(collective)
     }
 }
 

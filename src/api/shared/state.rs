@@ -15,7 +15,7 @@ use crate::{
     sys::Moment,
 };
 
-pub(super) type Group = leader::Group<State, SystemThreads>;
+pub(super) type Threads = leader::Group<State, SystemThreads>;
 pub(super) type Hold<'a> = leader::Hold<'a, State, SystemThreads>;
 
 pub(super) struct State {

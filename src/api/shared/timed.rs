@@ -11,9 +11,13 @@ use super::{
 #[cfg(doc)]
 use crate::Timed;
 use crate::{
-    AtomicOp, Endpoint, Event, Filter, Finished, IncomingCall, Message, Next, Payload, Peer, PeerId, Region,
-    RemoteRegion, Request, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status, Tag, Target,
-    api::raw::{Raw, Until},
+    AtomicOp, Collective, Element, Endpoint, Event, Filter, Finished, Group, IncomingCall, Message, Next, Payload,
+    Peer, PeerId, Region, RemoteRegion, Request, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status,
+    Tag, Target,
+    api::{
+        group::{self, Survivors},
+        raw::{Raw, Until},
+    },
     engine::{
         call::{Call, check_whole_items, stopped},
         check_not_inherited, closed_here,
@@ -276,6 +280,33 @@ impl SharedTimed<'_> {
     pub fn wait_next(self, messages: impl Into<Option<Filter>>) -> Result<Next> {
         let must_stop = self.must_stop();
         self.blocking(|call| call.wait_next(messages.into(), Next::collect, must_stop))
+    }
+}
+
+/// Groups and collectives.
+impl SharedTimed<'_> {
+    /// See [`Timed::collective`].
+    #[inline]
+    pub fn collective<T: Element, D: AsMut<[T]>>(self, collective: Collective<'_, T, D, impl AsRef<[T]>>) -> Result<D> {
+        collective.lend_to(|prepared| self.blocking(|call| call.collective(prepared, self.must_stop())))
+    }
+
+    /// See [`Endpoint::split_group`].
+    pub fn split_group(self, group: &Group, color: impl Into<Option<u64>>, key: i64) -> Result<Option<Group>> {
+        let wishes = self.collective(group::begin_split(group, color.into(), key)?)?;
+        self.blocking(|call| group::finish_split(call.engine(), group, &wishes))
+    }
+
+    /// See [`Endpoint::shrink_group`].
+    pub fn shrink_group(self, group: &Group) -> Result<Group> {
+        let mut survivors = Survivors::of(group);
+        loop {
+            let attempt = self.blocking(|call| survivors.next_attempt(call.engine()))?;
+            match self.collective(Survivors::meeting(&attempt)) {
+                Ok(_) => return Ok(attempt),
+                Err(error) => survivors.learn(&attempt, error)?,
+            }
+        }
     }
 }
 

@@ -23,10 +23,15 @@ use self::{
     progress::ProgressTask,
     watchers::Topic,
 };
-use super::{Endpoint, Next, Region, RemoteRegion, TrySend, raw::Until};
+use super::{
+    Collective, Endpoint, Group, Next, Region, RemoteRegion, TrySend,
+    group::{self, Survivors},
+    raw::Until,
+};
 use crate::{
-    Access, Address, AtomicOp, Config, Error, ErrorKind, Event, Filter, IncomingCall, Message, Payload, Peer, PeerId,
-    RegionMemory, Reply, Responder, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status, Tag, Target,
+    Access, Address, AtomicOp, Config, Element, Error, ErrorKind, Event, Filter, IncomingCall, Message, Payload, Peer,
+    PeerId, RegionMemory, Reply, Responder, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status, Tag,
+    Target,
     buffer::{Buffer, Room, unwrap_keeper},
     config::LONGEST_TIMEOUT,
     connect::{Caller, Name},
@@ -38,7 +43,7 @@ use crate::{
     inspect::Snapshot,
     memory::{as_bytes, as_bytes_mut, pool::Claim},
     proto::{Attempt, Destination, Form, Owner, SendMode, Tagged, rma::Work, rpc::Outgoing},
-    sys::limits::system_error,
+    sys::{Moment, limits::system_error},
 };
 
 /// A borrowed message that is longer than this is unlikely to leave at once, so it is copied before the lock is taken.
@@ -571,6 +576,56 @@ impl AsyncEndpoint {
             take(engine).map(Ok)
         })
         .await
+    }
+}
+
+/// Groups and collectives. A collective starts when it is first polled, and to drop it after that fails its group.
+impl AsyncEndpoint {
+    /// See [`Endpoint::group`].
+    pub fn group(&self, peers: impl IntoIterator<Item = impl Into<PeerId>>) -> Result<Group> {
+        let peers = Vec::from_iter(peers.into_iter().map(Into::into));
+        self.hub().call(|endpoint| endpoint.group(peers))
+    }
+
+    /// See [`Endpoint::split_group`].
+    pub async fn split_group(&self, group: &Group, color: impl Into<Option<u64>>, key: i64) -> Result<Option<Group>> {
+        let wishes = self.collective(group::begin_split(group, color.into(), key)?).await?;
+        self.hub().call(|endpoint| group::finish_split(&mut endpoint.engine, group, &wishes))
+    }
+
+    /// See [`Endpoint::shrink_group`].
+    pub async fn shrink_group(&self, group: &Group) -> Result<Group> {
+        let mut survivors = Survivors::of(group);
+        loop {
+            let attempt = self.hub().call(|endpoint| survivors.next_attempt(&mut endpoint.engine))?;
+            match self.collective(Survivors::meeting(&attempt)).await {
+                Ok(_) => return Ok(attempt),
+                Err(error) => survivors.learn(&attempt, error)?,
+            }
+        }
+    }
+
+    /// See [`Endpoint::collective`]. It owns its buffers, as a future can be forgotten.
+    pub async fn collective<T: Element, D: AsMut<[T]> + Send + Sync + 'static>(
+        &self,
+        collective: Collective<'_, T, D, impl AsRef<[T]> + Send + Sync + 'static>,
+    ) -> Result<D> {
+        self.collective_within(collective, Duration::MAX).await
+    }
+
+    /// As [`collective`](Self::collective), for up to `timeout`. Unlike a `timeout` around that, it says who had not entered.
+    pub async fn collective_within<T: Element, D: AsMut<[T]> + Send + Sync + 'static>(
+        &self,
+        collective: Collective<'_, T, D, impl AsRef<[T]> + Send + Sync + 'static>,
+        timeout: Duration,
+    ) -> Result<D> {
+        let id = self
+            .hub()
+            .call(|endpoint| without_buffer(collective.start(&mut endpoint.engine, Moment::after(timeout))))?;
+        let underway = Underway::new(self.hub(), id, IfDropped::Withdraw);
+        // Only now, so that collectives start in the order of their first polls.
+        consume_budget().await;
+        Ok(underway.await?.0.into_owner().1.and_then(unwrap_keeper).expect("a collective gives its own buffer back"))
     }
 }
 

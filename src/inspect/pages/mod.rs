@@ -42,9 +42,9 @@ const ERROR_KINDS: [ErrorKind; 12] = {
     ]
 };
 /// A later version's is read as the first.
-const OPERATION_KINDS: [OperationKind; 7] = {
+const OPERATION_KINDS: [OperationKind; 8] = {
     use OperationKind::*;
-    [Internal, Send, Receive, Probe, Call, Access, Barrier]
+    [Internal, Send, Receive, Probe, Call, Access, Barrier, Collective]
 };
 
 pub(super) fn write(stats: &Stats, name: &str, page: u32) -> Vec<u8> {

@@ -248,7 +248,7 @@ impl Rpc {
     ) -> Option<u64> {
         let (client, number) = (self.clients.get_mut(index as usize)?, self.last_number + 1);
         let tag = client::envelope(number, method, wants_reply).to_tag();
-        (client.has_room() && tagged.send_for_calls_directly(index, tag, len, write)).then(|| {
+        (client.has_room() && tagged.send_reserved_directly(index, tag, len, write)).then(|| {
             client.count_launch();
             self.last_number = number;
             number

@@ -221,8 +221,12 @@ impl Tagged {
         let channel = &mut self.channels[status.peer.index as usize];
         channel.reserved.waiting += usize::from(channel.uses_reserved_credit(status.tag));
         if status.tag.is_request() {
-            let is_for_calls = status.tag.is_for_calls() && channel.terms.extended;
-            (if is_for_calls { &mut self.calls } else { &mut self.requests }).push_back(Message::new(slot, status));
+            let queue = match channel.terms.extended {
+                true if status.tag.is_for_calls() => &mut self.calls,
+                true if status.tag.is_for_collectives() => &mut self.notices,
+                _ => &mut self.requests,
+            };
+            queue.push_back(Message::new(slot, status));
             self.mark_pending(status.peer.index);
         } else {
             self.unexpected.push(Key::new(status.peer.index, status.tag), slot);

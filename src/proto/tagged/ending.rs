@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Peer, PeerId, Tag,
+    buffer::Buffer,
     wire::{Control, Decline, Header, Kind, LastFrame},
 };
 
@@ -67,6 +68,27 @@ impl Tagged {
             }
             _ => {}
         }
+    }
+
+    /// Lets a send go on with nobody to hear of it, if it can do without its owner's memory. True if it does.
+    ///
+    /// It can if it owns a vector. If it `is_unwanted`, its receiver has said that it matches nothing more, and so may never
+    /// answer. Then any bytes will do.
+    pub fn detach_send(&mut self, id: OpId, is_unwanted: bool) -> bool {
+        let Some(slot) = self.ops.find(id).filter(|_| self.ops.is_pending(id)) else { return false };
+        let op = &mut self.ops[slot];
+        let stand_in = match (op.stage, self.channels[op.status.peer.index as usize].frame_of(slot)) {
+            _ if op.buffer.is_vec() => Some(std::mem::take(&mut op.buffer)),
+            (Stage::Leaving, None) => Some(Buffer::default()),
+            // A NIC may be reading the buffer of any other kind of frame.
+            (Stage::Leaving, Some(frame)) if is_unwanted && frame.header.is(Kind::Eager) => op.buffer.packed(),
+            (Stage::Withdrawing, _) if is_unwanted => Buffer::zeroed(op.buffer.len()),
+            _ => None,
+        };
+        let Some(stand_in) = stand_in else { return false };
+        op.buffer = stand_in;
+        self.ops.disown(id);
+        true
     }
 
     /// Whether this is a send whose envelope has not left.
@@ -163,6 +185,7 @@ impl Tagged {
         self.unexpected = UnexpectedQueue::default();
         self.requests.clear();
         self.calls.clear();
+        self.notices.clear();
         for slot in self.store.slots() {
             self.drop_unexpected(slot, Decline::Closing);
         }

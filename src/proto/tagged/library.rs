@@ -6,13 +6,13 @@ use super::{
     ops::{Ops, Stage},
 };
 use crate::{
-    Error, Result, Status, Tag,
+    Error, Filter, Result, Status, Tag,
     buffer::Buffer,
     stats::{Activity, Stats},
-    wire::{Header, Kind, WholeFrames},
+    wire::{Header, Kind, WholeFrames, collective::Signature},
 };
 
-/// The longest message for the shortcuts of calls. A longer one gains more by being copied in pieces, on two cores at once.
+/// The longest message for the shortcuts. A longer one gains more by being copied in pieces, on two cores at once.
 const LONGEST_DIRECT: usize = 8 << 10;
 
 /// A vector for the next short call or reply. It is allocated while the peer works, so no round trip waits for that.
@@ -68,6 +68,37 @@ impl Ops {
         }
     }
 
+    /// Starts an operation that the protocol for collectives will end. It keeps `buffer` for its owner.
+    ///
+    /// `nearwire top` finds the signature in place of a tag, and the group's id and the number in place of masks.
+    pub fn begin_collective(
+        &mut self,
+        (group_slot, group): (u32, u64),
+        (number, signature): (u32, Signature),
+        buffer: Buffer,
+        owner: Owner,
+    ) -> OpId {
+        let tag = Tag::new(signature.word).in_space(signature.form.into());
+        let slot = self.begin_as(Activity::Collective, Stage::Collective, Status { tag, ..Status::NONE }, owner);
+        self.stats.operation_accepts(slot, &Filter::masked(tag, group).with_space_mask(number));
+        (self[slot].buffer, self[slot].moved) = (buffer, group_slot as usize);
+        self.id(slot)
+    }
+
+    /// The slot of the group of a collective that has not ended.
+    #[inline]
+    pub fn group_of(&self, id: OpId) -> Option<u32> {
+        self.find(id).map(|slot| &self[slot]).filter(|op| op.stage == Stage::Collective).map(|op| op.moved as u32)
+    }
+
+    pub fn end_collective(&mut self, id: OpId, result: Result<Status>) {
+        let Some(slot) = self.find(id) else { return };
+        match result {
+            Ok(status) => self.finish(slot, status),
+            Err(error) => self.fail(slot, error),
+        }
+    }
+
     pub fn is_access(&self, id: OpId) -> bool {
         self.find(id).is_some_and(|slot| self[slot].stage == Stage::Accessing)
     }
@@ -94,6 +125,11 @@ impl Tagged {
         self.ops.has_ending_for_library() || !self.calls.is_empty()
     }
 
+    #[inline]
+    pub fn has_work_for_collectives(&self) -> bool {
+        self.ops.has_ending_for_collectives() || !self.notices.is_empty()
+    }
+
     /// Whether pumping the channel might give its link anything.
     pub fn has_frames_for(&self, index: u32) -> bool {
         !self.channels[index as usize].is_clear()
@@ -109,6 +145,11 @@ impl Tagged {
         self.calls.pop_front()
     }
 
+    /// As [`next_request`](Self::next_request), for the notices of collectives.
+    pub fn next_notice(&mut self) -> Option<Message> {
+        self.notices.pop_front()
+    }
+
     /// Whether all of a request is here, or all that will ever come.
     pub fn has_settled(&self, request: &Message) -> bool {
         self.is_whole(request.slot)
@@ -120,23 +161,41 @@ impl Tagged {
         buffer.into_bytes(status.len).ok_or_else(|| self.no_room_for(status))
     }
 
-    /// The shortcut for a short message of the protocol for calls. True if `write` has put it in the link.
+    /// Whether such a message has the credit to go eagerly, and would be the next frame.
     #[inline(always)]
-    pub fn send_for_calls_directly(
+    pub fn can_send_at_once(&self, index: u32, tag: Tag, len: usize) -> bool {
+        let channel = &self.channels[index as usize];
+        channel.is_clear() && channel.has_envelope_for(tag) && channel.has_bytes_for(len)
+    }
+
+    /// The shortcut for a short message of a call or a collective. True if `write` has put it in the link.
+    #[inline(always)]
+    pub fn send_reserved_directly(
         &mut self,
         index: u32,
         tag: Tag,
         len: usize,
         write: impl FnOnce(Header) -> bool,
     ) -> bool {
-        let channel = &mut self.channels[index as usize];
-        let is_plain = channel.terms.extended && !channel.terms.checksum && len <= LONGEST_DIRECT;
-        let has_credit = channel.has_envelope_for(tag) && channel.has_bytes_for(len);
-        let is_sent = is_plain && channel.is_clear() && has_credit && write(Header::envelope(Kind::Eager, len, tag));
+        let terms = &self.channels[index as usize].terms;
+        let is_plain = terms.extended && !terms.checksum && len <= LONGEST_DIRECT;
+        let is_sent =
+            is_plain && self.can_send_at_once(index, tag, len) && write(Header::envelope(Kind::Eager, len, tag));
         if is_sent {
-            channel.envelope_left(tag, len, len);
+            self.channels[index as usize].envelope_left(tag, len, len);
         }
         is_sent
+    }
+
+    /// Books such a message, which a shortcut takes straight from its link. False if it had no credit.
+    #[inline(always)]
+    pub fn book_reserved(&mut self, index: u32, tag: Tag, len: usize) -> bool {
+        let is_covered = self.envelope_arrived(index, tag, len, len).is_ok();
+        if is_covered {
+            self.channels[index as usize].account.release(cost(len), &self.budget);
+            self.refill_after(index, tag);
+        }
+        is_covered
     }
 
     /// Takes the first frame if it is a short message of the protocol for calls that `accept` makes something of.
@@ -158,18 +217,15 @@ impl Tagged {
                 let (tag, len) = (header.tag(), payload.len());
                 let is_over_limit = self.is_over_limit(Status { tag, len, ..Status::NONE });
                 let is_plain = header.is(Kind::Eager) && tag.is_for_calls() && len <= LONGEST_DIRECT && !is_over_limit;
-                let accepted = accept(tag).filter(|_| is_plain)?;
-                self.envelope_arrived(index, tag, len, len).ok()?;
+                let accepted = accept(tag).filter(|_| is_plain && self.book_reserved(index, tag, len))?;
                 let mut bytes = spare.take_for(len);
                 payload.append_to(&mut bytes);
-                self.channels[index as usize].account.release(cost(len), &self.budget);
-                self.refill_after(index, tag);
                 Some((accepted, bytes))
             },
         )
     }
 
-    /// Whether the peer knows calls. `None` until it has connected.
+    /// Whether the peer knows calls and collectives. `None` until it has connected.
     pub fn is_extended(&self, index: u32) -> Option<bool> {
         self.peer(index).route().map(|_| self.channels[index as usize].terms.extended)
     }

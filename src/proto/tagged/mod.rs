@@ -73,6 +73,8 @@ pub(crate) struct Tagged {
     requests: VecDeque<Message>,
     /// As `requests`, for calls.
     calls: VecDeque<Message>,
+    /// As `requests`, for collectives.
+    notices: VecDeque<Message>,
     pub limits: Limits,
     store: Store,
     budget: Arc<Budget>,
@@ -110,6 +112,7 @@ impl Tagged {
             unexpected: UnexpectedQueue::default(),
             requests: VecDeque::new(),
             calls: VecDeque::new(),
+            notices: VecDeque::new(),
             limits: Limits::default(),
             store: Store::default(),
             pools: Pools::new(&budget),

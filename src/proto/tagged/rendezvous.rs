@@ -79,9 +79,14 @@ impl Tagged {
         }
         self.long_bytes = self.long_bytes.saturating_add(goal);
         if op.remote.address != 0 && (rts.pull || self.prefers_pull) {
+            op.buffer.stop_reducing();
             channel.rendezvous.insert(&mut self.links, slot, op);
             self.mark_pending(index);
         } else {
+            // Data frames may bring again what a pull has read, and a reduction must see each byte once.
+            if op.buffer.is_reducing() {
+                op.remote.address = 0;
+            }
             self.send_cts(index, slot);
         }
     }

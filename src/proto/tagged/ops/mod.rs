@@ -73,7 +73,8 @@ pub(crate) struct Ops {
     has_listed_news: bool,
     for_library: VecDeque<u32>,
     for_calls: VecDeque<u32>,
-    /// The length of those two together, which every round looks at.
+    for_collectives: VecDeque<u32>,
+    /// The length of those three together, which every round looks at.
     library_endings: usize,
     /// Differs between endpoints, so that one's ids mean nothing to another.
     first_generation: u32,
@@ -94,6 +95,7 @@ impl Ops {
             has_listed_news: false,
             for_library,
             for_calls: VecDeque::new(),
+            for_collectives: VecDeque::new(),
             library_endings: 0,
             first_generation,
             stats,
@@ -204,8 +206,8 @@ impl Ops {
         self[slot].error = None;
         match self[slot].notify {
             Notify::Queue => self.failures.push_back(error),
-            Notify::Keep | Notify::List | Notify::Library | Notify::Calls => self[slot].error = Some(error),
             Notify::Never => {}
+            _ => self[slot].error = Some(error),
         }
         self.finish(slot, Status::NONE);
     }
@@ -239,6 +241,7 @@ impl Ops {
             Notify::Never => self.vacate(slot),
             Notify::Library => self.for_library.push_back(slot),
             Notify::Calls => self.for_calls.push_back(slot),
+            Notify::Collectives => self.for_collectives.push_back(slot),
             _ => self.list(self.id(slot)),
         }
         self.count_library_endings();
@@ -329,7 +332,7 @@ impl Ops {
             self[slot].notify = Notify::Never;
             self.listed_count -= usize::from(notify == Notify::List);
         }
-        if matches!(notify, Notify::Library | Notify::Calls) { None } else { self.collect(id) }
+        if notify.is_librarys() { None } else { self.collect(id) }
     }
 
     pub fn was_cancelled(&self, id: OpId) -> bool {
@@ -398,7 +401,7 @@ impl Ops {
     }
 
     fn count_library_endings(&mut self) {
-        self.library_endings = self.for_library.len() + self.for_calls.len();
+        self.library_endings = self.for_library.len() + self.for_calls.len() + self.for_collectives.len();
     }
 
     /// Collects RMA's operation that ended first, with its id and its context.
@@ -409,6 +412,17 @@ impl Ops {
     /// As [`next_of_library`](Self::next_of_library), for calls.
     pub fn next_of_calls(&mut self) -> Option<(OpId, u64, Outcome)> {
         self.for_calls.pop_front().and_then(|slot| self.collect_for_library(slot))
+    }
+
+    /// As [`next_of_library`](Self::next_of_library), for collectives.
+    pub fn next_of_collectives(&mut self) -> Option<(u64, Outcome)> {
+        let slot = self.for_collectives.pop_front()?;
+        self.collect_for_library(slot).map(|(_, context, outcome)| (context, outcome))
+    }
+
+    #[inline]
+    pub fn has_ending_for_collectives(&self) -> bool {
+        !self.for_collectives.is_empty()
     }
 
     fn collect_for_library(&mut self, slot: u32) -> Option<(OpId, u64, Outcome)> {

@@ -34,6 +34,8 @@ pub(crate) enum Stage {
     Accessing,
     /// A call, which the protocol for calls ends.
     Calling,
+    /// A collective, which the protocol for those ends.
+    Collective,
     /// Ended, and waiting for its owner.
     Finished,
 }
@@ -52,8 +54,16 @@ pub(crate) enum Notify {
     Library,
     /// As `Library`, for a call.
     Calls,
+    /// As `Library`, for a collective.
+    Collectives,
     /// Not at all.
     Never,
+}
+
+impl Notify {
+    pub fn is_librarys(self) -> bool {
+        matches!(self, Self::Library | Self::Calls | Self::Collectives)
+    }
 }
 
 /// Who started an operation, and how it wants to be served.
@@ -134,7 +144,7 @@ pub(crate) struct Op {
     pub(super) error: Option<Error>,
     /// A second word of the owner's.
     pub(super) label: u64,
-    /// Payload bytes framed or received so far, of `goal`.
+    /// Payload bytes framed or received so far, of `goal`. For a collective, its group's slot.
     pub moved: usize,
     pub goal: usize,
     /// How far a receive has pulled its payload, or a send has computed the checksum for its RTS.

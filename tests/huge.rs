@@ -1,11 +1,11 @@
-//! Messages whose length does not fit in 31 bits, or in 32. It takes about 9 GiB of memory.
+//! Messages, and a collective, whose length does not fit in 31 bits, or in 32. It takes about 9 GiB of memory.
 
 #[path = "conformance/pattern.rs"]
 mod pattern;
 
-use std::time::Duration;
+use std::{sync::Mutex, time::Duration};
 
-use nearwire::{Config, Endpoint, ErrorKind, Peer, RouteKind};
+use nearwire::{Config, Endpoint, ErrorKind, Peer, Reduction, RouteKind};
 use nearwire_testbed::{Spawn, Test, Trap, skip};
 
 const GIB: usize = 1 << 30;
@@ -92,19 +92,47 @@ fn available_memory() -> usize {
     line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
 }
 
-#[test]
-fn messages_over_two_and_over_four_gibibytes_arrive_whole() {
+/// Runs two ranks, and passes so many lines between them.
+fn run(bodies: [fn(&mut Test); 2], exchanges: usize) {
+    static MEMORY: Mutex<()> = Mutex::new(());
+    let _turn = MEMORY.lock();
     if available_memory() < 9 * GIB {
         return skip("it needs 9 GiB of free memory");
     }
-    let start = |name, body| Spawn::new(name).deadline(Duration::from_secs(300)).run(body);
-    let [mut sender, mut receiver] = [start("sender", send), start("receiver", receive)];
-    // An address for each path, and a synchronisation for each message that is read from the sender's memory.
-    for _ in 0..PATHS.len() + LENGTHS.len() {
-        let from_receiver = receiver.hear();
-        receiver.say(sender.hear());
-        sender.say(from_receiver);
+    let [mut first, mut second] = bodies.map(|body| Spawn::new("rank").deadline(Duration::from_secs(300)).run(body));
+    for _ in 0..exchanges {
+        let from_second = second.hear();
+        second.say(first.hear());
+        first.say(from_second);
     }
-    receiver.finish();
-    sender.finish();
+    second.finish();
+    first.finish();
+}
+
+#[test]
+fn messages_over_two_and_over_four_gibibytes_arrive_whole() {
+    // An address for each path, and a synchronisation for each message that is read from the sender's memory.
+    run([send, receive], PATHS.len() + LENGTHS.len());
+}
+
+/// Rank 0 has a pattern, and rank 1 has its own bits in the first word of each page.
+fn allreduce(test: &mut Test, rank: usize) {
+    let (mut end, peer) = connect(test, Path::Pipeline);
+    let own = end.connect(&end.address().clone()).unwrap();
+    let group = end.group(if rank == 0 { [own, peer] } else { [peer, own] }).unwrap();
+    let mut room = buffer();
+    let bytes = &mut room[..LENGTHS[1] / 8 * 8];
+    let mark = |words: &mut [u64]| words.iter_mut().step_by(512).zip(1..).for_each(|(word, page)| *word ^= page);
+    if rank == 0 {
+        pattern::fill(SEED, bytes)
+    } else {
+        mark(bytemuck::cast_slice_mut(bytes))
+    }
+    mark(end.collective(group.allreduce(bytemuck::cast_slice_mut(bytes), Reduction::Xor)).unwrap());
+    pattern::check(SEED, bytes.len(), bytes);
+}
+
+#[test]
+fn an_allreduce_of_over_four_gibibytes_is_right() {
+    run([|test| allreduce(test, 0), |test| allreduce(test, 1)], 1);
 }

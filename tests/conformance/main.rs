@@ -2,6 +2,7 @@
 //!
 //! `NEARWIRE_TEST_ROUTES` chooses the routes, out of those in `ways.rs`: by default all but `rdma`.
 //! `NEARWIRE_TEST_BRIEF=1` suits an emulated machine: fewer rounds and longer deadlines.
+//! `TEST_ALL_CASES=1` runs all the cases of collectives, and not only a share.
 
 #[macro_use]
 mod pair;
@@ -13,6 +14,7 @@ mod buffers;
 mod calls;
 mod cancel;
 mod closing;
+mod collectives;
 mod connecting;
 mod counter;
 mod credit;

@@ -73,13 +73,18 @@ fn is_under_qemu_user() -> bool {
     cfg!(target_arch = "aarch64") && env::var_os("QEMU_LD_PREFIX").is_some()
 }
 
-fn is_brief() -> bool {
+pub fn is_brief() -> bool {
     env::var_os("NEARWIRE_TEST_BRIEF").is_some_and(|value| value == "1")
+}
+
+/// Ranks inherit the variable.
+pub fn wants_all_cases() -> bool {
+    env::var_os("TEST_ALL_CASES").is_some_and(|value| value == "1")
 }
 
 /// How long any one step of a test may take.
 pub fn patience() -> Duration {
-    if is_brief() { 5 * DEADLINE } else { DEADLINE }
+    if is_brief() || wants_all_cases() { 5 * DEADLINE } else { DEADLINE }
 }
 
 /// `full`, or a tenth of it in a brief run.

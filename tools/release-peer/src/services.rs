@@ -13,6 +13,10 @@ pub fn play(side: &mut Side) -> Result<()> {
     let error = side.timed().call(peer, 1, "").expect_err("release 1 has no calls");
     assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("release 1"), "{error}");
     assert_fails(side.timed().notify(peer, 1, ""), ErrorKind::Unsupported);
+    let own = side.endpoint.connect(&side.endpoint.address().clone())?;
+    let group = side.endpoint.group([own.id(), peer])?;
+    let error = side.timed().collective(group.barrier()).expect_err("release 1 has no collectives");
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("release 1"), "{error}");
 
     let message = side.timed().claim(peer, 1)?;
     assert_eq!(message.status().len(), LONG);

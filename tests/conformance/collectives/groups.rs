@@ -1,0 +1,137 @@
+//! Making groups, their independence, and what they cost.
+
+use nearwire::{ElementKind, Endpoint, ErrorKind, Filter, Group, Reduction, Source};
+
+use super::crew::{Crew, Rank};
+use crate::{
+    pair::{fails, mentions},
+    ways::Way,
+};
+
+/// Each rank of `group` gives its rank in `all`.
+pub fn members_of(end: &mut Endpoint, group: &Group, all: &Group) -> Vec<u8> {
+    end.collective(group.allgather(vec![0; group.size()]).input([all.rank() as u8])).unwrap()
+}
+
+#[test]
+fn a_split_sorts_each_colour_by_key_and_then_by_rank() {
+    crew!(on ["shm", "tcp"]; 6, |rank| {
+        let (end, all) = (&mut rank.end, &rank.all);
+        let (color, key) = [(Some(7), 0), (Some(u64::MAX), 3), (Some(7), -1), (None, 0), (Some(7), 0), (Some(u64::MAX), 2)]
+            [all.rank()];
+        let Some(part) = end.split_group(all, color, key).unwrap() else { return assert_eq!(all.rank(), 3) };
+        assert_eq!(members_of(end, &part, all), if color == Some(7) { vec![2, 0, 4] } else { vec![5, 1] });
+        let alone = end.split_group(&part, part.rank() as u64, 0).unwrap().unwrap();
+        assert_eq!(members_of(end, &alone, all), [all.rank() as u8]);
+    });
+}
+
+#[test]
+fn groups_are_independent_of_each_other_and_of_the_programs_messages() {
+    crew!(3, |rank| {
+        let (end, all) = (&mut rank.end, &rank.all);
+        let anything = end.start_recv_vec(Source::Any, Filter::ANY);
+        let groups = Vec::from_iter((0..12).map(|_| end.group(all.peers()).unwrap()));
+        // Each rank takes the groups in an order of its own, and starts three collectives on each before it waits.
+        let mut started = Vec::new();
+        for number in (0..groups.len()).map(|at| (at * [1, 5, 7][all.rank()]) % groups.len()) {
+            for (round, count) in [3, 9000, 1].into_iter().enumerate() {
+                let value = (10 * number + round) as u64;
+                let request = end.start_collective(groups[number].allreduce(vec![value; count], Reduction::Sum));
+                started.push((request, vec![3 * value; count]));
+            }
+        }
+        // A group lasts for as long as its collectives do.
+        drop(groups);
+        for (request, expected) in started.into_iter().rev() {
+            let mut finished = end.wait(request).unwrap();
+            assert!(finished.take_buffer() == Some(expected), "{:?}", finished.result);
+        }
+        assert!(end.test(anything).unwrap().is_none());
+        end.collective(all.barrier()).unwrap();
+        end.send(&all.peers()[(all.rank() + 1) % 3], 0, b"mine").unwrap();
+        assert_eq!(end.wait(anything).unwrap().into_bytes().unwrap(), b"mine");
+    });
+}
+
+#[test]
+fn bad_arguments_get_a_clear_error_and_leave_the_group_sound() {
+    crew!(on ["shm"]; 2, |rank| {
+        let (end, all, mut other) = (&mut rank.end, &rank.all, Endpoint::open().unwrap());
+        let (own, peer) = (&all.peers()[all.rank()], &all.peers()[1 - all.rank()]);
+        let refusals = [
+            (end.group([peer]).map(drop), "this endpoint is not in the list"),
+            (end.group([own, peer, peer]).map(drop), "in the list twice"),
+            (other.group([own]).map(drop), "peer"),
+            (other.collective(all.barrier()).map(drop), "another endpoint's"),
+            (end.collective(all.broadcast([0_u8], 2)).map(drop), "its root is 2, and the group has the ranks 0 to 1"),
+            (end.collective(all.allreduce([0_f32], Reduction::Xor)).map(drop), "'xor' is for integers"),
+            (end.collective(all.allreduce([0; 2], Reduction::Sum).input([0_u8])).map(drop), "1 items in the input"),
+            (end.collective(all.allgather([0_u8; 3])).map(drop), "3 items, which make no 2 even blocks"),
+            (end.collective(all.allgather([0_u8; 3]).counts(&[3])).map(drop), "1 counts"),
+            (end.collective(all.allgather([0_u8; 3]).counts(&[usize::MAX, 4])).map(drop), "the counts add up to"),
+            (end.collective(all.broadcast([0_u8; 2], 0).counts(&[1, 1])).map(drop), "takes no counts"),
+            (end.collective(all.broadcast([0_u8; 3], 0).of_kind(ElementKind::F16)).map(drop), "no whole number of f16"),
+        ];
+        refusals.into_iter().for_each(|(outcome, words)| mentions(fails(outcome, ErrorKind::InvalidInput), &[words]));
+        let request = end.start_collective(all.broadcast(vec![5_u8], 2));
+        let mut finished = end.wait(request).unwrap();
+        assert_eq!(finished.take_buffer(), Some(vec![5_u8]));
+        fails(finished.result, ErrorKind::InvalidInput);
+        assert_eq!(members_of(end, all, all), [0, 1]);
+    });
+}
+
+/// The bytes of shared memory that this process has mapped and that have pages, whoever made them.
+fn shared_memory() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
+}
+
+/// Promise 7 bounds what each rank makes, and each link is mapped by two.
+fn assert_shared_memory_is_bounded(size: usize, body: fn(&mut nearwire_testbed::Test)) {
+    let Some(way) = Way::chosen().into_iter().find(|way| way.name == "shm") else { return };
+    let mut crew = Crew::on(way, size, body);
+    let reports = crew.hear_all();
+    let figures = reports.iter().map(|line| line.split_once(' ').unwrap());
+    let (mapped, links): (Vec<usize>, Vec<usize>) =
+        figures.map(|(mapped, links)| (mapped.parse::<usize>().unwrap(), links.parse::<usize>().unwrap())).unzip();
+    let (made, most_links) = (mapped.iter().sum::<usize>() / 2 / size, *links.iter().max().unwrap());
+    println!("a rank has made {} KiB of shared memory, and has up to {most_links} links", made >> 10);
+    assert!(made > 0 && made <= (2 << 20) + most_links * (64 << 10).min(page_size().max(16 << 10)));
+    assert!(most_links <= 4 * size.ilog2() as usize);
+    crew.say_to_all("go on");
+    crew.finish();
+}
+
+fn page_size() -> usize {
+    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).unwrap().unwrap() as usize
+}
+
+/// So many groups each have a short and a long collective under way at once.
+fn use_groups(rank: &mut Rank<'_>, count: usize) {
+    let (end, all) = (&mut rank.end, &rank.all);
+    let groups = Vec::from_iter((0..count).map(|_| end.group(all.peers()).unwrap()));
+    for len in [1, 10_000] {
+        groups.iter().for_each(|group| _ = end.start_collective(group.allreduce(vec![1_u64; len], Reduction::Sum)));
+    }
+    for _ in 0..2 * count {
+        let sums: Vec<u64> = end.wait_any().unwrap().take_buffer().unwrap();
+        assert_eq!((sums[0], sums[sums.len() - 1]), (all.size() as u64, all.size() as u64));
+    }
+    let links = all.peers().iter().filter(|peer| peer.route().is_some()).count() - 1;
+    rank.test.say(format!("{} {links}", shared_memory()));
+    rank.test.hear();
+}
+
+#[test]
+fn shared_memory_is_bounded_with_300_groups() {
+    assert_shared_memory_is_bounded(4, |test| Rank::play(test, |rank| use_groups(rank, 300)));
+}
+
+#[test]
+#[ignore = "it takes the whole machine"]
+fn shared_memory_is_bounded_at_128_ranks() {
+    assert_shared_memory_is_bounded(128, |test| Rank::play(test, |rank| use_groups(rank, 3)));
+}

@@ -1,0 +1,10 @@
+//! Groups and collectives, among several processes.
+
+#[macro_use]
+mod crew;
+mod failures;
+mod front_ends;
+mod groups;
+mod nodes;
+mod reference;
+mod results;

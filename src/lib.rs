@@ -100,6 +100,8 @@ mod manual {
     struct Regions;
     #[doc = include_str!("../docs/buffers.md")]
     struct Buffers;
+    #[doc = include_str!("../docs/collectives.md")]
+    struct Collectives;
     #[doc = include_str!("../docs/rdma.md")]
     struct Rdma;
     #[doc = include_str!("../docs/settings.md")]

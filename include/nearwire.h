@@ -96,6 +96,9 @@
 // it, it ends when it has taken effect.
 #define NW_DEFERRED 1
 
+// As the colour of a split: this rank joins no group.
+#define NW_NO_COLOR -1
+
 // The time-out that never passes.
 #define NW_FOREVER INT64_MAX
 
@@ -287,6 +290,9 @@ typedef struct nw_job_info_t {
     const nw_peer_t *peers;
 } nw_job_info_t;
 
+// Names a group, until it is freed: peers in an order, this endpoint among them, that take part in collectives together.
+typedef uint64_t nw_group_t;
+
 // Names a region of an endpoint's own, or a peer's that it has opened, until that is closed.
 typedef uint64_t nw_region_t;
 
@@ -315,7 +321,7 @@ typedef struct nw_region_info_t {
 // What an atomic does to a number: an `NW_OP_` number.
 typedef uint32_t nw_op_t;
 
-// The type of an atomic's numbers: an `NW_TYPE_` number.
+// The type of the numbers of an atomic or a collective: an `NW_TYPE_` number.
 typedef uint32_t nw_type_t;
 
 // An update of `count` numbers in a row, each of them atomically.
@@ -333,6 +339,50 @@ typedef struct nw_atomic_t {
     // Optional: room for the `count` numbers as they were.
     void *results;
 } nw_atomic_t;
+
+// Who is who in a group. None of it changes.
+typedef struct nw_group_info_t {
+    uint32_t struct_size;
+    // This endpoint's rank, from 0, and the number of ranks.
+    uint32_t rank;
+    uint32_t size;
+    uint32_t reserved;
+    // The peer of each rank, this one's included.
+    const nw_peer_t *peers;
+} nw_group_info_t;
+
+// Which collective: an `NW_COLLECTIVE_` number. A block is one rank's share of a buffer, and blocks lie in the order of
+// the ranks.
+typedef uint32_t nw_collective_kind_t;
+
+// How a collective combines numbers: an `NW_REDUCTION_` number. Each result is rounded to the numbers' own type.
+typedef uint32_t nw_reduction_t;
+
+// One rank's part in a collective. Every count is of numbers, not of bytes, and the numbers need not be aligned.
+typedef struct nw_collective_t {
+    uint32_t struct_size;
+    // Must be 0.
+    uint32_t flags;
+    nw_collective_kind_t kind;
+    nw_type_t type;
+    // For a reduce, an allreduce or a reduce-scatter.
+    nw_reduction_t reduction;
+    // A rank of the group, for a broadcast, a reduce, a gather or a scatter.
+    uint32_t root;
+    // Gets the result, and has `count` numbers in all. It may be empty on a rank that has an input and gets no result.
+    void *buffer;
+    size_t count;
+    // Optional: this rank's `input_count` numbers, which are left as they are and must not overlap the buffer. Without
+    // them the collective works in place.
+    const void *input;
+    size_t input_count;
+    // Optional: the length of each rank's block, for uneven blocks that follow each other with no gap. Either all ranks
+    // give them or none does. In a gather or a scatter only the root's values count. In an alltoall they are what this
+    // rank gets from each.
+    const size_t *counts;
+    // Optional, for an alltoall that is not in place: what this rank sends to each, if that differs from `counts`.
+    const size_t *input_counts;
+} nw_collective_t;
 
 // Success.
 #define NW_OK 0
@@ -382,7 +432,7 @@ typedef struct nw_atomic_t {
 // A fault in nearwire itself. The endpoint can only be closed, and keeps every buffer until then.
 #define NW_ERR_INTERNAL -14
 
-// `nw_interrupt` ended the call, and nothing has been lost.
+// `nw_interrupt` ended the call. Nothing has been lost, unless that was a collective.
 #define NW_ERR_INTERRUPTED -15
 
 // One side disconnected the other, and `nw_last_reason` says why.
@@ -402,6 +452,12 @@ typedef struct nw_atomic_t {
 
 // The peer runs an earlier release, which lacks the feature.
 #define NW_ERR_UNSUPPORTED -21
+
+// Two ranks called different collectives, or gave different types, lengths or roots.
+#define NW_ERR_MISMATCH -22
+
+// A rank gave a collective up, which failed its group.
+#define NW_ERR_ABORTED -23
 
 // Something has failed.
 #define NW_LOG_ERROR 1
@@ -433,6 +489,9 @@ typedef struct nw_atomic_t {
 // No region has this number.
 #define NW_NO_REGION 0
 
+// No group has this number.
+#define NW_NO_GROUP 0
+
 // Nothing.
 #define NW_EVENT_NONE 0
 
@@ -459,6 +518,9 @@ typedef struct nw_atomic_t {
 
 // The same for an access to a region, a flush, or the opening of a region.
 #define NW_EVENT_ACCESS_DONE 8
+
+// The same for a collective.
+#define NW_EVENT_COLLECTIVE_DONE 9
 
 // The peer has not connected.
 #define NW_ROUTE_NONE 0
@@ -517,33 +579,6 @@ typedef struct nw_atomic_t {
 // Its owner's endpoint serves each access, when it makes progress.
 #define NW_REGION_MESSAGES 4
 
-// Leaves the number as it is. It needs no operands, and works on a read-only region.
-#define NW_OP_LOAD 1
-
-// Replaces it.
-#define NW_OP_SWAP 2
-
-// Replaces it if it has the same bits as the expected number.
-#define NW_OP_COMPARE_SWAP 3
-
-// Adds to it. Integers wrap around.
-#define NW_OP_ADD 4
-
-// Keeps the lesser. A NaN loses to any number.
-#define NW_OP_MIN 5
-
-// Keeps the greater. A NaN loses to any number.
-#define NW_OP_MAX 6
-
-// Bitwise and, for integers.
-#define NW_OP_AND 7
-
-// Bitwise or, for integers.
-#define NW_OP_OR 8
-
-// Bitwise exclusive or, for integers.
-#define NW_OP_XOR 9
-
 // `int8_t`.
 #define NW_TYPE_INT8 1
 
@@ -573,6 +608,93 @@ typedef struct nw_atomic_t {
 
 // `double`.
 #define NW_TYPE_DOUBLE 10
+
+// IEEE 754's binary16, for collectives only.
+#define NW_TYPE_FLOAT16 11
+
+// The upper half of a `float`, for collectives only.
+#define NW_TYPE_BFLOAT16 12
+
+// Leaves the number as it is. It needs no operands, and works on a read-only region.
+#define NW_OP_LOAD 1
+
+// Replaces it.
+#define NW_OP_SWAP 2
+
+// Replaces it if it has the same bits as the expected number.
+#define NW_OP_COMPARE_SWAP 3
+
+// Adds to it. Integers wrap around.
+#define NW_OP_ADD 4
+
+// Keeps the lesser. A NaN loses to any number.
+#define NW_OP_MIN 5
+
+// Keeps the greater. A NaN loses to any number.
+#define NW_OP_MAX 6
+
+// Bitwise and, for integers.
+#define NW_OP_AND 7
+
+// Bitwise or, for integers.
+#define NW_OP_OR 8
+
+// Bitwise exclusive or, for integers.
+#define NW_OP_XOR 9
+
+// Ends once every rank has entered it. It reads no field after `kind`.
+#define NW_COLLECTIVE_BARRIER 1
+
+// Gives every rank's buffer the root's numbers.
+#define NW_COLLECTIVE_BROADCAST 2
+
+// Combines all ranks' numbers, item by item, in the root's buffer. The others' buffers are left as they are.
+#define NW_COLLECTIVE_REDUCE 3
+
+// Combines all ranks' numbers, item by item. Every rank gets the same bits.
+#define NW_COLLECTIVE_ALLREDUCE 4
+
+// Brings every rank's block to the root, whose buffer has room for them all. In place, the root's own block is in its
+// place there, and each other rank's buffer is its block.
+#define NW_COLLECTIVE_GATHER 5
+
+// Gives each rank's buffer its block of the root's input. In place, the root's buffer has all the blocks, and is left as
+// it is.
+#define NW_COLLECTIVE_SCATTER 6
+
+// Brings every rank's block to every rank's buffer. In place, each rank's own block is in its place there.
+#define NW_COLLECTIVE_ALLGATHER 7
+
+// Combines all ranks' inputs, and gives each rank's buffer its block of the result. In place, the buffer has all the
+// blocks: the rank's own gets the result, and the others may hold anything afterwards.
+#define NW_COLLECTIVE_REDUCE_SCATTER 8
+
+// Sends each rank its block of the input, and puts the block from each rank in the buffer.
+#define NW_COLLECTIVE_ALLTOALL 9
+
+// The sum. Integers wrap around.
+#define NW_REDUCTION_SUM 1
+
+// The product. Integers wrap around.
+#define NW_REDUCTION_PRODUCT 2
+
+// The least. A NaN wins over any number.
+#define NW_REDUCTION_MIN 3
+
+// The greatest. A NaN wins over any number.
+#define NW_REDUCTION_MAX 4
+
+// The sum, divided by the number of ranks. Integers round towards zero.
+#define NW_REDUCTION_AVERAGE 5
+
+// Bitwise and, for integers.
+#define NW_REDUCTION_AND 6
+
+// Bitwise or, for integers.
+#define NW_REDUCTION_OR 7
+
+// Bitwise exclusive or, for integers.
+#define NW_REDUCTION_XOR 8
 
 #ifdef __cplusplus
 extern "C" {
@@ -681,7 +803,8 @@ nw_result_t nw_open(const struct nw_config_t *config, uint32_t flags, struct nw_
 //
 // Nothing is lost. A blocking operation is withdrawn, and has had no effect. One that is too far along finishes and
 // gives its own result, and the interrupt is left for the next call. A request, a dial or a barrier that was waited
-// for goes on. Closing is not interrupted. Interrupts do not add up.
+// for goes on. A blocking collective is the exception: it fails its group. Closing is not interrupted. Interrupts do
+// not add up.
 //
 // It changes neither `errno` nor the thread's last error. NULL is ignored, and so is the call in a forked child.
 //
@@ -694,8 +817,8 @@ void nw_interrupt(struct nw_endpoint_t *endpoint);
 // It waits up to the "timeout" setting, and fails if anything may not have been delivered. A process that exits
 // without closing may lose its last messages. NULL is ignored, and a job's endpoint is refused.
 //
-// Ownership: takes `endpoint` even if it fails, with its peers, requests, messages, calls and regions. All lent
-// memory is the caller's again.
+// Ownership: takes `endpoint` even if it fails, with its peers, requests, messages, calls, regions and groups. All
+// lent memory is the caller's again.
 // Threads: any, once no other is in a call on `endpoint`.
 nw_result_t nw_close(struct nw_endpoint_t *endpoint);
 
@@ -1032,7 +1155,7 @@ nw_result_t nw_poll(struct nw_endpoint_t *endpoint,
 //
 // A receive can be withdrawn until it matches, and a send until it starts to leave. A rendezvous send that waits
 // unmatched at its receiver is withdrawn when that agrees, which it does in its next call. A call to a peer can always
-// be given up, though its server may still run it.
+// be given up, though its server may still run it. To cancel a collective fails its group.
 //
 // Ownership: the request must still be collected, and its memory stays lent until then.
 // Threads: the endpoint's.
@@ -1351,6 +1474,12 @@ nw_result_t nw_job_info(struct nw_job_t *job, struct nw_job_info_t *info);
 // Threads: any.
 nw_result_t nw_job_rank_of(struct nw_job_t *job, nw_peer_t peer, uint32_t *rank);
 
+// Gives a new handle of the group of all the job's ranks, in their order. It is the same group each time.
+//
+// Ownership: as `nw_group_new`, on the job's endpoint.
+// Threads: the endpoint's.
+nw_result_t nw_job_group(struct nw_job_t *job, nw_group_t *group);
+
 // Waits until every rank has entered the barrier. No receive, probe or watch sees its messages.
 //
 // If a rank ends instead of entering, it fails on all the others. After `NW_ERR_TIMED_OUT` or
@@ -1538,6 +1667,87 @@ nw_result_t nw_iatomic(struct nw_endpoint_t *endpoint,
                        const struct nw_atomic_t *atomic,
                        void *context,
                        nw_request_t *request);
+
+// Makes a group of `count` peers, whose places in the list are their ranks. One must be this endpoint, as `nw_add_peers`
+// gives it for its own address.
+//
+// It sends nothing. Each of the peers must make a group of the same list. If they make several of one list, the first of
+// each is one group, and so on.
+//
+// Ownership: borrows `peers`. The endpoint has the group, until `*group` is freed or the endpoint closed. After an error
+// the new handle is `NW_NO_GROUP`, here and in the calls below.
+// Threads: the endpoint's.
+nw_result_t nw_group_new(struct nw_endpoint_t *endpoint,
+                         const nw_peer_t *peers,
+                         size_t count,
+                         nw_group_t *group);
+
+// Makes a group of the ranks that give the same `color`, in the order of their keys and then of their ranks.
+//
+// It is a collective of `group`, and fails as `nw_collective` does. A colour is 0 or more, or else `NW_NO_COLOR`, for
+// which `*part` is `NW_NO_GROUP`.
+//
+// Ownership: as `nw_group_new`.
+// Threads: as `nw_collective`.
+nw_result_t nw_group_split(struct nw_endpoint_t *endpoint,
+                           nw_group_t group,
+                           int64_t color,
+                           int64_t key,
+                           nw_group_t *part,
+                           int64_t timeout);
+
+// Makes a group of the ranks of `group` that still live, in their order. Each of those must call this.
+//
+// It connects each to all the others. `group` may have failed, and further ranks may die meanwhile.
+//
+// Ownership: as `nw_group_new`. `group` must still be freed.
+// Threads: the endpoint's.
+nw_result_t nw_group_shrink(struct nw_endpoint_t *endpoint, nw_group_t group, nw_group_t *survivors, int64_t timeout);
+
+// Gives the rank, the size and the peers.
+//
+// Ownership: the array of peers is the endpoint's, and lasts until `group` is freed or the endpoint closed.
+// Threads: the endpoint's.
+nw_result_t nw_group_info(struct nw_endpoint_t *endpoint, nw_group_t group, struct nw_group_info_t *info);
+
+// Frees a handle. It sends nothing, and the group's collectives that are under way go on. `NW_NO_GROUP` is ignored.
+//
+// Ownership: takes `group`.
+// Threads: the endpoint's.
+nw_result_t nw_group_free(struct nw_endpoint_t *endpoint, nw_group_t group);
+
+// Carries a collective out. Every rank must start the same collectives on a group in the same order.
+//
+// After `NW_ERR_INVALID` it has not started. Any other error fails the group for good and on every rank, and may leave
+// the result half written:
+//
+// - `NW_ERR_MISMATCH`: two ranks made different calls, and the text names both.
+// - `NW_ERR_DIED`, or another ending of a peer: the group has lost a rank. `nw_group_shrink` makes one without it.
+// - `NW_ERR_TIMED_OUT`: some rank's time-out passed. The text lists the ranks that had not entered, which can take a
+//   second or two more to find out.
+// - `NW_ERR_INTERRUPTED`, or `NW_ERR_CANCELLED` for a request. The other ranks then get `NW_ERR_ABORTED`.
+//
+// Ownership: borrows `collective` and what it points to.
+// Threads: the endpoint's. Those that use one group must agree on an order.
+nw_result_t nw_collective(struct nw_endpoint_t *endpoint,
+                          nw_group_t group,
+                          const struct nw_collective_t *collective,
+                          int64_t timeout);
+
+// Starts an `nw_collective`. See `nw_icall` for the time-out, and `nw_isend` for `context` and `request`.
+//
+// A group's collectives run in the order in which they were started, and other groups never hold them up. If the root,
+// the lengths, the counts or the reduction do not suit the collective, the request ends at once with `NW_ERR_INVALID`.
+// The status has the length of this rank's result in bytes, or after a failure the peer that was lost, if any.
+//
+// Ownership: lends the buffer and the input. Borrows `collective` and the counts.
+// Threads: as `nw_collective`.
+nw_result_t nw_icollective(struct nw_endpoint_t *endpoint,
+                           nw_group_t group,
+                           const struct nw_collective_t *collective,
+                           int64_t timeout,
+                           void *context,
+                           nw_request_t *request);
 
 // Allocates `length` zero bytes at `*start`, which is a page boundary.
 //

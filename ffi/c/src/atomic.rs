@@ -2,13 +2,14 @@
 
 use std::ffi::c_void;
 
-use nearwire::{AtomicOp, ScalarKind, Target, raw::Raw};
+use nearwire::{AtomicOp, Target, raw::Raw};
 
 use crate::{
     args::{null, range, tell},
     error::{Failure, Result, nw_result_t},
     growing::{self, Growing},
     ids::{NW_NO_REQUEST, nw_peer_t, nw_request_t},
+    number::{nw_type_t, scalar_kind},
     one_sided::{access, target, until},
     request::Start,
     state::{nw_endpoint_t, on},
@@ -34,29 +35,6 @@ pub const NW_OP_AND: nw_op_t = 7;
 pub const NW_OP_OR: nw_op_t = 8;
 /// Bitwise exclusive or, for integers.
 pub const NW_OP_XOR: nw_op_t = 9;
-
-/// The type of an atomic's numbers: an `NW_TYPE_` number.
-pub type nw_type_t = u32;
-/// `int8_t`.
-pub const NW_TYPE_INT8: nw_type_t = 1;
-/// `uint8_t`.
-pub const NW_TYPE_UINT8: nw_type_t = 2;
-/// `int16_t`.
-pub const NW_TYPE_INT16: nw_type_t = 3;
-/// `uint16_t`.
-pub const NW_TYPE_UINT16: nw_type_t = 4;
-/// `int32_t`.
-pub const NW_TYPE_INT32: nw_type_t = 5;
-/// `uint32_t`.
-pub const NW_TYPE_UINT32: nw_type_t = 6;
-/// `int64_t`.
-pub const NW_TYPE_INT64: nw_type_t = 7;
-/// `uint64_t`.
-pub const NW_TYPE_UINT64: nw_type_t = 8;
-/// `float`.
-pub const NW_TYPE_FLOAT: nw_type_t = 9;
-/// `double`.
-pub const NW_TYPE_DOUBLE: nw_type_t = 10;
 
 /// An update of `count` numbers in a row, each of them atomically.
 #[repr(C)]
@@ -96,22 +74,6 @@ fn decode_op(op: nw_op_t) -> Result<AtomicOp> {
     })
 }
 
-fn decode_type(kind: nw_type_t) -> Result<ScalarKind> {
-    Ok(match kind {
-        NW_TYPE_INT8 => ScalarKind::I8,
-        NW_TYPE_UINT8 => ScalarKind::U8,
-        NW_TYPE_INT16 => ScalarKind::I16,
-        NW_TYPE_UINT16 => ScalarKind::U16,
-        NW_TYPE_INT32 => ScalarKind::I32,
-        NW_TYPE_UINT32 => ScalarKind::U32,
-        NW_TYPE_INT64 => ScalarKind::I64,
-        NW_TYPE_UINT64 => ScalarKind::U64,
-        NW_TYPE_FLOAT => ScalarKind::F32,
-        NW_TYPE_DOUBLE => ScalarKind::F64,
-        _ => return Err(Failure::invalid(format!("`type` is {kind}, which is no NW_TYPE_ number"))),
-    })
-}
-
 /// # Safety
 /// `atomic` is null or valid, and its results are lent until the operation ends.
 unsafe fn update(target: Target, atomic: *const nw_atomic_t) -> Result<impl Start> {
@@ -120,7 +82,7 @@ unsafe fn update(target: Target, atomic: *const nw_atomic_t) -> Result<impl Star
     }
     // SAFETY: the caller's promise.
     let nw_atomic_t { flags, op, r#type, count, operands, expected, results, .. } = unsafe { growing::read(atomic) }?;
-    let (op, kind, until) = (decode_op(op)?, decode_type(r#type)?, until(flags)?);
+    let (op, kind, until) = (decode_op(op)?, scalar_kind(r#type)?, until(flags)?);
     let length = count.saturating_mul(kind.size());
     let needed =
         |numbers: *const c_void, name, is_used| range(numbers.cast::<u8>(), if is_used { length } else { 0 }, name);

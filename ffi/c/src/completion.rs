@@ -142,7 +142,7 @@ pub unsafe extern "C" fn nw_poll(
 ///
 /// A receive can be withdrawn until it matches, and a send until it starts to leave. A rendezvous send that waits
 /// unmatched at its receiver is withdrawn when that agrees, which it does in its next call. A call to a peer can always
-/// be given up, though its server may still run it.
+/// be given up, though its server may still run it. To cancel a collective fails its group.
 ///
 /// Ownership: the request must still be collected, and its memory stays lent until then.
 /// Threads: the endpoint's.

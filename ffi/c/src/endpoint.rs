@@ -52,7 +52,8 @@ pub unsafe extern "C" fn nw_open(
 ///
 /// Nothing is lost. A blocking operation is withdrawn, and has had no effect. One that is too far along finishes and
 /// gives its own result, and the interrupt is left for the next call. A request, a dial or a barrier that was waited
-/// for goes on. Closing is not interrupted. Interrupts do not add up.
+/// for goes on. A blocking collective is the exception: it fails its group. Closing is not interrupted. Interrupts do
+/// not add up.
 ///
 /// It changes neither `errno` nor the thread's last error. NULL is ignored, and so is the call in a forked child.
 ///
@@ -85,8 +86,8 @@ unsafe fn close(endpoint: *mut nw_endpoint_t, timeout: Option<Duration>) -> nw_r
 /// It waits up to the "timeout" setting, and fails if anything may not have been delivered. A process that exits
 /// without closing may lose its last messages. NULL is ignored, and a job's endpoint is refused.
 ///
-/// Ownership: takes `endpoint` even if it fails, with its peers, requests, messages, calls and regions. All lent
-/// memory is the caller's again.
+/// Ownership: takes `endpoint` even if it fails, with its peers, requests, messages, calls, regions and groups. All
+/// lent memory is the caller's again.
 /// Threads: any, once no other is in a call on `endpoint`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_close(endpoint: *mut nw_endpoint_t) -> nw_result_t {

@@ -44,7 +44,7 @@ pub const NW_ERR_SYSTEM: nw_result_t = -12;
 pub const NW_ERR_DENIED: nw_result_t = -13;
 /// A fault in nearwire itself. The endpoint can only be closed, and keeps every buffer until then.
 pub const NW_ERR_INTERNAL: nw_result_t = -14;
-/// `nw_interrupt` ended the call, and nothing has been lost.
+/// `nw_interrupt` ended the call. Nothing has been lost, unless that was a collective.
 pub const NW_ERR_INTERRUPTED: nw_result_t = -15;
 /// One side disconnected the other, and `nw_last_reason` says why.
 pub const NW_ERR_DISCONNECTED: nw_result_t = -16;
@@ -58,6 +58,10 @@ pub const NW_ERR_TOO_LARGE: nw_result_t = -19;
 pub const NW_ERR_REMOTE: nw_result_t = -20;
 /// The peer runs an earlier release, which lacks the feature.
 pub const NW_ERR_UNSUPPORTED: nw_result_t = -21;
+/// Two ranks called different collectives, or gave different types, lengths or roots.
+pub const NW_ERR_MISMATCH: nw_result_t = -22;
+/// A rank gave a collective up, which failed its group.
+pub const NW_ERR_ABORTED: nw_result_t = -23;
 
 /// What `nw_last_code` gives for an error that no server's program chose.
 pub const NW_NO_CODE: i64 = -1;
@@ -145,6 +149,8 @@ pub(crate) fn code_of(error: &Error) -> nw_result_t {
         ErrorKind::TooLarge => NW_ERR_TOO_LARGE,
         ErrorKind::Remote => NW_ERR_REMOTE,
         ErrorKind::Unsupported => NW_ERR_UNSUPPORTED,
+        ErrorKind::Mismatch => NW_ERR_MISMATCH,
+        ErrorKind::Aborted => NW_ERR_ABORTED,
         _ => NW_ERR_INTERNAL,
     }
 }
@@ -257,6 +263,8 @@ pub extern "C" fn nw_strerror(result: nw_result_t) -> *const c_char {
         NW_ERR_TOO_LARGE => c"message too large",
         NW_ERR_REMOTE => c"call failed",
         NW_ERR_UNSUPPORTED => c"peer too old",
+        NW_ERR_MISMATCH => c"ranks disagree",
+        NW_ERR_ABORTED => c"collective given up",
         _ => c"unknown result",
     };
     text.as_ptr()

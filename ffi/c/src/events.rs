@@ -38,6 +38,8 @@ pub const NW_EVENT_RECV_DONE: nw_event_t = 6;
 pub const NW_EVENT_CALL_DONE: nw_event_t = 7;
 /// The same for an access to a region, a flush, or the opening of a region.
 pub const NW_EVENT_ACCESS_DONE: nw_event_t = 8;
+/// The same for a collective.
+pub const NW_EVENT_COLLECTIVE_DONE: nw_event_t = 9;
 
 /// Moves what can be moved now. `NW_AGAIN` means that nothing did. Every call that tests or waits does this itself.
 ///
@@ -144,6 +146,7 @@ fn report_request(it: &nw_endpoint_t, ended: Finished, report: Report) -> nw_eve
         Operation::Send => NW_EVENT_SEND_DONE,
         Operation::Receive => NW_EVENT_RECV_DONE,
         Operation::Call => NW_EVENT_CALL_DONE,
+        Operation::Collective => NW_EVENT_COLLECTIVE_DONE,
         _ => NW_EVENT_ACCESS_DONE,
     };
     it.with(|_, tables| deliver(it, tables, ended, report)).unwrap_or_else(Failure::record);

@@ -1,4 +1,4 @@
-//! The numbers by which C names peers, requests, messages, calls and regions.
+//! The numbers by which C names peers, requests, messages, calls, regions and groups.
 
 use nearwire::{PeerId, Source};
 
@@ -38,3 +38,8 @@ pub const NW_NO_CALL: nw_call_t = 0;
 pub type nw_region_t = u64;
 /// No region has this number.
 pub const NW_NO_REGION: nw_region_t = 0;
+
+/// Names a group, until it is freed: peers in an order, this endpoint among them, that take part in collectives together.
+pub type nw_group_t = u64;
+/// No group has this number.
+pub const NW_NO_GROUP: nw_group_t = 0;

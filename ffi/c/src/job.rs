@@ -8,15 +8,16 @@ use std::{
     time::Instant,
 };
 
-use nearwire::{Config, ErrorKind, Job, Ranks};
+use nearwire::{Config, ErrorKind, Group, Job, Ranks};
 
 use crate::{
-    args::{Timeout, input, null, output, text},
+    args::{Timeout, input, null, output, tell, text},
     config::{self, nw_config_t},
     endpoint::threads,
     error::{Failure, NW_OK, Result, guard, nw_result_t},
+    group,
     growing::{Growing, Output},
-    ids::nw_peer_t,
+    ids::{NW_NO_GROUP, nw_group_t, nw_peer_t},
     state::{Threads, nw_endpoint_t, on},
 };
 
@@ -26,6 +27,7 @@ pub struct nw_job_t {
     rank: u32,
     peers: Vec<nw_peer_t>,
     by_peer: HashMap<nw_peer_t, u32>,
+    group: Group,
     /// Held by the thread that is in the barrier, so the others read the copies above.
     ranks: Mutex<Ranks>,
 }
@@ -39,7 +41,7 @@ impl nw_job_t {
         endpoint.belongs_to_a_job = true;
         let peers: Vec<_> = ranks.peers().iter().map(|peer| peer.id().to_bits()).collect();
         let (rank, by_peer) = (ranks.rank() as u32, peers.iter().copied().zip(0..).collect());
-        Ok(Box::new(Self { endpoint, rank, peers, by_peer, ranks: ranks.into() }))
+        Ok(Box::new(Self { endpoint, rank, peers, by_peer, group: ranks.group(), ranks: ranks.into() }))
     }
 }
 
@@ -143,6 +145,22 @@ pub unsafe extern "C" fn nw_job_rank_of(job: *mut nw_job_t, peer: nw_peer_t, ran
         output(rank, "rank")?.write(*found.ok_or_else(|| Failure::invalid("the peer is not a rank of this job"))?);
         Ok(NW_OK)
     })
+}
+
+/// Gives a new handle of the group of all the job's ranks, in their order. It is the same group each time.
+///
+/// Ownership: as `nw_group_new`, on the job's endpoint.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_job_group(job: *mut nw_job_t, group: *mut nw_group_t) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        tell(group, NW_NO_GROUP);
+        if job.is_null() {
+            return null("job").record();
+        }
+        group::make(&raw mut (*job).endpoint, (group, "group"), |_| Ok(Some((*job).group.clone())))
+    }
 }
 
 fn barrier(job: &nw_job_t, deadline: Option<Instant>) -> Result {

@@ -51,7 +51,13 @@ mod region;
 
 mod one_sided;
 
+mod number;
+
 mod atomic;
+
+mod group;
+
+mod collective;
 
 mod buffer;
 

@@ -43,6 +43,17 @@ macro_rules! in_every_mode {
 }
 in_every_mode!(messages, requests, calls, services, shared, peers, jobs, regions, host, input, plugin, interrupts);
 
+/// Collectives have no code of their own for calls with no time-out.
+#[test]
+fn collectives() {
+    run_cases("collectives", &["plain", "thread-safe"]);
+}
+
+#[test]
+fn groups() {
+    run_cases("groups", &["plain", "thread-safe"]);
+}
+
 #[test]
 fn threads() {
     run_cases("threads", &["thread-safe", "background"]);

@@ -50,7 +50,9 @@ fn the_all_reduce_gives_right_sums() {
 fn the_all_reduce_gives_right_sums_across_two_nodes() {
     let Some(bed) = Bed::new() else { return };
     let output = Cluster::new(&bed).run(4, "allreduce");
-    assert_eq!(check_sums(&output, 8), ["shm", "shm", "shm", "tcp", "shm", "shm", "shm", "tcp"]);
+    for node in check_sums(&output, 8).chunks(4) {
+        assert!(node.iter().all(|used| used.starts_with("shm")) && node.contains(&"shm, tcp"), "{output}");
+    }
 }
 
 #[test]

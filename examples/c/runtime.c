@@ -2,7 +2,7 @@
 //
 //   space: the communicator     bits 63..32: the sender's rank in it     bits 31..0: the tag
 //
-// Collectives use the odd space above their communicator's, where no wildcard of the program's can match them.
+// Each communicator also has a group for its collectives, whose messages no wildcard of the program's can match.
 #include "runtime.h"
 
 #include <stdio.h>
@@ -20,12 +20,6 @@ static void fail(const char *why) {
 
 static void check(nw_result_t result) {
     if (result < 0) fail(nw_last_error());
-}
-
-static void *zeroed(size_t count, size_t size) {
-    void *memory = calloc(count + 1, size);
-    if (!memory) fail("out of memory");
-    return memory;
 }
 
 static nw_peer_t peer_of(const rt_comm_t *comm, int rank) {
@@ -46,20 +40,26 @@ static rt_status_t status_of(nw_status_t status) {
     return (rt_status_t){(int)(status.tag_bits >> 32), (int)(uint32_t)status.tag_bits, status.length};
 }
 
+static rt_comm_t communicator(nw_group_t group, uint32_t context) {
+    nw_group_info_t info = NW_INIT(nw_group_info_t);
+    check(nw_group_info(endpoint, group, &info));
+    return (rt_comm_t){(int)info.rank, (int)info.size, context, group, info.peers};
+}
+
 const rt_comm_t *rt_init(void) {
     nw_job_info_t info = NW_INIT(nw_job_info_t);
+    nw_group_t group;
     check(nw_job_open(NULL, 0, &job));
     check(nw_job_info(job, &info));
+    check(nw_job_group(job, &group));
     endpoint = info.endpoint;
-    world = (rt_comm_t){(int)info.rank, (int)info.size, 0, zeroed(info.size, sizeof(nw_peer_t))};
-    for (int rank = 0; rank < world.size; rank++) world.peers[rank] = info.peers[rank];
+    world = communicator(group, 0);
     return &world;
 }
 
 void rt_finalize(void) {
-    check(nw_job_barrier(job, NW_FOREVER));
+    rt_barrier(&world);
     check(nw_job_close(job));
-    free(world.peers);
 }
 
 void rt_send(const rt_comm_t *comm, int destination, int tag, const void *buffer, size_t length) {
@@ -79,66 +79,38 @@ rt_status_t rt_probe(const rt_comm_t *comm, int source, int tag) {
     return status_of(status);
 }
 
-static rt_comm_t collective(const rt_comm_t *comm) {
-    return (rt_comm_t){comm->rank, comm->size, comm->context + 1, comm->peers};
-}
-
-// Both sides send at once, so neither may block in its send.
-static void exchange(const rt_comm_t *comm, int to, const void *out, int from, void *in, size_t length) {
-    nw_request_t send;
-    check(nw_isend(endpoint, peer_of(comm, to), outgoing(comm, 0), out, length, NULL, NULL, &send));
-    rt_recv(comm, from, 0, in, length);
-    check(nw_wait(endpoint, send, NULL, NW_FOREVER));
-}
-
 void rt_barrier(const rt_comm_t *comm) {
-    rt_comm_t all = collective(comm);
-    for (int distance = 1; distance < all.size; distance *= 2)
-        exchange(&all, (all.rank + distance) % all.size, NULL, (all.rank + all.size - distance) % all.size, NULL, 0);
+    nw_collective_t call = NW_INIT(nw_collective_t);
+    call.kind = NW_COLLECTIVE_BARRIER;
+    check(nw_collective(endpoint, comm->group, &call, NW_FOREVER));
 }
 
-// Recursive doubling among a power of two of the ranks. Each of the rest has one of those stand in for it.
+static void allreduce(const rt_comm_t *comm, void *numbers, size_t count, nw_type_t type, nw_reduction_t reduction) {
+    nw_collective_t call = NW_INIT(nw_collective_t);
+    call.kind = NW_COLLECTIVE_ALLREDUCE;
+    call.type = type;
+    call.reduction = reduction;
+    call.buffer = numbers;
+    call.count = count;
+    check(nw_collective(endpoint, comm->group, &call, NW_FOREVER));
+}
+
 void rt_allreduce(const rt_comm_t *comm, double *numbers, size_t count) {
-    rt_comm_t all = collective(comm);
-    size_t length = count * sizeof *numbers;
-    int core = 1;
-    while (core * 2 <= all.size) core *= 2;
-    if (all.rank >= core) {
-        rt_send(&all, all.rank - core, 0, numbers, length);
-        rt_recv(&all, all.rank - core, 0, numbers, length);
-        return;
-    }
-    double *theirs = zeroed(count, sizeof *theirs);
-    int stands_in = all.rank + core < all.size;
-    if (stands_in) rt_recv(&all, all.rank + core, 0, theirs, length);
-    for (size_t at = 0; stands_in && at < count; at++) numbers[at] += theirs[at];
-    for (int bit = 1; bit < core; bit *= 2) {
-        exchange(&all, all.rank ^ bit, numbers, all.rank ^ bit, theirs, length);
-        for (size_t at = 0; at < count; at++) numbers[at] += theirs[at];
-    }
-    if (stands_in) rt_send(&all, all.rank + core, 0, numbers, length);
-    free(theirs);
+    allreduce(comm, numbers, count, NW_TYPE_DOUBLE, NW_REDUCTION_SUM);
 }
 
 rt_comm_t *rt_split(const rt_comm_t *comm, int colour) {
-    // Each rank fills in its own two places, so the sum tells all of them everything.
-    double *colours = zeroed(2 * (size_t)comm->size, sizeof *colours), *contexts = colours + comm->size;
-    colours[comm->rank] = colour;
-    contexts[comm->rank] = last_context;
-    rt_allreduce(comm, colours, 2 * (size_t)comm->size);
-    rt_comm_t *part = zeroed(1, sizeof *part);
-    part->peers = zeroed(comm->size, sizeof *part->peers);
-    for (int rank = 0; rank < comm->size; rank++) {
-        if (contexts[rank] > last_context) last_context = (uint32_t)contexts[rank];
-        if (rank == comm->rank) part->rank = part->size;
-        if (colours[rank] == colour) part->peers[part->size++] = comm->peers[rank];
-    }
-    part->context = last_context += 2;
-    free(colours);
+    nw_group_t group;
+    rt_comm_t *part = malloc(sizeof *part);
+    if (!part) fail("out of memory");
+    check(nw_group_split(endpoint, comm->group, (uint32_t)colour, 0, &group, NW_FOREVER));
+    // The new context must be one that none of the ranks has used.
+    allreduce(comm, &last_context, 1, NW_TYPE_UINT32, NW_REDUCTION_MAX);
+    *part = communicator(group, ++last_context);
     return part;
 }
 
 void rt_free(rt_comm_t *comm) {
-    free(comm->peers);
+    check(nw_group_free(endpoint, comm->group));
     free(comm);
 }

@@ -11,7 +11,8 @@ typedef struct {
     int rank, size;
     // Keeps this communicator's messages apart from those of any other that its ranks are in.
     uint32_t context;
-    nw_peer_t *peers;
+    nw_group_t group;
+    const nw_peer_t *peers;
 } rt_comm_t;
 
 typedef struct {

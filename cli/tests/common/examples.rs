@@ -12,16 +12,16 @@ pub fn example(name: &str) -> String {
     messages.find_map(|message| message.unwrap()["executable"].as_str().map(String::from)).expect("an executable")
 }
 
-/// Checks that each of `size` ranks of `allreduce` printed the right sums, and gives the route that each sent over.
+/// Checks that each of `size` ranks of `allreduce` printed the right sums, and gives the transports that each sent over.
 #[track_caller]
 pub fn check_sums(output: &str, size: u64) -> Vec<&str> {
     const LENGTH: u64 = 100_003;
     let first = size * (size + 1) / 2;
     let sums = format!("first {first}, last {}, total {}", first * LENGTH, first * LENGTH * (LENGTH + 1) / 2);
     let route = |rank| {
-        let start = format!("rank {rank} of {size}: {sums}, sent over ");
+        let start = format!("rank {rank} of {size}: {sums}, sent over [");
         let line = output.lines().find_map(|line| line.strip_prefix(&start));
-        line.unwrap_or_else(|| panic!("no line starts with {start:?} in:\n{output}")).split(' ').next().unwrap()
+        line.unwrap_or_else(|| panic!("no line starts with {start:?} in:\n{output}")).split(']').next().unwrap()
     };
     (0..size).map(route).collect()
 }

@@ -66,6 +66,39 @@ fn bad_input_is_named() {
     finish(nearwire("bench").env("NEARWIRE_ROUTES", "pigeon")).failed(1, "NEARWIRE_ROUTES");
 }
 
+fn collectives(ranks: usize, options: &str) -> common::Finished {
+    let mut run = nearwire(&format!("run -n {ranks} --"));
+    finish(run.args([NEARWIRE, "bench", "--collectives"]).args(options.split(' '))).succeeded()
+}
+
+#[test]
+fn collectives_are_printed_once_in_each_form() {
+    let plain = collectives(2, "--plain --sizes 8,1K").stdout;
+    let (rows, values): (Vec<_>, Vec<_>) = plain.lines().map(|line| line.rsplit_once(' ').unwrap()).unzip();
+    let expected = "barrier 0,allreduce 8,allreduce 1024,broadcast 8,broadcast 1024,allgather 8,allgather 1024";
+    assert_eq!(rows.join(","), expected);
+    assert!(values.iter().all(|value| value.parse::<f64>().unwrap() > 0.0), "{plain}");
+
+    let report = collectives(3, "--json --sizes 12").json();
+    let rows = report["rows"].as_array().unwrap();
+    let chosen = Vec::from_iter(rows.iter().map(|row| format!("{} {}", row["test"].as_str().unwrap(), row["bytes"])));
+    assert_eq!(chosen, ["barrier 0", "allreduce 12", "broadcast 12", "allgather 12"]);
+    assert!(report["ranks"] == 3, "{report:#}");
+    assert!(rows.iter().all(|row| row["unit"] == "us" && row["value"].as_f64().unwrap() > 0.0), "{report:#}");
+
+    let table = collectives(2, "--sizes 1K").stdout;
+    assert!(table.starts_with("ranks  2\n") && table.matches("1 KiB").count() == 3, "{table}");
+    assert_eq!(table.matches("barrier").count(), 1, "{table}");
+}
+
+#[test]
+fn bad_input_for_collectives_is_named() {
+    finish(&mut nearwire("bench --collectives")).failed(1, "needs a job");
+    finish(&mut nearwire("bench --collectives --sizes 8,6")).failed(1, "multiples of 4");
+    finish(&mut nearwire("bench --collectives --sizes 9G")).failed(1, "up to 8 GiB");
+    finish(&mut nearwire("bench --collectives --test rate")).failed(2, "cannot be used with");
+}
+
 #[test]
 fn a_listener_says_how_to_reach_it_and_refuses_another_key() {
     let listener = Running::start(&mut nearwire("bench --listen 0"));

@@ -50,15 +50,18 @@ fn hex(bits: impl Into<u64>) -> String {
 }
 
 fn waiting(operation: &WaitingOperation, tells_all: bool) -> Value {
+    let collective = operation.collective();
+    let has_filter = tells_all && collective.is_none();
     json!({
         "operation": if operation.is_send { "send" } else { "receive" },
         "peer": operation.peer.map(|peer| peer.to_bits()),
-        "tag": hex(operation.tag),
+        "tag": hex(collective.map_or(operation.tag, |it| it.group)),
         "age_seconds": operation.age.as_secs(),
         "kind": tells_all.then(|| words::kind(operation.kind)),
-        "space": tells_all.then(|| hex(operation.space)),
-        "mask": tells_all.then(|| hex(operation.mask)),
-        "space_mask": tells_all.then(|| hex(operation.space_mask)),
+        "space": has_filter.then(|| hex(operation.space)),
+        "mask": has_filter.then(|| hex(operation.mask)),
+        "space_mask": has_filter.then(|| hex(operation.space_mask)),
+        "collective": collective.map(|it| json!({ "group": hex(it.group), "number": it.number, "call": it.to_string() })),
     })
 }
 

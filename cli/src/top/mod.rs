@@ -1,5 +1,6 @@
 //! `nearwire top`: this user's endpoints, seen from outside.
 
+mod collectives;
 mod explain;
 mod json;
 mod prometheus;

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use nearwire::PeerId;
-use nearwire::inspect::{PeerSnapshot, Sighting, Snapshot, UnexpectedMessage, WaitingOperation};
+use nearwire::inspect::{PeerSnapshot, Sighting, Snapshot, UnexpectedMessage, WaitingCollective, WaitingOperation};
 
+use super::collectives;
 use super::rates::{Rates, Sample};
 use super::words::{self, first};
 use crate::{table, units};
@@ -42,9 +43,10 @@ fn endpoint(sample: &Sample, seen: &Sighting, snapshot: &Snapshot, all: bool) ->
     let errors = snapshot.errors.iter().rev().map(|past| format!("error {} s ago: {}", past.age.as_secs(), past.error));
     let by_id: HashMap<_, _> = snapshot.peers.iter().map(|peer| (peer.id, peer)).collect();
     let whom = |id| by_id.get(&id).map_or("a peer that has gone".to_owned(), |peer| who(peer));
+    let operations = snapshot.waiting.iter().filter(|operation| !collectives::is_transfer(snapshot, operation));
     let details = [
         first(most_peers.saturating_add(1), "peers", peers(sample, seen, snapshot)),
-        first(most, "waiting", snapshot.waiting.iter().map(|operation| waiting(operation, whom)).collect()),
+        first(most, "waiting", operations.map(|operation| waiting(snapshot, operation, most, whom)).collect()),
         first(most, "unexpected", snapshot.unexpected.iter().map(|message| unexpected(message, whom)).collect()),
         kept(snapshot),
         pools(snapshot),
@@ -97,9 +99,24 @@ fn who(peer: &PeerSnapshot) -> String {
     }
 }
 
-fn waiting(operation: &WaitingOperation, whom: impl Fn(PeerId) -> String) -> String {
-    let whom = operation.peer.map_or("any peer".to_owned(), whom);
-    format!("waiting {} s: {}", operation.age.as_secs(), words::operation(operation, &whom))
+fn waiting(snapshot: &Snapshot, operation: &WaitingOperation, most: usize, whom: impl Fn(PeerId) -> String) -> String {
+    let what = match operation.collective() {
+        Some(it) => collective(snapshot, it, most, whom),
+        None => words::operation(operation, &operation.peer.map_or("any peer".to_owned(), whom)),
+    };
+    format!("waiting {} s: {what}", operation.age.as_secs())
+}
+
+/// Its sends and receives get no lines of their own, so this names up to `most` of their peers.
+fn collective(snapshot: &Snapshot, it: WaitingCollective, most: usize, whom: impl Fn(PeerId) -> String) -> String {
+    let (name, awaited) = (words::collective(it), collectives::awaited(snapshot, it.group));
+    let named = Vec::from_iter(awaited.iter().copied().take(most).map(whom)).join(", ");
+    match awaited.len() {
+        _ if collectives::is_queued(snapshot, it) => format!("{name}, behind an earlier one"),
+        0 => name,
+        count if count <= most => format!("{name}, for {named}"),
+        count => format!("{name}, for {named} and {} more", count - most),
+    }
 }
 
 fn unexpected(message: &UnexpectedMessage, whom: impl Fn(PeerId) -> String) -> String {

@@ -1,6 +1,6 @@
 //! How the views name operations, tags and kept bytes.
 
-use nearwire::inspect::{KeptBytes, OperationKind, Snapshot, WaitingOperation};
+use nearwire::inspect::{KeptBytes, OperationKind, Snapshot, WaitingCollective, WaitingOperation};
 
 /// An endpoint of release 1 tells no identity, kinds, spaces, masks, ranks, kept bytes or unexpected tags.
 pub fn tells_all(snapshot: &Snapshot) -> bool {
@@ -21,6 +21,7 @@ pub fn kind(kind: OperationKind) -> &'static str {
         OperationKind::Call => "call",
         OperationKind::Access => "access",
         OperationKind::Barrier => "barrier",
+        OperationKind::Collective => "collective",
         _ => "internal",
     }
 }
@@ -37,7 +38,7 @@ pub fn kept(kept: KeptBytes) -> [(&'static str, u64); 6] {
     ]
 }
 
-/// Such as "receive from WHOM, tag 0x7 in space 0x1".
+/// Such as "receive from WHOM, tag 0x7 in space 0x1". It is not for a [`collective`].
 pub fn operation(operation: &WaitingOperation, whom: &str) -> String {
     match operation.kind {
         OperationKind::Send => format!("send to {whom}, {}", filter(operation)),
@@ -50,6 +51,11 @@ pub fn operation(operation: &WaitingOperation, whom: &str) -> String {
         _ if operation.is_send => format!("nearwire's own send to {whom}"),
         _ => format!("nearwire's own receive from {whom}"),
     }
+}
+
+/// Such as "barrier, collective 3 of group 0x2a".
+pub fn collective(collective: WaitingCollective) -> String {
+    format!("{collective}, collective {} of group {:#x}", collective.number, collective.group)
 }
 
 /// Space 0 goes without saying.

@@ -1,5 +1,6 @@
 //! `nearwire top`, watching processes that these tests started.
 
+mod collectives;
 #[path = "../common/mod.rs"]
 mod common;
 mod explain;

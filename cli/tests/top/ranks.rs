@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use nearwire::{AsyncEndpoint, Job, SharedEndpoint, Tag};
+use nearwire::{AsyncEndpoint, Job, Reduction, SharedEndpoint, Tag};
 use nearwire_testbed::{DEADLINE, Process, Spawn, Test};
 use serde_json::Value;
 use socket2::{Domain, Socket, Type};
@@ -29,8 +29,8 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    /// A step is `send`, `recv` or `probe` with a rank, a tag, a space and a length; or `barrier`, `compute` or
-    /// `call`, which calls method 9 of the next rank.
+    /// A step is `send`, `recv` or `probe` with a rank, a tag, a space and a length; or `barrier`, `compute`,
+    /// `allreduce`, `start-two`, which starts that and a barrier, or `call`, which calls method 9 of the next rank.
     pub fn start(kind: Kind, route: &str, steps: &[&str]) -> Self {
         // Bound and not listening, so that rank 0 alone can take the port.
         let root = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
@@ -84,9 +84,17 @@ fn take_step(test: &mut Test) {
     let words: Vec<_> = line.split(' ').collect();
     let [kind, verb, rank, bits, space, len] = words[..] else {
         let next = job.peer((job.rank() + 1) % job.size()).unwrap();
+        let group = job.group();
+        let allreduce = group.allreduce([0.0_f32; 10], Reduction::Sum);
         let _ = match words[1] {
             "barrier" => job.barrier(),
             "call" => job.endpoint().call(next, 9, b"question").map(drop),
+            "allreduce" => job.endpoint().collective(allreduce).map(drop),
+            "start-two" => {
+                job.endpoint().start_collective(allreduce);
+                job.endpoint().start_collective(group.barrier());
+                Ok(())
+            }
             _ => Ok(()),
         };
         test.idle()

@@ -135,6 +135,9 @@ fn the_json_has_the_documented_shape() {
     let ((server, client), mut seen) = (eventful_server(), BTreeSet::new());
     client.stop();
     check_shape(&top(&server, &format!("--json --pid {}", client.pid())).json(), "view", &shapes, &mut seen);
+    let job = Ranks::start(Kind::Plain, "shm", &["allreduce", "compute"]);
+    let view = job.await_view("--once --json", &["allreduce"]);
+    check_shape(&serde_json::from_str(&view).unwrap(), "view", &shapes, &mut seen);
     assert_eq!(seen, shapes.into_keys().collect());
 }
 

@@ -1,5 +1,6 @@
 //! The view that says why a job hangs. Its work for one endpoint is bounded, but for a look at each peer.
 
+mod collectives;
 mod cycles;
 mod matching;
 mod scene;
@@ -7,6 +8,7 @@ mod waits;
 
 use nearwire::inspect::UnexpectedMessage;
 
+use self::collectives::Absentees;
 use self::scene::{Party, Scene};
 use self::waits::Wait;
 use super::rates::Sample;
@@ -27,7 +29,9 @@ pub fn view(sample: &Sample, all: bool) -> String {
         near.extend(matching::near_matches(&scene, party, &unwanted));
         unclaimed.extend(not_taken(&scene, party, &unwanted));
     }
-    let mut waits: Vec<_> = scene.parties.iter().map(|party| waits::of(&scene, party)).collect();
+    let absentees = Absentees::of(&scene);
+    let waits_of = |party| absentees.waits(&scene, party).into_iter().chain(waits::of(&scene, party)).collect();
+    let mut waits: Vec<Vec<_>> = scene.parties.iter().map(waits_of).collect();
     let idle = awaited_and_idle(&scene, &waits);
     let deadlocks = take_deadlocks(&mut waits, most);
     let waits: Vec<_> = waits.into_iter().flatten().map(|wait| wait.sentences).collect();

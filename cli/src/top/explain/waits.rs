@@ -15,9 +15,11 @@ pub struct Wait {
     pub on: Option<usize>,
 }
 
-/// The operations that are held up, oldest first. Those that differ only in age are given once.
+/// The operations that are held up, oldest first and without collectives. Those that differ only in age are given once.
 pub fn of(scene: &Scene, party: &Party) -> Vec<Wait> {
-    let is_held_up = |it: &&WaitingOperation| it.kind != OperationKind::Internal && party.is_held_up(it.peer, it.age);
+    let is_held_up = |it: &&WaitingOperation| {
+        !matches!(it.kind, OperationKind::Internal | OperationKind::Collective) && party.is_held_up(it.peer, it.age)
+    };
     let mut seen = HashSet::new();
     let is_new =
         |it: &&WaitingOperation| seen.insert((it.kind, it.is_send, it.peer, it.tag, it.space, it.mask, it.space_mask));
@@ -61,23 +63,25 @@ enum Obstacle {
 
 /// `link` is the party's view of `other`.
 fn obstacle(party: &Party, link: Link, other: &Party, operation: &WaitingOperation) -> Obstacle {
+    check_progress(party, link, other)
+        .map_or_else(Obstacle::Other, |back| obstacle_at(other, back, link.peer.id, operation))
+}
+
+/// The messages that one side of a quiet link has sent and the other has not read, if there are any.
+pub fn unread(from: Option<Link>, to: Option<Link>) -> Option<u64> {
+    let sent = from.filter(|from| from.is_quiet && to.is_none_or(|to| to.is_quiet))?.peer.counters.messages_sent;
+    sent.checked_sub(to.map_or(0, |to| to.peer.counters.messages_received)).filter(|&unread| unread > 0)
+}
+
+/// The other's view of the party, or else a sentence about the side that makes no progress.
+pub fn check_progress<'a>(party: &Party, link: Link, other: &Party<'a>) -> Result<Link<'a>, String> {
     let back = other.link_to(party);
     // An endpoint that waits in any call reads all its links, so one that leaves messages unread is in no call.
-    let unread = |from: Option<Link>, to: Option<Link>| {
-        let sent = from.filter(|from| from.is_quiet && to.is_none_or(|to| to.is_quiet))?.peer.counters.messages_sent;
-        sent.checked_sub(to.map_or(0, |to| to.peer.counters.messages_received)).filter(|&unread| unread > 0)
-    };
-    if let Some(unread) = unread(back, Some(link)) {
-        let messages = count(unread, "message");
-        return Obstacle::Other(format!("It makes no progress itself: it has not read {messages} from that peer."));
-    }
-    let unread_there = unread(Some(link), back).map(|unread| count(unread, "message"));
-    match (back, unread_there) {
-        (_, Some(messages)) => {
-            Obstacle::Other(format!("That peer makes no progress: it has not read {messages} from it."))
-        }
-        (None, None) => Obstacle::Other("That peer has made no progress since they began to connect.".to_owned()),
-        (Some(back), None) => obstacle_at(other, back, link.peer.id, operation),
+    let messages = |from, to| unread(from, to).map(|unread| count(unread, "message"));
+    match (messages(back, Some(link)), messages(Some(link), back)) {
+        (Some(ours), _) => Err(format!("It makes no progress itself: it has not read {ours} from that peer.")),
+        (_, Some(theirs)) => Err(format!("That peer makes no progress: it has not read {theirs} from it.")),
+        _ => back.ok_or_else(|| "That peer has made no progress since they began to connect.".to_owned()),
     }
 }
 

@@ -100,7 +100,17 @@ impl Signature {
 
     /// Accepts every message of the group's collectives, whatever its signature, and no notice.
     pub fn any_in(group: u64) -> Filter {
-        Filter::from(Self { form: 0, word: 0 }.to_tag(group)).with_space_mask(!u32::from(u16::MAX))
+        Self::any_with(group, u64::MAX)
+    }
+
+    /// As [`any_in`](Self::any_in), for all groups.
+    pub fn any() -> Filter {
+        Self::any_with(0, 0)
+    }
+
+    #[inline]
+    fn any_with(group: u64, mask: u64) -> Filter {
+        Filter::masked(Self { form: 0, word: 0 }.to_tag(group), mask).with_space_mask(!u32::from(u16::MAX))
     }
 }
 
@@ -178,6 +188,8 @@ pub(crate) enum News {
     Present,
     /// The sender receives nothing more in the group.
     Failed(Cause),
+    /// Answers that, whether the sender has the group or not. No message of the group's collectives follows it.
+    Heard,
 }
 
 /// A message about a collective, which passes the matcher by.
@@ -201,6 +213,7 @@ impl Notice {
         let verb = match self.news {
             News::RollCall => 0,
             News::Present => 1,
+            News::Heard => 32,
             News::Failed(Cause::Lost { rank, how }) => {
                 put(&[rank, LOSSES.iter().position(|&(kind, _)| kind == how).unwrap_or(0) as u32]);
                 2
@@ -228,32 +241,37 @@ impl Notice {
         (Tag { bits: self.group, data, space, flags: Tag::RESERVED | Tag::HAS_DATA }, body.0)
     }
 
-    /// `None` for a later version's notice, or a malformed one.
+    /// `None` for a later version's notice that tells of no failure. A failure counts even if its cause cannot be read.
     pub fn decode(tag: Tag, payload: &[u8]) -> Option<Self> {
+        let sender = (tag.data >> 32) as u32;
+        let news = match (tag.space & 0xff).checked_sub(Self::FIRST_VERB)? {
+            0 => News::RollCall,
+            1 => News::Present,
+            verb @ 2..32 => News::Failed(Cause::decode(verb, payload).unwrap_or(Cause::GaveUp { rank: sender })),
+            32 => News::Heard,
+            _ => return None,
+        };
+        Some(Self { group: tag.bits, number: tag.data as u32, sender, news })
+    }
+}
+
+impl Cause {
+    fn decode(verb: u32, payload: &[u8]) -> Option<Self> {
         let body = &mut Reader(payload);
         let number = |body: &mut Reader<'_>| body.fixed().map(u32::from_le_bytes);
         let call =
             |body: &mut Reader<'_>| Some((number(body)?, Signature { form: number(body)? as u16, word: body.word()? }));
-        let news = match (tag.space & 0xff).checked_sub(Self::FIRST_VERB)? {
-            0 => News::RollCall,
-            1 => News::Present,
-            2 => {
-                let (rank, how) = (number(body)?, LOSSES.get(number(body)? as usize).unwrap_or(&LOSSES[0]).0);
-                News::Failed(Cause::Lost { rank, how })
-            }
-            3 => News::Failed(Cause::Mismatch([call(body)?, call(body)?])),
-            4 => {
-                let (from, to, sent, expected) = (number(body)?, number(body)?, body.word()?, body.word()?);
-                News::Failed(Cause::Length { from, to, sent, expected })
-            }
-            5 => News::Failed(Cause::GaveUp { rank: number(body)? }),
+        Some(match verb {
+            2 => Self::Lost { rank: number(body)?, how: LOSSES.get(number(body)? as usize).unwrap_or(&LOSSES[0]).0 },
+            3 => Self::Mismatch([call(body)?, call(body)?]),
+            4 => Self::Length { from: number(body)?, to: number(body)?, sent: body.word()?, expected: body.word()? },
+            5 => Self::GaveUp { rank: number(body)? },
             6 => {
                 let (rank, had_entered, count) = (number(body)?, number(body)? != 0, number(body)?);
                 let awaited = std::iter::from_fn(|| number(body)).take(MOST_LISTED.min(count as usize)).collect();
-                News::Failed(Cause::Late { rank, had_entered, count, awaited })
+                Self::Late { rank, had_entered, count, awaited }
             }
             _ => return None,
-        };
-        Some(Self { group: tag.bits, number: tag.data as u32, sender: (tag.data >> 32) as u32, news })
+        })
     }
 }

@@ -6,16 +6,24 @@
 //! 2. It tells every rank that might wait for it. So a rank that waits for another gets its message, its notice, or the
 //!    news of its ending, and none hangs.
 //! 3. It waits for its sends. One to a rank whose notice has come needs no answer, as that rank takes nothing more.
+//!
+//! A rank that is in no collective takes the second step too. So the news passes through those that have finished, or
+//! will never enter, to those that wait beyond them.
 
 use foldhash::HashSet;
 
-use super::{Context, Host, Members, run::Run, schedule::Step};
+use super::{
+    Arguments, Context, Host, Members, Shape, opening,
+    placement::Placement,
+    run::Run,
+    schedule::{Schedule, Step},
+};
 use crate::{
-    Error, ErrorKind,
+    ElementKind, Error, ErrorKind, Reduction,
     buffer::Extent,
     log::Ranks,
-    proto::OpId,
-    wire::collective::{Cause, LOSSES, News, Signature},
+    proto::{OpId, Owner},
+    wire::collective::{Cause, Kind, LOSSES, News, Signature},
 };
 
 pub(super) struct Failure {
@@ -28,6 +36,26 @@ pub(super) struct Failure {
     pub is_urgent: bool,
     /// Ranks that are to be told besides the schedule's. `None` once all have been.
     pub audience: Option<Vec<u32>>,
+    /// Whether the endpoint's other groups have been told of a loss.
+    pub is_reported: bool,
+}
+
+/// The ranks that may wait for this one in an opening, and those with which it learnt the nodes. It has links to them all
+/// after the first collective, and the latter lead round a rank that makes no progress.
+pub(super) fn neighbours(members: &Members, placement: Option<&Placement>) -> Vec<u32> {
+    let (kind, element, reduction) = (Kind::Barrier, ElementKind::U8, Reduction::Sum);
+    let barrier = Arguments { kind, element, reduction, root: 0, counts: None, input_counts: None };
+    let shape = Shape::new(barrier, (members.rank, members.peers.len() as u32), 0, None).expect("it is a barrier");
+    let mut schedule = Schedule::default();
+    opening::confirm_nodes(&mut schedule, &shape);
+    placement.inspect(|placement| opening::plan_empty(&mut schedule, &shape, placement));
+    schedule.steps.iter().filter_map(Step::partner).collect()
+}
+
+fn each_once(mut ranks: Vec<u32>) -> Vec<u32> {
+    ranks.sort_unstable();
+    ranks.dedup();
+    ranks
 }
 
 impl Failure {
@@ -49,9 +77,7 @@ impl Failure {
         if let Some(mut audience) = self.audience.take() {
             run.retain_transfers(|id, step| !is_detached(cx, id, step, true));
             audience.extend(run.partners());
-            audience.sort_unstable();
-            audience.dedup();
-            for to in audience {
+            for to in each_once(audience) {
                 let (news, owner) = (News::Failed(self.cause.clone()), members.owner(run.next_place()));
                 let telling = members.tell(cx, to, self.number, news, owner);
                 telling.into_iter().for_each(|id| run.track(id, Step::Send { to, bytes: Extent::EMPTY }));
@@ -60,6 +86,15 @@ impl Failure {
         }
         run.retain_transfers(|id, step| !is_detached(cx, id, step, self.is_urgent));
         run.transfers().next().is_none()
+    }
+
+    /// As [`wind_down`](Self::wind_down), on a rank that is in no collective.
+    pub fn pass_on(&mut self, cx: &mut Context<'_, impl Host>, members: &Members) {
+        let Some(audience) = self.audience.take() else { return };
+        for to in each_once(audience) {
+            members.tell(cx, to, self.number, News::Failed(self.cause.clone()), Owner::NOBODY);
+        }
+        members.discard_messages(cx.tagged);
     }
 
     pub fn error_for(&self, members: &Members, (id, number, call): (OpId, u32, Signature)) -> Error {

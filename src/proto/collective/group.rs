@@ -7,7 +7,8 @@ use foldhash::HashSet;
 
 use super::{
     Context, Host, Members,
-    failure::{Failure, hold_up},
+    failure::{Failure, hold_up, neighbours},
+    losses::Losses,
     placement::Placement,
     roll::{Roll, Turn},
     run::{Fault, Progress, Run, Task, Workspace},
@@ -27,10 +28,12 @@ pub(super) struct Group {
     run: Option<Run>,
     queue: VecDeque<Task>,
     roll: Roll,
-    /// The earliest failure that other ranks have told of. It takes effect when this rank has come that far.
+    /// The earliest failure that other ranks or groups have told of. It takes effect when this rank has come that far.
     told: Option<(u32, Cause)>,
     /// The ranks that have told of one.
     failed: HashSet<u32>,
+    /// A rank that has declined a message, and so has failed. The run stands still until its notice says why.
+    decliner: Option<u32>,
     failure: Option<Failure>,
     /// Whether the program has let go of it.
     pub is_dropped: bool,
@@ -42,6 +45,7 @@ pub(super) struct Commons {
     /// The word by which this rank's node is known.
     pub node: u64,
     pub spare: Workspace,
+    pub losses: Losses,
 }
 
 fn is_after(one: u32, other: u32) -> bool {
@@ -62,6 +66,7 @@ impl Group {
             roll,
             told: None,
             failed,
+            decliner: None,
             failure: None,
             is_dropped: false,
         }
@@ -87,7 +92,7 @@ impl Group {
     pub fn advance(&mut self, cx: &mut Context<'_, impl Host>, commons: &mut Commons) -> bool {
         loop {
             if self.failure.is_some() {
-                self.wind_down(cx);
+                self.wind_down(cx, commons);
                 return false;
             }
             match self.run_some(cx, commons) {
@@ -101,12 +106,18 @@ impl Group {
 
     fn run_some(&mut self, cx: &mut Context<'_, impl Host>, commons: &mut Commons) -> Result<Progress, Fault> {
         let run = match &mut self.run {
+            Some(_) if self.decliner.is_some() => return Ok(Progress::Waiting),
             Some(run) => run,
             None => {
-                let Some(task) = self.queue.pop_front() else { return Ok(Progress::Waiting) };
+                let Some(task) = self.queue.pop_front() else {
+                    return self.check_told(self.started).map(|()| Progress::Waiting);
+                };
                 let run = self.run.insert(Run::new(task, std::mem::take(&mut commons.spare)));
                 run.plan(self.placement.as_ref(), commons.node)?;
                 self.check_ranks(cx)?;
+                if self.placement.is_none() {
+                    self.dial_ahead(cx)?;
+                }
                 return self.run_some(cx, commons);
             }
         };
@@ -119,6 +130,12 @@ impl Group {
         }
     }
 
+    /// So that a loss shows even while an earlier round waits for a rank that has not entered.
+    #[cold]
+    fn dial_ahead(&self, cx: &mut Context<'_, impl Host>) -> Result<(), Fault> {
+        self.run.iter().flat_map(Run::partners).try_for_each(|rank| self.members.reach(cx, rank).map(drop))
+    }
+
     fn finish(&mut self, cx: &mut Context<'_, impl Host>, commons: &mut Commons) {
         let Some(run) = self.run.take() else { return };
         let status = Status { peer: self.members.own_peer().id(), tag: Tag::new(0), len: run.task.shape.output.len };
@@ -129,8 +146,13 @@ impl Group {
 
     pub fn end_transfer(&mut self, cx: &mut Context<'_, impl Host>, place: usize, outcome: Outcome) {
         let run = self.run.as_mut().expect("a run outlasts its transfers");
-        if let Err(fault) = run.end_transfer(&self.members, place, outcome) {
-            self.fail(cx, fault);
+        match run.end_transfer(&self.members, place, outcome) {
+            // An answer may overtake the notice that was sent before it.
+            Err(Fault::Shared(Cause::GaveUp { rank })) => {
+                self.decliner = Some(rank);
+                self.check_ranks(cx).unwrap_or_else(|fault| self.fail(cx, fault));
+            }
+            result => result.unwrap_or_else(|fault| self.fail(cx, fault)),
         }
     }
 }
@@ -140,19 +162,50 @@ impl Group {
     /// Finds the faults that no transfer would show.
     fn check_ranks(&self, cx: &mut Context<'_, impl Host>) -> Result<(), Fault> {
         let Some(run) = &self.run else { return Ok(()) };
-        if let Some((_, cause)) = self.told.as_ref().filter(|&&(number, _)| !is_after(number, run.task.number)) {
-            return Err(Fault::Shared(cause.clone()));
-        }
+        self.check_told(run.task.number)?;
         // That is how a panic, a close or the endpoint's own failure ends everything.
         if let Some(ending) = self.members.own_peer().ending() {
             return Err(Fault::Local(ending.clone().said_of("failed:")));
         }
-        let watched = if run.task.shape.kind == Kind::Shrink { &self.members.peers[..] } else { &[] };
-        for (rank, peer) in (0..).zip(watched).filter(|&(rank, _)| rank != self.members.rank) {
-            self.members.reach(cx, rank)?;
-            peer.ending().map_or(Ok(()), |ending| Err(self.members.fault_of(rank, ending.clone())))?;
+        let check = |rank: u32| match self.members.peers[rank as usize].ending() {
+            Some(ending) => Err(self.members.fault_of(rank, ending.clone())),
+            None => Ok(()),
+        };
+        if run.task.shape.kind == Kind::Shrink {
+            run.task.shape.others().try_for_each(|rank| self.members.reach(cx, rank).and_then(|_| check(rank)))?;
         }
-        Ok(())
+        // A rank that has ended may have done its part, but not if it was still to be sent something.
+        run.later_receivers().chain(self.decliner).try_for_each(check)
+    }
+
+    fn check_told(&self, number: u32) -> Result<(), Fault> {
+        match &self.told {
+            Some((earliest, cause)) if !is_after(*earliest, number) => Err(Fault::Shared(cause.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// The loss of a rank, if the group knows of no failure yet.
+    pub fn lacking_rank(&self, losses: &Losses) -> Option<Cause> {
+        let is_in_doubt = self.is_sound() && self.members.own_peer().ending().is_none();
+        let peers = if is_in_doubt { &self.members.peers[..] } else { &[] };
+        (0..).zip(peers).filter(|&(rank, _)| rank != self.members.rank).find_map(|(rank, peer)| {
+            let how = peer.ending().map(Error::kind).or_else(|| losses.how_lost(peer.id()))?;
+            Some(Cause::Lost { rank, how })
+        })
+    }
+
+    /// A rank that is lost may have finished the current collective. It has not finished the next, as that needs this one.
+    pub fn fail_from_next(&mut self, cause: Cause) {
+        self.told = Some((self.started.wrapping_sub(self.queue.len() as u32), cause));
+    }
+
+    /// The last that is done with a group. If it holds messages, their senders wait for a collective that will never come.
+    pub fn leave(&mut self, cx: &mut Context<'_, impl Host>, commons: &mut Commons) {
+        if self.members.discard_messages(cx.tagged) > 0 {
+            self.fail(cx, Fault::Shared(Cause::GaveUp { rank: self.members.rank }));
+            self.wind_down(cx, commons);
+        }
     }
 
     /// Some peer has connected or ended.
@@ -170,22 +223,30 @@ impl Group {
 
     /// Only the first fault counts.
     fn fail(&mut self, cx: &mut Context<'_, impl Host>, fault: Fault) {
-        let Some(run) = self.run.as_ref().filter(|_| self.failure.is_none()) else { return };
+        if self.failure.is_some() {
+            return;
+        }
+        let (run, current) = (self.run.as_ref(), self.run.as_ref().map_or(self.started, |run| run.task.number));
         let (cause, culprit) = match fault {
             Fault::Shared(cause) => (cause, None),
-            Fault::Local(error) => (Cause::GaveUp { rank: self.members.rank }, Some((run.task.id, error))),
+            Fault::Local(error) => (Cause::GaveUp { rank: self.members.rank }, run.map(|run| (run.task.id, error))),
         };
         let told = self.told.as_ref().filter(|(_, told)| *told == cause);
-        let number =
-            told.map(|&(number, _)| number).filter(|&it| is_after(run.task.number, it)).unwrap_or(run.task.number);
-        let is_flat = self.placement.as_ref().is_some_and(|placement| placement.is_flat);
-        let audience = if is_flat { run.task.shape.others().collect() } else { self.roll.ranks(true) };
-        self.failure = Some(Failure { number, cause, culprit, is_urgent: false, audience: Some(audience) });
-        run.transfers().for_each(|(id, _)| cx.tagged.cancel(id));
+        let number = told.map(|&(number, _)| number).filter(|&it| is_after(current, it)).unwrap_or(current);
+        let audience = Some([neighbours(&self.members, self.placement.as_ref()), self.roll.ranks(true)].concat());
+        self.failure = Some(Failure { number, cause, culprit, is_urgent: false, audience, is_reported: false });
+        self.transfers().for_each(|id| cx.tagged.cancel(id));
     }
 
-    fn wind_down(&mut self, cx: &mut Context<'_, impl Host>) {
+    fn wind_down(&mut self, cx: &mut Context<'_, impl Host>, commons: &mut Commons) {
         let Some(failure) = &mut self.failure else { return };
+        if let (false, &Cause::Lost { rank, how }) = (std::mem::replace(&mut failure.is_reported, true), &failure.cause)
+        {
+            self.members.peers.get(rank as usize).inspect(|peer| commons.losses.report(peer.id(), how));
+        }
+        if self.run.is_none() {
+            failure.pass_on(cx, &self.members);
+        }
         let run = self.run.take_if(|run| failure.wind_down(cx, &self.members, run, &self.failed));
         for Task { id, number, shape, .. } in run.map(|run| run.task).into_iter().chain(self.queue.drain(..)) {
             let error = failure.error_for(&self.members, (id, number, shape.signature));
@@ -195,6 +256,9 @@ impl Group {
 
     /// The program withdraws one of the collectives, or with none, all of them.
     pub fn give_up(&mut self, cx: &mut Context<'_, impl Host>, id: Option<OpId>) {
+        if self.is_idle() {
+            return;
+        }
         let is_cause = self.failure.is_none();
         self.fail(cx, Fault::Shared(Cause::GaveUp { rank: self.members.rank }));
         if let Some(failure) = &mut self.failure {
@@ -211,7 +275,7 @@ impl Group {
                 self.members.tell(cx, sender, number, News::Present, Owner::NOBODY);
             }
             News::Present if is_current => self.roll.mark_present(sender),
-            News::RollCall | News::Present => {}
+            News::RollCall | News::Present | News::Heard => {}
             News::Failed(cause) => {
                 self.failed.insert(sender);
                 if self.told.as_ref().is_none_or(|&(earliest, _)| is_after(earliest, number)) {

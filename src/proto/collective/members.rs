@@ -43,11 +43,11 @@ impl Members {
 
     /// What it means that a transfer with this rank has failed.
     pub(super) fn fault_of(&self, rank: u32, error: Error) -> Fault {
-        Fault::Shared(match error.kind() {
-            ErrorKind::Declined => Cause::GaveUp { rank },
-            ErrorKind::Cancelled => return Fault::Local(error),
-            how => Cause::Lost { rank, how },
-        })
+        match error.kind() {
+            ErrorKind::Declined => Fault::Shared(Cause::GaveUp { rank }),
+            ErrorKind::Cancelled => Fault::Local(error),
+            how => Fault::Shared(Cause::Lost { rank, how }),
+        }
     }
 
     /// Gives the operation that holds the notice, if that could not leave at once.
@@ -73,8 +73,8 @@ impl Members {
         id
     }
 
-    /// Drops the messages of the group's collectives that no receive has taken.
-    pub(super) fn discard_messages(&self, tagged: &mut Tagged) {
-        tagged.discard(None, Signature::any_in(self.id));
+    /// Drops the messages of the group's collectives that no receive has taken, and says how many there were.
+    pub(super) fn discard_messages(&self, tagged: &mut Tagged) -> usize {
+        tagged.discard(None, Signature::any_in(self.id))
     }
 }

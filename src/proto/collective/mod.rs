@@ -15,6 +15,7 @@ mod direct;
 mod failure;
 mod group;
 mod long;
+mod losses;
 mod members;
 mod opening;
 mod placement;
@@ -43,7 +44,7 @@ use crate::{
     buffer::{Buffer, Operands, Span},
     wire::{
         Sink, WHOLE_FRAME,
-        collective::{MOST_RANKS, News, Notice, Signature},
+        collective::{Kind, MOST_RANKS, News, Notice, Signature},
     },
 };
 
@@ -182,6 +183,20 @@ impl Collectives {
         slot: u32,
         change: impl FnOnce(&mut Group, &mut Context<'_, H>) -> R,
     ) -> Option<R> {
+        let result = self.change_group(cx, slot, change);
+        if self.commons.losses.need_attention() {
+            self.attend_to_losses(cx);
+        }
+        result
+    }
+
+    /// As [`with_group`](Self::with_group), but it leaves the other groups alone.
+    fn change_group<H: Host, R>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        slot: u32,
+        change: impl FnOnce(&mut Group, &mut Context<'_, H>) -> R,
+    ) -> Option<R> {
         let group = self.groups[slot as usize].as_mut()?;
         self.busy -= usize::from(!group.is_idle());
         let result = change(group, cx);
@@ -193,7 +208,7 @@ impl Collectives {
         }
         self.busy += usize::from(!group.is_idle());
         if group.is_dropped && group.is_idle() {
-            group.members.discard_messages(cx.tagged);
+            group.leave(cx, &mut self.commons);
             self.slots_by_id.remove(&group.members.id);
             self.groups[slot as usize] = None;
             self.vacant.push(slot);
@@ -254,6 +269,9 @@ impl Collectives {
         (shape, operands, head_start): (Shape, Operands, HeadStart),
         (buffer, owner): (Buffer, Owner),
     ) -> OpId {
+        if shape.kind == Kind::Shrink {
+            self.commons.losses.search();
+        }
         let begun = self.with_group(cx, members.slot, |group, cx| {
             let number = group.started;
             let id =
@@ -342,11 +360,25 @@ impl Collectives {
 
     fn take_notice(&mut self, cx: &mut Context<'_, impl Host>, message: Message) {
         let Status { peer, tag, len } = message.status();
-        if len > WHOLE_FRAME || !cx.tagged.has_settled(&message) {
-            return cx.tagged.refuse(message).expect("the message is this endpoint's");
+        // The tag alone tells of a failure, so nobody hangs if the payload cannot be had.
+        let payload = if len > WHOLE_FRAME || !cx.tagged.has_settled(&message) {
+            cx.tagged.refuse(message).map(|()| Vec::new())
+        } else {
+            cx.tagged.take_settled(message)
+        };
+        let Some(notice) = Notice::decode(tag, &payload.unwrap_or_default()) else { return };
+        // A rank that has finished may have messages on their way to one that fails. Its answer comes after the last.
+        if notice.news == News::Heard {
+            cx.tagged.discard(Some(peer), Signature::any_in(notice.group));
+            return;
         }
-        let notice = cx.tagged.take_settled(message).ok().and_then(|payload| Notice::decode(tag, &payload));
-        notice.into_iter().for_each(|notice| self.hear(cx, peer, notice));
+        let answer =
+            matches!(notice.news, News::Failed(_)).then_some(Notice { sender: 0, news: News::Heard, ..notice });
+        self.hear(cx, peer, notice);
+        if let Some((tag, _)) = answer.filter(|_| !cx.tagged.is_closing()).map(|answer| answer.encode(0)) {
+            cx.send(Status { peer, tag, len: 0 }, [][..].into(), || None, Owner::NOBODY);
+            cx.pump(peer.index);
+        }
     }
 
     fn hear(&mut self, cx: &mut Context<'_, impl Host>, source: PeerId, notice: Notice) {
@@ -368,6 +400,7 @@ impl Collectives {
     /// A peer has connected, or it has ended and so have its tagged operations.
     pub fn review_peer(&mut self, cx: &mut Context<'_, impl Host>, index: u32) {
         self.with_busy_groups(cx, |group, cx| group.review_ranks(cx, index));
+        self.note_if_ended(cx, index);
     }
 
     fn with_busy_groups<H: Host>(&mut self, cx: &mut Context<'_, H>, change: impl Fn(&mut Group, &mut Context<'_, H>)) {

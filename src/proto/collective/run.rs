@@ -287,6 +287,13 @@ impl Run {
         self.space.schedule.steps.iter().filter_map(Step::partner)
     }
 
+    /// The rank of each send that has not started.
+    pub fn later_receivers(&self) -> impl Iterator<Item = u32> {
+        let sends = self.space.schedule.steps[self.next..].iter().filter(|step| matches!(step, Step::Send { .. }));
+        let made = if let HeadStart::Sent(count) = self.task.head_start { count as usize } else { 0 };
+        sends.skip(made).filter_map(Step::partner)
+    }
+
     pub fn have_all_entered(&self) -> bool {
         self.next >= self.space.schedule.agreed_at
     }

@@ -60,7 +60,10 @@ impl Blocks {
         } else if total != items as u128 {
             return Err(format!("its {what} has {items} items, and the counts add up to {total}"));
         }
-        let ends = counts.iter().scan(0, |end, count| Some(*end += count * item).map(|()| *end));
+        let ends = counts.iter().scan(0, |end, count| {
+            *end += count * item;
+            Some(*end)
+        });
         Ok(Self::Uneven([0].into_iter().chain(ends).collect()))
     }
 }

@@ -44,6 +44,10 @@ impl Memory {
         unsafe { Buffer::lent_parts(parts) }.expect("the lengths are small")
     }
 
+    pub fn as_raw(&mut self) -> *mut [u8] {
+        std::ptr::slice_from_raw_parts_mut(self.bytes.as_mut_ptr(), self.bytes.len())
+    }
+
     pub fn is_lent_as(&self, buffer: &Buffer) -> bool {
         let span = buffer.span_at(0, usize::MAX);
         span.len() == self.bytes.len() && (span.len() == 0 || span.as_ptr() == self.bytes.as_ptr())

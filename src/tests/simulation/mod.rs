@@ -1,7 +1,9 @@
-//! Seeded simulations, which can be replayed: of the tagged protocol alone, and of the engine's whole datapath.
+//! Seeded simulations, which can be replayed: of the tagged protocol alone, of the engine's whole datapath, and of
+//! collectives.
 //!
 //! `NEARWIRE_TEST_SEED=N` replays one run and prints its steps. `NEARWIRE_TEST_SEEDS=A..B` tries other seeds.
 
+mod collectives;
 mod datapath;
 mod memory;
 mod messages;

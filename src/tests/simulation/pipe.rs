@@ -24,6 +24,8 @@ pub(super) struct Pipe {
     /// Out of 8, how often the pipe blocks, and how often it gathers, for no reason.
     whims: (u8, u8),
     narrow: bool,
+    /// Pieces are cut at multiples of this.
+    grain: usize,
     /// Frames that the sender's side has copied, and loses if it ends.
     gathered: VecDeque<Piece>,
     tickets: u64,
@@ -44,6 +46,7 @@ impl Pipe {
             capacity: [1, 3, 16, 1000][rng.usize(..4)],
             whims: ([0, 1, 4][rng.usize(..3)], [0, 0, 5][rng.usize(..3)]),
             narrow: rng.u8(..3) == 0,
+            grain: 1,
             rng,
             gathered: VecDeque::new(),
             tickets: 0,
@@ -59,6 +62,16 @@ impl Pipe {
     /// As a ring, which keeps no copies.
     pub fn without_gathering(self) -> Self {
         Self { whims: (self.whims.0, 0), ..self }
+    }
+
+    /// As a ring in every way that a reduction relies on: it cuts no number in two, and never asks for room to write in.
+    pub fn in_whole_numbers(self) -> Self {
+        Self { grain: 8, ..self.without_gathering() }
+    }
+
+    /// It takes every frame at once.
+    pub fn without_limits(self) -> Self {
+        Self { capacity: usize::MAX, whims: (0, 0), ..self }
     }
 
     pub fn is_full(&self) -> bool {
@@ -102,7 +115,8 @@ impl Pipe {
             }
             let offset = *progress - 1;
             let is_cut = payload.len() > WHOLE_FRAME && self.rng.u8(..4) > 0;
-            let bytes = copy(payload.part(offset, if is_cut { self.rng.usize(1..payload.len()) } else { usize::MAX }));
+            let len = if is_cut { self.rng.usize(1..payload.len()).next_multiple_of(self.grain) } else { usize::MAX };
+            let bytes = copy(payload.part(offset, len));
             *progress += bytes.len();
             let ends_frame = *progress > payload.len();
             self.in_flight.push_back(Piece { header: (offset == 0).then_some(header), bytes, ends_frame });
@@ -121,7 +135,7 @@ impl Pipe {
                 bytes.len() == header.len() && self.rng.bool() && inbox.take_expected(&mut Lone(Some((header, bytes))));
             return if is_taken { Ok(()) } else { inbox.frame(header, bytes.into()) };
         }
-        while !bytes.is_empty() && self.rng.bool() {
+        while !bytes.is_empty() && self.grain == 1 && self.rng.bool() {
             let len = match inbox.room() {
                 Some(room) => room.fill(bytes.into()),
                 None if may_skip => bytes.len(),
@@ -152,7 +166,7 @@ impl Sink for Pipe {
     fn room_for_data(&mut self, wanted: usize) -> usize {
         match self.rng.u8(..4) {
             0 if !self.has_room() => 0,
-            1 => self.rng.usize(1..=wanted),
+            1 => self.rng.usize(1..=wanted).next_multiple_of(self.grain).min(wanted),
             _ => wanted,
         }
     }

@@ -4,7 +4,7 @@
 #[cfg(feature = "internals")]
 pub mod bench;
 pub mod cgroup;
-#[cfg(feature = "internals")]
+#[cfg(any(test, feature = "internals"))]
 pub mod fuzz;
 
 /// The wait loop, for the libfabric provider, which waits on several endpoints at once.

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     assert_printable,
+    collective::Pair,
     input::{Input, pattern},
     stream::Pipe,
 };
@@ -17,9 +18,9 @@ use crate::{
 };
 
 /// The peer that the input speaks for.
-const BAD: u32 = 0;
+pub(super) const BAD: u32 = 0;
 /// The endpoint itself, which follows the protocol and has a tag space of its own.
-const GOOD: u32 = 1;
+pub(super) const GOOD: u32 = 1;
 /// So small that credit runs out.
 const BUDGET: usize = 48 << 10;
 const MOST_STEPS: usize = 200;
@@ -35,8 +36,9 @@ pub fn frames(bytes: &[u8]) {
         if let Err(error) = scene.step(input) {
             assert!(matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Corrupt | ErrorKind::Closed), "{error:?}");
             assert_printable(&error);
-            scene.proto.end_peer(BAD, error);
+            scene.end_peer(BAD, error);
         }
+        scene.pair.serve(&mut scene.proto, &mut scene.to_bad);
     }
     scene.finish();
 }
@@ -50,6 +52,7 @@ struct Scene {
     from_bad: Pipe,
     to_bad: SlowLink,
     to_self: Pipe,
+    pair: Pair,
     /// Operations that the bad peer can reach.
     exposed: Vec<OpId>,
     /// The good peer's sends, with their lengths, and the receives for the first of them.
@@ -71,18 +74,38 @@ impl Scene {
             proto.connected(index, Terms { checksum, may_send: grant, may_receive: grant, lends, pulls, ..sizes });
         }
         let (now, from_bad, to_bad, to_self, exposed, good_sends, good_receives) = Default::default();
-        Self { proto, budget, stats, checksum, now, from_bad, to_bad, to_self, exposed, good_sends, good_receives }
+        let pair = Pair::new(&mut proto);
+        Self {
+            proto,
+            budget,
+            stats,
+            checksum,
+            now,
+            from_bad,
+            to_bad,
+            to_self,
+            pair,
+            exposed,
+            good_sends,
+            good_receives,
+        }
+    }
+
+    fn end_peer(&mut self, index: u32, ending: Error) {
+        self.proto.end_peer(index, ending);
+        self.pair.review(&mut self.proto, &mut self.to_bad, index);
     }
 
     /// An error is the bad peer's ending.
     fn step(&mut self, input: &mut Input<'_>) -> Result<()> {
-        match input.below(17) {
+        match input.below(19) {
             0 | 1 => self.send_to_bad(input),
             2 | 3 => self.receive_from_bad(input),
             4 => input.pick(&self.exposed).into_iter().for_each(|id| self.proto.cancel(id)),
             5 => self.send_to_good(input.size()),
             6 => self.receive_from_good(),
             7 => self.serve_good(input.size()),
+            17 => self.pair.act(&mut self.proto, &mut self.to_bad, input),
             16 => {
                 self.now += Duration::from_secs(1);
                 self.proto.keep_up(self.now);
@@ -116,7 +139,8 @@ impl Scene {
         };
         let (send, tag) = (name(), any_tag(input));
         let with_payload = |header: Header| (header, pattern(0, header.len().min(64 << 10)).to_vec());
-        let control = match input.below(22) {
+        let control = match input.below(25) {
+            22.. => return self.pair.any_frame(input),
             0 => return with_payload(Header::envelope(Kind::Eager, input.size(), tag)),
             1 | 2 => return with_payload(Header::new(Kind::Data, input.size(), send, input.number())),
             3 => return with_payload(Header([u64::from_le_bytes(input.array()), 0, send, input.number()])),
@@ -216,8 +240,9 @@ impl Scene {
             assert!(received.buffer.into_vec() == pattern(number, len), "wrong bytes");
         }
         for index in [BAD, GOOD] {
-            self.proto.end_peer(index, Error::new(ErrorKind::Died, "died"));
+            self.end_peer(index, Error::new(ErrorKind::Died, "died"));
         }
+        self.pair.finish(&mut self.proto);
         self.proto.begin_close();
         for id in self.exposed {
             assert!(self.proto.ops.collect(id).is_some(), "an operation never ended");
@@ -236,7 +261,7 @@ fn any_tag(input: &mut Input<'_>) -> Tag {
 
 /// A link that takes as much as it has room for, and may hold on to it.
 #[derive(Default)]
-struct SlowLink {
+pub(super) struct SlowLink {
     room: usize,
     buffers: bool,
     tickets: u64,

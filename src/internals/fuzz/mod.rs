@@ -1,6 +1,7 @@
 //! The bodies of the fuzz targets. Each panics if its input breaks a promise, and none opens a connection.
 
 mod address;
+mod collective;
 mod frames;
 mod handshake;
 mod input;

@@ -1,6 +1,7 @@
 //! Properties of every decoder: it reads back what was written, and takes anything else calmly.
 
 mod address;
+mod collectives;
 mod frames;
 mod recorded;
 mod settings;

@@ -2,6 +2,7 @@
 //!
 //! A format that is private to one file has its test there.
 
+mod collectives;
 mod frames;
 mod ring;
 mod setup;

@@ -43,6 +43,12 @@ impl Tag {
         self.is_reserved() && self.space & (Self::CALL_SPACES | Self::COLLECTIVE_SPACES) == Self::COLLECTIVE_SPACES
     }
 
+    /// Whether its message may be a loan: a user's, or one that a collective's receive will take.
+    #[inline]
+    pub(crate) fn may_be_lent(self) -> bool {
+        !self.is_reserved() || (self.is_for_collectives() && !self.is_request())
+    }
+
     pub(crate) fn is_expendable(self) -> bool {
         self.is_reserved() && self.space & Self::EXPENDABLE_SPACES != 0
     }

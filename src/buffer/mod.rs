@@ -72,6 +72,8 @@ pub(crate) fn unwrap_keeper<B: Send + Sync + 'static>(keeper: Keeper) -> Option<
 
 enum Backing {
     Lent,
+    /// Lent by a collective whose buffers together [outgrow the cache](OUTGROWS_THE_CACHE).
+    Uncached,
     /// `start` and `len` describe this vector's content.
     Owned(Vec<u8>),
     /// `start` and `len` lie in memory that this keeps alive.
@@ -286,7 +288,7 @@ impl Buffer {
     /// Copies `source` to `offset`, and drops what does not fit.
     #[inline(always)]
     pub fn write(&mut self, offset: usize, source: Span<'_>) {
-        if offset == 0 && !matches!(self.backing, Backing::Parts(_) | Backing::Reducing(_)) {
+        if offset == 0 && !matches!(self.backing, Backing::Parts(_) | Backing::Reducing(_) | Backing::Uncached) {
             Room { start: self.start, len: self.len, lifetime: PhantomData }.fill(source);
         } else {
             self.write_by_parts(offset, source);
@@ -298,9 +300,9 @@ impl Buffer {
         if let Backing::Reducing(reducing) = &mut self.backing {
             return reducing.write(offset, source);
         }
-        let mut done = 0;
+        let is_far_along = self.len >= OUTGROWS_THE_CACHE && offset >= OUTGROWS_THE_CACHE / 8;
+        let (mut done, is_uncached) = (0, is_far_along || matches!(self.backing, Backing::Uncached));
         while done < source.len && offset + done < self.len {
-            let is_uncached = self.len >= OUTGROWS_THE_CACHE && offset >= OUTGROWS_THE_CACHE / 8;
             let (room, rest) = (self.room_at(offset + done, usize::MAX), source.part(done, usize::MAX));
             done += if is_uncached { room.fill_uncached(rest) } else { room.fill(rest) };
         }

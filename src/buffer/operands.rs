@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, ptr, sync::Arc};
 
-use super::{Backing, Buffer, Keeper, Loan, Reducer, Room, Span};
+use super::{Backing, Buffer, Keeper, Loan, OUTGROWS_THE_CACHE, Reducer, Room, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Area {
@@ -132,7 +132,23 @@ impl Operands {
 
     pub fn lend_to_receive(&self, extent: Extent) -> Buffer {
         assert!(extent.area != Area::Input);
-        self.lend_to_send(extent)
+        match self.outgrows_the_cache(extent) {
+            true => Buffer { start: self.start_of(extent), len: extent.len, backing: Backing::Uncached },
+            false => self.lend_to_send(extent),
+        }
+    }
+
+    fn outgrows_the_cache(&self, extent: Extent) -> bool {
+        extent.area == Area::Data && self.data.len + self.input.len >= OUTGROWS_THE_CACHE
+    }
+
+    pub fn copy(&self, to: Extent, from: Extent) {
+        let (room, span) = (self.room(to), self.span(from));
+        if self.outgrows_the_cache(to) {
+            room.fill_uncached(span)
+        } else {
+            room.fill(span)
+        };
     }
 
     /// A buffer that combines what is written to it with `operand`, and puts the result in `into`. It must be written in

@@ -12,6 +12,7 @@ use crate::{
     Address, Error, ErrorKind, Refusal, Route, RouteKind,
     log::log,
     proto::{Grant, Terms},
+    sys::host,
     transport::{AnyLink, tcp::TcpLink},
     wire::setup::{Intro, Setup},
 };
@@ -152,6 +153,7 @@ impl Negotiation<'_, '_> {
                 lends: crosses_memory,
                 pulls: crosses_memory,
                 passes_files,
+                is_own_user: self.control.credentials.is_some_and(|other| host::is_own_user(other.uid)),
                 hands_out_regions: passes_files && theirs.rejoin.is_some_and(|rejoin| rejoin.port != 0),
                 memory: theirs.memory,
             },

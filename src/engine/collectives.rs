@@ -24,6 +24,9 @@ use crate::{
     sys::{Moment, fork::Birth, host},
 };
 
+/// With more ranks than cores, the shortcut gives the others this many turns to enter before it leaves the wait to a run.
+const MOST_TURNS: u32 = 32;
+
 /// One of the engine's groups. Dropping it tells the engine, on whatever thread that is.
 pub(crate) struct OwnGroup {
     pub members: Members,
@@ -141,8 +144,10 @@ impl<D: Driver> Call<D> {
     pub fn collective(&mut self, mut prepared: Prepared<'_>, must_stop: impl Fn() -> bool) -> Result<()> {
         let (engine, Prepared { group, shape, operands }) = (self.engine(), &mut prepared);
         check_usable(engine, group)?;
-        let head_start = match engine.may_take_shortcut() {
-            true => engine.path.open_directly(&group.members, shape, operands, must_stop),
+        let (may_take_shortcut, mut turns) = (engine.may_take_shortcut(), 0..MOST_TURNS);
+        let pause = || turns.next().is_some() && engine.pacer.pass_turn();
+        let head_start = match may_take_shortcut {
+            true => engine.path.open_directly(&group.members, shape, operands, (must_stop, pause)),
             false => Some(HeadStart::NONE),
         };
         head_start.map_or(Ok(()), |head_start| self.collective_in_full(prepared, head_start))

@@ -449,11 +449,11 @@ impl<P: Platform> Datapath<P> {
         members: &Members,
         shape: &Shape,
         operands: &mut Operands,
-        must_stop: impl Fn() -> bool,
+        (must_stop, pause): (impl Fn() -> bool, impl FnMut() -> bool),
     ) -> Option<HeadStart> {
         let is_at_rest = !self.tagged.has_unexpected() && !self.tagged.has_pending();
         let Some(spins) = self.spins_for_shortcut(is_at_rest) else { return Some(HeadStart::NONE) };
-        let mut rings = WatchedRings { links: &mut self.links, spins, must_stop };
+        let mut rings = WatchedRings { links: &mut self.links, spins, must_stop, pause };
         let head_start = self.collectives.open_directly((&mut self.tagged, &mut rings), members, shape, operands);
         // Credit may have become due.
         if self.tagged.has_pending() {

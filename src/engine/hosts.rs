@@ -39,14 +39,15 @@ impl<P: Platform> collective::Host for CollectiveHost<'_, P> {
     }
 }
 
-/// The active rings, for a shortcut that may look at them `spins` times in all.
-pub(super) struct WatchedRings<'a, P: Platform, S> {
+/// The active rings, for a shortcut that may look at them `spins` times, and then for as long as `pause` allows.
+pub(super) struct WatchedRings<'a, P: Platform, S, Y> {
     pub links: &'a mut Links<P>,
     pub spins: usize,
     pub must_stop: S,
+    pub pause: Y,
 }
 
-impl<P: Platform, S: Fn() -> bool> collective::Rings for WatchedRings<'_, P, S> {
+impl<P: Platform, S: Fn() -> bool, Y: FnMut() -> bool> collective::Rings for WatchedRings<'_, P, S, Y> {
     #[inline(always)]
     fn write(&mut self, index: u32, header: Header, payload: Span<'_>) -> bool {
         let Some(rings) = self.links.active_rings(index) else { return false };
@@ -57,10 +58,10 @@ impl<P: Platform, S: Fn() -> bool> collective::Rings for WatchedRings<'_, P, S> 
     fn await_frame(&mut self, index: u32, test: impl FnOnce(Header) -> bool) -> bool {
         let Some(rings) = self.links.active_rings(index) else { return false };
         while rings.is_empty() {
-            if self.spins == 0 || (self.must_stop)() {
+            if (self.must_stop)() || (self.spins == 0 && !(self.pause)()) {
                 return false;
             }
-            self.spins -= 1;
+            self.spins = self.spins.saturating_sub(1);
         }
         let mut passes = false;
         rings.whole_frames().and_then(|frames| {

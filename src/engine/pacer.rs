@@ -95,6 +95,16 @@ impl Pacer {
         !idle.earned.is_zero() && !self.is_oversubscribed()
     }
 
+    /// Yields if the core is shared with threads that yield it back. False if it is not, and the wait loop must take over.
+    #[inline(never)]
+    pub fn pass_turn(&mut self) -> bool {
+        let takes_turns = self.is_oversubscribed() && self.sleeps_owed == 0;
+        if takes_turns {
+            self.give_way(Instant::now());
+        }
+        takes_turns
+    }
+
     /// Yields, and learns from how long that took.
     pub fn give_way(&mut self, now: Instant) {
         std::thread::yield_now();

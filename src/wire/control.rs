@@ -119,6 +119,8 @@ pub(crate) enum Control {
     Map(FileOffer),
     /// No further loan will lie in the file with this number.
     Unmap(u64),
+    /// The answer to a `Map`, from a reader that could map that file.
+    Mapped(u64),
     /// The last frame of an orderly close.
     Bye,
 }
@@ -168,6 +170,7 @@ impl Control {
                 (Header::new(Kind::Map, 8, number, inode), words_to_bytes([len, 0, 0, 0]))
             }
             Self::Unmap(number) => bare(Kind::Unmap, number, 0),
+            Self::Mapped(number) => bare(Kind::Mapped, number, 0),
             Self::Bye => bare(Kind::Bye, 0, 0),
         }
     }
@@ -205,6 +208,7 @@ impl Control {
             (Kind::Loan, 32) => Self::Loan(header.tag(), Loan::decode(payload)?),
             (Kind::Map, 8) => Self::Map(FileOffer { number: first, inode: second, len: word()? }),
             (Kind::Unmap, 0) => Self::Unmap(first),
+            (Kind::Mapped, 0) => Self::Mapped(first),
             (Kind::Bye, 0) => Self::Bye,
             _ => return None,
         })

@@ -32,14 +32,15 @@ pub(crate) enum Kind {
     CreditRecall = 18,
     CreditReturn = 19,
     CreditCancel = 20,
-    /// An envelope whose payload lies in the sender's pool. This and the next two are only for a peer that shares buffers.
+    /// An envelope whose payload lies in the sender's pool. This and the next three are only for a peer that shares buffers.
     Loan = 21,
     Map = 22,
     Unmap = 23,
+    Mapped = 24,
 }
 
 impl Kind {
-    const ALL: [Self; 23] = {
+    const ALL: [Self; 24] = {
         use Kind::*;
         [
             Eager,
@@ -65,6 +66,7 @@ impl Kind {
             Loan,
             Map,
             Unmap,
+            Mapped,
         ]
     };
 }

@@ -161,6 +161,7 @@ impl Scene {
             16 if input.flag() => Control::Credit(Credit::Cancel),
             16 => Control::Credit(Credit::Blocked),
             20 if input.flag() => Control::Unmap(input.byte().into()),
+            20 if input.flag() => Control::Mapped(input.byte().into()),
             20 => Control::Map(FileOffer { number: input.byte().into(), inode: 0, len: input.number() }),
             21 => Control::Loan(tag, Loan { len: input.number(), number: send, file: input.byte().into(), offset: 0 }),
             17 => Control::Credit(Credit::Recall { bytes: input.number(), envelopes: input.number() }),

@@ -46,6 +46,8 @@ const RESERVED_AT_ONCE: usize = 4 << 20;
 /// While readers hold buffers, the pool waits for those rather than take the last of a cgroup's memory, which is this
 /// fraction of its limit.
 const HEADROOM: u64 = 16;
+/// The library's own buffers make the pool no larger than this.
+const MOST_FOR_SPARES: usize = 4 << 20;
 
 /// Tells the endpoint that a waiter may find room now, or that a file has closed.
 pub(crate) type Notify = Arc<dyn Fn() + Send + Sync + std::panic::RefUnwindSafe>;
@@ -117,6 +119,17 @@ impl BufferPool {
         }
         let ready = self.reuse(len, pages).or_else(|| self.reclaim(len, pages));
         Ok(ready.map(Claim::Ready).or_else(|| self.claim_room(len, pages).map(Claim::Room)))
+    }
+
+    /// A buffer for the library, which can do without. It waits for nothing, and frees nothing of a pool that the
+    /// program has made larger than [`MOST_FOR_SPARES`].
+    pub fn take_spare(self: &Arc<Self>, len: usize) -> Option<SharedBufferMut> {
+        // With few lengths, one collective's buffers suit the next.
+        let (pages, limit) = (len.next_power_of_two().max(self.page), self.limit.min(MOST_FOR_SPARES));
+        self.reuse(len, pages).or_else(|| self.reclaim(len, pages)).or_else(|| {
+            let freed = self.with_stock(|stock| (stock.reserved <= limit).then(|| stock.make_room(pages, limit))?)?;
+            Room { pool: self.clone(), len, booked: pages, freed }.fill().ok()?
+        })
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! The algorithms for collectives that are too long for their opening. `docs/collectives.md` lists what each costs.
 //!
-//! Every item of a result is computed by one rank, in an order that depends only on the placement and the length.
+//! The numbers of a result are combined in an order that depends only on the placement and the length.
 
 use super::{
     circulant::Circle,
@@ -19,6 +19,8 @@ const CHUNK_ON_A_NODE: usize = 512 << 10;
 const CHUNK_ACROSS_NODES: usize = 4 << 20;
 /// An allreduce's chunks grow with the number of teams, so that the part of each is at least this long.
 const SHORTEST_PART: usize = 64 << 10;
+/// Up to this length, a round costs a pair more than reducing all of the vector on both.
+const LONGEST_SWAP: usize = 64 << 10;
 /// Where every rank talks to every other, it does so with this many at a time.
 const PARTNERS_PER_ROUND: u32 = 16;
 
@@ -29,8 +31,10 @@ pub(super) fn plan(schedule: &mut Schedule, shape: &Shape, placement: &Placement
         _ if shape.size == 1 => planner.exchange(usize::MAX),
         Kind::Broadcast => planner.broadcast(),
         Kind::Reduce => planner.reduce(),
+        Kind::Allreduce if shape.size == 2 && shape.agreed_len <= LONGEST_SWAP => planner.allreduce_by_swapping(),
+        Kind::Allreduce if placement.is_flat => planner.allreduce_directly(),
         Kind::Allreduce => planner.allreduce(),
-        Kind::ReduceScatter if placement.is_flat => planner.reduce_scatter_in_pairs(),
+        Kind::ReduceScatter if placement.is_flat => planner.reduce_scatter_directly(),
         Kind::ReduceScatter => planner.reduce_scatter(),
         Kind::Allgather | Kind::Split if placement.is_flat => planner.exchange(chunk),
         Kind::Allgather | Kind::Split => planner.allgather(),
@@ -50,11 +54,16 @@ impl Planner<'_> {
     fn broadcast(&mut self) {
         let &Shape { rank, root, input, output, .. } = self.shape;
         let bytes = if rank == root { input } else { output };
-        // Chunks keep the levels of a tree busy at once, and a pair has only one.
+        // Chunks keep the levels of a tree busy at once, and can be staged. A pair needs neither.
         if self.shape.size == 2 {
             self.chunk = usize::MAX;
         }
-        self.spread(&self.placement.tree(rank, root), bytes);
+        let branch = match self.placement.is_flat {
+            true if rank == root => Branch { parent: None, children: self.shape.others().collect() },
+            true => Branch { parent: Some(root), children: Vec::new() },
+            false => self.placement.tree(rank, root),
+        };
+        self.spread(&branch, bytes);
         self.schedule.copy(output, bytes);
     }
 
@@ -80,22 +89,39 @@ impl Planner<'_> {
         self.spread(&branch, output);
     }
 
-    /// It needs no room for other ranks' partial results.
-    fn reduce_scatter_in_pairs(&mut self) {
-        let &Shape { rank, size, input, output, ref blocks, .. } = self.shape;
-        for at in (0..blocks.longest()).step_by(self.chunk) {
-            let (block, into) = (|rank| blocks.of(input, rank).part(at, self.chunk), output.part(at, self.chunk));
-            for distance in 1..size {
-                let (ahead, behind) = ((rank + distance) % size, (rank + size - distance) % size);
-                if into.len > 0 {
-                    self.schedule.reduce(behind, into, if distance == 1 { block(rank) } else { into });
+    /// Both ranks compute all of the result, which moves no more bytes and saves a round.
+    fn allreduce_by_swapping(&mut self) {
+        let &Shape { rank, input, output, .. } = self.shape;
+        self.schedule.send(1 - rank, input);
+        self.schedule.reduce(1 - rank, output, input);
+        self.schedule.end_round();
+        self.divide(output);
+    }
+
+    /// For each chunk, every rank combines its part and gives that to all the others.
+    fn allreduce_directly(&mut self) {
+        let (&Shape { rank, size, input, output, .. }, len) = (self.shape, self.chunk);
+        for at in (0..output.len).step_by(len) {
+            let part_len = output.part(at, len).len.div_ceil(size as usize).next_multiple_of(64);
+            let part = |whole: Extent, rank: u32| whole.part(at, len).part(rank as usize * part_len, part_len);
+            let (own, partners) = (part(output, rank), self.partners());
+            self.combine_parts(own, |rank| part(input, rank));
+            for (ahead, behind) in partners {
+                if part(output, behind).len > 0 {
+                    self.schedule.receive(behind, part(output, behind));
                 }
-                if block(ahead).len > 0 {
-                    self.schedule.send(ahead, block(ahead));
+                if own.len > 0 {
+                    self.schedule.send(ahead, own);
                 }
-                self.schedule.end_round();
             }
-            self.divide(into);
+            self.schedule.end_round();
+        }
+    }
+
+    fn reduce_scatter_directly(&mut self) {
+        let (&Shape { input, output, ref blocks, .. }, len) = (self.shape, self.chunk);
+        for at in (0..blocks.longest()).step_by(len) {
+            self.combine_parts(output.part(at, len), |rank| blocks.of(input, rank).part(at, len));
         }
     }
 
@@ -142,8 +168,7 @@ impl Planner<'_> {
         for at in (0..shape.blocks.longest().max(1)).step_by(len) {
             // An empty message is what shows that both its ranks expect none.
             let piece = |block: Option<Extent>| Some(block?.part(at, len)).filter(|it| it.len > 0 || shape.is_pairwise);
-            for distance in 1..size {
-                let (ahead, behind) = ((rank + distance) % size, (rank + size - distance) % size);
+            for ((ahead, behind), distance) in self.partners().zip(1..) {
                 piece(shape.incoming(behind)).inspect(|&into| self.schedule.receive(behind, into));
                 piece(shape.outgoing(ahead))
                     .inspect(|it| self.schedule.send(ahead, source.part(it.at - input.at, it.len)));
@@ -161,6 +186,27 @@ impl Planner<'_> {
 
 /// Their parts.
 impl Planner<'_> {
+    /// The rank at each distance ahead, with the one as far behind.
+    fn partners(&self) -> impl Iterator<Item = (u32, u32)> + use<> {
+        let &Shape { rank, size, .. } = self.shape;
+        (1..size).map(move |distance| ((rank + distance) % size, (rank + size - distance) % size))
+    }
+
+    /// Sends every other rank its part at once, and combines this rank's with theirs, one after another.
+    fn combine_parts(&mut self, into: Extent, part_of: impl Fn(u32) -> Extent) {
+        let mut sends = self.partners().map(|(ahead, _)| (ahead, part_of(ahead))).filter(|(_, part)| part.len > 0);
+        let mut sums = part_of(self.shape.rank);
+        for (_, behind) in self.partners() {
+            if into.len > 0 {
+                self.schedule.reduce(behind, into, std::mem::replace(&mut sums, into));
+            }
+            sends.by_ref().for_each(|(ahead, part)| self.schedule.send(ahead, part));
+            self.schedule.await_receives();
+        }
+        self.schedule.end_round();
+        self.divide(into);
+    }
+
     /// Reduces the inputs up a tree, into `work` if this rank has room for them all. Says where its results are.
     fn collect(&mut self, branch: &Branch, work: Option<Extent>) -> Extent {
         let (input, len) = (self.shape.input, self.chunk);

@@ -1,6 +1,6 @@
 //! Carrying a schedule out, with sends and receives of the tagged protocol.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::RangeInclusive};
 
 use super::{
     Context, Host, Members, long, opening,
@@ -9,7 +9,7 @@ use super::{
     shape::Shape,
 };
 use crate::{
-    Error, ErrorKind, Status,
+    Error, ErrorKind, SharedBuffer, Status,
     buffer::{Buffer, Extent, Operands, Reducer, Scratch},
     log::Size,
     proto::{Destination, OpId, Outcome, Tagged, quota::QUANTUM},
@@ -19,6 +19,10 @@ use crate::{
 /// What is kept for the next collective. Past these, allocating costs little beside the work.
 const MOST_KEPT_SCRATCH: usize = 8 << 20;
 const MOST_KEPT_STEPS: usize = 1024;
+/// A shorter message costs less to copy twice than to lend.
+const STAGED_LENGTHS: RangeInclusive<usize> = 2 << 10..=QUANTUM;
+/// Between two ranks that both send, a longer message would wait for a rendezvous.
+const LONGEST_BY_RING: usize = 64 << 10;
 
 /// A collective that the program has started.
 pub(super) struct Task {
@@ -72,6 +76,10 @@ pub(super) struct Run {
     space: Workspace,
     next: usize,
     pending: usize,
+    /// How many of the pending transfers are receives. It is not kept up after a failure.
+    receiving: usize,
+    /// The latest send's bytes in shared memory, which further sends of the same bytes lend too.
+    staged: Option<(Extent, SharedBuffer)>,
     /// While the ranks tell each other their nodes, the place of those.
     nodes: Option<Extent>,
     /// Whether the opening is the only exchange so far, and has a message from every rank.
@@ -82,7 +90,7 @@ pub(super) struct Run {
 impl Run {
     pub fn new(mut task: Task, mut space: Workspace) -> Self {
         task.operands.scratch = std::mem::take(&mut space.scratch);
-        Self { task, space, next: 0, pending: 0, nodes: None, hears_from_all: false }
+        Self { task, space, next: 0, pending: 0, receiving: 0, staged: None, nodes: None, hears_from_all: false }
     }
 
     /// With no placement it plans to learn that, for which `node` is this rank's word.
@@ -146,19 +154,34 @@ impl Run {
             if cx.tagged.copied.has_spent(cx.quota) {
                 return Ok(Progress::Busy);
             }
-            if let Some(work) = self.space.work.pop_front() {
+            if let Some(&work) = self.space.work.front() {
+                if self.is_being_sent(work.to) {
+                    return Ok(Progress::Waiting);
+                }
+                self.space.work.pop_front();
                 self.work(cx.tagged, work);
                 continue;
             }
             match self.space.schedule.steps.get(self.next) {
                 None => return Ok(Progress::Done),
                 Some(Step::EndOfRound) if self.pending > 0 => return Ok(Progress::Waiting),
-                Some(Step::EndOfRound) => self.space.round.clear(),
+                Some(Step::EndOfRound) => {
+                    self.space.round.clear();
+                    self.staged = None;
+                }
+                Some(Step::AwaitReceives) if self.receiving > 0 => return Ok(Progress::Waiting),
+                Some(Step::AwaitReceives) => {}
                 Some(&Step::Local(work)) => self.work(cx.tagged, work),
                 Some(&transfer) => self.start(cx, members, transfer)?,
             }
             self.next += 1;
         }
+    }
+
+    /// A pair that reduces in place must leave its numbers as they are until they have left.
+    fn is_being_sent(&self, extent: Extent) -> bool {
+        let is_it = |(_, step)| matches!(step, Step::Send { bytes, .. } if bytes == extent);
+        extent.len > opening::SHORT && self.transfers().any(is_it)
     }
 
     /// Does up to a quantum, and leaves the rest to come next.
@@ -167,7 +190,7 @@ impl Run {
         let (now, rest) = (to.part(0, QUANTUM), |extent: Extent| extent.part(QUANTUM, usize::MAX));
         let action = match action {
             Action::Copy(from) => {
-                operands.room(now).fill(operands.span(from));
+                operands.copy(now, from);
                 Action::Copy(rest(from))
             }
             Action::Combine(one, other) => {
@@ -190,10 +213,15 @@ impl Run {
     }
 
     fn start(&mut self, cx: &mut Context<'_, impl Host>, members: &Members, step: Step) -> Result<(), Fault> {
-        let (Task { shape, operands, head_start, .. }, rank) = (&mut self.task, step.partner().unwrap_or(0));
-        let (peer, owner) = (members.reach(cx, rank)?, members.owner(self.space.round.len()));
+        let (peer, owner) = (members.reach(cx, step.partner().unwrap_or(0))?, members.owner(self.space.round.len()));
+        if matches!(step, Step::Send { bytes, .. } if self.lend_staged(cx, members, peer.index, bytes)) {
+            return Ok(());
+        }
         // A checksum is found to be wrong only when all of its message has been used.
-        let reads_in_place = cx.host.has_rings(peer.index) && !cx.tagged.has_checksums(peer.index);
+        let reads_in_place = matches!(step, Step::Reduce { into, .. } if !self.is_being_sent(into))
+            && cx.host.has_rings(peer.index)
+            && !cx.tagged.has_checksums(peer.index);
+        let Task { shape, operands, head_start, .. } = &mut self.task;
         let mut receive = |buffer| {
             Some(cx.tagged.receive(Some(peer), Signature::any_in(members.id), Destination::Buffer(buffer), owner))
         };
@@ -214,17 +242,35 @@ impl Run {
             (Step::Receive { into, .. } | Step::Reduce { landing: into, .. }, _) => {
                 receive(operands.lend_to_receive(into))
             }
-            (Step::Local(_) | Step::EndOfRound, _) => None,
+            (Step::Local(_) | Step::AwaitReceives | Step::EndOfRound, _) => None,
         };
         cx.pump(peer.index);
         id.into_iter().for_each(|id| self.track(id, step));
         Ok(())
     }
 
+    /// Lends a copy of the bytes in shared memory, if that is better and can be done. They are then copied in once
+    /// however many ranks read them, and wait there for a rank that has no core just now.
+    fn lend_staged(&mut self, cx: &mut Context<'_, impl Host>, members: &Members, index: u32, bytes: Extent) -> bool {
+        let Task { shape, operands, .. } = &self.task;
+        // Through a ring, a pair's receiver copies out while its sender copies in.
+        let suits_ring = shape.size == 2 && (bytes.len <= LONGEST_BY_RING || shape.kind.has_root());
+        if suits_ring || !self.have_all_entered() || !STAGED_LENGTHS.contains(&bytes.len) {
+            return false;
+        }
+        if self.staged.as_ref().is_none_or(|&(staged, _)| staged != bytes) {
+            self.staged = cx.tagged.stage(index, operands.span(bytes)).map(|copy| (bytes, copy));
+        }
+        let Some((_, copy)) = &self.staged else { return false };
+        cx.pump(index);
+        cx.tagged.attempt_staged(cx.host.link(index), index, shape.signature.to_tag(members.id), copy)
+    }
+
     /// `id` was started with the context of the next place in the round.
     pub fn track(&mut self, id: OpId, step: Step) {
         self.space.round.push(Some((id, step)));
         self.pending += 1;
+        self.receiving += usize::from(!matches!(step, Step::Send { .. }));
     }
 
     pub fn next_place(&self) -> usize {
@@ -234,6 +280,7 @@ impl Run {
     pub fn end_transfer(&mut self, members: &Members, place: usize, outcome: Outcome) -> Result<(), Fault> {
         let (_, step) = self.space.round[place].take().expect("a transfer ends once");
         self.pending -= 1;
+        self.receiving -= usize::from(!matches!(step, Step::Send { .. }));
         let (from, status) = match (step.partner().unwrap_or(0), outcome.result) {
             (from, Ok(status)) => (from, status),
             (from, Err(error)) => match error.status().filter(|_| error.kind() == ErrorKind::Truncated) {

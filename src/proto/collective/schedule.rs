@@ -23,6 +23,8 @@ pub(super) enum Step {
         landing: Extent,
     },
     Local(Work),
+    /// The round goes on once its receives so far have ended. Its sends need not have.
+    AwaitReceives,
     EndOfRound,
 }
 
@@ -32,7 +34,7 @@ impl Step {
             Self::Send { to: rank, .. } | Self::Receive { from: rank, .. } | Self::Reduce { from: rank, .. } => {
                 Some(rank)
             }
-            Self::Local(_) | Self::EndOfRound => None,
+            Self::Local(_) | Self::AwaitReceives | Self::EndOfRound => None,
         }
     }
 }
@@ -105,6 +107,11 @@ impl Schedule {
 
     pub fn copy(&mut self, to: Extent, from: Extent) {
         self.work(to, Action::Copy(from));
+    }
+
+    pub fn await_receives(&mut self) {
+        self.used_len = self.kept_len;
+        self.steps.push(Step::AwaitReceives);
     }
 
     pub fn end_round(&mut self) {

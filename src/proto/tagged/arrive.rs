@@ -288,6 +288,7 @@ impl Tagged {
             Control::Loan(tag, loan) => self.loan_arrived(index, tag, loan)?,
             Control::Map(offer) => self.map_arrived(index, offer)?,
             Control::Unmap(file) => self.unmap_arrived(index, file),
+            Control::Mapped(file) => self.mapped_arrived(index, file),
             Control::Withdraw { send, .. } => self.withdraw_arrived(index, send),
             Control::Withdrawn { send } => self.withdrawn_arrived(index, send)?,
             Control::Declined { send, why } => self.declined_arrived(index, send, why)?,

@@ -16,7 +16,7 @@ use crate::{
     log::{first_time, log},
     memory::pool::{BorrowedFile, MOST_FILES},
     proto::quota::QUANTUM,
-    wire::{FileOffer, Kind, Loan, Rts, WholeFrames},
+    wire::{Control, FileOffer, Kind, Loan, Rts, WholeFrames},
 };
 
 /// The files of one peer's pool, by number. One that could not be mapped is `None`.
@@ -38,7 +38,12 @@ impl Tagged {
     pub(super) fn file_mapped(&mut self, index: u32, file: Result<Arc<BorrowedFile>, String>) {
         let channel = &mut self.channels[index as usize];
         match file {
-            Ok(file) => channel.borrowed.last_mut().expect("its offer has arrived").1 = Some(file),
+            Ok(file) => {
+                let offered = channel.borrowed.last_mut().expect("its offer has arrived");
+                offered.1 = Some(file);
+                let answer = Control::Mapped(offered.0);
+                self.tell(index, answer);
+            }
             Err(why) if first_time(&why) => {
                 log!(WARN, "the shared buffers of {} come by copy, as this process {why}", channel.peer);
             }
@@ -52,7 +57,7 @@ impl Tagged {
 
     pub(super) fn loan_arrived(&mut self, index: u32, tag: Tag, loan: Loan) -> Result<()> {
         let file = self.channels[index as usize].borrowed.iter().find(|&&(number, _)| number == loan.file);
-        let buffer = match file.filter(|_| !tag.is_reserved()) {
+        let buffer = match file.filter(|_| tag.may_be_lent()) {
             Some((_, Some(file))) => file.buffer(loan.offset, loan.len, loan.number),
             Some((_, None)) => {
                 return self.rts_arrived(index, tag, Rts { len: loan.len, send: loan.number, ..Rts::default() });

@@ -39,6 +39,8 @@ pub(crate) struct Terms {
     pub pulls: bool,
     /// Whether the link can pass files, and the peer knows shared buffers.
     pub passes_files: bool,
+    /// Whether the kernel says that the peer is a process of this one's user.
+    pub is_own_user: bool,
     /// Whether the peer's connection manager hands out the files of its regions.
     pub hands_out_regions: bool,
     /// The peer's last report of the bytes that it uses, and of its limit, which is 0 if it has none.

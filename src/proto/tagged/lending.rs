@@ -9,10 +9,12 @@ use foldhash::HashMap;
 
 use super::{
     OpId, Owner, Tagged,
+    channel::Channel,
     ops::{Manner, Stage},
 };
 use crate::{
     Peer, SharedBuffer, Status, Tag,
+    buffer::{Room, Span},
     memory::pool::{Arena, BufferPool},
     wire::{Control, FileOffer, Header, Loan, Sent, Sink},
 };
@@ -36,16 +38,22 @@ impl BufferPools {
 /// What one peer has been given of the pool. The pool itself keeps the loans.
 #[derive(Default)]
 pub(super) struct Lending {
-    /// With their numbers.
-    files: Vec<(u64, Weak<Arena>)>,
+    files: Vec<OfferedFile>,
     /// The sends that were reopened, by their loans' numbers. A peer that has any gets no further loan.
     reopened: HashMap<u64, OpId>,
 }
 
+struct OfferedFile {
+    number: u64,
+    arena: Weak<Arena>,
+    /// Whether the peer has said that it could map the file.
+    is_mapped: bool,
+}
+
 impl Lending {
     #[inline]
-    fn has(&self, file: u64) -> bool {
-        self.files.iter().any(|&(number, _)| number == file)
+    fn offer_of(&self, file: u64) -> Option<&OfferedFile> {
+        self.files.iter().find(|offered| offered.number == file)
     }
 }
 
@@ -69,18 +77,47 @@ impl Tagged {
         channel.is_clear() && channel.has_envelope_for(tag) && self.lend(link, index, tag, buffer) == Lent::Done
     }
 
+    /// A copy of the library's own payload in the pool, if that can be had at once and might be lent to this peer.
+    ///
+    /// A reader can reach all of a file, and the program has not asked to share any. So the peer must be of its own user.
+    pub fn stage(&mut self, index: u32, payload: Span<'_>) -> Option<SharedBuffer> {
+        let pools = self.buffers.as_ref().filter(|_| self.may_stage_for(index))?;
+        let mut copy = pools.shared.take_spare(payload.len())?;
+        self.copied.add(Room::from(&mut copy[..]).fill(payload));
+        Some(copy.freeze())
+    }
+
+    fn may_stage_for(&self, index: u32) -> bool {
+        let Channel { terms, peer, .. } = &self.channels[index as usize];
+        terms.lends_buffers() && terms.is_own_user && peer.ending().is_none()
+    }
+
+    /// As [`attempt_loan`](Self::attempt_loan), for such a copy. The peer must be known to have mapped its file, so that
+    /// it needs nothing more of this side. Till then this only offers it the file.
+    pub fn attempt_staged(&mut self, link: &mut impl Sink, index: u32, tag: Tag, copy: &SharedBuffer) -> bool {
+        let pool = self.buffers.as_ref().filter(|_| self.may_stage_for(index)).map(|pools| &pools.shared);
+        let Some(file) = pool.and_then(|pool| pool.slot_of(copy)?.arena().file()) else { return false };
+        match self.channels[index as usize].lending.as_ref().and_then(|lending| lending.offer_of(file.number)) {
+            Some(offered) => offered.is_mapped && self.attempt_loan(link, index, tag, copy),
+            None => {
+                self.offer_file_of(link, index, copy);
+                false
+            }
+        }
+    }
+
     /// The channel has an envelope, and nothing in its outbox.
     #[inline]
     fn lend(&mut self, link: &mut impl Sink, index: u32, tag: Tag, buffer: &SharedBuffer) -> Lent {
         let channel = &mut self.channels[index as usize];
         let Some(pool) = self.buffers.as_ref().map(|pools| &pools.shared) else { return Lent::Impossible };
-        let slot = pool.slot_of(buffer).filter(|_| channel.terms.lends_buffers() && !tag.is_reserved());
+        let slot = pool.slot_of(buffer).filter(|_| channel.terms.lends_buffers() && tag.may_be_lent());
         let Some((slot, file)) = slot.and_then(|slot| Some((slot, slot.arena().file()?.number))) else {
             return Lent::Impossible;
         };
         match &channel.lending {
             Some(lending) if !lending.reopened.is_empty() => return Lent::Impossible,
-            Some(lending) if lending.has(file) => {}
+            Some(lending) if lending.offer_of(file).is_some() => {}
             _ => return Lent::Unmapped,
         }
         let Some(number) = pool.lend(index, buffer) else { return Lent::Impossible };
@@ -123,9 +160,15 @@ impl Tagged {
         if channel.lending.is_none() {
             pool.add_reader(channel.peer.clone(), returns);
         }
-        channel.lending.get_or_insert_default().files.push((number, Arc::downgrade(arena)));
+        let offered = OfferedFile { number, arena: Arc::downgrade(arena), is_mapped: false };
+        channel.lending.get_or_insert_default().files.push(offered);
         self.tell(index, Control::Map(FileOffer { number, inode, len: arena.len() as u64 }));
         Some(())
+    }
+
+    pub(super) fn mapped_arrived(&mut self, index: u32, number: u64) {
+        let files = self.channels[index as usize].lending.iter_mut().flat_map(|lending| &mut lending.files);
+        files.for_each(|file| file.is_mapped |= file.number == number);
     }
 
     /// Has readers unmap the files that the pool has closed.
@@ -136,8 +179,8 @@ impl Tagged {
 
     fn withdraw_closed_files_from(&mut self, index: u32) {
         let Some(lending) = &mut self.channels[index as usize].lending else { return };
-        let closed: Vec<_> = lending.files.extract_if(.., |(_, arena)| arena.strong_count() == 0).collect();
-        closed.into_iter().for_each(|(number, _)| self.tell(index, Control::Unmap(number)));
+        let closed: Vec<_> = lending.files.extract_if(.., |file| file.arena.strong_count() == 0).collect();
+        closed.into_iter().for_each(|file| self.tell(index, Control::Unmap(file.number)));
     }
 
     /// The peer has rung its doorbell, as it does when it drops a buffer for which somebody waits.

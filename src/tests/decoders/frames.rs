@@ -31,6 +31,7 @@ fn control() -> impl Strategy<Value = Control> {
             Control::Loan(tag, Loan { len, number: send, file: word, offset: !len }),
             Control::Map(FileOffer { number: send, inode: word, len }),
             Control::Unmap(word),
+            Control::Mapped(word),
             Control::Memory { used: len, limit: word },
             Control::Arrived { count: len, dropped: flag },
             Control::Credit(Credit::Reserved { envelopes: len }),

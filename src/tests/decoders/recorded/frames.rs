@@ -67,6 +67,7 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
         ("loan", Control::Loan(TAG, Loan { len: 5, number: 6, file: 7, offset: 8192 })),
         ("map", Control::Map(FileOffer { number: 7, inode: 9, len: 16 << 20 })),
         ("unmap", Control::Unmap(7)),
+        ("mapped", Control::Mapped(7)),
         ("bye", Control::Bye),
         ("memory", Control::Memory { used: 1 << 20, limit: 1 << 30 }),
     ] {

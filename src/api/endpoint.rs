@@ -640,7 +640,7 @@ impl Endpoint {
     ///
     /// | kind | when |
     /// |---|---|
-    /// | [`Mismatch`](ErrorKind::Mismatch) | Two ranks made different calls. No buffer has changed, unless they differ only in uneven counts. |
+    /// | [`Mismatch`](ErrorKind::Mismatch) | Two ranks made different calls. A buffer in place is as it was, unless they differ only in uneven counts. |
     /// | [`Died`](ErrorKind::Died), or another ending of a peer | The group has lost the rank that [`Error::peer`] gives. |
     /// | [`TimedOut`](ErrorKind::TimedOut) | Some rank's deadline passed. The text lists the ranks that had not entered. |
     /// | [`Aborted`](ErrorKind::Aborted) | Some rank cancelled its collective, or was interrupted in it. |

@@ -150,6 +150,7 @@ impl<D: Driver> Call<D> {
             true => engine.path.open_directly(&group.members, shape, operands, (must_stop, pause)),
             false => Some(HeadStart::NONE),
         };
+        engine.conclude(false);
         head_start.map_or(Ok(()), |head_start| self.collective_in_full(prepared, head_start))
     }
 

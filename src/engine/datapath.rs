@@ -453,12 +453,12 @@ impl<P: Platform> Datapath<P> {
     ) -> Option<HeadStart> {
         let is_at_rest = !self.tagged.has_unexpected() && !self.tagged.has_pending();
         let Some(spins) = self.spins_for_shortcut(is_at_rest) else { return Some(HeadStart::NONE) };
+        // Ranks that copy more come further apart.
+        let spins = if self.tagged.prefers_pull { spins } else { spins + shape.input_len().min(64 << 10) / 2 };
         let mut rings = WatchedRings { links: &mut self.links, spins, must_stop, pause };
         let head_start = self.collectives.open_directly((&mut self.tagged, &mut rings), members, shape, operands);
         // Credit may have become due.
-        if self.tagged.has_pending() {
-            self.pump_newly_pending(0);
-        }
+        self.flush_if_pending();
         head_start
     }
 }

@@ -55,22 +55,20 @@ impl<P: Platform, S: Fn() -> bool, Y: FnMut() -> bool> collective::Rings for Wat
     }
 
     #[inline(always)]
-    fn await_frame(&mut self, index: u32, test: impl FnOnce(Header) -> bool) -> bool {
-        let Some(rings) = self.links.active_rings(index) else { return false };
+    fn await_header(&mut self, index: u32) -> Option<Header> {
+        let rings = self.links.active_rings(index)?;
         while rings.is_empty() {
             if (self.must_stop)() || (self.spins == 0 && !(self.pause)()) {
-                return false;
+                return None;
             }
             self.spins = self.spins.saturating_sub(1);
         }
-        let mut passes = false;
-        rings.whole_frames().and_then(|frames| {
-            frames.take_first(|header, _| {
-                passes = test(header);
-                None::<()>
-            })
+        let mut first = None;
+        rings.whole_frames()?.take_first(|header, _| {
+            first = Some(header);
+            None::<()>
         });
-        passes
+        first
     }
 
     #[inline(always)]

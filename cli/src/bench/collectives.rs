@@ -44,12 +44,12 @@ fn produce(numbers: &mut [f32], value: usize) {
 
 #[inline]
 fn consume(numbers: &[f32], value: usize) -> Result<()> {
-    let (mut at, mut is_wrong, stride, value) = (0, false, plain_stride() / 4, value as f32);
+    let (mut at, mut wrong, stride, value) = (0, 0, plain_stride() / 4, value as f32);
     while at < numbers.len() {
-        is_wrong |= numbers[at] != value;
+        wrong |= u32::from(numbers[at] != value);
         at += stride;
     }
-    ensure!(!is_wrong, "a collective gave a wrong result");
+    ensure!(wrong == 0, "a collective gave a wrong result");
     Ok(())
 }
 

@@ -14,8 +14,8 @@ pub(crate) trait Rings {
     /// True if the frame is in the ring.
     fn write(&mut self, index: u32, header: Header, payload: Span<'_>) -> bool;
 
-    /// Watches the ring for a moment. True if its first frame is whole, and passes `test`.
-    fn await_frame(&mut self, index: u32, test: impl FnOnce(Header) -> bool) -> bool;
+    /// Watches the ring for a moment. Gives the header of its first frame, if that is whole.
+    fn await_header(&mut self, index: u32) -> Option<Header>;
 
     /// Takes the first frame, unless `take` declines it.
     fn take(&mut self, index: u32, take: impl FnOnce(Span<'_>) -> bool) -> bool;
@@ -42,10 +42,15 @@ pub(super) fn open(
             return Some(HeadStart::Sent(sent));
         }
     }
+    // While the others' messages are on their way.
+    let (to, from) = (carried(shape.incoming(shape.rank)), carried(shape.outgoing(shape.rank)));
+    if to != from && !shape.kind.reduces() {
+        operands.room(to).fill(operands.span(from));
+    }
     let all_sent = Some(HeadStart::Sent(shape.size - 1));
     for rank in shape.others() {
         let expected = Header::envelope(Kind::Eager, carried(shape.incoming(rank)).len, tag);
-        if !rings.await_frame(index_of(rank), |header| header.with_mark(0).0 == expected.0) {
+        if !await_message(tagged, rings, index_of(rank), expected) {
             return all_sent;
         }
     }
@@ -64,16 +69,21 @@ pub(super) fn open(
             return all_sent;
         }
     }
-    match sums {
-        Some(sums) => sums.finish(),
-        None => {
-            let (to, from) = (carried(shape.incoming(shape.rank)), carried(shape.outgoing(shape.rank)));
-            if to != from {
-                operands.room(to).fill(operands.span(from));
-            }
-        }
-    }
+    sums.into_iter().for_each(Sums::finish);
     (!is_short).then_some(HeadStart::Agreed)
+}
+
+/// True once the ring's first frame has this header. A grant of each kind of credit may come before it.
+#[inline(always)]
+fn await_message(tagged: &mut Tagged, rings: &mut impl Rings, index: u32, expected: Header) -> bool {
+    for _ in 0..3 {
+        match rings.await_header(index) {
+            Some(header) if header.with_mark(0).0 == expected.0 => return true,
+            Some(header) if tagged.take_grant(index, header) => rings.take(index, |_| true),
+            _ => break,
+        };
+    }
+    false
 }
 
 /// Combines the ranks' shares in their order, as a run does, so that both give the same bits.

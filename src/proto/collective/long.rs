@@ -19,8 +19,6 @@ const CHUNK_ON_A_NODE: usize = 512 << 10;
 const CHUNK_ACROSS_NODES: usize = 4 << 20;
 /// An allreduce's chunks grow with the number of teams, so that the part of each is at least this long.
 const SHORTEST_PART: usize = 64 << 10;
-/// Up to this length, a round costs a pair more than reducing all of the vector on both.
-const LONGEST_SWAP: usize = 64 << 10;
 /// Where every rank talks to every other, it does so with this many at a time.
 const PARTNERS_PER_ROUND: u32 = 16;
 
@@ -31,7 +29,6 @@ pub(super) fn plan(schedule: &mut Schedule, shape: &Shape, placement: &Placement
         _ if shape.size == 1 => planner.exchange(usize::MAX),
         Kind::Broadcast => planner.broadcast(),
         Kind::Reduce => planner.reduce(),
-        Kind::Allreduce if shape.size == 2 && shape.agreed_len <= LONGEST_SWAP => planner.allreduce_by_swapping(),
         Kind::Allreduce if placement.is_flat => planner.allreduce_directly(),
         Kind::Allreduce => planner.allreduce(),
         Kind::ReduceScatter if placement.is_flat => planner.reduce_scatter_directly(),
@@ -87,15 +84,6 @@ impl Planner<'_> {
             circle.allgather(self.schedule, part);
         }
         self.spread(&branch, output);
-    }
-
-    /// Both ranks compute all of the result, which moves no more bytes and saves a round.
-    fn allreduce_by_swapping(&mut self) {
-        let &Shape { rank, input, output, .. } = self.shape;
-        self.schedule.send(1 - rank, input);
-        self.schedule.reduce(1 - rank, output, input);
-        self.schedule.end_round();
-        self.divide(output);
     }
 
     /// For each chunk, every rank combines its part and gives that to all the others.

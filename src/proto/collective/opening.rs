@@ -13,6 +13,8 @@ use crate::{buffer::Extent, wire::collective::Kind};
 
 /// The most bytes in a message of an opening. It is a whole record in any bulk ring.
 pub(super) const SHORT: usize = 8 << 10;
+/// The same for two ranks that both send. They are busy at the same time, so sending in pieces would gain them nothing.
+pub(super) const SHORT_FOR_A_PAIR: usize = 64 << 10;
 /// An opening's messages cost little to take in, so its trees are wide and low.
 const RADIX: usize = 8;
 
@@ -35,7 +37,7 @@ pub(super) fn confirm_nodes(schedule: &mut Schedule, shape: &Shape) {
 pub(super) fn is_short(shape: &Shape, placement: &Placement) -> bool {
     !shape.is_pairwise
         && if placement.is_flat {
-            shape.agreed_len <= SHORT
+            shape.agreed_len <= if shape.size == 2 && !shape.kind.has_root() { SHORT_FOR_A_PAIR } else { SHORT }
         } else {
             shape.kind != Kind::Alltoall && merged_len(shape) <= SHORT
         }

@@ -21,8 +21,6 @@ const MOST_KEPT_SCRATCH: usize = 8 << 20;
 const MOST_KEPT_STEPS: usize = 1024;
 /// A shorter message costs less to copy twice than to lend.
 const STAGED_LENGTHS: RangeInclusive<usize> = 2 << 10..=QUANTUM;
-/// Between two ranks that both send, a longer message would wait for a rendezvous.
-const LONGEST_BY_RING: usize = 64 << 10;
 
 /// A collective that the program has started.
 pub(super) struct Task {
@@ -154,11 +152,7 @@ impl Run {
             if cx.tagged.copied.has_spent(cx.quota) {
                 return Ok(Progress::Busy);
             }
-            if let Some(&work) = self.space.work.front() {
-                if self.is_being_sent(work.to) {
-                    return Ok(Progress::Waiting);
-                }
-                self.space.work.pop_front();
+            if let Some(work) = self.space.work.pop_front() {
                 self.work(cx.tagged, work);
                 continue;
             }
@@ -176,12 +170,6 @@ impl Run {
             }
             self.next += 1;
         }
-    }
-
-    /// A pair that reduces in place must leave its numbers as they are until they have left.
-    fn is_being_sent(&self, extent: Extent) -> bool {
-        let is_it = |(_, step)| matches!(step, Step::Send { bytes, .. } if bytes == extent);
-        extent.len > opening::SHORT && self.transfers().any(is_it)
     }
 
     /// Does up to a quantum, and leaves the rest to come next.
@@ -218,9 +206,8 @@ impl Run {
             return Ok(());
         }
         // A checksum is found to be wrong only when all of its message has been used.
-        let reads_in_place = matches!(step, Step::Reduce { into, .. } if !self.is_being_sent(into))
-            && cx.host.has_rings(peer.index)
-            && !cx.tagged.has_checksums(peer.index);
+        let reads_in_place = cx.host.has_rings(peer.index) && !cx.tagged.has_checksums(peer.index);
+        let have_all_entered = self.have_all_entered();
         let Task { shape, operands, head_start, .. } = &mut self.task;
         let mut receive = |buffer| {
             Some(cx.tagged.receive(Some(peer), Signature::any_in(members.id), Destination::Buffer(buffer), owner))
@@ -232,8 +219,8 @@ impl Run {
             }
             (Step::Send { bytes, .. }, _) => {
                 let status = Status { peer, tag: shape.signature.to_tag(members.id), len: bytes.len };
-                // A short send never holds its memory, so a collective can end while a rank has not entered it.
-                let lend = || (bytes.len > opening::SHORT).then(|| operands.lend_to_send(bytes));
+                // An opening's send never holds its memory, so a collective can end while a rank has not entered it.
+                let lend = || (have_all_entered && bytes.len > opening::SHORT).then(|| operands.lend_to_send(bytes));
                 cx.send(status, operands.span(bytes), lend, owner)
             }
             (Step::Reduce { into, operand, landing, .. }, _) if reads_in_place => {
@@ -254,7 +241,7 @@ impl Run {
     fn lend_staged(&mut self, cx: &mut Context<'_, impl Host>, members: &Members, index: u32, bytes: Extent) -> bool {
         let Task { shape, operands, .. } = &self.task;
         // Through a ring, a pair's receiver copies out while its sender copies in.
-        let suits_ring = shape.size == 2 && (bytes.len <= LONGEST_BY_RING || shape.kind.has_root());
+        let suits_ring = shape.size == 2 && (bytes.len <= opening::SHORT_FOR_A_PAIR || shape.kind.has_root());
         if suits_ring || !self.have_all_entered() || !STAGED_LENGTHS.contains(&bytes.len) {
             return false;
         }

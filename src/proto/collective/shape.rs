@@ -186,6 +186,11 @@ impl Shape {
         }
     }
 
+    #[inline]
+    pub fn input_len(&self) -> usize {
+        self.input.len
+    }
+
     /// The other ranks, in order.
     #[inline]
     pub(super) fn others(&self) -> impl Iterator<Item = u32> + use<> {

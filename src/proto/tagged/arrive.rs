@@ -279,6 +279,13 @@ impl Tagged {
         Ok(())
     }
 
+    /// Acts on a frame that a shortcut has found in its way, if that is a grant of credit. Otherwise it changes nothing.
+    #[cold]
+    pub fn take_grant(&mut self, index: u32, header: Header) -> bool {
+        let is_grant = header.len() == 0 && (header.is(Kind::Credit) || header.is(Kind::ReservedCredit));
+        is_grant && Control::decode(header, [][..].into()).and_then(|grant| self.control_arrived(index, grant)).is_ok()
+    }
+
     fn control_arrived(&mut self, index: u32, control: Control) -> Result<()> {
         self.channels[index as usize].account.check_not_ahead()?;
         match control {

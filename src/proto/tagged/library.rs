@@ -12,7 +12,7 @@ use crate::{
     wire::{Header, Kind, WholeFrames, collective::Signature},
 };
 
-/// The longest message for the shortcuts. A longer one gains more by being copied in pieces, on two cores at once.
+/// The longest call or reply for the shortcuts. A longer one gains more by being copied in pieces, on two cores at once.
 const LONGEST_DIRECT: usize = 8 << 10;
 
 /// A vector for the next short call or reply. It is allocated while the peer works, so no round trip waits for that.
@@ -178,7 +178,8 @@ impl Tagged {
         write: impl FnOnce(Header) -> bool,
     ) -> bool {
         let terms = &self.channels[index as usize].terms;
-        let is_plain = terms.extended && !terms.checksum && len <= LONGEST_DIRECT;
+        let longest = if tag.is_for_calls() { LONGEST_DIRECT } else { terms.eager_limit };
+        let is_plain = terms.extended && !terms.checksum && len <= longest;
         let is_sent =
             is_plain && self.can_send_at_once(index, tag, len) && write(Header::envelope(Kind::Eager, len, tag));
         if is_sent {

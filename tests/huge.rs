@@ -119,7 +119,7 @@ fn messages_over_two_and_over_four_gibibytes_arrive_whole() {
 fn allreduce(test: &mut Test, rank: usize) {
     let (mut end, peer) = connect(test, Path::Pipeline);
     let own = end.connect(&end.address().clone()).unwrap();
-    let group = end.group(if rank == 0 { [own, peer] } else { [peer, own] }).unwrap();
+    let group = end.group(if rank == 0 { [&own, &peer] } else { [&peer, &own] }).unwrap();
     let mut room = buffer();
     let bytes = &mut room[..LENGTHS[1] / 8 * 8];
     let mark = |words: &mut [u64]| words.iter_mut().step_by(512).zip(1..).for_each(|(word, page)| *word ^= page);

@@ -3,6 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use super::Collective;
+#[cfg(doc)]
+use crate::Endpoint;
 use crate::{
     Element, Error, ErrorKind, Peer, PeerId, Reduction, Result,
     engine::{
@@ -12,12 +14,10 @@ use crate::{
     sys::host,
     wire::collective::Kind,
 };
-#[cfg(doc)]
-use crate::{Endpoint, Job};
 
 /// Peers in an order, this endpoint among them, that take part in collectives together. A peer's place is its *rank*.
 ///
-/// [`Job::group`], [`Endpoint::group`], [`Endpoint::split_group`] and [`Endpoint::shrink_group`] give one. A clone is the
+/// [`Job::group`](crate::Job::group), [`Endpoint::group`], [`Endpoint::split_group`] and [`Endpoint::shrink_group`] give one. A clone is the
 /// same group. Every rank must start the same collectives on a group in the same order, and they run in that order. Other
 /// groups and the program's own messages never hold them up.
 ///

@@ -150,8 +150,11 @@ impl<D: Driver> Call<D> {
             true => engine.path.open_directly(&group.members, shape, operands, (must_stop, pause)),
             false => Some(HeadStart::NONE),
         };
-        engine.conclude(false);
-        head_start.map_or(Ok(()), |head_start| self.collective_in_full(prepared, head_start))
+        let Some(head_start) = head_start else {
+            engine.conclude(false);
+            return Ok(());
+        };
+        self.collective_in_full(prepared, head_start)
     }
 
     #[inline(never)]

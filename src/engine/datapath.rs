@@ -457,8 +457,10 @@ impl<P: Platform> Datapath<P> {
         let spins = if self.tagged.prefers_pull { spins } else { spins + shape.input_len().min(64 << 10) / 2 };
         let mut rings = WatchedRings { links: &mut self.links, spins, must_stop, pause };
         let head_start = self.collectives.open_directly((&mut self.tagged, &mut rings), members, shape, operands);
-        // Credit may have become due.
-        self.flush_if_pending();
+        // Credit may have become due. A collective that goes on must begin before anything else moves.
+        if head_start.is_none() {
+            self.flush_if_pending();
+        }
         head_start
     }
 }

@@ -63,7 +63,8 @@ impl Rank {
     }
 
     fn allreduce(&mut self, count: usize, round: usize) -> Result<()> {
-        let (input, output, size) = (floats(&mut self.input, count), floats(&mut self.output, count), self.group.size());
+        let (input, output, size) =
+            (floats(&mut self.input, count), floats(&mut self.output, count), self.group.size());
         produce(input, round + self.group.rank());
         let sums = self.job.endpoint().collective(self.group.allreduce(output, Reduction::Sum).input(input))?;
         consume(sums, round * size + size * (size - 1) / 2)
@@ -109,7 +110,10 @@ impl Rank {
 pub fn main(sizes: &[usize], form: Form) -> Result<()> {
     ensure!(sizes.iter().all(|bytes| bytes % 4 == 0), "with --collectives, --sizes takes multiples of 4: whole floats");
     let (sizes, job) = (if sizes.is_empty() { &USUAL_SIZES } else { sizes }, Job::from_env()?);
-    ensure!(job.size() > 1, "--collectives needs a job. Start it with `nearwire run --bind -n 2 -- nearwire bench --collectives`");
+    ensure!(
+        job.size() > 1,
+        "--collectives needs a job. Start it with `nearwire run --bind -n 2 -- nearwire bench --collectives`"
+    );
     let longest = sizes.iter().copied().max().unwrap_or(0);
     let (input, output) = (Buffer::new(longest, 0)?, Buffer::new(longest * job.size(), 0)?);
     let mut rank = Rank { group: job.group(), job, input, output };
@@ -134,16 +138,23 @@ pub fn main(sizes: &[usize], form: Form) -> Result<()> {
 /// Each row is a test, the bytes of one rank's input, and seconds.
 fn show(rows: &[(&str, usize, f64)], ranks: usize, form: Form) -> String {
     match form {
-        Form::Plain => rows.iter().map(|&(test, bytes, time)| report::plain_line(test, bytes, time * 1e6) + "\n").collect(),
+        Form::Plain => {
+            rows.iter().map(|&(test, bytes, time)| report::plain_line(test, bytes, time * 1e6) + "\n").collect()
+        }
         Form::Json => {
             let row = |&(test, bytes, time)| json!({ "test": test, "bytes": bytes, "value": time * 1e6, "unit": "us" });
             json!({ "ranks": ranks, "rows": Value::from_iter(rows.iter().map(row)) }).to_string() + "\n"
         }
         Form::Table => {
-            let cells = |&(test, bytes, time): &(&str, _, _)| vec![test.into(), units::bytes(bytes as u64), units::time(time)];
-            let cells = Vec::from_iter([table::heading(&["test", "size", "time"])].into_iter().chain(rows.iter().map(cells)));
+            let cells =
+                |&(test, bytes, time): &(&str, _, _)| vec![test.into(), units::bytes(bytes as u64), units::time(time)];
+            let cells =
+                Vec::from_iter([table::heading(&["test", "size", "time"])].into_iter().chain(rows.iter().map(cells)));
             let table = table::format("<>>", &cells);
-            format!("ranks  {ranks}\n\n{table}\nA size is one rank's input. Each result was checked.\n{}", report::BUILD_NOTE)
+            format!(
+                "ranks  {ranks}\n\n{table}\nA size is one rank's input. Each result was checked.\n{}",
+                report::BUILD_NOTE
+            )
         }
     }
 }

@@ -64,7 +64,8 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     ensure!(options.sizes.iter().all(|&bytes| bytes <= LARGEST_MESSAGE), "--sizes takes sizes up to {largest}");
     if options.collectives {
         let form = [(options.plain, Form::Plain), (options.json, Form::Json)].into_iter().find(|&(is_it, _)| is_it);
-        return collectives::main(&options.sizes, form.map_or(Form::Table, |(_, form)| form)).map(|()| ExitCode::SUCCESS);
+        return collectives::main(&options.sizes, form.map_or(Form::Table, |(_, form)| form))
+            .map(|()| ExitCode::SUCCESS);
     }
     let (config, cpus) = (Config::from_env()?, options.cpus()?);
     if let Some(port) = options.hosts.listen {

@@ -180,5 +180,5 @@ fn the_recorded_numbers_of_kinds_hold() {
         "[System, Closed, Died, Unreachable, Refused, Protocol, Corrupt, Abandoned, TimedOut, InvalidInput, \
          Disconnected, Reset, System]"
     );
-    assert_eq!(format!("{OPERATION_KINDS:?}"), "[Internal, Send, Receive, Probe, Call, Access, Barrier]");
+    assert_eq!(format!("{OPERATION_KINDS:?}"), "[Internal, Send, Receive, Probe, Call, Access, Barrier, Collective]");
 }

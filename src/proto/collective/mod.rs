@@ -19,6 +19,8 @@ mod losses;
 mod members;
 mod opening;
 mod placement;
+#[cfg(test)]
+mod recorded;
 mod roll;
 mod run;
 mod schedule;

@@ -19,6 +19,8 @@ use crate::{
 /// What is kept for the next collective. Past these, allocating costs little beside the work.
 const MOST_KEPT_SCRATCH: usize = 8 << 20;
 const MOST_KEPT_STEPS: usize = 1024;
+/// The low bits of a node's word give the latest version of the schedules that its rank knows. There is only version 0.
+const VERSION_BITS: u32 = 8;
 /// A shorter message costs less to copy twice than to lend.
 const STAGED_LENGTHS: RangeInclusive<usize> = 2 << 10..=QUANTUM;
 
@@ -121,7 +123,10 @@ impl Run {
             return Err(Fault::Local(Error::new(ErrorKind::System, format!("cannot allocate {size} to work in"))));
         }
         if let Some(nodes) = self.nodes {
-            self.task.operands.room(nodes.part(8 * shape.rank as usize, 8)).fill(node.to_le_bytes()[..].into());
+            self.task
+                .operands
+                .room(nodes.part(8 * shape.rank as usize, 8))
+                .fill((node << VERSION_BITS).to_le_bytes()[..].into());
         }
         Ok(())
     }
@@ -130,7 +135,8 @@ impl Run {
     pub fn learnt_placement(&self) -> Option<Placement> {
         let mut bytes = Vec::new();
         self.task.operands.span(self.nodes?).append_to(&mut bytes);
-        Some(Placement::new(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes))))
+        let nodes = bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word) >> VERSION_BITS);
+        Some(Placement::new(&Vec::from_iter(nodes)))
     }
 
     /// No transfer is pending.

@@ -74,7 +74,7 @@ fn tasks_use_a_group_each_at_once_and_hear_of_a_deadline() {
                 task.await.unwrap();
             }
             if all.rank() > 0 {
-                let outcome = end.collective_within(groups[0].barrier(), Duration::from_millis(500)).await;
+                let outcome = end.collective_within(groups[0].barrier(), Duration::from_secs(1)).await;
                 mentions(fails(outcome, ErrorKind::TimedOut), &["rank 0 had not entered"]);
             }
             end.collective(all.barrier()).await.unwrap();

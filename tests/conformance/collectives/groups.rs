@@ -1,12 +1,8 @@
-//! Making groups, their independence, and what they cost.
+//! Making groups, and their independence.
 
 use nearwire::{ElementKind, Endpoint, ErrorKind, Filter, Group, Reduction, Source};
 
-use super::crew::{Crew, Rank};
-use crate::{
-    pair::{fails, mentions},
-    ways::Way,
-};
+use crate::pair::{fails, mentions};
 
 /// Each rank of `group` gives its rank in `all`.
 pub fn members_of(end: &mut Endpoint, group: &Group, all: &Group) -> Vec<u8> {
@@ -80,58 +76,4 @@ fn bad_arguments_get_a_clear_error_and_leave_the_group_sound() {
         fails(finished.result, ErrorKind::InvalidInput);
         assert_eq!(members_of(end, all, all), [0, 1]);
     });
-}
-
-/// The bytes of shared memory that this process has mapped and that have pages, whoever made them.
-fn shared_memory() -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
-}
-
-/// Promise 7 bounds what each rank makes, and each link is mapped by two.
-fn assert_shared_memory_is_bounded(size: usize, body: fn(&mut nearwire_testbed::Test)) {
-    let Some(way) = Way::chosen().into_iter().find(|way| way.name == "shm") else { return };
-    let mut crew = Crew::on(way, size, body);
-    let reports = crew.hear_all();
-    let figures = reports.iter().map(|line| line.split_once(' ').unwrap());
-    let (mapped, links): (Vec<usize>, Vec<usize>) =
-        figures.map(|(mapped, links)| (mapped.parse::<usize>().unwrap(), links.parse::<usize>().unwrap())).unzip();
-    let (made, most_links) = (mapped.iter().sum::<usize>() / 2 / size, *links.iter().max().unwrap());
-    println!("a rank has made {} KiB of shared memory, and has up to {most_links} links", made >> 10);
-    assert!(made > 0 && made <= (2 << 20) + most_links * (64 << 10).min(page_size().max(16 << 10)));
-    assert!(most_links <= 4 * size.ilog2() as usize);
-    crew.say_to_all("go on");
-    crew.finish();
-}
-
-fn page_size() -> usize {
-    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).unwrap().unwrap() as usize
-}
-
-/// So many groups each have a short and a long collective under way at once.
-fn use_groups(rank: &mut Rank<'_>, count: usize) {
-    let (end, all) = (&mut rank.end, &rank.all);
-    let groups = Vec::from_iter((0..count).map(|_| end.group(all.peers()).unwrap()));
-    for len in [1, 10_000] {
-        groups.iter().for_each(|group| _ = end.start_collective(group.allreduce(vec![1_u64; len], Reduction::Sum)));
-    }
-    for _ in 0..2 * count {
-        let sums: Vec<u64> = end.wait_any().unwrap().take_buffer().unwrap();
-        assert_eq!((sums[0], sums[sums.len() - 1]), (all.size() as u64, all.size() as u64));
-    }
-    let links = all.peers().iter().filter(|peer| peer.route().is_some()).count() - 1;
-    rank.test.say(format!("{} {links}", shared_memory()));
-    rank.test.hear();
-}
-
-#[test]
-fn shared_memory_is_bounded_with_300_groups() {
-    assert_shared_memory_is_bounded(4, |test| Rank::play(test, |rank| use_groups(rank, 300)));
-}
-
-#[test]
-#[ignore = "it takes the whole machine"]
-fn shared_memory_is_bounded_at_128_ranks() {
-    assert_shared_memory_is_bounded(128, |test| Rank::play(test, |rank| use_groups(rank, 3)));
 }

@@ -5,6 +5,7 @@ mod crew;
 mod failures;
 mod front_ends;
 mod groups;
+mod memory;
 mod nodes;
 mod reference;
 mod results;

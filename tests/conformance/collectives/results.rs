@@ -72,6 +72,15 @@ fn long_collectives_match_the_reference() {
     });
 }
 
+#[test]
+fn collectives_that_outgrow_the_cache_match_the_reference() {
+    crew!(on ["shm"]; 3, |rank| {
+        for (kind, seed) in [(Kind::Allgather, 1), (Kind::Allgather, 2), (Kind::Alltoall, 3)] {
+            Case { kind, element: ElementKind::U8, count: (23 << 20) + 5, seed }.check(&mut rank.end, &rank.all);
+        }
+    });
+}
+
 /// Sums of these depend on their order, and a NaN or a zero's sign on which operand comes first.
 fn awkward(seed: u64) -> f32 {
     match mix(seed) % 64 {

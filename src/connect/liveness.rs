@@ -18,6 +18,9 @@ use crate::{
 
 /// While its node answers, a link may stall for this many times the time-out. Congestion starves a few links for long.
 const STALL_FACTOR: u32 = 4;
+/// The kernel offers a packet to a full queue twice a second, and ends the connection after 15 tries in a row, whatever
+/// `TCP_USER_TIMEOUT` says. Tries that a push makes are not counted.
+const PUSH_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Tells the endpoint when the link's socket is closed from the other side, or its node falls silent. The endpoint
 /// thus needs no system call to notice either while it polls shared memory.
@@ -43,13 +46,22 @@ pub(super) async fn watch(context: Rc<Context>, identity: Identity, place: Place
 async fn watch_tcp(context: &Rc<Context>, identity: Identity, place: Place, socket: &Socket) -> Option<Error> {
     let timeout = context.common.config.timeout;
     let interval = probe_interval(timeout);
-    let (mut pulse, mut kernel) = (Pulse::new(socket.vitals(), Moment::now()), KernelLimit::new(socket));
+    let mut vitals = socket.vitals();
+    let (mut pulse, mut kernel) = (Pulse::new(vitals, Moment::now()), KernelLimit::new(socket));
     let has_answered = Rc::new(Cell::new(false));
     let what = loop {
-        if context.reactor.pause(Some(Moment::now() + interval / 2)).await {
+        let next_reading = Moment::now() + interval / 2;
+        while vitals.is_dropped_here && !next_reading.has_passed() && socket.is_intact() {
+            socket.push();
+            if context.reactor.pause(Some(Moment::now() + PUSH_INTERVAL)).await {
+                return None;
+            }
+            vitals = socket.vitals();
+        }
+        if context.reactor.pause(Some(next_reading)).await {
             return None;
         }
-        let vitals = socket.vitals();
+        vitals = socket.vitals();
         let Delay { silence, stall, recovery } = pulse.take(vitals, has_answered.take(), Moment::now());
         // An idle connection may have heard nothing for one interval before the cut began.
         if silence >= timeout + interval {

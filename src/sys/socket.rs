@@ -34,6 +34,8 @@ pub(crate) struct Vitals {
     pub is_resending: bool,
     /// Whether several probes have gone unanswered. The kernel of a peer that is only busy or stopped answers each.
     pub is_probing: bool,
+    /// Whether this node's own queue keeps dropping the next packet, with none in flight.
+    pub is_dropped_here: bool,
     /// Whether the kernel is making up for a loss. That may go on for long while data moves.
     pub is_recovering: bool,
     pub has_open_window: bool,
@@ -192,6 +194,8 @@ impl Socket {
         Vitals {
             is_resending: info.tcpi_retransmits >= 2,
             is_probing: info.tcpi_probes >= 2,
+            // Unlike the probes of a closed window, these do not back off.
+            is_dropped_here: info.tcpi_probes >= 2 && info.tcpi_backoff == 0 && info.tcpi_notsent_bytes > 0,
             is_recovering: info.tcpi_ca_state != 0 || info.tcpi_retrans > 0,
             has_open_window: info.tcpi_snd_wnd > 0,
             since_answer: Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into()),

@@ -215,7 +215,9 @@ impl Member<'_> {
     fn check_ending(&mut self, number: u64, error: &Error) {
         self.listen();
         let Other { peer, fate, .. } = &self.others[&number];
-        let expected = if peer.route().is_some() { *fate } else { fate.and(Some(ErrorKind::Refused)) };
+        // A member may link and die before this one hears that it has joined. Its death then stands for the refused dial.
+        let is_as_linked = peer.route().is_some() || error.kind() == ErrorKind::Died;
+        let expected = if is_as_linked { *fate } else { fate.and(Some(ErrorKind::Refused)) };
         assert_eq!(Some(error.kind()), expected, "a false ending of member {number}: {error}");
     }
 

@@ -17,6 +17,8 @@ fn no_live_peer_is_lost_on_a_congested_line() {
     let Some(bed) = Bed::new() else { return };
     let [near, far] = ["near", "far"].map(|name| bed.node(name).start());
     near.sysctl("net.ipv4.tcp_congestion_control", "bbr");
+    // Offloading would make packets larger than the whole queue, which no number of tries gets in.
+    near.ip("link set eth0 gso_max_segs 1");
     // Each link has two processes of its own, so none can learn from another that the node lives.
     let pairs = (0..LINKS).map(|_| {
         let mut receiver = start(&far, |test| {

@@ -48,7 +48,7 @@ pub(crate) fn scalar_kind(kind: nw_type_t) -> Result<ScalarKind> {
         NW_TYPE_FLOAT => ScalarKind::F32,
         NW_TYPE_DOUBLE => ScalarKind::F64,
         NW_TYPE_FLOAT16 | NW_TYPE_BFLOAT16 => {
-            return Err(Failure::invalid("an atomic takes neither NW_TYPE_FLOAT16 nor NW_TYPE_BFLOAT16"));
+            return Err(Failure::invalid("an atomic takes no floats of 16 bits: NW_TYPE_FLOAT16 or NW_TYPE_BFLOAT16"));
         }
         _ => return Err(unknown(kind)),
     })

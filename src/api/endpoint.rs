@@ -484,8 +484,23 @@ impl Endpoint {
         tag: impl Into<Tag>,
         payload: impl Into<Payload<'static>>,
     ) -> Request {
-        let started = match payload.into().into_buffer() {
-            Ok(buffer) => self.engine.begin_send(peer.into(), tag.into(), buffer, SendMode::Standard, Owner::LISTED),
+        self.start_send_of(peer.into(), tag.into(), payload.into().into_buffer())
+    }
+
+    /// As [`start_send_owned`](Self::start_send_owned), for parts that go as one message.
+    pub fn start_send_parts(
+        &mut self,
+        peer: impl Into<PeerId>,
+        tag: impl Into<Tag>,
+        parts: impl IntoIterator<Item = impl Into<Payload<'static>>>,
+    ) -> Request {
+        self.start_send_of(peer.into(), tag.into(), Payload::join(parts))
+    }
+
+    #[inline]
+    fn start_send_of(&mut self, peer: PeerId, tag: Tag, buffer: Result<Buffer>) -> Request {
+        let started = match buffer {
+            Ok(buffer) => self.engine.begin_send(peer, tag, buffer, SendMode::Standard, Owner::LISTED),
             Err(error) => Err((error, Buffer::default())),
         };
         self.request(Activity::Send, started)
@@ -560,6 +575,16 @@ impl Endpoint {
     /// at its receiver is withdrawn when that agrees.
     pub fn cancel(&mut self, request: Request) {
         self.engine.cancel(request.0);
+    }
+
+    /// Lets a request go on with nobody to collect it, as `MPI_Request_free` does. Its buffer is dropped when it ends.
+    /// False if there is no such request.
+    pub fn forget(&mut self, request: Request) -> bool {
+        let is_known = self.raw().is_kept(request.0);
+        if is_known {
+            self.engine.ops().disown(request.0);
+        }
+        is_known
     }
 
     /// Makes progress, and collects the request if it has ended. An error means that there is no such request.

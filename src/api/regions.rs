@@ -22,6 +22,11 @@ impl Region {
     pub fn view(&self) -> &View {
         &self.0.view
     }
+
+    /// The bytes, for as long as the handle lives, even once the region has closed.
+    pub fn shared_view(&self) -> Arc<View> {
+        self.0.view.clone()
+    }
 }
 
 impl fmt::Debug for Region {

@@ -90,6 +90,8 @@ struct Part {
     offset: usize,
     start: *mut u8,
     len: usize,
+    /// What holds the part's memory, unless that is lent.
+    owner: Option<Box<Buffer>>,
 }
 
 // SAFETY: the memory is owned, or lent on terms that do not depend on the thread.
@@ -160,10 +162,20 @@ impl Buffer {
         }
         let (mut total, mut list) = (0usize, Vec::new());
         for (start, len) in [first].into_iter().chain(parts) {
-            list.push(Part { offset: total, start: start.cast_mut(), len });
+            list.push(Part { offset: total, start: start.cast_mut(), len, owner: None });
             total = total.checked_add(len).ok_or_else(|| Error::invalid("the lengths of the parts overflow"))?;
         }
         Ok(Self { start: ptr::null_mut(), len: total, backing: Backing::Parts(list) })
+    }
+
+    /// One buffer of several, each of which is in one part.
+    pub fn joined(mut buffers: Vec<Self>) -> Result<Self> {
+        buffers.retain(|buffer| buffer.len > 0);
+        // SAFETY: each part gets its owner below, and moving that does not move its memory.
+        let mut whole = unsafe { Self::lent_parts(buffers.iter().map(|it| (it.start.cast_const(), it.len))) }?;
+        let Backing::Parts(parts) = &mut whole.backing else { return Ok(buffers.pop().unwrap_or_default()) };
+        parts.iter_mut().zip(buffers).for_each(|(part, buffer)| part.owner = Some(Box::new(buffer)));
+        Ok(whole)
     }
 
     /// `None` if the memory cannot be had. Pages are touched only as they are written.

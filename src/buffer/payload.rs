@@ -65,6 +65,11 @@ impl<'a> Payload<'a> {
         Ok(copy.into())
     }
 
+    /// The payloads, in order, as the memory of one send.
+    pub(crate) fn join(parts: impl IntoIterator<Item = impl Into<Self>>) -> Result<Buffer> {
+        Buffer::joined(parts.into_iter().map(|part| part.into().into_buffer()).collect::<Result<_>>()?)
+    }
+
     pub(crate) fn from_buffer(buffer: Buffer) -> Self {
         Self(Held::Owned(buffer))
     }

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | Its deadline | It goes on while bytes move on its link, or this side copies them. After a second with neither, the link is given up. |
 //! | An interrupt | It finishes, within the deadline, and the interrupt is left for the next call. |
+//! | Its caller's [check](Driver::last_moment) | It gets half a second to finish. Then the link is given up. |
 //! | A panic | Every link is given up. |
 //!
 //! A [call to a peer](crate::proto::rpc) lends nothing, so it is never too far along. A collective that is withdrawn fails
@@ -505,7 +506,10 @@ impl<D: Driver> Call<D> {
     #[cold]
     pub fn withdraw(&mut self, ids: &[OpId], stop: Stop) {
         ids.iter().for_each(|&id| self.engine().cancel(id));
-        let mut grace = Grace::after(if stop == Stop::Interrupt { self.deadline } else { Some(Moment::now()) });
+        let mut grace = match self.driver.last_moment() {
+            Some(last) => Grace::none_after(last),
+            None => Grace::after(if stop == Stop::Interrupt { self.deadline } else { Some(Moment::now()) }),
+        };
         for (place, &id) in ids.iter().enumerate() {
             while self.await_ending(id, Goal { ending: Some(id), interrupts: None }, grace.next_look).is_err() {
                 // All at once, so that peers which have stopped share one grace.

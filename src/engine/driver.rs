@@ -45,6 +45,11 @@ pub(crate) trait Driver: HasEngine {
         deadline: Option<Moment>,
         look: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Result<T, Stop>;
+
+    /// When the call must have ended, whatever that costs.
+    fn last_moment(&self) -> Option<Moment> {
+        None
+    }
 }
 
 impl Driver for &mut Engine {

@@ -8,7 +8,7 @@ use super::{datapath::Datapath, platform::Platform};
 use crate::sys::Moment;
 
 /// How long past a deadline a link may stand still, before it is given up.
-pub(super) const GRACE: Duration = Duration::from_secs(1);
+const GRACE: Duration = Duration::from_secs(1);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// Watches the links that a call is late for.
@@ -17,11 +17,17 @@ pub(super) struct Grace {
     pub next_look: Option<Moment>,
     /// By peer index, the last reading of each link's odometer, and since when that has stood.
     readings: HashMap<u32, (u64, Moment)>,
+    length: Duration,
 }
 
 impl Grace {
     pub fn after(deadline: Option<Moment>) -> Self {
-        Self { next_look: deadline, readings: HashMap::default() }
+        Self { next_look: deadline, readings: HashMap::default(), length: GRACE }
+    }
+
+    /// Gives links up at `last`, even those on which bytes move.
+    pub fn none_after(last: Moment) -> Self {
+        Self { length: Duration::ZERO, ..Self::after(Some(last)) }
     }
 
     /// This side is moving the peer's bytes by itself, which the link does not see.
@@ -41,7 +47,7 @@ impl Grace {
             if last.0 != reading {
                 *last = (reading, now);
             }
-            now - last.1 >= GRACE
+            now - last.1 >= self.length
         });
         peers
     }

@@ -240,6 +240,24 @@ impl<'a, E: Driven, H: Threads> Hold<'a, E, H> {
         });
     }
 
+    /// Lets go of the lock and the lead for the time of `work`, which may take hold of the engine itself.
+    pub fn step_out<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        /// A panic must find the lock held, as whoever lent a buffer then ends its operation.
+        struct Away<'h, 'a, E: Driven, H: Threads>(&'h mut Hold<'a, E, H>);
+        impl<E: Driven, H: Threads> Drop for Away<'_, '_, E, H> {
+            fn drop(&mut self) {
+                self.0.retake();
+                self.0.state().holds = self.0.state().holds.wrapping_add(1);
+            }
+        }
+        if std::mem::take(&mut self.leads) {
+            self.state().leader = Leader::Nobody;
+        }
+        self.hand_over();
+        let _away = Away(self);
+        work()
+    }
+
     #[inline]
     fn waiting(&mut self, goal: E::Goal, is_stand_in: bool) -> Waiting<'_, 'a, E, H> {
         self.changed = true;

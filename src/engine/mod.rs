@@ -499,12 +499,9 @@ impl Engine {
 
     fn give_up_link(&mut self, index: u32) {
         if !self.birth.is_inherited() {
-            let why = format!(
-                "was given up: an operation had to be withdrawn after it had set out, and the peer did not answer \
-                 within {:?}. Give a longer deadline, or use a request that owns its buffer",
-                grace::GRACE
-            );
-            self.abandon(index, &why);
+            let why = "was given up: an operation had to be withdrawn after it had set out, and the peer did not answer \
+                       in time. Give a longer deadline, or use a request that owns its buffer";
+            self.abandon(index, why);
         }
     }
 }

@@ -3,6 +3,7 @@
 mod background;
 mod state;
 mod timed;
+mod turn;
 
 use std::{
     fmt,
@@ -14,7 +15,10 @@ use std::{
 use bytemuck::Pod;
 pub use timed::SharedTimed;
 
-use self::state::{Hold, State, Threads};
+use self::{
+    state::{Hold, State, Threads},
+    turn::Turn,
+};
 use super::{Collective, Endpoint, Finished, Group, Next, Region, RemoteRegion, Request};
 use crate::{
     Access, Address, AtomicOp, Config, Element, Event, Filter, IncomingCall, Interrupter, Message, Payload, Peer,
@@ -153,13 +157,13 @@ impl SharedEndpoint {
 
     /// The blocking calls, with a deadline that is `timeout` from now.
     pub fn within(&self, timeout: Duration) -> SharedTimed<'_> {
-        SharedTimed { shared: self, deadline: Moment::after(timeout) }
+        SharedTimed { shared: self, deadline: Moment::after(timeout), check: None }
     }
 
     /// The blocking calls, with this deadline, or with none.
     #[inline]
     pub fn until(&self, deadline: impl Into<Option<Instant>>) -> SharedTimed<'_> {
-        SharedTimed { shared: self, deadline: deadline.into().map(Moment::from) }
+        SharedTimed { shared: self, deadline: deadline.into().map(Moment::from), check: None }
     }
 
     /// Closes the endpoint for every handle, as [`Endpoint::close`] does.
@@ -176,9 +180,8 @@ impl SharedEndpoint {
     }
 
     fn close_by(&self, timeout: Option<Duration>) -> Result<()> {
-        let Ok(mut hold) = self.hold() else { return Ok(()) };
-        let closed = close::close(&mut hold, timeout);
-        drop(hold);
+        let Ok(hold) = self.hold() else { return Ok(()) };
+        let closed = close::close(&mut Turn::new(hold, None), timeout);
         background::stop(&self.0.group);
         closed
     }

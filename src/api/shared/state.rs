@@ -6,11 +6,9 @@ use crate::{
     Endpoint,
     connect::Common,
     engine::{
-        Engine,
-        driver::{Driver, Goal, HasEngine},
+        driver::Goal,
         leader::{self, Driven},
         threads::{SystemThreads, is_oversubscribed},
-        wait::Stop,
     },
     sys::Moment,
 };
@@ -82,24 +80,5 @@ impl Driven for State {
     #[inline]
     fn is_intact(&self) -> bool {
         Arc::ptr_eq(&self.original, self.endpoint.engine.common())
-    }
-}
-
-impl HasEngine for Hold<'_> {
-    #[inline(always)]
-    fn engine(&mut self) -> &mut Engine {
-        &mut self.endpoint.engine
-    }
-}
-
-impl Driver for Hold<'_> {
-    #[inline]
-    fn wait<T>(
-        &mut self,
-        goal: Goal,
-        deadline: Option<Moment>,
-        mut look: impl FnMut(&mut Engine) -> Option<T>,
-    ) -> Result<T, Stop> {
-        self.wait_for(Purpose::Call(goal), deadline, |state| look(&mut state.endpoint.engine))
     }
 }

@@ -4,10 +4,7 @@ use std::io::{IoSlice, IoSliceMut};
 
 use bytemuck::Pod;
 
-use super::{
-    SharedEndpoint,
-    state::{Hold, Purpose},
-};
+use super::{SharedEndpoint, turn::Turn};
 #[cfg(doc)]
 use crate::Timed;
 use crate::{
@@ -22,7 +19,7 @@ use crate::{
         call::{Call, check_whole_items, stopped},
         check_not_inherited, closed_here,
         dial::Dial,
-        driver::Goal,
+        driver::{Goal, HasEngine},
         threads::is_oversubscribed,
     },
     proto::{OpId, SendMode},
@@ -35,14 +32,24 @@ use crate::{
 pub struct SharedTimed<'a> {
     pub(super) shared: &'a SharedEndpoint,
     pub(super) deadline: Option<Moment>,
+    pub(super) check: Option<fn() -> bool>,
 }
 
 impl<'a> SharedTimed<'a> {
+    /// Asks `check` every 50 ms, while the call waits, whether to give up. It suits a language whose signal handlers
+    /// run later, on the interrupted thread. `check` runs on that thread without the lock, and may use the endpoint.
+    ///
+    /// If it says yes, this call alone ends as at an [interrupt](crate::Interrupter::interrupt), but within half a
+    /// second. An operation that has neither been withdrawn nor finished by then costs its link.
+    pub fn interruptible(self, check: fn() -> bool) -> Self {
+        Self { check: Some(check), ..self }
+    }
+
     /// The call is lent and not returned, because moving a hold that has just been written stalls the CPU.
     #[inline(always)]
-    fn blocking<R>(self, work: impl FnOnce(&mut Call<Hold<'a>>) -> Result<R>) -> Result<R> {
+    fn blocking<R>(self, work: impl FnOnce(&mut Call<Turn<'a>>) -> Result<R>) -> Result<R> {
         check_not_inherited(self.shared.0.birth)?;
-        let mut call = Call { driver: self.shared.0.group.hold(), deadline: self.deadline };
+        let mut call = Call { driver: Turn::new(self.shared.0.group.hold(), self.check), deadline: self.deadline };
         call.engine().check_open()?;
         work(&mut call)
     }
@@ -55,8 +62,8 @@ impl<'a> SharedTimed<'a> {
     }
 
     /// For what must still work once the endpoint is closing.
-    fn blocking_even_if_closing(self) -> Result<Call<Hold<'a>>> {
-        Ok(Call { driver: self.shared.hold()?, deadline: self.deadline })
+    fn blocking_even_if_closing(self) -> Result<Call<Turn<'a>>> {
+        Ok(Call { driver: Turn::new(self.shared.hold()?, self.check), deadline: self.deadline })
     }
 }
 
@@ -197,13 +204,13 @@ impl SharedTimed<'_> {
     /// As [`SharedEndpoint::wait_for`], with an error that says why nothing was found.
     #[inline]
     pub fn wait_for<T>(self, mut look: impl FnMut(&mut Endpoint) -> Option<T>) -> Result<T> {
-        let mut hold = self.shared.hold()?;
-        hold.endpoint.engine.count_call();
-        let goal = Goal { ending: None, interrupts: Some(hold.endpoint.engine.interrupts.delivered()) };
-        let found = hold.wait_for(Purpose::Call(goal), self.deadline, |state| {
+        let mut turn = Turn::new(self.shared.hold()?, self.check);
+        turn.engine().count_call();
+        let goal = Goal { ending: None, interrupts: Some(turn.engine().interrupts.delivered()) };
+        let found = turn.wait_for(goal, self.deadline, |state| {
             look(&mut state.endpoint).map(Ok).or_else(|| state.endpoint.engine.is_closed().then(|| Err(closed_here())))
         });
-        found.unwrap_or_else(|stop| Err(stopped(&mut hold.endpoint.engine, stop, "a condition")))
+        found.unwrap_or_else(|stop| Err(stopped(turn.engine(), stop, "a condition")))
     }
 
     /// See [`Timed::run`]. `start` runs as in [`with`](SharedEndpoint::with).

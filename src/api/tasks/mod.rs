@@ -228,6 +228,22 @@ impl AsyncEndpoint {
         self.send_as(SendMode::Standard, peer.into(), tag.into(), payload.into()).await
     }
 
+    /// As [`send_owned`](Self::send_owned), for parts that go as one message.
+    pub async fn send_parts(
+        &self,
+        peer: impl Into<PeerId>,
+        tag: impl Into<Tag>,
+        parts: impl IntoIterator<Item = impl Into<Payload<'static>>>,
+    ) -> Result<()> {
+        let (peer, tag, buffer) = (peer.into(), tag.into(), Payload::join(parts)?);
+        consume_budget().await;
+        let start = |engine: &mut Engine| {
+            without_buffer(engine.begin_send(peer, tag, buffer, SendMode::Standard, Owner::LISTED))
+        };
+        let id = self.start_with_room(peer, start).await?;
+        Underway::new(self.hub(), id, IfDropped::Withdraw).await.map(drop)
+    }
+
     /// See [`Endpoint::send_slice`].
     pub async fn send_slice<T: Pod>(&self, peer: impl Into<PeerId>, tag: impl Into<Tag>, items: &[T]) -> Result<()> {
         self.send_as(SendMode::Standard, peer.into(), tag.into(), Payload::from_slice(items)).await
@@ -508,6 +524,16 @@ impl AsyncEndpoint {
         filter: impl Into<Filter>,
     ) -> Result<(SharedBuffer, Status)> {
         self.receive(source.into(), filter.into(), Form::Any).await.and_then(buffers::into_shared)
+    }
+
+    /// As [`recv_buffer`](Self::recv_buffer), and the message stays for a receive, which gives these very bytes if it is
+    /// a long one. So a task can work through it in steps, and lose nothing if it is dropped between two.
+    pub async fn peek_buffer(
+        &self,
+        source: impl Into<Source>,
+        filter: impl Into<Filter>,
+    ) -> Result<(SharedBuffer, Status)> {
+        self.receive(source.into(), filter.into(), Form::Peek).await.and_then(buffers::into_shared)
     }
 
     /// See [`Endpoint::recv_claimed_buffer`]. It starts before its first poll, and dropping it refuses the message.

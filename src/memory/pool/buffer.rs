@@ -149,6 +149,13 @@ impl SharedBuffer {
         matches!(self.0.keeper, Memory::Peer(_))
     }
 
+    /// Makes the bytes writable, with no copy, if this is their only handle and no other process can reach them. That
+    /// is so for a message that was not received [in place](Self::is_in_place).
+    pub fn try_into_mut(mut self) -> Result<SharedBufferMut, Self> {
+        let is_private = !self.is_in_place() && self.lease().is_none_or(|lease| lease.pool.files.is_none());
+        if is_private && Arc::get_mut(&mut self.0).is_some() { Ok(SharedBufferMut(self.0)) } else { Err(self) }
+    }
+
     /// Makes a new buffer of this one, if it is the last handle to a slot that `suits`.
     #[inline]
     pub(super) fn recycle(mut self, len: usize, suits: impl FnOnce(&Slot) -> bool) -> Option<SharedBufferMut> {

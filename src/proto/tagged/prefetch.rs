@@ -14,7 +14,7 @@ use super::{
     ops::{Manner, Stage},
     unexpected::{Payload, UnexpectedMessage},
 };
-use crate::{Filter, PeerId, Result, Status, buffer::Buffer, stats::Pool, wire::Control};
+use crate::{Filter, PeerId, Result, SharedBuffer, Status, buffer::Buffer, stats::Pool, wire::Control};
 
 /// A search goes this far past a sender's partial message, for more of its payloads to fetch meanwhile.
 const LOOK_AHEAD: usize = 16;
@@ -25,6 +25,8 @@ pub(crate) enum Form {
     Vec,
     /// A prefetch makes a shared buffer.
     Any,
+    /// As `Any`, and the message stays where it is, unless it has failed.
+    Peek,
 }
 
 /// Names a revocable prefetch.
@@ -53,11 +55,32 @@ impl Tagged {
         };
         let whole =
             if self.is_whole(oldest) { oldest } else { self.pass_over_partial(&want, (receives, form), started)? };
+        if form == Form::Peek
+            && let Some(buffer) = self.peek_payload(whole)
+        {
+            let status = self.store[whole].status;
+            return Some(buffer.map(|buffer| (buffer, status)).ok_or_else(|| self.no_room_for(status)));
+        }
         self.unexpected.remove(whole);
         Some(self.take_payload(whole).and_then(|(buffer, status)| {
             let needs_copy = form == Form::Vec && buffer.keeper().is_some();
             if needs_copy && !self.has_room_for(status) { Err(self.no_room_for(status)) } else { Ok((buffer, status)) }
         }))
+    }
+
+    /// A handle to a whole message's bytes, or else a copy if there is memory for one. `None` if it has failed.
+    fn peek_payload(&self, slot: u32) -> Option<Option<Buffer>> {
+        let UnexpectedMessage { status, payload, .. } = &self.store[slot];
+        let buffer = match payload {
+            Payload::Lent(loan) => return Some(Some(loan.clone().into_buffer())),
+            _ if self.is_over_limit(*status) => return None,
+            Payload::Tiny(bytes) => return Some(Some(bytes[..status.len].to_vec().into())),
+            Payload::Here { buffer, arrived } if *arrived == status.len => buffer,
+            &Payload::Prefetching(id) if !self.ops.has_failed(id) => &self.ops[self.ops.find(id)?].buffer,
+            _ => return None,
+        };
+        let shared = buffer.keeper().cloned().and_then(SharedBuffer::of_keeper);
+        Some(shared.map(SharedBuffer::into_buffer).or_else(|| buffer.packed()))
     }
 
     pub(super) fn is_whole(&self, slot: u32) -> bool {
@@ -119,7 +142,7 @@ impl Tagged {
         let id = self.ops.id(receive);
         self.ops[receive].manner = if is_revocable { Manner::Revocable } else { Manner::Prefetch };
         self.store[slot].payload = Payload::Prefetching(id);
-        self.make_buffer_as(form == Form::Any, receive, status);
+        self.make_buffer_as(form != Form::Vec, receive, status);
         self.answer_rts(receive, status, rts);
         // It could not be allocated, and has been declined.
         if self.ops[receive].stage == Stage::SendingFin {

@@ -335,6 +335,10 @@ impl Ops {
         if notify.is_librarys() { None } else { self.collect(id) }
     }
 
+    pub fn has_failed(&self, id: OpId) -> bool {
+        self.find(id).is_some_and(|slot| self[slot].error.is_some())
+    }
+
     pub fn was_cancelled(&self, id: OpId) -> bool {
         self.find(id)
             .and_then(|slot| self[slot].error.as_ref())

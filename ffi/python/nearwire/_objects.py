@@ -1,0 +1,83 @@
+"""Objects as messages: a pickle, and after it the arrays that it left out. docs/formats.md gives the bytes."""
+
+import pickle
+import struct
+from typing import Any
+
+from ._errors import make
+from ._native import Buffer
+
+MAGIC = b"\x93NWOBJ\x00\x01"
+HEADER = struct.Struct("<8sQQ")
+ALIGNMENT = 64
+# Shorter arrays stay in the pickle, and shorter messages are cheaper to join than to send in parts.
+SHORTEST_OUT_OF_BAND = 1024
+LONGEST_JOINED = 16 << 10
+
+
+def dump_parts(value: object) -> list[bytes | memoryview]:
+    """The parts of the message, which view the value's arrays and do not copy them."""
+    arrays: list[memoryview] = []
+
+    def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
+        array = buffer.raw()
+        if len(array) < SHORTEST_OUT_OF_BAND and not array.readonly:
+            return True
+        arrays.append(array)
+        return False
+
+    pickled = pickle.dumps(value, 5, buffer_callback=stays_in_band)
+    if not arrays and len(pickled) <= LONGEST_JOINED:
+        return [HEADER.pack(MAGIC, len(pickled), 0) + pickled]
+    if any(array.readonly for array in arrays):
+        pickled = _all_writable(pickled)
+    header = HEADER.pack(MAGIC, len(pickled), len(arrays)) + struct.pack(f"<{len(arrays)}Q", *map(len, arrays))
+    parts: list[bytes | memoryview] = [header, pickled]
+    end = len(header) + len(pickled)
+    for array in arrays:
+        padding = -end % ALIGNMENT
+        parts += (bytes(padding), array) if padding else (array,)
+        end += padding + len(array)
+    return [b"".join(parts)] if end <= LONGEST_JOINED else parts
+
+
+def dumps(value: object) -> bytes:
+    return b"".join(dump_parts(value))
+
+
+def _all_writable(pickled: bytes) -> bytes:
+    """Drops the marks that would make the receiver's own copies read-only, and the frames, whose lengths count them."""
+    import pickletools
+
+    codes = [(code.name, start) for code, _, start in pickletools.genops(pickled)]
+    ends = [start for _, start in codes[1:]] + [len(pickled)]
+    kept = (pickled[start:end] for (name, start), end in zip(codes, ends, strict=True) if name not in _DROPPED)
+    return b"".join(kept)
+
+
+_DROPPED = ("READONLY_BUFFER", "FRAME")
+
+
+def loads(message: Buffer | bytearray) -> Any:
+    """Whatever this raises has the message as its `data`, as that has been taken and would otherwise be lost."""
+    try:
+        view = memoryview(message)
+        pickled, arrays = _split(memoryview(bytearray(view)) if view.readonly else view)
+        return pickle.loads(pickled, buffers=arrays)
+    except Exception as error:
+        vars(error).setdefault("data", message)
+        raise
+
+
+def _split(view: memoryview) -> tuple[memoryview, list[memoryview]]:
+    magic, length, count = HEADER.unpack_from(view) if len(view) >= HEADER.size else (b"", 0, 0)
+    start = HEADER.size + 8 * count
+    end, arrays = start + length, []
+    pickled = view[start:end]
+    if magic == MAGIC and count and end <= len(view):
+        for size in struct.unpack_from(f"<{count}Q", view, HEADER.size):
+            end += -end % ALIGNMENT + size
+            arrays.append(view[end - size : end])
+    if magic != MAGIC or end != len(view):
+        raise make("invalid_input", f"this message of {len(view)} bytes is no object. Receive it with `recv`")
+    return pickled, arrays

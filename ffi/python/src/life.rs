@@ -1,0 +1,138 @@
+//! An endpoint from its opening to its close. The close runs on a thread, so that whoever waits for it can stop waiting.
+
+use std::{
+    sync::{Arc, Condvar, Mutex, PoisonError},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use nearwire::ErrorKind;
+use pyo3::prelude::*;
+
+use crate::{
+    arguments::Timeout,
+    error::{self, Failure},
+    front::Front,
+    lock, log,
+    process::Process,
+};
+
+const CHECK_SIGNALS_EVERY: Duration = Duration::from_millis(50);
+
+/// What a thread of its own will give.
+pub struct Promise<T> {
+    state: Mutex<(Option<T>, Option<JoinHandle<()>>)>,
+    is_kept: Condvar,
+}
+
+impl<T: Send + 'static> Promise<T> {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), is_kept: Condvar::new() })
+    }
+
+    pub fn start(self: &Arc<Self>, name: &str, work: impl FnOnce() -> T + Send + 'static) -> std::io::Result<()> {
+        let (promise, mut state) = (self.clone(), lock(&self.state));
+        state.1 = Some(thread::Builder::new().name(name.into()).spawn(move || promise.keep(work()))?);
+        Ok(())
+    }
+
+    fn keep(&self, value: T) {
+        lock(&self.state).0 = Some(value);
+        self.is_kept.notify_all();
+    }
+
+    /// Gives what `take` makes of the value, or `None` at the deadline. The thread has then ended, or goes on.
+    pub fn wait(&self, deadline: Instant, take: impl FnOnce(&mut Option<T>) -> Option<T>) -> Option<T> {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let waited = self.is_kept.wait_timeout_while(lock(&self.state), left, |state| state.0.is_none());
+        let (value, thread) = &mut *waited.unwrap_or_else(PoisonError::into_inner).0;
+        let value = take(value)?;
+        thread.take().map(JoinHandle::join);
+        Some(value)
+    }
+
+    /// As [`wait`](Self::wait), without the GIL. A signal handler that raises ends it.
+    pub fn wait_for_python(
+        &self,
+        py: Python<'_>,
+        deadline: Option<Instant>,
+        take: fn(&mut Option<T>) -> Option<T>,
+    ) -> PyResult<Option<T>> {
+        loop {
+            let next_check = Instant::now() + CHECK_SIGNALS_EVERY;
+            let until = deadline.map_or(next_check, |deadline| deadline.min(next_check));
+            match py.detach(|| self.wait(until, take)) {
+                None if Some(until) != deadline => py.check_signals()?,
+                found => return Ok(found),
+            }
+        }
+    }
+}
+
+pub struct Life {
+    pub process: &'static Process,
+    /// Calls hold the front only while they run, so a closed endpoint keeps no descriptor.
+    open: Mutex<Option<(Arc<Front>, log::Writer)>>,
+    closed: Arc<Promise<Result<(), Failure>>>,
+}
+
+impl Life {
+    pub fn begin(front: Front, writer: log::Writer) -> Arc<Self> {
+        let (process, open) = (Process::current(), Mutex::new(Some((Arc::new(front), writer))));
+        let life = Arc::new(Self { process, open, closed: Promise::new() });
+        process.add(&life);
+        life
+    }
+
+    #[inline]
+    pub fn front(&self) -> PyResult<Arc<Front>> {
+        self.check_not_inherited()?;
+        self.front_if_open().ok_or_else(error::closed)
+    }
+
+    /// It needs no GIL. `None` also in a forked child.
+    #[inline]
+    pub fn front_if_open(&self) -> Option<Arc<Front>> {
+        if self.process.is_inherited() { None } else { lock(&self.open).as_ref().map(|(front, _)| front.clone()) }
+    }
+
+    #[inline]
+    pub fn check_not_inherited(&self) -> PyResult<()> {
+        let why = "this endpoint belongs to the process that forked this one. Open a new one";
+        if self.process.is_inherited() { Err(error::of_kind(ErrorKind::InvalidInput, why)) } else { Ok(()) }
+    }
+
+    /// The GIL must not be held.
+    pub fn begin_close(self: &Arc<Self>, timeout: Timeout) {
+        let Some((front, writer)) = (!self.process.is_inherited()).then(|| lock(&self.open).take()).flatten() else {
+            return;
+        };
+        let (life, parts) = (self.clone(), Arc::new(Mutex::new(Some((front, writer)))));
+        let close = move || {
+            let (front, writer) = lock(&parts).take().expect("only one thread closes");
+            let result = front.close(timeout);
+            drop((front, writer));
+            life.process.remove(&life);
+            result
+        };
+        if self.closed.start("nearwire-close", close.clone()).is_err() {
+            self.closed.keep(close());
+        }
+    }
+
+    /// How the close has ended, or `None` at the deadline. A forked child has nothing to close.
+    pub fn await_close(&self, py: Python<'_>, deadline: Option<Instant>) -> PyResult<Option<Result<(), Failure>>> {
+        match self.process.is_inherited() {
+            true => Ok(Some(Ok(()))),
+            false => self.closed.wait_for_python(py, deadline, |result| result.clone()),
+        }
+    }
+
+    /// For an endpoint that is garbage. A close that takes long goes on, and the exit waits for it.
+    pub fn abandon(self: &Arc<Self>) {
+        if self.front_if_open().is_some() {
+            self.begin_close(Timeout::NONE);
+            self.closed.wait(Instant::now() + Duration::from_secs(1), |result| result.clone());
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The async calls that would copy much at once, cut into pieces so that they do not hold the loop up.
+
+use std::task::Poll;
+
+use nearwire::{AsyncEndpoint, Filter, Payload, PeerId, RemoteRegion, Result, SharedBuffer, Source, Status, Tag};
+
+use crate::memory::Memory;
+
+const PIECE: usize = 1 << 20;
+/// A send of up to this much takes a copy, which frees its buffer at once.
+const LONGEST_COPIED: usize = 64 << 10;
+
+/// Lets the loop run its other tasks.
+async fn pause() {
+    let mut has_paused = false;
+    std::future::poll_fn(|context| match std::mem::replace(&mut has_paused, true) {
+        true => Poll::Ready(()),
+        false => {
+            context.waker().wake_by_ref();
+            Poll::Pending
+        }
+    })
+    .await;
+}
+
+pub async fn send(end: &AsyncEndpoint, peer: PeerId, tag: Tag, mut parts: Vec<Memory>) -> Result<()> {
+    match &parts[..] {
+        [one] if one.len() <= LONGEST_COPIED => end.send(peer, tag, one.as_ref()).await,
+        [_] => end.send_owned(peer, tag, parts.remove(0)).await,
+        _ => end.send_parts(peer, tag, parts).await,
+    }
+}
+
+/// A call outlives its caller's interest, so it is never given memory that may change.
+pub fn payload(data: &mut Option<Memory>) -> Payload<'_> {
+    match data.take_if(|data| data.is_constant()) {
+        Some(constant) => constant.into(),
+        None => data.as_ref().map_or(&[][..], Memory::as_ref).into(),
+    }
+}
+
+/// Takes a long message only once it has been copied, so a task that is cancelled meanwhile loses nothing.
+///
+/// The message may be longer than `room`, if a loop on another thread takes the one that was copied.
+pub async fn recv_into(end: &AsyncEndpoint, source: Source, filter: Filter, room: &mut [u8]) -> Result<Status> {
+    let mut copied: Option<SharedBuffer> = None;
+    while room.len() > PIECE {
+        let (message, status) = end.peek_buffer(source, filter).await?;
+        if message.len() <= PIECE || message.len() > room.len() {
+            return end.recv(status.source(), status.tag(), room).await;
+        } else if copied.is_some_and(|copied| copied.as_ptr() == message.as_ptr()) {
+            let (taken, status) = end.recv_buffer(status.source(), status.tag()).await?;
+            if taken.as_ptr() != message.as_ptr() {
+                let len = taken.len().min(room.len());
+                room[..len].copy_from_slice(&taken[..len]);
+            }
+            return Ok(status);
+        }
+        for (from, to) in message.chunks(PIECE).zip(room[..message.len()].chunks_mut(PIECE)) {
+            to.copy_from_slice(from);
+            pause().await;
+        }
+        copied = Some(message);
+    }
+    end.recv(source, filter, room).await
+}
+
+/// The length of an access's pieces. One that will be denied stays whole, so that it touches nothing.
+fn piece_of(region: &RemoteRegion, offset: u64, len: usize) -> Option<usize> {
+    let fits = offset.checked_add(len as u64).is_some_and(|end| end <= region.len());
+    (fits && len > 4 * PIECE).then_some(4 * PIECE)
+}
+
+pub async fn put(end: &AsyncEndpoint, region: &RemoteRegion, offset: u64, bytes: &[u8]) -> Result<()> {
+    let Some(len) = piece_of(region, offset, bytes.len()) else { return end.put(region.at(offset), bytes).await };
+    for (piece, at) in bytes.chunks(len).zip((offset..).step_by(len)) {
+        end.put(region.at(at), piece).await?;
+    }
+    Ok(())
+}
+
+pub async fn get(end: &AsyncEndpoint, region: &RemoteRegion, offset: u64, room: &mut [u8]) -> Result<()> {
+    let Some(len) = piece_of(region, offset, room.len()) else { return end.get(region.at(offset), room).await };
+    for (piece, at) in room.chunks_mut(len).zip((offset..).step_by(len)) {
+        end.get(region.at(at), piece).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+import signal
+
+import numpy as np
+import pytest
+from rig import MIB, PATIENCE, eventually, pattern
+
+import nearwire
+
+SERVER = """
+    while (call := endpoint.next_call()).method:
+        if call.method == 1: call.reply(call.data)
+        if call.method == 2: call.reply_object(call.data.load() * 2)
+        if call.method == 3: call.fail(404, "no such\\nrow")
+        call = None
+    """
+
+
+def test_calls_get_replies_and_errors(children, route):
+    with nearwire.Endpoint() as endpoint:
+        child, server = children.peer_of(endpoint, SERVER, route)
+        for data in (b"", b"x" * 3 * MIB, pattern(3 * MIB)):
+            assert endpoint.call(server, 1, data, timeout=PATIENCE) == data
+        endpoint.start_call(server, 1, b"nobody waits for this")
+        assert endpoint.start_call(server, 1, b"later").wait(PATIENCE) == b"later"
+        doubled = endpoint.call_object(server, 2, np.arange(MIB), timeout=PATIENCE)
+        assert (doubled == np.arange(MIB) * 2).all() and doubled.flags.writeable
+        with pytest.raises(nearwire.RemoteError) as caught:
+            endpoint.call(server, 3, timeout=PATIENCE)
+        assert (caught.value.code, caught.value.reason, caught.value.peer) == (404, "no such\\nrow", server)
+        with pytest.raises(nearwire.RemoteError):
+            endpoint.call(server, 4, timeout=PATIENCE)
+        endpoint.notify(server, 0)
+        child.finish()
+
+
+def test_a_reply_has_the_bytes_that_its_buffer_had(pair):
+    a, b, to_b, _ = pair
+    asking, table = a.start_call(to_b, 7, b"rows"), pattern(8 * MIB)
+    call = b.next_call(timeout=PATIENCE)
+    assert (call.method, call.data, call.expects_reply) == (7, b"rows", True)
+    call.reply(table)
+    table[:] = 0
+    assert asking.wait(PATIENCE) == pattern(8 * MIB)
+    with pytest.raises(ValueError, match="already"):
+        call.reply()
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_one_wait_gives_a_peers_life_in_order(children, route, is_killed):
+    with nearwire.Endpoint() as endpoint:
+        code = "endpoint.notify(peer, 5); endpoint.send(peer, b'', 1); input(); endpoint.send(peer, b'', 2); input()"
+        request, dropped = endpoint.start_recv(tag=1), endpoint.start_recv(tag=9)
+        child, peer = children.peer_of(endpoint, code, route)
+        arrival, call = endpoint.wait_next(timeout=PATIENCE), endpoint.wait_next(timeout=PATIENCE)
+        assert (arrival.kind, arrival.peer, call.source, call.method) == ("arrived", peer, peer, 5)
+        dropped.cancel()
+        child.tell()
+        assert endpoint.wait_next(True, timeout=PATIENCE).status.tag == endpoint.watch(2).status.tag == 2
+        # That wait has collected both requests.
+        assert request.wait(PATIENCE)[1].source == peer and dropped.done()
+        endpoint.discard()
+        child.send_signal(signal.SIGKILL) if is_killed else child.tell()
+        assert endpoint.wait_next(timeout=PATIENCE).kind == "ended"
+        ending = nearwire.PeerDied if is_killed else nearwire.PeerClosed
+        with pytest.raises(ending, match=f"pid {child.pid}") as caught:
+            endpoint.recv(peer, timeout=PATIENCE)
+        assert isinstance(caught.value, ConnectionError) and type(peer.ending) is ending and caught.value.peer == peer
+
+
+def test_a_disconnected_peer_learns_why(pair):
+    a, _, to_b, to_a = pair
+    a.disconnect(to_b, "too chatty")
+    eventually(lambda: to_a.ending)
+    assert (type(to_a.ending), to_a.ending.kind, to_a.ending.reason) == (
+        nearwire.PeerError,
+        "disconnected",
+        "too chatty",
+    )

@@ -1,0 +1,97 @@
+//! One blocking call's hold on a shared endpoint, which may ask the program now and then whether to give up.
+
+use std::time::Duration;
+
+use super::state::{Hold, Purpose, State};
+use crate::{
+    engine::{
+        Engine,
+        driver::{Driver, Goal, HasEngine},
+        threads::resume_idle,
+        wait::Stop,
+    },
+    sys::Moment,
+};
+
+const CHECK_EVERY: Duration = Duration::from_millis(50);
+/// What is too far along to be withdrawn gets this long to finish.
+const TIME_TO_FINISH: Duration = Duration::from_millis(500);
+
+pub(super) struct Turn<'a> {
+    hold: Hold<'a>,
+    /// See [`SharedTimed::interruptible`](super::SharedTimed::interruptible).
+    check: Option<fn() -> bool>,
+    next_check: Option<Moment>,
+    last_moment: Option<Moment>,
+}
+
+impl<'a> Turn<'a> {
+    #[inline(always)]
+    pub fn new(hold: Hold<'a>, check: Option<fn() -> bool>) -> Self {
+        Self { hold, check, next_check: None, last_moment: None }
+    }
+
+    #[inline(always)]
+    pub fn wait_for<T>(
+        &mut self,
+        goal: Goal,
+        deadline: Option<Moment>,
+        mut look: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<T, Stop> {
+        match self.check {
+            Some(check) if goal.interrupts.is_some() => self.wait_and_check(check, goal, deadline, &mut look),
+            _ => self.hold.wait_for(Purpose::Call(goal), deadline, look),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_and_check<T>(
+        &mut self,
+        check: fn() -> bool,
+        goal: Goal,
+        deadline: Option<Moment>,
+        look: &mut dyn FnMut(&mut State) -> Option<T>,
+    ) -> Result<T, Stop> {
+        if let Some(found) = look(&mut self.hold) {
+            return Ok(found);
+        }
+        loop {
+            let next_check = *self.next_check.get_or_insert_with(|| Moment::now() + CHECK_EVERY);
+            let (until, moves) = (deadline.map_or(next_check, |it| it.min(next_check)), self.engine().moves());
+            match self.hold.wait_for(Purpose::Call(goal), Some(until), &mut *look) {
+                Err(Stop::Deadline) if Some(until) != deadline => self.next_check = None,
+                outcome => return outcome,
+            }
+            if self.hold.step_out(check) {
+                self.last_moment = Moment::after(TIME_TO_FINISH);
+                return Err(Stop::Interrupt);
+            }
+            if self.engine().moves() == moves {
+                resume_idle();
+            }
+        }
+    }
+}
+
+impl HasEngine for Turn<'_> {
+    #[inline(always)]
+    fn engine(&mut self) -> &mut Engine {
+        &mut self.hold.endpoint.engine
+    }
+}
+
+impl Driver for Turn<'_> {
+    #[inline]
+    fn wait<T>(
+        &mut self,
+        goal: Goal,
+        deadline: Option<Moment>,
+        mut look: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Result<T, Stop> {
+        self.wait_for(goal, deadline, |state| look(&mut state.endpoint.engine))
+    }
+
+    fn last_moment(&self) -> Option<Moment> {
+        self.last_moment
+    }
+}

@@ -103,7 +103,16 @@ impl<E: Driven, H: Threads> Group<E, H> {
 
     #[inline]
     pub fn hold(&self) -> Hold<'_, E, H> {
-        let mut guard = self.lock();
+        self.hold_by(self.lock())
+    }
+
+    /// `None` if another thread has the lock.
+    pub fn try_hold(&self) -> Option<Hold<'_, E, H>> {
+        H::try_lock(&self.state).map(|guard| self.hold_by(guard))
+    }
+
+    #[inline(always)]
+    fn hold_by<'a>(&'a self, mut guard: H::Guard<'a, State<E, H>>) -> Hold<'a, E, H> {
         guard.holds = guard.holds.wrapping_add(1);
         Hold { group: self, guard: Some(guard), leads: false, changed: true }
     }
@@ -238,6 +247,17 @@ impl<'a, E: Driven, H: Threads> Hold<'a, E, H> {
             let is_needed = state.holds == holds || (waiting.has_just_moved && state.followers.is_empty());
             (!is_needed || state.engine.is_due(goal, false)).then_some(())
         });
+    }
+
+    /// How often threads have taken hold, as a count that wraps around.
+    pub fn count(&mut self) -> u32 {
+        self.state().holds
+    }
+
+    /// Makes rounds for as long as they move anything, and no other thread leads, follows or wants the lock.
+    pub fn help_out(&mut self) {
+        let is_alone = self.state().leader == Leader::Nobody && self.state().followers.is_empty();
+        while is_alone && !self.group.is_wanted() && self.round() {}
     }
 
     /// Lets go of the lock and the lead for the time of `work`, which may take hold of the engine itself.

@@ -1,7 +1,10 @@
 """Objects as messages: a pickle, and after it the arrays that it left out. docs/formats.md gives the bytes."""
 
+import copyreg
+import io
 import pickle
 import struct
+import sys
 from typing import Any
 
 from ._errors import make
@@ -15,28 +18,43 @@ SHORTEST_OUT_OF_BAND = 1024
 LONGEST_JOINED = 16 << 10
 
 
+def _reduce_array(array: Any) -> Any:
+    """NumPy's own way takes three times as long, most of it for the dtype."""
+    dtype = array.dtype
+    if dtype.isbuiltin == 1 and dtype.kind in "biufc" and array.flags.c_contiguous:
+        return type(array), (array.shape, dtype.char, pickle.PickleBuffer(array))
+    return array.__reduce_ex__(5)
+
+
 def dump_parts(value: object) -> list[bytes | memoryview]:
     """The parts of the message, which view the value's arrays and do not copy them."""
     arrays: list[memoryview] = []
+    file, has_read_only = io.BytesIO(), False
 
     def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
+        nonlocal has_read_only
         array = buffer.raw()
-        if len(array) < SHORTEST_OUT_OF_BAND and not array.readonly:
+        if array.readonly:
+            has_read_only = True
+        elif len(array) < SHORTEST_OUT_OF_BAND:
             return True
         arrays.append(array)
         return False
 
-    pickled = pickle.dumps(value, 5, buffer_callback=stays_in_band)
-    if not arrays and len(pickled) <= LONGEST_JOINED:
-        return [HEADER.pack(MAGIC, len(pickled), 0) + pickled]
-    if any(array.readonly for array in arrays):
-        pickled = _all_writable(pickled)
-    header = HEADER.pack(MAGIC, len(pickled), len(arrays)) + struct.pack(f"<{len(arrays)}Q", *map(len, arrays))
+    pickler = pickle.Pickler(file, 5, buffer_callback=stays_in_band)
+    if ndarray := getattr(sys.modules.get("numpy"), "ndarray", None):
+        pickler.dispatch_table = {ndarray: _reduce_array, **copyreg.dispatch_table}
+    pickler.dump(value)
+    pickled = _all_writable(file.getvalue()) if has_read_only else file.getvalue()
+
+    header = HEADER.pack(MAGIC, len(pickled), len(arrays))
+    if arrays:
+        header += struct.pack(f"<{len(arrays)}Q", *map(len, arrays))
     parts: list[bytes | memoryview] = [header, pickled]
     end = len(header) + len(pickled)
     for array in arrays:
         padding = -end % ALIGNMENT
-        parts += (bytes(padding), array) if padding else (array,)
+        parts += bytes(padding), array
         end += padding + len(array)
     return [b"".join(parts)] if end <= LONGEST_JOINED else parts
 

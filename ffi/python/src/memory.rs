@@ -98,8 +98,7 @@ impl FromPyObject<'_, '_> for Memory {
         let is_constant = given.is_exact_instance_of::<PyBytes>();
         // SAFETY: the object is live, and the GIL is held.
         let (layout, keeper) = if unsafe { ffi::PyObject_CheckBuffer(given.as_ptr()) } != 0 {
-            let view = PyMemoryView::from(&given)?.into_any();
-            (layout_of(&view)?, view)
+            export(&given)?
         } else if given.hasattr("__dlpack__")? {
             dlpack::export(&given)?
         } else {
@@ -117,27 +116,34 @@ impl FromPyObject<'_, '_> for Memory {
     }
 }
 
-/// It holds for as long as the memoryview lives, since nobody else has that to release.
-fn layout_of(memoryview: &Bound<'_, PyAny>) -> PyResult<Layout> {
+/// The layout holds for as long as the object lives that comes with it.
+fn export<'py>(given: &Bound<'py, PyAny>) -> PyResult<(Layout, Bound<'py, PyAny>)> {
+    // SAFETY: the type is live, and this only reads it.
+    let counts_exports = !unsafe { ffi::PyType_GetSlot(given.get_type_ptr(), ffi::Py_bf_releasebuffer) }.is_null();
+    // A memoryview that nobody else has keeps an export open. For bytes and NumPy's arrays a reference does as much.
+    let keeper = if counts_exports { PyMemoryView::from(given)?.into_any() } else { given.clone() };
     let mut view = MaybeUninit::uninit();
-    // SAFETY: the view is read only once it has been filled, and is released once. A format is a C string.
-    let (layout, has_pointers) = unsafe {
-        if ffi::PyObject_GetBuffer(memoryview.as_ptr(), view.as_mut_ptr(), ffi::PyBUF_FULL_RO) != 0 {
-            return Err(PyErr::fetch(memoryview.py()));
+    // SAFETY: the view is read only once it has been filled, and is released once. A format is null or a C string.
+    let (layout, has_pointers, is_its_own) = unsafe {
+        if ffi::PyObject_GetBuffer(keeper.as_ptr(), view.as_mut_ptr(), ffi::PyBUF_FULL_RO) != 0 {
+            return Err(PyErr::fetch(given.py()));
         }
         let view: &mut ffi::Py_buffer = view.assume_init_mut();
-        let (format, item_len) = (CStr::from_ptr(view.format).to_bytes(), view.itemsize as usize);
+        let format = if view.format.is_null() { b"B" } else { CStr::from_ptr(view.format).to_bytes() };
+        let (item_len, is_its_own) = (view.itemsize as usize, view.obj == keeper.as_ptr());
         let item = Item::of_format(format, item_len);
         let (is_writable, is_contiguous) = (view.readonly == 0, ffi::PyBuffer_IsContiguous(view, b'C' as _) != 0);
         let layout =
             Layout { start: view.buf.cast(), len: view.len as usize, item, item_len, is_writable, is_contiguous };
         let has_pointers = item == Item::Opaque && has_pointers(format);
         ffi::PyBuffer_Release(view);
-        (layout, has_pointers)
+        (layout, has_pointers, is_its_own)
     };
     match has_pointers {
         true => Err(PyTypeError::new_err("the array holds Python objects or pointers. Send it with `send_object`")),
-        false => Ok(layout),
+        false if is_its_own => Ok((layout, keeper)),
+        // Another object has made the export, and may count it.
+        false => export(PyMemoryView::from(given)?.as_any()),
     }
 }
 

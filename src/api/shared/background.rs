@@ -1,7 +1,8 @@
 //! Background progress: a thread that leads whenever no call does.
 //!
 //! Handing the lead back and forth at each call would cost every call a wake-up. So once the program uses the endpoint,
-//! the thread keeps away for a while, and only then looks whether it is needed.
+//! the thread keeps away for a while, and only then looks whether it is needed. If the program is busy with calls, it only
+//! moves what is ready. To wait for more could take the core from the very thread that is about to call.
 
 use std::{sync::Arc, thread, time::Duration};
 
@@ -12,6 +13,8 @@ use crate::{
 };
 
 const KEEP_AWAY_FOR: Duration = Duration::from_millis(1);
+/// The program is busy if it has made this many calls in that time.
+const BUSY: u32 = 4;
 
 /// `state` is the group's, under its lock.
 pub(super) fn start(group: &Arc<Threads>, state: &mut State) -> Result<()> {
@@ -27,13 +30,19 @@ pub(super) fn start(group: &Arc<Threads>, state: &mut State) -> Result<()> {
 }
 
 fn run(group: &Threads) {
+    let mut holds = 0;
     loop {
-        let mut hold = group.hold();
-        hold.stand_in(Purpose::Background);
-        if hold.is_background_over() {
-            return;
+        if let Some(mut hold) = group.try_hold() {
+            if hold.count().wrapping_sub(holds) > BUSY {
+                hold.help_out()
+            } else {
+                hold.stand_in(Purpose::Background)
+            }
+            if hold.is_background_over() {
+                return;
+            }
+            holds = hold.count();
         }
-        drop(hold);
         thread::park_timeout(KEEP_AWAY_FOR);
     }
 }

@@ -4,7 +4,14 @@
 //! the thread keeps away for a while, and only then looks whether it is needed. If the program is busy with calls, it only
 //! moves what is ready. To wait for more could take the core from the very thread that is about to call.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
 
 use super::state::{Purpose, State, Threads};
 use crate::{
@@ -13,27 +20,58 @@ use crate::{
 };
 
 const KEEP_AWAY_FOR: Duration = Duration::from_millis(1);
-/// The program is busy if it has made this many calls in that time.
+/// The program is busy if it has made this many calls since the last look.
 const BUSY: u32 = 4;
+/// Blocking calls leave nothing to move, and each look costs them some microseconds where no core is free.
+const KEEP_FAR_AWAY_FOR: Duration = Duration::from_millis(4);
+
+/// How long the thread keeps away. It is only a hint.
+#[derive(Default)]
+pub(super) struct Distance(AtomicU8);
+
+impl Distance {
+    /// An operation may have been started since the thread's last look.
+    const WANTED: u8 = 0;
+    const NEAR: u8 = 1;
+    const FAR: u8 = 2;
+
+    /// For a call that may leave an operation under way.
+    #[inline]
+    pub fn call_back(&self, state: &State) {
+        if self.0.load(Relaxed) != Self::WANTED && self.0.swap(Self::WANTED, Relaxed) == Self::FAR {
+            state.background.iter().for_each(|thread| thread.thread().unpark());
+        }
+    }
+
+    fn next_pause(&self, is_busy: bool) -> Duration {
+        let is_far = self.0.swap(Self::NEAR, Relaxed) != Self::WANTED
+            && is_busy
+            && self.0.compare_exchange(Self::NEAR, Self::FAR, Relaxed, Relaxed).is_ok();
+        if is_far { KEEP_FAR_AWAY_FOR } else { KEEP_AWAY_FOR }
+    }
+}
 
 /// `state` is the group's, under its lock.
-pub(super) fn start(group: &Arc<Threads>, state: &mut State) -> Result<()> {
+pub(super) fn start(group: &Arc<Threads>, distance: &Arc<Distance>, state: &mut State) -> Result<()> {
     if state.background.is_none() {
-        let group = group.clone();
-        let thread = host::spawn_without_signals("nearwire-progress", move || run(&group)).map_err(|error| {
-            let message = format!("cannot start background progress: {}", limits::explain_thread_failure(&error));
-            Error::new(ErrorKind::System, message).caused_by(&error)
-        })?;
+        let (group, distance) = (group.clone(), distance.clone());
+        let thread =
+            host::spawn_without_signals("nearwire-progress", move || run(&group, &distance)).map_err(|error| {
+                let message = format!("cannot start background progress: {}", limits::explain_thread_failure(&error));
+                Error::new(ErrorKind::System, message).caused_by(&error)
+            })?;
         state.background = Some(thread);
     }
     Ok(())
 }
 
-fn run(group: &Threads) {
+fn run(group: &Threads, distance: &Distance) {
     let mut holds = 0;
     loop {
+        let mut is_busy = true;
         if let Some(mut hold) = group.try_hold() {
-            if hold.count().wrapping_sub(holds) > BUSY {
+            is_busy = hold.count().wrapping_sub(holds) > BUSY;
+            if is_busy {
                 hold.help_out()
             } else {
                 hold.stand_in(Purpose::Background)
@@ -43,7 +81,7 @@ fn run(group: &Threads) {
             }
             holds = hold.count();
         }
-        thread::park_timeout(KEEP_AWAY_FOR);
+        thread::park_timeout(distance.next_pause(is_busy));
     }
 }
 

@@ -40,6 +40,7 @@ pub struct SharedEndpoint(Arc<Inner>);
 struct Inner {
     /// The background thread shares it.
     group: Arc<Threads>,
+    distance: Arc<background::Distance>,
     /// The rest needs no lock.
     common: Arc<Common>,
     address: Address,
@@ -76,17 +77,17 @@ impl SharedEndpoint {
         let (common, address, birth) = (engine.common().clone(), engine.address().clone(), engine.birth());
         let (interrupter, threads) = (endpoint.interrupter(), SystemThreads::new(engine.common().clone()));
         let group = Arc::new(Threads::new(State::new(endpoint), threads));
-        Self(Arc::new(Inner { group, common, address, interrupter, birth }))
+        Self(Arc::new(Inner { group, distance: Arc::default(), common, address, interrupter, birth }))
     }
 
     /// Starts a thread that moves messages and serves regions while the program computes, and sleeps when there is
     /// nothing to do. It leaves the work to any thread that is in a call, and takes over about a millisecond after the
-    /// last has left. It ends when the endpoint closes. Starting it again does nothing.
+    /// last has left, or up to 8 ms after a run of blocking calls. It ends when the endpoint closes. Starting it again does nothing.
     ///
     /// # Errors
     /// [`System`](crate::ErrorKind::System) if the thread cannot be started.
     pub fn start_background_progress(&self) -> Result<()> {
-        background::start(&self.0.group, &mut *self.hold_open()?)
+        background::start(&self.0.group, &self.0.distance, &mut *self.hold_open()?)
     }
 
     /// See [`Endpoint::address`].
@@ -120,12 +121,18 @@ impl SharedEndpoint {
             );
             return work(&mut hold.endpoint);
         }
-        work(&mut self.0.group.hold().endpoint)
+        self.work_with(&mut self.0.group.hold(), work)
     }
 
     /// As [`with`](Self::with), and fails once the endpoint is closing, or in a forked child.
     pub fn try_with<R>(&self, work: impl FnOnce(&mut Endpoint) -> R) -> Result<R> {
-        Ok(work(&mut self.hold_open()?.endpoint))
+        Ok(self.work_with(&mut self.hold_open()?, work))
+    }
+
+    #[inline(always)]
+    fn work_with<R>(&self, hold: &mut Hold<'_>, work: impl FnOnce(&mut Endpoint) -> R) -> R {
+        self.0.distance.call_back(hold);
+        work(&mut hold.endpoint)
     }
 
     /// A forked child must not wait for the lock, which a thread that it lacks may hold.

@@ -1,4 +1,5 @@
-//! The README and the manual name only what exists. Their Rust is run as doctests, and their C by `tools/check-install`.
+//! The README and the manual name only what exists. Their Rust is run as doctests, their C by `tools/check-install`,
+//! and their Python by pytest.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -102,6 +103,7 @@ fn every_block_of_rust_is_a_doctest() {
             match block.language.as_str() {
                 "rust" | "rust,no_run" if is_included => {}
                 "rust" | "rust,no_run" => faults.push(format!("{}: add it to `manual` in src/lib.rs", page.name)),
+                "python" if ["README.md", "docs/python.md"].contains(&page.name.as_str()) => {}
                 "c" | "sh" | "text" | "toml" => {}
                 other => faults.push(format!("{}: nothing checks a block marked {other:?}", page.name)),
             }

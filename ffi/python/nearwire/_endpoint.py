@@ -18,8 +18,8 @@ class Endpoint(BaseEndpoint):
     The keywords are the `Settings`. Any thread may call, and a thread of its own moves messages while Python computes.
     It closes at the end of a `with`, once it is garbage, or at exit.
 
-    Data is anything with the buffer protocol or DLPack, contiguous in C order. A `timeout` is in seconds. A receive with
-    no `source` takes any peer's message, and one with no `tag` takes any tag.
+    Data is anything with the buffer protocol or DLPack, contiguous in C order. A `timeout` is in seconds. A receive
+    with no `source` takes any peer's message, and one with no `tag` takes any tag.
     """
 
     _IS_ASYNC = False

@@ -50,7 +50,7 @@ class Job(BaseJob[Endpoint, Group]):
 
     @classmethod
     def from_env(cls, **settings: Unpack[Settings]) -> Self:
-        """Joins the job that this process was started in, and waits for the other ranks. With no launcher it has one."""
+        """Joins the job that this process was started in, and waits for its ranks. With no launcher it has one."""
         return cls._join(settings, None)
 
     @classmethod

@@ -57,7 +57,7 @@ a, b, data, room = nearwire.aio.Endpoint(), nearwire.aio.Endpoint(), bytes(100),
 async def talk(rounds):
     peer = await a.connect(b.address)
     for _ in range(rounds):
-        given_up, receiving = asyncio.create_task(b.recv_into(room, tag=2)), asyncio.create_task(b.recv_into(room, tag=1))
+        given_up, receiving = (asyncio.create_task(b.recv_into(room, tag=tag)) for tag in (2, 1))
         await asyncio.sleep(0)
         await a.send(peer, data, 1), await receiving
         given_up.cancel()

@@ -92,7 +92,7 @@ def test_a_readers_array_holds_the_buffer_until_it_goes():
 
 def test_a_shared_buffer_outlives_its_killed_sender(children):
     with nearwire.Endpoint() as endpoint:
-        code = "buffer = endpoint.take_buffer(MIB); memoryview(buffer)[-1] = 9; endpoint.send_buffer(peer, buffer); input()"
+        code = "it = endpoint.take_buffer(MIB); memoryview(it)[-1] = 9; endpoint.send_buffer(peer, it); input()"
         child, peer = children.peer_of(endpoint, code)
         buffer, _ = endpoint.recv_buffer(timeout=PATIENCE)
         child.kill()

@@ -157,7 +157,7 @@ def test_a_forked_child_leaves_its_parents_endpoints_alone(children):
         claimed = endpoint.claim(tag=3)
         for _ in range(20):
             if (pid := os.fork()) == 0:
-                for call in (endpoint.recv, request.wait, request.done, claimed.recv, lambda: asyncio.run(other.recv())):
+                for call in endpoint.recv, request.wait, request.done, claimed.recv, lambda: asyncio.run(other.recv()):
                     try: call()
                     except nearwire.InvalidInput as error: assert "forked" in str(error)
                     else: os._exit(1)
@@ -208,7 +208,7 @@ def test_a_finaliser_may_call_the_endpoint_that_drops_its_buffer(pair):
 def test_the_log_goes_to_logging_as_text(children, caplog):
     caplog.set_level(logging.INFO, "nearwire")
     with nearwire.Endpoint() as endpoint:
-        code = "endpoint = nearwire.Endpoint(name='%s\\x1b[2J'); endpoint.establish(endpoint.connect(input())); os._exit(0)"
+        code = "it = nearwire.Endpoint(name='%s\\x1b[2J'); it.establish(it.connect(input())); os._exit(0)"
         children.python(code).tell(endpoint.address)
         while endpoint.watch(timeout=PATIENCE).kind != "ended":
             pass

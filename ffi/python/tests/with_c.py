@@ -1,4 +1,4 @@
-"""Exchanges buffers with the C program that it is given, and prints their route. It has few imports, for a slow guest."""
+"""Exchanges buffers with the C program that it is given, and prints the route. It imports little, for a slow guest."""
 
 import os
 import random

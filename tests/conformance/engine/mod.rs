@@ -12,6 +12,7 @@ macro_rules! call {
 }
 
 mod background;
+mod bindings;
 mod bounded_work;
 mod endings;
 mod fairness;

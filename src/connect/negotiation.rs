@@ -145,6 +145,7 @@ impl Negotiation<'_, '_> {
             terms: Terms {
                 eager_limit: sizes.eager,
                 data_limit: sizes.data_frame,
+                long_data_limit: sizes.long_data_frame,
                 checksum: config.checksum || theirs.wants_checksum,
                 may_send: Grant { bytes: theirs.credit_bytes as usize, envelopes: theirs.credit_envelopes as usize },
                 may_receive: self.claim.grant,

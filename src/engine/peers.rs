@@ -158,6 +158,7 @@ impl Peers {
         let terms = Terms {
             eager_limit: sizes.eager,
             data_limit: sizes.data_frame,
+            long_data_limit: sizes.long_data_frame,
             checksum: self.common.config.checksum,
             may_send: grant,
             may_receive: grant,

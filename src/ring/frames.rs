@@ -31,9 +31,11 @@ pub(crate) fn write_frame<M: Memory>(
 #[inline(never)]
 fn write_pieces<M: Memory>(ring: &mut Writer<M>, header: Header, payload: Span<'_>, progress: &mut usize) -> bool {
     // A data frame is a piece of its message already.
-    let pieces = if header.is(Kind::Data) { 1 } else { PIECES };
-    let step =
-        (payload.len() / pieces).next_power_of_two().clamp(SHORTEST_PIECE, LONGEST_PIECE).min(ring.longest_piece());
+    let step = match header.is(Kind::Data) {
+        true => payload.len(),
+        false => (payload.len() / PIECES).next_power_of_two().clamp(SHORTEST_PIECE, LONGEST_PIECE),
+    };
+    let step = step.min(ring.longest_piece());
     while *progress < payload.len() {
         let piece = payload.part(*progress, step);
         let (record, header) = match *progress {

@@ -39,6 +39,7 @@ impl From<Error> for Fault {
 pub(crate) struct Sizes {
     pub eager: usize,
     pub data_frame: usize,
+    pub long_data_frame: usize,
 }
 
 /// What a link can do. The default is that of a peer with no link.

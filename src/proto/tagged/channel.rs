@@ -22,8 +22,10 @@ use crate::{
 pub(crate) struct Terms {
     /// The longest eager payload.
     pub eager_limit: usize,
-    /// The longest data frame. Control frames pass between data frames.
+    /// The usual length of a data frame. Control frames pass between data frames.
     pub data_limit: usize,
+    /// What data frames may grow to in the middle of a long payload, if that is more.
+    pub long_data_limit: usize,
     pub checksum: bool,
     /// What the peer granted this side.
     pub may_send: Grant,

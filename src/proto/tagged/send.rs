@@ -298,7 +298,10 @@ impl Tagged {
         let channel = &mut self.channels[index as usize];
         let Some(slot) = channel.streams.current() else { return false };
         let op = &mut self.ops[slot];
-        let (offset, room) = (op.moved, link.room_for_data(channel.terms.data_limit.min(op.goal - op.moved)));
+        // Long frames cost less for each byte, but during the first and the last only one side copies.
+        let (offset, left) = (op.moved, op.goal - op.moved);
+        let long = (offset.min(left) / 4).checked_ilog2().map_or(0, |log| channel.terms.long_data_limit.min(1 << log));
+        let room = link.room_for_data(channel.terms.data_limit.max(long).min(left));
         if room == 0 {
             return false;
         }

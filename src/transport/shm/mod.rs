@@ -29,7 +29,7 @@ use crate::{
     wire::{Header, Inbox, Kind, Sent, WHOLE_FRAME, WholeFrames},
 };
 
-pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 32 << 10 };
+pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 32 << 10, long_data_frame: 128 << 10 };
 /// So that one busy peer cannot keep the others waiting.
 const RECORDS_PER_POLL: usize = 64;
 /// More than the small ring and the largest bulk ring hold together.

@@ -19,7 +19,7 @@ use crate::{
     wire::{Header, Inbox, LastFrame, Sent},
 };
 
-pub(super) const SIZES: Sizes = Sizes { eager: 1 << 20, data_frame: 4 << 20 };
+pub(super) const SIZES: Sizes = Sizes { eager: 1 << 20, data_frame: 4 << 20, long_data_frame: 4 << 20 };
 /// Up to this length, copying a payload costs less than a system call of its own.
 const LONGEST_GATHERED: usize = 16 << 10;
 const GATHER_LIMIT: usize = 128 << 10;

@@ -34,7 +34,7 @@ use crate::{
 
 /// The eager limit is the least that any route has. RDMA reads drain at the end of each data frame, and other frames
 /// wait for it.
-pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 16 << 20 };
+pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 16 << 20, long_data_frame: 16 << 20 };
 
 /// On the control connection, this byte comes before a last frame. No text starts with it.
 const LAST_FRAME: u8 = 0;

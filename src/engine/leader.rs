@@ -238,6 +238,16 @@ impl<'a, E: Driven, H: Threads> Hold<'a, E, H> {
         wait::wait(&mut self.waiting(goal, false), deadline, |waiting| look(waiting.hold))
     }
 
+    /// As [`wait_for`](Self::wait_for), at the pace of a stand-in, which hardly spins before it sleeps.
+    pub fn wait_idly<T>(
+        &mut self,
+        goal: E::Goal,
+        deadline: Option<Moment>,
+        mut look: impl FnMut(&mut E) -> Option<T>,
+    ) -> Result<T, Stop> {
+        wait::wait(&mut self.waiting(goal, true), deadline, |waiting| look(waiting.hold))
+    }
+
     /// Leads in the program's place. It returns when `goal` is due, or once another thread has used the engine and this
     /// one is either idle or in its way.
     pub fn stand_in(&mut self, goal: E::Goal) {

@@ -89,11 +89,6 @@ impl Pacer {
         false
     }
 
-    /// The next wait goes on with one that had nothing to do, so it need not spin first.
-    pub fn resume_idle(&mut self) {
-        self.sleeps_owed = self.sleeps_owed.max(1);
-    }
-
     /// Puts off sleep for `long_bytes` that have moved since it was last put off. False if it does not.
     pub fn put_off_sleep(&self, idle: &mut Idle, long_bytes: usize) -> bool {
         idle.earned = Duration::from_nanos((long_bytes / BYTES_PER_EARNED_NANOSECOND) as u64).min(MOST_EARNED);

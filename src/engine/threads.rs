@@ -35,11 +35,6 @@ pub(crate) fn is_oversubscribed() -> bool {
     PACER.with_borrow(Pacer::is_oversubscribed)
 }
 
-/// See [`Pacer::resume_idle`].
-pub(crate) fn resume_idle() {
-    PACER.with_borrow_mut(Pacer::resume_idle);
-}
-
 pub(crate) struct SystemThreads {
     common: Arc<Common>,
     doorbell: Option<Doorbell>,

@@ -21,7 +21,7 @@ class Error(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A peer means nothing to another process.
-        fields = {name: value for name, value in vars(self).items() if name not in ("peer", "status", "data")}
+        fields = {name: value for name, value in vars(self).items() if name not in ("peer", "status")}
         return type(self), self.args, fields | ({"errno": self.errno} if isinstance(self, OSError) else {})
 
 

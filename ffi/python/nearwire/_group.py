@@ -9,6 +9,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from . import _native, _objects
 from ._base import Memory
+from ._errors import make
 from ._native import Peer
 from ._request import Request
 
@@ -129,14 +130,25 @@ class BaseGroup(Collectives[R]):
         yield "broadcast", message or room, None, "sum", root, None, None
         return value if self.rank == root else _objects.loads(room)
 
-    def _allgather_object(self, value: object) -> Steps:
+    def _gather_object(self, value: object, root: int | None) -> Steps:
+        """With no root, every rank gets the values."""
         message, lengths = _objects.dumps(value), array.array("Q", bytes(8 * self.size))
-        lengths[self.rank] = len(message)
+        lengths[self.rank], gets_them = len(message), root in (None, self.rank)
         yield "allgather", lengths, None, "sum", 0, None, None
-        room = bytearray(sum(lengths))
-        yield "allgather", room, message, "sum", 0, lengths, None
+        room = bytearray(sum(lengths) if gets_them else 0)
+        yield "allgather" if root is None else "gather", room, message, "sum", root or 0, lengths, None
         bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-        return [_objects.loads(room[start:end]) for start, end in bounds]
+        return [_objects.loads(room[start:end]) for start, end in bounds] if gets_them else None
+
+    def _scatter_object(self, values: Sequence[object], root: int) -> Steps:
+        messages = [_objects.dumps(value) for value in values] if self.rank == root else [b""] * self.size
+        if len(messages) != self.size:
+            raise make("invalid_input", f"there are {len(messages)} values to scatter, for {self.size} ranks")
+        lengths = array.array("Q", map(len, messages))
+        yield "broadcast", lengths, None, "sum", root, None, None
+        room = bytearray(lengths[self.rank])
+        yield "scatter", room, b"".join(messages), "sum", root, lengths, None
+        return _objects.loads(room)
 
     def __repr__(self) -> str:
         return f"<{type(self).__module__}.Group: rank {self.rank} of {self.size}>"
@@ -186,7 +198,15 @@ class Group(BaseGroup[None]):
 
     def allgather_object(self, value: object, *, timeout: float | None = None) -> list[Any]:
         """Gives every rank the list of all ranks' values."""
-        return list(self._run_all(self._allgather_object(value), timeout))
+        return list(self._run_all(self._gather_object(value, None), timeout))
+
+    def gather_object(self, value: object, root: int = 0, *, timeout: float | None = None) -> Any:
+        """Gives the root the list of all ranks' values, and the others None."""
+        return self._run_all(self._gather_object(value, root), timeout)
+
+    def scatter_object(self, values: Sequence[object] = (), root: int = 0, *, timeout: float | None = None) -> Any:
+        """Gives each rank its own of the root's values."""
+        return self._run_all(self._scatter_object(values, root), timeout)
 
     def split(self, color: int | None, key: int = 0, *, timeout: float | None = None) -> "Group | None":
         """The group of the ranks that give the same color, in the order of their keys. With None, a rank gets none."""

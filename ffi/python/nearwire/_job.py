@@ -60,7 +60,7 @@ class Job(BaseJob[Endpoint, Group]):
 
     @classmethod
     def _join(cls, settings: Settings, place: tuple[int, int, str] | None) -> Self:
-        endpoint, group = _native.Endpoint.join(as_text(settings), False, place)
+        endpoint, group = _native.Joining(as_text(settings), False, place).finish()
         return cls(Endpoint._of(endpoint), Group(endpoint, group))
 
     def barrier(self, *, timeout: float | None = None) -> None:

@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from ._errors import make
-from ._native import Buffer
+from ._native import Buffer, as_writable
 
 MAGIC = b"\x93NWOBJ\x00\x01"
 HEADER = struct.Struct("<8sQQ")
@@ -19,24 +19,28 @@ LONGEST_JOINED = 16 << 10
 
 
 def _reduce_array(array: Any) -> Any:
-    """NumPy's own way takes three times as long, most of it for the dtype."""
-    dtype = array.dtype
-    if dtype.isbuiltin == 1 and dtype.kind in "biufc" and array.flags.c_contiguous:
-        return type(array), (array.shape, dtype.char, pickle.PickleBuffer(array))
-    return array.__reduce_ex__(5)
+    dtype, flags = array.dtype, array.flags
+    reduced: Any
+    if dtype.isbuiltin == 1 and dtype.kind in "biufc" and flags.c_contiguous:
+        # NumPy's own way takes three times as long, most of it for the dtype.
+        reduced = type(array), (array.shape, dtype.char, pickle.PickleBuffer(array))
+    else:
+        reduced = array.__reduce_ex__(5)
+    return reduced if flags.writeable else (reduced[0], tuple(map(_unmarked, reduced[1])), *reduced[2:])
+
+
+def _unmarked(argument: object) -> object:
+    """Pickle would mark a read-only buffer, so that the receiver could not write its own copy."""
+    return pickle.PickleBuffer(as_writable(argument.raw())) if isinstance(argument, pickle.PickleBuffer) else argument
 
 
 def dump_parts(value: object) -> list[bytes | memoryview]:
     """The parts of the message, which view the value's arrays and do not copy them."""
     arrays: list[memoryview] = []
-    file, has_read_only = io.BytesIO(), False
+    file = io.BytesIO()
 
     def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
-        nonlocal has_read_only
-        array = buffer.raw()
-        if array.readonly:
-            has_read_only = True
-        elif len(array) < SHORTEST_OUT_OF_BAND:
+        if len(array := buffer.raw()) < SHORTEST_OUT_OF_BAND:
             return True
         arrays.append(array)
         return False
@@ -45,7 +49,7 @@ def dump_parts(value: object) -> list[bytes | memoryview]:
     if ndarray := getattr(sys.modules.get("numpy"), "ndarray", None):
         pickler.dispatch_table = {ndarray: _reduce_array, **copyreg.dispatch_table}
     pickler.dump(value)
-    pickled = _all_writable(file.getvalue()) if has_read_only else file.getvalue()
+    pickled = file.getvalue()
 
     header = HEADER.pack(MAGIC, len(pickled), len(arrays))
     if arrays:
@@ -61,19 +65,6 @@ def dump_parts(value: object) -> list[bytes | memoryview]:
 
 def dumps(value: object) -> bytes:
     return b"".join(dump_parts(value))
-
-
-def _all_writable(pickled: bytes) -> bytes:
-    """Drops the marks that would make the receiver's own copies read-only, and the frames, whose lengths count them."""
-    import pickletools
-
-    codes = [(code.name, start) for code, _, start in pickletools.genops(pickled)]
-    ends = [start for _, start in codes[1:]] + [len(pickled)]
-    kept = (pickled[start:end] for (name, start), end in zip(codes, ends, strict=True) if name not in _DROPPED)
-    return b"".join(kept)
-
-
-_DROPPED = ("READONLY_BUFFER", "FRAME")
 
 
 def loads(message: Buffer | bytearray) -> Any:

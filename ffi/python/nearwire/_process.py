@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import copy  # noqa: F401 (for the native module)
 import logging
 import math
 import os
@@ -73,10 +74,10 @@ def check_closed(has_closed: bool) -> None:
 
 
 @contextlib.contextmanager
-def leaving(error: BaseException | None) -> Iterator[float | None]:
+def leaving(error: BaseException | None, interrupt: type[BaseException] = KeyboardInterrupt) -> Iterator[float | None]:
     """For the close at the end of a `with`. It gives the time-out, and lets no failure hide the body's own `error`."""
     try:
-        yield HURRIED_CLOSE if isinstance(error, KeyboardInterrupt) else None
+        yield HURRIED_CLOSE if isinstance(error, KeyboardInterrupt | interrupt) else None
     except Error as failure:
         if error is None:
             raise

@@ -7,7 +7,7 @@ use pyo3::{
     exceptions::{PyMemoryError, PyTypeError},
     ffi,
     prelude::*,
-    types::{PyBytes, PyWeakrefReference},
+    types::{PyByteArray, PyBytes, PyMemoryView, PyType, PyWeakrefReference},
 };
 
 use crate::{
@@ -141,6 +141,12 @@ impl Buffer {
         Ok(())
     }
 
+    /// Its length.
+    #[getter]
+    fn nbytes(&self) -> usize {
+        self.len
+    }
+
     /// Whether it cannot be written.
     #[getter]
     fn readonly(&self) -> bool {
@@ -166,8 +172,17 @@ impl Buffer {
         self.len
     }
 
+    fn __getitem__<'py>(this: &Bound<'py, Self>, index: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        PyMemoryView::from(this)?.get_item(index)
+    }
+
+    /// It is unpickled as a `bytearray`.
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyType>, (Bound<'py, PyAny>,))> {
+        Ok((this.py().get_type::<PyByteArray>(), (Self::__bytes__(this)?,)))
+    }
+
     fn __bytes__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        this.py().get_type::<PyBytes>().call1((pyo3::types::PyMemoryView::from(this)?,))
+        this.py().get_type::<PyBytes>().call1((PyMemoryView::from(this)?,))
     }
 
     /// Equal to any buffer with the same bytes, as a `bytearray` is.
@@ -181,4 +196,10 @@ impl Buffer {
         let manner = String::from_iter(manner.into_iter().filter_map(|(holds, words)| holds.then_some(words)));
         format!("<nearwire.Buffer: {} bytes{manner}>", self.len)
     }
+}
+
+/// The same bytes, said to be writable, for a pickler that only reads them.
+#[pyfunction]
+pub fn as_writable(data: Memory) -> Buffer {
+    Buffer::kept(data.as_ref().as_ptr().cast_mut(), data.len(), true, data)
 }

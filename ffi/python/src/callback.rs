@@ -41,7 +41,7 @@ pub fn call<'py>(
     unsafe { Bound::from_owned_ptr_or_err(py, result) }
 }
 
-/// Calls a function of a module that the package has imported.
+/// Calls a function of a module that is already imported.
 pub fn call_in_package<'py>(
     py: Python<'py>,
     (module, function): (&str, &str),

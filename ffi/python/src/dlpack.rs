@@ -51,6 +51,10 @@ pub fn export<'py>(given: &Bound<'py, PyAny>) -> PyResult<(Layout, Bound<'py, Py
     if !HOST_DEVICES.contains(&call(&given.getattr("__dlpack_device__")?, (), None)?.get_item(0)?.extract()?) {
         return Err(elsewhere());
     }
+    // PyTorch exports such a view without its sign.
+    if given.getattr_opt("is_neg")?.map(|is_neg| call(&is_neg, (), None)?.is_truthy()).transpose()? == Some(true) {
+        return Err(invalid("the tensor is a negated view. Pass `tensor.resolve_neg()`"));
+    }
     let method = given.getattr("__dlpack__")?;
     let exported = match call(&method, (), Some(&[("max_version", (1, 0))].into_py_dict(py)?)) {
         // The protocol says so for exporters that know no versions.

@@ -2,7 +2,7 @@
 
 use std::{io::IoSlice, sync::Arc};
 
-use nearwire::{Access, ErrorKind, Job, Next, RegionMemory, SharedTimed};
+use nearwire::{Access, ErrorKind, Next, RegionMemory, SharedTimed};
 use pyo3::{IntoPyObjectExt, prelude::*, types::PyString};
 
 use crate::{
@@ -11,10 +11,10 @@ use crate::{
     call::Call,
     claim::Claim,
     error::{self, Failure},
-    front::{Front, Kind, either, perform},
+    front::{Fault, Front, Kind, either, perform},
     future::Future,
     group::Group,
-    life::{Life, Promise},
+    life::Life,
     log,
     memory::{Memory, Parts, Room},
     pieces,
@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub type Outcome = PyResult<Py<PyAny>>;
-type Settings<'py> = Vec<(String, Bound<'py, PyAny>)>;
+pub type Settings<'py> = Vec<(String, Bound<'py, PyAny>)>;
 
 /// Whatever needs an endpoint to stay open holds this object, as it closes once it is garbage.
 #[pyclass(module = "nearwire._native", frozen)]
@@ -40,7 +40,7 @@ impl Drop for Endpoint {
 }
 
 impl Endpoint {
-    fn of(
+    pub fn of(
         endpoint: nearwire::Endpoint,
         ranks: Option<nearwire::Ranks>,
         is_async: bool,
@@ -65,26 +65,6 @@ impl Endpoint {
     fn new(py: Python<'_>, settings: Settings<'_>, is_async: bool) -> PyResult<Self> {
         let (log, config) = (log::Writer::new(py)?, config(settings)?);
         py.detach(|| Self::of(nearwire::Endpoint::with_config(config).map_err(Failure::from)?, None, is_async, log))
-    }
-
-    /// `place` is the rank, the size and the root, if the environment is not to give them.
-    #[staticmethod]
-    fn join(
-        py: Python<'_>,
-        settings: Settings<'_>,
-        is_async: bool,
-        place: Option<(Length, Length, String)>,
-    ) -> PyResult<(Self, Group)> {
-        let (log, config, joined) = (log::Writer::new(py)?, config(settings)?, Promise::new());
-        let join = move || match place {
-            Some((Length(rank), Length(size), root)) => Job::join(config, rank, size, &root),
-            None => Job::with_config(config),
-        };
-        joined.start("nearwire-join", join).map_err(|cause| error::system("start a thread to join the job", &cause))?;
-        let job = joined.wait_for_python(py, None, Option::take)?.expect("there is no deadline");
-        let (endpoint, ranks) = job.map_err(Failure::from)?.into_parts();
-        let group = Group(ranks.group());
-        Ok((py.detach(|| Self::of(endpoint, Some(ranks), is_async, log))?, group))
     }
 
     fn begin_close(&self, py: Python<'_>, timeout: Timeout) {
@@ -122,7 +102,9 @@ impl Endpoint {
         if let Some(name) = to.cast::<PyString>().ok().map(ToString::to_string).filter(|text| text.contains(':')) {
             return perform!(py, front, timeout, "a connection", |end| end.connect_to(&name), |peer| Peer::from(peer));
         }
-        let Address(address) = Address::new(to)?;
+        let Address(address) = Address::new(to).inspect_err(|error| {
+            let _ = error.add_note(py, "`connect` takes an endpoint's address, or \"host:port\".");
+        })?;
         Peer::from(front.run(py, || either!(front, |end| end.connect(&address)))?).into_py_any(py)
     }
 
@@ -189,19 +171,21 @@ impl Endpoint {
 
     fn recv(&self, py: Python<'_>, source: Sender, tag: Wanted, timeout: Timeout) -> Outcome {
         let front = self.life.front()?;
-        perform!(py, front, timeout, "a receive", |end| end.recv_buffer(source.0, tag.0), |(buffer, status)| (
-            Buffer::private(buffer)?,
-            front.status(status)
-        ))
+        perform!(
+            py, front, timeout, "a receive",
+            |end| end.recv_buffer(source.0, tag.0),
+            async front.gate.enter(source.0, tag.0).pass(end.recv_buffer(source.0, tag.0)).await,
+            |(buffer, status)| (Buffer::private(buffer)?, front.status(status))
+        )
     }
 
     fn recv_into(&self, py: Python<'_>, mut buffer: Room, source: Sender, tag: Wanted, timeout: Timeout) -> Outcome {
         let (front, room) = (self.life.front()?, buffer.0.len());
         perform!(
-            py, front, timeout, "a receive",
-            |end| end.recv(source.0, tag.0, buffer.as_mut()),
-            async pieces::recv_into(&end, source.0, tag.0, buffer.as_mut()).await,
-            |status| front.status(check_fits(status, room)?)
+            py, front, timeout, None,
+            |end| end.recv(source.0, tag.0, buffer.as_mut()).map(Some),
+            async pieces::recv_into((&end, &front.gate), (source.0, tag.0), buffer.as_mut(), timeout).await,
+            |status| front.status(check_fits(status.ok_or(Fault::Late("a receive"))?, room)?)
         )
     }
 
@@ -223,7 +207,12 @@ impl Endpoint {
 
     fn claim(this: &Bound<'_, Self>, source: Sender, tag: Wanted, timeout: Timeout) -> Outcome {
         let (py, front, endpoint) = (this.py(), this.get().life.front()?, this.clone().unbind());
-        perform!(py, front, timeout, "a claim", |end| end.claim(source.0, tag.0), |it| Claim::new(endpoint, &front, it))
+        perform!(
+            py, front, timeout, "a claim",
+            |end| end.claim(source.0, tag.0),
+            async front.gate.enter(source.0, tag.0).pass(end.claim(source.0, tag.0)).await,
+            |message| Claim::new(endpoint, &front, message)
+        )
     }
 
     fn discard(&self, py: Python<'_>, source: Sender, tag: Wanted) -> PyResult<usize> {
@@ -315,10 +304,12 @@ impl Endpoint {
 
     fn recv_buffer(&self, py: Python<'_>, source: Sender, tag: Wanted, timeout: Timeout) -> Outcome {
         let front = self.life.front()?;
-        perform!(py, front, timeout, "a receive", |end| end.recv_buffer(source.0, tag.0), |(buffer, status)| (
-            Buffer::from(buffer),
-            front.status(status)
-        ))
+        perform!(
+            py, front, timeout, "a receive",
+            |end| end.recv_buffer(source.0, tag.0),
+            async front.gate.enter(source.0, tag.0).pass(end.recv_buffer(source.0, tag.0)).await,
+            |(buffer, status)| (Buffer::from(buffer), front.status(status))
+        )
     }
 
     // Regions and groups

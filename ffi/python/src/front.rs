@@ -16,7 +16,9 @@ use tokio::{runtime, task::AbortHandle};
 
 use crate::{
     arguments::Timeout,
+    callback::call_in_package,
     error::{self, Failure},
+    gate::Gate,
     lock,
     process::Process,
     values::{Event, Peer, Status},
@@ -28,6 +30,7 @@ pub struct Front {
     ranks: Mutex<Option<Ranks>>,
     /// Requests that `wait_next` has collected. `None` marks one that was dropped just then.
     pub strays: Mutex<HashMap<nearwire::Request, Option<Finished>>>,
+    pub gate: Gate,
     is_closing: AtomicBool,
 }
 
@@ -101,13 +104,25 @@ impl From<PyErr> for Fault {
     }
 }
 
+impl Fault {
+    /// A new one each time.
+    pub fn exception(&self, py: Python<'_>) -> PyErr {
+        match self {
+            Self::Failed(failure) => failure.clone().into(),
+            Self::ClosedHere => error::closed(),
+            Self::Late(what) => error::of_kind(ErrorKind::TimedOut, format_args!("the deadline passed for {what}")),
+            Self::Python(error) => {
+                call_in_package(py, ("copy", "copy"), (error.value(py),)).map_or_else(|it| it, PyErr::from_value)
+            }
+        }
+    }
+}
+
 impl From<Fault> for PyErr {
     fn from(fault: Fault) -> Self {
         match fault {
-            Fault::Failed(failure) => failure.into(),
-            Fault::ClosedHere => error::closed(),
-            Fault::Late(what) => error::of_kind(ErrorKind::TimedOut, format_args!("the deadline passed for {what}")),
             Fault::Python(error) => error,
+            fault => Python::attach(|py| fault.exception(py)),
         }
     }
 }
@@ -148,7 +163,13 @@ impl Front {
             endpoint.start_background_progress().map_err(Failure::from)?;
             Kind::Blocking(endpoint)
         };
-        Ok(Self { kind, ranks: ranks.into(), strays: Mutex::default(), is_closing: AtomicBool::new(false) })
+        Ok(Self {
+            kind,
+            ranks: ranks.into(),
+            strays: Mutex::default(),
+            gate: Gate::default(),
+            is_closing: AtomicBool::new(false),
+        })
     }
 
     /// It blocks.

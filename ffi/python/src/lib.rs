@@ -9,9 +9,9 @@
 //! |---|---|
 //! | `endpoint` | The calls, each written once for the blocking endpoint and for asyncio's |
 //! | `front`, `future`, `request` | The three ways to wait for a call: blocked, in a task, or later |
-//! | `pieces` | Long copies that let asyncio's loop run |
+//! | `pieces`, `gate` | Long copies that let asyncio's loop run, and the order among its receives |
 //! | `life`, `process`, `callback`, `log` | Closing, exit and fork, and the way to `logging` |
-//! | `call`, `claim`, `group`, `region` | The objects that those calls give |
+//! | `call`, `claim`, `group`, `job`, `region` | The objects that those calls give |
 //! | `memory`, `dlpack`, `buffer` | Python's memory as nearwire's, and the reverse |
 //! | `arguments`, `collective`, `values`, `error` | Conversions |
 
@@ -26,7 +26,9 @@ mod endpoint;
 mod error;
 mod front;
 mod future;
+mod gate;
 mod group;
+mod job;
 mod life;
 mod log;
 mod memory;
@@ -50,12 +52,13 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        buffer::Buffer,
+        buffer::{Buffer, as_writable},
         call::Call,
         claim::Claim,
         endpoint::Endpoint,
         future::{Doorbell, Future},
         group::Group,
+        job::Joining,
         log::next_records,
         process::{begin_process, close_all, has_endpoints},
         region::{OwnRegion, PeersRegion},

@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use crate::{
     arguments::Timeout,
     error::{self, Failure},
-    front::Front,
+    front::{Front, Kind},
     lock, log,
     process::Process,
 };
@@ -42,7 +42,7 @@ impl<T: Send + 'static> Promise<T> {
     }
 
     /// Gives what `take` makes of the value, or `None` at the deadline. The thread has then ended, or goes on.
-    pub fn wait(&self, deadline: Instant, take: impl FnOnce(&mut Option<T>) -> Option<T>) -> Option<T> {
+    pub fn wait<R>(&self, deadline: Instant, take: fn(&mut Option<T>) -> Option<R>) -> Option<R> {
         let left = deadline.saturating_duration_since(Instant::now());
         let waited = self.is_kept.wait_timeout_while(lock(&self.state), left, |state| state.0.is_none());
         let (value, thread) = &mut *waited.unwrap_or_else(PoisonError::into_inner).0;
@@ -52,12 +52,12 @@ impl<T: Send + 'static> Promise<T> {
     }
 
     /// As [`wait`](Self::wait), without the GIL. A signal handler that raises ends it.
-    pub fn wait_for_python(
+    pub fn wait_for_python<R: Send>(
         &self,
         py: Python<'_>,
         deadline: Option<Instant>,
-        take: fn(&mut Option<T>) -> Option<T>,
-    ) -> PyResult<Option<T>> {
+        take: fn(&mut Option<T>) -> Option<R>,
+    ) -> PyResult<Option<R>> {
         loop {
             let next_check = Instant::now() + CHECK_SIGNALS_EVERY;
             let until = deadline.map_or(next_check, |deadline| deadline.min(next_check));
@@ -130,9 +130,10 @@ impl Life {
 
     /// For an endpoint that is garbage. A close that takes long goes on, and the exit waits for it.
     pub fn abandon(self: &Arc<Self>) {
-        if self.front_if_open().is_some() {
+        if let Some(is_async) = self.front_if_open().map(|front| matches!(front.kind, Kind::Async(..))) {
             self.begin_close(Timeout::NONE);
-            self.closed.wait(Instant::now() + Duration::from_secs(1), |result| result.clone());
+            let patience = Duration::from_millis(if is_async { 20 } else { 1000 });
+            self.closed.wait(Instant::now() + patience, |result| result.clone());
         }
     }
 }

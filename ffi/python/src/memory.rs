@@ -126,7 +126,9 @@ fn export<'py>(given: &Bound<'py, PyAny>) -> PyResult<(Layout, Bound<'py, PyAny>
     // SAFETY: the view is read only once it has been filled, and is released once. A format is null or a C string.
     let (layout, has_pointers, is_its_own) = unsafe {
         if ffi::PyObject_GetBuffer(keeper.as_ptr(), view.as_mut_ptr(), ffi::PyBUF_FULL_RO) != 0 {
-            return Err(PyErr::fetch(given.py()));
+            let error = PyErr::fetch(given.py());
+            error.add_note(given.py(), "An array that cannot show its bytes can be sent with `send_object`.")?;
+            return Err(error);
         }
         let view: &mut ffi::Py_buffer = view.assume_init_mut();
         let format = if view.format.is_null() { b"B" } else { CStr::from_ptr(view.format).to_bytes() };

@@ -1,10 +1,11 @@
 //! The async calls that would copy much at once, cut into pieces so that they do not hold the loop up.
 
-use std::task::Poll;
+use std::{future::poll_fn, task::Poll};
 
-use nearwire::{AsyncEndpoint, Filter, Payload, PeerId, RemoteRegion, Result, SharedBuffer, Source, Status, Tag};
+use nearwire::{AsyncEndpoint, Filter, Payload, PeerId, RemoteRegion, Result, Source, Status, Tag};
+use tokio::time::{Instant, timeout_at};
 
-use crate::memory::Memory;
+use crate::{arguments::Timeout, gate::Gate, memory::Memory};
 
 const PIECE: usize = 1 << 20;
 /// A send of up to this much takes a copy, which frees its buffer at once.
@@ -13,7 +14,7 @@ const LONGEST_COPIED: usize = 64 << 10;
 /// Lets the loop run its other tasks.
 async fn pause() {
     let mut has_paused = false;
-    std::future::poll_fn(|context| match std::mem::replace(&mut has_paused, true) {
+    poll_fn(|context| match std::mem::replace(&mut has_paused, true) {
         true => Poll::Ready(()),
         false => {
             context.waker().wake_by_ref();
@@ -39,30 +40,50 @@ pub fn payload(data: &mut Option<Memory>) -> Payload<'_> {
     }
 }
 
-/// Takes a long message only once it has been copied, so a task that is cancelled meanwhile loses nothing.
+/// Takes a long message only once it has been copied, so a task that is cancelled meanwhile loses nothing. The deadline
+/// is for the message to come, and gives `None`.
 ///
-/// The message may be longer than `room`, if a loop on another thread takes the one that was copied.
-pub async fn recv_into(end: &AsyncEndpoint, source: Source, filter: Filter, room: &mut [u8]) -> Result<Status> {
-    let mut copied: Option<SharedBuffer> = None;
-    while room.len() > PIECE {
-        let (message, status) = end.peek_buffer(source, filter).await?;
-        if message.len() <= PIECE || message.len() > room.len() {
-            return end.recv(status.source(), status.tag(), room).await;
-        } else if copied.is_some_and(|copied| copied.as_ptr() == message.as_ptr()) {
-            let (taken, status) = end.recv_buffer(status.source(), status.tag()).await?;
-            if taken.as_ptr() != message.as_ptr() {
-                let len = taken.len().min(room.len());
-                room[..len].copy_from_slice(&taken[..len]);
-            }
-            return Ok(status);
+/// The message may be longer than `room`, if the one that was copied has been discarded and the next stands in for it.
+pub async fn recv_into(
+    (end, gate): (&AsyncEndpoint, &Gate),
+    (source, filter): (Source, Filter),
+    room: &mut [u8],
+    Timeout(timeout): Timeout,
+) -> Result<Option<Status>> {
+    let (deadline, place) = (timeout.map(|timeout| Instant::now() + timeout), gate.enter(source, filter));
+    async fn by<T>(deadline: Option<Instant>, receive: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        match deadline {
+            Some(deadline) => timeout_at(deadline, receive).await.ok().transpose(),
+            None => receive.await.map(Some),
         }
+    }
+    if room.len() <= PIECE {
+        return by(deadline, place.pass(end.recv(source, filter, room))).await;
+    }
+    loop {
+        let Some((message, status)) = by(deadline, place.pass(end.peek_buffer(source, filter))).await? else {
+            return Ok(None);
+        };
+        let (sender, tag) = (status.source(), status.tag());
+        if message.len() <= PIECE || message.len() > room.len() {
+            return by(deadline, end.recv(sender, tag, room)).await;
+        }
+        let copying = place.begin_copy();
         for (from, to) in message.chunks(PIECE).zip(room[..message.len()].chunks_mut(PIECE)) {
             to.copy_from_slice(from);
             pause().await;
         }
-        copied = Some(message);
+        drop(copying);
+        // Unless it has been discarded meanwhile.
+        if matches!(end.try_probe(sender, tag), Ok(Some(_))) {
+            let Some((taken, status)) = by(deadline, end.recv_buffer(sender, tag)).await? else { return Ok(None) };
+            if taken.as_ptr() != message.as_ptr() {
+                let len = taken.len().min(room.len());
+                room[..len].copy_from_slice(&taken[..len]);
+            }
+            return Ok(Some(status));
+        }
     }
-    end.recv(source, filter, room).await
 }
 
 /// The length of an access's pieces. One that will be denied stays whole, so that it touches nothing.

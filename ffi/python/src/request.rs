@@ -39,7 +39,8 @@ pub struct Request {
     yields: Yield,
     /// From its collection until it has become `outcome`.
     finished: Mutex<Option<Finished>>,
-    outcome: OnceLock<Outcome>,
+    /// Not an exception, whose traceback would hold this request where the garbage collector cannot see that.
+    outcome: OnceLock<Result<Py<PyAny>, Fault>>,
 }
 
 /// Keeps a request that `wait_next` has collected for whoever waits for that.
@@ -78,7 +79,7 @@ impl Request {
     }
 
     /// The request has ended.
-    fn settle(&self, py: Python<'_>) -> &Outcome {
+    fn settle(&self, py: Python<'_>) -> &Result<Py<PyAny>, Fault> {
         loop {
             if let Some(outcome) = self.outcome.get() {
                 return outcome;
@@ -92,7 +93,7 @@ impl Request {
                 })
             });
             if let Some(value) = value {
-                let _ = self.outcome.set(value.map_err(PyErr::from).and_then(|value| value.into_py_any(py)));
+                let _ = self.outcome.set(value.and_then(|value| Ok(value.into_py_any(py)?)));
             }
         }
     }
@@ -136,7 +137,7 @@ impl Request {
                 Ok(())
             })?;
         }
-        self.settle(py).as_ref().map(|value| value.clone_ref(py)).map_err(|error| error.clone_ref(py))
+        self.settle(py).as_ref().map(|value| value.clone_ref(py)).map_err(|fault| fault.exception(py))
     }
 
     fn done(&self, py: Python<'_>) -> PyResult<bool> {

@@ -113,6 +113,43 @@ async def test_cancelled_receives_lose_and_reorder_nothing(route, way):
 
 
 @in_a_loop
+async def test_receives_from_a_peer_get_its_messages_in_their_order(route):
+    async with two(route) as (a, b, to_b, to_a):
+        messages, room = [pattern(length) for length in (4 * MIB, 2, 2 * MIB, 3, 70_000) * 6], bytearray(4 * MIB)
+        receiving = asyncio.gather(b.recv_into(room, to_a), *(b.recv(to_a) for _ in messages[1:]))
+        await asyncio.gather(*(a.send(to_b, message) for message in messages))
+        assert [room, *(data for data, _ in (await receiving)[1:])] == [bytes(message) for message in messages]
+
+
+@in_a_loop
+async def test_receives_from_any_peer_write_only_their_own_message(route):
+    async with two(route) as (a, b, to_b, _):
+        messages, rooms = {n: pattern(n, n) for n in (4 * MIB, 2, 2 * MIB)}, np.zeros((3, 8 * MIB), np.uint8)
+        receiving = asyncio.gather(*map(b.recv_into, rooms))
+        await asyncio.gather(*(a.send(to_b, message) for message in messages.values()))
+        for status, room in zip(await receiving, rooms, strict=True):
+            assert (room[: status.nbytes] == messages.pop(status.nbytes)).all() and not room[status.nbytes :].any()
+
+
+@in_a_loop
+async def test_a_deadline_does_not_cut_the_copy_of_a_message_that_has_come():
+    async with two("shm") as (a, b, to_b, _):
+        await a.send_buffer(to_b, await a.take_buffer(64 * MIB))
+        await b.probe()
+        assert (await b.recv_into(bytearray(64 * MIB), timeout=0)).nbytes == 64 * MIB
+
+
+@in_a_loop
+async def test_a_cancelled_copy_of_a_claimed_message_has_ended_with_its_task():
+    async with two("shm") as (a, b, to_b, _):
+        sending, room = asyncio.create_task(a.send(to_b, b"\1" * 64 * MIB)), np.zeros(64 * MIB, np.uint8)
+        await (message := await b.claim()).recv()
+        await cut_short(message.recv_into(room), 10)
+        assert room[-1] == room[32 * MIB] == 1
+        await sending
+
+
+@in_a_loop
 async def test_a_cancelled_send_arrives_whole_or_not_at_all_and_frees_its_buffer(route, caplog):
     async with two(route) as (a, b, to_b, _):
 

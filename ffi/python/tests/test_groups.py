@@ -28,6 +28,8 @@ COLLECTIVES = """
     assert (own[0], sums[0], blocks.tolist()) == (10 * rank, 3 * rank, [rank, 10 + rank, 20 + rank])
     assert (await group.broadcast_object({"w": np.arange(9000)} if rank == 1 else None, 1))["w"][-1] == 8999
     assert await group.allgather_object("x" * rank, timeout=60) == ["", "x", "xx"]
+    assert await group.gather_object([rank], 2) == ([[0], [1], [2]] if rank == 2 else None)
+    assert await group.scatter_object(["a", "bb", None] if rank == 1 else (), 1) == ["a", "bb", None][rank]
     part = await group.split(None if rank == 1 else 5, -rank)
     assert part is None if rank == 1 else (part.size, part.rank) == (2, 1 - rank // 2)
     await group.barrier()
@@ -44,6 +46,18 @@ def test_every_collective_gives_its_result(children, route):
 def test_every_collective_gives_its_result_on_asyncio(children, route):
     code = f"async def main():\n  async with await nearwire.aio.Job.from_env() as job:{COLLECTIVES}asyncio.run(main())"
     assert [rank.finish() for rank in children.job(3, code, route)] == [(f"{route}\n", "")] * 3
+
+
+def test_tasks_collectives_keep_their_order(children):
+    code = """
+        async def main():
+            group, ones = (await nearwire.aio.Job.from_env()).group, np.ones(1, int)
+            await asyncio.sleep(group.rank / 10)
+            tasks = group.broadcast_object("a"), group.allgather_object(1), group.allreduce(ones), group.split(0)
+            say(*(await asyncio.gather(*tasks, group.broadcast_object("b", 1)))[::4], ones)
+        asyncio.run(main())
+        """
+    assert [rank.finish() for rank in children.job(2, code)] == [("a b [2]\n", "")] * 2
 
 
 def test_started_collectives_overlap_and_may_be_dropped(children):

@@ -74,8 +74,10 @@ def work(rounds):
         a.close()
         del b
     nearwire.Endpoint().close()
+    deadline = time.monotonic() + 60
+    while threading.active_count() > 1:
+        assert time.monotonic() < deadline
 check(work, 10_000, nearwire.Endpoint)
-assert threading.active_count() == 1
 """
 
 

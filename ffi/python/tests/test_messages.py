@@ -1,8 +1,10 @@
 import array
+import contextlib
 import ctypes
 import mmap
 import pickle
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -59,7 +61,9 @@ def test_every_kind_of_buffer_is_filled_and_sent_in_place(alone, make):
     endpoint.send(me, b"0123456789abcdef")
     endpoint.recv_into(buffer, timeout=PATIENCE)
     endpoint.send(me, buffer)
-    assert endpoint.recv(timeout=PATIENCE)[0] == b"0123456789abcdef"
+    data, _ = endpoint.recv(timeout=PATIENCE)
+    assert data == b"0123456789abcdef" == pickle.loads(pickle.dumps(data))
+    assert (data[0], data[-2:], data.nbytes) == (48, b"ef", 16)
 
 
 def test_tensors_are_filled_sent_and_reduced_in_place(alone, torch):
@@ -75,6 +79,8 @@ def test_tensors_are_filled_sent_and_reduced_in_place(alone, torch):
     for wrong in (torch.ones(3, 3).t(), torch.ones(1).expand(3), torch.ones(3, device="meta")):
         with pytest.raises((ValueError, BufferError, TypeError)):
             endpoint.recv_into(wrong, timeout=0)
+    with pytest.raises(ValueError, match="resolve_neg"):
+        endpoint.send(me, torch.tensor([1 + 2j]).conj().imag)
     with pytest.raises(BufferError, match="detach"):
         endpoint.send(me, torch.ones(3, requires_grad=True))
 
@@ -155,6 +161,18 @@ def test_requests_can_be_waited_for_cancelled_and_dropped(pair):
     a.start_send(to_b, pattern(3 * MIB), 3)
     assert b.recv(tag=3, timeout=PATIENCE)[0] == pattern(3 * MIB)
     eventually(lambda: a.counters["operations"] == b.counters["operations"] == 0)
+
+
+def test_a_failed_request_keeps_no_frame_alive(alone):
+    def fail():
+        array, request = np.ones(1), alone[0].start_recv()
+        request.cancel()
+        for _ in range(2):
+            with contextlib.suppress(nearwire.Error):
+                request.wait(PATIENCE)
+        return weakref.ref(array)
+
+    assert fail()() is None
 
 
 def test_many_threads_wait_for_one_request(alone):

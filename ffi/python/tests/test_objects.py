@@ -25,6 +25,7 @@ def test_arrays_arrive_whole_in_order_private_and_writable(pair):
     frozen = np.frombuffer(pattern(5001).tobytes(), np.uint8)
     kinds = [np.arange(3), np.ones((300, 200), order="F"), np.arange(9000)[::3], frozen, frozen[:3], np.ones(0)]
     kinds += [np.full((), 2.5), np.ones(900, ">i4"), np.ones(900, "M8[s]"), np.array([{}]), np.ones(900, "?")]
+    kinds += [frozen[:5000].reshape(50, 100).T, frozen[:5000].view([("a", "i4")]), frozen[::2]]
     values = [[*kinds, pattern(length)] for length in (3 * MIB, 1, 70_001)] + [[pattern(2001)] * 2, [frozen] * 2]
     values += [[pattern(1025, seed) for seed in range(3000)]]
     sends = [a.start_send_object(to_b, value) for value in values]

@@ -75,6 +75,26 @@ def test_ctrl_c_ends_a_script_whose_peer_has_stopped(children, route, wait):
     assert "KeyboardInterrupt" in child.finish(-signal.SIGINT)[1]
 
 
+@pytest.mark.parametrize("wait", ["endpoint.send(peer, bytes(MIB))", "nearwire.aio.Job.join(1, 2, root, timeout=3600)"])
+def test_ctrl_c_ends_asyncio_whose_peer_has_stopped_or_never_comes(children, wait):
+    stalled = children.python("endpoint = nearwire.Endpoint(); say(endpoint.address); input()")
+    code = f"""
+        async def main():
+            async with nearwire.aio.Endpoint(timeout="1h") as endpoint:
+                say(await endpoint.establish(peer := await endpoint.connect(input())))
+                root = input()
+                threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+                await {wait}
+        asyncio.run(main())
+        """
+    (child := children.python(code)).tell(stalled.hear())
+    assert child.hear().startswith("shm")
+    stalled.stop()
+    with reserve_port() as nobody:
+        child.tell(f"127.0.0.1:{nobody.getsockname()[1]}")
+        assert "KeyboardInterrupt" in child.finish(-signal.SIGINT)[1]
+
+
 def test_a_handler_that_returns_lets_the_wait_go_on_and_may_use_the_endpoint(children):
     code = """
         endpoint = nearwire.Endpoint()
@@ -101,7 +121,10 @@ BUSY_THREADS = """
     def churn():
         while True: nearwire.Endpoint().close()
     def loop():
-        asyncio.run(nearwire.aio.Endpoint().recv())
+        async def main():
+            endpoint = nearwire.aio.Endpoint()
+            await asyncio.gather(endpoint.recv(), endpoint.next_call())
+        asyncio.run(main())
     for work in (chatter, chatter, churn, loop, endpoint.next_call, lambda: endpoint.recv(tag=8)):
         threading.Thread(target=work, daemon=True).start()
     time.sleep(0.05)

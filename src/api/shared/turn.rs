@@ -7,7 +7,6 @@ use crate::{
     engine::{
         Engine,
         driver::{Driver, Goal, HasEngine},
-        threads::resume_idle,
         wait::Stop,
     },
     sys::Moment,
@@ -55,19 +54,27 @@ impl<'a> Turn<'a> {
         if let Some(found) = look(&mut self.hold) {
             return Ok(found);
         }
+        let (purpose, mut is_idle) = (Purpose::Call(goal), false);
         loop {
             let next_check = *self.next_check.get_or_insert_with(|| Moment::now() + CHECK_EVERY);
-            let (until, moves) = (deadline.map_or(next_check, |it| it.min(next_check)), self.engine().moves());
-            match self.hold.wait_for(Purpose::Call(goal), Some(until), &mut *look) {
-                Err(Stop::Deadline) if Some(until) != deadline => self.next_check = None,
-                outcome => return outcome,
+            let (until, moves) = (Some(deadline.map_or(next_check, |it| it.min(next_check))), self.engine().moves());
+            // To spin anew after each check would cost an idle call a twentieth of a core.
+            let waited = match is_idle {
+                true => self.hold.wait_idly(purpose, until, |state| {
+                    look(state).map(Some).or_else(|| (state.endpoint.engine.moves() != moves).then_some(None))
+                }),
+                false => self.hold.wait_for(purpose, until, &mut *look).map(Some),
+            };
+            is_idle = self.engine().moves() == moves;
+            match waited {
+                Ok(Some(found)) => return Ok(found),
+                Ok(None) => continue,
+                Err(Stop::Deadline) if until != deadline => self.next_check = None,
+                Err(stop) => return Err(stop),
             }
             if self.hold.step_out(check) {
                 self.last_moment = Moment::after(TIME_TO_FINISH);
                 return Err(Stop::Interrupt);
-            }
-            if self.engine().moves() == moves {
-                resume_idle();
             }
         }
     }

@@ -1,7 +1,9 @@
 """Awaiting the futures of the native module."""
 
 import asyncio
+import contextlib
 import itertools
+import threading
 import weakref
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple, cast
@@ -52,24 +54,42 @@ async def run(call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     driver.streak += 1
     if driver.streak > CALLS_PER_TURN or driver.yielding:
         await driver.give_turn()
-    future, ticket = call(*arguments), next(driver.tickets)
-    if not isinstance(future, _native.Future):
-        return future
+    future, ticket = None, next(driver.tickets)
     try:
-        while (result := future.poll(driver.doorbell, ticket)) is future:
+        if not isinstance(result := call(*arguments), _native.Future):
+            return result
+        future = result
+        while (polled := future.poll(driver.doorbell, ticket)) is future:
             sleeper = driver.sleepers[ticket] = loop.create_future()
             await sleeper
-        return cast(T, result)
-    except (asyncio.CancelledError, TimeoutError):
-        future.cancel()
-        if not await until(lambda: not future.is_lending(), TIME_TO_FINISH):
-            logger.warning("a call was given up while its peer stalls, and goes on. Leave its buffer unchanged")
-        raise
-    except BaseException:
-        future.cancel()
+        return cast(T, polled)
+    except BaseException as error:
+        if isinstance(error, SystemExit) and threading.current_thread().daemon:
+            # The exit has closed the endpoint. Each task that raised would have the loop print a traceback.
+            threading.Event().wait()
+        if future:
+            future.cancel()
+            if isinstance(error, asyncio.CancelledError | TimeoutError):
+                await _await_buffers(future)
         raise
     finally:
         driver.sleepers.pop(ticket, None)
+
+
+async def _await_buffers(given_up: _native.Future) -> None:
+    if not await until(lambda: not given_up.is_lending(), TIME_TO_FINISH):
+        logger.warning("a call was given up while its peer stalls, and goes on. Leave its buffer unchanged")
+
+
+async def in_thread(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """For a long copy. A task that is cancelled waits for it, as it uses the caller's buffer."""
+    working = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
+    try:
+        return await asyncio.shield(working)
+    finally:
+        while not working.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([working])
 
 
 async def until(is_so: Callable[[], bool], timeout: float) -> bool:

@@ -10,7 +10,7 @@ from .._base import BaseEndpoint, BaseMessage, Label, Memory, Wanted, filter_of
 from .._errors import make
 from .._native import Address, Buffer, Call, Event, Peer, Route, Status
 from .._region import Access, create
-from ._driver import run, until
+from ._driver import in_thread, run, until
 from ._group import Group
 from ._region import Region, RemoteRegion
 
@@ -35,7 +35,8 @@ class Endpoint(BaseEndpoint):
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        with _process.leaving(error) as timeout:
+        # That is how `asyncio.run` delivers Ctrl-C.
+        with _process.leaving(error, asyncio.CancelledError) as timeout:
             await self.close(timeout)
 
     # Peers
@@ -140,7 +141,7 @@ class Endpoint(BaseEndpoint):
 
     async def create_region(self, content: int | Memory, access: Access = "read-write") -> Region:
         """Makes a region of so many zero bytes, or of a copy of a buffer."""
-        return Region(self._core, await asyncio.to_thread(create, self._core, content, access))
+        return Region(self._core, await in_thread(create, self._core, content, access))
 
     async def open_region(self, peer: Peer, key: int, *, timeout: float | None = None) -> RemoteRegion:
         """Opens a peer's region, which is mapped here if it can be."""
@@ -168,4 +169,4 @@ class Message(BaseMessage):
 
     async def recv_into(self, buffer: Memory, *, timeout: float | None = None) -> None:
         """As `recv`, and copies it to the start of `buffer`."""
-        await asyncio.to_thread((await self.recv(timeout=timeout)).copy_to, buffer)
+        await in_thread((await self.recv(timeout=timeout)).copy_to, buffer)

@@ -1,13 +1,13 @@
 """Jobs for asyncio."""
 
-import asyncio
+import math
 from types import TracebackType
 from typing import Self, Unpack
 
 from .. import _native
 from .._base import Settings, as_text
 from .._job import BaseJob
-from ._driver import run
+from ._driver import run, until
 from ._endpoint import Endpoint
 from ._group import Group
 
@@ -27,7 +27,9 @@ class Job(BaseJob[Endpoint, Group]):
 
     @classmethod
     async def _join(cls, settings: Settings, place: tuple[int, int, str] | None) -> Self:
-        endpoint, group = await asyncio.to_thread(_native.Endpoint.join, as_text(settings), True, place)
+        joining = _native.Joining(as_text(settings), True, place)
+        await until(lambda: joining.wait(0), math.inf)
+        endpoint, group = joining.finish()
         return cls(Endpoint._of(endpoint), Group(endpoint, group))
 
     async def barrier(self, *, timeout: float | None = None) -> None:

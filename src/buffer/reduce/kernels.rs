@@ -76,19 +76,22 @@ operations! {
 /// `len` bytes must be writable at `to`, and readable at the others. None need be aligned.
 #[inline(always)]
 unsafe fn combine<O: Operation>(to: *mut u8, one: *const u8, other: *const u8, len: usize) {
-    let (to, other, count) = (to.cast::<O::Number>(), other.cast::<O::Number>(), len / size_of::<O::Number>());
+    // Without optimisation, `read_unaligned` and a `for` loop would take ten times as long, and most of some tests' time.
+    #[repr(C, packed)]
+    struct Unaligned<T>(T);
+    let [to, one, other] = [to, one.cast_mut(), other.cast_mut()].map(<*mut u8>::cast::<Unaligned<O::Number>>);
+    let (mut at, count) = (0, len / size_of::<O::Number>());
     macro_rules! with_operand {
         ($one:expr) => {
-            for at in 0..count {
+            while at < count {
                 // SAFETY: the caller vouches for the ranges, and any bytes make a number.
-                unsafe {
-                    to.add(at).write_unaligned(O::apply($one.add(at).read_unaligned(), other.add(at).read_unaligned()));
-                }
+                unsafe { (*to.add(at)).0 = O::apply((*$one.add(at)).0, (*other.add(at)).0) };
+                at += 1;
             }
         };
     }
     // The compiler's own test for overlap would send a reduction in place through a loop without vectors.
-    if std::ptr::eq(to.cast(), one) { with_operand!(to) } else { with_operand!(one.cast::<O::Number>()) }
+    if to == one { with_operand!(to) } else { with_operand!(one) }
 }
 
 fn kernel<O: Operation>(vectors: Vectors) -> Kernel {

@@ -37,6 +37,10 @@ pub(crate) trait Driven {
     fn arm(&mut self, until: &mut Option<Moment>) -> bool;
     /// False if a caller has taken away what the waiters lent their buffers to.
     fn is_intact(&self) -> bool;
+    /// How much of long messages has moved since the last call.
+    fn take_long_bytes(&mut self) -> usize {
+        0
+    }
 }
 
 /// Locks, wake-ups and the pace of waiting. A thread that `is_stand_in` should leave its core to the program.
@@ -61,6 +65,10 @@ pub(crate) trait Threads {
     fn rounds_per_pause() -> u32;
     /// Passes a little time. True if it has been idle long enough to sleep.
     fn pause(idle: &mut Self::Idle, is_stand_in: bool) -> bool;
+    /// True if the stretch is to go on, since the peer will take time to use so many bytes.
+    fn put_off_sleep(_idle: &mut Self::Idle, _long_bytes: usize) -> bool {
+        false
+    }
     /// Gives the threads that want the lock a chance to take it.
     fn give_way(is_wanted: impl Fn() -> bool);
 
@@ -207,6 +215,9 @@ impl<E: Driven, H: Threads> Waiter for Waiting<'_, '_, E, H> {
 
     #[cold]
     fn sleep(&mut self, mut until: Option<Moment>) {
+        if !self.is_stand_in && H::put_off_sleep(&mut self.idle, self.hold.take_long_bytes()) {
+            return;
+        }
         if self.hold.mark() != self.marks.0 || !self.hold.arm(&mut until) {
             (self.hold.changed, self.idle) = (true, H::Idle::default());
         // Arming may have cleared the doorbell of an interrupt. A thread that is at work would have to ring, and wait
@@ -262,6 +273,11 @@ impl<'a, E: Driven, H: Threads> Hold<'a, E, H> {
     /// How often threads have taken hold, as a count that wraps around.
     pub fn count(&mut self) -> u32 {
         self.state().holds
+    }
+
+    /// Whether another thread leads, and has not gone to sleep.
+    pub fn is_driven(&mut self) -> bool {
+        self.state().leader == Leader::Awake
     }
 
     /// Makes rounds for as long as they move anything, and no other thread leads, follows or wants the lock.

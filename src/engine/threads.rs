@@ -121,6 +121,10 @@ impl Threads for SystemThreads {
         }
     }
 
+    fn put_off_sleep(idle: &mut Idle, long_bytes: usize) -> bool {
+        PACER.with_borrow(|pacer| pacer.put_off_sleep(idle, long_bytes))
+    }
+
     fn give_way(is_wanted: impl Fn() -> bool) {
         for _ in 0..SPINS_TO_GIVE_WAY {
             if !is_wanted() {

@@ -70,7 +70,7 @@ fn run(group: &Threads, distance: &Distance) {
     loop {
         let mut is_busy = true;
         if let Some(mut hold) = group.try_hold() {
-            is_busy = hold.count().wrapping_sub(holds) > BUSY;
+            is_busy = hold.count().wrapping_sub(holds) > BUSY || hold.is_driven();
             if is_busy {
                 hold.help_out()
             } else {

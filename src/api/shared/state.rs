@@ -73,6 +73,10 @@ impl Driven for State {
         matches!(purpose, Purpose::Call(goal) if goal.is_interrupted(&self.endpoint.engine))
     }
 
+    fn take_long_bytes(&mut self) -> usize {
+        std::mem::take(&mut self.endpoint.engine.tagged().long_bytes)
+    }
+
     fn arm(&mut self, until: &mut Option<Moment>) -> bool {
         self.endpoint.engine.prepare_to_sleep(until)
     }

@@ -28,8 +28,7 @@ WAITS = """
     ]
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     for wait in waits:
-        signal.setitimer(signal.ITIMER_REAL, 0.02)
-        try: wait()
+        try: signal.setitimer(signal.ITIMER_REAL, 0.02), wait()
         except KeyboardInterrupt: say("interrupted")
     endpoint.send(peer, b"the link lives", 1)
     say(len(waits), endpoint.recv(tag=1)[0] == b"and no receive is left")

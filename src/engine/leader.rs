@@ -282,8 +282,11 @@ impl<'a, E: Driven, H: Threads> Hold<'a, E, H> {
 
     /// Makes rounds for as long as they move anything, and no other thread leads, follows or wants the lock.
     pub fn help_out(&mut self) {
-        let is_alone = self.state().leader == Leader::Nobody && self.state().followers.is_empty();
-        while is_alone && !self.group.is_wanted() && self.round() {}
+        if self.state().leader == Leader::Nobody && self.state().followers.is_empty() {
+            // The next may be milliseconds away, so it must not pass the armed links over.
+            self.last_round();
+            while !self.group.is_wanted() && self.round() {}
+        }
     }
 
     /// Lets go of the lock and the lead for the time of `work`, which may take hold of the engine itself.

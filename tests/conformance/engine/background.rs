@@ -188,3 +188,25 @@ fn the_thread_ends_at_close_and_at_the_drop_of_the_last_handle() {
         },
     );
 }
+
+#[test]
+fn a_program_that_is_busy_with_calls_which_move_nothing_is_served_too() {
+    pair!(
+        |side| {
+            let (shared, _) = share(side);
+            start(&shared);
+            let region = shared.create_region(LARGE).unwrap();
+            side.trade_idle(region.key());
+            super::spin_until("the put", || {
+                shared.with(|_| region.view().load::<u8>(LARGE - 1).ok().filter(|&it| it == 7))
+            });
+            side.meet_idle();
+        },
+        |side| {
+            let (mut end, peer) = connected(side, |config| config);
+            let key = side.trade_idle("").parse().unwrap();
+            end.put(Target::new(peer, key, 0), &vec![7_u8; LARGE]).unwrap();
+            side.meet_idle();
+        },
+    );
+}

@@ -26,15 +26,20 @@ class Group(BaseGroup[Coroutine[Any, Any, None]]):
             self._lock = asyncio.Lock()
         self._users, left = self._users + 1, time_left(timeout)
         try:
-            async with contextlib.AsyncExitStack() as turn:
-                try:
-                    async with asyncio.timeout(next(left) if self._users > 1 else None):
-                        await turn.enter_async_context(self._lock)
-                except TimeoutError:
-                    raise make("timed_out", "the deadline passed behind the group's earlier collectives") from None
+            await self._acquire(next(left) if self._users > 1 else None)
+            try:
                 yield left
+            finally:
+                self._lock.release()
         finally:
             self._users -= 1
+
+    async def _acquire(self, timeout: float | None) -> None:
+        try:
+            async with asyncio.timeout(timeout):
+                await self._lock.acquire()
+        except TimeoutError:
+            raise make("timed_out", "the deadline passed behind the group's earlier collectives") from None
 
     async def _run(self, collective: Collective, timeout: float | None) -> None:
         async with self._turn(timeout) as left:

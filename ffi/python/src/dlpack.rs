@@ -44,10 +44,13 @@ struct Versioned {
     tensor: Tensor,
 }
 
-/// The layout holds while the capsule lives. That is left unconsumed, so its own destructor frees the tensor.
-pub fn export<'py>(given: &Bound<'py, PyAny>) -> PyResult<(Layout, Bound<'py, PyAny>)> {
+fn elsewhere() -> PyErr {
+    invalid("the tensor is not in the CPU's memory. Move it there first")
+}
+
+/// Asks a tensor for its capsule.
+pub fn export<'py>(given: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let py = given.py();
-    let elsewhere = || invalid("the tensor is not in the CPU's memory. Move it there first");
     if !HOST_DEVICES.contains(&call(&given.getattr("__dlpack_device__")?, (), None)?.get_item(0)?.extract()?) {
         return Err(elsewhere());
     }
@@ -56,11 +59,15 @@ pub fn export<'py>(given: &Bound<'py, PyAny>) -> PyResult<(Layout, Bound<'py, Py
         return Err(invalid("the tensor is a negated view. Pass `tensor.resolve_neg()`"));
     }
     let method = given.getattr("__dlpack__")?;
-    let exported = match call(&method, (), Some(&[("max_version", (1, 0))].into_py_dict(py)?)) {
+    match call(&method, (), Some(&[("max_version", (1, 0))].into_py_dict(py)?)) {
         // The protocol says so for exporters that know no versions.
         Err(error) if error.is_instance_of::<PyTypeError>(py) => call(&method, (), None),
         exported => exported,
-    }?;
+    }
+}
+
+/// The layout holds while the capsule lives. That is left unconsumed, so its own destructor frees the tensor.
+pub fn open(exported: Bound<'_, PyAny>) -> PyResult<(Layout, Bound<'_, PyAny>)> {
     let capsule = exported.cast::<PyCapsule>()?;
     // SAFETY: a capsule's name says what it points to, and every version starts with its number.
     let (tensor, flags) = unsafe {

@@ -7,7 +7,7 @@ use pyo3::{
     exceptions::PyTypeError,
     ffi,
     prelude::*,
-    types::{PyBytes, PyList, PyMemoryView, PyTuple},
+    types::{PyBytes, PyCapsule, PyList, PyMemoryView, PyTuple},
 };
 
 use crate::{arguments::wrong_type, dlpack, error::invalid};
@@ -99,8 +99,10 @@ impl FromPyObject<'_, '_> for Memory {
         // SAFETY: the object is live, and the GIL is held.
         let (layout, keeper) = if unsafe { ffi::PyObject_CheckBuffer(given.as_ptr()) } != 0 {
             export(&given)?
+        } else if given.is_exact_instance_of::<PyCapsule>() {
+            dlpack::open(given.to_owned())?
         } else if given.hasattr("__dlpack__")? {
-            dlpack::export(&given)?
+            dlpack::open(dlpack::export(&given)?)?
         } else {
             return Err(wrong_type(&given, "data must have the buffer protocol or DLPack, as bytes and arrays do"));
         };

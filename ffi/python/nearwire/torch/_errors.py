@@ -1,0 +1,26 @@
+"""nearwire's failures as PyTorch's."""
+
+from torch.distributed import DistBackendError, DistError, DistNetworkError
+
+from .._errors import Error, InvalidInput, PeerError
+
+
+class BadArgument(ValueError, RuntimeError):
+    """Gloo raises the second kind for these, and NCCL the first."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"nearwire: {problem}")
+
+    def __reduce__(self) -> tuple[type[ValueError], tuple[str]]:
+        return ValueError, (str(self),)
+
+
+def translate(error: Error, place: str) -> DistError | BadArgument:
+    if isinstance(error, InvalidInput):
+        return BadArgument(str(error))
+    return (DistNetworkError if isinstance(error, PeerError) else DistBackendError)(f"{place}: {error}")
+
+
+def listed(ranks: list[int], most: int = 16) -> str:
+    more = f" and {len(ranks) - most} more" if len(ranks) > most else ""
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:most]))}{more}"

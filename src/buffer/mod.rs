@@ -1,6 +1,7 @@
 //! The memory of operations.
 
 mod charge;
+mod copier;
 mod copy;
 mod operands;
 mod payload;
@@ -13,6 +14,7 @@ use std::{alloc::Layout, any::Any, marker::PhantomData, ptr, sync::Arc};
 
 use bytemuck::Pod;
 pub(crate) use charge::Charge;
+pub(crate) use copier::Copier;
 pub(crate) use operands::{Area, Extent, Operands, Scratch};
 pub use payload::Payload;
 pub(crate) use prefetch::{prefetch, prefetch_to_write};

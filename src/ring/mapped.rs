@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, atomic::AtomicU64};
 
-use super::{INLINE, Memory, SLOT, copier::Copier};
+use super::{INLINE, Memory, SLOT};
 use crate::{
-    buffer::{Room, Span, prefetch_to_write},
+    buffer::{Copier, Room, Span, prefetch_to_write},
     sys::Mapping,
 };
 

@@ -6,7 +6,6 @@
 //!
 //! Each side keeps its own geometry and position. All that it reads from the other side is checked.
 
-mod copier;
 mod doorbell;
 mod frames;
 mod mapped;

@@ -8,7 +8,6 @@ PyTorch is imported once for each backend, and each rank is a fork. It needs the
 
 import argparse
 import collections
-import inspect
 import json
 import multiprocessing
 import os
@@ -22,23 +21,32 @@ from concurrent.futures import ProcessPoolExecutor
 FORK = multiprocessing.get_context("fork")
 # The tests mostly sleep.
 AT_ONCE = 6
+GLOO_ONLY = set()
 Suite = None
 
 
-def load_suite():
-    global Suite
-    from torch.testing._internal.common_distributed import DistTestCases
+class AlsoGloo(str):
+    """A backend's name that takes Gloo's branch wherever a test has one."""
 
-    for feature in ("plugin", "ddp", "subgroup"):
-        DistTestCases.backend_feature[feature].add(os.environ["BACKEND"])
-    # Each rank of many tests would import these.
-    import torch._dynamo
-    import torch.distributed.checkpoint  # noqa: F401
-    from torch.testing._internal.distributed.distributed_test import DistributedTest, TestDistBackend
+    __hash__ = str.__hash__
+
+    def __eq__(self, other):
+        return other in (str(self), "gloo")
+
+
+def load_suite(backend):
+    global Suite
+    # The tests choose at their import which backends they run on. So all that are meant for Gloo run on either.
+    os.environ["BACKEND"] = "gloo"
+    # Each rank of many tests would import this.
+    import torch._dynamo  # noqa: F401
+    from torch.testing._internal.distributed import distributed_test as tests
 
     import nearwire.torch  # noqa: F401
 
-    class Suite(TestDistBackend, DistributedTest._DistTestBase):
+    os.environ["BACKEND"], tests.BACKEND = backend, AlsoGloo(backend)
+
+    class Suite(tests.TestDistBackend, tests.DistributedTest._DistTestBase):
         def setUp(self):
             super().setUp()
             self._start_processes(FORK.Process)
@@ -53,31 +61,27 @@ def run_test(name):
         if result.wasSuccessful():
             return "skipped" if result.skipped else "passed", ""
         log.seek(0)
-        return "failed", log.read()[-3000:] + "".join(trace for _, trace in result.errors + result.failures)[-3000:]
+        return "failed", "\n".join([log.read()[-500:], *(trace[-2000:] for _, trace in result.errors + result.failures)])
 
 
-def run_backend(pattern, report):
-    load_suite()
+def run_backend(backend, pattern, report):
+    load_suite(backend)
     names = [name for name in unittest.defaultTestLoader.getTestCaseNames(Suite) if re.search(pattern, name)]
     with ProcessPoolExecutor(AT_ONCE, FORK) as pool:
         outcomes = dict(zip(names, pool.map(run_test, names), strict=True))
-    source = inspect.getsource(Suite.__bases__[1])
-    for name in names:
-        decorators = re.search(rf"\n\n((?:.+\n)*?) +def {name}\(", source)
-        outcomes[name] += (bool(decorators and re.search(r'"gloo"', decorators[1])),)
     with open(report, "w") as file:
         json.dump(outcomes, file)
 
 
 def outcomes_on(backend, options):
     with tempfile.TemporaryDirectory() as folder:
-        variables = {"BACKEND": backend, "WORLD_SIZE": str(options.ranks), "TEMP_DIR": folder, "TMPDIR": folder}
+        variables = {"WORLD_SIZE": str(options.ranks), "TEMP_DIR": folder, "TMPDIR": folder}
         variables |= {"GLOO_SOCKET_IFNAME": "lo", "NEARWIRE_INTERFACES": "lo", "OMP_NUM_THREADS": "1"}
-        command = [sys.executable, __file__, "--report", f"{folder}/report", options.pattern]
+        command = [sys.executable, __file__, "--report", f"{folder}/report", options.pattern, "--backends", backend]
         subprocess.run(command, env=os.environ | variables, check=True)
         with open(f"{folder}/report") as file:
             outcomes = json.load(file)
-    counts = collections.Counter(outcome for outcome, *_ in outcomes.values())
+    counts = collections.Counter(outcome for outcome, _ in outcomes.values())
     print(f"{backend} at {options.ranks} ranks:", *(f"{counts[it]} {it}," for it in ("passed", "failed", "skipped")))
     return outcomes
 
@@ -90,13 +94,13 @@ def main():
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the tests' names")
     options = parser.parse_args()
     if options.report:
-        return run_backend(options.pattern, options.report)
+        return run_backend(options.backends[0], options.pattern, options.report)
     runs = [outcomes_on(backend, options) for backend in options.backends]
-    is_good = any(outcome == "passed" for outcome, *_ in runs[-1].values())
-    for name, (outcome, output, names_gloo) in runs[-1].items():
+    is_good = any(outcome == "passed" for outcome, _ in runs[-1].values())
+    for name, (outcome, output) in runs[-1].items():
         first = runs[0][name][0]
         if outcome == "failed" or (first == "passed" != outcome):
-            is_good &= outcome == "skipped" and names_gloo
+            is_good &= name in GLOO_ONLY
             print(f"{name}: {first} on {options.backends[0]}, and {outcome} on {options.backends[-1]}", output)
     return not is_good
 

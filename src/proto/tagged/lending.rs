@@ -83,7 +83,8 @@ impl Tagged {
     pub fn stage(&mut self, index: u32, payload: Span<'_>) -> Option<SharedBuffer> {
         let pools = self.buffers.as_ref().filter(|_| self.may_stage_for(index))?;
         let mut copy = pools.shared.take_spare(payload.len())?;
-        self.copied.add(Room::from(&mut copy[..]).fill(payload));
+        self.stager.copy(Room::from(&mut copy[..]), payload);
+        self.copied.add(payload.len());
         Some(copy.freeze())
     }
 

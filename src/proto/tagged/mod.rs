@@ -57,6 +57,7 @@ use self::{
 use super::quota::Meter;
 use crate::{
     Error, Peer, PeerId, SharedBuffer,
+    buffer::Copier,
     stats::Stats,
     wire::{Control, FileOffer},
 };
@@ -92,6 +93,8 @@ pub(crate) struct Tagged {
     pub copied: Meter,
     /// With none, every shared buffer is copied.
     pub buffers: Option<BufferPools>,
+    /// Writes the copies that collectives stage in the pool.
+    stager: Copier,
     /// What the latest frame offered, until its link has mapped that.
     offered_file: Option<FileOffer>,
     /// The receives that are copying a loan.
@@ -125,6 +128,7 @@ impl Tagged {
             unexpected_spaces: 0,
             copied: Meter::default(),
             buffers: None,
+            stager: Copier::default(),
             offered_file: None,
             copying: VecDeque::new(),
             closing: false,

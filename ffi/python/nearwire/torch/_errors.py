@@ -2,7 +2,7 @@
 
 from torch.distributed import DistBackendError, DistError, DistNetworkError
 
-from .._errors import Error, InvalidInput, PeerError
+from .._errors import Error, InvalidInput, PeerError, Timeout
 
 
 class BadArgument(ValueError, RuntimeError):
@@ -18,6 +18,8 @@ class BadArgument(ValueError, RuntimeError):
 def translate(error: Error, place: str) -> DistError | BadArgument:
     if isinstance(error, InvalidInput):
         return BadArgument(str(error))
+    if isinstance(error, Timeout):
+        return DistBackendError(f"{place}: {error}. If a rank is only slow, raise the timeout of the process group")
     return (DistNetworkError if isinstance(error, PeerError) else DistBackendError)(f"{place}: {error}")
 
 

@@ -1,12 +1,12 @@
-//! Chooses, by timing, how long pieces are written into a ring.
+//! Chooses, by timing, how long pieces are written into memory that another process reads: a ring, or a staged buffer.
 //!
 //! An ordinary store must first take its cache line back from the reader. Between cores that share a cache that is
 //! quick. Between dies it is two to ten times slower than writing past the cache and letting the reader fetch from memory.
-//! Which case holds depends on where the two processes run just now, so it is measured as the link goes.
+//! Which case holds depends on where the two processes run just now, so it is measured all along.
 
 use std::{cell::Cell, time::Instant};
 
-use crate::buffer::{Room, Span};
+use super::{Room, Span};
 
 /// Shorter pieces are too quick to time, and gain nothing from a trip through memory.
 const LONG_PIECE: usize = 8 << 10;
@@ -16,7 +16,7 @@ const TRY_ORDINARY_ONE_IN: u32 = 128;
 const TRY_UNCACHED_ONE_IN: u32 = 4096;
 
 #[derive(Default)]
-pub(super) struct Copier {
+pub(crate) struct Copier {
     pieces: Cell<u32>,
     uncached: Cell<bool>,
     /// The last two timings of each way, ordinary first, in nanoseconds for 64 KiB.

@@ -1,6 +1,6 @@
 """PyTorch's collectives as nearwire's.
 
-Each checks its arguments at once. It reads its tensors only when its turn comes, as an earlier one may still write them.
+Each checks its arguments at once. It reads its tensors only in its turn, as an earlier one may still write them.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,15 +21,15 @@ Options: TypeAlias = Any
 # Carries a collective out within so many seconds.
 Step: TypeAlias = Callable[[float], None]
 
-REDUCTIONS: dict[Any, Reduction] = {
-    ReduceOp.SUM: "sum",
-    ReduceOp.AVG: "average",
-    ReduceOp.PRODUCT: "product",
-    ReduceOp.MIN: "min",
-    ReduceOp.MAX: "max",
-    ReduceOp.BAND: "and",
-    ReduceOp.BOR: "or",
-    ReduceOp.BXOR: "xor",
+REDUCTIONS: dict[int, Reduction] = {
+    ReduceOp.SUM.value: "sum",
+    ReduceOp.AVG.value: "average",
+    ReduceOp.PRODUCT.value: "product",
+    ReduceOp.MIN.value: "min",
+    ReduceOp.MAX.value: "max",
+    ReduceOp.BAND.value: "and",
+    ReduceOp.BOR.value: "or",
+    ReduceOp.BXOR.value: "xor",
 }
 # Coalesced tensors that are shorter than this on average are copied together, to save round trips.
 JOIN_BELOW = 64 << 10
@@ -49,7 +49,7 @@ def _start(member: Member, options: Options, outputs: list[Tensor], *steps: Step
 
 def _reduction(options: Options, dtype: torch.dtype) -> Reduction:
     op = options.reduceOp.op
-    reduction = REDUCTIONS.get(op)
+    reduction = REDUCTIONS.get(op.value)
     if reduction is None:
         raise BadArgument(f"it has no reduction {op.name}")
     if reduction in ("and", "or", "xor") and (dtype.is_floating_point or dtype.is_complex):

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from .._group import Reduction
-from . import _sparse
+from . import _ddp, _sparse
 from ._errors import BadArgument
 from ._member import Member
 from ._tensors import apart, check, check_device, dense, empty, joined, memory, only, store, store_parts, type_to_reduce
@@ -35,7 +35,7 @@ REDUCTIONS: dict[int, Reduction] = {
 JOIN_BELOW = 64 << 10
 
 
-def _start(member: Member, options: Options, outputs: list[Tensor], *steps: Step) -> Work:
+def _start(member: Member, options: Options, outputs: list[Tensor], *steps: Step, delay: float = 0) -> Work:
     timeout = options.timeout.total_seconds()
     if timeout < 0:
         timeout = member.timeout
@@ -44,7 +44,7 @@ def _start(member: Member, options: Options, outputs: list[Tensor], *steps: Step
         for step in steps:
             step(timeout)
 
-    return CollectiveWork(member, outputs, run, options.asyncOp)
+    return CollectiveWork(member, outputs, run, delay if options.asyncOp else None)
 
 
 def _reduction(options: Options, dtype: torch.dtype) -> Reduction:
@@ -128,14 +128,23 @@ def _allreduce(member: Member, tensor: Tensor, options: Options) -> Step:
     return step
 
 
+def _allreduce_sparse(member: Member, tensor: Tensor, options: Options) -> Step:
+    check_device(tensor)
+    if _reduction(options, tensor.dtype) != "sum":
+        raise BadArgument("sparse tensors have only a sum")
+    return lambda timeout: _sparse.allreduce(member, tensor, timeout)
+
+
 def allreduce(member: Member, tensors: list[Tensor], options: Options) -> Work:
-    if len(tensors) == 1 and (tensor := tensors[0]).is_sparse:
-        check_device(tensor)
-        if _reduction(options, tensor.dtype) != "sum":
-            raise BadArgument("sparse tensors have only a sum")
-        return _start(member, options, [tensor], lambda timeout: _sparse.allreduce(member, tensor, timeout))
-    tensor = only(tensors)
-    return _start(member, options, [tensor], _allreduce(member, tensor, options))
+    if len(tensors) == 1 and tensors[0].is_sparse:
+        step = _allreduce_sparse(member, tensors[0], options)
+    else:
+        step = _allreduce(member, only(tensors), options)
+    if not _ddp.is_calling():
+        return _start(member, options, [*tensors], step)
+    work = _start(member, options, [*tensors], step, delay=_ddp.hold_for(member))
+    _ddp.wait_after_backward(work)
+    return work
 
 
 def allreduce_coalesced(member: Member, tensors: list[Tensor], options: Options) -> Work:

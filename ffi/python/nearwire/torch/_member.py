@@ -1,5 +1,6 @@
 """One rank's part in one process group, and the endpoint that a process's groups share."""
 
+import array
 import atexit
 import os
 import threading
@@ -38,15 +39,19 @@ class Member:
         try:
             self._share_endpoint()
             self.group = self.endpoint.group(map(self.endpoint.connect, meeting.swap(str(self.endpoint.address))))
-            # So that ranks which cannot reach each other learn it now, and the store outlasts its readers.
+            # Ranks that cannot reach each other learn it now, and the store outlasts all use of it.
             self.group.barrier(timeout=timeout)
             meeting.tidy()
-            self.group.barrier(timeout=timeout)
+            # The barrier's links join all ranks, so they share a node if each of those is local.
+            routes = (peer.route for peer in self.group.peers)
+            is_local = array.array("B", [not any(route and route.kind in ("tcp", "rdma") for route in routes)])
+            self.group.allreduce(is_local, "and", timeout=timeout)
         except BaseException as error:
             self._release_endpoint(HURRIED_CLOSE)
             if isinstance(error, Error):
                 raise translate(error, self.place) from None
             raise
+        self.is_one_node = bool(is_local[0])
         self.context = int(meeting.token, 16)
         """Keeps the group's messages apart from those of others."""
 

@@ -3,11 +3,11 @@
 import contextlib
 import sys
 import threading
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 from torch.distributed import DistBackendError
@@ -78,13 +78,8 @@ class Work(c10d.Work):
         elif not future:
             self._see_to_future()
         caller = sys._getframe().f_back
-        is_from_python = caller and "get_future" in caller.f_code.co_names
-        if is_from_python and not self.is_wrapped:
+        if caller and "get_future" in caller.f_code.co_names and not self.is_wrapped:
             return self._future
-        if not is_from_python and torch._C._current_graph_task_id() != -1:
-            # This is DDP, which waits when the backward pass ends. Waiting just before it does lets Ctrl-C through, and
-            # keeps the class of an error.
-            torch.autograd.Variable._execution_engine.queue_callback(self.wait)
         # C++ takes an exception that Python has set for a result. Only a callback can give it an error, a RuntimeError.
         return self._future.then(lambda done: done.value())
 
@@ -104,16 +99,23 @@ class Work(c10d.Work):
 
 
 class CollectiveWork(Work):
-    def __init__(self, member: Member, outputs: list[Tensor], run: Callable[[], None], is_async: bool) -> None:
+    """With no `delay` the caller runs it at once. Otherwise a thread starts it that many seconds later, if no wait has."""
+
+    def __init__(self, member: Member, outputs: list[Tensor], run: Callable[[], None], delay: float | None) -> None:
         Work.__init__(self, member, outputs)
         self._task = task = Task(run)
         member.lane.add(task)
-        if is_async:
-            member.lane.hand_over(self._complete)
+        if delay is not None:
+            self._due = time.monotonic() + delay
+            member.lane.hand_over(self._complete_when_due if delay else self._complete)
             return
         member.lane.finish(task)
         if task.error:
             raise task.error
+
+    def _complete_when_due(self) -> None:
+        self._member.lane.watch(self._task, self._due - time.monotonic())
+        self._complete()
 
     def _await(self, timeout: float | None) -> None:
         if self._task.is_done:

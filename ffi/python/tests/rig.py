@@ -31,7 +31,9 @@ endpoint.establish(peer)
 
 def needs(is_here, what):
     if not is_here:
-        (pytest.fail if os.environ.get("NEARWIRE_TEST_STRICT") == "1" else pytest.skip)(f"it needs {what}")
+        if os.environ.get("NEARWIRE_TEST_STRICT") == "1":
+            pytest.fail(f"it needs {what}")
+        pytest.skip(f"it needs {what}", allow_module_level=True)
 
 
 def pattern(length, seed=0):

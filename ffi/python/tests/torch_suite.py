@@ -61,7 +61,9 @@ def run_test(name):
         if result.wasSuccessful():
             return "skipped" if result.skipped else "passed", ""
         log.seek(0)
-        return "failed", "\n".join([log.read()[-500:], *(trace[-2000:] for _, trace in result.errors + result.failures)])
+        return "failed", "\n".join(
+            [log.read()[-500:], *(trace[-2000:] for _, trace in result.errors + result.failures)]
+        )
 
 
 def run_backend(backend, pattern, report):

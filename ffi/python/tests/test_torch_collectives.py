@@ -251,9 +251,8 @@ def test_the_short_forms_of_a_group_work(me):
 @needs_2_14
 @on_ranks(2)
 def test_the_dispatchers_operators_work(me):
-    group, op = dist.group.WORLD.boxed(), dist.ReduceOp(Op.SUM).boxed()
-    _, work = torch.ops.c10d.allreduce_([tensor := torch.ones(2)], group, op, None, True, -1)
-    assert dist.Work.unbox(work).wait() and tensor.tolist() == [2, 2]
+    _, work = torch.ops.c10d.broadcast_([tensor := torch.tensor(me.rank)], dist.group.WORLD.boxed(), 1, 0, True, -1)
+    assert dist.Work.unbox(work).wait() and tensor == 1
 
 
 @on_ranks(2)

@@ -150,7 +150,8 @@ def test_an_abort_ends_a_wait_on_every_rank(me):
 @pytest.mark.parametrize("way", ["blocking", "wait", "recv", "backward"])
 @on_ranks(2)
 def test_ctrl_c_ends_a_wait(me, way):
-    loss = DistributedDataParallel(torch.nn.Linear(4, 4))(torch.ones(4)).sum()
+    model = DistributedDataParallel(torch.nn.Linear(4, 4))
+    loss = model(torch.ones(4)).sum()
     if me.rank:
         return me.await_flag("ended", 0)
     signal.signal(signal.SIGALRM, signal.default_int_handler)

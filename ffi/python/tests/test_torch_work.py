@@ -135,7 +135,7 @@ def test_the_job_can_be_made_again_on_the_same_store(me):
 @pytest.mark.parametrize("left", ["old", "old old:nw1-a old:nw1-b"])
 @on_ranks(2, joins=False)
 def test_what_a_failed_start_left_in_the_store_is_ignored(me, left):
-    store = dist.PrefixStore("default_pg/0//cpu/", dist.FileStore(str(me.folder / "store")))
+    store = dist.PrefixStore("0//cpu/", dist.FileStore(str(me.folder / "store")))
     if me.rank:
         store.set("nearwire/1/meeting", left)
         threading.Timer(0.2, me.raise_flag, ["early"]).start()

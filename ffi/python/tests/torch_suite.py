@@ -2,7 +2,7 @@
 
     torch_suite.py [--ranks N] [--backends gloo nearwire] [PATTERN]
 
-It fails if a test fails on the last backend, or passes on the first and not on the last without asking for Gloo by name.
+It fails if a test fails on the last backend, or passes on the first and not on the last, unless it is about Gloo itself.
 PyTorch is imported once for each backend, and each rank is a fork. It needs the package `expecttest`.
 """
 
@@ -21,7 +21,8 @@ from concurrent.futures import ProcessPoolExecutor
 FORK = multiprocessing.get_context("fork")
 # The tests mostly sleep.
 AT_ONCE = 6
-GLOO_ONLY = set()
+# These look for the words of Gloo's own errors.
+GLOO_ONLY = {f"test_monitored_barrier_gloo{end}" for end in ("", "_rank_0_timeout", "_subgroup")}
 Suite = None
 
 
@@ -101,8 +102,8 @@ def main():
     is_good = any(outcome == "passed" for outcome, _ in runs[-1].values())
     for name, (outcome, output) in runs[-1].items():
         first = runs[0][name][0]
-        if outcome == "failed" or (first == "passed" != outcome):
-            is_good &= name in GLOO_ONLY
+        if name not in GLOO_ONLY and (outcome == "failed" or first == "passed" != outcome):
+            is_good = False
             print(f"{name}: {first} on {options.backends[0]}, and {outcome} on {options.backends[-1]}", output)
     return not is_good
 

@@ -6,6 +6,7 @@ a wrapper of each work that has only `wait` and `get_future`. So that class serv
 dispatcher's operators, and beside another device's backend.
 """
 
+import inspect
 import threading
 from collections.abc import Callable
 from datetime import timedelta
@@ -19,6 +20,7 @@ from . import _collectives, _messages
 from ._member import Member
 from ._work import Work
 
+eval_frame = torch._C._dynamo.eval_frame
 CPU = torch.device("cpu")
 HAS_BACKENDS = torch.__version__ >= "2.14.0.dev0"
 OPTIONS = {kind for name, kind in vars(c10d).items() if name.endswith("Options")}
@@ -159,4 +161,12 @@ def _add_operations() -> None:
             setattr(front, name, _method(front, name, operations[ALIASES.get(name, name)]))
 
 
+def _hide_from_compiler(*classes: type) -> None:
+    """`torch.compile` would try to compile any Python that its code calls. `torch.compiler.disable` is slow to load."""
+    skip = eval_frame._FrameAction.SKIP
+    for method in (method for kind in classes for method in vars(kind).values() if inspect.isfunction(method)):
+        eval_frame.set_code_exec_strategy(method.__code__, eval_frame._FrameExecStrategy(skip, skip))
+
+
 _add_operations()
+_hide_from_compiler(Front, Backend, ProcessGroup, Work, *Work.__subclasses__())

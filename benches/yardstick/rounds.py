@@ -64,7 +64,7 @@ def compare(
     seconds: int = 300,
     rivals: list[str] | None = None,
 ) -> None:
-    """The lead is that of the first command over the best of `rivals`, by default all. Any others run only three rounds."""
+    """The lead is that of the first command over the best of `rivals`, by default all. Others run only three rounds."""
     ours, *others = commands
     rivals = rivals or others
     samples: dict[Row, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))

@@ -16,11 +16,11 @@ dist.init_process_group("nearwire")
 torch.manual_seed(0)
 points = torch.randn(4096, 2)
 data = TensorDataset(points, (points.norm(dim=1) < 1.2).long())
-sampler = DistributedSampler(data)
+sampler: DistributedSampler[int] = DistributedSampler(data)
 loader = DataLoader(data, batch_size=64, sampler=sampler)
 
 model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, 2)))
-optimiser = torch.optim.Adam(model.parameters(), lr=0.02)
+loss_of, optimiser = nn.CrossEntropyLoss(), torch.optim.Adam(model.parameters(), lr=0.02)
 
 for epoch in range(4):
     sampler.set_epoch(epoch)
@@ -28,7 +28,7 @@ for epoch in range(4):
     for inputs, labels in loader:
         optimiser.zero_grad()
         scores = model(inputs)
-        nn.functional.cross_entropy(scores, labels).backward()
+        loss_of(scores, labels).backward()
         optimiser.step()
         right += (scores.argmax(dim=1) == labels).sum()
     dist.all_reduce(right)

@@ -115,7 +115,7 @@ def test_pipeline_parallelism(me):
 
 @on_ranks(2)
 def test_distributed_checkpoints(me):
-    import torch.distributed.checkpoint as checkpoint
+    from torch.distributed import checkpoint
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 

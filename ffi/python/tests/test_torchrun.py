@@ -16,7 +16,9 @@ from torch_rig import needs_2_14, torch
 HERE = Path(__file__).parent
 TORCHRUN = f"{shlex.quote(sys.executable)} -m torch.distributed.run"
 ONE_NODE = f"{TORCHRUN} --nproc-per-node 2 --master-addr 127.0.0.1"
-PRELUDE = "import os, signal, torch, torch.distributed as dist\n" + "import nearwire.torch\n" * (torch.__version__ < "2.14")
+PRELUDE = "import os, signal, torch, torch.distributed as dist\n" + "import nearwire.torch\n" * (
+    torch.__version__ < "2.14"
+)
 
 
 @pytest.fixture
@@ -91,7 +93,8 @@ def test_two_nodes_with_a_small_dev_shm_and_a_name_for_loopback(isolated, saved)
             model(torch.full((2000,), dist.get_rank() + 0.5)).sum().backward()
         assert (model.module.weight.grad == 6).all()
         dist.all_to_all_single(torch.empty(1_000_000), torch.ones(1_000_000))
-        routes = [peer.route.kind for peer in dist.group.WORLD.member.group.peers]
+        peers = enumerate(dist.group.WORLD.member.group.peers)
+        routes = ["-" if rank == dist.get_rank() else peer.route.kind for rank, peer in peers]
         os.write(1, f"{dist.get_rank()} {' '.join(routes)}\\n".encode())
         dist.barrier()
         """)
@@ -113,8 +116,7 @@ def test_two_nodes_with_a_small_dev_shm_and_a_name_for_loopback(isolated, saved)
         {node(0)}
         wait $!
         """)
-    routes = ["0 loopback shm tcp tcp", "1 shm loopback tcp tcp", "2 tcp tcp loopback shm", "3 tcp tcp shm loopback"]
-    assert sorted(output.splitlines()) == routes
+    assert sorted(output.splitlines()) == ["0 - shm tcp tcp", "1 shm - tcp tcp", "2 tcp tcp - shm", "3 tcp tcp shm -"]
 
 
 @needs_2_14

@@ -15,10 +15,10 @@ from rig import PATIENCE, eventually, needs
 
 needs(importlib.util.find_spec("torch"), "PyTorch")
 
-import torch  # noqa: E402
-import torch.distributed as dist  # noqa: E402
+import torch
+import torch.distributed as dist
 
-import nearwire.torch  # noqa: E402, F401
+import nearwire.torch  # noqa: F401
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["pytest", "torch._dynamo", "torch.distributed.fsdp", "torch.distributed.checkpoint"])

@@ -2,7 +2,7 @@
 
     torch_suite.py [--ranks N] [--backends gloo nearwire] [PATTERN]
 
-It fails if a test fails on the last backend, or passes on the first and not on the last, unless it is about Gloo itself.
+It fails if a test fails on the last backend, or passes on the first and not on the last, unless it is about Gloo.
 PyTorch is imported once for each backend, and each rank is a fork. It needs the package `expecttest`.
 """
 

@@ -73,7 +73,8 @@ class Backend(Front, c10d.Backend):
 
 class ProcessGroup(Front, c10d.ProcessGroup):
     def __init__(self, member: Member, store: c10d.Store) -> None:
-        c10d.ProcessGroup.__init__(self, member.rank, member.size)
+        # In PyTorch 2.8, the constructor that takes a store cannot make a subclass.
+        c10d.ProcessGroup.__init__(self, member.rank, member.size)  # type: ignore[call-arg]
         self.member, self._store, self._name, self._description = member, store, "", ""
         self._backend = Backend(member) if HAS_BACKENDS else None
         if self._backend:
@@ -84,7 +85,7 @@ class ProcessGroup(Front, c10d.ProcessGroup):
 
     _device_types = property(lambda _: [CPU])
 
-    def _get_backend(self, device: torch.device) -> Front:
+    def _get_backend(self, device: torch.device) -> Any:
         if torch.device(device).type != "cpu":
             raise RuntimeError(f"nearwire is no backend for the device {device}")
         return self._backend or self
@@ -105,11 +106,11 @@ class ProcessGroup(Front, c10d.ProcessGroup):
         self._description = description
 
 
-def create(options: c10d._DistributedBackendOptions, _: object) -> Front:
+def create(options: c10d._DistributedBackendOptions, _: object) -> Backend | ProcessGroup:
     ranks = list(options.global_ranks_in_group or range(options.group_size))
     member = Member(options.store, options.group_rank, ranks, options.timeout.total_seconds())
     # The group that PyTorch has begun is named after its accelerator's backend, if it is to have one.
-    if HAS_BACKENDS and options.process_group._get_backend_name() != "custom":
+    if HAS_BACKENDS and options.process_group and options.process_group._get_backend_name() != "custom":
         return Backend(member)
     return ProcessGroup(member, options.store)
 

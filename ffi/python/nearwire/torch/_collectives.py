@@ -182,7 +182,7 @@ def reduce_scatter(member: Member, outputs: list[Tensor], inputs: list[list[Tens
     def step(timeout: float) -> None:
         numbers = joined(blocks, type_to_reduce(output.dtype))
         member.group.reduce_scatter(memory(numbers), reduction, counts=counts, timeout=timeout)
-        store(output, numbers.split(counts)[member.rank])
+        store(output, numbers.split_with_sizes(counts)[member.rank])
 
     return _start(member, options, [output], step)
 

@@ -25,7 +25,7 @@ def is_calling() -> bool:
 
 
 def hold_for(member: Member) -> float:
-    """On one node an allreduce is all copying. With no core to spare, it would only take turns with the backward pass."""
+    """On one node an allreduce is all copying. With no spare core, it would only take turns with the backward pass."""
     threads = torch.get_num_threads()
     is_crowded = member.size * threads >= CORES or threads >= len(os.sched_getaffinity(0))
     return LONGEST_HOLD if member.is_one_node and is_crowded else 0
@@ -33,4 +33,4 @@ def hold_for(member: Member) -> float:
 
 def wait_after_backward(work: Work) -> None:
     """That is just before DDP waits in C++, where Ctrl-C would not get through, and an error would lose its class."""
-    torch.autograd.Variable._execution_engine.queue_callback(work.wait)
+    torch.autograd.Variable._execution_engine.queue_callback(work.wait)  # type: ignore[arg-type]

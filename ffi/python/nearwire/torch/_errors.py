@@ -1,6 +1,6 @@
 """nearwire's failures as PyTorch's."""
 
-from torch.distributed import DistBackendError, DistError, DistNetworkError
+from torch.distributed import DistBackendError, DistNetworkError
 
 from .._errors import Error, InvalidInput, PeerError, Timeout
 
@@ -15,7 +15,7 @@ class BadArgument(ValueError, RuntimeError):
         return ValueError, (str(self),)
 
 
-def translate(error: Error, place: str) -> DistError | BadArgument:
+def translate(error: Error, place: str) -> RuntimeError:
     if isinstance(error, InvalidInput):
         return BadArgument(str(error))
     if isinstance(error, Timeout):

@@ -88,7 +88,7 @@ class Lane:
             task.run()
         except Error as error:
             task.error = translate(error, self._place)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (whoever waits for the task raises it)
             task.error = error
         except BaseException:
             task.error = DistBackendError(f"{self._place}: the collective was interrupted")

@@ -11,7 +11,8 @@ import secrets
 import time
 from collections.abc import Iterator
 
-from torch.distributed import DistStoreError, Store
+from torch._C._distributed_c10d import Store
+from torch.distributed import DistStoreError
 
 from ._errors import listed
 

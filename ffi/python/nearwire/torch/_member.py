@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 
-from torch.distributed import Store
+from torch._C._distributed_c10d import Store
 
 from .._endpoint import Endpoint
 from .._errors import Error

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from .._base import Memory
 from ._errors import BadArgument
@@ -69,7 +69,7 @@ def dense(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
 def joined(tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
     """A copy of the tensors' items, end to end."""
     whole = empty(sum(tensor.numel() for tensor in tensors), dtype)
-    for tensor, part in zip(tensors, whole.split([tensor.numel() for tensor in tensors]), strict=True):
+    for tensor, part in zip(tensors, whole.split_with_sizes([tensor.numel() for tensor in tensors]), strict=True):
         part.view(tensor.shape).copy_(tensor.detach())
     return whole
 
@@ -84,7 +84,7 @@ def store(tensor: Tensor, items: Tensor) -> None:
 
 def store_parts(tensors: Sequence[Tensor], whole: Tensor) -> None:
     """Undoes `joined`."""
-    for tensor, part in zip(tensors, whole.split([tensor.numel() for tensor in tensors]), strict=True):
+    for tensor, part in zip(tensors, whole.split_with_sizes([tensor.numel() for tensor in tensors]), strict=True):
         store(tensor, part)
 
 

@@ -93,13 +93,13 @@ class Work(c10d.Work):
                 return
             self._is_future_set = True
         if error := self._error():
-            self._future.set_exception(error)
+            self._future.set_exception(error)  # type: ignore[arg-type]
         else:
             self._future.set_result(self._outputs)
 
 
 class CollectiveWork(Work):
-    """With no `delay` the caller runs it at once. Otherwise a thread starts it that many seconds later, if no wait has."""
+    """With no `delay` the caller runs it at once. Otherwise a wait starts it, or a thread that many seconds later."""
 
     def __init__(self, member: Member, outputs: list[Tensor], run: Callable[[], None], delay: float | None) -> None:
         Work.__init__(self, member, outputs)

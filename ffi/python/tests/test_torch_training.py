@@ -54,6 +54,18 @@ def test_ddp_with_a_hook_gives_what_gloo_does(me, hook):
     close(*map(whole_state, pair))
 
 
+@pytest.mark.parametrize("hook", ["ALLREDUCE", "FP16_COMPRESS"])
+@on_ranks(2)
+def test_ddp_with_a_built_in_hook_gives_what_gloo_does(me, hook, route):
+    for model, group in zip(pair := models(), (None, dist.new_group(backend="gloo")), strict=True):
+        wrapped = DDP(model, process_group=group, bucket_cap_mb=0.0001)
+        wrapped._register_builtin_comm_hook(getattr(dist.BuiltinCommHookType, hook))
+        # A rank that has run out of inputs calls the hook outside any backward pass.
+        with wrapped.join():
+            train(wrapped, share_of(me.rank, 2), steps=3 + me.rank)
+    close(*map(whole_state, pair))
+
+
 @on_ranks(2)
 def test_ddp_with_sparse_gradients_and_uneven_inputs(me):
     model = DDP(nn.Embedding(5, 1, sparse=True))

@@ -1,6 +1,7 @@
 """The handles that PyTorch gets for operations."""
 
 import contextlib
+import functools
 import sys
 import threading
 import time
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 from torch.distributed import DistBackendError
@@ -17,6 +19,19 @@ from ._lane import Task
 from ._member import Member
 
 _lock = threading.Lock()
+
+
+@functools.cache
+def _script() -> Any:
+    """DDP's built-in FP16 hook needs a future with C++'s type for a list of tensors. Only TorchScript can make one."""
+    return torch.jit.CompilationUnit("""
+def after(future: Future[Any], outputs: List[Tensor]):
+    torch.jit.wait(future)
+    return outputs
+
+def with_type(future: Future[Any], outputs: List[Tensor]):
+    return torch.jit.fork(after, future, outputs)
+""")
 
 
 class Work(c10d.Work):
@@ -78,10 +93,14 @@ class Work(c10d.Work):
         elif not future:
             self._see_to_future()
         caller = sys._getframe().f_back
-        if caller and "get_future" in caller.f_code.co_names and not self.is_wrapped:
+        is_for_python = caller and "get_future" in caller.f_code.co_names
+        if is_for_python and not self.is_wrapped:
             return self._future
         # C++ takes an exception that Python has set for a result. Only a callback can give it an error, a RuntimeError.
-        return self._future.then(lambda done: done.value())
+        future = self._future.then(lambda done: done.value())
+        if not is_for_python and self._outputs and self._outputs[0].dtype is torch.float16:
+            return _script().with_type(future, self._outputs)
+        return future
 
     def _complete(self) -> None:
         self._await(None)

@@ -85,6 +85,17 @@ def test_ranks_that_disagree_are_named(me, odd):
 
 
 @on_ranks(2)
+def test_a_list_of_equal_tensors_is_not_called_uneven(me):
+    own = torch.ones(1 + me.rank)
+    blocks = [own.clone(), own.clone()]
+    for call in (lambda: dist.all_gather(blocks, own), lambda: dist.reduce_scatter(own, blocks)):
+        with pytest.raises(dist.DistBackendError, match="rank 0.* called .* but rank 1") as failure:
+            call()
+        assert "uneven" not in str(failure.value)
+    me.meet()
+
+
+@on_ranks(2)
 def test_a_message_that_is_too_long_is_an_error(me):
     if me.rank:
         return dist.send(torch.ones(3), 0, tag=4)

@@ -80,6 +80,11 @@ def _blocks(
     return counts
 
 
+def _if_uneven(counts: list[int]) -> list[int] | None:
+    """Or nearwire's errors would speak of uneven blocks where there are none."""
+    return counts if len(set(counts)) > 1 else None
+
+
 def _check_whole(member: Member, whole: Tensor, block: Tensor) -> None:
     check(whole, block)
     if whole.numel() != block.numel() * member.size:
@@ -181,7 +186,7 @@ def reduce_scatter(member: Member, outputs: list[Tensor], inputs: list[list[Tens
 
     def step(timeout: float) -> None:
         numbers = joined(blocks, type_to_reduce(output.dtype))
-        member.group.reduce_scatter(memory(numbers), reduction, counts=counts, timeout=timeout)
+        member.group.reduce_scatter(memory(numbers), reduction, counts=_if_uneven(counts), timeout=timeout)
         store(output, numbers.split_with_sizes(counts)[member.rank])
 
     return _start(member, options, [output], step)
@@ -219,7 +224,7 @@ def _allgather_into_list(member: Member, outputs: list[Tensor], block: Tensor) -
 
     def step(timeout: float) -> None:
         items = empty(sum(counts), block.dtype)
-        member.group.allgather(memory(items), input=memory(dense(block)), counts=counts, timeout=timeout)
+        member.group.allgather(memory(items), input=memory(dense(block)), counts=_if_uneven(counts), timeout=timeout)
         store_parts(outputs, items)
 
     return step

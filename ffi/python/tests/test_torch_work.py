@@ -1,5 +1,6 @@
 """Operations that go on while the program computes, and the life of process groups."""
 
+import contextlib
 import gc
 import os
 import threading
@@ -176,6 +177,47 @@ def test_it_serves_beside_another_devices_backend(me, backends):
     assert model.module.weight.grad == 1.5
     with pytest.raises(RuntimeError, match="DistBackendError.*rank 0.* called .* but rank 1"):
         dist.all_reduce(torch.ones(1 + me.rank), async_op=True).get_future().wait()
+
+
+@needs_2_14
+@pytest.mark.parametrize("backends", ["nearwire", "cpu:nearwire,cuda:gloo"])
+@on_ranks(3, joins=False)
+def test_a_group_splits(me, backends):
+    me.join(backends)
+    ranks = [1] if me.rank == 1 else [2, 0]
+    group = dist.group.WORLD.split_group(ranks, group_name=str(ranks))
+    gc.collect()
+    group.allreduce([tensor := torch.tensor(me.rank + 1)]).wait()
+    assert group.rank() == ranks.index(me.rank) and tensor == [4, 2, 4][me.rank]
+    group.shutdown()
+    with pytest.raises(ValueError, match=f"leaves out rank {me.rank}"):
+        dist.group.WORLD.split_group([(me.rank + 1) % 3], group_name="others")
+    me.meet()
+
+
+@on_ranks(1)
+def test_no_attribute_crashes_the_process(me):
+    backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+    for front in (dist.group.WORLD, backend):
+        assert not front.supports_splitting
+        for name in dir(front):
+            with contextlib.suppress(RuntimeError):
+                getattr(front, name)
+    assert backend.options._timeout == timedelta(seconds=PATIENCE)
+
+
+@on_ranks(2)
+def test_a_dropped_send_goes_on_and_a_dropped_receive_is_withdrawn(me):
+    if me.rank:
+        me.await_flag("dropped", 0)
+        dist.isend(torch.full((1000, 1000), 7).t(), 0)
+        me.raise_flag("dropped")
+    else:
+        dist.irecv(dropped := torch.full((1000, 1000), 0), 1)
+        me.meet("dropped")
+        dist.recv(tensor := dropped.clone(), 1)
+        assert (tensor == 7).all() and not dropped.any()
+    dist.barrier()
 
 
 @on_ranks(2)

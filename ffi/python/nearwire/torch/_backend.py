@@ -17,6 +17,7 @@ from torch._C import _distributed_c10d as c10d
 from torch.autograd import profiler
 
 from . import _collectives, _messages
+from ._errors import BadArgument
 from ._member import Member
 from ._work import Work
 
@@ -41,7 +42,13 @@ class Front:
     """What both classes do besides the operations, which are added below."""
 
     member: Member
-    supports_coalescing = False
+    # PyTorch's own versions of these, and of `options`, ask the subclass, and so recurse until the process crashes.
+    supports_coalescing = supports_reconfigure = supports_shrinking = supports_splitting = False
+    supports_time_estimate = supports_window = False
+
+    @property
+    def options(self) -> Any:
+        return c10d.Backend.Options("nearwire", timedelta(seconds=self.member.timeout))
 
     def getBackendName(self) -> str:
         return "nearwire"
@@ -70,11 +77,20 @@ class Backend(Front, c10d.Backend):
         c10d.Backend.__init__(self, member.rank, member.size)
         self.member = member
 
+    def split(self, store: c10d.Store, ranks: list[int], options: Any) -> "Backend":
+        """A device mesh makes its groups in this way if the job is bound to a GPU."""
+        parent = self.member
+        if parent.rank not in ranks:
+            # Gloo gives no backend here, but PyTorch crashes if Python gives None.
+            raise BadArgument(f"a split must give each rank a group, and leaves out rank {parent.rank}. Use new_group")
+        in_job = [parent.ranks[rank] for rank in ranks]
+        return Backend(Member(store, ranks.index(parent.rank), in_job, options._timeout.total_seconds()))
+
 
 class ProcessGroup(Front, c10d.ProcessGroup):
     def __init__(self, member: Member, store: c10d.Store) -> None:
-        # In PyTorch 2.8, the constructor that takes a store cannot make a subclass.
-        c10d.ProcessGroup.__init__(self, member.rank, member.size)  # type: ignore[call-arg]
+        # In PyTorch 2.8, the constructor that takes a store cannot make a subclass. Later ones need it to split.
+        c10d.ProcessGroup.__init__(self, *[store] * HAS_BACKENDS, member.rank, member.size)  # type: ignore[call-arg, arg-type]
         self.member, self._store, self._name, self._description = member, store, "", ""
         self._backend = Backend(member) if HAS_BACKENDS else None
         if self._backend:

@@ -555,6 +555,9 @@ typedef struct nw_collective_t {
 // The reason with which either side disconnected the other.
 #define NW_TEXT_REASON 5
 
+// The name in its certificate, for which an authority vouches.
+#define NW_TEXT_CERTIFIED_NAME 6
+
 // Nothing, as it has not been shared yet.
 #define NW_ACCESS_NONE 0
 

@@ -63,6 +63,10 @@ impl Address {
         &self.secret
     }
 
+    pub(crate) fn with_secret(&self, secret: Secret) -> Self {
+        Self { secret, ..self.clone() }
+    }
+
     pub(crate) fn identity(&self) -> Identity {
         Identity::of(&self.secret)
     }

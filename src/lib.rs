@@ -61,6 +61,8 @@ mod sys;
 mod tag;
 #[cfg(test)]
 mod tests;
+#[cfg_attr(not(feature = "tls"), path = "tls/absent.rs")]
+mod tls;
 mod transport;
 mod wire;
 

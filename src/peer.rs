@@ -95,6 +95,7 @@ pub(crate) struct PeerRecord {
     pub id: PeerId,
     pub identity: Identity,
     pub profile: OnceLock<Profile>,
+    pub certified_name: OnceLock<String>,
     pub route: OnceLock<Route>,
     pub ip: OnceLock<IpAddr>,
     /// Whether it is in this network namespace, once it has connected.
@@ -109,6 +110,7 @@ impl Peer {
             id,
             identity,
             profile: OnceLock::new(),
+            certified_name: OnceLock::new(),
             route: OnceLock::new(),
             ip: OnceLock::new(),
             is_local: OnceLock::new(),
@@ -143,6 +145,12 @@ impl Peer {
     /// The [name](crate::Config::name) that the peer gave, once it has connected.
     pub fn name(&self) -> Option<&str> {
         self.0.profile.get().map(|profile| profile.name.as_str())
+    }
+
+    /// The name in the peer's [certificate](crate::Config::tls_cert), once it has connected. Unlike its [own
+    /// word](Self::name), an authority vouches for this. It is the subject's common name, or else the first DNS name or URI.
+    pub fn certified_name(&self) -> Option<&str> {
+        self.0.certified_name.get().map(String::as_str)
     }
 
     /// The host name that the peer gave, once it has connected.

@@ -117,7 +117,7 @@ impl Route {
         self.kind
     }
 
-    /// The particulars, for people: the directory, the device or the addresses.
+    /// The particulars, for people: the directory, the device or the addresses, and any encryption or certified name.
     pub fn detail(&self) -> &str {
         &self.detail
     }

@@ -88,6 +88,11 @@ const SETTINGS: &[Setting] = &[
         takes: SWITCH,
         apply: |config, value| Some(config.cross_memory(text::switch(value)?)),
     },
+    Setting { name: "ENCRYPT", takes: SWITCH, apply: |config, value| Some(config.encrypt(text::switch(value)?)) },
+    Setting { name: "TLS_CERT", takes: "a file", apply: |config, value| Some(config.tls_cert(value)) },
+    Setting { name: "TLS_KEY", takes: "a file", apply: |config, value| Some(config.tls_key(value)) },
+    Setting { name: "TLS_CA", takes: "a file", apply: |config, value| Some(config.tls_ca(value)) },
+    Setting { name: "TLS_CRL", takes: "a file", apply: |config, value| Some(config.tls_crl(value)) },
 ];
 
 /// Variables that are nearwire's, and not settings of an endpoint.

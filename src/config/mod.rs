@@ -3,14 +3,16 @@
 mod environment;
 mod interfaces;
 mod text;
+mod tls_files;
 
 use std::{fmt, net::IpAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 pub(crate) use environment::start_logging;
 pub(crate) use interfaces::InterfaceFilter;
 pub(crate) use text::trimmed;
+pub(crate) use tls_files::TlsFiles;
 
-use crate::{Error, Result, Transport};
+use crate::{Error, Result, Transport, address::Secret};
 
 /// An endpoint's settings. The defaults suit most programs.
 ///
@@ -35,6 +37,10 @@ pub struct Config {
     pub(crate) timeout: Duration,
     pub(crate) checksum: bool,
     pub(crate) cross_memory: bool,
+    pub(crate) encrypt: Option<bool>,
+    pub(crate) tls: TlsFiles,
+    /// The secret of the endpoint's address, if it is not to be a random one.
+    pub(crate) secret: Option<Key<Secret>>,
     /// The port of the job's root, which a rank's endpoint leaves free.
     pub(crate) reserved_port: Option<u16>,
     /// For an endpoint on which a job meets, the root's addresses as far as they are known. The user has named the root,
@@ -43,9 +49,9 @@ pub struct Config {
 }
 
 #[derive(Clone)]
-pub(crate) struct Key(pub Vec<u8>);
+pub(crate) struct Key<T = Vec<u8>>(pub T);
 
-impl fmt::Debug for Key {
+impl<T> fmt::Debug for Key<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("(secret)")
     }
@@ -73,6 +79,9 @@ impl Default for Config {
             timeout: Duration::from_secs(60),
             checksum: false,
             cross_memory: true,
+            encrypt: None,
+            tls: TlsFiles::default(),
+            secret: None,
             reserved_port: None,
             root: None,
         }
@@ -188,6 +197,40 @@ impl Config {
         Self { cross_memory: on, ..self }
     }
 
+    /// Encrypts all that crosses a network with TLS 1.3, and needs no certificate for that. Each peer there must do so
+    /// too. Shared memory stays as it is, and RDMA is not used. It needs the cargo feature `tls`. `NEARWIRE_ENCRYPT`.
+    pub fn encrypt(self, on: bool) -> Self {
+        Self { encrypt: Some(on), ..self }
+    }
+
+    /// The PEM file with this endpoint's certificate, and those of any intermediate authorities. With it and an
+    /// [authority](Self::tls_ca), the endpoint [encrypts](Self::encrypt), and every peer must prove a
+    /// [name](crate::Peer::certified_name). No [job key](Self::key) is needed then. `NEARWIRE_TLS_CERT`.
+    pub fn tls_cert(self, path: impl Into<PathBuf>) -> Self {
+        Self { tls: TlsFiles { cert: Some(path.into()), ..self.tls }, ..self }
+    }
+
+    /// The PEM file with the [certificate's](Self::tls_cert) private key. By default, the certificate's own file.
+    /// `NEARWIRE_TLS_KEY`.
+    pub fn tls_key(self, path: impl Into<PathBuf>) -> Self {
+        Self { tls: TlsFiles { key: Some(path.into()), ..self.tls }, ..self }
+    }
+
+    /// The PEM file with the authorities that may issue peers' certificates. `NEARWIRE_TLS_CA`.
+    pub fn tls_ca(self, path: impl Into<PathBuf>) -> Self {
+        Self { tls: TlsFiles { ca: Some(path.into()), ..self.tls }, ..self }
+    }
+
+    /// The PEM file with the lists of the certificates that the [authorities](Self::tls_ca) have revoked. Like the other
+    /// three files, it is read again for a new connection if it has changed. `NEARWIRE_TLS_CRL`.
+    pub fn tls_crl(self, path: impl Into<PathBuf>) -> Self {
+        Self { tls: TlsFiles { crl: Some(path.into()), ..self.tls }, ..self }
+    }
+
+    pub(crate) fn encrypts(&self) -> bool {
+        self.encrypt == Some(true) || self.tls.is_any_set()
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         InterfaceFilter::parse(&self.interfaces)?;
         let faults = [
@@ -201,6 +244,14 @@ impl Config {
             (self.key.as_ref().is_some_and(|key| key.0.is_empty()), "key: it must not be empty"),
             (self.envelopes == 0, "envelopes: it must be at least 1"),
             (self.timeout.is_zero(), "timeout: it must be more than 0"),
+            (
+                self.encrypt == Some(false) && self.tls.is_any_set(),
+                "encrypt: NEARWIRE_ENCRYPT is off, and a NEARWIRE_TLS_ setting asks for it",
+            ),
+            (
+                self.encrypts() && self.transports == Transport::Rdma.bit(),
+                "routes: NEARWIRE_ROUTES allows only RDMA, which cannot be encrypted",
+            ),
         ];
         match faults.iter().find(|(is_wrong, _)| *is_wrong) {
             Some((_, fault)) => Err(Error::invalid(format!("bad setting {fault}"))),

@@ -13,7 +13,7 @@ use super::{
     claims::ConnectionState,
     context::Context,
     control::{ControlConnection, ControlError},
-    fetch,
+    encryption, fetch,
     listeners::Listener,
     negotiation::{Negotiation, Outcome},
     reactor::Backoff,
@@ -156,26 +156,38 @@ struct Dialler {
 /// reached this endpoint by another address.
 async fn authenticate(context: &Context, control: &mut ControlConnection<'_>) -> Result<Option<Dialler>, String> {
     let common = &context.common;
-    let (hello, hello_bytes) = control.receive_with_bytes().await.map_err(|error| error.to_string())?;
+    let (hello, hello_bytes) = match encryption::as_listener(context, control).await {
+        Ok(Ok(first)) => first,
+        Ok(Err(rejection)) => return Err(reject(control, rejection).await),
+        // As after a challenge, it may have reached this endpoint by another address.
+        Err(ControlError::HungUp(_)) if control.session.is_some() => return Ok(None),
+        Err(error) => return Err(error.to_string()),
+    };
     if let Setup::Fetch { identity, token, key } = hello {
         return fetch::serve(context, control, (identity, token), key).await.map(|()| None);
     }
-    let Setup::Hello { oldest, newest, identity, ticket, .. } = hello else {
+    let Setup::Hello { oldest, newest, identity, nonce, ticket } = hello else {
         return Err(ControlError::Malformed.to_string());
     };
     let admission = Admission {
         secret: &common.secret,
         key: common.config.key.as_ref().map(|key| &key.0[..]),
         has_known_port: common.config.ports.is_some(),
+        is_certified: control.session.is_some() && common.config.tls.is_any_set(),
     };
     let is_own_user = control.credentials.is_some_and(|credentials| host::is_own_user(credentials.uid));
     let (version, key) = match admission.admit((oldest, newest), ticket, is_own_user) {
         Ok(admitted) => admitted,
         Err(rejection) => return Err(reject(control, rejection).await),
     };
-    let nonce = host::random().map_err(|error| error.to_string())?;
+    let binding = control.binding();
+    // A stranger could test guesses at the key against a nonce that depends on it.
+    let nonce = match binding.filter(|binding| binding.is_shown_by(&nonce, key, Role::Dialler)) {
+        Some(binding) => binding.nonce(key, Role::Listener),
+        None => host::random().map_err(|error| error.to_string())?,
+    };
     let challenge = Setup::Challenge { version, identity: common.identity, nonce };
-    let transcript = Transcript::new(key, &hello_bytes, &challenge.encode());
+    let transcript = Transcript::new(key, &hello_bytes, &challenge.encode()).within(binding);
     let proof = match async { control.send(&challenge).await.and(control.receive().await) }.await {
         Err(ControlError::HungUp(_)) => return Ok(None),
         proof => proof.map_err(|error| error.to_string())?,

@@ -18,6 +18,7 @@ use crate::{
     proto::{Budget, BufferPools, Terms},
     stats::Stats,
     sys::{Moment, Poller, Socket, cgroup::Memory, cross_memory::Cookie, fork::Birth, limits::system_error},
+    tls::Credentials,
     transport::AnyLink,
     wire::rma::Description,
 };
@@ -134,6 +135,7 @@ pub(crate) struct Established {
     pub place: Place,
     pub profile: Profile,
     pub route: Route,
+    pub certified_name: Option<String>,
     pub terms: Terms,
     pub link: AnyLink,
     pub socket: Arc<Socket>,
@@ -145,6 +147,8 @@ pub(crate) struct Established {
 /// What the endpoint and its background thread both know.
 pub(crate) struct Common {
     pub config: Config,
+    /// Present exactly if the endpoint encrypts.
+    pub tls: Option<Credentials>,
     pub secret: Secret,
     pub identity: Identity,
     pub profile: Profile,

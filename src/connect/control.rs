@@ -15,7 +15,9 @@ use super::{
 };
 use crate::{
     log::log,
+    proto::handshake::Binding,
     sys::{Credentials, Interest, Moment, Socket, limits},
+    tls::Session,
     wire::setup::{PREFIX_LEN, Setup, body_len},
 };
 
@@ -26,6 +28,8 @@ pub(super) enum ControlError {
     HungUp(Option<io::Error>),
     TimedOut,
     Malformed,
+    /// Worded to follow the name of the other side.
+    Tls(String),
 }
 
 /// Worded to follow the name of the other side.
@@ -36,6 +40,7 @@ impl fmt::Display for ControlError {
             Self::HungUp(Some(error)) => write!(f, "lost the connection during set-up: {}", limits::explain(error)),
             Self::TimedOut => f.write_str("accepted the connection and then did not answer in time"),
             Self::Malformed => f.write_str("sent something that is not nearwire's handshake"),
+            Self::Tls(what) => f.write_str(what),
         }
     }
 }
@@ -55,6 +60,10 @@ pub(super) struct ControlConnection<'a> {
     warn_at: Option<Moment>,
     /// The descriptor that came with the last message.
     pub descriptor: Option<io::Result<OwnedFd>>,
+    /// TLS, once that has begun. The link takes it over.
+    pub session: Option<Session>,
+    /// What its records have brought, and no message has taken.
+    opened: Vec<u8>,
 }
 
 impl<'a> ControlConnection<'a> {
@@ -79,6 +88,8 @@ impl<'a> ControlConnection<'a> {
             deadline,
             warn_at: None,
             descriptor: None,
+            session: None,
+            opened: Vec::new(),
         })
     }
 
@@ -90,6 +101,23 @@ impl<'a> ControlConnection<'a> {
         }
         self.deadline = Moment::now() + setup_timeout;
         self.warn_at = Some(Moment::now() + WARN_EVERY.min(setup_timeout / 10));
+    }
+
+    /// Makes TLS's own handshake. All later messages go through the session.
+    pub async fn start_tls(&mut self, session: Session) -> Result<(), ControlError> {
+        self.session = Some(session);
+        loop {
+            self.write(Vec::new(), None).await?;
+            if !self.session.as_ref().is_some_and(Session::is_handshaking) {
+                return Ok(());
+            }
+            self.read_sealed().await?;
+        }
+    }
+
+    /// It differs between a Unix socket and TCP, so that no local process can pass one off as the other.
+    pub fn binding(&self) -> Option<Binding> {
+        self.session.as_ref()?.binding(&[self.credentials.is_some().into()]).map(Binding)
     }
 
     async fn pause(&mut self) -> Result<(), ControlError> {
@@ -120,8 +148,16 @@ impl<'a> ControlConnection<'a> {
         self.send_with(message, None).await
     }
 
-    pub async fn send_with(&mut self, message: &Setup, mut fd: Option<BorrowedFd<'_>>) -> Result<(), ControlError> {
-        let (bytes, mut sent, mut backoff) = (message.encode(), 0, Backoff::new());
+    pub async fn send_with(&mut self, message: &Setup, fd: Option<BorrowedFd<'_>>) -> Result<(), ControlError> {
+        self.write(message.encode(), fd).await
+    }
+
+    async fn write(&mut self, mut bytes: Vec<u8>, mut fd: Option<BorrowedFd<'_>>) -> Result<(), ControlError> {
+        if let Some(session) = &mut self.session {
+            let sealed = session.seal(&std::mem::take(&mut bytes)).and_then(|()| session.write_to(&mut bytes));
+            sealed.map_err(|error| ControlError::HungUp(Some(error)))?;
+        }
+        let (mut sent, mut backoff) = (0, Backoff::new());
         while sent < bytes.len() {
             let rest = &bytes[sent..];
             match fd.map_or_else(|| self.socket.write(rest), |fd| self.socket.write_with_descriptor(rest, fd)) {
@@ -154,17 +190,41 @@ impl<'a> ControlConnection<'a> {
     /// Takes memory only for bytes that have come.
     async fn read_up_to(&mut self, bytes: &mut Vec<u8>, len: usize) -> Result<(), ControlError> {
         while bytes.len() < len {
-            match self.read_some(bytes, len - bytes.len()) {
-                Ok(0) => return Err(ControlError::HungUp(None)),
-                Ok(_) => {}
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.pause().await?,
-                Err(error) => return Err(ControlError::HungUp(Some(error))),
+            let most = len - bytes.len();
+            match self.opened.len() {
+                _ if self.session.is_none() => self.read_some(bytes, most).await?,
+                0 => self.read_sealed().await?,
+                opened => bytes.extend(self.opened.drain(..most.min(opened))),
             }
         }
         Ok(())
     }
 
-    fn read_some(&mut self, bytes: &mut Vec<u8>, most: usize) -> io::Result<usize> {
+    async fn read_sealed(&mut self) -> Result<(), ControlError> {
+        let mut sealed = Vec::new();
+        self.read_some(&mut sealed, self.session.as_ref().map_or(0, Session::wanted)).await?;
+        let keep = |plain: &[u8]| {
+            self.opened.extend_from_slice(plain);
+            Ok(())
+        };
+        let Some(Err(error)) = self.session.as_mut().map(|it| it.open(&sealed, keep)) else { return Ok(()) };
+        // TLS's alert tells the other side why.
+        let _ = self.write(Vec::new(), None).await;
+        Err(ControlError::Tls(error.to_string()))
+    }
+
+    async fn read_some(&mut self, bytes: &mut Vec<u8>, most: usize) -> Result<(), ControlError> {
+        loop {
+            match self.try_read(bytes, most) {
+                Ok(0) => return Err(ControlError::HungUp(None)),
+                Ok(_) => return Ok(()),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.pause().await?,
+                Err(error) => return Err(ControlError::HungUp(Some(error))),
+            }
+        }
+    }
+
+    fn try_read(&mut self, bytes: &mut Vec<u8>, most: usize) -> io::Result<usize> {
         let mut piece = [0; 1024];
         let (len, descriptor) = self.socket.read_with_descriptor(&mut piece[..most.min(1024)])?;
         bytes.extend_from_slice(&piece[..len]);

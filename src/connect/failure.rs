@@ -62,6 +62,7 @@ impl Failure {
             ControlError::HungUp(_) => FailureKind::Retry,
             ControlError::TimedOut => FailureKind::NoAnswer,
             ControlError::Malformed => FailureKind::NoListener,
+            ControlError::Tls(_) => FailureKind::Denied,
         };
         Self::new(place, kind, format!("it {error}"))
     }

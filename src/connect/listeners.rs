@@ -106,7 +106,7 @@ fn listen_on_a_port(config: &Config, interfaces: Option<&[Interface]>) -> io::Re
     ports.rotate_left(start);
     let mut attempts = ports.into_iter().map(|port| {
         let (port, mut sockets) = listen_on(interfaces, port, reserved)?;
-        if (config.ports.is_some() || config.key.is_some()) && port != 0 {
+        if (config.ports.is_some() || config.key.is_some() || config.tls.is_any_set()) && port != 0 {
             sockets.push(LocalName::Port(port).listen()?);
         }
         Ok((port, sockets))

@@ -19,6 +19,7 @@ use crate::{
     proto::Budget,
     stats::Stats,
     sys::{Moment, Poller, barrier, cross_memory::Cookie, fork::Birth, host, limits, segment},
+    tls::Credentials,
 };
 
 /// The endpoint's handle on its connection manager.
@@ -30,11 +31,15 @@ pub(crate) struct Manager {
 }
 
 impl Manager {
-    pub fn start(config: Config) -> Result<Self> {
+    pub fn start(mut config: Config) -> Result<Self> {
         config.validate()?;
         config.device.as_deref().map_or(Ok(()), crate::transport::verbs::setup::check_device_name)?;
         let prepare = |error| limits::system_error("cannot open an endpoint", &error);
-        let (secret, cookie) = (host::random().map_err(prepare)?, host::random().map_err(prepare)?);
+        // The program may change its directory before the files are read again.
+        config.tls.make_absolute();
+        let tls = config.encrypts().then(|| Credentials::load(&config)).transpose()?;
+        let secret = config.secret.as_ref().map_or_else(host::random, |secret| Ok(secret.0)).map_err(prepare)?;
+        let cookie = host::random().map_err(prepare)?;
         let listeners = listeners::open(&config, secret)?;
         config.shm_dir.as_deref().inspect(|directory| segment::sweep(directory));
         let name = config.name.clone().unwrap_or_else(host::program_name);
@@ -55,6 +60,7 @@ impl Manager {
             poller: Poller::new().map_err(prepare)?,
             catalogue: Default::default(),
             failure: OnceLock::new(),
+            tls,
             config,
         });
         common.stats.identity.get_or_init(|| common.identity);

@@ -10,7 +10,7 @@
 //! | `negotiation`, `shm`, `rdma`, `selection` | From a finished handshake to a link |
 //! | `probe`, `pulse`, `liveness` | Whether a peer lives |
 //! | `failure`, `search` | Finding a listener |
-//! | `context`, `keepalive`, `control` | What all tasks share, and the control connection |
+//! | `context`, `keepalive`, `control`, `encryption` | What all tasks share, the control connection, and TLS on it |
 //! | `evidence`, `mailbox`, `catalogue`, `common`, `reactor`, `claims`, `strangers`, `linger`, `audit`, `listeners` | The parts of that |
 //! | `name`, `advertised`, `network` | Where peers are, where this endpoint is said to be, and the interfaces between |
 
@@ -23,6 +23,7 @@ mod common;
 mod context;
 mod control;
 mod dial;
+mod encryption;
 pub(crate) mod evidence;
 mod failure;
 mod fetch;

@@ -19,7 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 pub(crate) struct Name {
     /// What the user wrote.
     pub text: String,
-    host: String,
+    pub host: String,
     port: u16,
     began: Moment,
     news: Mutex<News>,

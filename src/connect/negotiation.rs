@@ -13,6 +13,7 @@ use crate::{
     log::log,
     proto::{Grant, Terms},
     sys::host,
+    tls::Session,
     transport::{AnyLink, tcp::TcpLink},
     wire::setup::{Intro, Setup},
 };
@@ -83,6 +84,9 @@ impl Negotiation<'_, '_> {
                 let reason = format!("{who} leaves {transport} out of NEARWIRE_ROUTES");
                 Err(TransportError::RefusedHere(Refusal { kind, reason, surprising: false }))
             }
+            None if kind == RouteKind::Rdma && common.config.encrypts() => {
+                Err(self.expected(kind, "encrypts its links (NEARWIRE_ENCRYPT), and RDMA would send in clear text"))
+            }
             None => Ok(()),
         }
     }
@@ -133,7 +137,15 @@ impl Negotiation<'_, '_> {
         Ok(None)
     }
 
-    fn linked(&mut self, kind: RouteKind, link: AnyLink, detail: String) -> Outcome {
+    fn linked(&mut self, kind: RouteKind, mut link: AnyLink, mut detail: String) -> Outcome {
+        let session = self.control.session.take();
+        let certified_name = session.as_ref().and_then(Session::peer_name);
+        // Beside shared memory, the socket carries only doorbells from now on.
+        if let (AnyLink::Tcp(link), Some(session)) = (&mut link, session) {
+            link.encrypt(session);
+            detail += ", encrypted with TLS 1.3";
+        }
+        detail.extend(certified_name.iter().map(|name| format!(", certified as \"{name}\"")));
         let (config, theirs, sizes) = (&self.context.common.config, self.theirs, link.sizes());
         let crosses_memory = matches!(link, AnyLink::Shm(_)) && config.cross_memory && theirs.cookie.0 != 0;
         let passes_files =
@@ -142,6 +154,7 @@ impl Negotiation<'_, '_> {
             place: self.place(),
             profile: theirs.profile.clone(),
             route: Route { kind, detail, refusals: std::mem::take(&mut self.refusals) },
+            certified_name,
             terms: Terms {
                 eager_limit: sizes.eager,
                 data_limit: sizes.data_frame,

@@ -9,6 +9,7 @@ use super::{
     common::{Place, Report},
     context::Context,
     control::{ControlConnection, ControlError},
+    encryption,
     listeners::LocalName,
     network::Network,
     search::connect_tcp,
@@ -50,8 +51,15 @@ pub(super) async fn is_alive(
     let mut control = ControlConnection::new(reactor, socket, is_unix, String::new(), Moment::now() + ANSWER_WITHIN)?;
     let (own, nonce, ticket) = (context.common.identity, host::random()?, Ticket::Secret(identity));
     let hello = Setup::Hello { oldest: OLDEST_VERSION, newest: NEWEST_VERSION, identity: own, nonce, ticket };
-    let _ = control.send(&hello).await;
-    Ok(match control.receive().await {
+    let answer = match encryption::as_dialler(context, &mut control, None).await {
+        Ok(Ok(())) => {
+            let _ = control.send(&hello).await;
+            control.receive().await
+        }
+        Ok(Err(_)) => return Ok(false),
+        Err(error) => Err(error),
+    };
+    Ok(match answer {
         Ok(Setup::Challenge { identity: found, .. }) => found == identity,
         // The name of a Unix socket is the peer's own, so it is stopped. A port may be anyone's by now.
         Err(ControlError::TimedOut) => is_unix,

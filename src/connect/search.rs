@@ -19,6 +19,7 @@ use super::{
     common::Callee,
     context::Context,
     control::{ControlConnection, ControlError},
+    encryption,
     failure::{self, Failure, FailureKind},
     listeners::LocalName,
     name::Name,
@@ -28,7 +29,7 @@ use super::{
 use crate::{
     Address,
     address::Identity,
-    proto::handshake::Transcript,
+    proto::handshake::{Rejection, Role, Transcript},
     sys::{Interest, Moment, Socket, host, interfaces::is_link_local},
     wire::setup::{NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket},
 };
@@ -39,6 +40,8 @@ const ATTEMPT_DELAY: Duration = Duration::from_millis(25);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 /// How long what was read of a name, or of the interfaces, is taken to hold.
 const NEWS_LASTS: Duration = Duration::from_millis(250);
+const UNBOUND: &str = "it has another key or secret, or something that stands between the two sides has opened the encryption. \
+                       Set the same NEARWIRE_KEY on both sides, and let no proxy end TLS";
 
 /// A listener that has sent its challenge.
 pub(super) struct Answer<'a> {
@@ -68,8 +71,13 @@ impl<'a> Search<'a> {
         match callee {
             Callee::Address(address) => Self::with_secret(context, address, deadline).by_address(address).await,
             Callee::HostAndPort(name) => {
-                let key = context.common.config.key.as_ref().map(|key| key.0.clone());
-                let ticket = if key.is_some() { Ticket::Key } else { Ticket::SameUser };
+                let config = &context.common.config;
+                let key = config.key.as_ref().map(|key| key.0.clone());
+                let ticket = match key {
+                    Some(_) => Ticket::Key,
+                    None if config.tls.is_any_set() => Ticket::Certificate,
+                    None => Ticket::SameUser,
+                };
                 let search = Self { name: Some(name), ..Self::new(context, ticket, key.unwrap_or_default(), deadline) };
                 search.among(|| name.places()).await.map_err(|mut failures| {
                     failures.extend(name.lookup_error().map(|why| Failure::new("the name", FailureKind::NoPath, why)));
@@ -254,19 +262,38 @@ impl<'a> Search<'a> {
             let what = "it belongs to another user, which needs a job key. Set the same NEARWIRE_KEY on both sides";
             return Err(Failure::new(place, FailureKind::Denied, what));
         }
-        let (identity, nonce) = (self.context.common.identity, host::random().map_err(failed)?);
+        let broke = |error| Failure::of_control_error(place, &error);
+        let encrypted =
+            encryption::as_dialler(self.context, &mut control, self.host_to_check()).await.map_err(broke)?;
+        encrypted.map_err(|Rejection(verdict, reason)| Failure::of_rejection(place, verdict, &reason))?;
+        let (identity, binding) = (self.context.common.identity, control.binding());
+        let nonce = binding.map_or_else(host::random, |it| Ok(it.nonce(&self.key, Role::Dialler))).map_err(failed)?;
         let hello =
             Setup::Hello { oldest: OLDEST_VERSION, newest: NEWEST_VERSION, identity, nonce, ticket: self.ticket };
         // A listener that turns us away may close before this is sent, and its reason is still there to be read.
         let _ = control.send(&hello).await;
-        match control.receive_with_bytes().await {
-            Ok((Setup::Challenge { version: OLDEST_VERSION..=NEWEST_VERSION, identity, .. }, challenge)) if !matches!(self.ticket, Ticket::Secret(wanted) if wanted != identity) => {
-                Ok(Answer { control, identity, transcript: Transcript::new(&self.key, &hello.encode(), &challenge) })
+        let is_wanted = |identity| !matches!(self.ticket, Ticket::Secret(wanted) if wanted != identity);
+        match control.receive_with_bytes().await.map_err(broke)? {
+            (Setup::Challenge { version: OLDEST_VERSION..=NEWEST_VERSION, identity, nonce }, challenge)
+                if is_wanted(identity) =>
+            {
+                if binding.is_some_and(|binding| !binding.is_shown_by(&nonce, &self.key, Role::Listener)) {
+                    // An empty proof has the listener count this and log it.
+                    let _ = control.send(&Setup::Proof { mac: [0; 32], intro: Vec::new() }).await;
+                    return Err(Failure::new(place, FailureKind::Denied, UNBOUND));
+                }
+                let transcript = Transcript::new(&self.key, &hello.encode(), &challenge).within(binding);
+                Ok(Answer { control, identity, transcript })
             }
-            Ok((Setup::Reject { verdict, reason }, _)) => Err(Failure::of_rejection(place, verdict, &reason)),
-            Ok(_) => Err(Failure::of_control_error(place, &ControlError::Malformed)),
-            Err(error) => Err(Failure::of_control_error(place, &error)),
+            (Setup::Reject { verdict, reason }, _) => Err(Failure::of_rejection(place, verdict, &reason)),
+            _ => Err(broke(ControlError::Malformed)),
         }
+    }
+
+    /// The name that the listener's certificate must have. A job's key vouches for its root, which may be dialled at loopback.
+    fn host_to_check(&self) -> Option<&str> {
+        let config = &self.context.common.config;
+        self.name.filter(|_| config.root.is_none() || config.key.is_none()).map(|name| &*name.host)
     }
 }
 

@@ -227,6 +227,7 @@ mod tests {
             poller: Poller::new().unwrap(),
             catalogue: Default::default(),
             failure: Default::default(),
+            tls: None,
             config,
         });
         common.commands.post(Command::Dial(Caller::Ticket(0), Callee::HostAndPort(Name::parse("a:1").unwrap().into())));

@@ -20,6 +20,7 @@ use crate::{
     log::{log, printable},
     proto::{Terms, rpc::Reply},
     sys::{Moment, cgroup::Memory, fork, limits::system_error},
+    tls::Credentials,
     transport::{AnyLink, Loopback},
     wire::LONGEST_REASON,
 };
@@ -170,6 +171,7 @@ impl Peers {
         let record = &path.tagged.peer(index).0;
         let _ = record.profile.set(self.common.profile.clone());
         let _ = record.route.set(Route { kind: RouteKind::Loopback, detail, refusals: Vec::new() });
+        let _ = self.common.tls.as_ref().and_then(Credentials::own_name).map(|name| record.certified_name.set(name));
         path.attach(index, link, terms);
     }
 
@@ -342,7 +344,7 @@ impl Peers {
     }
 
     fn adopt(&mut self, path: &mut Path, id: LinkId, established: Established) {
-        let Established { place, profile, route, terms, link, socket, remote, process } = established;
+        let Established { place, profile, route, certified_name, terms, link, socket, remote, process } = established;
         if let Some(index) = self.find(path, id.identity).filter(|old| old.route().is_some()).map(|old| old.id().index)
         {
             self.supersede(path, index);
@@ -350,6 +352,8 @@ impl Peers {
         let known = self.find(path, id.identity).filter(|peer| peer.ending().is_none()).map(|peer| peer.id().index);
         let index = known.unwrap_or_else(|| self.add(path, id.identity));
         let peer = path.tagged.peer(index).clone();
+        // Before the route, by which another thread sees that the peer has connected.
+        let _ = certified_name.map(|name| peer.0.certified_name.set(name));
         let _ = (peer.0.profile.set(profile), peer.0.route.set(route), remote.map(|at| peer.0.ip.set(at.ip())));
         let _ = peer.0.is_local.set(place == Place::Local);
         self.undialled[index as usize] = None;

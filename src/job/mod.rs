@@ -14,7 +14,7 @@ pub use ranks::Ranks;
 use self::{
     bootstrap::Bootstrap,
     launcher::{Launch, Member},
-    pmi::Pmi,
+    pmi::{Cover, Pmi},
 };
 use crate::{
     Address, Config, Endpoint, Group, PeerId, Result, Tag, inspect::BARRIER_SPACE, stats::JobRanks, sys::host,
@@ -105,12 +105,13 @@ impl Job {
             _ => None,
         };
         let timeout = config.timeout;
+        let cover = matches!(launch, Launch::Pmi { .. }).then(|| Cover::new(&mut config)).transpose()?;
         let mut endpoint = open_endpoint(config)?;
         let mut pmi =
             if let Launch::Pmi { descriptor } = launch { Some(Pmi::open(descriptor, timeout)?) } else { None };
-        let addresses = match (bootstrap, &mut pmi) {
+        let addresses = match (bootstrap, pmi.as_mut().zip(cover)) {
             (Some(bootstrap), _) => bootstrap.exchange(endpoint.address())?,
-            (_, Some(pmi)) => pmi.exchange(member, endpoint.address())?,
+            (_, Some((pmi, cover))) => pmi.exchange(member, endpoint.address(), &cover)?,
             _ => vec![endpoint.address().clone()],
         };
         let peers: Vec<_> = addresses.iter().map(|address| endpoint.connect(address)).collect::<Result<_>>()?;

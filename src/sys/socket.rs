@@ -116,6 +116,11 @@ impl Socket {
             .inspect_err(|error| self.note_write_error(error))
     }
 
+    pub fn write_slices(&self, parts: &[IoSlice<'_>], is_corked: bool) -> io::Result<usize> {
+        self.send_vectored_with_flags(parts, libc::MSG_NOSIGNAL | if is_corked { libc::MSG_MORE } else { 0 })
+            .inspect_err(|error| self.note_write_error(error))
+    }
+
     pub fn push(&self) {
         // It fails only on a connection that has ended, which a read finds.
         let _ = self.set_tcp_nodelay(true);

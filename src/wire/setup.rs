@@ -23,6 +23,10 @@ pub(crate) enum Ticket {
     Secret(Identity),
     Key,
     SameUser,
+    /// Only in the blank `Hello` that asks for TLS with no certificates.
+    Encryption,
+    /// In a blank `Hello` it asks for TLS with certificates. Within that, it says that the dialler has no other proof.
+    Certificate,
     /// A later version's, by its number. The dialler is told so, and may try another.
     Unknown(u8),
 }
@@ -147,6 +151,8 @@ impl Setup {
                     Ticket::Secret(target) => (0, target.0),
                     Ticket::Key => (1, [0; 16]),
                     Ticket::SameUser => (2, [0; 16]),
+                    Ticket::Encryption => (3, [0; 16]),
+                    Ticket::Certificate => (4, [0; 16]),
                     Ticket::Unknown(number) => (*number, [0; 16]),
                 };
                 (1, body.byte(*oldest).byte(*newest).fixed(&identity.0).fixed(nonce).byte(ticket).fixed(&target))
@@ -197,7 +203,7 @@ impl Setup {
 
 fn read_ticket(body: &mut Reader<'_>) -> Option<Ticket> {
     let (number, target) = (body.byte()?, Identity(body.fixed()?));
-    let known = [Ticket::Secret(target), Ticket::Key, Ticket::SameUser];
+    let known = [Ticket::Secret(target), Ticket::Key, Ticket::SameUser, Ticket::Encryption, Ticket::Certificate];
     Some(known.get(usize::from(number)).copied().unwrap_or(Ticket::Unknown(number)))
 }
 

@@ -3,5 +3,4 @@
 mod bad_peers;
 mod checksums;
 mod ranks;
-mod relay;
 mod segment;

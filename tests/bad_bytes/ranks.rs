@@ -1,9 +1,9 @@
 //! A server, a client whose link is to be damaged, and a bystander.
 
 use nearwire::{Address, Endpoint, Peer, Source};
-use nearwire_testbed::{DEADLINE, Process, Spawn, Test};
+use nearwire_testbed::{DEADLINE, Process, Relay, Spawn, Test};
 
-use crate::{relay::Relay, segment::Segment};
+use crate::segment::Segment;
 
 const GREETING: u64 = 0;
 const MESSAGE: u64 = 1;

@@ -31,8 +31,10 @@ fn eight_processes_on_mixed_routes_lose_no_increment() {
     });
     owner.say(scaled(1000));
     let (address, key) = (owner.hear(), owner.hear());
-    // Mappings and TCP take part whatever was chosen. A checksum on one side would be on for that link alone.
-    let ways = [Way::named("shm"), Way::named("tcp")].into_iter().chain(Way::chosen()).cycle();
+    // Mappings and TCP take part whatever was chosen. A checksum on one side would be on for that link alone, but
+    // encryption would have to be on for all.
+    let chosen = Way::chosen().into_iter().filter(|way| way.name != "tcp-encrypted");
+    let ways = [Way::named("shm"), Way::named("tcp")].into_iter().chain(chosen).cycle();
     let mut adders: Vec<_> = ways.take(ADDERS).map(|way| way.spawn("adder").run(add)).collect();
     for adder in &mut adders {
         adder.say(&address);

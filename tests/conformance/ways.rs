@@ -18,6 +18,7 @@ const WAYS: &[Way] = &[
     Way { name: "shm-checksum", kind: RouteKind::ShmFile, settings: &[("NEARWIRE_CHECKSUM", "on")] },
     Way { name: "tcp", kind: RouteKind::Tcp, settings: &[] },
     Way { name: "tcp-checksum", kind: RouteKind::Tcp, settings: &[("NEARWIRE_CHECKSUM", "on")] },
+    Way { name: "tcp-encrypted", kind: RouteKind::Tcp, settings: &[("NEARWIRE_ENCRYPT", "on")] },
     Way { name: "rdma", kind: RouteKind::Rdma, settings: &[] },
     Way { name: "rdma-checksum", kind: RouteKind::Rdma, settings: &[("NEARWIRE_CHECKSUM", "on")] },
 ];

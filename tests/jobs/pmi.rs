@@ -16,10 +16,10 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use nearwire::Job;
+use nearwire::{Address, Config, Job};
 use nearwire_testbed::{Process, Spawn, Test};
 
-use crate::{Root, expect_error, finish, join};
+use crate::{Root, expect_error, finish, greet_everyone, join};
 
 const KEY_LIMIT: usize = 8;
 const VALUE_LIMIT: usize = 20;
@@ -113,6 +113,26 @@ fn inherit_socket(test: &mut Test) {
     // SAFETY: the rank has no other thread yet.
     unsafe { std::env::set_var("PMI_FD", socket.into_raw_fd().to_string()) };
     test.say("connected");
+}
+
+#[test]
+fn a_job_that_encrypts_with_a_key_leaves_no_secret_in_the_store() {
+    let server = Server::new(2, |_| None);
+    let mut ranks = launch_on(&server, 2, "60s", |test| {
+        inherit_socket(test);
+        let mut job = Job::with_config(Config::from_env().unwrap().encrypt(true).key("a key")).unwrap();
+        greet_everyone(&mut job);
+        test.say(job.endpoint().address());
+    });
+    for (rank, (process, _)) in ranks.iter_mut().enumerate() {
+        let own: Address = process.read();
+        let store = server.store.lock().unwrap();
+        let text = String::from_iter((0..).map_while(|piece| store.get(&format!("nw{rank}-{piece}")).cloned()));
+        let published: Address = text.strip_prefix("keyed-").unwrap().trim_end_matches('.').parse().unwrap();
+        assert_eq!(published.port(), own.port());
+        assert_ne!(published.to_bytes()[8..24], own.to_bytes()[8..24]);
+    }
+    finish(ranks.into_iter().map(|(process, _)| process));
 }
 
 #[test]

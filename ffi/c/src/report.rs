@@ -40,6 +40,8 @@ pub const NW_TEXT_ROUTE: nw_text_t = 3;
 pub const NW_TEXT_ENDING: nw_text_t = 4;
 /// The reason with which either side disconnected the other.
 pub const NW_TEXT_REASON: nw_text_t = 5;
+/// The name in its certificate, for which an authority vouches.
+pub const NW_TEXT_CERTIFIED_NAME: nw_text_t = 6;
 
 /// An endpoint's state.
 #[repr(C)]
@@ -242,6 +244,7 @@ pub unsafe extern "C" fn nw_peer_text(
             let peer = known(endpoint, peer)?;
             let value = match which {
                 NW_TEXT_NAME => peer.name().map(String::from),
+                NW_TEXT_CERTIFIED_NAME => peer.certified_name().map(String::from),
                 NW_TEXT_HOST => peer.host().map(String::from),
                 NW_TEXT_ROUTE => peer.route().map(ToString::to_string),
                 NW_TEXT_ENDING => peer.ending().map(ToString::to_string),

@@ -37,6 +37,11 @@ class Settings(TypedDict, total=False):
     timeout: float | str | timedelta | None
     checksum: bool | str | None
     cross_memory: bool | str | None
+    encrypt: bool | str | None
+    tls_cert: str | os.PathLike[str] | None
+    tls_key: str | os.PathLike[str] | None
+    tls_ca: str | os.PathLike[str] | None
+    tls_crl: str | os.PathLike[str] | None
 
 
 def as_text(settings: Mapping[str, object]) -> list[tuple[str, str | bytes]]:

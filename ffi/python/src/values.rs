@@ -113,6 +113,12 @@ impl Peer {
         self.record.as_ref()?.name()
     }
 
+    /// The name in its certificate, for which an authority vouches. None without the `tls_cert` setting.
+    #[getter]
+    fn certified_name(&self) -> Option<&str> {
+        self.record.as_ref()?.certified_name()
+    }
+
     /// The host name that it gave.
     #[getter]
     fn host(&self) -> Option<&str> {

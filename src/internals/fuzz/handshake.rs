@@ -46,13 +46,13 @@ fn check_message(bytes: &[u8]) {
 }
 
 fn check_admission(oldest: u8, newest: u8, ticket: Ticket) {
-    for settings in 0..8 {
-        let [has_key, has_known_port, is_own_user] = [1, 2, 4].map(|bit| settings & bit != 0);
-        let admission = Admission { secret: &SECRET, key: has_key.then_some(KEY), has_known_port };
+    for settings in 0..16 {
+        let [has_key, has_known_port, is_own_user, is_certified] = [1, 2, 4, 8].map(|bit| settings & bit != 0);
+        let admission = Admission { secret: &SECRET, key: has_key.then_some(KEY), has_known_port, is_certified };
         match admission.admit((oldest, newest), ticket, is_own_user) {
             Ok((version, key)) => {
                 assert!((oldest..=newest).contains(&version) && (OLDEST_VERSION..=NEWEST_VERSION).contains(&version));
-                let needs_no_secret = is_own_user && has_known_port && !has_key;
+                let needs_no_secret = (is_certified || is_own_user && has_known_port) && !has_key;
                 assert!(key == SECRET || (key == KEY && has_key) || needs_no_secret, "a stranger could get in");
             }
             Err(Rejection(_, reason)) => assert_printable(reason),

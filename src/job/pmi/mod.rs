@@ -3,6 +3,7 @@
 //! Each rank puts its address. Rank 0 gets them all and puts them back as one table, so that a rank needs a request
 //! for about twenty others and not for each.
 
+mod cover;
 mod port;
 mod wire;
 
@@ -13,8 +14,8 @@ use std::{
     time::Duration,
 };
 
-pub(super) use self::port::dial;
 use self::wire::{BARRIER_OUT, Reply, Wire, nonsense};
+pub(super) use self::{cover::Cover, port::dial};
 use super::{launcher::Member, missing::never_arrived};
 use crate::{
     Address, Error, ErrorKind, Result,
@@ -72,8 +73,8 @@ impl Pmi {
     }
 
     /// Every rank's address, in the order of the ranks.
-    pub fn exchange(&mut self, member: Member, own: &Address) -> Result<Vec<Address>> {
-        self.put(&format!("nw{}", member.rank), &own.to_string())?;
+    pub fn exchange(&mut self, member: Member, own: &Address, cover: &Cover) -> Result<Vec<Address>> {
+        self.put(&format!("nw{}", member.rank), &cover.write(own))?;
         self.await_everyone(member)?;
         self.deadline = Moment::now() + self.timeout;
         if member.rank == 0 {
@@ -81,7 +82,7 @@ impl Pmi {
             self.put("nw", &addresses.join(","))?;
         }
         self.call("barrier_in", BARRIER_OUT)?;
-        let addresses = self.get("nw")?.split(',').map(str::parse).collect::<Result<Vec<Address>>>()?;
+        let addresses = self.get("nw")?.split(',').map(|text| cover.read(text)).collect::<Result<Vec<_>>>()?;
         if addresses.len() != member.size || addresses[member.rank] != *own {
             let Member { rank, size } = member;
             return Err(Error::invalid(format!(

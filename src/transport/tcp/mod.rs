@@ -1,5 +1,6 @@
 //! The link over a TCP connection: each frame is its header and then its payload.
 
+mod encrypter;
 mod flusher;
 pub(crate) mod reader;
 mod writer;
@@ -11,11 +12,12 @@ use std::{
 
 pub(crate) use flusher::Flusher;
 
-use self::{reader::ReadHalf, writer::WriteHalf};
+use self::{encrypter::Encrypter, reader::ReadHalf, writer::WriteHalf};
 use super::{Fault, Sizes};
 use crate::{
     buffer::Span,
     sys::Socket,
+    tls::Session,
     wire::{Header, Inbox, LastFrame, Sent},
 };
 
@@ -52,6 +54,8 @@ pub(crate) struct TcpLink {
     corked_writes: u8,
     may_hold_bytes: bool,
     sent_since_trim: bool,
+    /// The session is in the writer, whose lock guards it. This spares a plain link that lock when it reads.
+    is_encrypted: bool,
 }
 
 /// The link's mark in a header is a check of the rest, so that a stream which has lost its place is caught at once.
@@ -78,13 +82,35 @@ impl TcpLink {
         let writer = Arc::new(WriteHalf::new(socket.clone()));
         let (reader, last_write, corked_writes, may_hold_bytes, sent_since_trim) = Default::default();
         let last_frame = (socket.round_trip() >= LONG_ROUND_TRIP).then(Instant::now);
-        Self { socket, reader, writer, flusher, last_write, last_frame, corked_writes, may_hold_bytes, sent_since_trim }
+        Self {
+            socket,
+            reader,
+            writer,
+            flusher,
+            last_write,
+            last_frame,
+            corked_writes,
+            may_hold_bytes,
+            sent_since_trim,
+            is_encrypted: false,
+        }
+    }
+
+    /// Before any frame has passed.
+    pub fn encrypt(&mut self, session: Session) {
+        (self.writer.lock().encrypter, self.is_encrypted) = (Some(Encrypter::new(session)), true);
     }
 
     pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
         let header = marked(header);
         let mut writer = self.writer.lock();
         self.sent_since_trim = true;
+        if payload.len() > LONGEST_GATHERED && self.is_encrypted {
+            let ticket = writer.write_in_pieces(after_fillers(header).as_flattened(), payload, progress);
+            let is_all_written = writer.waiting() == 0;
+            drop(writer);
+            return ticket.map_or(Sent::Blocked, |it| if is_all_written { Sent::Delivered } else { self.buffered(it) });
+        }
         if payload.len() > LONGEST_GATHERED {
             return if writer.write_with(after_fillers(header).as_flattened(), payload, progress) {
                 Sent::Delivered
@@ -117,9 +143,15 @@ impl TcpLink {
                 }
             }
             drop(writer);
-            self.may_hold_bytes = true;
-            self.flusher.watch(&self.writer);
+            return self.buffered(ticket);
         }
+        Sent::Buffered(ticket)
+    }
+
+    /// Sees to it that what is gathered leaves, with or without a further call.
+    fn buffered(&mut self, ticket: u64) -> Sent {
+        self.may_hold_bytes = true;
+        self.flusher.watch(&self.writer);
         Sent::Buffered(ticket)
     }
 
@@ -159,7 +191,14 @@ impl TcpLink {
     #[inline(never)]
     pub fn poll(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
         self.last_write = None;
-        self.reader.poll(&*self.socket, inbox, scratch).map_err(|fault| match fault {
+        let polled = match self.is_encrypted.then(|| self.writer.lock()).as_mut().and_then(|it| it.encrypter.as_mut()) {
+            Some(encrypter) => {
+                let polled = self.reader.poll_through(&mut encrypter.session, &*self.socket, inbox, scratch);
+                polled.inspect_err(|_| encrypter.try_to_alert(&self.socket))
+            }
+            None => self.reader.poll(&*self.socket, inbox, scratch),
+        };
+        polled.map_err(|fault| match fault {
             Fault::Lost(None) => Fault::Lost(self.socket.write_error()),
             fault => fault,
         })

@@ -7,6 +7,7 @@ use crate::{
     Error, Result,
     buffer::{Room, Span},
     sys::Socket,
+    tls::Session,
     transport::Fault,
     wire::{Header, Inbox, WHOLE_FRAME, WholeFrames},
 };
@@ -69,15 +70,7 @@ impl ReadHalf {
             Some(room) => socket.read_scattered([room, (&mut *scratch).into()]),
             None => socket.read(&mut scratch[carried..]),
         };
-        let len = match result {
-            Ok(0) => return Err(Fault::Lost(None)),
-            Ok(len) => len,
-            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
-                return Ok(false);
-            }
-            Err(error) => return Err(Fault::Lost(Some(error))),
-        };
-        self.bytes_read += len as u64;
+        let Some(len) = self.count(result)? else { return Ok(false) };
         let direct = direct.min(len);
         if direct > 0 {
             self.remaining -= direct;
@@ -86,6 +79,39 @@ impl ReadHalf {
         scratch[..carried].copy_from_slice(&self.carried);
         self.parse(&scratch[..carried + len - direct], inbox)?;
         Ok(true)
+    }
+
+    /// As [`poll`](Self::poll), on an encrypted connection. It leaves no whole record behind, which no descriptor would
+    /// announce.
+    #[inline(never)]
+    pub fn poll_through(
+        &mut self,
+        session: &mut Session,
+        socket: &impl Stream,
+        inbox: &mut impl Inbox,
+        scratch: &mut Vec<u8>,
+    ) -> Result<bool, Fault> {
+        scratch.resize(SCRATCH_LEN, 0);
+        let Some(len) = self.count(socket.read(scratch))? else { return Ok(false) };
+        session.open(&scratch[..len], |plain| match &self.carried[..] {
+            [] => self.parse(plain, inbox),
+            carried => self.parse(&[carried, plain].concat(), inbox),
+        })?;
+        Ok(true)
+    }
+
+    /// `None` if the read found nothing.
+    #[inline(always)]
+    fn count(&mut self, read: io::Result<usize>) -> Result<Option<usize>, Fault> {
+        match read {
+            Ok(0) => Err(Fault::Lost(None)),
+            Ok(len) => {
+                self.bytes_read += len as u64;
+                Ok(Some(len))
+            }
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(None),
+            Err(error) => Err(Fault::Lost(Some(error))),
+        }
     }
 
     fn parse(&mut self, mut bytes: &[u8], inbox: &mut impl Inbox) -> Result<()> {

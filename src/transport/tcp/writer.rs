@@ -5,7 +5,11 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use super::encrypter::{Encrypter, Output};
 use crate::{buffer::Span, sys::Socket};
+
+/// A long frame is encrypted in pieces of whole records, which stay in the cache until the kernel has them.
+const PIECE: usize = 128 << 10;
 
 pub(super) struct WriteHalf(Mutex<Gathered>);
 
@@ -16,16 +20,17 @@ pub(super) struct Gathered {
     taken: usize,
     /// How many gathered bytes the kernel has taken in all.
     written: u64,
-    /// As `written`, with the frames that were not gathered.
+    /// All that the kernel has taken, with the frames that were not gathered and with what TLS adds.
     pub bytes_written: u64,
     /// Whether writes are [corked](Socket::write_corked) until the next [push](Self::push).
     pub is_corked: bool,
+    pub encrypter: Option<Encrypter>,
 }
 
 impl WriteHalf {
     pub fn new(socket: Arc<Socket>) -> Self {
-        let (bytes, taken, written, bytes_written, is_corked) = Default::default();
-        Self(Mutex::new(Gathered { socket, bytes, taken, written, bytes_written, is_corked }))
+        let (bytes, taken, written, bytes_written, is_corked, encrypter) = Default::default();
+        Self(Mutex::new(Gathered { socket, bytes, taken, written, bytes_written, is_corked, encrypter }))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Gathered> {
@@ -55,6 +60,11 @@ impl Gathered {
     pub fn write(&mut self) {
         if self.waiting() > 0 {
             let rest = &self.bytes[self.taken..];
+            if let Some(encrypter) = &mut self.encrypter {
+                let (socket, is_corked, bytes_written) = (&*self.socket, self.is_corked, &mut self.bytes_written);
+                let len = encrypter.write(&mut Output { socket, is_corked, bytes_written }, rest);
+                return self.note_taken(len);
+            }
             let result = if self.is_corked { self.socket.write_corked(rest) } else { self.socket.write(rest) };
             self.account_for(result);
         }
@@ -77,23 +87,51 @@ impl Gathered {
         *progress == header.len() + payload.len()
     }
 
+    /// As [`write_with`](Self::write_with), for TLS, which must have its own copy. Gives the ticket once the last piece is
+    /// gathered.
+    pub fn write_in_pieces(&mut self, header: &[u8], payload: Span<'_>, progress: &mut usize) -> Option<u64> {
+        loop {
+            if self.waiting() >= PIECE {
+                self.write();
+                if self.waiting() > 0 {
+                    return None;
+                }
+            }
+            let header_rest = header.get(*progress..).unwrap_or_default();
+            let room = (PIECE - self.waiting()).saturating_sub(header_rest.len());
+            let piece = payload.part(progress.saturating_sub(header.len()), room);
+            let ticket = self.gather(header_rest, piece);
+            *progress += header_rest.len() + piece.len();
+            if *progress == header.len() + payload.len() {
+                self.write();
+                return Some(ticket);
+            }
+        }
+    }
+
     /// Returns how many bytes were written beyond the gathered ones.
     fn account_for(&mut self, result: io::Result<usize>) -> usize {
         // The socket keeps its error for the reader.
         let len = result.unwrap_or(0);
         self.bytes_written += len as u64;
         let gathered = len.min(self.waiting());
-        self.taken += gathered;
-        self.written += gathered as u64;
+        self.note_taken(gathered);
+        len - gathered
+    }
+
+    fn note_taken(&mut self, len: usize) {
+        self.taken += len;
+        self.written += len as u64;
         if self.waiting() == 0 {
             self.bytes.clear();
             self.taken = 0;
         }
-        len - gathered
     }
 
+    /// What the socket must still be given.
     pub fn take_waiting(&mut self) -> Vec<u8> {
-        std::mem::take(&mut self.bytes)[std::mem::take(&mut self.taken)..].to_vec()
+        let waiting = &std::mem::take(&mut self.bytes)[std::mem::take(&mut self.taken)..];
+        self.encrypter.as_mut().map_or_else(|| waiting.to_vec(), |encrypter| encrypter.take_records(waiting))
     }
 
     pub fn is_broken(&self) -> bool {

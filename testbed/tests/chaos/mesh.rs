@@ -177,7 +177,8 @@ impl Mesh {
                 spawn = spawn.env(name, value);
             }
         }
-        let mut process = spawn.run(member::run);
+        let mut process =
+            spawn.env("NEARWIRE_ENCRYPT", std::env::var("CHAOS_ENCRYPT").unwrap_or_default()).run(member::run);
         let address = process.ask(number);
         self.members.iter().for_each(|other| process.say(format_args!("joins {} {}", other.number, other.address)));
         self.tell_all(&format!("joins {number} {address}"));

@@ -73,7 +73,7 @@ fn the_recorded_handshakes_hold_for_each_ticket() {
     {
         let [hello, challenge] = ["hello", "challenge"].map(|step| format!("{way}.{step}"));
         check(&hello, Setup::Hello { oldest: 1, newest: 1, identity: Identity([0xd1; 16]), nonce: [0x11; 16], ticket });
-        let admission = Admission { secret: &SECRET, key, has_known_port: true };
+        let admission = Admission { secret: &SECRET, key, has_known_port: true, is_certified: false };
         let Ok((version, key)) = admission.admit((1, 1), ticket, true) else { panic!("{hello} is rejected") };
         check(&challenge, Setup::Challenge { version, identity, nonce: [0x22; 16] });
         let transcript = Transcript::new(key, &recorded(&hello), &recorded(&challenge));

@@ -1,4 +1,4 @@
-//! A relay on loopback, which can alter what its one client sends.
+//! A relay on loopback, which records and can alter what its one client sends.
 
 use std::{
     io::{Read, Write},
@@ -12,23 +12,32 @@ type Edit = Box<dyn FnMut(&mut Vec<u8>) + Send>;
 pub struct Relay {
     pub place: SocketAddr,
     edit: Arc<Mutex<Edit>>,
+    recording: Arc<Mutex<Vec<u8>>>,
 }
 
 impl Relay {
     /// Its threads end with the connection.
     pub fn to(port: u16) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let relay = Self { place: listener.local_addr().unwrap(), edit: Arc::new(Mutex::new(Box::new(|_| {}))) };
-        let edit = relay.edit.clone();
+        let (edit, recording) = (Arc::new(Mutex::<Edit>::new(Box::new(|_| {}))), Arc::<Mutex<Vec<u8>>>::default());
+        let relay = Self { place: listener.local_addr().unwrap(), edit: edit.clone(), recording: recording.clone() };
         thread::spawn(move || {
             let (client, server) =
                 (listener.accept().unwrap().0, TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap());
             thread::scope(|threads| {
                 threads.spawn(|| forward(&server, &client, |_| {}));
-                forward(&client, &server, |bytes| edit.lock().unwrap()(bytes));
+                forward(&client, &server, |bytes| {
+                    recording.lock().unwrap().extend_from_slice(bytes);
+                    edit.lock().unwrap()(bytes);
+                });
             });
         });
         relay
+    }
+
+    /// All that the client has sent so far.
+    pub fn recording(&self) -> Vec<u8> {
+        self.recording.lock().unwrap().clone()
     }
 
     /// Flips a bit of the byte that is `distance` from here.

@@ -1,0 +1,174 @@
+//! What an endpoint shows in TLS, and whom it believes.
+
+use std::{
+    fmt::Display,
+    net::{IpAddr, Ipv4Addr},
+    os::unix::fs::MetadataExt,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use ring::{rand::SystemRandom, signature::Ed25519KeyPair};
+use rustls::{
+    ClientConfig, ClientConnection, ServerConfig, ServerConnection,
+    client::{Resumption, WebPkiServerVerifier, danger::ServerCertVerifier},
+    crypto::CryptoProvider,
+    pki_types::{PrivateKeyDer, ServerName},
+    server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage, WebPkiClientVerifier},
+    sign::{CertifiedKey, SingleCertAndKey},
+    version::TLS13,
+};
+
+use super::{Session, files, names, verifier::AnyName};
+use crate::{
+    Config, Error, ErrorKind, Result,
+    config::TlsFiles,
+    log::{log, printable},
+};
+
+pub(crate) struct Credentials {
+    files: TlsFiles,
+    loaded: Mutex<(Stamps, Arc<Roles>)>,
+}
+
+/// For each file, what changes when it is written or replaced.
+type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
+
+struct Roles {
+    listener: Arc<ServerConfig>,
+    /// For a listener that is known by a secret.
+    dialler: Arc<ClientConfig>,
+    /// For one whose certificate must have the name that was dialled. It is absent without certificates.
+    dialler_by_name: Option<Arc<ClientConfig>>,
+    own_name: Option<String>,
+}
+
+impl Credentials {
+    pub fn load(config: &Config) -> Result<Self> {
+        let files = config.tls.clone();
+        let stamps = stamps(&files);
+        let roles = if files.is_any_set() { Roles::certified(&files) } else { Roles::anonymous() }?;
+        Ok(Self { files, loaded: Mutex::new((stamps, Arc::new(roles))) })
+    }
+
+    pub fn own_name(&self) -> Option<String> {
+        self.roles().own_name.clone()
+    }
+
+    /// With certificates, the listener's must be valid for `host`. An error is worded to follow the listener's name.
+    pub fn dial(&self, host: Option<&str>) -> Result<Session, String> {
+        let roles = self.roles();
+        let (config, name) = match roles.dialler_by_name.as_ref().zip(host) {
+            Some((config, host)) => {
+                let name = ServerName::try_from(host.split('%').next().unwrap_or(host).to_owned());
+                (config, name.map_err(|_| format!("cannot have a certificate for the name {}", printable(host)))?)
+            }
+            None => (&roles.dialler, IpAddr::from(Ipv4Addr::UNSPECIFIED).into()),
+        };
+        ClientConnection::new(config.clone(), name).map(Session::new).map_err(cannot_start)
+    }
+
+    pub fn accept(&self) -> Result<Session, String> {
+        ServerConnection::new(self.roles().listener.clone()).map(Session::new).map_err(cannot_start)
+    }
+
+    /// Reads the files again if one has changed, so that a service need not restart to renew or revoke a certificate.
+    fn roles(&self) -> Arc<Roles> {
+        let (mut loaded, now) = (self.loaded.lock().unwrap_or_else(PoisonError::into_inner), stamps(&self.files));
+        if std::mem::replace(&mut loaded.0, now) != loaded.0 {
+            match Roles::certified(&self.files) {
+                Ok(roles) => loaded.1 = Arc::new(roles),
+                Err(error) => log!(WARN, "the certificates stay as they were, although a file has changed: {error}"),
+            }
+        }
+        loaded.1.clone()
+    }
+}
+
+/// A pipe has none, as it can be read only once.
+fn stamps(files: &TlsFiles) -> Stamps {
+    let found = files.paths().map(|path| path.metadata().ok().filter(|file| file.is_file()));
+    found.map(|file| file.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))).collect()
+}
+
+/// It is deprecated for its lack of a post-quantum key exchange. `docs/architecture.md` says why it is used all the same.
+#[allow(deprecated)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn cannot_start(error: rustls::Error) -> String {
+    format!("could not be served, as TLS cannot start here: {error}")
+}
+
+fn unusable(error: impl Display) -> Error {
+    Error::new(ErrorKind::System, format!("cannot prepare for TLS: {error}"))
+}
+
+impl Roles {
+    fn anonymous() -> Result<Self> {
+        let provider = provider();
+        let key = Ed25519KeyPair::generate_pkcs8(&SystemRandom::new()).map_err(|_| unusable("no random numbers"))?;
+        let key = PrivateKeyDer::Pkcs8(key.as_ref().to_vec().into());
+        let key = provider.key_provider.load_private_key(key).map_err(unusable)?;
+        let public = key.public_key().ok_or_else(|| unusable("no public key"))?.to_vec();
+        let own = AlwaysResolvesServerRawPublicKeys::new(Arc::new(CertifiedKey::new(vec![public.into()], key)));
+        let listener = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[&TLS13]);
+        let any_key = AnyName { authorities: None, algorithms: provider.signature_verification_algorithms };
+        Ok(Self {
+            listener: without_resumption(
+                listener.map_err(unusable)?.with_no_client_auth().with_cert_resolver(Arc::new(own)),
+            ),
+            dialler: dialler(&provider, Arc::new(any_key), None)?,
+            dialler_by_name: None,
+            own_name: None,
+        })
+    }
+
+    fn certified(files: &TlsFiles) -> Result<Self> {
+        let provider = provider();
+        let files::Contents { own, authorities, revocations } = files::read(files, &provider)?;
+        let (own_name, own, authorities) = (names::of(&own.cert[0]), Arc::new(own.into()), Arc::new(authorities));
+        // An authority that has no list has revoked nothing.
+        let of_diallers = WebPkiClientVerifier::builder_with_provider(authorities.clone(), provider.clone())
+            .with_crls(revocations.clone())
+            .allow_unknown_revocation_status()
+            .clear_root_hint_subjects();
+        let of_listeners = WebPkiServerVerifier::builder_with_provider(authorities, provider.clone())
+            .with_crls(revocations)
+            .allow_unknown_revocation_status();
+        let (of_diallers, of_listeners) =
+            (of_diallers.build().map_err(unusable)?, of_listeners.build().map_err(unusable)?);
+        let any_name =
+            AnyName { authorities: Some(of_listeners.clone()), algorithms: provider.signature_verification_algorithms };
+        let listener = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[&TLS13]);
+        let listener = listener.map_err(unusable)?.with_client_cert_verifier(of_diallers);
+        Ok(Self {
+            dialler: dialler(&provider, Arc::new(any_name), Some(&own))?,
+            dialler_by_name: Some(dialler(&provider, of_listeners, Some(&own))?),
+            listener: without_resumption(listener.with_cert_resolver(own)),
+            own_name,
+        })
+    }
+}
+
+/// A resumed session would not check the certificate again.
+fn without_resumption(mut config: ServerConfig) -> Arc<ServerConfig> {
+    (config.send_tls13_tickets, config.session_storage) = (0, Arc::new(NoServerSessionStorage {}));
+    Arc::new(config)
+}
+
+fn dialler(
+    provider: &Arc<CryptoProvider>,
+    verifier: Arc<dyn ServerCertVerifier>,
+    own: Option<&Arc<SingleCertAndKey>>,
+) -> Result<Arc<ClientConfig>> {
+    let builder = ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[&TLS13]);
+    let builder = builder.map_err(unusable)?.dangerous().with_custom_certificate_verifier(verifier);
+    let mut config = match own {
+        Some(own) => builder.with_client_cert_resolver(own.clone()),
+        None => builder.with_no_client_auth(),
+    };
+    // The listener's name would travel in clear text.
+    (config.enable_sni, config.resumption) = (false, Resumption::disabled());
+    Ok(Arc::new(config))
+}

@@ -30,6 +30,7 @@
 //! | use one from async tasks | `AsyncEndpoint`, with the `tokio` feature |
 //! | move messages while the program computes | [`SharedEndpoint::start_background_progress`] |
 //! | end a blocked call from another thread or a signal handler | [`Interrupter`] |
+//! | encrypt, and check certificates | [`Config::encrypt`] and [`Config::tls_cert`], with the `tls` feature |
 //! | learn that peers come and go | [`Endpoint::watch`] |
 //! | wait for requests, calls, messages and peers at once | [`Endpoint::wait_next`] |
 //! | read counters, or see what another process waits for | [`inspect`] |
@@ -106,6 +107,8 @@ mod manual {
     struct Collectives;
     #[doc = include_str!("../docs/rdma.md")]
     struct Rdma;
+    #[doc = include_str!("../docs/encryption.md")]
+    struct Encryption;
     #[doc = include_str!("../docs/settings.md")]
     struct Settings;
 }

@@ -1,4 +1,4 @@
-"""Uploads a model of 200 MB between two Python processes, with certificates on both sides. Prints "test bytes microseconds".
+"""Uploads a model of 200 MB between two Python processes that both have certificates. Prints "test bytes microseconds".
 
     python model_pair.py nearwire|grpc
 
@@ -54,7 +54,7 @@ def nearwire(partner: Connection, is_server: bool) -> Upload:
 
 
 def grpc(partner: Connection, is_server: bool) -> Upload:
-    import grpc  # type: ignore[import-not-found]
+    import grpc  # type: ignore[import-untyped]
 
     authority, key, own = (Path(name).read_bytes() for name in ("ca.pem", "own.key", "own.pem"))
     if is_server:

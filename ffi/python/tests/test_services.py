@@ -1,8 +1,10 @@
+import re
 import signal
+import subprocess
 
 import numpy as np
 import pytest
-from rig import MIB, PATIENCE, eventually, pattern
+from rig import MIB, PATIENCE, ROOT, connected, eventually, pattern
 
 import nearwire
 
@@ -76,3 +78,13 @@ def test_a_disconnected_peer_learns_why(pair):
         "disconnected",
         "too chatty",
     )
+
+
+def test_the_manuals_certificates_prove_a_name(tmp_path, route):
+    script = re.findall(r"^```sh\n(new=.*?)^```", (ROOT / "docs/encryption.md").read_text(), re.DOTALL | re.MULTILINE)
+    subprocess.run(["sh", "-ec", *script], cwd=tmp_path, check=True, capture_output=True, timeout=PATIENCE)
+    files = {"tls_cert": tmp_path / "node1.pem", "tls_key": tmp_path / "node1.key", "tls_ca": tmp_path / "ca.pem"}
+    with nearwire.Endpoint(routes=route, **files) as a, nearwire.Endpoint(routes=route, **files) as b:
+        to_b, to_a = connected(a, b, route)
+        assert to_b.certified_name == to_a.certified_name == "node1"
+        assert ("encrypted" in str(to_b.route)) == (route == "tcp")

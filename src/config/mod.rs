@@ -244,6 +244,7 @@ impl Config {
             (self.key.as_ref().is_some_and(|key| key.0.is_empty()), "key: it must not be empty"),
             (self.envelopes == 0, "envelopes: it must be at least 1"),
             (self.timeout.is_zero(), "timeout: it must be more than 0"),
+            (self.tls.has_contents(), "tls: each NEARWIRE_TLS_ setting takes the path of a file, and not its contents"),
             (
                 self.encrypt == Some(false) && self.tls.is_any_set(),
                 "encrypt: NEARWIRE_ENCRYPT is off, and a NEARWIRE_TLS_ setting asks for it",

@@ -19,6 +19,13 @@ impl TlsFiles {
         self.paths().next().is_some()
     }
 
+    /// Whether a setting has PEM, or that in base 64, in place of a path. It may be a key, which no error should repeat.
+    pub fn has_contents(&self) -> bool {
+        self.paths().map(|path| path.to_string_lossy()).any(|text| {
+            text.contains("-----") || (text.len() >= 64 && text.starts_with(['L', 'M']) && !text.contains('.'))
+        })
+    }
+
     pub fn make_absolute(&mut self) {
         for path in [&mut self.cert, &mut self.key, &mut self.ca, &mut self.crl].into_iter().flatten() {
             *path = path::absolute(&path).unwrap_or_else(|_| path.clone());

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    claims::ConnectionState,
+    claims::{ConnectionState, Marks},
     context::Context,
     control::{ControlConnection, ControlError},
     encryption, fetch,
@@ -232,7 +232,8 @@ async fn admit(
     if context.stopping.get() {
         return Ok(());
     }
-    if !context.claims.admits(identity, intro.rejoin.map(|rejoin| rejoin.token)) {
+    let marks = Marks { token: intro.rejoin.map(|it| it.token), certified_name: control.certified_name() };
+    if !context.claims.admits(identity, &marks) {
         let reason = "has another connection with this endpoint".into();
         return control.send(&Setup::Reject { verdict: Verdict::TryAgain, reason }).await;
     }

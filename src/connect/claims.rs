@@ -34,11 +34,18 @@ struct Connection {
     expires: Option<Moment>,
 }
 
+/// What a peer has shown besides its identity, which anyone can state.
+#[derive(PartialEq, Eq)]
+pub(super) struct Marks {
+    pub token: Option<Token>,
+    pub certified_name: Option<String>,
+}
+
 #[derive(Default)]
 pub(super) struct Claims {
     connections: RefCell<HashMap<Identity, Connection>>,
-    /// The links that are not known to be broken, each with the token that its peer gave.
-    links: RefCell<HashMap<Identity, (LinkId, Option<Token>)>>,
+    /// The links that are not known to be broken, each with what its peer showed.
+    links: RefCell<HashMap<Identity, (LinkId, Marks)>>,
     accepting: Cell<usize>,
 }
 
@@ -52,16 +59,21 @@ impl Claims {
 
     /// Whether a dialler may set a link up. An endpoint that dials has no link, so if this side has one, that is broken.
     /// But anyone can state an identity, and only the token shows that the dialler is the same endpoint.
-    pub fn admits(&self, identity: Identity, token: Option<Token>) -> bool {
+    pub fn admits(&self, identity: Identity, marks: &Marks) -> bool {
         match self.state(identity) {
-            Some(ConnectionState::Linked(link)) => token.is_some() && self.links.borrow()[&identity] == (link, token),
+            Some(ConnectionState::Linked(_)) => marks.token.is_some() && self.links.borrow()[&identity].1 == *marks,
             state => state.is_none(),
         }
     }
 
+    /// Whether there is a link with this identity, whose peer has proved another name.
+    pub fn has_other_name(&self, identity: Identity, name: Option<&str>) -> bool {
+        self.links.borrow().get(&identity).is_some_and(|(_, marks)| marks.certified_name.as_deref() != name)
+    }
+
     /// Whether there is a link with this identity, whose peer gave this token.
     pub fn has_token(&self, identity: Identity, token: Token) -> bool {
-        self.links.borrow().get(&identity).is_some_and(|&(_, given)| given == Some(token))
+        self.links.borrow().get(&identity).is_some_and(|(_, marks)| marks.token == Some(token))
     }
 
     /// No other connection with the identity may be being set up.
@@ -104,8 +116,8 @@ pub(super) struct Claim<'a> {
 
 impl Claim<'_> {
     /// The identity and the credit are a link's from now on.
-    pub fn link(mut self, link: LinkId, token: Option<Token>) {
-        self.claims.links.borrow_mut().insert(self.identity, (link, token));
+    pub fn link(mut self, link: LinkId, marks: Marks) {
+        self.claims.links.borrow_mut().insert(self.identity, (link, marks));
         self.grant = Grant::default();
     }
 
@@ -133,16 +145,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_token_of_a_link_lets_another_take_its_place() {
+    fn only_the_token_and_the_name_of_a_link_let_another_take_its_place() {
         let (claims, identity) = (Claims::default(), Identity([1; 16]));
         let (old, new) = (LinkId { identity, watcher: 1 }, LinkId { identity, watcher: 2 });
-        let admitted = || [None, Some([7; 16]), Some([8; 16])].map(|token| claims.admits(identity, token));
-        claims.links.borrow_mut().insert(identity, (old, None));
-        assert_eq!(admitted(), [false; 3]);
-        claims.links.borrow_mut().insert(identity, (new, Some([7; 16])));
+        let marks = |token, name: &str| Marks { token, certified_name: Some(name.into()) };
+        let diallers = [(None, "a"), (Some([7; 16]), "a"), (Some([8; 16]), "a"), (Some([7; 16]), "b")];
+        let admitted = || diallers.map(|(token, name)| claims.admits(identity, &marks(token, name)));
+        claims.links.borrow_mut().insert(identity, (old, marks(None, "a")));
+        assert_eq!(admitted(), [false; 4]);
+        claims.links.borrow_mut().insert(identity, (new, marks(Some([7; 16]), "a")));
         claims.unlink(old);
-        assert_eq!(admitted(), [false, true, false]);
+        assert_eq!(admitted(), [false, true, false, false]);
         claims.unlink(new);
-        assert_eq!(admitted(), [true; 3]);
+        assert_eq!(admitted(), [true; 4]);
     }
 }

@@ -22,6 +22,8 @@ use crate::{
 };
 
 const WARN_EVERY: Duration = Duration::from_secs(10);
+/// Far more than any set-up takes. Without a bound, a stream of records that bring no message would keep the thread.
+const MOST_SEALED_BYTES: usize = 256 << 10;
 
 /// Why set-up on a control connection ended early.
 pub(super) enum ControlError {
@@ -64,6 +66,7 @@ pub(super) struct ControlConnection<'a> {
     pub session: Option<Session>,
     /// What its records have brought, and no message has taken.
     opened: Vec<u8>,
+    sealed_bytes_read: usize,
 }
 
 impl<'a> ControlConnection<'a> {
@@ -90,6 +93,7 @@ impl<'a> ControlConnection<'a> {
             descriptor: None,
             session: None,
             opened: Vec::new(),
+            sealed_bytes_read: 0,
         })
     }
 
@@ -113,6 +117,10 @@ impl<'a> ControlConnection<'a> {
             }
             self.read_sealed().await?;
         }
+    }
+
+    pub fn certified_name(&self) -> Option<String> {
+        self.session.as_ref()?.peer_name()
     }
 
     /// It differs between a Unix socket and TCP, so that no local process can pass one off as the other.
@@ -203,6 +211,10 @@ impl<'a> ControlConnection<'a> {
     async fn read_sealed(&mut self) -> Result<(), ControlError> {
         let mut sealed = Vec::new();
         self.read_some(&mut sealed, self.session.as_ref().map_or(0, Session::wanted)).await?;
+        self.sealed_bytes_read += sealed.len();
+        if self.sealed_bytes_read > MOST_SEALED_BYTES {
+            return Err(ControlError::Malformed);
+        }
         let keep = |plain: &[u8]| {
             self.opened.extend_from_slice(plain);
             Ok(())

@@ -129,6 +129,11 @@ async fn handshake(
     let theirs = theirs.ok_or_else(|| {
         failed(Failure::new(&place, FailureKind::Denied, "it could not prove that it has the secret"))
     })?;
+    // The listener must neither be taken for the peer of that link, nor end it.
+    if context.claims.has_other_name(identity, control.certified_name().as_deref()) {
+        let what = "it states the identity of a linked peer whose certificate has another name. Disconnect that one if it is false";
+        return Err(failed(Failure::new(&place, FailureKind::Denied, what)));
+    }
     if let Some(ConnectionState::Linked(link)) = state.filter(|_| theirs.transports != 0) {
         context.claims.unlink(link);
         return Err(failed(Failure::new(&place, FailureKind::Retry, "it has given up the link that this side had")));

@@ -10,10 +10,9 @@ use super::{
 };
 use crate::{
     Address, Error, ErrorKind, Refusal, Route, RouteKind,
-    log::log,
+    log::{log, printable},
     proto::{Grant, Terms},
     sys::host,
-    tls::Session,
     transport::{AnyLink, tcp::TcpLink},
     wire::setup::{Intro, Setup},
 };
@@ -138,14 +137,13 @@ impl Negotiation<'_, '_> {
     }
 
     fn linked(&mut self, kind: RouteKind, mut link: AnyLink, mut detail: String) -> Outcome {
-        let session = self.control.session.take();
-        let certified_name = session.as_ref().and_then(Session::peer_name);
+        let (certified_name, session) = (self.control.certified_name(), self.control.session.take());
         // Beside shared memory, the socket carries only doorbells from now on.
         if let (AnyLink::Tcp(link), Some(session)) = (&mut link, session) {
             link.encrypt(session);
             detail += ", encrypted with TLS 1.3";
         }
-        detail.extend(certified_name.iter().map(|name| format!(", certified as \"{name}\"")));
+        detail.extend(certified_name.iter().map(|name| format!(", certified as \"{}\"", printable(name))));
         let (config, theirs, sizes) = (&self.context.common.config, self.theirs, link.sizes());
         let crosses_memory = matches!(link, AnyLink::Shm(_)) && config.cross_memory && theirs.cookie.0 != 0;
         let passes_files =

@@ -63,6 +63,8 @@ pub(super) async fn is_alive(
         Ok(Setup::Challenge { identity: found, .. }) => found == identity,
         // The name of a Unix socket is the peer's own, so it is stopped. A port may be anyone's by now.
         Err(ControlError::TimedOut) => is_unix,
+        // It speaks nearwire's TLS, though a certificate may serve only for the other role, or have expired since.
+        Err(ControlError::Tls(_)) => true,
         _ => false,
     })
 }

@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use super::{
-    claims::Claim,
+    claims::{Claim, Marks},
     common::{Established, LinkId, Report},
     context::Context,
     control::ControlError,
@@ -79,6 +79,6 @@ pub(super) fn hand_over(context: &Rc<Context>, claim: Claim<'_>, theirs: &Intro,
     let watcher = context.reactor.spawn(watcher);
     context.cancel_dial(claim.identity);
     let id = LinkId { identity: claim.identity, watcher };
-    claim.link(id, theirs.rejoin.map(|rejoin| rejoin.token));
+    claim.link(id, Marks { token: theirs.rejoin.map(|it| it.token), certified_name: link.certified_name.clone() });
     context.common.reports.post(Report::Linked(id, Box::new(link)));
 }

@@ -10,19 +10,22 @@ use std::{
 use ring::{rand::SystemRandom, signature::Ed25519KeyPair};
 use rustls::{
     ClientConfig, ClientConnection, ServerConfig, ServerConnection,
-    client::{Resumption, WebPkiServerVerifier, danger::ServerCertVerifier},
+    client::Resumption,
     crypto::CryptoProvider,
     pki_types::{PrivateKeyDer, ServerName},
-    server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage, WebPkiClientVerifier},
+    server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage},
     sign::{CertifiedKey, SingleCertAndKey},
     version::TLS13,
 };
 
-use super::{Session, files, names, verifier::AnyName};
+use super::{
+    Session, files, names,
+    verifier::{Authorities, Wanted},
+};
 use crate::{
     Config, Error, ErrorKind, Result,
     config::TlsFiles,
-    log::{log, printable},
+    log::{first_time, log, printable},
 };
 
 pub(crate) struct Credentials {
@@ -74,19 +77,27 @@ impl Credentials {
     /// Reads the files again if one has changed, so that a service need not restart to renew or revoke a certificate.
     fn roles(&self) -> Arc<Roles> {
         let (mut loaded, now) = (self.loaded.lock().unwrap_or_else(PoisonError::into_inner), stamps(&self.files));
-        if std::mem::replace(&mut loaded.0, now) != loaded.0 {
+        if now != loaded.0 {
             match Roles::certified(&self.files) {
-                Ok(roles) => loaded.1 = Arc::new(roles),
-                Err(error) => log!(WARN, "the certificates stay as they were, although a file has changed: {error}"),
+                Ok(roles) => *loaded = (now, Arc::new(roles)),
+                Err(error) => {
+                    // A fault of the system's may pass with no change to the file.
+                    let may_pass = error.raw_os_error().is_some();
+                    if !may_pass || first_time(&error.to_string()) {
+                        log!(WARN, "the certificates stay as they were, although a file has changed: {error}");
+                    }
+                    if !may_pass {
+                        loaded.0 = now;
+                    }
+                }
             }
         }
         loaded.1.clone()
     }
 }
 
-/// A pipe has none, as it can be read only once.
 fn stamps(files: &TlsFiles) -> Stamps {
-    let found = files.paths().map(|path| path.metadata().ok().filter(|file| file.is_file()));
+    let found = files.paths().map(|path| path.metadata().ok());
     found.map(|file| file.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))).collect()
 }
 
@@ -113,12 +124,12 @@ impl Roles {
         let public = key.public_key().ok_or_else(|| unusable("no public key"))?.to_vec();
         let own = AlwaysResolvesServerRawPublicKeys::new(Arc::new(CertifiedKey::new(vec![public.into()], key)));
         let listener = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[&TLS13]);
-        let any_key = AnyName { authorities: None, algorithms: provider.signature_verification_algorithms };
+        let any_key = Wanted::AnyKey(provider.signature_verification_algorithms);
         Ok(Self {
             listener: without_resumption(
                 listener.map_err(unusable)?.with_no_client_auth().with_cert_resolver(Arc::new(own)),
             ),
-            dialler: dialler(&provider, Arc::new(any_key), None)?,
+            dialler: dialler(&provider, any_key, None)?,
             dialler_by_name: None,
             own_name: None,
         })
@@ -126,25 +137,14 @@ impl Roles {
 
     fn certified(files: &TlsFiles) -> Result<Self> {
         let provider = provider();
-        let files::Contents { own, authorities, revocations } = files::read(files, &provider)?;
-        let (own_name, own, authorities) = (names::of(&own.cert[0]), Arc::new(own.into()), Arc::new(authorities));
-        // An authority that has no list has revoked nothing.
-        let of_diallers = WebPkiClientVerifier::builder_with_provider(authorities.clone(), provider.clone())
-            .with_crls(revocations.clone())
-            .allow_unknown_revocation_status()
-            .clear_root_hint_subjects();
-        let of_listeners = WebPkiServerVerifier::builder_with_provider(authorities, provider.clone())
-            .with_crls(revocations)
-            .allow_unknown_revocation_status();
-        let (of_diallers, of_listeners) =
-            (of_diallers.build().map_err(unusable)?, of_listeners.build().map_err(unusable)?);
-        let any_name =
-            AnyName { authorities: Some(of_listeners.clone()), algorithms: provider.signature_verification_algorithms };
+        let files::Contents { own, roots, revocations } = files::read(files, &provider)?;
+        let (own_name, own) = (names::of(&own.cert[0]), Arc::new(own.into()));
+        let authorities = Arc::new(Authorities::new(roots, revocations, &provider).map_err(unusable)?);
         let listener = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[&TLS13]);
-        let listener = listener.map_err(unusable)?.with_client_cert_verifier(of_diallers);
+        let listener = listener.map_err(unusable)?.with_client_cert_verifier(authorities.clone());
         Ok(Self {
-            dialler: dialler(&provider, Arc::new(any_name), Some(&own))?,
-            dialler_by_name: Some(dialler(&provider, of_listeners, Some(&own))?),
+            dialler: dialler(&provider, Wanted::AnyName(authorities.clone()), Some(&own))?,
+            dialler_by_name: Some(dialler(&provider, Wanted::DialledName(authorities), Some(&own))?),
             listener: without_resumption(listener.with_cert_resolver(own)),
             own_name,
         })
@@ -159,11 +159,11 @@ fn without_resumption(mut config: ServerConfig) -> Arc<ServerConfig> {
 
 fn dialler(
     provider: &Arc<CryptoProvider>,
-    verifier: Arc<dyn ServerCertVerifier>,
+    wanted: Wanted,
     own: Option<&Arc<SingleCertAndKey>>,
 ) -> Result<Arc<ClientConfig>> {
     let builder = ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[&TLS13]);
-    let builder = builder.map_err(unusable)?.dangerous().with_custom_certificate_verifier(verifier);
+    let builder = builder.map_err(unusable)?.dangerous().with_custom_certificate_verifier(Arc::new(wanted));
     let mut config = match own {
         Some(own) => builder.with_client_cert_resolver(own.clone()),
         None => builder.with_no_client_auth(),

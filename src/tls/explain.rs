@@ -5,6 +5,10 @@ use rustls::{AlertDescription as Alert, CertificateError as Bad, Error, pki_type
 use crate::log::printable;
 
 const FOR_BOTH: &str = "A listener's needs the extended key usage serverAuth, and a dialler's clientAuth";
+const FOR_A_CHAIN: &str =
+    "If an intermediate authority has, its certificate must be in the holder's NEARWIRE_TLS_CERT too";
+const SIGNATURES: &str = "An authority must sign with RSA in PKCS #1 and SHA-2, with ECDSA on P-256 or P-384 and SHA-256 \
+                          or SHA-384, or with Ed25519";
 pub(super) const FOR_VERSION_3: &str =
     "Issue it again with an extension such as subjectAltName, which makes it version 3";
 
@@ -34,8 +38,9 @@ fn certificate(fault: &Bad) -> String {
             format!("that is not valid for another {}. Check this node's clock", between(*time, *not_before))
         }
         Bad::Revoked => "that NEARWIRE_TLS_CRL has revoked".into(),
-        Bad::UnknownIssuer | Bad::BadSignature => "that no authority in NEARWIRE_TLS_CA has issued. If an intermediate \
-                                                   authority has, its certificate must follow in the peer's NEARWIRE_TLS_CERT"
+        Bad::UnknownIssuer => format!("that no authority in NEARWIRE_TLS_CA has issued. {FOR_A_CHAIN}"),
+        Bad::BadSignature => "that no authority in NEARWIRE_TLS_CA has signed, though one has its issuer's name. Or \
+                              NEARWIRE_TLS_CRL has a list from another authority of that name"
             .into(),
         Bad::NotValidForNameContext { expected, presented } => format!(
             "that is not valid for the name {}: its subjectAltName has {}. Dial it by one of its names, or add this one",
@@ -48,8 +53,9 @@ fn certificate(fault: &Bad) -> String {
             Some(webpki::Error::UnsupportedCertVersion) => format!("of X.509 version 1. {FOR_VERSION_3}"),
             _ => format!("that is not valid: {}", printable(&other.to_string())),
         },
-        Bad::UnsupportedSignatureAlgorithmContext { .. } | Bad::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
-            "whose signature is of a kind that is not accepted, such as SHA-1".into()
+        Bad::UnsupportedSignatureAlgorithmContext { .. }
+        | Bad::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+            format!("whose signature is of a kind that is not accepted. {SIGNATURES}")
         }
         fault => format!("that is not valid: {}", printable(&fault.to_string())),
     }
@@ -59,9 +65,10 @@ fn refusal(alert: Alert) -> String {
     let why = match alert {
         Alert::CertificateExpired => "it has expired or is not yet valid. Renew it, or check both nodes' clocks".into(),
         Alert::CertificateRevoked => "it has been revoked".into(),
-        Alert::UnknownCA | Alert::DecryptError => "no authority in the peer's NEARWIRE_TLS_CA has issued it. If an \
-                                                   intermediate authority has, its certificate must follow in NEARWIRE_TLS_CERT"
-            .into(),
+        Alert::UnknownCA => format!("no authority in the peer's NEARWIRE_TLS_CA has issued it. {FOR_A_CHAIN}"),
+        Alert::DecryptError => {
+            format!("no authority of the peer's has signed it in a way that is accepted. {SIGNATURES}")
+        }
         Alert::UnsupportedCertificate => format!("it is for another purpose. {FOR_BOTH}"),
         Alert::BadCertificate => "it is not valid for the name that was dialled, or is malformed".into(),
         Alert::CertificateUnknown => "it is not valid, as an authority's own is not. The peer's log says why".into(),

@@ -9,20 +9,20 @@ use std::{
 use rustls::{
     RootCertStore,
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
-use webpki::{BorrowedCertRevocationList, CertRevocationList, EndEntityCert};
+use webpki::EndEntityCert;
 
-use super::{explain::FOR_VERSION_3, names::common_name};
+use super::{explain::FOR_VERSION_3, names::common_name, revocations::Revocations};
 use crate::{Error, Result, config::TlsFiles, log::printable};
 
 const LONGEST_FILE: u64 = 64 << 20;
 
 pub(super) struct Contents {
     pub own: CertifiedKey,
-    pub authorities: RootCertStore,
-    pub revocations: Vec<CertificateRevocationListDer<'static>>,
+    pub roots: RootCertStore,
+    pub revocations: Revocations,
 }
 
 pub(super) fn read(files: &TlsFiles, provider: &CryptoProvider) -> Result<Contents> {
@@ -32,22 +32,30 @@ pub(super) fn read(files: &TlsFiles, provider: &CryptoProvider) -> Result<Conten
     let certificate = Pem::read("NEARWIRE_TLS_CERT", certificate)?;
     let key = files.key.as_deref().map(|key| Pem::read("NEARWIRE_TLS_KEY", key)).transpose()?;
     let own = own_chain(&certificate, key.as_ref(), provider)?;
-    let (authority, mut authorities) = (Pem::read("NEARWIRE_TLS_CA", authority)?, RootCertStore::empty());
-    for certificate in authority.all("certificate")? {
-        authorities.add(certificate).map_err(|error| authority.fault(&format!("has a bad certificate: {error}")))?;
-    }
-    let revocations = match &files.crl {
-        Some(path) => revocations(&Pem::read("NEARWIRE_TLS_CRL", path)?, &authorities, &own)?,
-        None => Vec::new(),
+    let authority = Pem::read("NEARWIRE_TLS_CA", authority)?;
+    let roots_of = |certificates: Vec<CertificateDer<'_>>| {
+        certificates.into_iter().try_fold(RootCertStore::empty(), |mut roots, it| match roots.add(it) {
+            Ok(()) => Ok(roots),
+            Err(error) => Err(authority.fault(&format!("has a bad certificate: {error}"))),
+        })
     };
-    Ok(Contents { own, authorities, revocations })
+    let mut trusted = authority.all("certificate")?;
+    let revocations = match &files.crl {
+        Some(path) => revocations(&Pem::read("NEARWIRE_TLS_CRL", path)?, &roots_of(trusted.clone())?, &own)?,
+        None => Revocations::default(),
+    };
+    trusted.retain(|it| !revocations.lists(it));
+    if trusted.is_empty() {
+        return Err(authority.fault("has only authorities that NEARWIRE_TLS_CRL has revoked"));
+    }
+    Ok(Contents { own, roots: roots_of(trusted)?, revocations })
 }
 
 /// The certificates may come in any order. The key tells which is this endpoint's.
 fn own_chain(certificates: &Pem, key_file: Option<&Pem>, provider: &CryptoProvider) -> Result<CertifiedKey> {
     let mut chain: Vec<CertificateDer<'_>> = certificates.all("certificate")?;
     let keys = key_file.unwrap_or(certificates);
-    if keys.text.contains("ENCRYPTED") {
+    if ["-----BEGIN ENCRYPTED", "Proc-Type: 4,ENCRYPTED"].iter().any(|mark| keys.text.contains(mark)) {
         return Err(keys.fault("has a key that needs a passphrase. `openssl pkey -in FILE` writes it without one"));
     }
     let wanted = if key_file.is_some() { "private key" } else { "private key, and NEARWIRE_TLS_KEY is not set" };
@@ -73,33 +81,21 @@ fn own_chain(certificates: &Pem, key_file: Option<&Pem>, provider: &CryptoProvid
     Ok(CertifiedKey::new(chain, key))
 }
 
-/// rustls would pass over a list of an unknown issuer, and all but the first of one issuer. Either would let a revoked peer in.
-fn revocations(
-    file: &Pem,
-    authorities: &RootCertStore,
-    own: &CertifiedKey,
-) -> Result<Vec<CertificateRevocationListDer<'static>>> {
+/// A list from an issuer that is not known would shut nobody out, so it is taken for the wrong file.
+fn revocations(file: &Pem, roots: &RootCertStore, own: &CertifiedKey) -> Result<Revocations> {
+    let revocations = Revocations::parse(file.all("revocation list")?).map_err(|error| {
+        file.fault(&format!(
+            "has a list that cannot be used ({error}). It must be a full list of version 2, which `openssl ca -gencrl` \
+             writes if its configuration names a `crlnumber` file"
+        ))
+    })?;
     let own_issuers = own.cert.iter().filter_map(|it| Some(EndEntityCert::try_from(it).ok()?.issuer().to_vec()));
-    let known = Vec::from_iter(authorities.roots.iter().map(|root| root.subject.to_vec()).chain(own_issuers));
-    let (lists, mut issuers) = (file.all::<CertificateRevocationListDer<'_>>("revocation list")?, Vec::new());
-    for list in &lists {
-        let list = BorrowedCertRevocationList::from_der(list).and_then(|list| list.to_owned()).map_err(|error| {
-            file.fault(&format!(
-                "has a list that cannot be used ({error}). It must be a full list of version 2, which `openssl ca -gencrl` \
-                 writes if its configuration names a `crlnumber` file"
-            ))
-        })?;
-        let issuer = CertRevocationList::from(list).issuer().to_vec();
-        let name = printable(&common_name(&issuer).unwrap_or_default());
-        if !known.contains(&issuer) {
-            return Err(file.fault(&format!("has a list from \"{name}\", whose certificate is not in NEARWIRE_TLS_CA")));
-        }
-        if issuers.contains(&issuer) {
-            return Err(file.fault(&format!("has several lists from \"{name}\". Keep only the newest")));
-        }
-        issuers.push(issuer);
+    let known = Vec::from_iter(roots.roots.iter().map(|root| root.subject.to_vec()).chain(own_issuers));
+    if let Some(unknown) = revocations.issuers().find(|issuer| !known.iter().any(|it| it == issuer)) {
+        let name = printable(&common_name(unknown).unwrap_or_default());
+        return Err(file.fault(&format!("has a list from \"{name}\", whose certificate is not in NEARWIRE_TLS_CA")));
     }
-    Ok(lists)
+    Ok(revocations)
 }
 
 struct Pem {
@@ -110,10 +106,11 @@ struct Pem {
 
 impl Pem {
     fn read(setting: &'static str, path: &Path) -> Result<Self> {
-        if path.to_string_lossy().contains("-----") {
-            return Err(Error::invalid(format!("{setting} takes the path of a file, and not its contents")));
-        }
         let (mut file, mut bytes) = (Self { setting, path: path.into(), text: String::new() }, Vec::new());
+        // A pipe could not be read again, and opening one may block.
+        if path.metadata().is_ok_and(|it| !it.is_file()) {
+            return Err(file.fault("is not a regular file"));
+        }
         File::open(path)
             .and_then(|it| it.take(LONGEST_FILE + 1).read_to_end(&mut bytes))
             .map_err(|error| file.fault(&format!("cannot be read: {error}")).caused_by(&error))?;

@@ -8,6 +8,7 @@ mod explain;
 mod files;
 mod names;
 mod records;
+mod revocations;
 mod session;
 mod verifier;
 

@@ -4,19 +4,17 @@ use rustls::pki_types::CertificateDer;
 use webpki::EndEntityCert;
 use yasna::{ASN1Result, BERReader};
 
-use crate::log::printable;
-
 const COMMON_NAME: [u64; 4] = [2, 5, 4, 3];
 
-/// The subject's common name, or else the first DNS name or URI. One that would need escaping is passed over, since a
-/// program could take it for another.
+/// The subject's common name, or else the first DNS name or URI. One with a control character is passed over, since a
+/// program could take it for another, as C would at a zero.
 pub(super) fn of(certificate: &CertificateDer<'_>) -> Option<String> {
     let certificate = EndEntityCert::try_from(certificate).ok()?;
     let others = certificate.valid_dns_names().chain(certificate.valid_uri_names()).map(String::from);
     common_name(certificate.subject())
         .into_iter()
         .chain(others)
-        .find(|name| !name.is_empty() && printable(name) == *name)
+        .find(|name| !name.is_empty() && !name.contains(char::is_control))
 }
 
 /// `subject` lacks its outer tag and length. Of several names, the last is the most specific.

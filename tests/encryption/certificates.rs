@@ -1,5 +1,9 @@
 //! Whom certificates let in, and under which name.
 
+use std::{fs, process::Command};
+
+use nearwire_testbed::Relay;
+
 use crate::{
     actor::{self, Actor},
     authority::{A_DAY, Authority, Files, LOCALHOST, P_256},
@@ -31,6 +35,7 @@ fn a_name_is_the_common_name_or_else_the_first_other() {
     let server = start(&authority.issue("server", LOCALHOST));
     for (subject, others, name) in [
         ("/CN=Zürich-1/O=tests -utf8", "DNS:other", "Zürich-1"),
+        ("/CN=ที่นี่ -utf8", "DNS:other", "ที่นี่"),
         ("/O=tests", "URI:spiffe://tests/a,DNS:first,DNS:second", "first"),
         ("/O=tests", "URI:spiffe://tests/a", "spiffe://tests/a"),
         ("/CN=admin\x1b[2J", "DNS:plain", "plain"),
@@ -134,4 +139,69 @@ fn an_intermediate_authority_can_revoke_and_be_revoked() {
     mentions(&start(&thief).dial(&server.address), &["has been revoked"]);
     middle.join("revoked.pem", &[&root.revoke(&["middle"])]);
     mentions(&start(&honest).dial(&server.address), &["has been revoked"]);
+    let trusting = Files {
+        ca: root.join("both", &[&root.path("ca.pem"), &middle.path("ca.pem")]),
+        ..root.issue("trusting", LOCALHOST)
+    };
+    let trusting = Actor::start(trusting.give_to(actor::spawn("server")).env("NEARWIRE_TLS_CRL", root.revoke(&[])));
+    mentions(&start(&honest).dial(&trusting.address), &["has been revoked"]);
+}
+
+#[test]
+fn every_list_of_an_authority_counts() {
+    let Some(authority) = Authority::new("root") else { return };
+    let [good, thief] = ["good", "thief"].map(|name| authority.issue(name, LOCALHOST));
+    let older = authority.join("older", &[&authority.revoke(&[])]);
+    let both = authority.join("both", &[&older, &authority.revoke(&["thief"])]);
+    let (mut good, mut thief) =
+        (Actor::start(good.give_to(actor::spawn("good")).env("NEARWIRE_TLS_CRL", both)), start(&thief));
+    mentions(&thief.dial(&good.address), &["has been revoked"]);
+    for callee in [thief.address.to_string(), thief.place("localhost")] {
+        mentions(&good.dial(callee), &["has revoked"]);
+    }
+}
+
+#[test]
+fn a_new_list_that_could_not_be_read_at_first_is_tried_again() {
+    let Some(authority) = Authority::new("root") else { return };
+    let [server, thief] = ["server", "thief"].map(|name| authority.issue(name, LOCALHOST));
+    let server = Actor::start(server.give_to(actor::spawn("server")).env("NEARWIRE_TLS_CRL", authority.revoke(&[])));
+    authority.revoke(&["thief"]);
+    // The connection takes the last descriptor, and none is left for the files.
+    let is_free = |number: &usize| fs::read_link(format!("/proc/{}/fd/{number}", server.process.pid())).is_err();
+    let limit_to = |most: usize| {
+        let arguments = [format!("--pid={}", server.process.pid()), format!("--nofile={most}:")];
+        assert!(Command::new("prlimit").args(arguments).status().unwrap().success());
+    };
+    limit_to((0..).find(is_free).unwrap() + 1);
+    let mut first = start(&thief);
+    first.process.say(format_args!("dial {}", server.address));
+    server.process.await_output("stay as they were");
+    limit_to(1000);
+    mentions(&start(&thief).dial(&server.address), &["has been revoked"]);
+}
+
+#[test]
+fn a_listener_is_not_taken_for_a_linked_peer_of_another_name() {
+    let Some(authority) = Authority::new("root") else { return };
+    let [server, mut client] = ["server", "client"].map(|name| start(&authority.issue(name, LOCALHOST)));
+    for _ in 0..2 {
+        mentions(&client.dial(server.place("localhost")), &["linked to server"]);
+    }
+    // The same identity under another name is what a false one would show.
+    authority.issue_with("server", "/CN=another", [P_256, A_DAY], LOCALHOST);
+    mentions(&client.dial(server.place("localhost")), &["Refused", "whose certificate has another name"]);
+    assert_eq!(client.echo(1), "echoed");
+}
+
+#[test]
+fn a_peer_that_cannot_be_dialled_back_for_its_certificate_is_not_taken_for_dead() {
+    let Some(authority) = Authority::new("root") else { return };
+    let server = start(&authority.issue("server", LOCALHOST));
+    let mut client = start(&authority.issue("client", "extendedKeyUsage=clientAuth"));
+    let relay = Relay::to(server.address.port());
+    mentions(&client.dial(format!("localhost:{}", relay.place.port())), &["linked to server"]);
+    relay.reset();
+    assert_ne!(client.echo(1), "echoed");
+    mentions(&server.process.await_output("peer \"actor\""), &["lives, but its connection has broken"]);
 }

@@ -57,7 +57,7 @@ fn it_does_not_matter_how_an_editor_has_saved_them() {
         |text| text.replace('\n', "\r").into(),
         |text| format!("\u{feff}{text}").into(),
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        |text| format!("# für Zürich\n\n{}\n\n", text.replace('\n', " \n\n    ")).into(),
+        |text| format!("# für Zürich, UNENCRYPTED\n\n{}\n\n", text.replace('\n', " \n\n    ")).into(),
         |text| text.trim_end().replace("-----\n-----", "----------").into(),
         |text| text.replace('\n', " ").into(),
     ];
@@ -77,7 +77,7 @@ fn each_wrong_file_has_its_own_error() {
     let request = made("own.csr", "req -new -key own.key -subj /CN=own");
     let cases = [
         ("CERT", authority.path("absent"), "cannot be read: No such file"),
-        ("CERT", authority.path(""), "cannot be read: Is a directory"),
+        ("CERT", authority.path(""), "is not a regular file"),
         ("CERT", own.key.clone(), "has no certificate. Its first section is PRIVATE KEY"),
         ("CERT", request, "Its first section is CERTIFICATE REQUEST"),
         ("CERT", made("own.der", "x509 -in own.pem -outform DER"), "is not PEM"),
@@ -89,17 +89,18 @@ fn each_wrong_file_has_its_own_error() {
         ("KEY", made("locked", "pkey -in own.key -aes256 -passout pass:word"), "needs a passphrase"),
         ("KEY", made("old-lock", "ec -in own.key -aes256 -passout pass:word"), "needs a passphrase"),
         ("KEY", made("p521", "ecparam -genkey -name secp521r1"), "ECDSA on P-256 or P-384"),
-        ("KEY", key_text.clone().into(), "the path of a file, and not its contents"),
         ("CA", own.key.clone(), "has no certificate"),
         ("CRL", own.ca.clone(), "has no revocation list"),
         ("CRL", other.revoke(&[]), "a list from \"other\", whose certificate is not in NEARWIRE_TLS_CA"),
-        ("CRL", authority.join("twice", &[&list, &list]), "several lists from \"root\""),
     ];
     for (setting, path, words) in cases {
         let setting = format!("NEARWIRE_TLS_{setting}");
-        let error = refusal(own.config().set(&setting, path.to_str().unwrap()).unwrap());
-        mentions(&error, &[&setting, words]);
-        assert!(!error.contains(key_text.lines().nth(1).unwrap()), "it shows the key");
+        mentions(&refusal(own.config().set(&setting, path.to_str().unwrap()).unwrap()), &[&setting, words]);
+    }
+    let body = key_text.lines().nth(1).unwrap();
+    for contents in [key_text.as_bytes(), &authority.openssl("base64 -A -in own.key"), body.as_bytes()] {
+        let error = refusal(own.config().tls_key(str::from_utf8(contents).unwrap()));
+        assert!(error.ends_with("takes the path of a file, and not its contents"), "{error}");
     }
     mentions(&refusal(Config::new().tls_cert(&own.cert).tls_ca(&own.ca)), &["NEARWIRE_TLS_KEY is not set"]);
     mentions(&refusal(Config::new().tls_crl(list)), &["need both NEARWIRE_TLS_CERT and NEARWIRE_TLS_CA"]);

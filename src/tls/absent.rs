@@ -1,10 +1,13 @@
 //! Stands in for this folder without the cargo feature. Its types have no values, so all that uses them compiles away.
 
-use std::io::{self, Write};
+use std::{
+    convert::Infallible,
+    io::{self, Write},
+};
 
 use crate::{Config, Error, Result};
 
-pub(crate) enum Credentials {}
+pub(crate) struct Credentials(Infallible);
 
 impl Credentials {
     pub fn load(_: &Config) -> Result<Self> {
@@ -12,46 +15,46 @@ impl Credentials {
     }
 
     pub fn own_name(&self) -> Option<String> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn dial(&self, _: Option<&str>) -> Result<Session, String> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn accept(&self) -> Result<Session, String> {
-        match *self {}
+        match self.0 {}
     }
 }
 
-pub(crate) enum Session {}
+pub(crate) struct Session(Infallible);
 
 impl Session {
     pub fn is_handshaking(&self) -> bool {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn wanted(&self) -> usize {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn seal(&mut self, _: &[u8]) -> io::Result<()> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn write_to(&mut self, _: &mut impl Write) -> io::Result<()> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn open(&mut self, _: &[u8], _: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn binding(&self, _: &[u8]) -> Option<[u8; 32]> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn peer_name(&self) -> Option<String> {
-        match *self {}
+        match self.0 {}
     }
 }

@@ -27,6 +27,7 @@
 //! Everything here panics when it fails, and every wait of the test has a deadline. Whatever a test started ends
 //! with it, even if the test is killed.
 
+mod cargo;
 mod cgroup;
 mod janitor;
 mod mounts;
@@ -37,6 +38,7 @@ pub mod seccomp;
 mod trap;
 mod waiting;
 
+pub use cargo::cargo;
 pub use cgroup::Cgroup;
 pub use mounts::move_mount;
 pub use nix::sys::resource::Resource;

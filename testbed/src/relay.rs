@@ -14,7 +14,9 @@ use nix::sys::socket::{setsockopt, sockopt::Linger};
 
 type Edit = Box<dyn FnMut(&mut Vec<u8>) + Send>;
 
+/// Passes one connection on to a port of loopback.
 pub struct Relay {
+    /// Where the client connects.
     pub place: SocketAddr,
     edit: Arc<Mutex<Edit>>,
     recording: Arc<Mutex<Vec<u8>>>,

@@ -1,11 +1,9 @@
 //! The library's examples, and what they must print.
 
-use std::process::Command;
-
 /// The path of an example, which is built first unless it is fresh.
 pub fn example(name: &str) -> String {
     // With --workspace the features are those of `cargo test --workspace`, which has built it already.
-    let mut build = Command::new(env!("CARGO"));
+    let mut build = nearwire_testbed::cargo();
     let built = build.args(["build", "--workspace", "--message-format=json", "--example", name]).output().unwrap();
     assert!(built.status.success(), "cannot build {name}: {}", String::from_utf8_lossy(&built.stderr));
     let mut messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>();

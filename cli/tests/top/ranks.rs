@@ -134,7 +134,7 @@ static C_RANK: LazyLock<PathBuf> = LazyLock::new(|| {
         output.stdout
     };
     let build = ["build", "--locked", "--package", "nearwire-c", "--message-format=json"];
-    let messages = output_of(Command::new(env!("CARGO")).args(build));
+    let messages = output_of(nearwire_testbed::cargo().args(build));
     let messages = serde_json::Deserializer::from_slice(&messages).into_iter::<Value>();
     let files = messages.flat_map(|message| message.unwrap()["filenames"].as_array().cloned().unwrap_or_default());
     let library =

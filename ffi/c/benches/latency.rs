@@ -129,9 +129,7 @@ fn output_of(command: &mut Command) -> Result<String> {
 fn build_c_program() -> Result<PathBuf> {
     let (root, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), Path::new(env!("CARGO_TARGET_TMPDIR")));
     let (target, out) = (scratch.join(".."), scratch.join("latency"));
-    output_of(
-        Command::new(env!("CARGO")).args(["build", "--release", "-p", "nearwire-c", "--target-dir"]).arg(&target),
-    )?;
+    output_of(nearwire_testbed::cargo().args(["build", "--release", "-p", "nearwire-c", "--target-dir"]).arg(&target))?;
     let (library, program) = (out.join("libnearwire.so.0"), out.join("ping_pong"));
     let _ = fs::remove_dir_all(&out);
     fs::create_dir_all(&out)?;

@@ -81,7 +81,7 @@ def test_tensors_are_filled_sent_and_reduced_in_place(alone, torch):
             endpoint.recv_into(wrong, timeout=0)
     with pytest.raises(ValueError, match="resolve_neg"):
         endpoint.send(me, torch.tensor([1 + 2j]).conj().imag)
-    with pytest.raises(BufferError, match="detach"):
+    with pytest.raises((BufferError, RuntimeError), match="detach"):  # PyTorch 2.8 raises the second.
         endpoint.send(me, torch.ones(3, requires_grad=True))
 
 

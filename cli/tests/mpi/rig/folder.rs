@@ -13,7 +13,7 @@ const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mpi/programs"
 /// Optimised, or the outside suites would take several times as long. Debug assertions stay on.
 static PROVIDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("provider");
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = nearwire_testbed::cargo();
     cargo.args(["build", "--locked", "--package", "nearwire-ofi", "--config", "profile.dev.opt-level=1"]);
     output_of(cargo.arg("--target-dir").arg(&target));
     target.join("debug/libnearwire_fi.so")

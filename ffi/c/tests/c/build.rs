@@ -23,7 +23,7 @@ pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let host = output_of(Command::new("rustc").args(["--print", "host-tuple"]));
     let host = host.trim();
     output_of(
-        Command::new(env!("CARGO"))
+        nearwire_testbed::cargo()
             .args(["rustc", "--locked", "-p", "nearwire-c", "--crate-type", "cdylib", "--target-dir", OUT])
             // With a target named, build scripts do not get the flags.
             .args(["--target", host])

@@ -21,6 +21,8 @@ from concurrent.futures import ProcessPoolExecutor
 FORK = multiprocessing.get_context("fork")
 # The tests mostly sleep.
 AT_ONCE = 6
+# These give their ranks a second or two to meet, so each gets the machine to itself.
+TIMED = "timeout|monitored_barrier"
 # These look for the words of Gloo's own errors.
 GLOO_ONLY = {f"test_monitored_barrier_gloo{end}" for end in ("", "_rank_0_timeout", "_subgroup")}
 Suite = None
@@ -70,8 +72,11 @@ def run_test(name):
 def run_backend(backend, pattern, report):
     load_suite(backend)
     names = [name for name in unittest.defaultTestLoader.getTestCaseNames(Suite) if re.search(pattern, name)]
-    with ProcessPoolExecutor(AT_ONCE, FORK) as pool:
-        outcomes = dict(zip(names, pool.map(run_test, names), strict=True))
+    outcomes = {}
+    for is_timed, at_once in ((False, AT_ONCE), (True, 1)):
+        chosen = [name for name in names if bool(re.search(TIMED, name)) == is_timed]
+        with ProcessPoolExecutor(at_once, FORK) as pool:
+            outcomes |= zip(chosen, pool.map(run_test, chosen), strict=True)
     with open(report, "w") as file:
         json.dump(outcomes, file)
 

@@ -56,6 +56,7 @@ mod proto;
 mod registered;
 mod ring;
 mod route;
+mod session;
 mod stats;
 mod status;
 mod sys;

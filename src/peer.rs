@@ -6,11 +6,11 @@ use std::{
     net::IpAddr,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicU32, AtomicUsize, Ordering},
     },
 };
 
-use crate::{Error, Route, address::Identity, stats::Traffic};
+use crate::{Error, Route, RouteKind, address::Identity, stats::Traffic};
 
 /// Names a peer of one endpoint. It costs nothing to copy; [`Endpoint::peer`](crate::Endpoint::peer) has the details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -96,12 +96,38 @@ pub(crate) struct PeerRecord {
     pub identity: Identity,
     pub profile: OnceLock<Profile>,
     pub certified_name: OnceLock<String>,
+    /// The first.
     pub route: OnceLock<Route>,
+    later_routes: OnceLock<Box<LaterRoutes>>,
     pub ip: OnceLock<IpAddr>,
     /// Whether it is in this network namespace, once it has connected.
     pub is_local: OnceLock<bool>,
     pub ending: OnceLock<Error>,
     pub traffic: Traffic,
+}
+
+/// A program may hold a route for as long as the peer, so none is freed or changed, and only this many of a kind are kept.
+const LATER_ROUTES: usize = 8;
+
+#[derive(Default)]
+struct LaterRoutes {
+    /// For RDMA, and then for TCP.
+    slots: [OnceLock<Route>; 2 * LATER_ROUTES],
+    /// The slot in use. It is stored after that slot is filled.
+    current: AtomicUsize,
+}
+
+impl PeerRecord {
+    /// The link has been resumed `count` times more, and now has this route.
+    pub fn note_resumed(&self, count: usize, route: Route) {
+        let later = self.later_routes.get_or_init(Box::default);
+        let first = if route.kind == RouteKind::Rdma { 0 } else { LATER_ROUTES };
+        let free = (first..first + LATER_ROUTES).find(|&slot| later.slots[slot].get().is_none());
+        let slot = free.unwrap_or(first + LATER_ROUTES - 1);
+        later.slots[slot].get_or_init(|| route);
+        later.current.store(slot, Ordering::Release);
+        self.traffic.resumptions.add(count);
+    }
 }
 
 impl Peer {
@@ -112,6 +138,7 @@ impl Peer {
             profile: OnceLock::new(),
             certified_name: OnceLock::new(),
             route: OnceLock::new(),
+            later_routes: OnceLock::new(),
             ip: OnceLock::new(),
             is_local: OnceLock::new(),
             ending: OnceLock::new(),
@@ -131,8 +158,12 @@ impl Peer {
     }
 
     /// The route that was chosen, and why each better one was refused. `None` until the peer has connected.
+    ///
+    /// It changes when a link is [resumed](crate::Config::resume) or fails over, and then says why. Its kind is always
+    /// that of the present link. After eight changes to one kind, its text stays that of the eighth.
     pub fn route(&self) -> Option<&Route> {
-        self.0.route.get()
+        let later = self.0.later_routes.get().and_then(|it| it.slots[it.current.load(Ordering::Acquire)].get());
+        later.or(self.0.route.get())
     }
 
     /// How the peer ended, once its endpoint has noticed. An orderly close has the kind
@@ -158,7 +189,7 @@ impl Peer {
         self.0.profile.get().map(|profile| profile.host.as_str())
     }
 
-    /// The IP address at the other end of the peer's connection, as this node's kernel sees it. Unlike the
+    /// The IP address at the other end of the peer's first connection, as this node's kernel sees it. Unlike the
     /// [host name](Self::host), it is not the peer's own word. Behind NAT it is the translator's.
     ///
     /// It is `None` until the peer has connected. It stays so for the endpoint itself, and for a local peer that needs

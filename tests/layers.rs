@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 /// These do no I/O, read no clock and have no `unsafe`, so that a simulator and a fuzzer can drive them.
-const PURE: [&str; 2] = ["proto", "wire"];
+const PURE: [&str; 3] = ["proto", "session", "wire"];
 const IMPURE_CRATES: [&str; 6] = ["getrandom", "libc", "memmap2", "nix", "socket2", "tokio"];
 const IMPURE_STD: [&str; 9] = ["*", "env", "fs", "io", "net", "os", "process", "thread", "time"];
 /// All that one link may use of `link` outside itself.
@@ -155,10 +155,11 @@ impl Layers {
         match (module, home, inner.get(1)) {
             _ if to < from => Some("points up"),
             (["api", ..], "transport" | "ring", _) => Some("lets a front end know of a transport"),
-            (["proto" | "wire", ..], "sys", _) => Some("is not for this layer"),
+            (["proto" | "session" | "wire", ..], "sys", _) => Some("is not for this layer"),
             (["transport" | "ring" | "sys", ..], "proto", _) => Some("lets a link know of matching"),
             (["transport", own, ..], "transport", part)
-                if *own != "any" && part.is_none_or(|part| part != own && !COMMON_TO_LINKS.contains(part)) =>
+                if !["any", "carrier", "resumable"].contains(own)
+                    && part.is_none_or(|part| part != own && !COMMON_TO_LINKS.contains(part)) =>
             {
                 Some("lets one link know of another")
             }

@@ -82,6 +82,11 @@ const SETTINGS: &[Setting] = &[
         takes: "a time above 0, such as 30s, 500ms or 5min",
         apply: |config, value| Some(config.timeout(text::duration(value)?)),
     },
+    Setting {
+        name: "RESUME",
+        takes: "a time such as 30s, 500ms or 5min, or off",
+        apply: |config, value| Some(config.resume(text::duration_or_off(value)?)),
+    },
     Setting { name: "CHECKSUM", takes: SWITCH, apply: |config, value| Some(config.checksum(text::switch(value)?)) },
     Setting {
         name: "CROSS_MEMORY",

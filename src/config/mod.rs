@@ -35,6 +35,7 @@ pub struct Config {
     pub(crate) recv_limit: usize,
     pub(crate) pool_limit: usize,
     pub(crate) timeout: Duration,
+    pub(crate) resume: Duration,
     pub(crate) checksum: bool,
     pub(crate) cross_memory: bool,
     pub(crate) encrypt: Option<bool>,
@@ -77,6 +78,7 @@ impl Default for Config {
             recv_limit: usize::MAX,
             pool_limit: 1 << 30,
             timeout: Duration::from_secs(60),
+            resume: Duration::ZERO,
             checksum: false,
             cross_memory: true,
             encrypt: None,
@@ -183,6 +185,12 @@ impl Config {
     /// default. A peer that is only busy or stopped never times out. `NEARWIRE_TIMEOUT`.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(LONGEST_TIMEOUT), ..self }
+    }
+
+    /// Makes a TCP link again if it is reset or its dialler changes its address, for up to this long. Nothing is lost,
+    /// repeated or reordered. It is enough for one side to ask. By default this is zero, which is off. `NEARWIRE_RESUME`.
+    pub fn resume(self, within: Duration) -> Self {
+        Self { resume: within.min(LONGEST_TIMEOUT), ..self }
     }
 
     /// Checks every message with a CRC, from the sender's buffer on. A link has checksums if either side asks for

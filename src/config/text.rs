@@ -67,6 +67,13 @@ pub(super) fn count(text: &str) -> Option<usize> {
 }
 
 pub(super) fn duration(text: &str) -> Option<Duration> {
+    duration_or_off(text).filter(|duration| !duration.is_zero())
+}
+
+pub(super) fn duration_or_off(text: &str) -> Option<Duration> {
+    if switch(text) == Some(false) {
+        return Some(Duration::ZERO);
+    }
     let (number, unit) = quantity(text)?;
     let seconds = match unit.as_str() {
         "ms" => 1e-3,
@@ -75,5 +82,5 @@ pub(super) fn duration(text: &str) -> Option<Duration> {
         "h" | "hour" | "hours" => 3600.0,
         _ => return None,
     };
-    Duration::try_from_secs_f64(number * seconds).ok().filter(|duration| !duration.is_zero())
+    Duration::try_from_secs_f64(number * seconds).ok()
 }

@@ -14,17 +14,20 @@ use super::{
     context::Context,
     control::{ControlConnection, ControlError},
     encryption, fetch,
+    handover::hand_over,
     listeners::Listener,
     negotiation::{Negotiation, Outcome},
     reactor::Backoff,
+    relink::{longest_pause, relink},
     selection,
+    sessions::Session,
 };
 use crate::{
     address::Identity,
     log::{first_time, log},
     proto::handshake::{Admission, Rejection, Role, Transcript},
     sys::{Descriptor, Interest, Moment, Socket, fork, host, limits},
-    wire::setup::{Intro, Setup, Verdict},
+    wire::setup::{Intro, Setup, Ticket, Verdict},
 };
 
 /// A real peer that is dropped for being slow dials again.
@@ -150,6 +153,8 @@ struct Dialler {
     identity: Identity,
     intro: Intro,
     transcript: Transcript,
+    /// The session that it resumes.
+    session: Option<Rc<Session>>,
 }
 
 /// `None` for one that wants no link: it fetches a region, or it left after the challenge, as a dialler does that has
@@ -169,7 +174,10 @@ async fn authenticate(context: &Context, control: &mut ControlConnection<'_>) ->
     let Setup::Hello { oldest, newest, identity, nonce, ticket } = hello else {
         return Err(ControlError::Malformed.to_string());
     };
+    let session = context.sessions.borrow().get(&identity).cloned();
+    let session = session.filter(|session| matches!(ticket, Ticket::Session(_)) && !session.link.is_shut());
     let admission = Admission {
+        session_key: session.as_ref().map(|session| &session.agreement.key),
         secret: &common.secret,
         key: common.config.key.as_ref().map(|key| &key.0[..]),
         has_known_port: common.config.ports.is_some(),
@@ -178,6 +186,11 @@ async fn authenticate(context: &Context, control: &mut ControlConnection<'_>) ->
     let is_own_user = control.credentials.is_some_and(|credentials| host::is_own_user(credentials.uid));
     let (version, key) = match admission.admit((oldest, newest), ticket, is_own_user) {
         Ok(admitted) => admitted,
+        // It is no stranger, but a peer that this side has ended.
+        Err(rejection @ Rejection(Verdict::Forgotten, _)) => {
+            reject(control, rejection).await;
+            return Ok(None);
+        }
         Err(rejection) => return Err(reject(control, rejection).await),
     };
     let binding = control.binding();
@@ -201,7 +214,7 @@ async fn authenticate(context: &Context, control: &mut ControlConnection<'_>) ->
             let _ = control.send(&transcript.prove(Role::Listener, &ours)).await;
             Ok(None)
         }
-        Some(intro) if identity != common.identity => Ok(Some(Dialler { identity, intro, transcript })),
+        Some(intro) if identity != common.identity => Ok(Some(Dialler { identity, intro, transcript, session })),
         _ => {
             let reason = "has another key or secret than the dialler. Set the same NEARWIRE_KEY on both sides";
             Err(reject(control, Rejection(Verdict::Refused, reason.into())).await)
@@ -220,9 +233,16 @@ async fn admit(
     control: &mut ControlConnection<'_>,
     dialler: Dialler,
 ) -> Result<(), ControlError> {
-    let Dialler { identity, intro, transcript } = dialler;
+    let Dialler { identity, intro, transcript, session } = dialler;
     control.peer_name = format!("peer {}", intro.profile);
     control.extend_deadline(context);
+    if let Some(session) = &session {
+        // A session's later links take no better route than its first.
+        if intro.refusals.len() < session.agreement.refusals.len() {
+            return Err(ControlError::Malformed);
+        }
+        control.limit_pauses(longest_pause(session));
+    }
     // When dials cross, the lower identity's wins. The lower side rejects ours at once, so this wait is short.
     let mut backoff = Backoff::new();
     while identity < context.common.identity && context.claims.state(identity) == Some(ConnectionState::Dialling) {
@@ -241,10 +261,11 @@ async fn admit(
     control.send(&transcript.prove(Role::Listener, &context.intro(&claim, Vec::new()))).await?;
     let (refusals, is_redirected) = (intro.refusals.clone(), !intro.refusals.is_empty());
     let negotiation = Negotiation { context, control, claim: &claim, theirs: &intro, is_redirected, refusals };
-    match selection::as_listener(negotiation).await? {
-        Outcome::Linked(link) => selection::hand_over(context, claim, &intro, *link),
-        Outcome::Redirected(..) => {}
-        Outcome::NoRoute(error) => log!(WARN, "{error}"),
+    match (selection::as_listener(negotiation).await?, session) {
+        (Outcome::Linked(link), Some(session)) => relink(context, &session, control, (Role::Listener, *link)).await?,
+        (Outcome::Linked(link), None) => hand_over(context, (control, &transcript), claim, &intro, *link),
+        (Outcome::NoRoute(error), None) => log!(WARN, "{error}"),
+        _ => {}
     }
     Ok(())
 }

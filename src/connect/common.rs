@@ -19,7 +19,7 @@ use crate::{
     stats::Stats,
     sys::{Moment, Poller, Socket, cgroup::Memory, cross_memory::Cookie, fork::Birth, limits::system_error},
     tls::Credentials,
-    transport::AnyLink,
+    transport::{AnyLink, Fault},
     wire::rma::Description,
 };
 
@@ -89,6 +89,10 @@ pub(crate) enum Report {
     HungUp(LinkId),
     /// The link has been silent for too long, or cannot be watched. The error is worded to follow the peer's name.
     Unreachable(LinkId, Error),
+    /// A link that can be resumed has lost its connection, or has a new one.
+    Changed(LinkId),
+    /// It will have no other.
+    Lost(LinkId, Fault),
     /// Whether the endpoint of a peer whose connection was lost has been found alive.
     Probed {
         peer: PeerId,

@@ -17,6 +17,7 @@ use super::{
     evidence::PeerProcesses,
     linger::Lingering,
     reactor::{Reactor, TaskId},
+    sessions::Sessions,
     strangers::Strangers,
 };
 use crate::{
@@ -53,6 +54,7 @@ pub(super) struct Context {
     /// This process's use of its memory limit, as peers were last told.
     pub memory: Cell<Option<Memory>>,
     pub claims: Claims,
+    pub sessions: Sessions,
     /// Dials by address, which a link made in any other way makes needless.
     pub dials: RefCell<HashMap<Identity, TaskId>>,
     /// Dials by `host:port`.
@@ -79,6 +81,7 @@ impl Context {
             peer_processes: PeerProcesses::default(),
             memory: Cell::new(cgroup::tightest_memory()),
             claims: Claims::default(),
+            sessions: Sessions::default(),
             dials: RefCell::default(),
             tickets: RefCell::default(),
             stopping: Cell::new(false),
@@ -120,6 +123,7 @@ impl Context {
             refusals,
             memory: self.memory.get().map_or((0, 0), |memory| (memory.used, memory.limit)),
             rejoin: self.token_for(claim.identity).map(|token| Rejoin { port: self.outer_port, token }),
+            resume: self.token_key.map(|_| config.resume),
         }
     }
 

@@ -18,11 +18,12 @@ use crate::{
     proto::handshake::Binding,
     sys::{Credentials, Interest, Moment, Socket, limits},
     tls::Session,
+    transport::AnyLink,
     wire::setup::{PREFIX_LEN, Setup, body_len},
 };
 
 const WARN_EVERY: Duration = Duration::from_secs(10);
-/// Far more than any set-up takes. Without a bound, a stream of records that bring no message would keep the thread.
+/// Far more than a handshake or a message takes. Without a bound, a stream of records that bring no message would keep the thread.
 const MOST_SEALED_BYTES: usize = 256 << 10;
 
 /// Why set-up on a control connection ended early.
@@ -67,6 +68,8 @@ pub(super) struct ControlConnection<'a> {
     /// What its records have brought, and no message has taken.
     opened: Vec<u8>,
     sealed_bytes_read: usize,
+    /// If set, each message moves the deadline on by this much.
+    longest_pause: Option<Duration>,
 }
 
 impl<'a> ControlConnection<'a> {
@@ -94,6 +97,7 @@ impl<'a> ControlConnection<'a> {
             session: None,
             opened: Vec::new(),
             sealed_bytes_read: 0,
+            longest_pause: None,
         })
     }
 
@@ -105,6 +109,23 @@ impl<'a> ControlConnection<'a> {
         }
         self.deadline = Moment::now() + setup_timeout;
         self.warn_at = Some(Moment::now() + WARN_EVERY.min(setup_timeout / 10));
+    }
+
+    /// From now on set-up may take any time, as long as it moves.
+    pub fn limit_pauses(&mut self, longest: Duration) {
+        (self.longest_pause, self.warn_at) = (Some(longest), None);
+        self.note_progress();
+    }
+
+    fn note_progress(&mut self) {
+        self.deadline = self.longest_pause.map_or(self.deadline, |pause| Moment::now() + pause);
+    }
+
+    /// Set-up is over. Beside any other link, the socket carries only doorbells from now on.
+    pub fn pass_encryption_to(&mut self, link: &mut AnyLink) {
+        if let (AnyLink::Tcp(link), Some(session)) = (link, self.session.take()) {
+            link.encrypt(session);
+        }
     }
 
     /// Makes TLS's own handshake. All later messages go through the session.
@@ -157,7 +178,7 @@ impl<'a> ControlConnection<'a> {
     }
 
     pub async fn send_with(&mut self, message: &Setup, fd: Option<BorrowedFd<'_>>) -> Result<(), ControlError> {
-        self.write(message.encode(), fd).await
+        self.write(message.encode(), fd).await.map(|()| self.note_progress())
     }
 
     async fn write(&mut self, mut bytes: Vec<u8>, mut fd: Option<BorrowedFd<'_>>) -> Result<(), ControlError> {
@@ -192,6 +213,8 @@ impl<'a> ControlConnection<'a> {
         self.read_up_to(&mut bytes, PREFIX_LEN).await?;
         let len = bytes.first_chunk().and_then(body_len).ok_or(ControlError::Malformed)?;
         self.read_up_to(&mut bytes, PREFIX_LEN + len).await?;
+        self.sealed_bytes_read = 0;
+        self.note_progress();
         Ok((Setup::decode(&bytes).ok_or(ControlError::Malformed)?, bytes))
     }
 

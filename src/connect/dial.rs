@@ -7,6 +7,7 @@ use super::{
     common::Callee,
     context::Context,
     failure::{self, Failure, FailureKind},
+    handover::hand_over,
     negotiation::{Negotiation, Outcome},
     network::Network,
     reactor::Backoff,
@@ -16,9 +17,7 @@ use super::{
 use crate::{
     Address, Error, ErrorKind, Refusal, Result,
     address::Identity,
-    proto::handshake::Role,
     sys::{Moment, segment},
-    wire::setup::Setup,
 };
 
 enum DialError {
@@ -105,13 +104,11 @@ async fn attempt(context: &Rc<Context>, callee: &Callee, deadline: Moment) -> Re
 
 async fn handshake(
     context: &Rc<Context>,
-    answer: Answer<'_>,
+    mut answer: Answer<'_>,
     refusals: Vec<Refusal>,
 ) -> Result<HandshakeOutcome, DialError> {
-    let Answer { mut control, identity, transcript } = answer;
-    let place = control.peer_name.clone();
+    let (identity, place) = (answer.identity, answer.control.peer_name.clone());
     let failed = |failure| DialError::Attempts(vec![failure]);
-    let broke = |error| failed(Failure::of_control_error(&place, &error));
     let busy = || failed(Failure::new(&place, FailureKind::Busy, "another connection to it is being set up"));
     let state = context.claims.state(identity);
     let claim = match state {
@@ -121,19 +118,8 @@ async fn handshake(
         Some(_) => return Err(busy()),
     };
     let ours = claim.as_ref().map(|claim| context.intro(claim, refusals.clone())).unwrap_or_default();
-    control.send(&transcript.prove(Role::Dialler, &ours)).await.map_err(broke)?;
-    let theirs = match control.receive().await.map_err(broke)? {
-        Setup::Reject { verdict, reason } => return Err(failed(Failure::of_rejection(&place, verdict, &reason))),
-        proof => transcript.verify(Role::Listener, &proof),
-    };
-    let theirs = theirs.ok_or_else(|| {
-        failed(Failure::new(&place, FailureKind::Denied, "it could not prove that it has the secret"))
-    })?;
-    // The listener must neither be taken for the peer of that link, nor end it.
-    if context.claims.has_other_name(identity, control.certified_name().as_deref()) {
-        let what = "it states the identity of a linked peer whose certificate has another name. Disconnect that one if it is false";
-        return Err(failed(Failure::new(&place, FailureKind::Denied, what)));
-    }
+    let theirs = answer.prove(context, &ours).await.map_err(failed)?;
+    let Answer { mut control, transcript, .. } = answer;
     if let Some(ConnectionState::Linked(link)) = state.filter(|_| theirs.transports != 0) {
         context.claims.unlink(link);
         return Err(failed(Failure::new(&place, FailureKind::Retry, "it has given up the link that this side had")));
@@ -154,7 +140,7 @@ async fn handshake(
     .await
     {
         Ok(Outcome::Linked(link)) => {
-            selection::hand_over(context, claim, &theirs, *link);
+            hand_over(context, (&mut control, &transcript), claim, &theirs, *link);
             Ok(HandshakeOutcome::Linked(identity))
         }
         Ok(Outcome::Redirected(address, refusals)) => Ok(HandshakeOutcome::Redirected(address, refusals)),
@@ -185,7 +171,7 @@ fn describe(callee: &Callee) -> String {
 fn dial_error(context: &Context, callee: &Callee, kind: FailureKind, failures: &[Failure]) -> Error {
     let timeout = context.common.config.timeout;
     let (error_kind, advice) = match (kind, callee) {
-        (FailureKind::Denied, _) => (ErrorKind::Refused, String::new()),
+        (FailureKind::Denied | FailureKind::Forgotten, _) => (ErrorKind::Refused, String::new()),
         (FailureKind::Busy, _) => {
             (ErrorKind::TimedOut, ". It must make a nearwire call to let go of its old link".into())
         }

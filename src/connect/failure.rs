@@ -22,6 +22,8 @@ pub(super) enum FailureKind {
     Exhausted,
     /// The listener said no.
     Denied,
+    /// The listener no longer has the session.
+    Forgotten,
 }
 
 pub(super) struct Failure {
@@ -73,6 +75,7 @@ impl Failure {
             Verdict::TryAgain => FailureKind::Busy,
             Verdict::NotHere => FailureKind::NoListener,
             Verdict::Exhausted => FailureKind::Exhausted,
+            Verdict::Forgotten => FailureKind::Forgotten,
         };
         Self::new(place, kind, format!("it {reason}"))
     }

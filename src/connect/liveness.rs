@@ -5,9 +5,10 @@ use std::{cell::Cell, io, rc::Rc, sync::Arc, time::Duration};
 use super::{
     common::{LinkId, Place, Report},
     context::Context,
-    keepalive::{KernelLimit, probe_interval},
+    keepalive::{self, KernelLimit, probe_interval},
     probe,
     pulse::{Delay, Pulse},
+    sessions::Session,
 };
 use crate::{
     Error, ErrorKind,
@@ -25,27 +26,60 @@ const PUSH_INTERVAL: Duration = Duration::from_millis(20);
 /// Tells the endpoint when the link's socket is closed from the other side, or its node falls silent. The endpoint
 /// thus needs no system call to notice either while it polls shared memory.
 pub(super) async fn watch(context: Rc<Context>, identity: Identity, place: Place, socket: Arc<Socket>, is_tcp: bool) {
-    let (reactor, timeout) = (&context.reactor, context.common.config.timeout);
-    let link = LinkId { identity, watcher: reactor.running() };
-    let _audited = context.audit.include(link.watcher, &socket);
-    let ending = match reactor.watch_within(&socket, Interest::Hangup, timeout).await {
-        Err(error) => Some(limits::system_error("was dropped, as its socket cannot be watched", &error)),
-        Ok(()) if is_tcp => watch_tcp(&context, identity, place, &socket).await,
-        Ok(()) => {
-            while !reactor.pause(None).await {}
-            None
-        }
-    };
-    reactor.forget(&socket);
+    let link = LinkId { identity, watcher: context.reactor.running() };
+    let ending = await_end(&context, (identity, place), (&socket, is_tcp), None).await;
     // The two may connect again before the program has made a call.
     context.claims.unlink(link);
     context.common.reports.post(ending.map_or(Report::HungUp(link), |ending| Report::Unreachable(link, ending)));
 }
 
-/// `None` if the connection has ended by itself.
-async fn watch_tcp(context: &Rc<Context>, identity: Identity, place: Place, socket: &Socket) -> Option<Error> {
+/// As [`watch`], for a link that may be followed by another.
+pub(super) fn watch_session(context: &Rc<Context>, session: &Rc<Session>, socket: Arc<Socket>, is_tcp: bool) {
+    let watcher = context.reactor.spawn({
+        let (context, session, socket) = (context.clone(), session.clone(), socket.clone());
+        async move {
+            let peer = (session.identity, session.place.get());
+            session.lose_link(await_end(&context, peer, (&socket, is_tcp), Some(&session)).await);
+        }
+    });
+    session.watcher.set(Some((watcher, socket)));
+}
+
+/// `None` if the link has ended by itself.
+async fn await_end(
+    context: &Rc<Context>,
+    peer: (Identity, Place),
+    (socket, is_tcp): (&Arc<Socket>, bool),
+    session: Option<&Session>,
+) -> Option<Error> {
+    let (reactor, timeout) = (&context.reactor, context.common.config.timeout);
+    let _audited = context.audit.include(reactor.running(), socket);
+    let ending = match reactor.watch_within(socket, Interest::Hangup, timeout).await {
+        Err(error) => Some(limits::system_error("was dropped, as its socket cannot be watched", &error)),
+        Ok(()) if is_tcp => watch_tcp(context, peer, socket, session).await,
+        Ok(()) => {
+            let next_look = || session.map(|_| Moment::now() + probe_interval(timeout));
+            while !reactor.pause(next_look()).await && !session.is_some_and(|it| it.link.has_nic_failed()) {}
+            None
+        }
+    };
+    reactor.forget(socket);
+    ending
+}
+
+async fn watch_tcp(
+    context: &Rc<Context>,
+    (identity, place): (Identity, Place),
+    socket: &Socket,
+    session: Option<&Session>,
+) -> Option<Error> {
     let timeout = context.common.config.timeout;
-    let interval = probe_interval(timeout);
+    // A change of address shows only as silence, which must be found in time to resume.
+    let soonest = session.map_or(timeout, |session| session.agreement.patience.min(timeout));
+    if soonest < timeout {
+        keepalive::enable(socket, soonest);
+    }
+    let interval = probe_interval(soonest);
     let mut vitals = socket.vitals();
     let (mut pulse, mut kernel) = (Pulse::new(vitals, Moment::now()), KernelLimit::new(socket));
     let has_answered = Rc::new(Cell::new(false));
@@ -58,11 +92,12 @@ async fn watch_tcp(context: &Rc<Context>, identity: Identity, place: Place, sock
             }
             vitals = socket.vitals();
         }
-        if context.reactor.pause(Some(next_reading)).await {
+        if context.reactor.pause(Some(next_reading)).await || session.is_some_and(|it| it.link.has_nic_failed()) {
             return None;
         }
         vitals = socket.vitals();
         let Delay { silence, stall, recovery } = pulse.take(vitals, has_answered.take(), Moment::now());
+        session.inspect(|session| session.note_silence(silence >= 2 * interval));
         // An idle connection may have heard nothing for one interval before the cut began.
         if silence >= timeout + interval {
             break format!("its node has not answered for {} s. Check the network and that node", silence.as_secs());

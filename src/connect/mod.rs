@@ -7,11 +7,12 @@
 //! |---|---|
 //! | `thread`, `manager` | The run loop, and the endpoint's handle on it |
 //! | `fetch`, `accept`, `dial`, `inspection` | The tasks that the loop runs |
+//! | `relink`, `resume`, `handover` | From a link to the engine, and from one link to the next |
 //! | `negotiation`, `shm`, `rdma`, `selection` | From a finished handshake to a link |
 //! | `probe`, `pulse`, `liveness` | Whether a peer lives |
 //! | `failure`, `search` | Finding a listener |
 //! | `context`, `keepalive`, `control`, `encryption` | What all tasks share, the control connection, and TLS on it |
-//! | `evidence`, `mailbox`, `catalogue`, `common`, `reactor`, `claims`, `strangers`, `linger`, `audit`, `listeners` | The parts of that |
+//! | `evidence`, `mailbox`, `catalogue`, `common`, `reactor`, `claims`, `sessions`, `strangers`, `linger`, `audit`, `listeners` | The parts of that |
 //! | `name`, `advertised`, `network` | Where peers are, where this endpoint is said to be, and the interfaces between |
 
 mod accept;
@@ -27,6 +28,7 @@ mod encryption;
 pub(crate) mod evidence;
 mod failure;
 mod fetch;
+mod handover;
 mod inspection;
 mod keepalive;
 mod linger;
@@ -41,8 +43,11 @@ mod probe;
 mod pulse;
 mod rdma;
 mod reactor;
+mod relink;
+mod resume;
 mod search;
 mod selection;
+mod sessions;
 mod shm;
 mod strangers;
 mod thread;

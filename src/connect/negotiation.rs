@@ -136,11 +136,9 @@ impl Negotiation<'_, '_> {
         Ok(None)
     }
 
-    fn linked(&mut self, kind: RouteKind, mut link: AnyLink, mut detail: String) -> Outcome {
-        let (certified_name, session) = (self.control.certified_name(), self.control.session.take());
-        // Beside shared memory, the socket carries only doorbells from now on.
-        if let (AnyLink::Tcp(link), Some(session)) = (&mut link, session) {
-            link.encrypt(session);
+    fn linked(&mut self, kind: RouteKind, link: AnyLink, mut detail: String) -> Outcome {
+        let certified_name = self.control.certified_name();
+        if kind == RouteKind::Tcp && self.control.session.is_some() {
             detail += ", encrypted with TLS 1.3";
         }
         detail.extend(certified_name.iter().map(|name| format!(", certified as \"{}\"", printable(name))));

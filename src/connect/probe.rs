@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The news of a death waits this long if nothing answers at the peer's port.
-const CONNECT_WITHIN: Duration = Duration::from_millis(500);
+pub(super) const CONNECT_WITHIN: Duration = Duration::from_millis(500);
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(context: Rc<Context>, peer: PeerId, identity: Identity, place: Place) {

@@ -24,6 +24,8 @@ use crate::{
 const RDMA: RouteKind = RouteKind::Rdma;
 const MOST_TRIES: usize = 3;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A link that can be resumed need not outlast an outage. This has its NIC send a lost packet again after a second.
+const RESUMABLE_NIC_TIMEOUT: Duration = Duration::from_secs(7);
 
 /// The details of the offers that follow the first.
 enum Message {
@@ -72,7 +74,7 @@ pub(super) async fn as_listener(negotiation: &mut Negotiation<'_, '_>) -> Result
         let Some(Message::Try(index, far, theirs)) = received else { break };
         let local = locals.get(usize::from(index)).ok_or(ControlError::Malformed)?;
         let mut pending = start(negotiation, local)?;
-        let mut outcome = pending.connect(&far, &theirs, negotiation.context.common.config.timeout);
+        let mut outcome = pending.connect(&far, &theirs, nic_timeout(negotiation));
         if outcome.is_ok() {
             received = exchange(negotiation, Message::Ready(pending.info).encode()).await?;
             if !matches!(received, Some(Message::Proved)) {
@@ -125,7 +127,7 @@ async fn try_pair(
 ) -> Result<Result<(), String>, TransportError> {
     let mut received = exchange(negotiation, Message::Try(index, local.address, pending.info).encode()).await?;
     if let Some(Message::Ready(theirs)) = received {
-        let connected = pending.connect(far, &theirs, negotiation.context.common.config.timeout);
+        let connected = pending.connect(far, &theirs, nic_timeout(negotiation));
         let proved = if connected.is_ok() { prove(negotiation, pending, &theirs).await } else { connected };
         if proved.is_err() {
             return Ok(proved);
@@ -150,6 +152,11 @@ async fn exchange(negotiation: &mut Negotiation<'_, '_>, details: Vec<u8>) -> Re
         Setup::Refuse(refusal) if refusal.kind == RDMA => Err(TransportError::RefusedByPeer(refusal)),
         _ => Err(ControlError::Malformed.into()),
     }
+}
+
+fn nic_timeout(negotiation: &Negotiation<'_, '_>) -> Duration {
+    let timeout = negotiation.context.common.config.timeout;
+    negotiation.theirs.resume.map_or(timeout, |_| timeout.min(RESUMABLE_NIC_TIMEOUT))
 }
 
 fn start(negotiation: &Negotiation<'_, '_>, local: &LocalPort) -> Result<PendingConnection, TransportError> {

@@ -54,6 +54,11 @@ impl Reactor {
         drop(self.take(id));
     }
 
+    /// Has a task look again at whatever it waits for.
+    pub fn wake(&self, id: TaskId) {
+        self.ready.borrow_mut().push_back((id, false));
+    }
+
     pub fn cancel_all(&self) {
         drop(self.tasks.take());
     }

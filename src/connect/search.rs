@@ -16,7 +16,7 @@ use nix::sys::socket::{setsockopt, sockopt::IpBindAddressNoPort};
 use socket2::Domain;
 
 use super::{
-    common::Callee,
+    common::{Callee, Place},
     context::Context,
     control::{ControlConnection, ControlError},
     encryption,
@@ -25,13 +25,14 @@ use super::{
     name::Name,
     network::{Network, Path, keep_to_device},
     reactor::{Backoff, Boxed, Reactor, race, step},
+    sessions::Session,
 };
 use crate::{
     Address,
     address::Identity,
     proto::handshake::{Rejection, Role, Transcript},
     sys::{Interest, Moment, Socket, host, interfaces::is_link_local},
-    wire::setup::{NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket},
+    wire::setup::{Intro, NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket},
 };
 
 /// Each candidate starts this long after the one before it.
@@ -48,6 +49,28 @@ pub(super) struct Answer<'a> {
     pub control: ControlConnection<'a>,
     pub identity: Identity,
     pub transcript: Transcript,
+}
+
+impl Answer<'_> {
+    /// Swaps proofs, and gives the listener's introduction.
+    pub async fn prove(&mut self, context: &Context, ours: &Intro) -> Result<Intro, Failure> {
+        let Self { control, identity, transcript } = self;
+        let place = control.peer_name.clone();
+        let broke = |error| Failure::of_control_error(&place, &error);
+        control.send(&transcript.prove(Role::Dialler, ours)).await.map_err(broke)?;
+        let theirs = match control.receive().await.map_err(broke)? {
+            Setup::Reject { verdict, reason } => return Err(Failure::of_rejection(&place, verdict, &reason)),
+            proof => transcript.verify(Role::Listener, &proof),
+        };
+        let theirs = theirs
+            .ok_or_else(|| Failure::new(&place, FailureKind::Denied, "it could not prove that it has the secret"))?;
+        // The listener must neither be taken for the peer of that link, nor end it.
+        if context.claims.has_other_name(*identity, control.certified_name().as_deref()) {
+            let what = "it states the identity of a linked peer whose certificate has another name. Disconnect that one if it is false";
+            return Err(Failure::new(&place, FailureKind::Denied, what));
+        }
+        Ok(theirs)
+    }
 }
 
 type Found<'a> = Result<Answer<'a>, Vec<Failure>>;
@@ -90,6 +113,17 @@ impl<'a> Search<'a> {
     /// For an address that a listener in this network namespace has just given out.
     pub async fn for_redirect(context: &'a Context, address: &Address, deadline: Moment) -> Found<'a> {
         Self::with_secret(context, address, deadline).among(|| places_of(address.candidates(), address.port())).await
+    }
+
+    /// One try at the peer's place, or at the address that it has just given out there.
+    pub async fn for_session(context: &'a Context, session: &Session, redirect: Option<&Address>) -> Found<'a> {
+        let (ticket, key) = (Ticket::Session(session.identity), session.agreement.key.to_vec());
+        let search = Self::new(context, ticket, key, Moment::now() + CONNECT_TIMEOUT);
+        match (redirect, session.place.get()) {
+            (Some(address), _) => search.among(|| places_of(address.candidates(), address.port())).await,
+            (_, Place::Dialled(at) | Place::Stated(at)) => search.try_once(at).await,
+            _ => search.over_unix(LocalName::Endpoint(session.identity)).await.map_err(|failure| vec![failure]),
+        }
     }
 
     fn new(context: &'a Context, ticket: Ticket, key: Vec<u8>, deadline: Moment) -> Self {
@@ -272,7 +306,8 @@ impl<'a> Search<'a> {
             Setup::Hello { oldest: OLDEST_VERSION, newest: NEWEST_VERSION, identity, nonce, ticket: self.ticket };
         // A listener that turns us away may close before this is sent, and its reason is still there to be read.
         let _ = control.send(&hello).await;
-        let is_wanted = |identity| !matches!(self.ticket, Ticket::Secret(wanted) if wanted != identity);
+        let is_wanted =
+            |identity| !matches!(self.ticket, Ticket::Secret(wanted) | Ticket::Session(wanted) if wanted != identity);
         match control.receive_with_bytes().await.map_err(broke)? {
             (Setup::Challenge { version: OLDEST_VERSION..=NEWEST_VERSION, identity, nonce }, challenge)
                 if is_wanted(identity) =>

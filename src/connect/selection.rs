@@ -1,22 +1,12 @@
 //! The choice of transport. The listener offers or refuses each kind of route in turn, best first, and the dialler
 //! accepts or refuses each offer. Both end up with the same route and the same refusals.
 
-use std::rc::Rc;
-
 use super::{
-    claims::{Claim, Marks},
-    common::{Established, LinkId, Report},
-    context::Context,
     control::ControlError,
-    liveness,
     negotiation::{Negotiation, Outcome, TransportError},
     rdma, shm,
 };
-use crate::{
-    RouteKind,
-    log::{first_time, log},
-    wire::setup::{Intro, Setup},
-};
+use crate::{RouteKind, wire::setup::Setup};
 
 pub(super) async fn as_listener(mut negotiation: Negotiation<'_, '_>) -> Result<Outcome, ControlError> {
     while let Some(kind) = negotiation.next_kind() {
@@ -64,21 +54,4 @@ pub(super) async fn as_dialler(mut negotiation: Negotiation<'_, '_>) -> Result<O
         }
     }
     Ok(negotiation.no_route())
-}
-
-/// Gives a finished link to the endpoint, and goes on watching it.
-pub(super) fn hand_over(context: &Rc<Context>, claim: Claim<'_>, theirs: &Intro, link: Established) {
-    let (profile, route) = (&link.profile, &link.route);
-    log!(INFO, "connected to peer {profile} over {route}");
-    for refusal in route.refusals.iter().filter(|refusal| refusal.surprising && first_time(&refusal.reason)) {
-        log!(WARN, "using {} with peer {profile}, {refusal}", route.kind);
-    }
-    context.reactor.forget(&link.socket);
-    let watcher =
-        liveness::watch(context.clone(), claim.identity, link.place, link.socket.clone(), link.remote.is_some());
-    let watcher = context.reactor.spawn(watcher);
-    context.cancel_dial(claim.identity);
-    let id = LinkId { identity: claim.identity, watcher };
-    claim.link(id, Marks { token: theirs.rejoin.map(|it| it.token), certified_name: link.certified_name.clone() });
-    context.common.reports.post(Report::Linked(id, Box::new(link)));
 }

@@ -137,6 +137,10 @@ async fn keep_time(context: Rc<Context>) {
 
 async fn stop(context: &Context, acceptors: Vec<TaskId>, linger_until: Moment) {
     context.stopping.set(true);
+    for session in context.sessions.take().into_values() {
+        session.link.leave();
+        context.reactor.cancel(session.keeper.get());
+    }
     context.reactor.forget_doorbell(&context.common.commands.doorbell);
     acceptors.into_iter().chain(context.dials.take().into_values()).for_each(|task| context.reactor.cancel(task));
     let deadline = Moment::now() + STOP_GRACE;

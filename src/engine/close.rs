@@ -18,6 +18,9 @@ const GOODBYE_GRACE: Duration = Duration::from_millis(200);
 /// A peer that exits with the goodbye unread resets the connection, and acknowledges nothing more.
 const AWAIT_ACKNOWLEDGEMENT: Duration = Duration::from_millis(100);
 
+/// A peer whose program makes no call cannot acknowledge a resumable link's bytes. After this long its kernel's word will do.
+const AWAIT_PROGRAM: Duration = Duration::from_secs(1);
+
 /// When a close that begins now gives up: after `timeout`, or else after the setting's.
 pub(crate) fn deadline(engine: &Engine, timeout: Option<Duration>) -> Moment {
     Moment::now() + timeout.map_or(engine.common().config.timeout, |timeout| timeout.min(LONGEST_TIMEOUT))
@@ -58,9 +61,10 @@ pub(crate) fn finish(driver: &mut impl Driver, deadline: Moment) -> Result<()> {
         next = (next..tagged.peer_count()).find(|&index| tagged.is_sending(index)).unwrap_or(u32::MAX);
         next == u32::MAX
     });
+    let unresumed = secure_sessions(driver, deadline);
     driver.engine().peers.begin_stopping(deadline);
     wait_until(driver, None, |engine| engine.peers.has_stopped());
-    let lacking = say_goodbye(driver, deadline);
+    let lacking = &say_goodbye(driver, deadline) | &unresumed;
     let undelivered = end_every_peer(driver.engine(), &lacking).or(failed_access);
     driver.engine().common().failure().cloned().or(undelivered).map_or(Ok(()), Err)
 }
@@ -82,6 +86,36 @@ fn stop_receiving(engine: &mut Engine) -> Option<Error> {
     engine.tagged().begin_close();
     engine.path.with_collectives(|all, cx| all.begin_close(cx));
     failed_access
+}
+
+/// Once the connection manager has stopped, no link is resumed. So this waits until none would need that. It returns the
+/// peers that have ended with less than everything.
+fn secure_sessions(driver: &mut impl Driver, deadline: Moment) -> BTreeSet<u32> {
+    let (path, mut lacking) = (&driver.engine().path, BTreeSet::new());
+    let mut open = Vec::from_iter(path.platform().resumable().map(|index| (index, 0, Moment::now())));
+    while !open.is_empty() && !deadline.has_passed() {
+        let path = &mut driver.engine().path;
+        path.is_parting = true;
+        open.retain_mut(|(index, at_risk, since)| {
+            if let Some(ending) = path.tagged.peer(*index).ending() {
+                lacking.extend((ending.kind() != ErrorKind::Closed && *at_risk > 0).then_some(*index));
+                return false;
+            }
+            let is_up = path.capabilities(*index).has_descriptor && path.has_everything(*index);
+            let Some(link) = path.link(*index).resumable() else { return false };
+            if std::mem::replace(at_risk, link.at_risk()) != *at_risk {
+                link.ask_for_ack();
+                *since = Moment::now();
+            } else if !is_up {
+                *since = Moment::now();
+            }
+            *at_risk > 0 && since.elapsed() < AWAIT_PROGRAM
+        });
+        if !open.is_empty() && !driver.engine().progress() {
+            wait_until(driver, Some(Moment::now() + SETTLE_POLL), |_| false);
+        }
+    }
+    lacking
 }
 
 /// Returns the peers whose side may lack something.

@@ -22,6 +22,7 @@ use crate::{
         rpc::{self, Reply, Rpc, Taken},
     },
     transport::{Capabilities, Export, Fault, Link},
+    wire::Interruption,
 };
 
 /// About a microsecond, as a spin takes a cycle or two. After that the wait is long enough for its set-up not to matter.
@@ -103,6 +104,20 @@ impl<P: Platform> Datapath<P> {
         self.with_collectives(|all, cx| all.review_peer(cx, index));
     }
 
+    /// Lets `change` put another connection under a link, or none. With another, it says what the last one's NIC has done.
+    pub fn relink(&mut self, index: u32, change: impl FnOnce(&mut P::Link, &mut P) -> Option<Interruption>) {
+        self.rma.note_last_transfers(&RmaHost { links: &mut self.links, exports: &mut self.exports }, index);
+        if let Some(interruption) = self.links.change(index, change) {
+            self.with_rma(|rma, cx| rma.restart_transfers(cx, index, interruption));
+        }
+        self.pump(index);
+        self.serve_ready(index);
+    }
+
+    pub fn link(&mut self, index: u32) -> &mut P::Link {
+        self.links.activate(index)
+    }
+
     pub fn capabilities(&self, index: u32) -> Capabilities {
         self.links.get(index).capabilities()
     }
@@ -119,7 +134,7 @@ impl<P: Platform> Datapath<P> {
 
     /// Ends a peer whose link has failed, or first has it probed. Returns true, as that counts as progress.
     #[cold]
-    fn lose(&mut self, index: u32, fault: Fault) -> bool {
+    pub fn lose(&mut self, index: u32, fault: Fault) -> bool {
         self.tagged.confirm(self.links.get(index), index);
         let ending = match fault {
             Fault::Ended(error) => error,

@@ -85,10 +85,14 @@ impl<P: Platform> Host for RmaHost<'_, P> {
     }
 
     fn transfer(&mut self, index: u32, address: u64, key: u32, writes: bool, buffer: &Buffer) -> u64 {
-        let bytes = buffer.span_at(0, usize::MAX);
-        // SAFETY: RMA keeps the buffer, and leaves it alone, until the transfer is done or the link has ended.
-        let lent = unsafe { Buffer::lent(bytes.as_ptr(), bytes.len()) };
+        let lent = self.rest_of(buffer, 0);
         self.links.activate(index).transfer(address, key, writes, lent)
+    }
+
+    fn rest_of(&self, buffer: &Buffer, offset: usize) -> Buffer {
+        let bytes = buffer.span_at(offset, usize::MAX);
+        // SAFETY: RMA keeps the buffer, and leaves it alone, until the transfer or the send is done or the link has ended.
+        unsafe { Buffer::lent(bytes.as_ptr(), bytes.len()) }
     }
 
     fn transferred(&self, index: u32) -> Option<u64> {

@@ -114,6 +114,19 @@ impl<P: Platform> Links<P> {
         self.platform.forget(index);
     }
 
+    /// Lets `change` give the link other descriptors and capabilities. It is active afterwards.
+    pub fn change<R>(&mut self, index: u32, change: impl FnOnce(&mut P::Link, &mut P) -> R) -> R {
+        if self.slots[index as usize].is_active {
+            self.deactivate(|other| other == index);
+        }
+        let link = &mut self.slots[index as usize].link;
+        self.inactive -= usize::from(link.capabilities().has_descriptor);
+        let result = change(link, &mut self.platform);
+        self.inactive += usize::from(link.capabilities().has_descriptor);
+        self.activate(index);
+        result
+    }
+
     /// Takes the links out for good, with no word to the platform.
     pub fn take_all(&mut self) -> impl Iterator<Item = P::Link> {
         self.slots.iter_mut().map(|slot| std::mem::take(&mut slot.link))
@@ -336,7 +349,8 @@ impl<P: Platform> Links<P> {
 
     /// Until [`disarm`](Self::disarm), room to write on this link's socket wakes a sleeper too.
     pub fn watch_for_room(&mut self, index: u32) {
-        if self.activate(index).capabilities().is_costly_to_poll {
+        let link = self.activate(index);
+        if link.capabilities().is_costly_to_poll && link.waits_for_room() {
             self.platform.watch_for_room(index, true);
             self.blocked.push(index);
         }

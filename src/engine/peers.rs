@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    io,
     sync::Arc,
 };
 
@@ -21,7 +22,7 @@ use crate::{
     proto::{Terms, rpc::Reply},
     sys::{Moment, cgroup::Memory, fork, limits::system_error},
     tls::Credentials,
-    transport::{AnyLink, Loopback},
+    transport::{AnyLink, Change, Loopback, ResumableLink},
     wire::LONGEST_REASON,
 };
 
@@ -299,6 +300,14 @@ impl Peers {
                     path.end(index, error);
                 }
             }
+            Report::Changed(link) => linked(path, link).into_iter().for_each(|index| follow_change(path, index)),
+            Report::Lost(link, fault) => {
+                if let Some(index) = linked(path, link) {
+                    path.link(index).resumable().map(ResumableLink::give_up);
+                    follow_change(path, index);
+                    path.lose(index, fault);
+                }
+            }
             Report::Probed { peer, is_alive } if path.tagged.knows(peer) => {
                 if let Some(death) = take_doubt(path, peer.index) {
                     path.end(peer.index, if is_alive { explain_reset() } else { death });
@@ -344,7 +353,8 @@ impl Peers {
     }
 
     fn adopt(&mut self, path: &mut Path, id: LinkId, established: Established) {
-        let Established { place, profile, route, certified_name, terms, link, socket, remote, process } = established;
+        let Established { place, profile, route, certified_name, terms, mut link, socket, remote, process } =
+            established;
         if let Some(index) = self.find(path, id.identity).filter(|old| old.route().is_some()).map(|old| old.id().index)
         {
             self.supersede(path, index);
@@ -358,12 +368,13 @@ impl Peers {
         let _ = peer.0.is_local.set(place == Place::Local);
         self.undialled[index as usize] = None;
         self.deaths.remove(&index);
-        let watched = path.platform_mut().watch(&link, socket, Remote { peer: peer.id(), link: id, place, process });
+        let watched =
+            path.platform_mut().watch(&mut link, socket, Remote { peer: peer.id(), link: id, place, process });
         self.note_settled(Caller::Peer(peer.id()));
         self.events.push(Event::Arrived(peer));
         path.attach(index, link, terms);
         if let Err(error) = watched {
-            path.end(index, system_error("was dropped, as its socket cannot be watched", &error));
+            path.end(index, unwatchable(&error));
         }
     }
 
@@ -407,6 +418,23 @@ fn is_worth_retrying(peer: &Peer) -> bool {
         Some(ErrorKind::Died) => peer.0.is_local.get() != Some(&true) && peer.0.traffic.messages_held.get() == 0,
         Some(_) => true,
     }
+}
+
+/// Takes up what the connection manager has made of a resumable link.
+fn follow_change(path: &mut Path, index: u32) {
+    let (peer, mut watched) = (path.tagged.peer(index).clone(), Ok(()));
+    path.relink(index, |link, system| {
+        let Change { link: new, news } = link.resumable()?.adopt()?;
+        news.into_iter().for_each(|(count, route)| peer.0.note_resumed(count, route));
+        let (socket, interruption) = new.unzip();
+        watched = system.rewatch(index, link, socket);
+        interruption
+    });
+    watched.unwrap_or_else(|error| path.end(index, unwatchable(&error)));
+}
+
+fn unwatchable(error: &io::Error) -> Error {
+    system_error("was dropped, as its socket cannot be watched", error)
 }
 
 /// What has arrived on a link that is about to end can still be received, and may say why it ends.

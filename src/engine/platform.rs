@@ -98,7 +98,10 @@ pub(super) struct Remote {
 
 struct Connection {
     remote: Remote,
+    /// The latest, if the link is resumable.
     socket: Arc<Socket>,
+    is_watched: bool,
+    is_resumable: bool,
     /// Since when the peer's open has waited for room to pass a descriptor.
     export_blocked_at: Option<Moment>,
     /// What the link sends as it ends.
@@ -125,14 +128,32 @@ impl System {
     }
 
     /// Watches the descriptors of a link that is about to be attached.
-    pub(super) fn watch(&mut self, link: &AnyLink, socket: Arc<Socket>, remote: Remote) -> io::Result<()> {
-        let index = remote.peer.index;
-        let watched = self.common.poller.add(&*socket, index.into(), Interest::Input);
-        let (export_blocked_at, last_frames, lingers_for) = Default::default();
-        let connection = Connection { remote, socket, export_blocked_at, last_frames, lingers_for };
+    pub(super) fn watch(&mut self, link: &mut AnyLink, socket: Arc<Socket>, remote: Remote) -> io::Result<()> {
+        let (index, is_resumable) = (remote.peer.index, link.resumable().is_some());
+        let (is_watched, export_blocked_at, last_frames, lingers_for) = Default::default();
+        let connection = Connection {
+            remote,
+            socket: socket.clone(),
+            is_watched,
+            is_resumable,
+            export_blocked_at,
+            last_frames,
+            lingers_for,
+        };
         self.connections.insert(index, connection);
-        watched
-            .and_then(|()| link.on_nic().map_or(Ok(()), |link| self.nics.adopt(link, index, &self.common.poller, NICS)))
+        self.rewatch(index, link, Some(socket))
+    }
+
+    /// Watches those of the link's new connection, if it has one, in place of the last one's.
+    pub(super) fn rewatch(&mut self, index: u32, link: &mut AnyLink, socket: Option<Arc<Socket>>) -> io::Result<()> {
+        let (Some(connection), poller) = (self.connections.get_mut(&index), &self.common.poller) else { return Ok(()) };
+        if std::mem::replace(&mut connection.is_watched, socket.is_some()) && connection.socket.is_intact() {
+            poller.remove(&*connection.socket);
+        }
+        let Some(socket) = socket else { return Ok(()) };
+        connection.socket = socket;
+        poller.add(&*connection.socket, index.into(), Interest::Input)?;
+        link.on_nic(|link| self.nics.adopt(link, index, poller, NICS)).unwrap_or(Ok(()))
     }
 
     pub fn has_link(&self, index: u32, link: LinkId) -> bool {
@@ -142,6 +163,11 @@ impl System {
     /// The indices of the peers that have a link to another endpoint.
     pub fn linked(&self) -> Vec<u32> {
         self.connections.keys().copied().collect()
+    }
+
+    /// The indices of the peers whose link is resumable.
+    pub fn resumable(&self) -> impl Iterator<Item = u32> {
+        self.connections.iter().filter(|(_, connection)| connection.is_resumable).map(|(&index, _)| index)
     }
 
     /// See [`advice_on_stall`].
@@ -184,7 +210,7 @@ impl Platform for System {
     }
 
     fn watch_for_room(&mut self, index: u32, is_wanted: bool) {
-        if let Some(Connection { socket, .. }) = self.connections.get(&index) {
+        if let Some(Connection { socket, is_watched: true, .. }) = self.connections.get(&index) {
             let interest = if is_wanted { Interest::InputOrRoom } else { Interest::Input };
             if let Err(error) = self.common.poller.change(&**socket, index.into(), interest) {
                 self.common.fail("it cannot watch a socket", &error);
@@ -210,7 +236,10 @@ impl Platform for System {
     }
 
     fn doubt(&mut self, index: u32, ending: &Error, was_reset: bool) -> bool {
-        let Some((Connection { remote, .. }, doubts)) = self.connections.get(&index).zip(self.doubts.as_mut()) else {
+        // The connection manager has dialled a resumable link's peer already.
+        let Some((Connection { remote, is_resumable: false, .. }, doubts)) =
+            self.connections.get(&index).zip(self.doubts.as_mut())
+        else {
             return false;
         };
         let is_in_doubt = ending.kind() == ErrorKind::Died

@@ -132,6 +132,8 @@ pub struct Counters {
     pub calls_waiting: u64,
     /// The bytes of the shared buffers that the peer holds in place. One that it has dropped counts for up to a second.
     pub bytes_lent: u64,
+    /// How often the peer's link has been [resumed](crate::Config::resume), or has moved between RDMA and TCP.
+    pub resumptions: u64,
 }
 
 /// Why a peer failed. It stays after the endpoint has forgotten the peer.
@@ -222,6 +224,7 @@ impl Peer {
             bytes_kept: traffic.kept.total() as u64,
             calls_waiting: traffic.calls_waiting.get(),
             bytes_lent: traffic.bytes_lent.get(),
+            resumptions: traffic.resumptions.get(),
         }
     }
 }

@@ -20,6 +20,9 @@ pub(crate) enum Role {
     Listener,
 }
 
+/// What two endpoints prove to resume their link. It is never sent.
+pub(crate) type SessionKey = [u8; 32];
+
 /// A listener's reason to turn a dialler away, worded to follow the listener's name.
 pub(crate) struct Rejection(pub Verdict, pub String);
 
@@ -71,6 +74,8 @@ pub(crate) struct Admission<'a> {
     pub has_known_port: bool,
     /// Whether TLS has checked the dialler's certificate.
     pub is_certified: bool,
+    /// Of the session that this endpoint has with the dialler's identity.
+    pub session_key: Option<&'a SessionKey>,
 }
 
 impl<'a> Admission<'a> {
@@ -87,7 +92,13 @@ impl<'a> Admission<'a> {
         }
         match (ticket, self.key) {
             (Ticket::Secret(target), _) if target == Identity::of(self.secret) => Ok((version, self.secret)),
-            (Ticket::Secret(_), _) => Err(Rejection(Verdict::NotHere, "is another endpoint".into())),
+            (Ticket::Session(target), _) if target == Identity::of(self.secret) => {
+                let forgotten = || Rejection(Verdict::Forgotten, "has given the link up".into());
+                self.session_key.map(|key| (version, &key[..])).ok_or_else(forgotten)
+            }
+            (Ticket::Secret(_) | Ticket::Session(_), _) => {
+                Err(Rejection(Verdict::NotHere, "is another endpoint".into()))
+            }
             (Ticket::Key, Some(key)) => Ok((version, key)),
             (Ticket::Key, None) => refuse("has no job key. Set the same NEARWIRE_KEY on both sides"),
             (Ticket::SameUser, None) if self.has_known_port && is_own_user => Ok((version, &[])),
@@ -143,6 +154,11 @@ impl Transcript {
 
     pub fn within(self, session: Option<Binding>) -> Self {
         session.into_iter().fold(self, |Self(mac), Binding(secret)| Self(mac.chain_update(secret)))
+    }
+
+    /// Its label starts with no role, so it is no proof's MAC.
+    pub fn session_key(&self) -> SessionKey {
+        self.0.clone().chain_update(b"nearwire session").finalize().into_bytes().into()
     }
 
     fn mac(&self, role: Role, intro: &[u8]) -> Hmac<Sha256> {

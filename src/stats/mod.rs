@@ -60,6 +60,7 @@ pub(crate) struct Traffic {
     pub kept: Kept,
     /// Of the shared buffers that the peer holds in place. It changes under the pool's lock.
     pub bytes_lent: Gauge,
+    pub resumptions: Gauge,
 }
 
 /// The classes of copies that the library keeps. Each has a bound of its own, so that none can block another.

@@ -6,8 +6,8 @@
 mod credentials;
 mod explain;
 mod files;
-mod names;
-mod records;
+pub(crate) mod names;
+pub(crate) mod records;
 mod revocations;
 mod session;
 mod verifier;

@@ -8,7 +8,7 @@ const COMMON_NAME: [u64; 4] = [2, 5, 4, 3];
 
 /// The subject's common name, or else the first DNS name or URI. One with a control character is passed over, since a
 /// program could take it for another, as C would at a zero.
-pub(super) fn of(certificate: &CertificateDer<'_>) -> Option<String> {
+pub(crate) fn of(certificate: &CertificateDer<'_>) -> Option<String> {
     let certificate = EndEntityCert::try_from(certificate).ok()?;
     let others = certificate.valid_dns_names().chain(certificate.valid_uri_names()).map(String::from);
     common_name(certificate.subject())
@@ -18,7 +18,7 @@ pub(super) fn of(certificate: &CertificateDer<'_>) -> Option<String> {
 }
 
 /// `subject` lacks its outer tag and length. Of several names, the last is the most specific.
-pub(super) fn common_name(subject: &[u8]) -> Option<String> {
+pub(crate) fn common_name(subject: &[u8]) -> Option<String> {
     let whole = yasna::construct_der(|writer| writer.write_sequence(|writer| writer.next().write_der(subject)));
     let attribute = |reader: BERReader<'_, '_>| -> ASN1Result<_> {
         reader.read_sequence(|reader| Ok((reader.next().read_oid()?, reader.next().read_tagged_der()?)))

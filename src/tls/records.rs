@@ -5,7 +5,7 @@ const HEADER_LEN: usize = 5;
 const ENCRYPTED: [u8; 3] = [23, 3, 3];
 
 #[derive(Default)]
-pub(super) struct Records {
+pub(crate) struct Records {
     header: [u8; HEADER_LEN],
     /// How much of the next header has come.
     filled: usize,

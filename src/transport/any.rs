@@ -3,7 +3,8 @@
 use std::{io, sync::Arc, time::Duration};
 
 use super::{
-    Capabilities, Fault, Link, Loopback, Rings, Sizes,
+    Capabilities, Fault, Link, Loopback, ResumableLink, Rings, Sizes,
+    carrier::Carrier,
     shm::{self, ShmLink},
     tcp::{self, TcpLink},
     verbs::{self, Exposure, Transfer, VerbsLink},
@@ -24,6 +25,7 @@ pub(crate) enum AnyLink {
     Shm(ShmLink),
     Tcp(TcpLink),
     Rdma(Box<VerbsLink>),
+    Resumable(ResumableLink),
     Loopback(Loopback),
     /// Not yet connected, or ended.
     #[default]
@@ -68,6 +70,7 @@ impl Sink for AnyLink {
         match self {
             Self::Tcp(link) => link.delivered(),
             Self::Rdma(link) => link.delivered(),
+            Self::Resumable(link) => link.delivered(),
             Self::Shm(_) | Self::Loopback(_) | Self::Absent => 0,
         }
     }
@@ -82,17 +85,38 @@ impl Sink for AnyLink {
 }
 
 impl AnyLink {
+    /// Takes the link, if it is of a kind that can carry a session.
+    pub fn take_carrier(&mut self) -> Option<Carrier> {
+        match std::mem::take(self) {
+            Self::Tcp(link) => Some(Carrier::Tcp(link)),
+            Self::Rdma(link) => Some(Carrier::Rdma(link)),
+            other => {
+                *self = other;
+                None
+            }
+        }
+    }
+
+    pub fn resumable(&mut self) -> Option<&mut ResumableLink> {
+        if let Self::Resumable(link) = self { Some(link) } else { None }
+    }
+
+    /// For a link that has just been negotiated.
     pub fn sizes(&self) -> Sizes {
         match self {
             Self::Tcp(_) => tcp::SIZES,
             Self::Rdma(_) => verbs::SIZES,
-            Self::Shm(_) | Self::Loopback(_) | Self::Absent => shm::SIZES,
+            _ => shm::SIZES,
         }
     }
 
-    /// The link, if its completions are announced by a NIC's descriptors as well as by its socket.
-    pub fn on_nic(&self) -> Option<&VerbsLink> {
-        if let Self::Rdma(link) = self { Some(link) } else { None }
+    /// Works on the link, if its completions are announced by a NIC's descriptors as well as by its socket.
+    pub fn on_nic<R>(&mut self, work: impl FnOnce(&mut VerbsLink) -> R) -> Option<R> {
+        match self {
+            Self::Rdma(link) => Some(work(link)),
+            Self::Resumable(link) => link.on_nic(work),
+            _ => None,
+        }
     }
 
     /// Sends the last of `frames`, which ends the link, and waits for nothing. Any before it is one that the link has
@@ -101,6 +125,7 @@ impl AnyLink {
         let (header, payload, _) = frames.last()?;
         match self {
             Self::Tcp(link) => return Some(link.send_last(frames)),
+            Self::Resumable(link) => return link.send_last(frames),
             Self::Rdma(link) if header.is(Kind::Disconnect) => return Some(link.send_last(*header, payload)),
             Self::Shm(link) if header.is(Kind::Disconnect) => link.send_last(*header, payload),
             // Release 1 reads frames nowhere else, so it gets this one only if there is room.
@@ -115,6 +140,7 @@ impl AnyLink {
         match self {
             Self::Tcp(link) => link.send(header, payload, progress),
             Self::Rdma(link) => link.send(header, payload, progress),
+            Self::Resumable(link) => link.send(header, payload, progress),
             Self::Loopback(link) => link.send(header, payload, progress),
             Self::Shm(_) | Self::Absent => Sent::Blocked,
         }
@@ -126,6 +152,7 @@ impl AnyLink {
         match self {
             Self::Tcp(link) => link.poll(inbox, scratch),
             Self::Rdma(link) => link.poll(inbox),
+            Self::Resumable(link) => link.poll(inbox, scratch, false),
             Self::Loopback(link) => Ok(link.poll(inbox)?),
             Self::Shm(_) | Self::Absent => Ok(false),
         }
@@ -141,6 +168,7 @@ impl Link for AnyLink {
             Self::Shm(_) => with_socket,
             Self::Tcp(link) => Capabilities { is_costly_to_poll: true, is_long: link.is_long(), ..with_socket },
             Self::Rdma(_) => Capabilities { is_one_sided: true, ..with_socket },
+            Self::Resumable(link) => link.capabilities(),
             Self::Loopback(_) => Capabilities { is_connected: true, is_to_self: true, ..none },
             Self::Absent => none,
         }
@@ -165,6 +193,7 @@ impl Link for AnyLink {
         match self {
             Self::Shm(link) => link.on_ready(inbox),
             Self::Rdma(link) => link.on_ready(inbox),
+            Self::Resumable(link) => link.poll(inbox, scratch, true),
             _ => self.poll_other(inbox, scratch),
         }
     }
@@ -175,12 +204,21 @@ impl Link for AnyLink {
             Self::Shm(link) => Ok(link.check_reader().map(|()| false)?),
             Self::Tcp(link) => Ok(link.flush()),
             Self::Rdma(link) => link.flush(),
+            Self::Resumable(link) => link.flush(),
             Self::Loopback(_) | Self::Absent => Ok(false),
         }
     }
 
     fn must_stay_active(&self) -> bool {
-        self.on_nic().is_some_and(VerbsLink::has_work_left)
+        match self {
+            Self::Rdma(link) => link.has_work_left(),
+            Self::Resumable(link) => link.on_nic(|link| link.has_work_left()).unwrap_or(false),
+            _ => false,
+        }
+    }
+
+    fn waits_for_room(&self) -> bool {
+        !matches!(self, Self::Resumable(link) if link.is_window_full())
     }
 
     fn arm(&mut self, wants_room: bool) -> bool {
@@ -195,6 +233,7 @@ impl Link for AnyLink {
         match self {
             Self::Shm(link) => link.trim(now),
             Self::Tcp(link) => link.trim(),
+            Self::Resumable(link) => link.trim(now),
             Self::Rdma(_) | Self::Loopback(_) | Self::Absent => false,
         }
     }
@@ -203,6 +242,7 @@ impl Link for AnyLink {
         match self {
             Self::Tcp(link) => link.is_settled(),
             Self::Rdma(link) => link.is_settled(),
+            Self::Resumable(link) => link.is_settled(),
             Self::Shm(_) | Self::Loopback(_) | Self::Absent => true,
         }
     }
@@ -212,6 +252,7 @@ impl Link for AnyLink {
             Self::Shm(link) => link.odometer(),
             Self::Tcp(link) => link.odometer(),
             Self::Rdma(link) => link.odometer(),
+            Self::Resumable(link) => link.odometer(),
             Self::Loopback(link) => link.odometer(),
             Self::Absent => 0,
         }
@@ -243,13 +284,16 @@ impl Link for AnyLink {
             }
             (Self::Shm(_) | Self::Loopback(_), Err(why)) => Err(why.clone()),
             (Self::Loopback(_), Ok(_)) => Ok(Method::File(0)),
-            (Self::Rdma(_), _) if has_checksums => {
+            (link, _) if link.capabilities().is_costly_to_poll => Err("is reached over TCP".into()),
+            (link, _) if !link.capabilities().is_one_sided => Err("has lost the RDMA path that it had at first".into()),
+            _ if has_checksums => {
                 Err("has a link with NEARWIRE_CHECKSUM, which a NIC's own accesses would bypass".into())
             }
-            // SAFETY: the export keeps the view for as long as the exposure, which is writable only if the view is.
-            (Self::Rdma(link), _) => unsafe { link.expose(exposure, view.whole(), *access == Access::ReadWrite) }
+            (link, _) => link
+                // SAFETY: the export keeps the view for as long as the exposure, which is writable only if the view is.
+                .on_nic(|link| unsafe { link.expose(exposure, view.whole(), *access == Access::ReadWrite) })
+                .unwrap_or_else(|| Err("had just lost its RDMA link".into()))
                 .map(|key| Method::Nic { address: view.as_ptr() as u64, key }),
-            (Self::Tcp(_) | Self::Absent, _) => Err("is reached over TCP".into()),
         };
         Some(method.unwrap_or_else(Method::Messages))
     }
@@ -263,11 +307,15 @@ impl Link for AnyLink {
     }
 
     fn transfer(&mut self, address: u64, key: u32, writes: bool, buffer: Buffer) -> u64 {
-        if let Self::Rdma(link) = self { link.transfer(Transfer { address, key, writes }, buffer) } else { u64::MAX }
+        self.on_nic(|link| link.transfer(Transfer { address, key, writes }, buffer)).unwrap_or(u64::MAX)
     }
 
     fn transferred(&self) -> u64 {
-        self.on_nic().map_or(0, VerbsLink::transferred)
+        match self {
+            Self::Rdma(link) => link.transferred(),
+            Self::Resumable(link) => link.transferred(),
+            _ => 0,
+        }
     }
 }
 

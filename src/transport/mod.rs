@@ -1,7 +1,9 @@
 //! Links move frames to one peer. They know nothing of matching, nor of each other.
 
 mod any;
+mod carrier;
 mod loopback;
+mod resumable;
 pub(crate) mod shm;
 pub(crate) mod tcp;
 pub(crate) mod verbs;
@@ -10,9 +12,10 @@ use std::{io, sync::Arc, time::Duration};
 
 pub(crate) use any::{AnyLink, Export};
 pub(crate) use loopback::Loopback;
+pub(crate) use resumable::{Change, Mender, ResumableLink};
 
 use crate::{
-    Access, Error, View,
+    Access, Error, ErrorKind, View,
     buffer::{Buffer, Room},
     wire::{Inbox, Sink, rma::Method},
 };
@@ -26,6 +29,16 @@ pub(crate) enum Fault {
     Lost(Option<io::Error>),
     /// The reason is known. It is worded to follow the peer's name.
     Ended(Error),
+}
+
+impl Fault {
+    /// Whether another link might do better. Otherwise the peer or its bytes are the cause.
+    pub fn is_the_links(&self) -> bool {
+        match self {
+            Self::Lost(_) => true,
+            Self::Ended(error) => error.kind() == ErrorKind::Unreachable,
+        }
+    }
 }
 
 impl From<Error> for Fault {
@@ -77,6 +90,11 @@ pub(crate) trait Link: Sink + Default {
 
     /// Whether the link has something to do that no descriptor will announce.
     fn must_stay_active(&self) -> bool;
+
+    /// Whether a frame that is blocked waits for room in the socket, and not for word from the peer.
+    fn waits_for_room(&self) -> bool {
+        true
+    }
 
     /// Asks for a descriptor to become ready when there is next something to do. The peer rings once for each arming.
     /// The caller must then make the sleeper's fence, if this returns true, and poll once more.

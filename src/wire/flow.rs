@@ -28,6 +28,17 @@ pub(crate) enum Sent {
     Blocked,
 }
 
+/// What became of the puts and gets that a NIC had been given when its link broke. They count from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Interruption {
+    /// This many are done.
+    pub done: u64,
+    /// If the next is a put, this many of its bytes have taken effect.
+    pub written: usize,
+    /// The puts up to this one may have taken effect or not, because the peer's NIC has not said how far it came.
+    pub unknown: u64,
+}
+
 /// The sending half of a link.
 pub(crate) trait Sink {
     /// `progress` starts at 0, and is the link's own note of how far it has come with this frame.

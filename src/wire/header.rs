@@ -37,10 +37,15 @@ pub(crate) enum Kind {
     Map = 22,
     Unmap = 23,
     Mapped = 24,
+    /// A position in the stream that its sender has taken in. With the option, it asks for an `Ack`. This and the next
+    /// are a session's own.
+    Ack = 25,
+    /// What a payload still lacked when the last link broke.
+    Rest = 26,
 }
 
 impl Kind {
-    const ALL: [Self; 24] = {
+    const ALL: [Self; 26] = {
         use Kind::*;
         [
             Eager,
@@ -67,6 +72,8 @@ impl Kind {
             Map,
             Unmap,
             Mapped,
+            Ack,
+            Rest,
         ]
     };
 }

@@ -12,7 +12,7 @@ pub(crate) mod rpc;
 pub(crate) mod setup;
 
 pub(crate) use control::{Control, Credit, Decline, FileOffer, Loan, Rts};
-pub(crate) use flow::{Inbox, LONGEST_REASON, LastFrame, Sent, Sink, WHOLE_FRAME, WholeFrames};
+pub(crate) use flow::{Inbox, Interruption, LONGEST_REASON, LastFrame, Sent, Sink, WHOLE_FRAME, WholeFrames};
 pub(crate) use header::{Header, Kind};
 
 #[cfg(target_endian = "big")]

@@ -3,6 +3,8 @@
 //! Each is the magic, a kind, a spare byte, a 16-bit length and a body. A later version may add fields at the end of a
 //! body. `Hello` and `Reject` keep their layout in every version, so that any two peers can say why they cannot talk.
 
+use core::time::Duration;
+
 use super::codec::{Reader, Writer};
 use crate::{Address, Refusal, RouteKind, address::Identity, peer::Profile};
 
@@ -11,6 +13,8 @@ pub(crate) const NEWEST_VERSION: u8 = 1;
 pub(crate) const PREFIX_LEN: usize = 8;
 const MAGIC: [u8; 4] = *b"NWIR";
 const LONGEST_BODY: usize = 16 << 10;
+/// With its message's other bytes, this fits one TLS record.
+pub(crate) const LONGEST_REPLAY: usize = 16_000;
 
 pub(crate) type Nonce = [u8; 16];
 pub(crate) type Token = [u8; 16];
@@ -27,6 +31,8 @@ pub(crate) enum Ticket {
     Encryption,
     /// In a blank `Hello` it asks for TLS with certificates. Within that, it says that the dialler has no other proof.
     Certificate,
+    /// The key of the dialler's session with the endpoint that has this identity.
+    Session(Identity),
     /// A later version's, by its number. The dialler is told so, and may try another.
     Unknown(u8),
 }
@@ -40,6 +46,8 @@ pub(crate) enum Verdict {
     NotHere,
     /// The listener has hit a limit of its system's.
     Exhausted,
+    /// The listener has no session with the dialler.
+    Forgotten,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +93,17 @@ pub(crate) enum Setup {
         token: Token,
         description: Vec<u8>,
     },
+    Position(Position),
+    /// The next bytes of a session's stream. The last such message is empty.
+    Replay(Vec<u8>),
+}
+
+/// How far a session's last link had come, as its receiver has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub stream: u64,
+    /// The sequence number of the next packet that its NIC would have taken.
+    pub nic: Option<u32>,
 }
 
 /// What each side tells the other, once it is safe to.
@@ -112,6 +131,8 @@ pub(crate) struct Intro {
     pub memory: (u64, u64),
     /// Only from a sender that is extended.
     pub rejoin: Option<Rejoin>,
+    /// The sender's `NEARWIRE_RESUME`, which may be 0, if it knows sessions. Only with `rejoin`.
+    pub resume: Option<Duration>,
 }
 
 /// What lets two endpoints find each other again once their link has broken.
@@ -153,6 +174,7 @@ impl Setup {
                     Ticket::SameUser => (2, [0; 16]),
                     Ticket::Encryption => (3, [0; 16]),
                     Ticket::Certificate => (4, [0; 16]),
+                    Ticket::Session(target) => (5, target.0),
                     Ticket::Unknown(number) => (*number, [0; 16]),
                 };
                 (1, body.byte(*oldest).byte(*newest).fixed(&identity.0).fixed(nonce).byte(ticket).fixed(&target))
@@ -166,6 +188,8 @@ impl Setup {
             Self::Redirect(address) => (8, body.fixed(&address.to_bytes())),
             Self::Fetch { identity, token, key } => (9, body.fixed(&identity.0).fixed(token).word(*key)),
             Self::Region { token, description } => (10, body.fixed(token).counted(description)),
+            Self::Position(Position { stream, nic }) => (11, body.word(*stream).word(nic.map_or(u64::MAX, u64::from))),
+            Self::Replay(bytes) => (12, body.counted(bytes)),
         };
         let mut message = Writer::default();
         message.fixed(&MAGIC).byte(code).byte(0).counted(&body.0);
@@ -186,7 +210,8 @@ impl Setup {
             2 => Self::Challenge { version: body.byte()?, identity: Identity(body.fixed()?), nonce: body.fixed()? },
             3 => Self::Proof { mac: body.fixed()?, intro: body.counted()?.to_vec() },
             4 => {
-                let verdicts = [Verdict::Refused, Verdict::TryAgain, Verdict::NotHere, Verdict::Exhausted];
+                let verdicts =
+                    [Verdict::Refused, Verdict::TryAgain, Verdict::NotHere, Verdict::Exhausted, Verdict::Forgotten];
                 let verdict = verdicts.get(usize::from(body.byte()?)).copied().unwrap_or(Verdict::Refused);
                 Self::Reject { verdict, reason: body.text()? }
             }
@@ -196,6 +221,8 @@ impl Setup {
             8 => Self::Redirect(Address::from_bytes(&body.fixed::<{ Address::LEN }>()?).ok()?),
             9 => Self::Fetch { identity: Identity(body.fixed()?), token: body.fixed()?, key: body.word()? },
             10 => Self::Region { token: body.fixed()?, description: body.counted()?.to_vec() },
+            11 => Self::Position(Position { stream: body.word()?, nic: body.word()?.try_into().ok() }),
+            12 => Self::Replay(body.counted()?.to_vec()),
             _ => return None,
         })
     }
@@ -203,7 +230,14 @@ impl Setup {
 
 fn read_ticket(body: &mut Reader<'_>) -> Option<Ticket> {
     let (number, target) = (body.byte()?, Identity(body.fixed()?));
-    let known = [Ticket::Secret(target), Ticket::Key, Ticket::SameUser, Ticket::Encryption, Ticket::Certificate];
+    let known = [
+        Ticket::Secret(target),
+        Ticket::Key,
+        Ticket::SameUser,
+        Ticket::Encryption,
+        Ticket::Certificate,
+        Ticket::Session(target),
+    ];
     Some(known.get(usize::from(number)).copied().unwrap_or(Ticket::Unknown(number)))
 }
 
@@ -227,14 +261,21 @@ impl Intro {
     pub fn encode(&self) -> Vec<u8> {
         let mut body = Writer::default();
         body.text(&self.profile.host).word(self.profile.pid.into()).text(&self.profile.name).text(&self.boot_id);
-        let features =
-            [self.wants_checksum, self.has_barrier, self.has_reserved_credit, self.is_extended, self.shares_memory];
+        let features = [
+            self.wants_checksum,
+            self.has_barrier,
+            self.has_reserved_credit,
+            self.is_extended,
+            self.shares_memory,
+            self.resume.is_some(),
+        ];
         body.byte(self.transports).byte(features.into_iter().rev().fold(0, |bits, has| bits << 1 | u8::from(has)));
         body.word(self.credit_bytes).word(self.credit_envelopes).word(self.cookie.0).word(self.cookie.1);
         self.refusals.iter().fold(body.byte(self.refusals.len() as u8), write_refusal);
         body.word(self.memory.0).word(self.memory.1);
         if let Some(Rejoin { port, token }) = &self.rejoin {
             body.fixed(&port.to_le_bytes()).fixed(token);
+            self.resume.map(|patience| body.word(patience.as_nanos().div_ceil(1_000_000) as u64));
         }
         body.0
     }
@@ -258,6 +299,7 @@ impl Intro {
             refusals: (0..body.byte()?).map(|_| read_refusal(body)).collect::<Option<_>>()?,
             memory: (body.word()?, body.word()?),
             rejoin: read_rejoin(body).filter(|_| flags & 8 != 0),
+            resume: body.word().filter(|_| flags & (8 | 32) == 8 | 32).map(Duration::from_millis),
         })
     }
 }

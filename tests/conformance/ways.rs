@@ -19,6 +19,7 @@ const WAYS: &[Way] = &[
     Way { name: "tcp", kind: RouteKind::Tcp, settings: &[] },
     Way { name: "tcp-checksum", kind: RouteKind::Tcp, settings: &[("NEARWIRE_CHECKSUM", "on")] },
     Way { name: "tcp-encrypted", kind: RouteKind::Tcp, settings: &[("NEARWIRE_ENCRYPT", "on")] },
+    Way { name: "tcp-resumable", kind: RouteKind::Tcp, settings: &[("NEARWIRE_RESUME", "30s")] },
     Way { name: "rdma", kind: RouteKind::Rdma, settings: &[] },
     Way { name: "rdma-checksum", kind: RouteKind::Rdma, settings: &[("NEARWIRE_CHECKSUM", "on")] },
 ];

@@ -102,6 +102,7 @@ fn peer(peer: &PeerSnapshot, rates: Option<Rates>, tells_all: bool) -> Value {
         "bytes_kept": tells_all.then_some(peer.counters.bytes_kept),
         "calls_waiting": tells_all.then_some(peer.counters.calls_waiting),
         "bytes_lent": tells_all.then_some(peer.counters.bytes_lent),
+        "resumptions": tells_all.then_some(peer.counters.resumptions),
         "per_second": per_second,
     })
 }

@@ -23,7 +23,7 @@ const OF_ENDPOINTS: [Metric<Snapshot>; 11] = [
     ("warm_bytes", "The memory of long messages received as buffers.", |it| tells_all(it).then_some(it.warm_bytes)),
 ];
 
-const OF_PEERS: [Metric<PeerSnapshot>; 10] = [
+const OF_PEERS: [Metric<PeerSnapshot>; 11] = [
     ("peer_up", "1 while the peer is connected.", |it| Some(is_connected(it).into())),
     ("peer_sent_messages_total", "Messages to the peer.", |it| Some(it.counters.messages_sent)),
     ("peer_sent_bytes_total", "Payload bytes to the peer.", |it| Some(it.counters.bytes_sent)),
@@ -40,6 +40,9 @@ const OF_PEERS: [Metric<PeerSnapshot>; 10] = [
     }),
     ("peer_kept_bytes", "The memory in copies that are kept for the peer.", |it| told(it).map(|it| it.bytes_kept)),
     ("peer_lent_bytes", "The shared buffers that the peer holds in place.", |it| told(it).map(|it| it.bytes_lent)),
+    ("peer_resumptions_total", "How often the link was resumed or failed over.", |it| {
+        told(it).map(|it| it.resumptions)
+    }),
 ];
 
 fn is_connected(peer: &PeerSnapshot) -> bool {

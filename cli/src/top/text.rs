@@ -51,6 +51,7 @@ fn endpoint(sample: &Sample, seen: &Sighting, snapshot: &Snapshot, all: bool) ->
         kept(snapshot),
         pools(snapshot),
         first(most, "readers", readers(snapshot)),
+        first(most, "resumed links", resumed(snapshot)),
         first(most, "errors", errors.collect()),
         first(most, "refusals", refusals(snapshot)),
     ];
@@ -140,6 +141,17 @@ fn pools(snapshot: &Snapshot) -> Vec<String> {
     let [pool, limit, warm] = [snapshot.pool_bytes, snapshot.pool_limit, snapshot.warm_bytes].map(units::bytes);
     let pool = (snapshot.pool_bytes > 0).then(|| format!("shared buffers: {pool} of {limit}"));
     pool.into_iter().chain((snapshot.warm_bytes > 0).then(|| format!("received buffers: {warm}"))).collect()
+}
+
+/// The links that have been resumed or have failed over, those with most changes first. A route's detail has the reason.
+fn resumed(snapshot: &Snapshot) -> Vec<String> {
+    let mut peers = Vec::from_iter(snapshot.peers.iter().filter(|peer| peer.counters.resumptions > 0));
+    peers.sort_by_key(|peer| Reverse(peer.counters.resumptions));
+    let line = |peer: &PeerSnapshot| {
+        let (count, route) = (peer.counters.resumptions, peer.route.as_ref()?);
+        Some(format!("new links: {count} to {}, now {}, {}", who(peer), route.kind(), route.detail()))
+    };
+    peers.into_iter().filter_map(line).collect()
 }
 
 /// The peers that hold shared buffers, those with most first.

@@ -102,6 +102,8 @@ pub struct nw_peer_info_t {
     pub ip: [u8; 16],
     /// The bytes of the shared buffers that it holds in place. One that it has freed counts for up to a second.
     pub bytes_lent: u64,
+    /// How often its link has been resumed, or has moved between RDMA and TCP.
+    pub resumptions: u64,
 }
 
 // SAFETY: it is such a struct.
@@ -142,6 +144,7 @@ fn peer_info(peer: &Peer) -> nw_peer_info_t {
         ip_length: octets.len() as u32,
         ip,
         bytes_lent: counters.bytes_lent,
+        resumptions: counters.resumptions,
     }
 }
 

@@ -35,6 +35,7 @@ class Settings(TypedDict, total=False):
     recv_limit: int | str | None
     pool_limit: int | str | None
     timeout: float | str | timedelta | None
+    resume: float | str | timedelta | None
     checksum: bool | str | None
     cross_memory: bool | str | None
     encrypt: bool | str | None

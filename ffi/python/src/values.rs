@@ -156,7 +156,7 @@ impl Peer {
         let counters = self.record.as_ref().map(nearwire::Peer::counters);
         counters.map_or_else(Counters::new, |counters| {
             fields!(counters; messages_sent, bytes_sent, messages_received, bytes_received, bytes_pulled, messages_held,
-                bytes_kept, calls_waiting, bytes_lent)
+                bytes_kept, calls_waiting, bytes_lent, resumptions)
         })
     }
 

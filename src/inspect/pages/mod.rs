@@ -199,7 +199,7 @@ fn write_peer(peer: &PeerSnapshot) -> Vec<u8> {
     out.word(counters.messages_received).word(counters.bytes_received);
     out.word(counters.bytes_pulled).word(counters.messages_held);
     write_who(out, &peer.identity, peer.rank);
-    out.word(counters.calls_waiting).word(counters.bytes_kept).word(counters.bytes_lent);
+    out.word(counters.calls_waiting).word(counters.bytes_kept).word(counters.bytes_lent).word(counters.resumptions);
     record.0
 }
 
@@ -226,7 +226,7 @@ fn read_peer(from: &mut Reader<'_>) -> Option<PeerSnapshot> {
     if !from.0.is_empty() {
         (peer.identity, peer.rank) = read_who(from)?;
         (peer.counters.calls_waiting, peer.counters.bytes_kept) = (from.word()?, from.word()?);
-        peer.counters.bytes_lent = from.word()?;
+        (peer.counters.bytes_lent, peer.counters.resumptions) = (from.word()?, from.word()?);
     }
     Some(peer)
 }

@@ -115,7 +115,7 @@ fn snapshot_with_additions() -> Snapshot {
     (operation.kind, operation.space, operation.mask, operation.space_mask) = (OperationKind::Access, 10, 11, 12);
     (peer.identity, peer.rank, peer.counters.calls_waiting, peer.counters.bytes_kept) =
         (Some("cd".into()), Some(2), 7, 8);
-    peer.counters.bytes_lent = 20;
+    (peer.counters.bytes_lent, peer.counters.resumptions) = (20, 21);
     let (peer, age) = (peer.id, Duration::from_secs(16));
     Snapshot {
         identity: Some("ab".into()),

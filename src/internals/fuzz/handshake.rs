@@ -14,7 +14,7 @@ const KEY: &[u8] = b"the job's key";
 pub fn handshake(bytes: &[u8]) {
     check_message(bytes);
     let input = &mut Input(bytes);
-    let (kind, alteration) = (input.below(10) as u8, input.array());
+    let (kind, alteration) = (input.below(13) as u8, input.array());
     let body = input.take(u16::MAX.into());
     let magic = &Setup::Accept.encode()[..4];
     check_message(&[magic, &[kind, 0], &(body.len() as u16).to_le_bytes(), body].concat());
@@ -36,7 +36,7 @@ fn check_message(bytes: &[u8]) {
         Setup::Reject { reason, .. } => return assert_printable(reason),
         Setup::Refuse(refusal) => return assert_printable(refusal),
         &Setup::Hello { oldest, newest, ticket, .. } => {
-            [ticket, Ticket::Secret(Identity::of(&SECRET))]
+            [ticket, Ticket::Secret(Identity::of(&SECRET)), Ticket::Session(Identity::of(&SECRET))]
                 .into_iter()
                 .for_each(|it| check_admission(oldest, newest, it));
         }
@@ -46,14 +46,20 @@ fn check_message(bytes: &[u8]) {
 }
 
 fn check_admission(oldest: u8, newest: u8, ticket: Ticket) {
-    for settings in 0..16 {
+    for settings in 0..32 {
         let [has_key, has_known_port, is_own_user, is_certified] = [1, 2, 4, 8].map(|bit| settings & bit != 0);
-        let admission = Admission { secret: &SECRET, key: has_key.then_some(KEY), has_known_port, is_certified };
+        let session_key = (settings & 16 != 0).then_some(&[7; 32]);
+        let admission =
+            Admission { secret: &SECRET, key: has_key.then_some(KEY), has_known_port, is_certified, session_key };
         match admission.admit((oldest, newest), ticket, is_own_user) {
             Ok((version, key)) => {
                 assert!((oldest..=newest).contains(&version) && (OLDEST_VERSION..=NEWEST_VERSION).contains(&version));
                 let needs_no_secret = (is_certified || is_own_user && has_known_port) && !has_key;
-                assert!(key == SECRET || (key == KEY && has_key) || needs_no_secret, "a stranger could get in");
+                let is_right = match ticket {
+                    Ticket::Session(_) => session_key.is_some_and(|it| key == it),
+                    _ => key == SECRET || (key == KEY && has_key) || needs_no_secret,
+                };
+                assert!(is_right, "a stranger could get in");
             }
             Err(Rejection(_, reason)) => assert_printable(reason),
         }

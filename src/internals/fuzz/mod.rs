@@ -6,12 +6,20 @@ mod frames;
 mod handshake;
 mod input;
 mod ring;
+mod session;
 mod stream;
+#[cfg(feature = "tls")]
+mod tls;
 
 pub use address::address;
 pub use frames::frames;
 pub use handshake::handshake;
 pub use ring::ring;
+#[cfg(test)]
+pub(crate) use session::Recorder;
+pub use session::session;
+#[cfg(feature = "tls")]
+pub use tls::tls;
 
 /// Text from outside must reach a terminal or a log only as text.
 #[track_caller]

@@ -32,7 +32,7 @@ use crate::{
     memory::{Denial, Update},
     stats::Pool,
     wire::{
-        Sink,
+        Interruption, Sink,
         rma::{Description, Method, Request, Verb},
     },
 };
@@ -77,7 +77,10 @@ pub(crate) trait Host {
     /// link has ended.
     fn transfer(&mut self, index: u32, address: u64, key: u32, writes: bool, buffer: &Buffer) -> u64;
 
-    /// How many transfers the link has done, while it lasts.
+    /// Lends the bytes of a put's buffer from `offset` on. The caller keeps the buffer until it has the loan back.
+    fn rest_of(&self, buffer: &Buffer, offset: usize) -> Buffer;
+
+    /// How many transfers the link has done, while it can make any.
     fn transferred(&self, index: u32) -> Option<u64>;
 }
 
@@ -350,6 +353,12 @@ impl Rma {
     /// Must come while the link that is about to end can still say what its NIC has done.
     pub fn note_last_transfers(&mut self, host: &impl Host, index: u32) {
         self.origins.entry(index).and_modify(|queue| queue.note_transfers(host, index));
+    }
+
+    /// The peer has a new link. What the last one's NIC has left undone starts again.
+    pub fn restart_transfers(&mut self, cx: &mut Context<'_, impl Host>, index: u32, interruption: Interruption) {
+        self.origins.entry(index).and_modify(|queue| queue.rewind(cx.tagged, interruption));
+        self.advance_origin(cx, index);
     }
 
     /// Must come once the peer's link and its tagged operations have ended. Whoever then sees the ending also sees all

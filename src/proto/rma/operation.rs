@@ -96,6 +96,8 @@ pub(super) struct RmaOperation {
     pub answer: Option<OpId>,
     /// It has taken effect when the NIC has done this many transfers.
     pub transfer: u64,
+    /// The bytes of a put that a NIC had written when its link broke. They are not written again.
+    pub written: usize,
     /// The mapping that it is being copied through, and how many bytes are done.
     pub copying: Option<(Arc<View>, usize)>,
     pub failure: Option<Error>,
@@ -117,6 +119,7 @@ impl RmaOperation {
             request,
             answer,
             transfer,
+            written: 0,
             copying,
             failure,
         }
@@ -159,13 +162,15 @@ impl RmaOperation {
     }
 
     pub fn give_to_nic(&mut self, cx: &mut Context<'_, impl Host>, address: u64, key: u32) {
-        let (index, address) = (self.target.peer.index, address.wrapping_add(self.target.offset));
-        self.transfer = cx.host.transfer(index, address, key, self.work.writes(), &self.buffer);
+        let (index, address) = (self.target.peer.index, address.wrapping_add(self.target.offset + self.written as u64));
+        let rest = cx.host.rest_of(&self.buffer, self.written);
+        self.transfer = cx.host.transfer(index, address, key, self.work.writes(), &rest);
     }
 
     /// Posts the receive for the answer, and sends the request.
     pub fn send_request(&mut self, cx: &mut Context<'_, impl Host>, owner: Owner) {
-        let (Target { peer, key, offset }, own) = (self.target, take(&mut self.buffer));
+        let (Target { peer, key, .. }, offset) = (self.target, self.target.offset + self.written as u64);
+        let own = if self.written > 0 { cx.host.rest_of(&self.buffer, self.written) } else { take(&mut self.buffer) };
         let (verb, payload, answer) = match &mut self.work {
             Work::Put(_) => (Verb::Put, own, Some(Buffer::default())),
             Work::Get => (Verb::Get, (self.len as u64).to_le_bytes().to_vec().into(), Some(own)),
@@ -185,7 +190,7 @@ impl RmaOperation {
     pub fn request_ended(&mut self, tagged: &mut Tagged, result: Result<()>, payload: Buffer) {
         self.request = None;
         self.failure = self.failure.take().or(result.err());
-        if matches!(self.work, Work::Put(_)) {
+        if matches!(self.work, Work::Put(_)) && self.written == 0 {
             self.buffer = payload;
         }
         let ends_locally = matches!(self.work, Work::Put(Until::Local) | Work::Atomic { until: Until::Local, .. });
@@ -217,6 +222,14 @@ impl RmaOperation {
             return;
         }
         self.end(tagged, Some(Error::cancelled()));
+    }
+
+    pub fn fail_in_doubt(&mut self, tagged: &Tagged) {
+        let access = self.summary(tagged);
+        let message = format!(
+            "{access} may or may not have taken effect: its RDMA link broke, and the peer's NIC does not say how far it had come"
+        );
+        self.failure = Some(Error::new(ErrorKind::Reset, message).concerning(self.target.peer));
     }
 
     /// Ends the caller's operation, unless that has ended.

@@ -18,7 +18,10 @@ use crate::{
     log::log,
     memory::{Denial, Need},
     proto::{OpId, Outcome, Tagged},
-    wire::rma::{Description, verdict_of},
+    wire::{
+        Interruption,
+        rma::{Description, verdict_of},
+    },
 };
 
 /// The most opens that are under way with a local peer. The kernel allows a user only so many descriptors in flight.
@@ -66,6 +69,26 @@ impl OriginQueue {
 
     pub fn note_transfers(&mut self, host: &impl Host, index: u32) {
         self.transferred = host.transferred(index).unwrap_or(self.transferred);
+    }
+
+    /// Has the transfers that a broken link left undone wait for their turn again. A new link counts from 0.
+    pub fn rewind(&mut self, tagged: &Tagged, Interruption { done, written, unknown }: Interruption) {
+        let mut first_undone = None;
+        for (place, operation) in self.operations.range_mut(..self.started).enumerate() {
+            match std::mem::take(&mut operation.transfer) {
+                transfer if transfer <= done => {}
+                transfer if transfer <= unknown => operation.fail_in_doubt(tagged),
+                transfer => {
+                    operation.written += if transfer == done + 1 { written } else { 0 };
+                    first_undone.get_or_insert(place);
+                }
+            }
+        }
+        for operation in self.operations.range(first_undone.unwrap_or(self.started)..self.started) {
+            self.unstarted_writes += usize::from(operation.work.writes());
+            self.unstarted_voids += usize::from(operation.is_void());
+        }
+        (self.started, self.transferred) = (first_undone.unwrap_or(self.started), 0);
     }
 
     /// Whether there is work that no message will announce.
@@ -141,7 +164,7 @@ impl OriginQueue {
             self.is_cut_short = true;
             return false;
         } else {
-            match plan_for(operation, opened) {
+            match plan_for(operation, opened, cx.host.transferred(index).is_some()) {
                 Plan::Decided(verdict) => verdict.unwrap_or_else(|denial| operation.deny(cx.tagged, denial)),
                 // `advance_front` does the copying.
                 Plan::Mapping(view) if is_alone => operation.copying = Some((view.clone(), 0)),
@@ -285,6 +308,9 @@ impl OriginQueue {
     pub fn cancel(&mut self, tagged: &mut Tagged, id: OpId) {
         let Some(place) = self.place_of(id) else { return };
         let operation = &mut self.operations[place];
+        if operation.written > 0 {
+            return;
+        }
         if place < self.started {
             return operation.withdraw(tagged);
         }
@@ -340,7 +366,7 @@ enum Plan<'a> {
     Messages,
 }
 
-fn plan_for<'a>(operation: &RmaOperation, opened: &'a OpenedRegions) -> Plan<'a> {
+fn plan_for<'a>(operation: &RmaOperation, opened: &'a OpenedRegions, has_nic: bool) -> Plan<'a> {
     let (Some(need), Some(found)) = (operation.need(), opened.get(operation.target)) else {
         return match &operation.work {
             Work::Flush => Plan::Decided(Ok(())),
@@ -353,7 +379,7 @@ fn plan_for<'a>(operation: &RmaOperation, opened: &'a OpenedRegions) -> Plan<'a>
     match (&found.path, &operation.work) {
         _ if verdict.is_err() || need.len == 0 => Plan::Decided(verdict),
         (Path::Mapped(view), _) => Plan::Mapping(view),
-        (&Path::Nic { address, key }, Work::Put(_) | Work::Get) => Plan::Nic { address, key },
+        (&Path::Nic { address, key }, Work::Put(_) | Work::Get) if has_nic => Plan::Nic { address, key },
         _ => Plan::Messages,
     }
 }

@@ -62,6 +62,7 @@ functions! {
         ibv_create_srq: unsafe extern "C" fn(Opaque, *mut abi::SrqInitAttr) -> Opaque;
         ibv_destroy_srq: unsafe extern "C" fn(Opaque) -> c_int;
         ibv_create_qp: unsafe extern "C" fn(Opaque, *mut abi::QpInitAttr) -> *mut abi::Qp;
+        ibv_query_qp: unsafe extern "C" fn(*mut abi::Qp, *mut abi::QpAttr, c_int, *mut abi::QpInitAttr) -> c_int;
         ibv_modify_qp: unsafe extern "C" fn(*mut abi::Qp, *mut abi::QpAttr, c_int) -> c_int;
         ibv_destroy_qp: unsafe extern "C" fn(*mut abi::Qp) -> c_int;
         ibv_wc_status_str: unsafe extern "C" fn(u32) -> *const c_char;

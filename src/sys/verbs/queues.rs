@@ -222,6 +222,14 @@ impl QueuePair {
         self.enter(abi::QPS_ERR, &mut abi::QpAttr::default(), 0)
     }
 
+    /// The sequence number of the next packet that the pair would take.
+    pub fn receive_sequence(&self) -> io::Result<u32> {
+        let (mut settings, query) = (abi::QpAttr::default(), self.shared.device.library.ibv_query_qp);
+        // SAFETY: the pair is live, and the call only fills the two structs.
+        check(unsafe { query(self.pair.as_ptr(), &mut settings, abi::QP_RQ_PSN, &mut abi::QpInitAttr::default()) })?;
+        Ok(settings.rq_psn)
+    }
+
     fn enter(&self, state: u32, settings: &mut abi::QpAttr, mask: i32) -> io::Result<()> {
         settings.qp_state = state;
         let modify = self.shared.device.library.ibv_modify_qp;

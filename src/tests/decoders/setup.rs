@@ -18,7 +18,7 @@ fn refusal() -> impl Strategy<Value = Refusal> {
 fn setup() -> impl Strategy<Value = Setup> {
     let identity = || any::<[u8; 16]>().prop_map(Identity);
     let bytes = || vec(any::<u8>(), ..100);
-    let unknown = (5..=u8::MAX).prop_map(Ticket::Unknown);
+    let unknown = (6..=u8::MAX).prop_map(Ticket::Unknown);
     let plain = prop::sample::select(&[Ticket::Key, Ticket::SameUser, Ticket::Encryption, Ticket::Certificate][..]);
     let ticket = prop_oneof![identity().prop_map(Ticket::Secret), plain, unknown];
     let verdict = select(&[Verdict::Refused, Verdict::TryAgain, Verdict::NotHere, Verdict::Exhausted][..]);

@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     io,
     mem::ManuallyDrop,
+    ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -31,6 +32,10 @@ struct Work {
     packets: u64,
     /// Where the buffer's bytes belong, if it is a read into one.
     copy_to: Option<(*mut u8, usize)>,
+    /// The part of the buffer that holds a frame's bytes.
+    stream: Range<usize>,
+    /// The sequence numbers that are used up to and including it.
+    sequence: u64,
 }
 
 pub struct Connection {
@@ -51,6 +56,26 @@ pub struct Connection {
     acknowledged_by_nic: u64,
     /// The peer's own count. It stands in for the NIC's when the peer leaves before a marker is answered.
     acknowledged_by_peer: u64,
+    pub sequence: Sequence,
+    is_halted: bool,
+}
+
+/// How the NIC numbers the packets of this side's requests: one for each MTU of a request or of a read's answer.
+#[derive(Clone, Copy, Default)]
+pub struct Sequence {
+    pub mtu: usize,
+    /// The number on the wire of the first packet. Those have 24 bits.
+    pub first: u32,
+    pub posted: u64,
+    pub completed: u64,
+}
+
+impl Sequence {
+    /// How many packets have taken effect at a peer that expects this number next. `None` if it cannot be right.
+    pub fn executed(self, expected: u32) -> Option<u64> {
+        let behind = (u64::from(self.first) + self.posted).wrapping_sub(expected.into()) % (1 << 24);
+        (behind <= self.posted - self.completed).then(|| self.posted - behind)
+    }
 }
 
 impl Connection {
@@ -80,6 +105,8 @@ impl Connection {
             packets_received: 0,
             acknowledged_by_nic: 0,
             acknowledged_by_peer: 0,
+            sequence: Sequence { mtu: PACKET, ..Sequence::default() },
+            is_halted: false,
         })
     }
 
@@ -89,6 +116,7 @@ impl Connection {
 
     pub fn connect(&mut self, path: &Path, credits: u8) -> io::Result<()> {
         self.window.start(credits);
+        (self.sequence.mtu, self.sequence.first) = (path.mtu as usize, path.send_sequence);
         self.pair.connect(path)
     }
 
@@ -113,7 +141,7 @@ impl Connection {
     }
 
     /// Adds a packet made of `head` and `body` to the chain, if there is a credit and a buffer for it.
-    pub fn stage_with(&mut self, kind: Kind, head: &[u8], body: Span<'_>) -> bool {
+    fn stage_with(&mut self, kind: Kind, head: &[u8], body: Span<'_>) -> bool {
         let len = head.len() + body.len();
         assert!(len <= PACKET);
         if kind != Kind::Credit && self.window.sendable() == 0 {
@@ -135,6 +163,27 @@ impl Connection {
         };
         self.push(request, self.nic.describe_buffer(buffer, len), Some(buffer));
         true
+    }
+
+    /// As [`stage_with`](Self::stage_with), for a packet of a frame. `head` is no part of its session's stream unless
+    /// that `counts`.
+    pub fn stage_frame(&mut self, kind: Kind, (head, counts): (&[u8], bool), body: Span<'_>) -> bool {
+        let is_staged = self.stage_with(kind, head, body);
+        if let Some(work) = self.in_flight.back_mut().filter(|_| is_staged) {
+            work.stream = if counts { 0 } else { head.len() }..head.len() + body.len();
+        }
+        is_staged
+    }
+
+    /// The frames' bytes in the packets that the peer may lack.
+    pub fn unacknowledged(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for Work { buffer, stream, .. } in self.in_flight.iter().filter(|work| work.packets > self.acknowledged()) {
+            // SAFETY: the buffer is ours until its request is retired, and the NIC only reads that range.
+            let span = buffer.map(|buffer| unsafe { Span::new(self.nic.buffer(buffer), stream.end) });
+            span.inspect(|span| span.part(stream.start, usize::MAX).append_to(&mut bytes));
+        }
+        bytes
     }
 
     pub fn stage(&mut self, kind: Kind, bytes: &[u8]) -> bool {
@@ -184,7 +233,9 @@ impl Connection {
     }
 
     fn push(&mut self, mut request: abi::SendWr, sge: abi::Sge, buffer: Option<u32>) -> u64 {
-        self.in_flight.push_back(Work { buffer, packets: self.packets_sent, copy_to: None });
+        self.sequence.posted += (sge.length as usize).div_ceil(self.sequence.mtu).max(1) as u64;
+        let (packets, sequence) = (self.packets_sent, self.sequence.posted);
+        self.in_flight.push_back(Work { buffer, packets, copy_to: None, stream: 0..0, sequence });
         request.wr_id = self.completed + self.in_flight.len() as u64;
         self.unsignalled += 1;
         if self.unsignalled == SIGNAL_EVERY || request.send_flags & abi::SEND_SIGNALED != 0 {
@@ -240,23 +291,39 @@ impl Connection {
             }
             state.send_buffers.extend(work.buffer);
             (self.completed, self.acknowledged_by_nic) = (self.completed + 1, work.packets);
+            self.sequence.completed = work.sequence;
         }
         let broken = failure.or_else(|| state.broken.clone());
         drop(state);
-        let errors = completions.iter().filter(|done| done.status != abi::WC_SUCCESS);
-        if let Some(error) = errors.min_by_key(|done| done.status == abi::WC_WR_FLUSH_ERR) {
+        if self.fault.is_none() {
+            self.explain(first_error(completions), broken).into_iter().for_each(|what| self.fail(what));
+        }
+    }
+
+    /// What [`collect`](Self::collect) would find wrong. It leaves the completions where they are.
+    pub fn look_for_fault(&mut self) {
+        let mut state = self.nic.lock();
+        self.nic.reap(&mut state);
+        let mailbox = state.mailbox(self.pair.number);
+        let (error, broken) = (first_error(&mailbox.completions), mailbox.failure.clone());
+        let broken = broken.or_else(|| state.broken.clone());
+        drop(state);
+        self.explain(error, broken).into_iter().for_each(|what| self.fail(what));
+    }
+
+    fn explain(&self, error: Option<abi::Wc>, broken: Option<String>) -> Option<String> {
+        if let Some(error) = error {
             let status = self.nic.device().library.status_in_words(error.status);
             let hint = match error.status {
                 abi::WC_RETRY_EXC_ERR => "; the peer's NIC does not answer".into(),
-                abi::WC_WR_FLUSH_ERR if self.fault.is_none() => {
+                abi::WC_WR_FLUSH_ERR => {
                     broken.or_else(|| self.cause_of_flush()).map_or_else(String::new, |why| format!("; {why}"))
                 }
                 _ => String::new(),
             };
-            self.fail(format!("reports \"{status}\" (vendor code {:#x}){hint}", error.vendor_err));
-        } else if let Some(why) = broken {
-            self.fail(format!("stopped working: {why}"));
+            return Some(format!("reports \"{status}\" (vendor code {:#x}){hint}", error.vendor_err));
         }
+        broken.map(|why| format!("stopped working: {why}"))
     }
 
     /// A pair that fails while it answers its peer completes nothing with an error. It only flushes its requests.
@@ -301,9 +368,13 @@ impl Connection {
         self.fault.get_or_insert(format!("{} {what}", self.nic.device().name));
     }
 
-    /// Waits, briefly, until the NIC has reported all that it did with the pair. Destroying a pair may wipe its
+    /// Stops the pair, and waits, briefly, until the NIC has reported all that it did with the pair. Destroying a pair may wipe its
     /// completions, and the receive buffers that they name would be lost.
-    fn drain(&self) {
+    pub fn halt(&mut self) {
+        if std::mem::replace(&mut self.is_halted, true) {
+            return;
+        }
+        self.fail("was stopped".into());
         let mut marker =
             [(abi::SendWr { wr_id: DRAIN_MARKER, ..signalled(abi::WR_RDMA_WRITE, 0, 0) }, abi::Sge::default())];
         // SAFETY: the request has no buffer.
@@ -329,6 +400,12 @@ impl Connection {
     }
 }
 
+/// A flush is only the result of another error, if there is one.
+fn first_error(completions: &[abi::Wc]) -> Option<abi::Wc> {
+    let errors = completions.iter().filter(|done| done.status != abi::WC_SUCCESS);
+    errors.min_by_key(|done| done.status == abi::WC_WR_FLUSH_ERR).copied()
+}
+
 fn signalled(opcode: u32, remote_addr: u64, rkey: u32) -> abi::SendWr {
     abi::SendWr { opcode, send_flags: abi::SEND_SIGNALED, remote_addr, rkey, ..Default::default() }
 }
@@ -338,7 +415,7 @@ impl Drop for Connection {
         if self.nic.device().is_inherited() {
             return;
         }
-        self.drain();
+        self.halt();
         // Under the lock, so that a new pair with the same number cannot get this one's mailbox.
         let (mut state, number) = (self.nic.lock(), self.pair.number);
         // SAFETY: the pair is not used again.

@@ -14,7 +14,7 @@ mod transfers;
 use std::{io, sync::Arc};
 
 pub(crate) use nics::{CompletionChannels, Nics};
-pub(crate) use transfers::{Exposure, Transfer};
+pub(crate) use transfers::{Exposure, InDoubt, Transfer};
 
 use self::{
     connection::Connection,
@@ -28,6 +28,7 @@ use crate::{
     Error, ErrorKind, Result,
     buffer::Span,
     log::printable,
+    session::Unacknowledged,
     sys::{Socket, verbs::abi},
     wire::{self, Header, Inbox, Sent},
 };
@@ -39,6 +40,9 @@ pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 16 << 20, l
 /// On the control connection, this byte comes before a last frame. No text starts with it.
 const LAST_FRAME: u8 = 0;
 
+/// Tells which NIC each side uses, by the key and the address of its probe page.
+pub(crate) type NicPair = [(u32, u64); 2];
+
 pub(crate) struct VerbsLink {
     /// Dropped first: the NIC stops before anything that it used is unpinned.
     connection: Connection,
@@ -47,6 +51,7 @@ pub(crate) struct VerbsLink {
     transfers: Transfers,
     chunk: usize,
     completions: Vec<abi::Wc>,
+    nics: NicPair,
     /// Tells of the peer's end, with its NIC's error if that was the cause.
     control: Arc<Socket>,
     /// Found, and not yet reported.
@@ -57,9 +62,13 @@ pub(crate) struct VerbsLink {
 unsafe impl Send for VerbsLink {}
 
 impl VerbsLink {
-    fn new(connection: Connection, chunk: usize, control: Arc<Socket>) -> Self {
+    fn new(connection: Connection, chunk: usize, nics: NicPair, control: Arc<Socket>) -> Self {
         let (outbound, inbound, transfers) = (Outbound::new(chunk), Inbound::default(), Transfers::default());
-        Self { connection, outbound, inbound, transfers, chunk, completions: Vec::new(), control, ending: None }
+        Self { connection, outbound, inbound, transfers, chunk, completions: Vec::new(), nics, control, ending: None }
+    }
+
+    pub fn nics(&self) -> NicPair {
+        self.nics
     }
 
     pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
@@ -85,6 +94,11 @@ impl VerbsLink {
     }
 
     pub fn on_ready(&mut self, inbox: &mut impl Inbox) -> Result<bool, Fault> {
+        let moved = self.take_in_with_control(inbox);
+        self.flush().map(|_| moved)
+    }
+
+    fn take_in_with_control(&mut self, inbox: &mut impl Inbox) -> bool {
         let mut words = [0; 512];
         let read = self.control.read(&mut words);
         let moved = self.take_in(inbox);
@@ -100,7 +114,44 @@ impl VerbsLink {
         };
         // If the peer is gone, that is the cause of whatever the NIC says.
         self.ending = self.ending.take().or(gone);
-        self.flush().map(|_| moved)
+        moved
+    }
+
+    /// Whether the NIC has given the link up. Any thread may ask, as it takes nothing in.
+    pub fn has_failed(&mut self) -> bool {
+        self.connection.look_for_fault();
+        self.connection.fault.is_some()
+    }
+
+    /// Stops the NIC, passes on all that it has acknowledged, and says what was wrong with the link.
+    pub fn stop(&mut self, inbox: &mut impl Inbox) -> Option<Fault> {
+        let own = self.has_failed().then(|| self.announce_fault()).flatten();
+        let earlier = self.ending.take().or(own);
+        self.connection.halt();
+        if earlier.as_ref().is_some_and(|fault| !fault.is_the_links()) {
+            return earlier;
+        }
+        self.take_in_with_control(inbox);
+        let later = self.ending.take();
+        if matches!(later, Some(Fault::Ended(_))) { later } else { earlier.or(later) }
+    }
+
+    /// For a link that has been stopped.
+    pub fn unacknowledged(&self) -> Unacknowledged {
+        Unacknowledged { bytes: self.connection.unacknowledged(), unsent: self.outbound.unsent() }
+    }
+
+    /// For a link that has been stopped: the number of the next packet that its NIC would have taken.
+    pub fn nic_position(&self) -> Option<u32> {
+        self.connection.pair().receive_sequence().ok()
+    }
+
+    fn announce_fault(&self) -> Option<Fault> {
+        // A peer that disconnects destroys its queue pair, which the NIC may report before the reason is read.
+        let why = self.connection.fault.as_ref().filter(|_| self.control.peek_byte() != Some(LAST_FRAME))?;
+        // The peer's NIC may have seen nothing, and the peer would take the hang-up for a death.
+        let _ = self.control.write(why.as_bytes());
+        Some(Error::new(ErrorKind::Unreachable, format!("cannot be reached over RDMA: {why}")).into())
     }
 
     /// True if the link [has work left](Self::has_work_left).
@@ -110,13 +161,7 @@ impl VerbsLink {
         }
         if self.ending.is_none() {
             self.connection.flush();
-            // A peer that disconnects destroys its queue pair, which the NIC may report before the reason is read.
-            if let Some(why) = self.connection.fault.as_ref().filter(|_| self.control.peek_byte() != Some(LAST_FRAME)) {
-                // The peer's NIC may have seen nothing, and the peer would take the hang-up for a death.
-                let _ = self.control.write(why.as_bytes());
-                let message = format!("cannot be reached over RDMA: {why}");
-                self.ending = Some(Error::new(ErrorKind::Unreachable, message).into());
-            }
+            self.ending = self.announce_fault();
         }
         // A frame that the peer has read to its end is a send that succeeded, and only `send` can say so.
         self.ending.take_if(|_| !self.outbound.is_read()).map_or(Ok(self.has_work_left()), Err)

@@ -11,7 +11,7 @@ use crate::{
     buffer::Span,
     memory::Pin,
     sys::verbs::Access,
-    wire::{Header, Sent},
+    wire::{self, Header, Sent},
 };
 
 /// Chunks advertised at once: one is read while the next is registered by the peer, and the third by us.
@@ -58,7 +58,11 @@ impl Outbound {
             let zero_copy = payload.len() >= WORTH_REGISTERING
                 || payload.len() > SIZES.eager && Pin::resident(connection.nic.device(), payload).is_some();
             let first = if zero_copy { 0 } else { payload.len().min(PACKET - Header::LEN) };
-            if !connection.stage_with(Kind::First, &header.to_bytes(), payload.part(0, first)) {
+            if !connection.stage_frame(
+                Kind::First,
+                (&header.to_bytes(), !header.is(wire::Kind::Rest)),
+                payload.part(0, first),
+            ) {
                 return Sent::Blocked;
             }
             (self.offset, self.taken, self.zero_copy, self.copied, *progress) = (first, 0, zero_copy, !zero_copy, 1);
@@ -84,9 +88,14 @@ impl Outbound {
         self.unreported == Some(self.taken)
     }
 
+    /// How much of a begun frame's payload is neither in a packet nor known to be read.
+    pub fn unsent(&self) -> usize {
+        self.unreported.map_or(0, |len| len - if self.advertised.is_empty() { self.offset } else { self.taken })
+    }
+
     fn copy(&mut self, connection: &mut Connection, rest: Span<'_>) -> bool {
         let piece = rest.part(0, PACKET);
-        let staged = connection.stage_with(Kind::More, &[], piece);
+        let staged = connection.stage_frame(Kind::More, (&[], true), piece);
         if staged {
             (self.offset, self.copied) = (self.offset + piece.len(), true);
         }

@@ -138,6 +138,7 @@ pub struct PendingConnection {
     connection: Connection,
     local: LocalPort,
     pub info: QueuePairInfo,
+    far_page: Option<RemoteBuffer>,
 }
 
 impl PendingConnection {
@@ -153,7 +154,7 @@ impl PendingConnection {
             reads: connection.pair().reads_served(),
             probe_page: RemoteBuffer { address, key, len: chunk as u32 },
         };
-        Ok(PendingConnection { connection, local: local.clone(), info })
+        Ok(PendingConnection { connection, local: local.clone(), info, far_page: None })
     }
 
     pub fn connect(&mut self, far: &PortAddress, theirs: &QueuePairInfo, timeout: Duration) -> Result<(), String> {
@@ -171,6 +172,7 @@ impl PendingConnection {
             timeout,
         };
         self.info.probe_page.len = self.info.probe_page.len.min(theirs.probe_page.len);
+        self.far_page = Some(theirs.probe_page);
         self.connection
             .connect(&path, theirs.credits)
             .map_err(|error| format!("the queue pair cannot connect: {error}"))
@@ -197,7 +199,8 @@ impl PendingConnection {
     }
 
     pub fn into_link(self, control: Arc<Socket>) -> VerbsLink {
-        VerbsLink::new(self.connection, self.info.probe_page.len as usize, control)
+        let nics = [Some(self.info.probe_page), self.far_page].map(|it| it.map_or((0, 0), |it| (it.key, it.address)));
+        VerbsLink::new(self.connection, self.info.probe_page.len as usize, nics, control)
     }
 }
 

@@ -1,10 +1,10 @@
 //! Puts and gets that the NIC does alone, in memory that the peer has registered.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use super::{
     VerbsLink,
-    connection::Connection,
+    connection::{Connection, Sequence},
     outbound::CHUNKS_IN_FLIGHT,
     packet::{PACKET, RemoteBuffer},
 };
@@ -13,6 +13,7 @@ use crate::{
     log::Size,
     memory::Pin,
     sys::verbs::{Access, abi, locked_memory_limit},
+    wire::Interruption,
 };
 
 /// Below this, copying through packet buffers costs less than a registration.
@@ -31,6 +32,40 @@ struct Piece {
     ticket: u64,
     pin: Option<Pin>,
     is_last: bool,
+    /// Where it starts in its transfer.
+    offset: usize,
+    /// The sequence numbers of its packets, if it writes.
+    writes: Option<Range<u64>>,
+}
+
+/// The transfers of a link that has broken. A put must not be made twice, as its target may have changed the bytes since.
+pub(crate) struct InDoubt {
+    done: u64,
+    sequence: Sequence,
+    /// The pieces of puts that had not completed, oldest first, with no pins.
+    pieces: Vec<Piece>,
+    /// How much had been posted of a put that had more.
+    offset: usize,
+}
+
+impl InDoubt {
+    /// `expected` is the number of the next packet that the peer's NIC would have taken.
+    pub fn resolve(&self, expected: Option<u32>) -> Interruption {
+        let (mut done, unknown) = (self.done, 0);
+        for Piece { is_last, offset, writes, .. } in &self.pieces {
+            let Some((executed, packets)) = expected.and_then(|it| self.sequence.executed(it)).zip(writes.clone())
+            else {
+                let ends = self.pieces.iter().filter(|piece| piece.is_last).count() as u64;
+                return Interruption { done, written: 0, unknown: done + ends + u64::from(self.offset > 0) };
+            };
+            if executed < packets.end {
+                let written = offset + executed.saturating_sub(packets.start) as usize * self.sequence.mtu;
+                return Interruption { done, written, unknown };
+            }
+            done += u64::from(*is_last);
+        }
+        Interruption { done, written: self.offset, unknown }
+    }
 }
 
 #[derive(Default)]
@@ -88,6 +123,7 @@ impl Transfers {
             key: far.key,
             len: near.len() as u32,
         };
+        let (offset, writes, first_packet) = (self.offset, far.writes, connection.sequence.posted);
         // SAFETY: as above, and the pin is kept with the piece.
         let ticket = unsafe {
             match &pin {
@@ -100,7 +136,8 @@ impl Transfers {
         }
         self.offset += near.len();
         let is_last = self.offset == buffer.len();
-        self.pieces.push_back(Piece { ticket, pin, is_last });
+        let writes = writes.then_some(first_packet..connection.sequence.posted);
+        self.pieces.push_back(Piece { ticket, pin, is_last, offset, writes });
         if is_last {
             self.waiting.pop_front();
             (self.offset, self.must_copy) = (0, false);
@@ -130,6 +167,16 @@ impl VerbsLink {
         self.transfers.done
     }
 
+    /// For a link that has been [stopped](Self::stop). Puts and gets are never under way together, and a get is simply
+    /// made again.
+    pub fn transfers_in_doubt(&mut self) -> InDoubt {
+        self.transfers.advance(&mut self.connection, self.chunk);
+        let Transfers { waiting, offset, pieces, done, .. } = &mut self.transfers;
+        let pieces = pieces.drain(..).filter(|piece| piece.writes.is_some()).map(|piece| Piece { pin: None, ..piece });
+        let offset = if waiting.front().is_some_and(|(far, _)| far.writes) { *offset } else { 0 };
+        InDoubt { done: *done, sequence: self.connection.sequence, pieces: pieces.collect(), offset }
+    }
+
     /// The key with which this link's peer reaches `memory`. An error is worded to follow this process's name.
     ///
     /// # Safety
@@ -152,5 +199,30 @@ impl VerbsLink {
         let key = pin.registration.remote_key;
         exposure.0.push(pin);
         Ok(key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_peers_sequence_number_says_to_the_packet_how_far_puts_have_come() {
+        const FIRST: u32 = (1 << 24) - 12;
+        let piece = |packets, offset, is_last| Piece { ticket: 0, pin: None, is_last, offset, writes: Some(packets) };
+        // The end of the eighth put, a send, all of the ninth, and the start of the tenth. The numbers wrap on the way.
+        let pieces = vec![piece(10..13, 5000, true), piece(14..15, 0, true), piece(15..17, 0, false)];
+        let sequence = Sequence { mtu: 1024, first: FIRST, posted: 17, completed: 10 };
+        let in_doubt = InDoubt { done: 7, sequence, pieces, offset: 2048 };
+        let after = |packets: Option<u32>| {
+            let Interruption { done, written, unknown } = in_doubt.resolve(packets.map(|it| (FIRST + it) % (1 << 24)));
+            (done, written, unknown)
+        };
+        let known = [(7, 5000), (7, 6024), (7, 7048), (8, 0), (8, 0), (9, 0), (9, 1024), (9, 2048)];
+        assert_eq!(
+            Vec::from_iter((10..=17).map(|it| after(Some(it)))),
+            known.map(|(done, written)| (done, written, 0))
+        );
+        assert_eq!([None, Some(0), Some(9), Some(18)].map(after), [(7, 0, 10); 4]);
     }
 }

@@ -20,6 +20,7 @@ mod old_kernels;
 mod payload;
 mod regions;
 mod resets;
+mod resuming;
 mod script;
 mod shared_buffers;
 mod silence;

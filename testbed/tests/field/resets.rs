@@ -28,7 +28,7 @@ fn across_nodes(timeouts: [&str; 2]) -> Option<([Node; 2], [Actor; 2])> {
 }
 
 /// Answers the packets that come to the node and match with a reset, which only their sender sees.
-fn reset(node: &Node, packets: &str) {
+pub fn reset(node: &Node, packets: &str) {
     node.nft(&format!(
         "add table inet resets
          add chain inet resets input {{ type filter hook input priority 0; }}
@@ -37,7 +37,7 @@ fn reset(node: &Node, packets: &str) {
 }
 
 /// As a firewall that has forgotten the one connection which `actor` has with `other`.
-fn reset_link(actor: &mut Actor, other: &Actor, others_node: &Node) {
+pub fn reset_link(actor: &mut Actor, other: &Actor, others_node: &Node) {
     let route = actor.does(format_args!("route {}", other.name));
     let ports: Vec<_> = route.split(':').skip(1).filter_map(leading_port).take(2).collect();
     reset(others_node, &format!("tcp sport {} tcp dport {}", ports[0], ports[1]));
@@ -47,7 +47,7 @@ fn leading_port(text: &str) -> Option<u16> {
     text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
-fn lift(node: &Node) {
+pub fn lift(node: &Node) {
     node.nft("delete table inet resets");
 }
 

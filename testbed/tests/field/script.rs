@@ -95,6 +95,8 @@ impl Script {
             }
             "connect" => drop(endpoint.establish(peer())?),
             "route" => return Ok(peer().route().expect("a route").to_string()),
+            "resumptions" => return Ok(peer().counters().resumptions.to_string()),
+            "disconnect" => endpoint.disconnect(peer(), "told to")?,
             "send" => endpoint.send(peer(), tag(), &Fixed::filled(0, len(), tag()))?,
             "send-sync" => endpoint.send_sync(peer(), tag(), &Fixed::filled(0, len(), tag()))?,
             "recv" => {

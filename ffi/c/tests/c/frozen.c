@@ -205,6 +205,7 @@ FIELD(nw_peer_info_t, ip_family, int32_t, 80)
 FIELD(nw_peer_info_t, ip_length, uint32_t, 84)
 FIELD(nw_peer_info_t, ip, ip_bytes, 88)
 FIELD(nw_peer_info_t, bytes_lent, uint64_t, 104)
+FIELD(nw_peer_info_t, resumptions, uint64_t, 112)
 
 FIELD(nw_incoming_t, struct_size, uint32_t, 0)
 FIELD(nw_incoming_t, method, uint32_t, 4)

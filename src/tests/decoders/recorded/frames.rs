@@ -41,6 +41,8 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
     assert_eq!((seen[0].tag(), seen[0].len(), seen[1].tag()), (TAG, 5, reserved));
     assert_eq!((seen[2].checksum(), seen[3].arguments()), (0x9fe1_7b5d, (RECEIVE, 4096)));
 
+    seen.push(check("ack", Header::new(Kind::Ack, 0, 1 << 33, 0).with_option(true), b""));
+    seen.push(check("rest", Header::new(Kind::Rest, 5, 0, 0), b"hello"));
     assert_eq!(check("filler", FILLER, b"").kind(), None);
 
     let rts = Rts { len: 1 << 33, send: SEND, address: 0x7f00_0000_2000, checksum: 0xcafe_f00d, pull: true };

@@ -4,12 +4,12 @@ use crate::{
     Address, Refusal, RouteKind, Transport,
     address::{Identity, Secret},
     peer::Profile,
-    proto::handshake::{Admission, Role, Transcript},
+    proto::handshake::{Admission, Binding, Role, Transcript},
     sys::Mapping,
     transport::shm::layout::{check_header, write_header},
     wire::{
         recordings::{assert_recorded, recorded},
-        setup::{Intro, SegmentOffer, Setup, Ticket, Verdict},
+        setup::{Intro, Position, Rejoin, SegmentOffer, Setup, Ticket, Verdict},
     },
 };
 
@@ -73,7 +73,8 @@ fn the_recorded_handshakes_hold_for_each_ticket() {
     {
         let [hello, challenge] = ["hello", "challenge"].map(|step| format!("{way}.{step}"));
         check(&hello, Setup::Hello { oldest: 1, newest: 1, identity: Identity([0xd1; 16]), nonce: [0x11; 16], ticket });
-        let admission = Admission { secret: &SECRET, key, has_known_port: true, is_certified: false };
+        let admission =
+            Admission { secret: &SECRET, key, has_known_port: true, is_certified: false, session_key: None };
         let Ok((version, key)) = admission.admit((1, 1), ticket, true) else { panic!("{hello} is rejected") };
         check(&challenge, Setup::Challenge { version, identity, nonce: [0x22; 16] });
         let transcript = Transcript::new(key, &recorded(&hello), &recorded(&challenge));
@@ -104,6 +105,36 @@ fn the_recorded_rejections_and_negotiation_hold() {
     check("redirect", Setup::Redirect(address()));
     check("fetch", Setup::Fetch { identity: Identity([1; 16]), token: [2; 16], key: 3 });
     check("region", Setup::Region { token: [4; 16], description: vec![5, 6] });
+}
+
+#[test]
+fn the_recorded_requests_for_tls_and_its_nonces_hold() {
+    for (name, ticket) in [("encryption", Ticket::Encryption), ("certificate", Ticket::Certificate)] {
+        let blank = Setup::Hello { oldest: 1, newest: 1, identity: Identity([0; 16]), nonce: [0; 16], ticket };
+        check(&format!("tls.{name}"), blank);
+    }
+    let binding = Binding([0x33; 32]);
+    assert_recorded(
+        "tls.nonces",
+        [Role::Dialler, Role::Listener].map(|role| binding.nonce(&SECRET, role)).as_flattened(),
+    );
+    let transcript = Transcript::new(&SECRET, b"hello", b"challenge").within(Some(binding));
+    check("tls.proof", transcript.prove(Role::Dialler, &Intro::default()));
+}
+
+#[test]
+fn the_recorded_messages_of_resuming_hold() {
+    let (rejoin, resume) = (Some(Rejoin { port: 7000, token: [7; 16] }), Some(std::time::Duration::from_secs(30)));
+    let intro = Intro { is_extended: true, rejoin, resume, ..Intro::default() };
+    assert_recorded("session.intro", &intro.encode());
+    assert_eq!(Intro::decode(&recorded("session.intro")), Some(intro));
+    assert_recorded("session.key", &Transcript::new(&SECRET, b"hello", b"challenge").session_key());
+    let (identity, ticket) = (Identity([0xd1; 16]), Ticket::Session(Identity::of(&SECRET)));
+    check("session.hello", Setup::Hello { oldest: 1, newest: 1, identity, nonce: [0x11; 16], ticket });
+    check("reject.forgotten", Setup::Reject { verdict: Verdict::Forgotten, reason: "no".into() });
+    check("session.position", Setup::Position(Position { stream: 1 << 33, nic: None }));
+    check("session.position-of-a-nic", Setup::Position(Position { stream: 5, nic: Some(0xab_cdef) }));
+    check("session.replay", Setup::Replay(b"hello".into()));
 }
 
 #[test]

@@ -1,21 +1,43 @@
-//! The latest bytes of a stream.
+//! The latest bytes of a stream: copies, and payloads that are still lent.
 
 use std::collections::VecDeque;
 
-use crate::buffer::Span;
+use crate::buffer::{Buffer, Span};
 
 const CHUNK: usize = 64 << 10;
 
+enum Bytes {
+    Copy(Vec<u8>),
+    /// With the ticket that must wait for it. The segments before it may have copies of its start.
+    Lent(Buffer, u64),
+}
+
+struct Segment {
+    end: u64,
+    bytes: Bytes,
+}
+
+impl Segment {
+    fn from(&self, position: u64) -> Span<'_> {
+        let whole = match &self.bytes {
+            Bytes::Copy(bytes) => bytes[..].into(),
+            Bytes::Lent(buffer, _) => buffer.span_at(0, usize::MAX),
+        };
+        whole.part(whole.len() - (self.end - position) as usize, usize::MAX)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Kept {
-    /// All but the last are full.
-    chunks: VecDeque<Vec<u8>>,
+    segments: VecDeque<Segment>,
+    /// No segment before this one is lent.
+    first_lent: usize,
     /// The latest to be freed is used first, as it may still be in the cache.
     spare: Vec<Vec<u8>>,
-    /// The position of the first chunk.
-    base: u64,
     start: u64,
     end: u64,
+    /// How many segments are lent.
+    lent: usize,
 }
 
 impl Kept {
@@ -35,45 +57,91 @@ impl Kept {
 
     #[inline]
     pub fn append(&mut self, bytes: Span<'_>) {
-        self.end += bytes.len() as u64;
-        match self.chunks.back_mut().filter(|last| last.len() + bytes.len() <= CHUNK) {
-            Some(last) => bytes.append_to(last),
-            None => self.append_across_chunks(bytes),
+        match self.segments.back_mut() {
+            Some(Segment { end, bytes: Bytes::Copy(last) }) if last.len() + bytes.len() <= last.capacity() => {
+                bytes.append_to(last);
+                self.end += bytes.len() as u64;
+                *end = self.end;
+            }
+            _ => self.append_in_new_chunks(bytes),
         }
     }
 
+    /// A new chunk has no more room to spare than what is kept already, so that an idle link holds little.
     #[inline(never)]
-    fn append_across_chunks(&mut self, mut bytes: Span<'_>) {
-        while bytes.len() > 0 {
-            match self.chunks.back_mut().filter(|last| last.len() < CHUNK) {
-                Some(last) => {
-                    let piece = bytes.part(0, CHUNK - last.len());
-                    last.reserve_exact(piece.len());
-                    piece.append_to(last);
-                    bytes = bytes.part(piece.len(), usize::MAX);
-                }
-                None => self.chunks.push_back(self.spare.pop().unwrap_or_default()),
-            }
+    fn append_in_new_chunks(&mut self, bytes: Span<'_>) {
+        for offset in (0..bytes.len()).step_by(CHUNK) {
+            let (piece, mut chunk) = (bytes.part(offset, CHUNK), self.spare.pop().unwrap_or_default());
+            let is_after_loan = matches!(self.segments.back(), Some(Segment { bytes: Bytes::Lent(..), .. }));
+            chunk.reserve_exact(piece.len().max(if is_after_loan { 0 } else { self.len().min(CHUNK) }));
+            piece.append_to(&mut chunk);
+            self.end += piece.len() as u64;
+            self.segments.push_back(Segment { end: self.end, bytes: Bytes::Copy(chunk) });
+        }
+    }
+
+    /// Appends the last `len` bytes of a payload, without copying them yet.
+    pub fn append_lent(&mut self, payload: Buffer, len: usize, ticket: u64) {
+        if self.lent == 0 {
+            self.first_lent = self.segments.len();
+        }
+        (self.end, self.lent) = (self.end + len as u64, self.lent + 1);
+        self.segments.push_back(Segment { end: self.end, bytes: Bytes::Lent(payload, ticket) });
+    }
+
+    /// The ticket of the oldest payload that is still lent.
+    #[inline]
+    pub fn oldest_loan(&self) -> Option<u64> {
+        match self.segments.get(self.first_lent).filter(|_| self.lent > 0)?.bytes {
+            Bytes::Lent(_, ticket) => Some(ticket),
+            Bytes::Copy(_) => None,
+        }
+    }
+
+    /// Copies the next piece of that payload, and says how long it was.
+    pub fn copy_lent(&mut self) -> usize {
+        let place = self.first_lent;
+        let Some(lent) = self.segments.get(place).filter(|_| self.lent > 0) else { return 0 };
+        let from = place.checked_sub(1).map_or(self.start, |before| self.segments[before].end);
+        let (piece, mut chunk) = (lent.from(from).part(0, CHUNK), self.spare.pop().unwrap_or_default());
+        chunk.reserve_exact(piece.len());
+        piece.append_to(&mut chunk);
+        let (len, end) = (piece.len(), from + piece.len() as u64);
+        if end == lent.end {
+            self.segments.remove(place);
+            self.lent -= 1;
+        }
+        self.segments.insert(place, Segment { end, bytes: Bytes::Copy(chunk) });
+        self.find_first_lent();
+        len
+    }
+
+    fn find_first_lent(&mut self) {
+        while self.lent > 0 && matches!(self.segments[self.first_lent].bytes, Bytes::Copy(_)) {
+            self.first_lent += 1;
         }
     }
 
     /// Forgets all before `position`. If that is past the end, the next bytes belong there.
     pub fn release(&mut self, position: u64) {
         (self.start, self.end) = (self.start.max(position), self.end.max(position));
-        while let Some(mut chunk) = self.chunks.pop_front_if(|first| self.base + first.len() as u64 <= position) {
-            self.base += chunk.len() as u64;
-            chunk.clear();
-            self.spare.push(chunk);
+        while let Some(Segment { bytes, .. }) = self.segments.pop_front_if(|first| first.end <= position) {
+            self.first_lent = self.first_lent.saturating_sub(1);
+            match bytes {
+                Bytes::Copy(mut chunk) => {
+                    chunk.clear();
+                    self.spare.push(chunk);
+                }
+                Bytes::Lent(..) => self.lent -= 1,
+            }
         }
-        if self.chunks.is_empty() {
-            self.base = self.end;
-        }
+        self.find_first_lent();
     }
 
     /// Some of the bytes from `position` on, which is not before the start.
-    pub fn from(&self, position: u64) -> &[u8] {
-        let offset = (position - self.base) as usize;
-        self.chunks.get(offset / CHUNK).and_then(|chunk| chunk.get(offset % CHUNK..)).unwrap_or_default()
+    pub fn from(&self, position: u64) -> Span<'_> {
+        let place = self.segments.partition_point(|segment| segment.end <= position);
+        self.segments.get(place).map_or([][..].into(), |segment| segment.from(position))
     }
 
     pub fn has_spare_memory(&self) -> bool {
@@ -97,7 +165,11 @@ mod tests {
         for _ in 0..1000 {
             let most = [1, 100, CHUNK, 3 * CHUNK][rng.usize(..4)];
             let bytes = &noise[rng.usize(..CHUNK)..][..rng.usize(..=most)];
-            kept.append(bytes.into());
+            match rng.u8(..3) {
+                0 if !bytes.is_empty() => kept.append_lent([b"acknowledged", bytes].concat().into(), bytes.len(), 0),
+                _ => kept.append(bytes.into()),
+            }
+            (0..rng.u8(..3)).for_each(|_| _ = kept.copy_lent());
             stream.extend_from_slice(bytes);
             if rng.u8(..3) == 0 {
                 start = rng.usize(start..=stream.len() + most);
@@ -106,9 +178,13 @@ mod tests {
             }
             assert_eq!((kept.start(), kept.end()), (start as u64, stream.len() as u64));
             let position = rng.usize(start..=stream.len());
-            let piece = kept.from(position as u64);
-            assert!(stream[position..].starts_with(piece) && piece.is_empty() == (position == stream.len()));
-            assert!(kept.chunks.len() <= kept.len() / CHUNK + 2);
+            let mut piece = Vec::new();
+            kept.from(position as u64).append_to(&mut piece);
+            assert!(stream[position..].starts_with(&piece) && piece.is_empty() == (position == stream.len()));
+            assert_eq!(
+                kept.oldest_loan().is_some(),
+                kept.segments.iter().any(|it| matches!(it.bytes, Bytes::Lent(..)))
+            );
         }
     }
 }

@@ -20,12 +20,16 @@ pub(crate) use outgoing::Unacknowledged;
 
 use crate::{
     Error, Result,
-    buffer::Span,
-    wire::{Header, Inbox, Kind, LastFrame, Sent, Sink},
+    buffer::{Buffer, Span},
+    wire::{Header, Inbox, Kind, LastFrame, Sent, Sink, WHOLE_FRAME},
 };
 
 /// What is left unacknowledged is acknowledged after about this long, and spare memory is freed.
 const IDLE: Duration = Duration::from_secs(1);
+
+/// An `Ack` that leaves with another frame costs no system call. Those go this much more often, so that the peer's copies
+/// stay in its cache.
+const FREE_ACKS: u64 = 64;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Bounds {
@@ -33,15 +37,23 @@ pub(crate) struct Bounds {
     pub window: usize,
     /// An acknowledgement is due after this many bytes. It is less than the window.
     pub acknowledge_every: usize,
-    /// The most bytes that one call copies.
+    /// The most bytes that one call copies. A frame that must be delivered whole has no more.
     pub quantum: usize,
+    /// A longer eager payload is worth lending.
+    pub longest_copy: usize,
     /// The most bytes that are stored for a program that makes no call.
     pub stored: usize,
 }
 
 impl Bounds {
     /// The store has room for a window and the longest frame, twice over.
-    pub const USUAL: Self = Self { window: 16 << 20, acknowledge_every: 1 << 20, quantum: 1 << 20, stored: 64 << 20 };
+    pub const USUAL: Self = Self {
+        window: 16 << 20,
+        acknowledge_every: 1 << 20,
+        quantum: 1 << 20,
+        longest_copy: 16 << 10,
+        stored: 64 << 20,
+    };
 }
 
 pub(crate) struct Session {
@@ -79,10 +91,48 @@ impl Session {
         progress: &mut usize,
     ) -> Sent {
         let Some(link) = link else { return self.outgoing.send_without_link(progress) };
-        if *progress == 0 {
-            self.acknowledge(link);
+        if *progress == 0 && self.incoming.taken() - self.told >= self.acknowledge_every / FREE_ACKS {
+            return self.send_behind_ack(link, header, payload, progress);
         }
         self.outgoing.send(link, header, payload, progress)
+    }
+
+    #[inline(never)]
+    fn send_behind_ack(
+        &mut self,
+        link: &mut impl Sink,
+        header: Header,
+        payload: Span<'_>,
+        progress: &mut usize,
+    ) -> Sent {
+        let rides_along = self.outgoing.is_lossy() && payload.len() <= WHOLE_FRAME && link.put_ahead(self.ack());
+        if !rides_along {
+            self.acknowledge(link);
+        }
+        let sent = self.outgoing.send(link, header, payload, progress);
+        if !self.outgoing.is_lossy() || (rides_along && sent != Sent::Blocked) {
+            self.told = self.incoming.taken();
+        }
+        sent
+    }
+
+    /// As [`Sink::lend`]. It holds the payload until the ticket in its answer is delivered, or it [gives up](Self::give_up).
+    pub fn lend(
+        &mut self,
+        link: Option<&mut impl Sink>,
+        header: Header,
+        payload: Buffer,
+        progress: &mut usize,
+    ) -> Sent {
+        let Some(link) = link else { return self.outgoing.send_without_link(progress) };
+        self.acknowledge(link);
+        self.outgoing.lend(link, header, payload, progress)
+    }
+
+    /// Must be called again and again while a ticket waits.
+    #[inline]
+    pub fn copy_lent(&mut self) {
+        self.outgoing.copy_lent();
     }
 
     pub fn delivered(&self, link: Option<&impl Sink>) -> u64 {
@@ -116,9 +166,13 @@ impl Session {
         is_due && self.outgoing.is_lossy() && !self.send_ack(link)
     }
 
+    fn ack(&self) -> Header {
+        Header::new(Kind::Ack, 0, self.incoming.taken(), 0)
+    }
+
     #[inline(never)]
     fn send_ack(&mut self, link: &mut impl Sink) -> bool {
-        let header = Header::new(Kind::Ack, 0, self.incoming.taken(), 0).with_option(self.asks);
+        let header = self.ack().with_option(self.asks);
         let is_sent = !self.outgoing.is_mid_frame() && link.send(header, [][..].into(), &mut 0) != Sent::Blocked;
         if is_sent {
             (self.told, self.incoming.owes_ack, self.asks) = (self.incoming.taken(), false, false);
@@ -181,7 +235,7 @@ impl Session {
     }
 
     /// Up to `most` bytes for a peer that is at `position`. None once it needs no more.
-    pub fn replay(&self, position: u64, most: usize) -> Result<&[u8]> {
+    pub fn replay(&self, position: u64, most: usize) -> Result<Vec<u8>> {
         self.outgoing.replay(position, most)
     }
 

@@ -1,12 +1,13 @@
 //! The stream that leaves.
 //!
 //! On a lossy link each frame is copied once the link has it, and only as far as it has not been acknowledged by then. It
-//! counts as blocked until that is done, so its payload stays in place.
+//! counts as blocked until that is done, so its payload stays in place. A long eager payload may be *lent* instead. It is
+//! then copied only when there is nothing to send, so in a stream most are acknowledged first.
 
 use super::{Bounds, kept::Kept};
 use crate::{
     Error, ErrorKind, Result,
-    buffer::Span,
+    buffer::{Buffer, Span},
     wire::{Header, Kind, LastFrame, Sent, Sink},
 };
 
@@ -43,12 +44,14 @@ pub(super) struct Outgoing {
     last_ticket: u64,
     /// What the last link had delivered when it broke.
     delivered: u64,
+    /// Whether a frame has moved since [`copy_lent`](Self::copy_lent) was last called.
+    has_moved: bool,
 }
 
 impl Outgoing {
     pub fn new(bounds: Bounds, is_lossy: bool) -> Self {
-        let (kept, end, first_ticket, last_ticket, delivered) = Default::default();
-        Self { bounds, is_lossy, kept, end, stage: Stage::Done, first_ticket, last_ticket, delivered }
+        let (kept, end, first_ticket, last_ticket, delivered, has_moved) = Default::default();
+        Self { bounds, is_lossy, kept, end, stage: Stage::Done, first_ticket, last_ticket, delivered, has_moved }
     }
 
     #[inline]
@@ -73,7 +76,8 @@ impl Outgoing {
     #[inline]
     pub fn send(&mut self, link: &mut impl Sink, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
         if *progress > 0 {
-            return self.go_on(link, header, payload, progress);
+            let sent = self.go_on(link, header, payload, progress);
+            return if sent == Sent::Blocked { sent } else { self.copy(sent, payload) };
         }
         let mut links_progress = 0;
         let sent = if self.is_window_full() { Sent::Blocked } else { link.send(header, payload, &mut links_progress) };
@@ -90,9 +94,60 @@ impl Outgoing {
             return sent;
         }
         let sent = self.renumber(sent);
+        if self.is_worth_lending(header) {
+            self.stage = Stage::Copying(sent);
+            return Sent::Blocked;
+        }
         self.copy(sent, payload)
     }
 
+    #[inline]
+    fn is_worth_lending(&self, header: Header) -> bool {
+        header.len() > self.bounds.longest_copy && self.is_lossy && header.is_users_eager()
+    }
+
+    /// As [`send`](Self::send). It holds the payload until the ticket in its answer is delivered.
+    pub fn lend(&mut self, link: &mut impl Sink, header: Header, payload: Buffer, progress: &mut usize) -> Sent {
+        let bytes = payload.span_at(0, usize::MAX);
+        if !self.is_worth_lending(header) {
+            return self.send(link, header, bytes, progress);
+        }
+        if *progress == 0 {
+            self.send(link, header, bytes, progress);
+            if !matches!(self.stage, Stage::Copying(_)) {
+                return Sent::Blocked;
+            }
+        }
+        let (sent, lacking) = (self.go_on(link, header, bytes, progress), (self.end - self.kept.end()) as usize);
+        if sent == Sent::Blocked {
+            return sent;
+        }
+        self.stage = Stage::Done;
+        if lacking == 0 {
+            return sent;
+        }
+        // A link that has delivered this frame has delivered all before it, so its later tickets can move up by one.
+        if sent == Sent::Delivered {
+            (self.first_ticket, self.last_ticket) = (self.first_ticket + 1, self.last_ticket + 1);
+        }
+        self.kept.append_lent(payload, lacking, self.last_ticket);
+        Sent::Buffered(self.last_ticket)
+    }
+
+    /// Copies some of what is lent, unless there has been better to do.
+    #[inline]
+    pub fn copy_lent(&mut self) {
+        let mut copied = 0;
+        if self.kept.oldest_loan().is_some() && !std::mem::take(&mut self.has_moved) {
+            while copied < self.bounds.quantum
+                && let len @ 1.. = self.kept.copy_lent()
+            {
+                copied += len;
+            }
+        }
+    }
+
+    /// Gives the link's answer to a frame that is begun.
     #[inline(never)]
     fn go_on(&mut self, link: &mut impl Sink, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
         let sent = match &mut self.stage {
@@ -101,6 +156,7 @@ impl Outgoing {
                 let sent = link.send(header, part, links_progress);
                 if sent == Sent::Blocked {
                     *progress += usize::from(*links_progress != before);
+                    self.has_moved |= *links_progress != before;
                     return sent;
                 }
                 self.renumber(sent)
@@ -108,8 +164,8 @@ impl Outgoing {
             Stage::Copying(sent) => *sent,
             Stage::Done => unreachable!("a frame that has left is not offered again"),
         };
-        *progress += 1;
-        self.copy(sent, payload)
+        (*progress, self.has_moved) = (*progress + 1, true);
+        sent
     }
 
     /// Nothing is added to what is kept, because the replay may be over.
@@ -146,7 +202,8 @@ impl Outgoing {
     }
 
     pub fn delivered(&self, link: Option<&impl Sink>) -> u64 {
-        link.map_or(self.delivered, |link| self.first_ticket + link.delivered())
+        let delivered = link.map_or(self.delivered, |link| self.first_ticket + link.delivered());
+        self.kept.oldest_loan().map_or(delivered, |ticket| delivered.min(ticket - 1))
     }
 
     pub fn release(&mut self, position: u64) -> Result<()> {
@@ -185,7 +242,7 @@ impl Outgoing {
     }
 
     pub fn link_broke(&mut self, link: &impl Sink, unacknowledged: Option<Unacknowledged>) {
-        self.delivered = self.delivered(Some(link));
+        self.delivered = self.first_ticket + link.delivered();
         let Some(Unacknowledged { bytes, unsent }) = unacknowledged else { return };
         let unsent = if let Stage::Sending { rest: Some(rest), progress: 0 } = self.stage { rest } else { unsent };
         self.kept.release(self.end - (unsent + bytes.len()) as u64);
@@ -195,15 +252,16 @@ impl Outgoing {
         }
     }
 
-    pub fn replay(&self, position: u64, most: usize) -> Result<&[u8]> {
+    pub fn replay(&self, position: u64, most: usize) -> Result<Vec<u8>> {
         self.check(position)?;
         if position < self.kept.start() {
             let lost = self.kept.start() - position;
             let message = format!("cannot resume its link: it lacks {lost} bytes that its side had acknowledged");
             return Err(Error::new(ErrorKind::Reset, message));
         }
-        let bytes = self.kept.from(position);
-        Ok(&bytes[..bytes.len().min(most)])
+        let mut bytes = Vec::new();
+        self.kept.from(position).part(0, most).append_to(&mut bytes);
+        Ok(bytes)
     }
 
     pub fn link_made(&mut self, position: u64, is_lossy: bool) {

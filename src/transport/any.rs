@@ -59,6 +59,14 @@ impl Sink for AnyLink {
         }
     }
 
+    #[inline]
+    fn lend(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        match self {
+            Self::Resumable(link) => link.lend(header, payload, progress),
+            _ => self.send(header, payload, progress),
+        }
+    }
+
     fn room_for_data(&mut self, wanted: usize) -> usize {
         match self {
             Self::Shm(link) => link.room_for_data(wanted),

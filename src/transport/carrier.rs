@@ -34,6 +34,12 @@ impl Sink for Carrier {
         }
     }
 
+    fn put_ahead(&mut self, header: Header) -> bool {
+        let Self::Tcp(link) = self else { return false };
+        link.put_ahead(header);
+        true
+    }
+
     fn delivered(&self) -> u64 {
         match self {
             Self::Tcp(link) => link.delivered(),

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Result, Route,
-    buffer::Span,
+    buffer::{Buffer, Span},
     session::{Bounds, Session},
     sys::Socket,
     wire::{Header, Inbox, Interruption, LastFrame, Sent, setup::Position},
@@ -170,6 +170,15 @@ impl ResumableLink {
         session.send(slot.usable(), header, payload, progress)
     }
 
+    #[inline(never)]
+    pub fn lend(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        // SAFETY: by the contract of `Sink::lend`. The session reads it only until the ticket is delivered, which is asked
+        // under the same lock, and gives it up when this link is dropped.
+        let payload = unsafe { Buffer::lent(payload.as_ptr(), payload.len()) };
+        let State { session, slot, .. } = &mut *self.shared.lock();
+        session.lend(slot.usable(), header, payload, progress)
+    }
+
     pub fn delivered(&self) -> u64 {
         let state = self.shared.lock();
         state.session.delivered(state.slot.adopted())
@@ -192,6 +201,7 @@ impl ResumableLink {
 
     pub fn flush(&mut self) -> Result<bool, Fault> {
         let state = &mut *self.shared.lock();
+        state.session.copy_lent();
         let Some(carrier) = state.slot.usable() else { return state.without_carrier() };
         match carrier.flush() {
             Ok(is_waiting) => Ok(is_waiting | state.session.acknowledge(carrier)),
@@ -249,12 +259,13 @@ impl ResumableLink {
     }
 }
 
-/// The NIC must have let go of the program's buffers when this returns, whoever drops the rest.
+/// The NIC and the session must have let go of the program's buffers when this returns, whoever drops the rest.
 impl Drop for ResumableLink {
     fn drop(&mut self) {
         let mut state = self.shared.lock();
         let Slot { carrier, is_adopted, .. } = std::mem::take(&mut state.slot);
         carrier.filter(|_| !is_adopted).inspect(|(_, socket)| socket.hang_up());
+        state.session.give_up();
         state.is_shut = true;
     }
 }
@@ -315,7 +326,7 @@ impl Mender {
 
     /// See [`Session::replay`].
     pub fn replay(&self, position: u64, most: usize) -> Result<Vec<u8>> {
-        self.0.lock().session.replay(position, most).map(<[u8]>::to_vec)
+        self.0.lock().session.replay(position, most)
     }
 
     pub fn replayed(&self, bytes: &[u8]) -> Result<()> {

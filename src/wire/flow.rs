@@ -44,6 +44,19 @@ pub(crate) trait Sink {
     /// `progress` starts at 0, and is the link's own note of how far it has come with this frame.
     fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent;
 
+    /// As [`send`](Self::send), for a payload that stays in place until the ticket in the answer has been delivered, or the
+    /// link has ended. Until then the link may do without a copy.
+    #[inline(always)]
+    fn lend(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
+        self.send(header, payload, progress)
+    }
+
+    /// Has a frame with no payload leave in one write with the next [whole](WHOLE_FRAME) one, in place of any that waits
+    /// for that. False if the link cannot.
+    fn put_ahead(&mut self, _: Header) -> bool {
+        false
+    }
+
     /// How many of `wanted` bytes the next data frame should carry. 0 if it must wait, and let other frames pass.
     fn room_for_data(&mut self, wanted: usize) -> usize {
         wanted

@@ -50,7 +50,9 @@ fn interrupt(
     survivor_sends: bool,
     strike: impl Fn(&mut Process),
 ) -> (String, Process) {
-    let on = |name, device| rank(name).env("NEARWIRE_RDMA_DEVICE", device).env("NEARWIRE_TIMEOUT", timeout);
+    let on = |name, device| {
+        rank(name).env("NEARWIRE_ROUTES", "rdma").env("NEARWIRE_RDMA_DEVICE", device).env("NEARWIRE_TIMEOUT", timeout)
+    };
     let mut survivor = on("survivor", devices[0]).run(survivor);
     let (mut doomed, mut bystander) =
         (on("doomed", devices[1]).run(doomed), on("bystander", devices[0]).run(bystander));
@@ -76,7 +78,7 @@ fn a_killed_peer_fails_its_transfer_and_no_other() {
 }
 
 #[test]
-fn a_link_taken_down_fails_its_transfer_with_the_status_of_the_nic_and_no_other() {
+fn a_link_that_stays_down_and_may_not_use_tcp_fails_its_transfer_with_the_status_of_the_nic_and_no_other() {
     let _cable = Cable::new("cut", 3);
     let (error, mut far) = interrupt(["cut0", "cut1"], "3s", false, |_| shell("ip link set cut1 down"));
     let errors = [error, far.hear()];

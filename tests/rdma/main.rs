@@ -2,6 +2,7 @@
 //! their ranks run as an ordinary user with 8 MiB of locked memory.
 
 mod endings;
+mod failover;
 mod fallbacks;
 mod regions;
 mod rig;

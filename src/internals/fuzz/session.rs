@@ -12,7 +12,8 @@ use crate::{
     wire::{Header, Inbox, Kind, Sent, WHOLE_FRAME, WholeFrames},
 };
 
-const BOUNDS: Bounds = Bounds { window: 20_000, acknowledge_every: 3000, quantum: 5000, stored: 100_000 };
+const BOUNDS: Bounds =
+    Bounds { window: 20_000, acknowledge_every: 3000, quantum: 5000, longest_copy: 2000, stored: 100_000 };
 const MOST_STEPS: usize = 200;
 
 /// Keeps the stream that it is given, and panics if that breaks the contract of an [`Inbox`].

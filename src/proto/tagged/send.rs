@@ -12,7 +12,7 @@ use crate::{
     Status, Tag,
     buffer::{Buffer, Span},
     proto::quota::QUANTUM,
-    wire::{Control, Header, Kind, Rts, Sent, Sink},
+    wire::{Control, Header, Kind, Rts, Sent, Sink, WHOLE_FRAME},
 };
 
 /// One pump frames no more than this many pieces of large messages, so that other peers get their turn.
@@ -348,5 +348,10 @@ fn needs_checksum(terms: &Terms, op: &Op) -> bool {
 }
 
 fn give_to(link: &mut impl Sink, frame: &mut Outgoing, ops: &super::Ops) -> Sent {
-    link.send(frame.header, frame.body.span(frame.header.len(), ops), &mut frame.progress)
+    let (header, payload) = (frame.header, frame.body.span(frame.header.len(), ops));
+    // Such a send waits in `unconfirmed` with its buffer, and nothing but its ticket or its peer's ending ends it.
+    if header.len() > WHOLE_FRAME && header.is_users_eager() {
+        return link.lend(header, payload, &mut frame.progress);
+    }
+    link.send(header, payload, &mut frame.progress)
 }

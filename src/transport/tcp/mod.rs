@@ -56,6 +56,8 @@ pub(crate) struct TcpLink {
     sent_since_trim: bool,
     /// The session is in the writer, whose lock guards it. This spares a plain link that lock when it reads.
     is_encrypted: bool,
+    /// A frame that leaves with the next short one.
+    ahead: Option<Header>,
 }
 
 /// The link's mark in a header is a check of the rest, so that a stream which has lost its place is caught at once.
@@ -93,6 +95,7 @@ impl TcpLink {
             may_hold_bytes,
             sent_since_trim,
             is_encrypted: false,
+            ahead: None,
         }
     }
 
@@ -132,6 +135,10 @@ impl TcpLink {
             self.flusher.watch(&self.writer);
         }
         let is_first = writer.waiting() == 0;
+        if let Some(ahead) = self.ahead {
+            self.ahead = None;
+            writer.gather(&marked(ahead), [][..].into());
+        }
         let ticket = writer.gather(&header, payload);
         if is_first {
             self.corked_writes = (self.corked_writes + 1) % CORKED_WRITES_PER_GATHER * u8::from(writer.is_corked);
@@ -146,6 +153,10 @@ impl TcpLink {
             return self.buffered(ticket);
         }
         Sent::Buffered(ticket)
+    }
+
+    pub fn put_ahead(&mut self, header: Header) {
+        self.ahead = Some(header);
     }
 
     /// Sees to it that what is gathered leaves, with or without a further call.

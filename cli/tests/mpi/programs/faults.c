@@ -24,6 +24,19 @@ void rounds(long count) {
     }
 }
 
+/* Swaps and sums until the test's word, so that the test can change the world in mid-message. */
+void until_told(long number) {
+    (void)number;
+    for (int round = 0, stops = 0; !stops; round++) {
+        int own[2] = {was_told("stop"), round + rank}, sums[2];
+        round_of_swaps(round * 100);
+        MPI_Allreduce(own, sums, 2, MPI_INT, MPI_SUM, WORLD);
+        CHECK(sums[1] == size * round + size * (size - 1) / 2);
+        printf("round%d passed\n", round);
+        stops = sums[0];
+    }
+}
+
 static volatile sig_atomic_t has_ticked;
 
 static void tick(int signal) {

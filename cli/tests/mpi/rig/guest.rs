@@ -14,6 +14,7 @@ pub fn run_in_guest<const JOBS: usize>(jobs: [Job; JOBS]) -> [Report; JOBS] {
     let mut script = String::from("hostname localhost\n");
     for (job, folder) in jobs.iter().zip(&folders) {
         let user = "prlimit --memlock=8388608 setpriv --reuid=65534 --regid=65534 --clear-groups";
+        script += &format!("(cd {}\n{}\n) >&2 &\n", folder.root().display(), job.saboteur);
         script += &format!("{user} env -i {} >&2\n", job.write_scripts(folder, &["localhost"]));
         // What a guest writes stays in it, so the ranks' output comes back in its own.
         script.extend((0..job.ranks).map(|rank| format!("cat {}{rank}; printf '\\0'\n", folder.path("rank"))));

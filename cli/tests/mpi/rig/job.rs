@@ -18,6 +18,7 @@ pub struct Job {
     settings: String,
     wrapper: String,
     outlives_ranks: bool,
+    pub(super) saboteur: &'static str,
     deadline: Duration,
     confine: Box<dyn Fn(Spawn) -> Spawn>,
 }
@@ -53,6 +54,7 @@ impl Job {
             settings,
             wrapper,
             outlives_ranks: false,
+            saboteur: "",
             deadline,
             confine: Box::new(|spawn| spawn),
         }
@@ -72,6 +74,11 @@ impl Job {
     /// Hides the end of a rank from the launcher, which would kill the others before they could notice.
     pub fn outliving_ranks(self) -> Self {
         Self { outlives_ranks: true, ..self }
+    }
+
+    /// In a guest, runs this script as root beside the job, in its folder.
+    pub fn beside(self, saboteur: &'static str) -> Self {
+        Self { saboteur, ..self }
     }
 
     pub fn deadline(self, deadline: Duration) -> Self {

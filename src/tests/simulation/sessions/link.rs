@@ -27,12 +27,13 @@ pub(super) struct Link {
     pub begun: Option<(Header, usize)>,
     tickets: u64,
     delivered: u64,
+    ahead: Option<Header>,
 }
 
 impl Link {
     pub fn new(rng: Rng, left: usize) -> Self {
-        let (in_flight, reader, stream, begun, tickets, delivered) = Default::default();
-        Self { rng, in_flight, left, reader, stream, begun, tickets, delivered }
+        let (in_flight, reader, stream, begun, tickets, delivered, ahead) = Default::default();
+        Self { rng, in_flight, left, reader, stream, begun, tickets, delivered, ahead }
     }
 
     pub fn is_cut(&self) -> bool {
@@ -79,6 +80,8 @@ impl Sink for Link {
             return Sent::Blocked;
         }
         if *progress == 0 {
+            self.in_flight
+                .extend(self.ahead.take().into_iter().flat_map(|ack| ack.with_mark(mark_for(ack)).to_bytes()));
             let bytes = header.with_mark(mark_for(header)).to_bytes();
             self.in_flight.extend(bytes);
             self.stream.extend(if header.is(Kind::Rest) { &[][..] } else { &bytes });
@@ -89,15 +92,25 @@ impl Sink for Link {
         piece.append_to(&mut self.stream);
         self.in_flight.extend(&self.stream[before..]);
         *progress += piece.len();
-        self.begun = Some((header, payload.len() + 1 - *progress)).filter(|&(_, unsent)| unsent > 0);
+        // A NIC's link learns only later that its peer has read all of a long frame.
+        let is_unreported = payload.len() > WHOLE_FRAME && self.rng.bool();
+        self.begun = Some((header, payload.len() + 1 - *progress)).filter(|&(_, unsent)| unsent > 0 || is_unreported);
         match self.begun {
             Some(_) => Sent::Blocked,
-            None if self.rng.bool() => Sent::Delivered,
+            None if self.rng.bool() => {
+                self.delivered = self.tickets;
+                Sent::Delivered
+            }
             None => {
                 self.tickets += 1;
                 Sent::Buffered(self.tickets)
             }
         }
+    }
+
+    fn put_ahead(&mut self, header: Header) -> bool {
+        self.ahead = Some(header);
+        true
     }
 
     fn delivered(&self) -> u64 {

@@ -11,6 +11,7 @@ use super::runner::{Log, simulate};
 const SITUATIONS: &[&str] = &[
     "a full window blocked a frame",
     "a long frame was copied in pieces",
+    "a payload was lent",
     "a payload went on as a rest",
     "a replay was cut",
     "a rest was cut",
@@ -33,7 +34,7 @@ fn a_link_is_cut_at_every_byte_of_every_kind_of_frame() {
 
 #[test]
 fn a_replay_is_cut_at_every_byte() {
-    for (seed, kinds) in (0..).zip(KINDS) {
+    for (seed, kinds) in (0..).zip([[false, true], [true, false]]) {
         // Nothing arrives on the first link, so the replay is all that the window has let through.
         let is_cut =
             |cut| World::new(seed, kinds, Cuts { links: vec![0], replays: vec![cut] }, Log::default()).play() == (1, 1);

@@ -12,7 +12,8 @@ use crate::{
     wire::{Header, Kind, Sent},
 };
 
-const BOUNDS: Bounds = Bounds { window: 3000, acknowledge_every: 700, quantum: 900, stored: 20_000 };
+const BOUNDS: Bounds =
+    Bounds { window: 3000, acknowledge_every: 700, quantum: 1024, longest_copy: 1024, stored: 20_000 };
 const MOST_STEPS: usize = 10_000;
 
 /// A short frame of each kind that a stream can have, among long ones.
@@ -21,7 +22,7 @@ static SCRIPT: LazyLock<Vec<(Header, Vec<u8>)>> = LazyLock::new(|| {
     let kinds = kinds.filter(|kind| !matches!(kind, Kind::Ack | Kind::Rest | Kind::Bye | Kind::Disconnect));
     let mut frames = Vec::from_iter(kinds.zip([0, 8, 32].into_iter().cycle()));
     frames.insert(3, (Kind::Eager, 1024));
-    frames.insert(9, (Kind::Tracked, 1025));
+    frames.insert(9, (Kind::Eager, 1025));
     frames.insert(15, (Kind::Data, 2200));
     let mut rng = Rng::with_seed(0);
     let frame = |(kind, len)| (Header::new(kind, len, rng.u64(..), 0), Vec::from_iter((0..len).map(|_| rng.u8(..))));
@@ -58,6 +59,8 @@ pub(super) struct World {
     sides: [Side; 2],
     is_lossy: bool,
     later_is_lossy: bool,
+    /// A NIC is not held to the window.
+    has_nic: bool,
     cuts: Cuts,
     log: Log,
 }
@@ -68,8 +71,9 @@ impl World {
             let (inbox, sent, progress, last_ticket, link) = Default::default();
             Side { session: Session::new(BOUNDS, is_lossy), inbox, sent, progress, last_ticket, link }
         };
+        let has_nic = !is_lossy || !later_is_lossy;
         let mut world =
-            Self { rng: Rng::with_seed(seed), sides: [side(), side()], is_lossy, later_is_lossy, cuts, log };
+            Self { rng: Rng::with_seed(seed), sides: [side(), side()], is_lossy, later_is_lossy, has_nic, cuts, log };
         let links = world.new_links();
         world.sides.iter_mut().zip(links).for_each(|(side, link)| side.link = Some((link, 0)));
         world
@@ -123,7 +127,12 @@ impl World {
             self.log.note("a full window blocked a frame");
         }
         let (mut link, before) = (link.as_mut().map(|(link, _)| link), session.kept());
-        match session.send(link.as_deref_mut(), *header, payload[..].into(), progress) {
+        let lends = header.is(Kind::Eager) && self.rng.bool();
+        let outcome = match lends {
+            true => session.lend(link.as_deref_mut(), *header, payload.clone().into(), progress),
+            false => session.send(link.as_deref_mut(), *header, payload[..].into(), progress),
+        };
+        match outcome {
             Sent::Blocked if session.kept() >= before + BOUNDS.quantum => {
                 self.log.note("a long frame was copied in pieces")
             }
@@ -134,6 +143,9 @@ impl World {
                 }
                 if let Sent::Buffered(ticket) = outcome {
                     assert!(std::mem::replace(last_ticket, ticket) < ticket);
+                    if lends && payload.len() > BOUNDS.longest_copy && self.is_lossy {
+                        self.log.note("a payload was lent");
+                    }
                 }
                 (*sent, *progress) = (*sent + 1, 0);
             }
@@ -141,12 +153,15 @@ impl World {
         if link.is_some_and(|link| link.begun.is_some_and(|(header, _)| header.is(Kind::Rest))) {
             self.log.note("a payload went on as a rest");
         }
-        assert!(session.kept() < BOUNDS.window + Header::LEN + 2200 || !self.is_lossy || !self.later_is_lossy);
+        assert!(session.kept() < BOUNDS.window + Header::LEN + 2200 || self.has_nic);
     }
 
     fn receive(&mut self, side: usize) {
         let [own, other] = self.sides.get_disjoint_mut([side, 1 - side]).unwrap();
         own.session.deliver_stored(&mut own.inbox).unwrap();
+        if self.rng.u8(..4) == 0 {
+            own.session.copy_lent();
+        }
         if let (Some((outgoing, _)), Some((incoming, _))) = (&mut own.link, &mut other.link) {
             own.session.receive(&mut own.inbox, |inbox| incoming.deliver(inbox, false)).unwrap();
             own.session.acknowledge(outgoing);
@@ -202,7 +217,7 @@ impl World {
             (self.cuts.replays.pop().unwrap_or(usize::MAX), [1, 0].map(|it| self.sides[it].session.position()));
         for side in [0, 1] {
             loop {
-                let bytes = self.sides[side].session.replay(positions[side], left.clamp(1, 777)).unwrap().to_vec();
+                let bytes = self.sides[side].session.replay(positions[side], left.clamp(1, 777)).unwrap();
                 if bytes.is_empty() {
                     break;
                 }

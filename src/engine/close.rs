@@ -7,6 +7,7 @@ use super::{
     call::stopped,
     datapath::out_of_reach,
     driver::{Driver, Goal},
+    parting::Parting,
 };
 use crate::{Error, ErrorKind, Result, config::LONGEST_TIMEOUT, sys::Moment};
 
@@ -17,9 +18,6 @@ const GOODBYE_GRACE: Duration = Duration::from_millis(200);
 /// A goodbye waits up to this long for what went before it to be acknowledged, which a kernel may put off for 40 ms.
 /// A peer that exits with the goodbye unread resets the connection, and acknowledges nothing more.
 const AWAIT_ACKNOWLEDGEMENT: Duration = Duration::from_millis(100);
-
-/// A peer whose program makes no call cannot acknowledge a resumable link's bytes. After this long its kernel's word will do.
-const AWAIT_PROGRAM: Duration = Duration::from_secs(1);
 
 /// When a close that begins now gives up: after `timeout`, or else after the setting's.
 pub(crate) fn deadline(engine: &Engine, timeout: Option<Duration>) -> Moment {
@@ -61,7 +59,7 @@ pub(crate) fn finish(driver: &mut impl Driver, deadline: Moment) -> Result<()> {
         next = (next..tagged.peer_count()).find(|&index| tagged.is_sending(index)).unwrap_or(u32::MAX);
         next == u32::MAX
     });
-    let unresumed = secure_sessions(driver, deadline);
+    let unresumed = part_sessions(driver, deadline);
     driver.engine().peers.begin_stopping(deadline);
     wait_until(driver, None, |engine| engine.peers.has_stopped());
     let lacking = &say_goodbye(driver, deadline) | &unresumed;
@@ -88,28 +86,18 @@ fn stop_receiving(engine: &mut Engine) -> Option<Error> {
     failed_access
 }
 
-/// Once the connection manager has stopped, no link is resumed. So this waits until none would need that. It returns the
+/// Once the connection manager has stopped, no link is resumed. So those that can be are parted from first. Returns the
 /// peers that have ended with less than everything.
-fn secure_sessions(driver: &mut impl Driver, deadline: Moment) -> BTreeSet<u32> {
-    let (path, mut lacking) = (&driver.engine().path, BTreeSet::new());
-    let mut open = Vec::from_iter(path.platform().resumable().map(|index| (index, 0, Moment::now())));
-    while !open.is_empty() && !deadline.has_passed() {
-        let path = &mut driver.engine().path;
+fn part_sessions(driver: &mut impl Driver, deadline: Moment) -> BTreeSet<u32> {
+    let (mut open, mut lacking) =
+        (Vec::from_iter(driver.engine().path.platform().resumable().map(Parting::new)), BTreeSet::new());
+    while !open.is_empty() {
+        let (path, is_late) = (&mut driver.engine().path, deadline.has_passed());
         path.is_parting = true;
-        open.retain_mut(|(index, at_risk, since)| {
-            if let Some(ending) = path.tagged.peer(*index).ending() {
-                lacking.extend((ending.kind() != ErrorKind::Closed && *at_risk > 0).then_some(*index));
-                return false;
-            }
-            let is_up = path.capabilities(*index).has_descriptor && path.has_everything(*index);
-            let Some(link) = path.link(*index).resumable() else { return false };
-            if std::mem::replace(at_risk, link.at_risk()) != *at_risk {
-                link.ask_for_ack();
-                *since = Moment::now();
-            } else if !is_up {
-                *since = Moment::now();
-            }
-            *at_risk > 0 && since.elapsed() < AWAIT_PROGRAM
+        open.retain_mut(|parting| {
+            let outcome = parting.step(path, is_late);
+            lacking.extend((outcome == Some(false)).then_some(parting.index));
+            outcome.is_none() && !is_late
         });
         if !open.is_empty() && !driver.engine().progress() {
             wait_until(driver, Some(Moment::now() + SETTLE_POLL), |_| false);

@@ -51,6 +51,7 @@ mod interrupt;
 pub(crate) mod leader;
 mod links;
 pub(crate) mod pacer;
+mod parting;
 mod peers;
 pub(crate) mod platform;
 mod pull;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    datapath::{Datapath, Notice},
+    datapath::{Datapath, Notice, out_of_reach},
     events::{Event, Events},
     platform::{Remote, System},
     retired::Retired,
@@ -305,7 +305,8 @@ impl Peers {
                 if let Some(index) = linked(path, link) {
                     path.link(index).resumable().map(ResumableLink::give_up);
                     follow_change(path, index);
-                    path.lose(index, fault);
+                    // It had everything before this side said goodbye.
+                    path.lose(index, if path.tagged.has_said_bye(index) { out_of_reach().into() } else { fault });
                 }
             }
             Report::Probed { peer, is_alive } if path.tagged.knows(peer) => {

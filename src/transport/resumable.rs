@@ -19,7 +19,7 @@ use crate::{
     buffer::{Buffer, Span},
     session::{Bounds, Session},
     sys::Socket,
-    wire::{Header, Inbox, Interruption, LastFrame, Sent, setup::Position},
+    wire::{Header, Inbox, Interruption, Kind, LastFrame, Sent, setup::Position},
 };
 
 struct State {
@@ -28,6 +28,8 @@ struct State {
     /// Until the connection manager stops, it deals with a carrier that breaks.
     is_attended: bool,
     is_shut: bool,
+    /// Whether a carrier has been given a goodbye.
+    has_said_bye: bool,
     /// Whether the engine has been told of a change that it has not yet looked at.
     is_reported: bool,
     /// The routes that the engine has not heard of: how many, and the latest.
@@ -134,6 +136,7 @@ impl ResumableLink {
             slot: Slot { carrier: Some((carrier, socket)), is_adopted: true, fault: None },
             is_attended: true,
             is_shut: false,
+            has_said_bye: false,
             is_reported: false,
             news: None,
             past: Past::default(),
@@ -166,8 +169,10 @@ impl ResumableLink {
     }
 
     pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
-        let State { session, slot, .. } = &mut *self.shared.lock();
-        session.send(slot.usable(), header, payload, progress)
+        let State { session, slot, has_said_bye, .. } = &mut *self.shared.lock();
+        let sent = session.send(slot.usable(), header, payload, progress);
+        *has_said_bye |= header.is(Kind::Bye) && sent != Sent::Blocked;
+        sent
     }
 
     #[inline(never)]
@@ -281,8 +286,10 @@ impl Mender {
         if let Some((Carrier::Rdma(link), _)) = &mut self.0.lock().slot.carrier { link.has_failed() } else { false }
     }
 
+    /// Whether the last carrier has taken either side's goodbye across.
     pub fn has_goodbye(&self) -> bool {
-        self.0.lock().session.has_goodbye()
+        let state = self.0.lock();
+        state.session.has_goodbye() || (state.has_said_bye && state.past.was_settled)
     }
 
     /// Takes the carrier out, if there is one, and stores what it has brought. Says what was wrong with it.

@@ -30,6 +30,8 @@ struct Other {
     audit: u64,
     /// How the test has said that it ends.
     fate: Option<ErrorKind>,
+    /// How many of its link's resumptions have been reported.
+    resumptions: u64,
 }
 
 enum Task {
@@ -124,8 +126,16 @@ impl Member<'_> {
             match words[0] {
                 "joins" => {
                     let peer = self.endpoint.connect(&words[2].parse().unwrap()).unwrap();
-                    let other =
-                        Other { peer, sent: 0, received: 0, sending: 0, is_receiving: true, audit: 0, fate: None };
+                    let other = Other {
+                        peer,
+                        sent: 0,
+                        received: 0,
+                        sending: 0,
+                        is_receiving: true,
+                        audit: 0,
+                        fate: None,
+                        resumptions: 0,
+                    };
                     self.others.insert(number, other);
                     self.receive_from(number);
                 }
@@ -231,7 +241,12 @@ impl Member<'_> {
             let routes: BTreeSet<_> =
                 self.others.values().map(|other| format!("{:?}", other.peer.route().unwrap().kind())).collect();
             let routes = Vec::from_iter(routes).join(" ");
-            self.test.say(format_args!("{} {} {} {routes}", self.messages, self.bytes, self.in_place));
+            let unreported = |other: &mut Other| {
+                let count = other.peer.counters().resumptions;
+                count - std::mem::replace(&mut other.resumptions, count)
+            };
+            let resumptions: u64 = self.others.values_mut().map(unreported).sum();
+            self.test.say(format_args!("{} {} {} {resumptions} {routes}", self.messages, self.bytes, self.in_place));
             (self.owes_report, self.messages, self.bytes, self.in_place) = (false, 0, 0, 0);
         }
     }

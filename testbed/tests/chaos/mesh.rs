@@ -20,6 +20,8 @@ enum Fault {
     Close,
     Stop,
     Cut,
+    /// The node's TCP links are reset, and so is each new one once it has been accepted.
+    Reset,
     FillShm,
     WipeShm,
 }
@@ -51,6 +53,7 @@ pub struct Mesh {
     messages: u64,
     bytes: u64,
     in_place: u64,
+    resumptions: u64,
 }
 
 impl Mesh {
@@ -73,6 +76,7 @@ impl Mesh {
             messages: 0,
             bytes: 0,
             in_place: 0,
+            resumptions: 0,
         };
         (0..MEMBERS).for_each(|place| mesh.join(place));
         mesh.audit();
@@ -86,7 +90,7 @@ impl Mesh {
         std::thread::sleep(Duration::from_millis(self.dice.below(60) as u64));
         self.lasting.iter_mut().for_each(|lasting| lasting.left -= 1);
         self.undo(|lasting| lasting.left == 0);
-        let faults = [Kill, Kill, Kill, Close, Stop, Stop, Cut, FillShm, WipeShm];
+        let faults = [Kill, Kill, Kill, Close, Stop, Stop, Cut, Reset, Reset, FillShm, WipeShm];
         let (fault, place) = (faults[self.dice.below(faults.len())], self.dice.below(MEMBERS));
         let (number, node) = (self.members[place].number, &self.nodes[place % NODES]);
         println!("{fault:?}: member {number}, node {}", place % NODES);
@@ -99,6 +103,7 @@ impl Mesh {
             }
             Stop => self.members[place].process.stop(),
             Cut => node.cut(),
+            Reset => reset(node, &self.nodes[1]),
             FillShm => node.fill_shm(),
         }
         self.lasting.push(Lasting { fault, place, left: 1 + self.dice.below(5) });
@@ -112,7 +117,7 @@ impl Mesh {
         for member in &mut self.members {
             let report = member.process.hear();
             let mut words = report.split(' ');
-            for total in [&mut self.messages, &mut self.bytes, &mut self.in_place] {
+            for total in [&mut self.messages, &mut self.bytes, &mut self.in_place, &mut self.resumptions] {
                 *total += words.next().unwrap().parse::<u64>().unwrap();
             }
             self.routes.extend(words.map(String::from));
@@ -131,10 +136,12 @@ impl Mesh {
         for node in &self.nodes {
             assert_eq!((node.shm_names(), node.shm_used()), (Vec::new(), 0), "left in /dev/shm");
         }
-        let Self { struck, routes, messages, bytes, in_place, audits, .. } = self;
+        let Self { struck, routes, messages, bytes, in_place, resumptions, audits, .. } = self;
         assert!(in_place > 0, "no shared buffer was read in place");
+        assert!(resumptions > 0 || !struck.contains_key(&Fault::Reset), "no link was resumed");
         format!(
-            "{struck:?}; {audits} audits; at least {messages} messages of {} MiB checked, {in_place} in place, over {routes:?}",
+            "{struck:?}; {audits} audits; at least {messages} messages of {} MiB checked, {in_place} in place, over {routes:?}; \
+             at least {resumptions} ends of links resumed",
             bytes >> 20
         )
     }
@@ -145,6 +152,7 @@ impl Mesh {
             match fault {
                 Fault::Stop => self.members[place].process.resume(),
                 Fault::Cut => node.heal(),
+                Fault::Reset => drop(node.nft("add table inet resets; delete table inet resets")),
                 // Only the filler: a wipe would hide what members have left.
                 _ => drop(node.inside(|| std::fs::remove_file("/dev/shm/filler"))),
             }
@@ -171,7 +179,10 @@ impl Mesh {
     fn join(&mut self, place: usize) {
         let number = self.started;
         self.started += 1;
-        let mut spawn = self.nodes[place % NODES].spawn(format!("member {number}")).env("NEARWIRE_LOG", "info");
+        let mut spawn = self.nodes[place % NODES]
+            .spawn(format!("member {number}"))
+            .env("NEARWIRE_LOG", "info")
+            .env("NEARWIRE_RESUME", "5min");
         for (name, value) in [("NEARWIRE_CHECKSUM", "1"), ("NEARWIRE_CROSS_MEMORY", "0"), ("NEARWIRE_BUDGET", "64K")] {
             if self.dice.below(6) == 0 {
                 spawn = spawn.env(name, value);
@@ -188,4 +199,14 @@ impl Mesh {
     fn tell_all(&mut self, line: &str) {
         self.members.iter_mut().for_each(|member| member.process.say(line));
     }
+}
+
+/// Only the links of the node that shares no memory are TCP. The others' control connections cannot be resumed.
+fn reset(node: &Node, apart: &Node) {
+    let rule = |end| {
+        let packets = format!("iifname eth0 ip {end} {} tcp flags & (syn | rst) == 0", apart.address());
+        format!("add rule inet resets input {packets} reject with tcp reset\n")
+    };
+    let chain = "add table inet resets\nadd chain inet resets input { type filter hook input priority 0; }\n";
+    node.nft(&[chain.into(), rule("saddr"), rule("daddr")].concat());
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nearwire::{
-    ErrorKind::{Died, Disconnected, Reset, Unreachable},
+    ErrorKind::{Closed, Died, Disconnected, Reset, TimedOut, Unreachable},
     RouteKind,
 };
 use nearwire_testbed::{Bed, Node, Spawn, eventually};
@@ -105,6 +105,17 @@ fn closing_waits_for_a_broken_link_to_be_resumed() {
     b.resume();
     a.done();
     b.does("recv a 9 5000");
+}
+
+#[test]
+fn a_goodbye_that_meets_a_reset_is_no_death() {
+    let Some(([_near, far], [mut a, mut b])) = across_nodes(resuming(LONG)) else { return };
+    // In this time, all that was sent is acknowledged.
+    [&mut a, &mut b].into_iter().for_each(|actor| actor.say("recv-within any 9 8 2500"));
+    [&mut a, &mut b].into_iter().for_each(|actor| drop(actor.failed(TimedOut)));
+    reset_link(&mut a, &b, &far);
+    a.does("close");
+    b.fails("recv a 9 8", Closed);
 }
 
 #[test]

@@ -273,6 +273,8 @@ typedef struct nw_peer_info_t {
     uint8_t ip[16];
     // The bytes of the shared buffers that it holds in place. One that it has freed counts for up to a second.
     uint64_t bytes_lent;
+    // How often its link has been resumed, or has moved between RDMA and TCP.
+    uint64_t resumptions;
 } nw_peer_info_t;
 
 // Which text `nw_peer_text` gives: an `NW_TEXT_` number.

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     address::Identity,
     log::{first_time, log},
-    proto::handshake::{Admission, Rejection, Role, Transcript},
+    proto::handshake::{Admission, FORGOTTEN, Rejection, Role, Transcript},
     sys::{Descriptor, Interest, Moment, Socket, fork, host, limits},
     wire::setup::{Intro, Setup, Ticket, Verdict},
 };
@@ -162,8 +162,8 @@ struct Dialler {
 async fn authenticate(context: &Context, control: &mut ControlConnection<'_>) -> Result<Option<Dialler>, String> {
     let common = &context.common;
     let (hello, hello_bytes) = match encryption::as_listener(context, control).await {
-        Ok(Ok(first)) => first,
-        Ok(Err(rejection)) => return Err(reject(control, rejection).await),
+        Ok(first) => first,
+        Err(ControlError::Rejected(rejection)) => return Err(reject(control, rejection).await),
         // As after a challenge, it may have reached this endpoint by another address.
         Err(ControlError::HungUp(_)) if control.session.is_some() => return Ok(None),
         Err(error) => return Err(error.to_string()),
@@ -175,7 +175,7 @@ async fn authenticate(context: &Context, control: &mut ControlConnection<'_>) ->
         return Err(ControlError::Malformed.to_string());
     };
     let session = context.sessions.borrow().get(&identity).cloned();
-    let session = session.filter(|session| matches!(ticket, Ticket::Session(_)) && !session.link.is_shut());
+    let session = session.filter(|session| matches!(ticket, Ticket::Session(_)) && !session.is_over());
     let admission = Admission {
         session_key: session.as_ref().map(|session| &session.agreement.key),
         secret: &common.secret,
@@ -251,6 +251,9 @@ async fn admit(
     // The thread may end before it reads the answer to an offer. The dialler would have a link, and see a death.
     if context.stopping.get() {
         return Ok(());
+    }
+    if session.as_ref().is_some_and(|session| session.is_over()) {
+        return control.send(&Setup::Reject { verdict: Verdict::Forgotten, reason: FORGOTTEN.into() }).await;
     }
     let marks = Marks { token: intro.rejoin.map(|it| it.token), certified_name: control.certified_name() };
     if !context.claims.admits(identity, &marks) {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     log::log,
-    proto::handshake::Binding,
+    proto::handshake::{Binding, Rejection},
     sys::{Credentials, Interest, Moment, Socket, limits},
     tls::Session,
     transport::AnyLink,
@@ -33,6 +33,8 @@ pub(super) enum ControlError {
     Malformed,
     /// Worded to follow the name of the other side.
     Tls(String),
+    /// The listener does not want the protection that the dialler does.
+    Rejected(Rejection),
 }
 
 /// Worded to follow the name of the other side.
@@ -43,7 +45,7 @@ impl fmt::Display for ControlError {
             Self::HungUp(Some(error)) => write!(f, "lost the connection during set-up: {}", limits::explain(error)),
             Self::TimedOut => f.write_str("accepted the connection and then did not answer in time"),
             Self::Malformed => f.write_str("sent something that is not nearwire's handshake"),
-            Self::Tls(what) => f.write_str(what),
+            Self::Tls(what) | Self::Rejected(Rejection(_, what)) => f.write_str(what),
         }
     }
 }

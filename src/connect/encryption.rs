@@ -27,19 +27,19 @@ pub(super) async fn as_dialler(
     context: &Context,
     control: &mut ControlConnection<'_>,
     host: Option<&str>,
-) -> Result<Result<(), Rejection>, ControlError> {
+) -> Result<(), ControlError> {
     let Some((ticket, tls)) = needed(&context.common.config, control).ticket().zip(context.common.tls.as_ref()) else {
-        return Ok(Ok(()));
+        return Ok(());
     };
     let (oldest, newest) = (OLDEST_VERSION, NEWEST_VERSION);
     // A listener that turns us away may close before this is sent, and its reason is still there to be read.
     let _ = control.send(&Setup::Hello { oldest, newest, identity: Identity([0; 16]), nonce: [0; 16], ticket }).await;
     match control.receive().await? {
-        Setup::Accept => control.start_tls(tls.dial(host).map_err(ControlError::Tls)?).await.map(Ok),
+        Setup::Accept => control.start_tls(tls.dial(host).map_err(ControlError::Tls)?).await,
         Setup::Reject { verdict: Verdict::Refused, reason } => {
-            Ok(Err(Rejection(Verdict::Refused, format!("was asked to encrypt, and {reason}"))))
+            Err(ControlError::Rejected(Rejection(Verdict::Refused, format!("was asked to encrypt, and {reason}"))))
         }
-        Setup::Reject { verdict, reason } => Ok(Err(Rejection(verdict, reason))),
+        Setup::Reject { verdict, reason } => Err(ControlError::Rejected(Rejection(verdict, reason))),
         _ => Err(ControlError::Malformed),
     }
 }
@@ -48,15 +48,13 @@ pub(super) async fn as_dialler(
 pub(super) async fn as_listener(
     context: &Context,
     control: &mut ControlConnection<'_>,
-) -> Result<Result<(Setup, Vec<u8>), Rejection>, ControlError> {
+) -> Result<(Setup, Vec<u8>), ControlError> {
     let first = control.receive_with_bytes().await?;
-    let Setup::Hello { ticket, .. } = first.0 else { return Ok(Ok(first)) };
+    let Setup::Hello { ticket, .. } = first.0 else { return Ok(first) };
     let needed = needed(&context.common.config, control);
-    if let Err(rejection) = needed.admit(ticket) {
-        return Ok(Err(rejection));
-    }
-    let Some(tls) = context.common.tls.as_ref().filter(|_| needed != Protection::None) else { return Ok(Ok(first)) };
+    needed.admit(ticket).map_err(ControlError::Rejected)?;
+    let Some(tls) = context.common.tls.as_ref().filter(|_| needed != Protection::None) else { return Ok(first) };
     control.send(&Setup::Accept).await?;
     control.start_tls(tls.accept().map_err(ControlError::Tls)?).await?;
-    control.receive_with_bytes().await.map(Ok)
+    control.receive_with_bytes().await
 }

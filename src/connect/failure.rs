@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use super::control::ControlError;
-use crate::{sys::limits, wire::setup::Verdict};
+use crate::{proto::handshake::Rejection, sys::limits, wire::setup::Verdict};
 
 /// What a failed attempt means, in rising order of what it says about the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,6 +65,7 @@ impl Failure {
             ControlError::TimedOut => FailureKind::NoAnswer,
             ControlError::Malformed => FailureKind::NoListener,
             ControlError::Tls(_) => FailureKind::Denied,
+            ControlError::Rejected(Rejection(verdict, reason)) => return Self::of_rejection(place, *verdict, reason),
         };
         Self::new(place, kind, format!("it {error}"))
     }

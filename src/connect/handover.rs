@@ -4,7 +4,7 @@ use std::{rc::Rc, time::Duration};
 
 use super::{
     claims::{Claim, Marks},
-    common::{Established, LinkId, Report},
+    common::{Established, LinkId, Place, Report},
     context::Context,
     control::ControlConnection,
     liveness,
@@ -38,7 +38,9 @@ pub(super) fn hand_over(
             let (resumable, mender) = ResumableLink::new(carrier, link.socket.clone());
             link.link = AnyLink::Resumable(resumable);
             let shared = (context.common.clone(), context.reactor.clone());
-            let session = Rc::new(Session::new(shared, identity, agreement, mender, (link.place, link.route.kind)));
+            let only_dials = claim.is_accepting && theirs.rejoin.is_none_or(|it| it.port == 0);
+            let place = if only_dials { Place::Unknown } else { link.place };
+            let session = Rc::new(Session::new(shared, identity, agreement, mender, (place, link.route.kind)));
             Keeper::spawn(context, &session);
             liveness::watch_session(context, &session, link.socket.clone(), is_tcp);
             session.id()

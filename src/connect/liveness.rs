@@ -14,7 +14,7 @@ use crate::{
     Error, ErrorKind,
     address::Identity,
     log::{first_time, log},
-    sys::{Interest, Moment, Socket, Vitals, limits},
+    sys::{Interest, Moment, Socket, Vitals, limits, socket::is_from_the_network},
 };
 
 /// While its node answers, a link may stall for this many times the time-out. Congestion starves a few links for long.
@@ -145,20 +145,14 @@ pub(crate) fn advice_on_stall(vitals: &Vitals) -> String {
 
 /// The ending of a peer whose connection was lost, worded to follow its name. `None` if it was closed or reset.
 pub(crate) fn explain_loss(cause: Option<&io::Error>) -> Option<Error> {
-    use libc::{EACCES, ECONNABORTED, ECONNREFUSED, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENONET, ETIMEDOUT};
     let cause = cause?;
     match cause.raw_os_error() {
         Some(libc::ECONNRESET | libc::EPIPE) => None,
-        // These come from the network: the kernel's own time-out, or what a router has answered.
-        None
-        | Some(
-            ETIMEDOUT | EHOSTUNREACH | EHOSTDOWN | ENETUNREACH | ENETDOWN | ENONET | ECONNREFUSED | ECONNABORTED
-            | EACCES,
-        ) => {
+        _ if is_from_the_network(cause) => {
             let message = format!("is unreachable: {cause}. Check the network, its MTU and that node");
             Some(Error::new(ErrorKind::Unreachable, message).caused_by(cause))
         }
-        Some(_) => Some(limits::system_error("was given up, as a call on its socket failed in this process", cause)),
+        _ => Some(limits::system_error("was given up, as a call on its socket failed in this process", cause)),
     }
 }
 

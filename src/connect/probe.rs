@@ -52,11 +52,10 @@ pub(super) async fn is_alive(
     let (own, nonce, ticket) = (context.common.identity, host::random()?, Ticket::Secret(identity));
     let hello = Setup::Hello { oldest: OLDEST_VERSION, newest: NEWEST_VERSION, identity: own, nonce, ticket };
     let answer = match encryption::as_dialler(context, &mut control, None).await {
-        Ok(Ok(())) => {
+        Ok(()) => {
             let _ = control.send(&hello).await;
             control.receive().await
         }
-        Ok(Err(_)) => return Ok(false),
         Err(error) => Err(error),
     };
     Ok(match answer {

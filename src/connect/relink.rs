@@ -33,6 +33,7 @@ pub(super) async fn relink(
     (role, mut new): (Role, Established),
 ) -> Result<(), ControlError> {
     session.leave_link();
+    check_lasts(session)?;
     control.send(&Setup::Position(session.link.position())).await?;
     let Setup::Position(theirs) = control.receive().await? else { return Err(ControlError::Malformed) };
     session.link.hear_position(theirs);
@@ -51,7 +52,7 @@ pub(super) async fn relink(
     };
     control.pass_encryption_to(&mut new.link);
     let carrier = new.link.take_carrier().ok_or(ControlError::Malformed)?;
-    if let Err(error) = accepted {
+    if let Err(error) = accepted.and_then(|()| check_lasts(session)) {
         // The dialler may have its link, and this side's NIC may have acknowledged what came on it.
         session.link.discard(carrier);
         return Err(error);
@@ -66,6 +67,10 @@ pub(super) async fn relink(
     liveness::watch_session(context, session, new.socket, new.remote.is_some());
     context.reactor.wake(session.keeper.get());
     Ok(())
+}
+
+fn check_lasts(session: &Session) -> Result<(), ControlError> {
+    if session.is_over() { Err(ControlError::HungUp(None)) } else { Ok(()) }
 }
 
 /// Gives the position at which the replay has ended.

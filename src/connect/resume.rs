@@ -1,7 +1,7 @@
 //! The task that keeps a session: it dials when the link has broken or RDMA may work again, and ends the session when
 //! that is hopeless. Both sides dial if they can, which is also how each learns of a death at once.
 
-use std::{future::poll_fn, rc::Rc, task::Poll, time::Duration};
+use std::{future::poll_fn, io, rc::Rc, task::Poll, time::Duration};
 
 use super::{
     claims::ConnectionState,
@@ -24,6 +24,8 @@ use crate::{
 
 /// RDMA is tried again after the first of these. Each try doubles the wait, so that a flapping port costs little.
 const RETRY_RDMA: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(32));
+/// The peer has chosen the port at which a listener dials it, so that is done no more often than this.
+const DIAL_BACK_EVERY: Duration = Duration::from_millis(250);
 /// A process that dies closes its sockets within this time of each other.
 const DYING: Duration = Duration::from_millis(5);
 
@@ -40,6 +42,7 @@ impl Drop for Keeper {
             sessions.remove(&identity);
         }
         drop(sessions);
+        self.session.has_ended.set(true);
         self.session.stop_watching();
     }
 }
@@ -128,20 +131,24 @@ impl Keeper {
                     return fault;
                 }
             }
-            if session.is_broken() || session.is_silent.get() {
+            if !session.agreement.has_dialled {
+                reactor.sleep(DIAL_BACK_EVERY).await;
+            } else if session.is_broken() || session.is_silent.get() {
                 backoff.wait(reactor).await;
             }
         }
     }
 
-    /// Whether it is the peer's own node that answers a dial, and not NAT or a firewall. Finding that out for every link
+    /// Whether a refusal there is the peer's own node's, and not that of NAT or a firewall. Finding that out for every link
     /// of a large job would cost too much, and RDMA does not cross NAT.
     async fn is_open(&self, place: Place) -> bool {
         let Session { identity, agreement, .. } = &*self.session;
         if !matches!(place, Place::Stated(_)) || !agreement.is_asked_for {
             return true;
         }
-        if probe::is_alive(&self.context, *identity, place, probe::CONNECT_WITHIN).await.unwrap_or(false) {
+        // Whatever is silent now gives no refusal later either.
+        let probed = probe::is_alive(&self.context, *identity, place, probe::CONNECT_WITHIN).await;
+        if probed.unwrap_or_else(|error| error.kind() != io::ErrorKind::ConnectionRefused) {
             return true;
         }
         self.context.reactor.sleep(DYING).await;

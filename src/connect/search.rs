@@ -30,7 +30,7 @@ use super::{
 use crate::{
     Address,
     address::Identity,
-    proto::handshake::{Rejection, Role, Transcript},
+    proto::handshake::{Role, Transcript},
     sys::{Interest, Moment, Socket, host, interfaces::is_link_local},
     wire::setup::{Intro, NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket},
 };
@@ -297,9 +297,7 @@ impl<'a> Search<'a> {
             return Err(Failure::new(place, FailureKind::Denied, what));
         }
         let broke = |error| Failure::of_control_error(place, &error);
-        let encrypted =
-            encryption::as_dialler(self.context, &mut control, self.host_to_check()).await.map_err(broke)?;
-        encrypted.map_err(|Rejection(verdict, reason)| Failure::of_rejection(place, verdict, &reason))?;
+        encryption::as_dialler(self.context, &mut control, self.host_to_check()).await.map_err(broke)?;
         let (identity, binding) = (self.context.common.identity, control.binding());
         let nonce = binding.map_or_else(host::random, |it| Ok(it.nonce(&self.key, Role::Dialler))).map_err(failed)?;
         let hello =

@@ -30,10 +30,14 @@ pub(super) async fn as_listener(mut negotiation: Negotiation<'_, '_>) -> Result<
 }
 
 pub(super) async fn as_dialler(mut negotiation: Negotiation<'_, '_>) -> Result<Outcome, ControlError> {
+    // A peer on another node must not be able to send this side's dials elsewhere.
+    let is_unix = negotiation.control.credentials.is_some();
     while let Some(kind) = negotiation.next_kind() {
         let taken = match negotiation.control.receive().await? {
             Setup::Refuse(refusal) if refusal.kind == kind => Err(TransportError::RefusedByPeer(refusal)),
-            Setup::Redirect(address) if kind == RouteKind::Tcp && address.identity() == negotiation.claim.identity => {
+            Setup::Redirect(address)
+                if kind == RouteKind::Tcp && is_unix && address.identity() == negotiation.claim.identity =>
+            {
                 return Ok(Outcome::Redirected(address, negotiation.refusals));
             }
             Setup::Offer { kind: offered, details } if offered == kind => match (negotiation.check_allowed(kind), kind)

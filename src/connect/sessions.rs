@@ -64,6 +64,8 @@ pub(super) struct Session {
     pub is_silent: Cell<bool>,
     pub outage: RefCell<Option<Outage>>,
     /// Set when there will be no other link.
+    pub has_ended: Cell<bool>,
+    /// Why, until the engine is told.
     pub ending: Cell<Option<Fault>>,
 }
 
@@ -98,14 +100,32 @@ impl Session {
         link: Mender,
         (place, kind): (Place, RouteKind),
     ) -> Self {
-        let (keeper, watcher, is_silent, outage, ending) = Default::default();
+        let (keeper, watcher, is_silent, outage, has_ended, ending) = Default::default();
         let (place, latest) = (Cell::new(place), Cell::new((0, kind)));
-        Self { common, reactor, identity, agreement, link, place, keeper, watcher, latest, is_silent, outage, ending }
+        Self {
+            common,
+            reactor,
+            identity,
+            agreement,
+            link,
+            place,
+            keeper,
+            watcher,
+            latest,
+            is_silent,
+            outage,
+            has_ended,
+            ending,
+        }
     }
 
     /// To the engine and to the claims, all of a session's links are one.
     pub fn id(&self) -> LinkId {
         LinkId { identity: self.identity, watcher: self.keeper.get() }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.has_ended.get() || self.link.is_shut()
     }
 
     pub fn is_broken(&self) -> bool {
@@ -178,6 +198,7 @@ impl Session {
 
     /// The first ending stands.
     pub fn end(&self, fault: Fault) {
+        self.has_ended.set(true);
         self.ending.set(self.ending.take().or(Some(fault)));
         self.reactor.wake(self.keeper.get());
     }

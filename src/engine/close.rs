@@ -7,7 +7,7 @@ use super::{
     call::stopped,
     datapath::out_of_reach,
     driver::{Driver, Goal},
-    parting::Parting,
+    parting::{Parting, end_late},
 };
 use crate::{Error, ErrorKind, Result, config::LONGEST_TIMEOUT, sys::Moment};
 
@@ -146,11 +146,7 @@ fn say_goodbye(driver: &mut impl Driver, deadline: Moment) -> BTreeSet<u32> {
 /// Gives the first sign that something was not delivered.
 fn end_every_peer(engine: &mut Engine, lacking: &BTreeSet<u32>) -> Option<Error> {
     let path = &mut engine.path;
-    for &index in lacking {
-        let advice = path.platform().advice_on_stall(index);
-        let late = format!("had not taken all that was sent to it when this endpoint had to close{advice}");
-        path.end(index, Error::new(ErrorKind::TimedOut, late));
-    }
+    lacking.iter().for_each(|&index| end_late(path, index));
     let late = lacking.first().and_then(|&index| path.tagged.peer(index).ending().cloned());
     let failure = path.tagged.take_undelivered().or(late);
     (0..path.tagged.peer_count()).for_each(|index| path.abandon(index, out_of_reach()));

@@ -632,7 +632,7 @@ impl<P: Platform> Datapath<P> {
         let mut moved = self.links.has_inactive() && self.serve_descriptors(Some(Duration::ZERO));
         let now = self.links.platform.now();
         if self.cadence.scan(now) {
-            self.links.trim(now);
+            self.trim_links(now);
             self.tagged.keep_up(now);
             moved |= self.deactivate_idle_links();
         }
@@ -733,7 +733,12 @@ impl<P: Platform> Datapath<P> {
     /// Gives back idle memory and credit before a sleep, and says how long that may last for the sake of the rest.
     pub fn trim(&mut self) -> Option<Duration> {
         let now = self.links.platform.now();
-        (self.links.trim(now) | self.tagged.keep_up(now)).then_some(TRIM_EVERY)
+        (self.trim_links(now) | self.tagged.keep_up(now)).then_some(TRIM_EVERY)
+    }
+
+    /// Not while parting. A link might send something, and a peer that exits with that unread resets the connection.
+    fn trim_links(&mut self, now: Duration) -> bool {
+        !self.is_parting && self.links.trim(now)
     }
 
     /// Whether a wait had better sleep at once.

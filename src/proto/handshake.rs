@@ -26,6 +26,9 @@ pub(crate) type SessionKey = [u8; 32];
 /// A listener's reason to turn a dialler away, worded to follow the listener's name.
 pub(crate) struct Rejection(pub Verdict, pub String);
 
+/// The reason for [`Verdict::Forgotten`].
+pub(crate) const FORGOTTEN: &str = "has given the link up";
+
 /// What a connection must have before the handshake. Both sides must want the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Protection {
@@ -93,7 +96,7 @@ impl<'a> Admission<'a> {
         match (ticket, self.key) {
             (Ticket::Secret(target), _) if target == Identity::of(self.secret) => Ok((version, self.secret)),
             (Ticket::Session(target), _) if target == Identity::of(self.secret) => {
-                let forgotten = || Rejection(Verdict::Forgotten, "has given the link up".into());
+                let forgotten = || Rejection(Verdict::Forgotten, FORGOTTEN.into());
                 self.session_key.map(|key| (version, &key[..])).ok_or_else(forgotten)
             }
             (Ticket::Secret(_) | Ticket::Session(_), _) => {

@@ -64,7 +64,8 @@ pub(crate) struct Session {
     told: u64,
     /// Whether the next `Ack` asks for one in return.
     asks: bool,
-    tidied_at: Duration,
+    /// When it was last [tidied](Self::tidy), and how much had been taken in then.
+    tidied: (Duration, u64),
 }
 
 /// On a link. `None` is one that has broken.
@@ -77,7 +78,7 @@ impl Session {
             acknowledge_every: bounds.acknowledge_every as u64,
             told: 0,
             asks: false,
-            tidied_at: Duration::ZERO,
+            tidied: (Duration::ZERO, 0),
         }
     }
 
@@ -198,12 +199,12 @@ impl Session {
     /// is more to do later.
     pub fn tidy(&mut self, now: Duration) -> bool {
         let is_untold = self.outgoing.is_lossy() && self.told < self.incoming.taken();
-        if now.saturating_sub(self.tidied_at) < IDLE {
+        if now.saturating_sub(self.tidied.0) < IDLE {
             return is_untold || self.outgoing.has_spare_memory();
         }
-        self.tidied_at = now;
-        self.incoming.owes_ack |= is_untold;
-        self.outgoing.free_spare_memory()
+        let is_idle = std::mem::replace(&mut self.tidied, (now, self.incoming.taken())).1 == self.incoming.taken();
+        self.incoming.owes_ack |= is_untold && is_idle;
+        self.outgoing.free_spare_memory() | (is_untold && !is_idle)
     }
 
     /// The same frames, as the link must be given them.

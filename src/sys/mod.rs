@@ -13,7 +13,7 @@ mod mapping;
 pub(crate) mod poller;
 pub(crate) mod process;
 pub(crate) mod segment;
-mod socket;
+pub(crate) mod socket;
 pub(crate) mod verbs;
 
 pub(crate) use clock::Moment;

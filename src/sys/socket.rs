@@ -253,6 +253,28 @@ fn header_for(ranges: &mut [libc::iovec]) -> libc::msghdr {
     header
 }
 
+/// Whether a connection's error is a reset, the kernel's own time-out, or what a router has answered.
+pub(crate) fn is_from_the_network(error: &io::Error) -> bool {
+    use libc::{
+        EACCES, ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENONET, EPIPE,
+        ETIMEDOUT,
+    };
+    let codes = [
+        ECONNRESET,
+        EPIPE,
+        ETIMEDOUT,
+        EHOSTUNREACH,
+        EHOSTDOWN,
+        ENETUNREACH,
+        ENETDOWN,
+        ENONET,
+        ECONNREFUSED,
+        ECONNABORTED,
+        EACCES,
+    ];
+    error.raw_os_error().is_none_or(|code| codes.contains(&code))
+}
+
 fn counted(result: isize) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }

@@ -17,6 +17,7 @@ pub(crate) use resumable::{Change, Mender, ResumableLink};
 use crate::{
     Access, Error, ErrorKind, View,
     buffer::{Buffer, Room},
+    sys::socket::is_from_the_network,
     wire::{Inbox, Sink, rma::Method},
 };
 
@@ -32,10 +33,10 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
-    /// Whether another link might do better. Otherwise the peer or its bytes are the cause.
+    /// Whether another link might do better. Otherwise the cause is the peer, its bytes, or this process.
     pub fn is_the_links(&self) -> bool {
         match self {
-            Self::Lost(_) => true,
+            Self::Lost(cause) => cause.as_ref().is_none_or(is_from_the_network),
             Self::Ended(error) => error.kind() == ErrorKind::Unreachable,
         }
     }

@@ -61,6 +61,7 @@ impl Slot {
 /// What earlier carriers have left.
 #[derive(Default)]
 struct Past {
+    /// Read before hanging up, after which the kernel counts its own FIN as unacknowledged.
     was_settled: bool,
     odometer: u64,
     /// How far this side's NIC had come with the peer's packets.
@@ -116,7 +117,10 @@ impl State {
         if !self.is_attended || !fault.is_the_links() {
             return Err(fault);
         }
-        self.slot.carrier.iter().for_each(|(_, socket)| socket.hang_up());
+        if let Some((carrier, socket)) = &self.slot.carrier {
+            self.past.was_settled = carrier.is_settled();
+            socket.hang_up();
+        }
         self.slot.fault = Some(fault);
         Ok(true)
     }
@@ -227,7 +231,7 @@ impl ResumableLink {
     pub fn is_settled(&self) -> bool {
         let state = self.shared.lock();
         // A new carrier comes only once the peer has had the replay.
-        state.slot.carrier.as_ref().map_or(state.past.was_settled, |(carrier, _)| carrier.is_settled())
+        state.past.was_settled || state.slot.carrier.as_ref().is_some_and(|(carrier, _)| carrier.is_settled())
     }
 
     /// How many bytes would be lost if the link broke for good, or at least 1 if that is not known.
@@ -297,10 +301,10 @@ impl Mender {
         let state = &mut *self.0.lock();
         let (mut carrier, socket) = state.slot.carrier.take()?;
         let remains = carrier.stop(&mut state.session.store());
-        socket.hang_up();
         state.session.link_broke(&carrier, remains.unacknowledged);
         let past = &mut state.past;
-        (past.was_settled, past.nic_position) = (carrier.is_settled(), remains.nic_position);
+        (past.was_settled, past.nic_position) = (past.was_settled || carrier.is_settled(), remains.nic_position);
+        socket.hang_up();
         past.odometer = past.odometer.wrapping_add(carrier.odometer());
         if std::mem::take(&mut state.slot.is_adopted) {
             past.interruption = remains.in_doubt.as_ref().map(|it| it.resolve(None)).unwrap_or_default();
@@ -348,6 +352,7 @@ impl Mender {
         }
         state.session.link_made(position, carrier.on_nic().is_none());
         state.slot = Slot { carrier: Some((carrier, socket)), is_adopted: false, fault: None };
+        state.past.was_settled = false;
         state.news = Some((state.news.as_ref().map_or(0, |(count, _)| *count) + 1, route));
     }
 

@@ -255,7 +255,7 @@ fn crossed_dials_make_one_link_and_keep_the_order() {
 }
 
 #[test]
-#[ignore = "slow: .ci/run has a step for it"]
+#[ignore = "slow: `.ci/run long-runs` runs it"]
 fn thousands_of_crossed_dials_lose_nothing_and_show_no_false_death() {
     pair!(|side| cross(side, 2000), |side| cross(side, 2000));
 }

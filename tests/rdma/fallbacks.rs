@@ -68,6 +68,12 @@ fn with_a_path_that_does_not_answer() {
 }
 
 #[test]
+fn a_pair_that_encrypts_leaves_its_device_alone_and_says_why() {
+    let encrypting = |name| rank(name).env("NEARWIRE_ENCRYPT", "on");
+    falls_back(encrypting("first"), encrypting("second"), &["NEARWIRE_ENCRYPT", "clear text"]);
+}
+
+#[test]
 fn a_fallback_can_be_made_an_error() {
     let poor = rank("poor").limit(Resource::RLIMIT_MEMLOCK, 64 << 10).env("NEARWIRE_ROUTES", "rdma");
     let mut other = rank("other").run(|test| {

@@ -77,6 +77,7 @@ impl Tagged {
     pub fn detach_send(&mut self, id: OpId, is_unwanted: bool) -> bool {
         let Some(slot) = self.ops.find(id).filter(|_| self.ops.is_pending(id)) else { return false };
         let op = &mut self.ops[slot];
+        assert!(op.status.tag.is_reserved(), "a link may have borrowed the payload of a user's send");
         let stand_in = match (op.stage, self.channels[op.status.peer.index as usize].frame_of(slot)) {
             _ if op.buffer.is_vec() => Some(std::mem::take(&mut op.buffer)),
             (Stage::Leaving, None) => Some(Buffer::default()),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nearwire::{
-    ErrorKind::{Closed, Died, Disconnected, Reset, TimedOut, Unreachable},
+    ErrorKind::{Closed, Died, Disconnected, Reset, System, TimedOut, Unreachable},
     RouteKind,
 };
 use nearwire_testbed::{Bed, Node, Spawn, eventually};
@@ -108,10 +108,48 @@ fn closing_waits_for_a_broken_link_to_be_resumed() {
 }
 
 #[test]
+fn a_close_that_runs_out_of_time_during_an_outage_says_so() {
+    let Some(([_near, far], [mut a, b])) = across_nodes(|spawns| {
+        let [a, b] = behind_nat(LONG)(spawns);
+        [a.env("NEARWIRE_TIMEOUT", "2s"), b]
+    }) else {
+        return;
+    };
+    reset_link(&mut a, &b, &far);
+    b.stop();
+    a.does("send b 9 5000");
+    assert_mentions(&a.fails("close", TimedOut), &["had not taken all"]);
+}
+
+#[test]
+fn a_local_client_that_listens_nowhere_is_waited_for() {
+    let Some(bed) = Bed::new() else { return };
+    let node = bed.node("node").start();
+    let [mut a, mut b] = behind_nat(LONG)([on(&node, "a"), on(&node, "b")]).map(Actor::start);
+    a.connect(&mut b, RouteKind::Tcp);
+    a.stop();
+    reset_link(&mut b, &a, &node);
+    b.does("send a 9 8");
+    b.fails("recv-within a 8 8 300", TimedOut);
+    a.resume();
+    a.does("send b 8 8");
+    a.does("recv b 9 8");
+}
+
+#[test]
+fn a_system_call_that_fails_here_is_not_taken_for_a_reset() {
+    let Some((_nodes, [mut a, mut b])) = across_nodes(resuming(LONG)) else { return };
+    a.does(format_args!("refuse {} {}", libc::SYS_sendmsg, libc::EPERM));
+    b.say(format_args!("recv a 9 {LARGE}"));
+    assert_mentions(&a.fails(format_args!("send b 9 {LARGE}"), System), &["failed in this process"]);
+    b.failed(Reset);
+}
+
+#[test]
 fn a_goodbye_that_meets_a_reset_is_no_death() {
     let Some(([_near, far], [mut a, mut b])) = across_nodes(resuming(LONG)) else { return };
     // In this time, all that was sent is acknowledged.
-    [&mut a, &mut b].into_iter().for_each(|actor| actor.say("recv-within any 9 8 2500"));
+    [&mut a, &mut b].into_iter().for_each(|actor| actor.say("recv-within any 9 8 4000"));
     [&mut a, &mut b].into_iter().for_each(|actor| drop(actor.failed(TimedOut)));
     reset_link(&mut a, &b, &far);
     a.does("close");

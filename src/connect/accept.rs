@@ -14,7 +14,7 @@ use super::{
     context::Context,
     control::{ControlConnection, ControlError},
     encryption, fetch,
-    handover::hand_over,
+    handover::{hand_over, hold_back},
     listeners::Listener,
     negotiation::{Negotiation, Outcome},
     reactor::Backoff,
@@ -34,6 +34,7 @@ use crate::{
 const STRANGER_DEADLINE: Duration = Duration::from_secs(10);
 const MOST_STRANGERS: usize = 256;
 const ACCEPTS_PER_TURN: usize = 64;
+const BUSY: &str = "has another connection with this endpoint";
 
 /// Closed when descriptors run out, so that a dialler can still be accepted and told why.
 static SPARE: Mutex<Option<Descriptor<File>>> = Mutex::new(None);
@@ -186,9 +187,18 @@ async fn authenticate(context: &Context, control: &mut ControlConnection<'_>) ->
     let is_own_user = control.credentials.is_some_and(|credentials| host::is_own_user(credentials.uid));
     let (version, key) = match admission.admit((oldest, newest), ticket, is_own_user) {
         Ok(admitted) => admitted,
-        // It is no stranger, but a peer that this side has ended.
-        Err(rejection @ Rejection(Verdict::Forgotten, _)) => {
-            reject(control, rejection).await;
+        // It is no stranger. This side has ended the peer, or has yet to hear that it has accepted its first link.
+        Err(Rejection(Verdict::Forgotten, reason)) => {
+            let is_early = context.claims.state(identity) == Some(ConnectionState::Accepting);
+            reject(
+                control,
+                if is_early {
+                    Rejection(Verdict::TryAgain, BUSY.into())
+                } else {
+                    Rejection(Verdict::Forgotten, reason)
+                },
+            )
+            .await;
             return Ok(None);
         }
         Err(rejection) => return Err(reject(control, rejection).await),
@@ -257,8 +267,7 @@ async fn admit(
     }
     let marks = Marks { token: intro.rejoin.map(|it| it.token), certified_name: control.certified_name() };
     if !context.claims.admits(identity, &marks) {
-        let reason = "has another connection with this endpoint".into();
-        return control.send(&Setup::Reject { verdict: Verdict::TryAgain, reason }).await;
+        return control.send(&Setup::Reject { verdict: Verdict::TryAgain, reason: BUSY.into() }).await;
     }
     let claim = context.claim(identity, ConnectionState::Accepting);
     control.send(&transcript.prove(Role::Listener, &context.intro(&claim, Vec::new()))).await?;
@@ -266,7 +275,13 @@ async fn admit(
     let negotiation = Negotiation { context, control, claim: &claim, theirs: &intro, is_redirected, refusals };
     match (selection::as_listener(negotiation).await?, session) {
         (Outcome::Linked(link), Some(session)) => relink(context, &session, control, (Role::Listener, *link)).await?,
-        (Outcome::Linked(link), None) => hand_over(context, (control, &transcript), claim, &intro, *link),
+        (Outcome::Linked(link), None) => hand_over(context, (control, &transcript), claim, &intro, link),
+        (Outcome::Unconfirmed(link, error), session) => {
+            if session.is_none() {
+                hold_back(context, (control, &transcript), claim, &intro, link);
+            }
+            return Err(error);
+        }
         (Outcome::NoRoute(error), None) => log!(WARN, "{error}"),
         _ => {}
     }

@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     time::Duration,
 };
 
@@ -22,6 +22,8 @@ pub(super) enum ConnectionState {
     Dialling,
     /// This side has checked a dialler's proof.
     Accepting,
+    /// The dialler may have a link that this side has not heard it accept.
+    Unconfirmed,
     Linked(LinkId),
 }
 
@@ -46,6 +48,8 @@ pub(super) struct Claims {
     connections: RefCell<HashMap<Identity, Connection>>,
     /// The links that are not known to be broken, each with what its peer showed.
     links: RefCell<HashMap<Identity, (LinkId, Marks)>>,
+    /// Those of them that are [unconfirmed](ConnectionState::Unconfirmed).
+    unconfirmed: RefCell<HashSet<LinkId>>,
     accepting: Cell<usize>,
 }
 
@@ -53,7 +57,11 @@ impl Claims {
     pub fn state(&self, identity: Identity) -> Option<ConnectionState> {
         let connection = self.connections.borrow().get(&identity).copied();
         let connection = connection.filter(|found| found.expires.is_none_or(|expires| !expires.has_passed()));
-        let link = || self.links.borrow().get(&identity).map(|&(link, _)| ConnectionState::Linked(link));
+        let state_of = |link| match self.unconfirmed.borrow().contains(&link) {
+            true => ConnectionState::Unconfirmed,
+            false => ConnectionState::Linked(link),
+        };
+        let link = || self.links.borrow().get(&identity).map(|&(link, _)| state_of(link));
         connection.map(|connection| connection.state).or_else(link)
     }
 
@@ -61,7 +69,9 @@ impl Claims {
     /// But anyone can state an identity, and only the token shows that the dialler is the same endpoint.
     pub fn admits(&self, identity: Identity, marks: &Marks) -> bool {
         match self.state(identity) {
-            Some(ConnectionState::Linked(_)) => marks.token.is_some() && self.links.borrow()[&identity].1 == *marks,
+            Some(ConnectionState::Linked(_) | ConnectionState::Unconfirmed) => {
+                marks.token.is_some() && self.links.borrow()[&identity].1 == *marks
+            }
             state => state.is_none(),
         }
     }
@@ -95,8 +105,14 @@ impl Claims {
         self.accepting.get() > 0
     }
 
+    pub fn set_confirmed(&self, link: LinkId, is_confirmed: bool) {
+        let mut unconfirmed = self.unconfirmed.borrow_mut();
+        _ = if is_confirmed { unconfirmed.remove(&link) } else { unconfirmed.insert(link) };
+    }
+
     /// Forgets the link, unless another has taken its place.
     pub fn unlink(&self, link: LinkId) {
+        self.set_confirmed(link, true);
         let mut links = self.links.borrow_mut();
         if links.get(&link.identity).is_some_and(|&(known, _)| known == link) {
             links.remove(&link.identity);

@@ -37,7 +37,7 @@ pub(crate) enum Caller {
 }
 
 /// Tells a link from any earlier or later one to the same endpoint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct LinkId {
     pub identity: Identity,
     pub(super) watcher: TaskId,

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use super::{
     audit::Audit,
     claims::{Claim, Claims, ConnectionState},
-    common::Common,
+    common::{Common, Established, LinkId, Report},
     evidence::PeerProcesses,
     linger::Lingering,
     reactor::{Reactor, TaskId},
@@ -23,6 +23,7 @@ use super::{
 use crate::{
     Address, Refusal,
     address::Identity,
+    log::{first_time, log},
     sys::{
         Poller,
         cgroup::{self, Memory},
@@ -99,6 +100,18 @@ impl Context {
     pub fn cancel_dial(&self, identity: Identity) {
         let dial = self.dials.borrow_mut().remove(&identity);
         dial.inspect(|&dial| self.reactor.cancel(dial));
+    }
+
+    /// Gives the engine a link that has its claim.
+    pub fn announce(&self, id: LinkId, link: Box<Established>) {
+        let (profile, route) = (&link.profile, &link.route);
+        log!(INFO, "connected to peer {profile} over {route}");
+        for refusal in route.refusals.iter().filter(|refusal| refusal.surprising && first_time(&refusal.reason)) {
+            log!(WARN, "using {} with peer {profile}, {refusal}", route.kind);
+        }
+        self.cancel_dial(id.identity);
+        self.claims.set_confirmed(id, true);
+        self.common.reports.post(Report::Linked(id, link));
     }
 
     pub fn setup_timeout(&self) -> Duration {

@@ -140,12 +140,12 @@ async fn handshake(
     .await
     {
         Ok(Outcome::Linked(link)) => {
-            hand_over(context, (&mut control, &transcript), claim, &theirs, *link);
+            hand_over(context, (&mut control, &transcript), claim, &theirs, link);
             Ok(HandshakeOutcome::Linked(identity))
         }
         Ok(Outcome::Redirected(address, refusals)) => Ok(HandshakeOutcome::Redirected(address, refusals)),
         Ok(Outcome::NoRoute(error)) => Err(DialError::Fatal(error)),
-        Err(error) => {
+        Ok(Outcome::Unconfirmed(_, error)) | Err(error) => {
             context.reactor.spawn(sweep_after_listener(context.clone()));
             Err(failed(Failure::of_control_error(&control.peer_name, &error)))
         }

@@ -4,7 +4,7 @@ use std::{rc::Rc, time::Duration};
 
 use super::{
     claims::{Claim, Marks},
-    common::{Established, LinkId, Place, Report},
+    common::{Established, LinkId, Place},
     context::Context,
     control::ControlConnection,
     liveness,
@@ -13,7 +13,6 @@ use super::{
 };
 use crate::{
     RouteKind, Transport,
-    log::{first_time, log},
     proto::handshake::Transcript,
     transport::{AnyLink, ResumableLink},
     wire::setup::Intro,
@@ -22,44 +21,67 @@ use crate::{
 /// The longest that a peer's setting alone has this side keep a broken link.
 const LONGEST_ASKED: Duration = Duration::from_secs(3600);
 
+type Handshake<'a, 'r> = (&'a mut ControlConnection<'r>, &'a Transcript);
+
 pub(super) fn hand_over(
     context: &Rc<Context>,
-    (control, transcript): (&mut ControlConnection<'_>, &Transcript),
+    handshake: Handshake<'_, '_>,
     claim: Claim<'_>,
     theirs: &Intro,
-    mut link: Established,
+    mut link: Box<Established>,
 ) {
+    let identity = claim.identity;
+    let id =
+        start_session(context, handshake, &claim, theirs, &mut link).map(|session| session.id()).unwrap_or_else(|| {
+            let earlier = context.sessions.borrow().get(&identity).cloned();
+            earlier.inspect(|earlier| earlier.end(liveness::explain_reset().into()));
+            let watcher =
+                liveness::watch(context.clone(), identity, link.place, link.socket.clone(), link.remote.is_some());
+            LinkId { identity, watcher: context.reactor.spawn(watcher) }
+        });
+    claim.link(id, marks(theirs, &link));
+    context.announce(id, link);
+}
+
+/// Keeps a link that has broken before the dialler's acceptance came, if the dialler could resume it.
+pub(super) fn hold_back(
+    context: &Rc<Context>,
+    handshake: Handshake<'_, '_>,
+    claim: Claim<'_>,
+    theirs: &Intro,
+    mut link: Box<Established>,
+) {
+    let Some(session) = start_session(context, handshake, &claim, theirs, &mut link) else { return };
+    claim.link(session.id(), marks(theirs, &link));
+    context.claims.set_confirmed(session.id(), false);
+    session.unconfirmed.replace(Some(link));
+    session.lose_link(None);
+}
+
+fn marks(theirs: &Intro, link: &Established) -> Marks {
+    Marks { token: theirs.rejoin.map(|it| it.token), certified_name: link.certified_name.clone() }
+}
+
+/// Set-up is over. If the link can be resumed, this wraps it in a session.
+fn start_session(
+    context: &Rc<Context>,
+    (control, transcript): Handshake<'_, '_>,
+    claim: &Claim<'_>,
+    theirs: &Intro,
+    link: &mut Established,
+) -> Option<Rc<Session>> {
     control.pass_encryption_to(&mut link.link);
     context.reactor.forget(&link.socket);
-    let (identity, is_tcp) = (claim.identity, link.remote.is_some());
-    let agreement = agree(context, transcript, &claim, theirs, &mut link);
-    let id = match agreement.and_then(|agreement| Some((agreement, link.link.take_carrier()?))) {
-        Some((agreement, carrier)) => {
-            let (resumable, mender) = ResumableLink::new(carrier, link.socket.clone());
-            link.link = AnyLink::Resumable(resumable);
-            let shared = (context.common.clone(), context.reactor.clone());
-            let only_dials = claim.is_accepting && theirs.rejoin.is_none_or(|it| it.port == 0);
-            let place = if only_dials { Place::Unknown } else { link.place };
-            let session = Rc::new(Session::new(shared, identity, agreement, mender, (place, link.route.kind)));
-            Keeper::spawn(context, &session);
-            liveness::watch_session(context, &session, link.socket.clone(), is_tcp);
-            session.id()
-        }
-        None => {
-            let watcher = liveness::watch(context.clone(), identity, link.place, link.socket.clone(), is_tcp);
-            let earlier = context.sessions.borrow_mut().remove(&identity);
-            earlier.inspect(|earlier| context.reactor.cancel(earlier.keeper.get()));
-            LinkId { identity, watcher: context.reactor.spawn(watcher) }
-        }
-    };
-    let (profile, route) = (&link.profile, &link.route);
-    log!(INFO, "connected to peer {profile} over {route}");
-    for refusal in route.refusals.iter().filter(|refusal| refusal.surprising && first_time(&refusal.reason)) {
-        log!(WARN, "using {} with peer {profile}, {refusal}", route.kind);
-    }
-    context.cancel_dial(identity);
-    claim.link(id, Marks { token: theirs.rejoin.map(|it| it.token), certified_name: link.certified_name.clone() });
-    context.common.reports.post(Report::Linked(id, Box::new(link)));
+    let agreement = agree(context, transcript, claim, theirs, link)?;
+    let (resumable, mender) = ResumableLink::new(link.link.take_carrier()?, link.socket.clone());
+    link.link = AnyLink::Resumable(resumable);
+    let only_dials = claim.is_accepting && theirs.rejoin.is_none_or(|it| it.port == 0);
+    let place = if only_dials { Place::Unknown } else { link.place };
+    let shared = (context.common.clone(), context.reactor.clone());
+    let session = Rc::new(Session::new(shared, claim.identity, agreement, mender, (place, link.route.kind)));
+    Keeper::spawn(context, &session);
+    liveness::watch_session(context, &session, link.socket.clone(), link.remote.is_some());
+    Some(session)
 }
 
 /// `None` if the link cannot be resumed. Both sides come to the same. If a setting asks for it, the route says so.

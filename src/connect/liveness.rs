@@ -114,7 +114,7 @@ async fn watch_tcp(
         if silence >= timeout / 2 && Rc::strong_count(&has_answered) == 1 {
             let (shared, has_answered) = (context.clone(), has_answered.clone());
             context.reactor.spawn(async move {
-                has_answered.set(probe::is_alive(&shared, identity, place, interval).await.unwrap_or(false));
+                has_answered.set(probe::is_alive(&shared, identity, place, interval).await);
             });
         }
         match (recovery >= interval, silence > interval) {

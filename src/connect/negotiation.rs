@@ -30,6 +30,8 @@ pub(super) struct Negotiation<'a, 'r> {
 
 pub(super) enum Outcome {
     Linked(Box<Established>),
+    /// The connection broke in place of the dialler's acceptance, so the dialler may have the link.
+    Unconfirmed(Box<Established>, ControlError),
     Redirected(Address, Vec<Refusal>),
     NoRoute(Error),
 }
@@ -43,6 +45,18 @@ pub(super) enum TransportError {
     RefusedHere(Refusal),
     RefusedByPeer(Refusal),
     Control(ControlError),
+    /// See [`Outcome::Unconfirmed`].
+    Unconfirmed(Box<NewLink>, ControlError),
+}
+
+impl TransportError {
+    /// For the failure of the step in which the dialler would have accepted this link.
+    pub fn at_acceptance(self, link: impl FnOnce() -> NewLink) -> Self {
+        match self {
+            Self::Control(error @ ControlError::HungUp(_)) => Self::Unconfirmed(Box::new(link()), error),
+            other => other,
+        }
+    }
 }
 
 impl From<ControlError> for TransportError {
@@ -107,8 +121,7 @@ impl Negotiation<'_, '_> {
 
     pub fn tcp_link(&self) -> NewLink {
         let socket = &self.control.socket;
-        let [from, to] = [socket.local_addr(), socket.peer_addr()].map(|address| {
-            let address = address.ok().and_then(|address| address.as_socket());
+        let [from, to] = [socket.local_addr().ok().and_then(|it| it.as_socket()), self.control.remote].map(|address| {
             address.map_or("?".into(), |address| {
                 std::net::SocketAddr::new(address.ip().to_canonical(), address.port()).to_string()
             })
@@ -123,7 +136,10 @@ impl Negotiation<'_, '_> {
         taken: Result<NewLink, TransportError>,
     ) -> Result<Option<Outcome>, ControlError> {
         let refusal = match taken {
-            Ok((link, detail)) => return Ok(Some(self.linked(kind, link, detail))),
+            Ok(link) => return Ok(Some(Outcome::Linked(self.linked(kind, link)))),
+            Err(TransportError::Unconfirmed(link, error)) => {
+                return Ok(Some(Outcome::Unconfirmed(self.linked(kind, *link), error)));
+            }
             Err(TransportError::Control(error)) => return Err(error),
             Err(TransportError::RefusedByPeer(refusal)) => refusal,
             Err(TransportError::RefusedHere(refusal)) => {
@@ -136,7 +152,7 @@ impl Negotiation<'_, '_> {
         Ok(None)
     }
 
-    fn linked(&mut self, kind: RouteKind, link: AnyLink, mut detail: String) -> Outcome {
+    fn linked(&mut self, kind: RouteKind, (link, mut detail): NewLink) -> Box<Established> {
         let certified_name = self.control.certified_name();
         if kind == RouteKind::Tcp && self.control.session.is_some() {
             detail += ", encrypted with TLS 1.3";
@@ -146,7 +162,7 @@ impl Negotiation<'_, '_> {
         let crosses_memory = matches!(link, AnyLink::Shm(_)) && config.cross_memory && theirs.cookie.0 != 0;
         let passes_files =
             matches!(link, AnyLink::Shm(_)) && self.control.credentials.is_some() && theirs.shares_memory;
-        Outcome::Linked(Box::new(Established {
+        Box::new(Established {
             place: self.place(),
             profile: theirs.profile.clone(),
             route: Route { kind, detail, refusals: std::mem::take(&mut self.refusals) },
@@ -174,7 +190,7 @@ impl Negotiation<'_, '_> {
                 .and_then(|credentials| self.context.peer_processes.of(credentials.pid, self.control.began)),
             socket: self.control.socket.clone(),
             remote: self.control.remote,
-        }))
+        })
     }
 
     fn place(&self) -> Place {

@@ -83,7 +83,12 @@ pub(super) async fn as_listener(negotiation: &mut Negotiation<'_, '_>) -> Result
             outcome = prove(negotiation, &mut pending, &theirs).await;
         }
         let answer = outcome.clone().map_or_else(Message::Failed, |()| Message::Proved);
-        received = exchange(negotiation, answer.encode()).await?;
+        received = match exchange(negotiation, answer.encode()).await {
+            Err(error) if outcome.is_ok() => {
+                return Err(error.at_acceptance(|| new_link(negotiation, pending, local, &far)));
+            }
+            received => received?,
+        };
         if outcome.is_ok() && received.is_none() {
             return Ok(new_link(negotiation, pending, local, &far));
         }

@@ -34,6 +34,8 @@ pub(super) async fn relink(
 ) -> Result<(), ControlError> {
     session.leave_link();
     check_lasts(session)?;
+    session.unconfirmed.take().into_iter().for_each(|first| context.announce(session.id(), first));
+    session.report_change();
     control.send(&Setup::Position(session.link.position())).await?;
     let Setup::Position(theirs) = control.receive().await? else { return Err(ControlError::Malformed) };
     session.link.hear_position(theirs);

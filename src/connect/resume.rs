@@ -1,7 +1,7 @@
 //! The task that keeps a session: it dials when the link has broken or RDMA may work again, and ends the session when
 //! that is hopeless. Both sides dial if they can, which is also how each learns of a death at once.
 
-use std::{future::poll_fn, io, rc::Rc, task::Poll, time::Duration};
+use std::{future::poll_fn, rc::Rc, task::Poll, time::Duration};
 
 use super::{
     claims::ConnectionState,
@@ -50,7 +50,7 @@ impl Drop for Keeper {
 impl Keeper {
     pub fn spawn(context: &Rc<Context>, session: &Rc<Session>) {
         let earlier = context.sessions.borrow_mut().insert(session.identity, session.clone());
-        earlier.inspect(|earlier| context.reactor.cancel(earlier.keeper.get()));
+        earlier.inspect(|earlier| earlier.end(explain_reset().into()));
         session.keeper.set(context.reactor.spawn(Self { context: context.clone(), session: session.clone() }.run()));
     }
 
@@ -59,7 +59,10 @@ impl Keeper {
         self.session.stop_watching();
         self.session.link.retire();
         self.context.claims.unlink(self.session.id());
-        self.context.common.reports.post(Report::Lost(self.session.id(), fault));
+        match self.session.unconfirmed.take() {
+            Some(link) => self.context.common.budget.give_back(link.terms.may_receive.bytes),
+            None => self.context.common.reports.post(Report::Lost(self.session.id(), fault)),
+        }
     }
 
     async fn await_ending(&self) -> Fault {
@@ -143,12 +146,8 @@ impl Keeper {
     /// of a large job would cost too much, and RDMA does not cross NAT.
     async fn is_open(&self, place: Place) -> bool {
         let Session { identity, agreement, .. } = &*self.session;
-        if !matches!(place, Place::Stated(_)) || !agreement.is_asked_for {
-            return true;
-        }
-        // Whatever is silent now gives no refusal later either.
-        let probed = probe::is_alive(&self.context, *identity, place, probe::CONNECT_WITHIN).await;
-        if probed.unwrap_or_else(|error| error.kind() != io::ErrorKind::ConnectionRefused) {
+        let must_ask = matches!(place, Place::Stated(_)) && agreement.is_asked_for;
+        if !must_ask || !probe::is_taken_for_dead(&self.context, *identity, place).await {
             return true;
         }
         self.context.reactor.sleep(DYING).await;
@@ -238,6 +237,7 @@ impl Keeper {
                 let relinked = relink(context, &self.session, &mut answer.control, (Role::Dialler, *link)).await;
                 relinked.map(|()| None).map_err(broke)
             }
+            Outcome::Unconfirmed(_, error) => Err(broke(error)),
             Outcome::Redirected(address, refusals) => Ok(Some((address, refusals))),
             Outcome::NoRoute(error) => Err(Failure::new(&place, FailureKind::Retry, error.to_string())),
         }

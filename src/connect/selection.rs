@@ -18,7 +18,10 @@ pub(super) async fn as_listener(mut negotiation: Negotiation<'_, '_>) -> Result<
                 negotiation.control.send(&Setup::Redirect(address.clone())).await?;
                 return Ok(Outcome::Redirected(address, negotiation.refusals));
             }
-            (_, RouteKind::Tcp) => negotiation.offer(kind, Vec::new(), None).await.map(|()| negotiation.tcp_link()),
+            (_, RouteKind::Tcp) => match negotiation.offer(kind, Vec::new(), None).await {
+                Ok(()) => Ok(negotiation.tcp_link()),
+                Err(error) => Err(error.at_acceptance(|| negotiation.tcp_link())),
+            },
             (_, RouteKind::Rdma) => rdma::as_listener(&mut negotiation).await,
             (_, RouteKind::Loopback) => Err(ControlError::Malformed.into()),
         };

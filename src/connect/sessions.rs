@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    common::{Common, LinkId, Place, Report},
+    common::{Common, Established, LinkId, Place, Report},
     reactor::{Reactor, TaskId},
 };
 use crate::{
@@ -67,6 +67,8 @@ pub(super) struct Session {
     pub has_ended: Cell<bool>,
     /// Why, until the engine is told.
     pub ending: Cell<Option<Fault>>,
+    /// A first link that broke before the dialler's acceptance came. The engine hears of it only if the dialler resumes it.
+    pub unconfirmed: RefCell<Option<Box<Established>>>,
 }
 
 /// The time between two links.
@@ -100,7 +102,7 @@ impl Session {
         link: Mender,
         (place, kind): (Place, RouteKind),
     ) -> Self {
-        let (keeper, watcher, is_silent, outage, has_ended, ending) = Default::default();
+        let (keeper, watcher, is_silent, outage, has_ended, ending, unconfirmed) = Default::default();
         let (place, latest) = (Cell::new(place), Cell::new((0, kind)));
         Self {
             common,
@@ -116,6 +118,7 @@ impl Session {
             outage,
             has_ended,
             ending,
+            unconfirmed,
         }
     }
 
@@ -191,7 +194,7 @@ impl Session {
     }
 
     pub fn report_change(&self) {
-        if self.link.must_report() {
+        if self.unconfirmed.borrow().is_none() && self.link.must_report() {
             self.common.reports.post(Report::Changed(self.id()));
         }
     }

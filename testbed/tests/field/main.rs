@@ -4,6 +4,7 @@ mod actor;
 mod clean_up;
 mod containers;
 mod cross_memory;
+mod cut_set_up;
 mod death;
 mod descriptors;
 mod dialling;

@@ -76,6 +76,8 @@ pub(crate) enum Command {
     },
     /// Asks for [`Report::Alarm`] at this time, in place of any that has not rung.
     Alarm(Moment),
+    /// From now on only sessions get new links.
+    StopMeeting,
     /// Sockets may linger until this time.
     Stop(Moment),
 }

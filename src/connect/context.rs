@@ -60,6 +60,8 @@ pub(super) struct Context {
     pub dials: RefCell<HashMap<Identity, TaskId>>,
     /// Dials by `host:port`.
     pub tickets: RefCell<HashMap<u64, TaskId>>,
+    /// Whether a dialler that has no session is admitted.
+    pub is_meeting: Cell<bool>,
     /// From now on no dialler is admitted.
     pub stopping: Cell<bool>,
     pub stopped: Cell<bool>,
@@ -85,6 +87,7 @@ impl Context {
             sessions: Sessions::default(),
             dials: RefCell::default(),
             tickets: RefCell::default(),
+            is_meeting: Cell::new(true),
             stopping: Cell::new(false),
             stopped: Cell::new(false),
             common,

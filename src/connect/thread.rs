@@ -100,6 +100,10 @@ async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
                     context.reactor.spawn(back_off(context.clone(), peer, waited));
                 }
                 Command::Alarm(at) => alarm_at = Some(at),
+                Command::StopMeeting => {
+                    context.is_meeting.set(false);
+                    context.dials.take().into_values().for_each(|dial| context.reactor.cancel(dial));
+                }
                 Command::Stop(linger_until) => return stop(&context, acceptors, linger_until).await,
             }
         }

@@ -89,21 +89,30 @@ fn stop_receiving(engine: &mut Engine) -> Option<Error> {
 /// Once the connection manager has stopped, no link is resumed. So those that can be are parted from first. Returns the
 /// peers that have ended with less than everything.
 fn part_sessions(driver: &mut impl Driver, deadline: Moment) -> BTreeSet<u32> {
-    let (mut open, mut lacking) =
-        (Vec::from_iter(driver.engine().path.platform().resumable().map(Parting::new)), BTreeSet::new());
-    while !open.is_empty() {
+    driver.engine().peers.stop_meeting();
+    let (mut open, mut lacking) = (Vec::new(), BTreeSet::new());
+    loop {
+        // Handshakes that were under way may have made more.
+        if open.is_empty() {
+            open.extend(driver.engine().path.platform().resumable().map(Parting::new));
+        }
+        if open.is_empty() {
+            return lacking;
+        }
         let (path, is_late) = (&mut driver.engine().path, deadline.has_passed());
         path.is_parting = true;
         open.retain_mut(|parting| {
             let outcome = parting.step(path, is_late);
             lacking.extend((outcome == Some(false)).then_some(parting.index));
-            outcome.is_none() && !is_late
+            outcome.is_none()
         });
-        if !open.is_empty() && !driver.engine().progress() {
+        if is_late {
+            return lacking;
+        }
+        if !driver.engine().progress() && !open.is_empty() {
             wait_until(driver, Some(Moment::now() + SETTLE_POLL), |_| false);
         }
     }
-    lacking
 }
 
 /// Returns the peers whose side may lack something.

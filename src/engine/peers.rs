@@ -212,6 +212,11 @@ impl Peers {
         path.abandon(index, ending.with_reason(&reason));
     }
 
+    /// Starts no link with a new peer. Those that there are can still be resumed.
+    pub fn stop_meeting(&self) {
+        self.common.commands.post(Command::StopMeeting);
+    }
+
     /// Stops listening and dialling. Handshakes that the other side may think complete are finished first.
     pub fn begin_stopping(&self, linger_until: Moment) {
         self.manager.begin_stop(linger_until);

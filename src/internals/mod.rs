@@ -18,3 +18,8 @@ pub mod wait {
         },
     };
 }
+
+/// Whether an endpoint with these settings encrypts, for `nearwire doctor`.
+pub fn encrypts(config: &crate::Config) -> bool {
+    config.encrypts()
+}

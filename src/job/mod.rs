@@ -105,13 +105,13 @@ impl Job {
             _ => None,
         };
         let timeout = config.timeout;
-        let cover = matches!(launch, Launch::Pmi { .. }).then(|| Cover::new(&mut config)).transpose()?;
+        let cover = if matches!(launch, Launch::Pmi { .. }) { Cover::new(&mut config)? } else { Cover::default() };
         let mut endpoint = open_endpoint(config)?;
         let mut pmi =
             if let Launch::Pmi { descriptor } = launch { Some(Pmi::open(descriptor, timeout)?) } else { None };
-        let addresses = match (bootstrap, pmi.as_mut().zip(cover)) {
+        let addresses = match (bootstrap, pmi.as_mut()) {
             (Some(bootstrap), _) => bootstrap.exchange(endpoint.address())?,
-            (_, Some((pmi, cover))) => pmi.exchange(member, endpoint.address(), &cover)?,
+            (_, Some(pmi)) => pmi.exchange(member, endpoint.address(), &cover)?,
             _ => vec![endpoint.address().clone()],
         };
         let peers: Vec<_> = addresses.iter().map(|address| endpoint.connect(address)).collect::<Result<_>>()?;

@@ -54,7 +54,7 @@ impl Credentials {
     }
 
     pub fn own_name(&self) -> Option<String> {
-        self.roles().own_name.clone()
+        self.loaded.lock().unwrap_or_else(PoisonError::into_inner).1.own_name.clone()
     }
 
     /// With certificates, the listener's must be valid for `host`. An error is worded to follow the listener's name.

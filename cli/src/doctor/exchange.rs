@@ -20,7 +20,7 @@ pub fn on_each_route(config: &Config) -> Vec<(Transport, Finding)> {
             Finding::ok("not tried: NEARWIRE_ROUTES leaves it out")
         } else if transport == Transport::Rdma && !super::has_rdma_device() {
             Finding::ok("not tried: this node has no RDMA device")
-        } else if transport == Transport::Rdma && encrypts() {
+        } else if transport == Transport::Rdma && nearwire::internals::encrypts(config) {
             Finding::ok("not tried: RDMA cannot be encrypted, and the settings ask for that")
         } else {
             let outcome = Pair::local(config.clone(), Some(transport), None).and_then(exchange);
@@ -33,11 +33,6 @@ pub fn on_each_route(config: &Config) -> Vec<(Transport, Finding)> {
         finding.level = Level::Warning;
     }
     findings.into()
-}
-
-fn encrypts() -> bool {
-    let word = |name| std::env::var(name).unwrap_or_default().trim().trim_matches(['"', '\'']).to_lowercase();
-    !word("NEARWIRE_TLS_CERT").is_empty() || ["1", "true", "on", "yes"].contains(&&*word("NEARWIRE_ENCRYPT"))
 }
 
 pub fn with_host(config: Config, host_and_port: &str) -> Finding {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nearwire::{Filter, Source, Tag};
 use nearwire_testbed::{Process, Spawn};
+use nix::sys::socket::{Shutdown, SockaddrIn, getpeername, shutdown};
 use serde_json::{Value, json};
 
 use crate::ranks::{Kind, LONG, Ranks};
@@ -223,4 +224,32 @@ fn shared_buffers_are_shown_in_every_view() {
     for name in ["nearwire_pool_bytes{", "nearwire_peer_lent_bytes{"] {
         assert!(metrics.lines().any(|line| line.starts_with(name) && line.ends_with(&format!(" {LONG}"))), "{metrics}");
     }
+}
+
+#[test]
+fn a_resumed_link_is_shown_in_every_view() {
+    let settings = [("NEARWIRE_ROUTES", "tcp"), ("NEARWIRE_INTERFACES", "127.0.0.1"), ("NEARWIRE_RESUME", "5min")];
+    let spawn = settings.into_iter().fold(Spawn::new("both"), |spawn, (name, value)| spawn.env(name, value));
+    let mut process = spawn.run(|test| {
+        let (mut server, mut client) = (open("server"), open("client"));
+        let peer = client.connect(server.address()).unwrap();
+        client.send(&peer, 1, &[]).unwrap();
+        server.recv(Source::Any, 1, &mut []).unwrap();
+        let dialled = |fd| getpeername::<SockaddrIn>(fd).is_ok_and(|far| far.port() == server.address().port());
+        shutdown((3..100).find(|&fd| dialled(fd)).unwrap(), Shutdown::Both).unwrap();
+        client.send(&peer, 2, &[]).unwrap();
+        server.recv(Source::Any, 2, &mut []).unwrap();
+        test.say("resumed");
+        test.idle()
+    });
+    process.expect("resumed");
+    let text = top(&process, "").stdout;
+    let line = text.lines().find(|line| line.starts_with("  new links: 1 to \"client\"")).expect(&text);
+    assert!(line.contains("now tcp") && line.contains("resumed after the peer lost its connection"), "{line}");
+    assert!(top(&process, "--json").json().to_string().contains("\"resumptions\":1"));
+    let metrics = top(&process, "--prometheus").stdout;
+    assert!(
+        metrics.lines().any(|it| it.starts_with("nearwire_peer_resumptions_total{") && it.ends_with(" 1")),
+        "{metrics}"
+    );
 }

@@ -19,6 +19,7 @@ const NAMES: &[&str] = &[
     "BUDGET",
     "ENVELOPES",
     "TIMEOUT",
+    "RESUME",
     "CHECKSUM",
     "CROSS_MEMORY",
 ];
@@ -97,6 +98,11 @@ proptest! {
     ) {
         let config = set("NEARWIRE_TIMEOUT", &dress(format!("{number}{unit}"), dressing));
         prop_assert_eq!(config.timeout, Duration::from_millis(number * millis));
+        let config = config.set("resume", &dress(format!("{number}{unit}"), dressing)).unwrap();
+        prop_assert_eq!(config.resume, Duration::from_millis(number * millis));
+        for off in ["off", "0", "0s", "False"] {
+            prop_assert!(config.clone().set("resume", &dress(off.into(), dressing)).unwrap().resume.is_zero());
+        }
     }
 
     #[test]

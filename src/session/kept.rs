@@ -125,8 +125,9 @@ impl Kept {
     /// Forgets all before `position`. If that is past the end, the next bytes belong there.
     pub fn release(&mut self, position: u64) {
         (self.start, self.end) = (self.start.max(position), self.end.max(position));
-        while let Some(Segment { bytes, .. }) = self.segments.pop_front_if(|first| first.end <= position) {
-            self.first_lent = self.first_lent.saturating_sub(1);
+        let count = self.segments.iter().take_while(|segment| segment.end <= position).count();
+        self.first_lent = self.first_lent.saturating_sub(count);
+        for Segment { bytes, .. } in self.segments.drain(..count) {
             match bytes {
                 Bytes::Copy(mut chunk) => {
                     chunk.clear();

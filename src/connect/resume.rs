@@ -157,7 +157,15 @@ impl Keeper {
     fn judge(&self, failures: &[Failure], is_open: bool) -> Option<Fault> {
         let (worst, mut outage) = (failures.iter().max_by_key(|it| it.kind)?, self.session.outage.borrow_mut());
         match worst.kind {
-            FailureKind::Forgotten => return Some(explain_reset().into()),
+            FailureKind::Forgotten => {
+                let error = match outage.as_ref().and_then(|outage| outage.fault.as_ref()) {
+                    Some(Fault::Ended(cause)) => {
+                        Error::new(cause.kind(), format!("{cause}. It has given up resuming the link"))
+                    }
+                    _ => explain_reset(),
+                };
+                return Some(error.into());
+            }
             FailureKind::NoListener if is_open => {
                 let fault = outage.as_mut().and_then(|outage| outage.fault.take_if(|it| matches!(it, Fault::Lost(_))));
                 return Some(fault.unwrap_or(Fault::Lost(None)));
@@ -229,6 +237,7 @@ impl Keeper {
         if !claim.confirm() {
             return Err(busy());
         }
+        answer.control.peer_name.clone_from(&self.session.agreement.peer_name);
         let (control, broke) = (&mut answer.control, |error| Failure::of_control_error(&place, &error));
         let negotiation =
             Negotiation { context, control, claim: &claim, theirs: &theirs, is_redirected: false, refusals };

@@ -51,6 +51,16 @@ const SETTINGS: &[Setting] = &[
         takes: "an RDMA device's name",
         apply: |config, value| Some(config.rdma_device(value)),
     },
+    Setting {
+        name: "RDMA_TRAFFIC_CLASS",
+        takes: "a number from 0 to 255, such as 106 or 0x6a",
+        apply: |config, value| Some(config.rdma_traffic_class(text::byte(value)?)),
+    },
+    Setting {
+        name: "RDMA_SERVICE_LEVEL",
+        takes: "a number from 0 to 15",
+        apply: |config, value| Some(config.rdma_service_level(text::byte(value).filter(|&level| level < 16)?)),
+    },
     Setting { name: "KEY", takes: "any text", apply: |config, value| Some(config.key(value)) },
     Setting {
         name: "SHM_DIR",

@@ -27,6 +27,8 @@ pub struct Config {
     pub(crate) interfaces: Vec<String>,
     pub(crate) advertised: Vec<String>,
     pub(crate) device: Option<String>,
+    pub(crate) traffic_class: Option<u8>,
+    pub(crate) service_level: u8,
     pub(crate) ports: Option<RangeInclusive<u16>>,
     pub(crate) key: Option<Key>,
     pub(crate) shm_dir: Option<PathBuf>,
@@ -70,6 +72,8 @@ impl Default for Config {
             interfaces: Vec::new(),
             advertised: Vec::new(),
             device: None,
+            traffic_class: None,
+            service_level: 0,
             ports: None,
             key: None,
             shm_dir: Some("/dev/shm".into()),
@@ -132,6 +136,17 @@ impl Config {
     /// `NEARWIRE_RDMA_DEVICE`.
     pub fn rdma_device(self, name: impl Into<String>) -> Self {
         Self { device: Some(name.into()), ..self }
+    }
+
+    /// Marks this endpoint's RDMA packets with the class that the site keeps lossless. On RoCE it is the whole byte: four times
+    /// the DSCP value, plus the ECN bits. By default, the port's own. `NEARWIRE_RDMA_TRAFFIC_CLASS`.
+    pub fn rdma_traffic_class(self, class: u8) -> Self {
+        Self { traffic_class: Some(class), ..self }
+    }
+
+    /// Sends RDMA packets at this service level, from 0 to 15. By default, 0. `NEARWIRE_RDMA_SERVICE_LEVEL`.
+    pub fn rdma_service_level(self, level: u8) -> Self {
+        Self { service_level: level, ..self }
     }
 
     /// Listens on this TCP port, for peers that [connect by `host:port`](crate::Endpoint::connect_to). With 0 the system
@@ -250,6 +265,7 @@ impl Config {
                 "port: NEARWIRE_PORT names one, and NEARWIRE_LISTEN is off",
             ),
             (self.key.as_ref().is_some_and(|key| key.0.is_empty()), "key: it must not be empty"),
+            (self.service_level > 15, "rdma_service_level: it must be from 0 to 15"),
             (self.envelopes == 0, "envelopes: it must be at least 1"),
             (self.timeout.is_zero(), "timeout: it must be more than 0"),
             (self.tls.has_contents(), "tls: each NEARWIRE_TLS_ setting takes the path of a file, and not its contents"),

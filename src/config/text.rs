@@ -33,6 +33,10 @@ pub(super) fn ports(text: &str) -> Option<RangeInclusive<u16>> {
     Some(low.trim().parse().ok()?..=high.trim().parse().ok()?).filter(|range| !range.is_empty())
 }
 
+pub(super) fn byte(text: &str) -> Option<u8> {
+    text.to_ascii_lowercase().strip_prefix("0x").map_or_else(|| text.parse(), |hex| u8::from_str_radix(hex, 16)).ok()
+}
+
 /// The number, and the unit in lower case.
 fn quantity(text: &str) -> Option<(f64, String)> {
     let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));

@@ -23,7 +23,8 @@ use crate::{
 
 const RDMA: RouteKind = RouteKind::Rdma;
 const MOST_TRIES: usize = 3;
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Time for the NIC to send a lost packet three times more.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 /// A link that can be resumed need not outlast an outage. This has its NIC send a lost packet again after a second.
 const RESUMABLE_NIC_TIMEOUT: Duration = Duration::from_secs(7);
 
@@ -74,7 +75,7 @@ pub(super) async fn as_listener(negotiation: &mut Negotiation<'_, '_>) -> Result
         let Some(Message::Try(index, far, theirs)) = received else { break };
         let local = locals.get(usize::from(index)).ok_or(ControlError::Malformed)?;
         let mut pending = start(negotiation, local)?;
-        let mut outcome = pending.connect(&far, &theirs, nic_timeout(negotiation));
+        let mut outcome = pending.connect(&far, &theirs, &negotiation.context.common.config, nic_timeout(negotiation));
         if outcome.is_ok() {
             received = exchange(negotiation, Message::Ready(pending.info).encode()).await?;
             if !matches!(received, Some(Message::Proved)) {
@@ -132,7 +133,7 @@ async fn try_pair(
 ) -> Result<Result<(), String>, TransportError> {
     let mut received = exchange(negotiation, Message::Try(index, local.address, pending.info).encode()).await?;
     if let Some(Message::Ready(theirs)) = received {
-        let connected = pending.connect(far, &theirs, nic_timeout(negotiation));
+        let connected = pending.connect(far, &theirs, &negotiation.context.common.config, nic_timeout(negotiation));
         let proved = if connected.is_ok() { prove(negotiation, pending, &theirs).await } else { connected };
         if proved.is_err() {
             return Ok(proved);
@@ -194,7 +195,10 @@ fn new_link(
     local: &LocalPort,
     far: &PortAddress,
 ) -> NewLink {
-    let detail = format!("from {local} to {far}, MTU {}", local.address.mtu.min(far.mtu));
+    let (config, mut detail) =
+        (&negotiation.context.common.config, format!("from {local} to {far}, MTU {}", local.address.mtu.min(far.mtu)));
+    let marks = [("traffic class", local.traffic_class(config)), ("service level", config.service_level)];
+    detail.extend(marks.into_iter().filter(|&(_, value)| value != 0).map(|(what, value)| format!(", {what} {value}")));
     (AnyLink::Rdma(Box::new(pending.into_link(Arc::clone(&negotiation.control.socket)))), detail)
 }
 

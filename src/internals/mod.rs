@@ -7,6 +7,8 @@ pub mod cgroup;
 #[cfg(any(test, feature = "internals"))]
 pub mod fuzz;
 
+pub use crate::sys::verbs::locked_memory_limit;
+
 /// The wait loop, for the libfabric provider, which waits on several endpoints at once.
 pub mod wait {
     pub use crate::{

@@ -6,4 +6,5 @@ mod failover;
 mod fallbacks;
 mod regions;
 mod rig;
+mod sites;
 mod transfers;

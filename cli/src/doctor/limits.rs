@@ -133,10 +133,12 @@ pub fn locked_memory() -> Finding {
         most if !super::has_rdma_device() => {
             Finding::ok(format!("the limit is {}; only RDMA locks memory, and there is no device", bytes(most)))
         }
+        _ if nearwire::internals::locked_memory_limit() == usize::MAX => Finding::ok("no limit, under CAP_IPC_LOCK"),
         most if most >= COMFORTABLE => Finding::ok(format!("the limit is {}", bytes(most))),
         most => Finding::warning(format!("the limit is {}, and RDMA locks the memory that it moves", bytes(most)))
             .fix("ulimit -l unlimited")
-            .fix("Docker: docker run --ulimit memlock=-1"),
+            .fix("Docker: docker run --ulimit memlock=-1")
+            .fix("Kubernetes: add IPC_LOCK to the container's securityContext.capabilities"),
     }
 }
 

@@ -27,6 +27,8 @@ class Settings(TypedDict, total=False):
     interfaces: str | Iterable[str] | None
     advertise: str | Iterable[str] | None
     rdma_device: str | None
+    rdma_traffic_class: int | None
+    rdma_service_level: int | None
     port: int | str | range | None
     key: str | bytes | None
     shm_dir: str | os.PathLike[str] | None

@@ -47,10 +47,11 @@ constants! {
     MTU_256: u32 = 1;
     MTU_4096: u32 = 5;
     GID_TYPE_ROCE_V2: u32 = 2;
-    FORK_DISABLED: c_int = 0;
+    FORK_UNNEEDED: c_int = 2;
     ACCESS_LOCAL_WRITE: c_int = 1;
     ACCESS_REMOTE_WRITE: c_int = 2;
     ACCESS_REMOTE_READ: c_int = 4;
+    ACCESS_RELAXED_ORDERING: c_int = 1 << 20;
     QPT_RC: u32 = 2;
     QPS_INIT: u32 = 1;
     QPS_RTR: u32 = 2;
@@ -149,8 +150,8 @@ structures! {
     }
     whole AhAttr = "ibv_ah_attr" {
         _align: [u64; 0], dgid = "grh.dgid": [u8; 16], _flow_label: u32, sgid_index = "grh.sgid_index": u8,
-        hop_limit = "grh.hop_limit": u8, _traffic_class: u16, dlid: u16, _service: [u8; 3], is_global: u8,
-        port_num: u8,
+        hop_limit = "grh.hop_limit": u8, traffic_class = "grh.traffic_class": u8, _end_of_header: u8, dlid: u16,
+        sl: u8, _path: [u8; 2], is_global: u8, port_num: u8,
     }
     whole QpAttr = "ibv_qp_attr" {
         qp_state: u32, _current: u32, path_mtu: u32, _migration: [u32; 2], rq_psn: u32, sq_psn: u32,

@@ -45,6 +45,8 @@ pub struct Port {
     pub mtu: u32,
     pub max_message: usize,
     pub gigabits: u32,
+    /// What the site has set for all of its traffic.
+    pub traffic_class: u8,
     /// The usable addresses, with their indices: those of RoCE v2 on Ethernet, the first on InfiniBand.
     pub gids: Vec<(u8, Ipv6Addr)>,
     /// The partition keys, with their indices, best first.
@@ -144,11 +146,20 @@ impl Device {
                 mtu: 128 << port.active_mtu.clamp(abi::MTU_256, abi::MTU_4096),
                 max_message: port.max_msg_sz as usize,
                 gigabits: gigabits(port.active_width, port.active_speed),
+                traffic_class: self.traffic_class(number),
                 gids,
                 partitions: best_partitions(self.partition_keys(number, if ethernet { 0 } else { port.pkey_tbl_len })),
             }
         };
         Ok(ports.iter().zip(1..=u8::MAX).map(describe).collect())
+    }
+
+    fn traffic_class(&self, port: u8) -> u8 {
+        let read = |path: String| fs::read_to_string(path).unwrap_or_default();
+        default_traffic_class(
+            &read(format!("/sys/class/infiniband/{}/tc/{port}/traffic_class", self.name)),
+            &read(format!("/sys/kernel/config/rdma_cm/{}/ports/{port}/default_roce_tos", self.name)),
+        )
     }
 
     fn gid_table(&self, capacity: usize) -> Option<Vec<abi::GidEntry>> {
@@ -186,6 +197,13 @@ impl Device {
     }
 }
 
+/// NVIDIA's driver has a class for all of a port's traffic, before its rules for single flows. Other sites set the one
+/// that the kernel's RDMA connection manager uses.
+fn default_traffic_class(of_driver: &str, of_manager: &str) -> u8 {
+    let global = of_driver.lines().find_map(|line| line.strip_prefix("Global tclass="));
+    global.unwrap_or(of_manager).trim().parse().unwrap_or(0)
+}
+
 /// Where a subnet is shared out among tenants, index 0 often holds a limited key, which reaches only its managers.
 fn best_partitions(table: impl Iterator<Item = (u16, u16)>) -> Vec<(u16, u16)> {
     let mut keys: Vec<_> = table.filter(|(_, key)| key & !FULL_MEMBER != 0).collect();
@@ -207,6 +225,13 @@ mod tests {
     #[test]
     fn rates_follow_lanes_and_speed() {
         assert_eq!([gigabits(2, 32), gigabits(2, 128), gigabits(16, 64), gigabits(1, 1)], [100, 400, 100, 2]);
+    }
+
+    #[test]
+    fn a_ports_class_is_its_drivers_or_else_the_connection_managers() {
+        let rule = "src_ip=10.0.0.2,tclass=40\n";
+        let files = [(&*format!("Global tclass=106\n{rule}"), "96\n"), (rule, "96\n"), ("", "")];
+        assert_eq!(files.map(|(driver, manager)| default_traffic_class(driver, manager)), [106, 96, 0]);
     }
 
     #[test]

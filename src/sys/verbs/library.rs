@@ -68,6 +68,8 @@ functions! {
         ibv_wc_status_str: unsafe extern "C" fn(u32) -> *const c_char;
     }
     optional {
+        // Since rdma-core 28. Only this takes flags that a device may ignore.
+        ibv_reg_mr_iova2: unsafe extern "C" fn(Opaque, Opaque, usize, u64, c_int) -> *mut abi::Mr;
         // Since rdma-core 32.
         _ibv_query_gid_table: unsafe extern "C" fn(Context, *mut abi::GidEntry, usize, u32, usize) -> isize;
         // Since rdma-core 35.
@@ -95,7 +97,7 @@ impl Library {
         static ANSWER: OnceLock<bool> = OnceLock::new();
         // SAFETY: the functions take nothing. The second fails, with no harm done, if memory is already registered.
         *ANSWER.get_or_init(|| unsafe {
-            let keeps = self.ibv_is_fork_initialized.is_some_and(|status| status() != abi::FORK_DISABLED);
+            let keeps = self.ibv_is_fork_initialized.is_some_and(|status| status() == abi::FORK_UNNEEDED);
             if !keeps {
                 (self.ibv_fork_init)();
             }

@@ -1,6 +1,11 @@
 //! Registered memory.
 
-use std::{ffi::c_int, io, sync::Arc};
+use std::{
+    ffi::c_int,
+    fs, io,
+    os::unix::fs::MetadataExt,
+    sync::{Arc, OnceLock},
+};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::sys::resource::{Resource, getrlimit};
@@ -17,6 +22,12 @@ impl Access {
     pub const LOCAL_WRITE: Access = Access(abi::ACCESS_LOCAL_WRITE);
     pub const REMOTE_READ: Access = Access(abi::ACCESS_REMOTE_READ);
     pub const LOCAL_WRITE_REMOTE_READ: Access = Access(abi::ACCESS_LOCAL_WRITE | abi::ACCESS_REMOTE_READ);
+
+    /// Whether PCIe may reorder the NIC's accesses, which is much quicker on AMD's CPUs. A completion still comes after
+    /// its bytes. But a region's owner sees puts with no completion, and is promised their order.
+    fn may_be_reordered(self) -> bool {
+        self.0 & abi::ACCESS_REMOTE_WRITE == 0
+    }
 }
 
 /// A range that is pinned and known to a device until this is dropped.
@@ -34,7 +45,11 @@ impl Registration {
         let library = device.library;
         // SAFETY: the kernel checks the range. The region is dropped before the device.
         unsafe {
-            let region = (library.ibv_reg_mr)(device.domain.as_ptr(), start.cast(), len, access.0);
+            let (domain, relaxed) = (device.domain.as_ptr(), access.0 | abi::ACCESS_RELAXED_ORDERING);
+            let region = match library.ibv_reg_mr_iova2.filter(|_| access.may_be_reordered()) {
+                Some(register) => register(domain, start.cast(), len, start as u64, relaxed),
+                None => (library.ibv_reg_mr)(domain, start.cast(), len, access.0),
+            };
             let region = Handle::new(region, library.ibv_dereg_mr)?;
             let abi::Mr { lkey, rkey, .. } = *region.as_ptr();
             Ok(Registration { local_key: lkey, remote_key: rkey, _region: region, device: device.clone() })
@@ -71,7 +86,24 @@ impl Drop for Pages {
     }
 }
 
-/// `RLIMIT_MEMLOCK`, in bytes.
+/// How many bytes this thread may lock: `RLIMIT_MEMLOCK`, unless the kernel waives that.
 pub fn locked_memory_limit() -> usize {
-    getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft.try_into().unwrap_or(usize::MAX))
+    let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft.try_into().unwrap_or(usize::MAX));
+    if limit < usize::MAX && may_lock_any_amount() { usize::MAX } else { limit }
+}
+
+/// `CAP_IPC_LOCK` counts only in the first user namespace, and so not in a rootless container.
+fn may_lock_any_amount() -> bool {
+    const VERSION_3: u32 = 0x2008_0522;
+    const IPC_LOCK: u32 = 1 << 14;
+    const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
+    // The first word of the sets has the low effective capabilities.
+    let (mut header, mut sets) = ([VERSION_3, 0], [0_u32; 6]);
+    // SAFETY: the two arrays have the layout of that version's structures.
+    let has_capability =
+        unsafe { libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets) } == 0 && sets[0] & IPC_LOCK != 0;
+    static IS_IN_FIRST: OnceLock<bool> = OnceLock::new();
+    has_capability
+        && *IS_IN_FIRST
+            .get_or_init(|| fs::metadata("/proc/self/ns/user").is_ok_and(|it| it.ino() == FIRST_USER_NAMESPACE))
 }

@@ -133,6 +133,8 @@ pub struct Path {
     /// Our GID's index and the peer's GID, where packets carry a global route header.
     pub global: Option<(u8, Ipv6Addr)>,
     pub mtu: u32,
+    pub traffic_class: u8,
+    pub service_level: u8,
     pub queue_pair: u32,
     pub send_sequence: u32,
     pub receive_sequence: u32,
@@ -191,6 +193,8 @@ impl QueuePair {
                 dgid: gid.octets(),
                 sgid_index,
                 hop_limit: 64,
+                traffic_class: path.traffic_class,
+                sl: path.service_level,
                 dlid: path.lid,
                 is_global: path.global.is_some().into(),
                 port_num: path.port,

@@ -20,6 +20,7 @@ const NAMES: &[&str] = &[
     "ENVELOPES",
     "TIMEOUT",
     "RESUME",
+    "RDMA_TRAFFIC_CLASS",
     "CHECKSUM",
     "CROSS_MEMORY",
 ];
@@ -102,6 +103,15 @@ proptest! {
         prop_assert_eq!(config.resume, Duration::from_millis(number * millis));
         for off in ["off", "0", "0s", "False"] {
             prop_assert!(config.clone().set("resume", &dress(off.into(), dressing)).unwrap().resume.is_zero());
+        }
+    }
+
+    #[test]
+    fn a_traffic_class_and_a_service_level_are_read_in_either_base(number in ..300u32, dressing in dressing()) {
+        for text in [format!("{number}"), format!("{number:#x}"), format!("0X{number:X}")] {
+            let read = |name| Config::new().set(name, &dress(text.clone(), dressing)).ok();
+            prop_assert_eq!(read("rdma_traffic_class").and_then(|it| it.traffic_class), u8::try_from(number).ok());
+            prop_assert_eq!(read("rdma_service_level").map(|it| u32::from(it.service_level)), (number < 16).then_some(number));
         }
     }
 

@@ -239,7 +239,7 @@ pub fn explain(device: &str, step: &str, error: &io::Error, bytes: usize) -> Str
     if matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM)) && limit != usize::MAX {
         words += &format!(
             "; it needs {} KiB of locked memory, and RLIMIT_MEMLOCK is {} KiB for the whole process: \
-             raise `ulimit -l` (in Docker, --ulimit memlock=-1)",
+             raise `ulimit -l` (in Docker, --ulimit memlock=-1), or give it CAP_IPC_LOCK",
             bytes.div_ceil(1024),
             limit / 1024
         );

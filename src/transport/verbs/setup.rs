@@ -10,7 +10,7 @@ use super::{
     path::PortAddress,
 };
 use crate::{
-    Error,
+    Config, Error,
     log::printable,
     sys::Socket,
     sys::verbs::{Device, Path, abi, locked_memory_limit},
@@ -30,6 +30,13 @@ pub struct LocalPort {
     gid_index: u8,
     partition_index: u16,
     max_message: usize,
+    traffic_class: u8,
+}
+
+impl LocalPort {
+    pub fn traffic_class(&self, config: &Config) -> u8 {
+        config.traffic_class.unwrap_or(self.traffic_class)
+    }
 }
 
 impl std::fmt::Display for LocalPort {
@@ -92,6 +99,7 @@ pub fn survey(wanted: Option<&str>) -> Result<Vec<LocalPort>, Unavailable> {
                 gid_index,
                 partition_index,
                 max_message: port.max_message,
+                traffic_class: port.traffic_class,
             }));
         }
     }
@@ -157,7 +165,13 @@ impl PendingConnection {
         Ok(PendingConnection { connection, local: local.clone(), info, far_page: None })
     }
 
-    pub fn connect(&mut self, far: &PortAddress, theirs: &QueuePairInfo, timeout: Duration) -> Result<(), String> {
+    pub fn connect(
+        &mut self,
+        far: &PortAddress,
+        theirs: &QueuePairInfo,
+        config: &Config,
+        timeout: Duration,
+    ) -> Result<(), String> {
         let LocalPort { address: near, port, gid_index, partition_index, .. } = self.local;
         let path = Path {
             port,
@@ -165,6 +179,8 @@ impl PendingConnection {
             lid: far.lid,
             global: (near.needs_route_header || far.needs_route_header).then_some((gid_index, far.gid)),
             mtu: near.mtu.min(far.mtu).into(),
+            traffic_class: self.local.traffic_class(config),
+            service_level: config.service_level,
             queue_pair: theirs.queue_pair,
             send_sequence: self.info.sequence,
             receive_sequence: theirs.sequence,

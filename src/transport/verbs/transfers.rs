@@ -189,10 +189,16 @@ impl VerbsLink {
         let access = if is_writable { Access::ALL } else { Access::REMOTE_READ };
         // SAFETY: by this function's contract.
         let pin = unsafe { Pin::transient(device, memory, access) }.ok_or_else(|| {
-            let (size, limit) = (Size(memory.len() as u64), Size(locked_memory_limit() as u64));
+            let (size, limit) = (Size(memory.len() as u64), locked_memory_limit());
+            if !device.library.fork_keeps_pages() {
+                return "registers none of its program's memory, as a forked child would lose those pages here".into();
+            } else if limit == usize::MAX {
+                return format!("cannot register {size} with {}", device.name);
+            }
+            let limit = Size(limit as u64);
             format!(
                 "cannot register {size} with {}. Regions and transfers share half of its RLIMIT_MEMLOCK of {limit}: \
-                 raise `ulimit -l`",
+                 raise `ulimit -l`, or give it CAP_IPC_LOCK",
                 device.name
             )
         })?;

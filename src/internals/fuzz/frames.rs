@@ -34,7 +34,8 @@ pub fn frames(bytes: &[u8]) {
             break;
         }
         if let Err(error) = scene.step(input) {
-            assert!(matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Corrupt | ErrorKind::Closed), "{error:?}");
+            let endings = [ErrorKind::Protocol, ErrorKind::Corrupt, ErrorKind::Closed, ErrorKind::Disconnected];
+            assert!(endings.contains(&error.kind()), "{error:?}");
             assert_printable(&error);
             scene.end_peer(BAD, error);
         }

@@ -152,6 +152,8 @@ mod tests {
             lid: 0,
             global: port.gids.last().copied(),
             mtu: port.mtu,
+            traffic_class: 0,
+            service_level: 0,
             queue_pair: pair.number,
             send_sequence: 0,
             receive_sequence: 0,

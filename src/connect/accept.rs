@@ -259,7 +259,7 @@ async fn admit(
         backoff.wait(&context.reactor).await;
     }
     // The thread may end before it reads the answer to an offer. The dialler would have a link, and see a death.
-    if context.stopping.get() || (session.is_none() && !context.is_meeting.get()) {
+    if context.stopping.get() || (session.is_none() && context.meets_until.get().is_some()) {
         return Ok(());
     }
     if session.as_ref().is_some_and(|session| session.is_over()) {

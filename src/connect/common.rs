@@ -76,7 +76,7 @@ pub(crate) enum Command {
     },
     /// Asks for [`Report::Alarm`] at this time, in place of any that has not rung.
     Alarm(Moment),
-    /// From now on only sessions get new links.
+    /// From now on only sessions get new links. Asks for [`Report::MetAll`].
     StopMeeting,
     /// Sockets may linger until this time.
     Stop(Moment),
@@ -133,6 +133,8 @@ pub(crate) enum Report {
     /// The pool of shared buffers may have room for a waiter, or has closed a file.
     PoolChanged,
     Alarm,
+    /// The handshakes that were under way have ended, or have had their time.
+    MetAll,
     /// The thread is about to end, so joining it will not block. This comes even after a panic.
     Stopped,
 }

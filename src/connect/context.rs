@@ -25,7 +25,7 @@ use crate::{
     address::Identity,
     log::{first_time, log},
     sys::{
-        Poller,
+        Moment, Poller,
         cgroup::{self, Memory},
         host,
     },
@@ -60,8 +60,8 @@ pub(super) struct Context {
     pub dials: RefCell<HashMap<Identity, TaskId>>,
     /// Dials by `host:port`.
     pub tickets: RefCell<HashMap<u64, TaskId>>,
-    /// Whether a dialler that has no session is admitted.
-    pub is_meeting: Cell<bool>,
+    /// Once this is set, only a dialler that has a session is admitted. Other handshakes may run on until then.
+    pub meets_until: Cell<Option<Moment>>,
     /// From now on no dialler is admitted.
     pub stopping: Cell<bool>,
     pub stopped: Cell<bool>,
@@ -87,7 +87,7 @@ impl Context {
             sessions: Sessions::default(),
             dials: RefCell::default(),
             tickets: RefCell::default(),
-            is_meeting: Cell::new(true),
+            meets_until: Cell::new(None),
             stopping: Cell::new(false),
             stopped: Cell::new(false),
             common,

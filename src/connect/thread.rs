@@ -100,10 +100,7 @@ async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
                     context.reactor.spawn(back_off(context.clone(), peer, waited));
                 }
                 Command::Alarm(at) => alarm_at = Some(at),
-                Command::StopMeeting => {
-                    context.is_meeting.set(false);
-                    context.dials.take().into_values().for_each(|dial| context.reactor.cancel(dial));
-                }
+                Command::StopMeeting => drop(context.reactor.spawn(stop_meeting(context.clone()))),
                 Command::Stop(linger_until) => return stop(&context, acceptors, linger_until).await,
             }
         }
@@ -139,6 +136,16 @@ async fn keep_time(context: Rc<Context>) {
     }
 }
 
+async fn stop_meeting(context: Rc<Context>) {
+    let deadline = Moment::now() + STOP_GRACE;
+    context.meets_until.set(Some(deadline));
+    context.dials.take().into_values().for_each(|dial| context.reactor.cancel(dial));
+    while !deadline.has_passed() && context.claims.is_accepting() {
+        context.reactor.sleep(Duration::from_millis(1)).await;
+    }
+    context.common.reports.post(Report::MetAll);
+}
+
 async fn stop(context: &Context, acceptors: Vec<TaskId>, linger_until: Moment) {
     context.stopping.set(true);
     for session in context.sessions.take().into_values() {
@@ -149,7 +156,8 @@ async fn stop(context: &Context, acceptors: Vec<TaskId>, linger_until: Moment) {
     acceptors.into_iter().chain(context.dials.take().into_values()).for_each(|task| context.reactor.cancel(task));
     let deadline = Moment::now() + STOP_GRACE;
     let is_lingering = || !linger_until.has_passed() && !context.lingering.is_empty();
-    while !deadline.has_passed() && (context.claims.is_accepting() || is_lingering()) {
+    let is_accepting = || context.claims.is_accepting() && !context.meets_until.get().is_some_and(Moment::has_passed);
+    while !deadline.has_passed() && (is_accepting() || is_lingering()) {
         context.reactor.sleep(Duration::from_millis(1)).await;
     }
     context.stopped.set(true);

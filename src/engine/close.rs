@@ -96,8 +96,13 @@ fn part_sessions(driver: &mut impl Driver, deadline: Moment) -> BTreeSet<u32> {
         if open.is_empty() {
             open.extend(driver.engine().path.platform().resumable().map(Parting::new));
         }
-        if open.is_empty() {
+        if open.is_empty() && driver.engine().peers.has_met_all() {
             return lacking;
+        } else if open.is_empty() && !deadline.has_passed() {
+            let has_news =
+                |engine: &mut Engine| engine.peers.has_met_all() || engine.path.platform().resumable().next().is_some();
+            wait_until(driver, Some(deadline), has_news);
+            continue;
         }
         let (path, is_late) = (&mut driver.engine().path, deadline.has_passed());
         path.is_parting = true;

@@ -38,6 +38,7 @@ pub(super) struct Peers {
     common: Arc<Common>,
     manager: Manager,
     has_manager_stopped: bool,
+    has_met_all: bool,
     by_identity: HashMap<Identity, u32>,
     /// By index, the address of each peer that has been neither dialled nor linked.
     undialled: Vec<Option<Box<Address>>>,
@@ -64,6 +65,7 @@ impl Peers {
             common: manager.common.clone(),
             manager,
             has_manager_stopped: false,
+            has_met_all: false,
             by_identity: HashMap::new(),
             undialled: Vec::new(),
             deaths: HashMap::new(),
@@ -217,6 +219,11 @@ impl Peers {
         self.common.commands.post(Command::StopMeeting);
     }
 
+    /// Whether every link that [`stop_meeting`](Self::stop_meeting) has let through has been adopted.
+    pub fn has_met_all(&self) -> bool {
+        self.has_met_all || self.has_manager_stopped
+    }
+
     /// Stops listening and dialling. Handshakes that the other side may think complete are finished first.
     pub fn begin_stopping(&self, linger_until: Moment) {
         self.manager.begin_stop(linger_until);
@@ -338,6 +345,7 @@ impl Peers {
             Report::GroupDropped { slot } => path.with_collectives(|all, cx| all.drop_group(cx, slot)),
             Report::PoolChanged => path.tagged.withdraw_closed_files(),
             Report::Alarm => self.has_alarm_rung = true,
+            Report::MetAll => self.has_met_all = true,
             Report::Stopped => {
                 self.manager.stop();
                 self.has_manager_stopped = true;

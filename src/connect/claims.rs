@@ -105,6 +105,10 @@ impl Claims {
         self.accepting.get() > 0
     }
 
+    pub fn has_unconfirmed(&self) -> bool {
+        !self.unconfirmed.borrow().is_empty()
+    }
+
     pub fn set_confirmed(&self, link: LinkId, is_confirmed: bool) {
         let mut unconfirmed = self.unconfirmed.borrow_mut();
         _ = if is_confirmed { unconfirmed.remove(&link) } else { unconfirmed.insert(link) };

@@ -136,12 +136,14 @@ async fn keep_time(context: Rc<Context>) {
     }
 }
 
+/// A dialler may have a link whose acceptance has not come. Under `NEARWIRE_RESUME` it gets the time to resume that.
 async fn stop_meeting(context: Rc<Context>) {
-    let deadline = Moment::now() + STOP_GRACE;
+    let began = Moment::now();
+    let deadline = began + STOP_GRACE.max(context.common.config.resume);
     context.meets_until.set(Some(deadline));
     context.dials.take().into_values().for_each(|dial| context.reactor.cancel(dial));
-    while !deadline.has_passed() && context.claims.is_accepting() {
-        context.reactor.sleep(Duration::from_millis(1)).await;
+    while !deadline.has_passed() && (context.claims.is_accepting() || context.claims.has_unconfirmed()) {
+        context.reactor.sleep(Backoff::pause_after(began.elapsed() / 8)).await;
     }
     context.common.reports.post(Report::MetAll);
 }

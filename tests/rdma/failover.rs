@@ -82,9 +82,9 @@ fn a_link_moves_to_tcp_in_mid_message_and_back_and_says_why() {
     let _cable = Cable::new("flap", 4);
     let mut ranks = across("flap", "rdma,tcp", SWAPPERS);
     ranks.iter_mut().for_each(|rank| rank.expect("met"));
-    let faults: [(fn(), fn()); 2] =
-        [(|| shell("ip link set flap1 down"), || shell("ip link set flap1 up")), (|| mute("flap0", ""), unmute)];
-    for (strike, heal) in faults {
+    let faults: [[fn(); 2]; 2] =
+        [[|| shell("ip link set flap1 down"), || shell("ip link set flap1 up")], [|| mute("flap0", ""), unmute]];
+    for [strike, heal] in faults {
         await_bytes("flap1");
         strike();
         expect_routes(&mut ranks, "tcp", "not rdma: \"end");

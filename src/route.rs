@@ -83,9 +83,15 @@ pub struct Refusal {
     pub(crate) reason: String,
     /// Whether a user would not expect it, as they would a setting that they made or a peer on another node.
     pub(crate) surprising: bool,
+    /// Whether a later try may fare better, as when a path has not answered. That is surprising too.
+    pub(crate) may_pass: bool,
 }
 
 impl Refusal {
+    pub(crate) fn new(kind: RouteKind, reason: String, surprising: bool) -> Self {
+        Self { kind, reason, surprising, may_pass: false }
+    }
+
     /// The kind of route that was refused.
     pub fn kind(&self) -> RouteKind {
         self.kind

@@ -182,14 +182,51 @@ fn what_a_cgroup_holds_already_is_not_there_for_the_job() {
     assert_finding(&report, "memory", "failure", &["free of a limit of 128 MiB", "--memory=256m"]);
 }
 
-#[test]
-fn it_checks_the_path_to_a_listener() {
+/// Gives the options that reach it.
+fn start_listener() -> (Running, String) {
     let listener = Running::start(nearwire("doctor --listen 0").env("NEARWIRE_KEY", "k"));
     let invitation = std::iter::repeat_with(|| listener.line()).find(|line| line.contains("--connect")).unwrap();
-    let options = format!("--connect 127.0.0.1:{}", invitation.rsplit_once(':').unwrap().1);
-    let [wrong, right] = ["other", "k"].map(|key| examine(Spawn::new("doctor").env("NEARWIRE_KEY", key), &options));
-    assert_finding(&wrong, "path", "failure", &["the same NEARWIRE_KEY"]);
-    assert_finding(&right, "path", "ok", &["every byte"]);
+    (listener, format!("--connect 127.0.0.1:{}", invitation.rsplit_once(':').unwrap().1))
+}
+
+#[test]
+fn it_checks_the_path_to_a_listener_or_all_paths() {
+    for more in ["", " --all-paths"] {
+        let (listener, options) = start_listener();
+        let [wrong, right] =
+            ["other", "k"].map(|key| examine(Spawn::new("doctor").env("NEARWIRE_KEY", key), &(options.clone() + more)));
+        assert_finding(&wrong, "path", "failure", &["the same NEARWIRE_KEY"]);
+        assert_finding(&right, "path", "ok", &["every byte"]);
+        assert_eq!(right.to_string().contains("that host"), !more.is_empty());
+        if !more.is_empty() {
+            assert_finding(&right, "path tcp", "ok", &["\"tcp, ", "1 MiB one way", "a get by messages"]);
+        }
+        listener.finish().succeeded();
+    }
+}
+
+#[test]
+#[ignore = "adds an RDMA device: run it as root under tools/rdma-guest"]
+fn it_tries_each_pair_of_rdma_devices() {
+    assert!(std::env::var_os("RDMA_GUEST").is_some(), "run this under tools/rdma-guest");
+    let unplugged = "PATH=/usr/sbin:/usr/bin:/sbin:/bin; set -e; ip link add rdma1 type dummy
+                     for link in rdma0 rdma1; do echo 1 >/proc/sys/net/ipv6/conf/$link/disable_ipv6; done
+                     ip address add 203.0.113.1/24 dev rdma1; ip link set rdma1 up; rdma link add rxe1 type rxe netdev rdma1";
+    finish(&mut shell(unplugged)).succeeded();
+    let (listener, options) = start_listener();
+    let doctor = Spawn::new("doctor").env("NEARWIRE_KEY", "k").env("NEARWIRE_RDMA_DEVICE", "rxe0");
+    let report = examine(doctor.limit(Resource::RLIMIT_MEMLOCK, 64 << 10), &(options + " --all-paths"));
+    assert_finding(&report, "locked memory", "ok", &["under CAP_IPC_LOCK"]);
+    assert_finding(&report, "route rdma", "ok", &["\"rdma, ", "every byte"]);
+    assert_finding(&report, "this host", "ok", &["libibverbs.so.1.", "flushes in time: yes", "its position: yes"]);
+    assert_finding(&report, "that host", "ok", &["rxe0: port 1: RoCE v2 198.51.100.1", "rxe1: vendor"]);
+    assert_finding(&report, "path rdma", "ok", &["rxe0 to rxe0: rdma", "every byte", "a get by the NIC"]);
+    let last = report["findings"].as_array().unwrap().last().unwrap();
+    let detail = last["detail"].as_str().unwrap();
+    assert!(
+        last["level"] == "warning" && detail.starts_with("rxe0 to rxe1") && detail.contains("not answer"),
+        "{last}"
+    );
     listener.finish().succeeded();
 }
 

@@ -48,8 +48,8 @@ const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "RDMA_DEVICE",
-        takes: "an RDMA device's name",
-        apply: |config, value| Some(config.rdma_device(value)),
+        takes: "a list of RDMA devices",
+        apply: |config, value| text::list(value).next().map(|_| config.rdma_device(value)),
     },
     Setting {
         name: "RDMA_TRAFFIC_CLASS",

@@ -26,7 +26,7 @@ pub struct Config {
     pub(crate) listens: bool,
     pub(crate) interfaces: Vec<String>,
     pub(crate) advertised: Vec<String>,
-    pub(crate) device: Option<String>,
+    pub(crate) devices: Vec<String>,
     pub(crate) traffic_class: Option<u8>,
     pub(crate) service_level: u8,
     pub(crate) ports: Option<RangeInclusive<u16>>,
@@ -71,7 +71,7 @@ impl Default for Config {
             listens: true,
             interfaces: Vec::new(),
             advertised: Vec::new(),
-            device: None,
+            devices: Vec::new(),
             traffic_class: None,
             service_level: 0,
             ports: None,
@@ -132,10 +132,10 @@ impl Config {
         Self { advertised: hosts.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Uses this RDMA device alone, such as `mlx5_0`. By default, the best that reaches each peer.
+    /// Keeps to this RDMA device, such as `mlx5_0`, or to a list such as `mlx5_0,mlx5_1`. By default, any may be used.
     /// `NEARWIRE_RDMA_DEVICE`.
     pub fn rdma_device(self, name: impl Into<String>) -> Self {
-        Self { device: Some(name.into()), ..self }
+        Self { devices: text::list(&name.into()).map(String::from).collect(), ..self }
     }
 
     /// Marks this endpoint's RDMA packets with the class that the site keeps lossless. On RoCE it is the whole byte: four times

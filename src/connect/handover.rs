@@ -95,9 +95,11 @@ fn agree(
     let config = &context.common.config;
     let theirs_asked = theirs.resume.filter(|patience| !patience.is_zero()).map(|patience| patience.min(LONGEST_ASKED));
     let asked = Some(config.resume).filter(|patience| !patience.is_zero()).or(theirs_asked);
+    let mut refusals = route.refusals.clone();
+    let awaits_rdma = refusals.pop_if(|last| last.kind == RouteKind::Rdma && last.may_pass).is_some();
     let patience = match route.kind {
-        RouteKind::Rdma => asked.unwrap_or_default().max(config.timeout),
-        RouteKind::Tcp => asked?,
+        RouteKind::Tcp if !awaits_rdma => asked?,
+        RouteKind::Rdma | RouteKind::Tcp => asked.unwrap_or_default().max(config.timeout),
         _ => return None,
     };
     if asked.is_some() {
@@ -111,7 +113,7 @@ fn agree(
         peer_name: format!("peer {profile}"),
         patience,
         is_asked_for: asked.is_some(),
-        refusals: route.refusals.clone(),
+        refusals,
         allows_tcp: config.transports & theirs.transports & Transport::Tcp.bit() != 0,
         has_dialled: !claim.is_accepting,
     })

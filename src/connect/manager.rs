@@ -33,7 +33,7 @@ pub(crate) struct Manager {
 impl Manager {
     pub fn start(mut config: Config) -> Result<Self> {
         config.validate()?;
-        config.device.as_deref().map_or(Ok(()), crate::transport::verbs::setup::check_device_name)?;
+        config.devices.iter().try_for_each(|name| crate::transport::verbs::survey::check_device_name(name))?;
         let prepare = |error| limits::system_error("cannot open an endpoint", &error);
         // The program may change its directory before the files are read again.
         config.tls.make_absolute();

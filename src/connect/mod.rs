@@ -41,6 +41,7 @@ mod negotiation;
 mod network;
 mod probe;
 mod pulse;
+mod queue_pair;
 mod rdma;
 mod reactor;
 mod relink;

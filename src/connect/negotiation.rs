@@ -72,20 +72,18 @@ impl Negotiation<'_, '_> {
 
     /// A refusal by this side that a user would not expect. `what` is worded to follow this side's name.
     pub fn surprising(&self, kind: RouteKind, what: &str) -> TransportError {
-        TransportError::RefusedHere(Refusal {
-            kind,
-            reason: format!("{} {what}", self.context.common.profile),
-            surprising: true,
-        })
+        TransportError::RefusedHere(Refusal::new(kind, format!("{} {what}", self.context.common.profile), true))
+    }
+
+    /// As [`surprising`](Self::surprising), for a fault that may pass.
+    pub fn for_now(&self, kind: RouteKind, what: &str) -> TransportError {
+        let refusal = Refusal::new(kind, format!("{} {what}", self.context.common.profile), true);
+        TransportError::RefusedHere(Refusal { may_pass: true, ..refusal })
     }
 
     /// A refusal by this side that follows from a setting, or from where the peers are.
     pub fn expected(&self, kind: RouteKind, what: &str) -> TransportError {
-        TransportError::RefusedHere(Refusal {
-            kind,
-            reason: format!("{} {what}", self.context.common.profile),
-            surprising: false,
-        })
+        TransportError::RefusedHere(Refusal::new(kind, format!("{} {what}", self.context.common.profile), false))
     }
 
     pub fn check_allowed(&self, kind: RouteKind) -> Result<(), TransportError> {
@@ -95,7 +93,7 @@ impl Negotiation<'_, '_> {
         match sides.into_iter().find(|(allowed, _)| allowed & transport.bit() == 0) {
             Some((_, who)) => {
                 let reason = format!("{who} leaves {transport} out of NEARWIRE_ROUTES");
-                Err(TransportError::RefusedHere(Refusal { kind, reason, surprising: false }))
+                Err(TransportError::RefusedHere(Refusal::new(kind, reason, false)))
             }
             None if kind == RouteKind::Rdma && common.config.encrypts() => {
                 Err(self.expected(kind, "encrypts its links (NEARWIRE_ENCRYPT), and RDMA would send in clear text"))

@@ -1,21 +1,24 @@
 //! Negotiating RDMA. The listener offers its addresses, and the dialler tries the most promising pairs in turn. A pair is
-//! taken only when each side has read from the other through it.
+//! taken only when each side has read from the other through it. One more try follows, for a second path on other devices.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use super::{
     control::ControlError,
     negotiation::{Negotiation, NewLink, TransportError},
+    queue_pair::{FIRST_PATH, Patience, SECOND_PATH, connect, prove},
 };
 use crate::{
     RouteKind,
-    log::printable,
-    sys::{Moment, interfaces::source_towards},
+    log::{first_time, log, printable},
+    sys::interfaces::source_towards,
     transport::{
         AnyLink,
         verbs::{
-            path::{self, PortAddress},
-            setup::{LocalPort, PendingConnection, QueuePairInfo},
+            path::{Candidate, Pair, PortAddress, Ranking},
+            rails::Rail,
+            setup::{PendingConnection, QueuePairInfo},
+            survey::LocalPort,
         },
     },
     wire::setup::Setup,
@@ -23,10 +26,8 @@ use crate::{
 
 const RDMA: RouteKind = RouteKind::Rdma;
 const MOST_TRIES: usize = 3;
-/// Time for the NIC to send a lost packet three times more.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
-/// A link that can be resumed need not outlast an outage. This has its NIC send a lost packet again after a second.
-const RESUMABLE_NIC_TIMEOUT: Duration = Duration::from_secs(7);
+const ADVICE: &str = "Check the routes and the MTU, and for RoCE that UDP port 4791 is open; or name another device in \
+                      NEARWIRE_RDMA_DEVICE";
 
 /// The details of the offers that follow the first.
 enum Message {
@@ -64,93 +65,141 @@ impl Message {
     }
 }
 
+/// A connection through which each side has read from the other, and the peer's address.
+struct Proved(PendingConnection, PortAddress);
+
 pub(super) async fn as_listener(negotiation: &mut Negotiation<'_, '_>) -> Result<NewLink, TransportError> {
-    let locals =
-        negotiation.context.nics.survey(negotiation.context.common.config.device.as_deref()).map_err(|error| {
-            let what = format!("cannot use RDMA: {}", error.why);
-            if error.has_devices { negotiation.surprising(RDMA, &what) } else { negotiation.expected(RDMA, &what) }
-        })?;
-    let mut received = exchange(negotiation, locals.iter().flat_map(|local| local.address.encode()).collect()).await?;
-    for _ in 0..MOST_TRIES {
-        let Some(Message::Try(index, far, theirs)) = received else { break };
+    let locals = negotiation.context.nics.survey().map_err(|error| {
+        let what = format!("cannot use RDMA: {}", error.why);
+        if error.has_devices { negotiation.surprising(RDMA, &what) } else { negotiation.expected(RDMA, &what) }
+    })?;
+    let offer = locals.iter().flat_map(|local| local.candidate().encode(negotiation.theirs.stripes)).collect();
+    let mut received = exchange(negotiation, offer).await;
+    let (mut first, mut second, mut tries) = (None, None, 0..MOST_TRIES);
+    while let Ok(Some(Message::Try(index, far, theirs))) = received {
         let local = locals.get(usize::from(index)).ok_or(ControlError::Malformed)?;
-        let mut pending = start(negotiation, local)?;
-        let mut outcome = pending.connect(&far, &theirs, &negotiation.context.common.config, nic_timeout(negotiation));
-        if outcome.is_ok() {
-            received = exchange(negotiation, Message::Ready(pending.info).encode()).await?;
-            if !matches!(received, Some(Message::Proved)) {
-                continue;
-            }
-            outcome = prove(negotiation, &mut pending, &theirs).await;
+        if first.is_some() && negotiation.theirs.stripes {
+            let pending = start(negotiation, local, Rail::Second);
+            (second, received) = answer_try(negotiation, pending, (far, theirs), SECOND_PATH).await;
+            break;
+        } else if first.is_some() || tries.next().is_none() {
+            break;
         }
-        let answer = outcome.clone().map_or_else(Message::Failed, |()| Message::Proved);
-        received = match exchange(negotiation, answer.encode()).await {
-            Err(error) if outcome.is_ok() => {
-                return Err(error.at_acceptance(|| new_link(negotiation, pending, local, &far)));
-            }
-            received => received?,
-        };
-        if outcome.is_ok() && received.is_none() {
-            return Ok(new_link(negotiation, pending, local, &far));
-        }
+        let pending = start(negotiation, local, Rail::First).map_err(|why| cannot_use(negotiation, &why))?;
+        (first, received) = answer_try(negotiation, Ok(pending), (far, theirs), FIRST_PATH).await;
     }
-    Err(ControlError::Malformed.into())
+    match (first, received) {
+        (Some(first), Ok(None)) => Ok(new_link(negotiation, first, second)),
+        (Some(first), Err(error)) => Err(error.at_acceptance(|| new_link(negotiation, first, second))),
+        (None, Err(error)) => Err(error),
+        _ => Err(ControlError::Malformed.into()),
+    }
+}
+
+/// Gives the pair if it works, and what the dialler has said next.
+async fn answer_try(
+    negotiation: &mut Negotiation<'_, '_>,
+    mut pending: Result<PendingConnection, String>,
+    (far, theirs): (PortAddress, QueuePairInfo),
+    patience: Patience,
+) -> (Option<Proved>, Reply) {
+    if let Ok(connection) = &mut pending {
+        let mut outcome = connect(negotiation, connection, (&far, &theirs), patience).await;
+        if outcome.is_ok() {
+            match exchange(negotiation, Message::Ready(connection.info).encode()).await {
+                Ok(Some(Message::Proved)) => outcome = prove(negotiation, connection, &theirs, patience).await,
+                other => return (None, other),
+            }
+        }
+        pending = outcome.and(pending);
+    }
+    let answer = pending.as_ref().map_or_else(|why| Message::Failed(why.clone()), |_| Message::Proved);
+    (pending.ok().map(|pending| Proved(pending, far)), exchange(negotiation, answer.encode()).await)
 }
 
 pub(super) async fn as_dialler(negotiation: &mut Negotiation<'_, '_>, offer: &[u8]) -> Result<NewLink, TransportError> {
-    let locals = negotiation.context.nics.survey(negotiation.context.common.config.device.as_deref());
-    let locals = locals.map_err(|error| negotiation.surprising(RDMA, &format!("cannot use RDMA: {}", error.why)))?;
-    let ours: Vec<_> = locals.iter().map(|local| local.address).collect();
-    let theirs: Vec<_> = offer.as_chunks().0.iter().take(u8::MAX.into()).map(PortAddress::decode).collect();
+    let locals = negotiation.context.nics.survey().map_err(|error| cannot_use(negotiation, &error.why))?;
+    let ours = Vec::from_iter(locals.iter().map(LocalPort::candidate));
+    let (theirs, mut sources) = (Candidate::decode_list(offer, negotiation.theirs.stripes), HashMap::new());
+    let mut ranking = Ranking::new(&ours, &theirs, |index, ip| {
+        let local = &locals[index];
+        local.is_in_subnet_of(ip)
+            || *sources.entry(ip).or_insert_with(|| source_towards(ip)) == Some(local.address.ip())
+    });
     let mut failures = Vec::new();
-    for (near, far) in path::rank(&ours, &theirs, source_towards).into_iter().take(MOST_TRIES) {
-        let (local, index, far) = (&locals[near], far as u8, &theirs[far]);
-        let mut pending = start(negotiation, local)?;
-        match try_pair(negotiation, &mut pending, local, index, far).await? {
-            Ok(()) => return Ok(new_link(negotiation, pending, local, far)),
-            Err(why) => failures.push(format!("from {local} to {far}, {why}")),
+    while let Some(pair) = ranking.next().filter(|_| failures.len() < MOST_TRIES) {
+        let pending =
+            start(negotiation, &locals[pair.ours], Rail::First).map_err(|why| cannot_use(negotiation, &why))?;
+        match try_pair(negotiation, pending, (pair, &theirs), FIRST_PATH).await? {
+            Ok(first) => {
+                let second = try_second_path(negotiation, ranking.second_path(pair), &locals, &theirs).await?;
+                return Ok(new_link(negotiation, first, second));
+            }
+            Err(why) => failures.push(why),
         }
     }
-    let list = |addresses: &[PortAddress]| addresses.iter().map(PortAddress::to_string).collect::<Vec<_>>().join(", ");
-    let what = match failures.as_slice() {
-        [] => format!("shares no RDMA network with its peer: it has {}, and the peer {}", list(&ours), list(&theirs)),
-        _ => format!(
-            "found no RDMA path that works: {}. Check the routes and the MTU, and for RoCE that UDP port 4791 is open; \
-             or name another device in NEARWIRE_RDMA_DEVICE",
-            failures.join("; ")
-        ),
+    if failures.is_empty() {
+        let [ours, theirs] =
+            [ours, theirs].map(|list| Vec::from_iter(list.iter().map(|it| it.address.to_string())).join(", "));
+        let what = format!("shares no RDMA network with its peer: it has {ours}, and the peer {theirs}");
+        return Err(negotiation.surprising(RDMA, &what));
+    }
+    Err(negotiation.for_now(RDMA, &format!("found no RDMA path that works: {}. {ADVICE}", failures.join("; "))))
+}
+
+async fn try_second_path(
+    negotiation: &mut Negotiation<'_, '_>,
+    pair: Option<Pair>,
+    locals: &[LocalPort],
+    theirs: &[Candidate],
+) -> Result<Option<Proved>, TransportError> {
+    let Some(pair) = pair else { return Ok(None) };
+    let outcome = match start(negotiation, &locals[pair.ours], Rail::Second) {
+        Ok(pending) => try_pair(negotiation, pending, (pair, theirs), SECOND_PATH).await?,
+        Err(why) => Err(why),
     };
-    Err(negotiation.surprising(RDMA, &what))
+    if let Err(why) = &outcome
+        && first_time("second RDMA path")
+    {
+        log!(WARN, "long messages to {} use one RDMA device and not two: {why}", negotiation.control.peer_name);
+    }
+    Ok(outcome.ok())
 }
 
 /// The inner error ends this pair, and the outer one rules out RDMA.
 async fn try_pair(
     negotiation: &mut Negotiation<'_, '_>,
-    pending: &mut PendingConnection,
-    local: &LocalPort,
-    index: u8,
-    far: &PortAddress,
-) -> Result<Result<(), String>, TransportError> {
-    let mut received = exchange(negotiation, Message::Try(index, local.address, pending.info).encode()).await?;
+    mut pending: PendingConnection,
+    (pair, candidates): (Pair, &[Candidate]),
+    patience: Patience,
+) -> Result<Result<Proved, String>, TransportError> {
+    let (far, local) = (candidates[pair.theirs].address, pending.local.clone());
+    let failed = |why| Ok(Err(format!("from {local} to {far}, {why}")));
+    let mut received =
+        exchange(negotiation, Message::Try(pair.theirs as u8, local.address, pending.info).encode()).await?;
     if let Some(Message::Ready(theirs)) = received {
-        let connected = pending.connect(far, &theirs, &negotiation.context.common.config, nic_timeout(negotiation));
-        let proved = if connected.is_ok() { prove(negotiation, pending, &theirs).await } else { connected };
-        if proved.is_err() {
-            return Ok(proved);
+        let connected = connect(negotiation, &mut pending, (&far, &theirs), patience).await;
+        let proved =
+            if connected.is_ok() { prove(negotiation, &mut pending, &theirs, patience).await } else { connected };
+        if let Err(why) = proved {
+            return failed(why);
         }
         received = exchange(negotiation, Message::Proved.encode()).await?;
         if let Some(Message::Proved) = received {
-            return Ok(Ok(()));
+            return Ok(Ok(Proved(pending, far)));
         }
     }
     match received {
-        Some(Message::Failed(why)) => Ok(Err(format!("the peer found that {why}"))),
+        Some(Message::Failed(why)) => failed(format!("the peer found that {why}")),
         _ => Err(ControlError::Malformed.into()),
     }
 }
 
-/// Sends one message and receives the reply. `None` is the dialler's acceptance.
-async fn exchange(negotiation: &mut Negotiation<'_, '_>, details: Vec<u8>) -> Result<Option<Message>, TransportError> {
+/// `None` is the dialler's acceptance.
+type Reply = Result<Option<Message>, TransportError>;
+
+/// Sends one message and receives the reply.
+async fn exchange(negotiation: &mut Negotiation<'_, '_>, details: Vec<u8>) -> Reply {
     negotiation.control.send(&Setup::Offer { kind: RDMA, details }).await?;
     match negotiation.control.receive().await? {
         Setup::Offer { kind: RDMA, details } => Ok(Some(Message::decode(&details).ok_or(ControlError::Malformed)?)),
@@ -160,46 +209,25 @@ async fn exchange(negotiation: &mut Negotiation<'_, '_>, details: Vec<u8>) -> Re
     }
 }
 
-fn nic_timeout(negotiation: &Negotiation<'_, '_>) -> Duration {
-    let timeout = negotiation.context.common.config.timeout;
-    negotiation.theirs.resume.map_or(timeout, |_| timeout.min(RESUMABLE_NIC_TIMEOUT))
+fn cannot_use(negotiation: &Negotiation<'_, '_>, why: &str) -> TransportError {
+    negotiation.surprising(RDMA, &format!("cannot use RDMA: {why}"))
 }
 
-fn start(negotiation: &Negotiation<'_, '_>, local: &LocalPort) -> Result<PendingConnection, TransportError> {
-    let pending = negotiation.context.nics.open(&local.device).and_then(|nic| PendingConnection::new(&nic, local));
-    pending.map_err(|why| negotiation.surprising(RDMA, &format!("cannot use RDMA: {why}")))
+fn start(negotiation: &Negotiation<'_, '_>, local: &LocalPort, rail: Rail) -> Result<PendingConnection, String> {
+    PendingConnection::new(&negotiation.context.nics.open(&local.device)?, local, rail)
 }
 
-async fn prove(
-    negotiation: &Negotiation<'_, '_>,
-    pending: &mut PendingConnection,
-    theirs: &QueuePairInfo,
-) -> Result<(), String> {
-    pending.probe(theirs);
-    let started = Moment::now();
-    loop {
-        let waited = started.elapsed();
-        if pending.is_proved().map_err(|status| format!("the path does not answer: {status}"))? {
-            return Ok(());
-        } else if waited >= PROBE_TIMEOUT {
-            return Err(format!("the path does not answer within {PROBE_TIMEOUT:?}"));
-        } else if waited > Duration::from_micros(50) {
-            negotiation.context.reactor.sleep(waited.min(PROBE_TIMEOUT / 40)).await;
-        }
-    }
-}
-
-fn new_link(
-    negotiation: &Negotiation<'_, '_>,
-    pending: PendingConnection,
-    local: &LocalPort,
-    far: &PortAddress,
-) -> NewLink {
-    let (config, mut detail) =
-        (&negotiation.context.common.config, format!("from {local} to {far}, MTU {}", local.address.mtu.min(far.mtu)));
-    let marks = [("traffic class", local.traffic_class(config)), ("service level", config.service_level)];
-    detail.extend(marks.into_iter().filter(|&(_, value)| value != 0).map(|(what, value)| format!(", {what} {value}")));
-    (AnyLink::Rdma(Box::new(pending.into_link(Arc::clone(&negotiation.control.socket)))), detail)
+fn new_link(negotiation: &Negotiation<'_, '_>, first: Proved, second: Option<Proved>) -> NewLink {
+    let describe = |Proved(PendingConnection { local, .. }, far): &Proved| {
+        let config = &negotiation.context.common.config;
+        let marks = [("traffic class", local.traffic_class(config)), ("service level", config.service_level)];
+        let marks = marks.into_iter().filter(|&(_, value)| value != 0).map(|(what, value)| format!(", {what} {value}"));
+        format!("from {local} to {far}, MTU {}{}", local.address.mtu.min(far.mtu), String::from_iter(marks))
+    };
+    let mut detail = describe(&first);
+    detail.extend(second.iter().map(|second| format!(", striped with the path {}", describe(second))));
+    let link = first.0.into_link(second.map(|second| second.0), Arc::clone(&negotiation.control.socket));
+    (AnyLink::Rdma(Box::new(link)), detail)
 }
 
 #[cfg(test)]

@@ -113,7 +113,7 @@ fn conclude_outage(session: &Session, mut route: Route) -> Route {
     session.latest.set((count + 1, route.kind));
     session.is_silent.set(false);
     let cause = match outage.as_ref().and_then(|outage| outage.cause()) {
-        _ if (old_kind, route.kind) == (RouteKind::Tcp, RouteKind::Rdma) => "can be reached over RDMA again".into(),
+        _ if (old_kind, route.kind) == (RouteKind::Tcp, RouteKind::Rdma) => "can now be reached over RDMA".into(),
         cause => cause.unwrap_or("asked for another connection".into()),
     };
     let (peer, took) = (&session.agreement.peer_name, outage.map_or(Duration::ZERO, |outage| outage.since.elapsed()));

@@ -24,6 +24,8 @@ use crate::{
 
 /// RDMA is tried again after the first of these. Each try doubles the wait, so that a flapping port costs little.
 const RETRY_RDMA: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(32));
+/// A pair that has never had RDMA gives up after so many tries, or a large job on a faulty network would never stop.
+const TRIES_FOR_A_FIRST_PATH: u32 = 6;
 /// The peer has chosen the port at which a listener dials it, so that is done no more often than this.
 const DIAL_BACK_EVERY: Duration = Duration::from_millis(250);
 /// A process that dies closes its sockets within this time of each other.
@@ -189,7 +191,7 @@ impl Keeper {
         if has_rdma_failed && is_first_try && agreement.allows_tcp {
             let cause = self.session.outage.borrow().as_ref().and_then(Outage::cause).unwrap_or_default();
             let reason = format!("{} found that its peer {cause}", self.context.common.profile);
-            refusals.push(Refusal { kind: RouteKind::Rdma, reason, surprising: true });
+            refusals.push(Refusal::new(RouteKind::Rdma, reason, true));
         }
         let mut redirect = None;
         for _ in 0..2 {
@@ -258,17 +260,20 @@ struct RdmaRetry {
     wait: Duration,
     at: Option<Moment>,
     last_try: Moment,
+    /// `None` once the session has had RDMA.
+    tries_left: Option<u32>,
 }
 
 impl RdmaRetry {
     fn new() -> Self {
-        Self { wait: RETRY_RDMA.0, at: None, last_try: Moment::now() }
+        Self { wait: RETRY_RDMA.0, at: None, last_try: Moment::now(), tries_left: Some(TRIES_FOR_A_FIRST_PATH) }
     }
 
     /// Only the side that made the first dial tries.
     fn due(&mut self, session: &Session) -> Option<Moment> {
-        let agreement = &session.agreement;
-        if !agreement.is_for_rdma() || !agreement.has_dialled || session.latest.get().1 == RouteKind::Rdma {
+        let (agreement, has_rdma) = (&session.agreement, session.latest.get().1 == RouteKind::Rdma);
+        self.tries_left.take_if(|_| has_rdma);
+        if !agreement.is_for_rdma() || !agreement.has_dialled || has_rdma || self.tries_left == Some(0) {
             self.at = None;
             return None;
         }
@@ -279,7 +284,8 @@ impl RdmaRetry {
     }
 
     fn note_try(&mut self) {
-        *self = Self { wait: (2 * self.wait).min(RETRY_RDMA.1), at: None, last_try: Moment::now() };
+        let tries_left = self.tries_left.map(|left| left.saturating_sub(1));
+        *self = Self { wait: (2 * self.wait).min(RETRY_RDMA.1), at: None, last_try: Moment::now(), tries_left };
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) struct Agreement {
     pub patience: Duration,
     /// Whether `NEARWIRE_RESUME` asks for that. An RDMA link is resumed in any case.
     pub is_asked_for: bool,
-    /// Why the first link took no better route. No later one does.
+    /// Why no link of the session takes a better route.
     pub refusals: Vec<Refusal>,
     pub allows_tcp: bool,
     /// Whether this side made the first dial.

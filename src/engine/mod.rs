@@ -83,7 +83,7 @@ use crate::{
     memory::Shared,
     proto::{
         Attempt, Destination, Limits, OpId, Ops, Owner, Place, SendMode, Tagged,
-        rma::{Opening, Target, Work},
+        rma::{Opening, Regime, Target, Work},
         rpc::{Outgoing, Reply, Taken},
     },
     stats::Pool,
@@ -622,6 +622,19 @@ impl Engine {
     /// The indices of the peers that can still touch a closed region's memory, if that is the program's.
     pub fn region_users(&mut self, region: &OwnRegion) -> Vec<u32> {
         if region.view.is_exposed() { self.path.rma().users_of(region.serial) } else { Vec::new() }
+    }
+
+    pub fn set_regime(&mut self, regime: Regime) {
+        self.path.rma().set_regime(regime);
+    }
+
+    /// Whether a short put or atomic would set out only in a later call, because of a NIC.
+    pub fn would_wait_for_nic(&mut self, target: Target, is_put: bool) -> bool {
+        let (path, index) = (&mut self.path, target.peer.index);
+        path.tagged.knows(target.peer)
+            && path.capabilities(index).is_one_sided
+            && (path.rma().would_wait_for_nic(target, is_put)
+                || path.link(index).on_nic(|link| link.can_transfer_at_once()) == Some(false))
     }
 
     pub fn begin_open_region(&mut self, peer: PeerId, key: u64, owner: Owner) -> Result<(Arc<Opening>, OpId)> {

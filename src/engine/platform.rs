@@ -146,6 +146,7 @@ impl System {
 
     /// Watches those of the link's new connection, if it has one, in place of the last one's.
     pub(super) fn rewatch(&mut self, index: u32, link: &mut AnyLink, socket: Option<Arc<Socket>>) -> io::Result<()> {
+        self.nics.forget_broken();
         let (Some(connection), poller) = (self.connections.get_mut(&index), &self.common.poller) else { return Ok(()) };
         if std::mem::replace(&mut connection.is_watched, socket.is_some()) && connection.socket.is_intact() {
             poller.remove(&*connection.socket);

@@ -56,6 +56,9 @@ pub struct Snapshot {
     pub pool_limit: u64,
     /// The private memory of long messages that were [received as buffers](crate::Endpoint::recv_buffer), in use or idle.
     pub warm_bytes: u64,
+    /// How often the endpoint has registered the program's memory with an RDMA NIC. If this rises with each message, a
+    /// [`RegisteredBuffer`](crate::RegisteredBuffer) would save time.
+    pub registrations: u64,
 }
 
 /// The parts of [`Snapshot::bytes_kept`]. Each has a bound of its own.
@@ -190,6 +193,7 @@ impl Snapshot {
             pool_bytes: stats.pool_bytes.get(),
             pool_limit: stats.pool_limit.get(),
             warm_bytes: stats.warm_bytes.get(),
+            registrations: stats.registrations.get(),
         }
     }
 }

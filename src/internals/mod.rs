@@ -6,8 +6,9 @@ pub mod bench;
 pub mod cgroup;
 #[cfg(any(test, feature = "internals"))]
 pub mod fuzz;
+pub mod libfabric;
 
-pub use crate::sys::verbs::locked_memory_limit;
+pub use crate::{sys::verbs::locked_memory_limit, transport::verbs::report::rdma_devices};
 
 /// The wait loop, for the libfabric provider, which waits on several endpoints at once.
 pub mod wait {

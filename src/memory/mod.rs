@@ -10,7 +10,8 @@ pub use allocation::RegionMemory;
 pub(crate) use allocation::{PeersFile, Shared};
 pub use atomic::{AtomicOp, Scalar, ScalarKind};
 pub(crate) use atomic::{Update, as_bytes, as_bytes_mut};
-pub(crate) use pin::{Pin, Residence, Resident};
+pub use pin::{KeptRegistration, Residence};
+pub(crate) use pin::{Pin, Registrar, Resident};
 pub use pool::{SharedBuffer, SharedBufferMut};
 pub use view::View;
 

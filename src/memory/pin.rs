@@ -1,7 +1,7 @@
 //! Registration of users' memory.
 //!
 //! Nothing here remembers an ordinary buffer: after `munmap`, the same address names other pages, and a cached
-//! registration would move the old ones. Only memory that nearwire itself maps and unmaps stays registered.
+//! registration would move the old ones. An address leads to a registration only while somebody vouches for its pages.
 
 use std::{
     collections::BTreeMap,
@@ -15,49 +15,80 @@ use memmap2::{MmapOptions, MmapRaw};
 use crate::{
     buffer::Span,
     log::log,
+    stats::Stats,
     sys::{
         fork,
         verbs::{Access, Device, Registration, locked_memory_limit},
     },
 };
 
+/// Residences may overlap. A lookup tries this many of those that start before its address.
+const SEARCH_DEPTH: usize = 8;
+
 /// Bytes pinned for single transfers, regions and shared buffers, in the whole process.
 static TRANSIENT: AtomicUsize = AtomicUsize::new(0);
-/// Every live [`Residence`], by its first address.
-static RESIDENTS: Mutex<BTreeMap<usize, Entry>> = Mutex::new(BTreeMap::new());
+static NEXT_RESIDENCE: AtomicUsize = AtomicUsize::new(0);
+/// Every live [`Residence`], with its end.
+static RESIDENTS: Mutex<BTreeMap<Key, (usize, Arc<KeptRegistration>)>> = Mutex::new(BTreeMap::new());
 
-struct Entry {
+/// A residence's first address, and a number of its own.
+type Key = (usize, usize);
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A range that is registered with a device at its first use there, and stays so. Transfers find it by a [`Residence`].
+pub struct KeptRegistration {
+    start: usize,
     len: usize,
-    /// Whether it shares the allowance of transient pins, as the program has not asked for its registration.
+    /// Whether it shares the allowance of transient pins.
     is_rationed: bool,
-    pins: Vec<Pin>,
+    /// Locked only under [`RESIDENTS`].
+    pins: Mutex<Vec<Pin>>,
 }
 
-fn residents() -> MutexGuard<'static, BTreeMap<usize, Entry>> {
-    RESIDENTS.lock().unwrap_or_else(PoisonError::into_inner)
+impl KeptRegistration {
+    /// The range is not touched yet. It shares the locked memory that single transfers may take.
+    pub fn rationed(start: *mut u8, len: usize) -> Arc<Self> {
+        Self::new(start, len, true)
+    }
+
+    fn new(start: *mut u8, len: usize, is_rationed: bool) -> Arc<Self> {
+        Arc::new(Self { start: start as usize, len, is_rationed, pins: Mutex::default() })
+    }
+
+    /// Has transfers within this part of the range use the registration. `None` if it is no part of it.
+    ///
+    /// # Safety
+    /// Until the result is dropped, the part must have the pages that it had when the range was first used.
+    pub unsafe fn admit(self: &Arc<Self>, start: *mut u8, len: usize) -> Option<Residence> {
+        let offset = (start as usize).checked_sub(self.start)?;
+        (offset.checked_add(len)? <= self.len).then(|| Residence::new(self.clone(), start as usize, len))
+    }
 }
 
-/// While this lives, a range is registered with a device at its first use there, and stays so.
-pub struct Residence(usize);
+/// While this lives, transfers within a range use a [`KeptRegistration`].
+pub struct Residence(Key);
 
 impl Residence {
     /// # Safety
     /// The range must keep its pages, and stay writable, until this is dropped.
-    pub unsafe fn rationed(start: *mut u8, len: usize) -> Self {
-        Self::new(start, len, true)
+    pub(crate) unsafe fn rationed(start: *mut u8, len: usize) -> Self {
+        Self::new(KeptRegistration::rationed(start, len), start as usize, len)
     }
 
-    fn new(start: *mut u8, len: usize, is_rationed: bool) -> Self {
-        let _no_fork = fork::hold_off();
-        residents().insert(start as usize, Entry { len, is_rationed, pins: Vec::new() });
-        Self(start as usize)
+    fn new(kept: Arc<KeptRegistration>, start: usize, len: usize) -> Self {
+        let (key, _no_fork) = ((start, NEXT_RESIDENCE.fetch_add(1, Relaxed)), fork::hold_off());
+        lock(&RESIDENTS).insert(key, (start.saturating_add(len), kept));
+        Self(key)
     }
 }
 
 impl Drop for Residence {
     fn drop(&mut self) {
         let no_fork = fork::hold_off();
-        let entry = residents().remove(&self.0);
+        let entry = lock(&RESIDENTS).remove(&self.0);
         drop((no_fork, entry)); // Outside the lock.
     }
 }
@@ -68,7 +99,10 @@ pub struct Resident(Residence, MmapRaw);
 impl Resident {
     pub fn new(len: usize) -> io::Result<Resident> {
         let map = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
-        Ok(Resident(Residence::new(map.as_mut_ptr(), len, false), map))
+        Ok(Resident(
+            Residence::new(KeptRegistration::new(map.as_mut_ptr(), len, false), map.as_ptr() as usize, len),
+            map,
+        ))
     }
 
     pub fn bytes(&self) -> *mut [u8] {
@@ -76,7 +110,8 @@ impl Resident {
     }
 
     pub fn is_registered(&self) -> bool {
-        residents().get(&self.0.0).is_some_and(|entry| !entry.pins.is_empty())
+        let _no_fork = fork::hold_off();
+        lock(&RESIDENTS).get(&self.0.0).is_some_and(|(_, kept)| !lock(&kept.pins).is_empty())
     }
 }
 
@@ -86,64 +121,72 @@ pub struct Pin {
     transient: usize,
 }
 
-impl Pin {
-    /// The lasting registration of a range that has a [`Residence`].
-    pub fn resident(device: &Arc<Device>, span: Span<'_>) -> Option<Pin> {
-        let (_no_fork, mut residents) = (fork::hold_off(), residents());
-        let (&start, entry) = residents.range_mut(..=span.as_ptr() as usize).next_back()?;
-        if span.as_ptr() as usize + span.len() > start + entry.len || !device.library.fork_keeps_pages() {
-            return None;
-        }
-        if !entry.pins.iter().any(|pin| Arc::ptr_eq(&pin.registration.device, device)) {
-            let (start, access) = (start as *mut u8, Access::LOCAL_WRITE_REMOTE_READ);
-            // SAFETY: the entry, and the pin with it, goes before the pages do.
-            entry.pins.push(unsafe {
-                match entry.is_rationed {
-                    true => Pin::transient(device, Span::new(start, entry.len), access)?,
-                    false => Pin::of(Registration::new(device, start, entry.len, access).ok()?.into()),
-                }
-            });
-        }
-        let pin = entry.pins.iter().find(|pin| Arc::ptr_eq(&pin.registration.device, device))?;
-        Some(Pin::of(pin.registration.clone()))
-    }
-
-    fn of(registration: Arc<Registration>) -> Pin {
-        Pin { registration, transient: 0 }
-    }
-
-    /// Registers a range for one transfer. `None` means that it must be copied instead.
-    ///
-    /// # Safety
-    /// The range must stay allocated, and fit for the access, until the pin is dropped.
-    pub unsafe fn transient(device: &Arc<Device>, span: Span<'_>, access: Access) -> Option<Pin> {
-        // Half the limit is left for pools, so that a transfer does not push a new peer onto TCP.
-        let allowance = locked_memory_limit() / 2;
-        let within = |pinned: usize| pinned.checked_add(span.len()).filter(|&sum| sum <= allowance);
-        if !device.library.fork_keeps_pages() || TRANSIENT.fetch_update(Relaxed, Relaxed, within).is_err() {
-            return None;
-        }
-        // SAFETY: by this function's contract.
-        match unsafe { Registration::new(device, span.as_ptr().cast_mut(), span.len(), access) } {
-            Ok(registration) => Some(Pin { registration: Arc::new(registration), transient: span.len() }),
-            Err(error) => {
-                TRANSIENT.fetch_sub(span.len(), Relaxed);
-                log!(DEBUG, "cannot register {} bytes for RDMA, so they are copied: {error}", span.len());
-                None
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`Pin::transient`].
-    pub unsafe fn any(device: &Arc<Device>, span: Span<'_>, access: Access) -> Option<Pin> {
-        // SAFETY: by this function's contract.
-        Pin::resident(device, span).or_else(|| unsafe { Pin::transient(device, span, access) })
-    }
-}
-
 impl Drop for Pin {
     fn drop(&mut self) {
         TRANSIENT.fetch_sub(self.transient, Relaxed);
+    }
+}
+
+/// Registers memory with one device, and counts that for one endpoint. `None` means that it must be copied instead.
+pub struct Registrar {
+    device: Arc<Device>,
+    stats: Arc<Stats>,
+}
+
+impl Registrar {
+    pub fn new(device: Arc<Device>, stats: Arc<Stats>) -> Self {
+        Self { device, stats }
+    }
+
+    /// The lasting registration of a range that has a [`Residence`].
+    pub fn resident(&self, span: Span<'_>) -> Option<Pin> {
+        let (_no_fork, residents, start) = (fork::hold_off(), lock(&RESIDENTS), span.as_ptr() as usize);
+        let mut before = residents.range(..=(start, usize::MAX)).rev().take(SEARCH_DEPTH);
+        let (_, (_, kept)) = before.find(|(_, (end, _))| start + span.len() <= *end)?;
+        let mut pins = lock(&kept.pins);
+        let place = pins.iter().position(|pin| Arc::ptr_eq(&pin.registration.device, &self.device));
+        if place.is_none() {
+            let (start, access) = (kept.start as *mut u8, Access::LOCAL_WRITE_REMOTE_READ);
+            // SAFETY: the keys are used only for the parts that have a residence, whose maker vouches for them.
+            pins.push(unsafe { self.register(start, kept.len, access, kept.is_rationed) }?);
+        }
+        Some(Pin { registration: pins[place.unwrap_or(pins.len() - 1)].registration.clone(), transient: 0 })
+    }
+
+    /// Registers a range for one transfer or one region.
+    ///
+    /// # Safety
+    /// The range must stay allocated, and fit for the access, until the pin is dropped.
+    pub unsafe fn transient(&self, span: Span<'_>, access: Access) -> Option<Pin> {
+        // SAFETY: by this function's contract.
+        unsafe { self.register(span.as_ptr().cast_mut(), span.len(), access, true) }
+    }
+
+    /// # Safety
+    /// As for [`transient`](Self::transient).
+    pub unsafe fn any(&self, span: Span<'_>, access: Access) -> Option<Pin> {
+        // SAFETY: by this function's contract.
+        self.resident(span).or_else(|| unsafe { self.transient(span, access.brief()) })
+    }
+
+    unsafe fn register(&self, start: *mut u8, len: usize, access: Access, is_rationed: bool) -> Option<Pin> {
+        // Half the limit is left for pools, so that a transfer does not push a new peer onto TCP.
+        let (allowance, transient) = (locked_memory_limit() / 2, if is_rationed { len } else { 0 });
+        let within = |pinned: usize| pinned.checked_add(transient).filter(|&sum| sum <= allowance || !is_rationed);
+        if !self.device.library.fork_keeps_pages() || TRANSIENT.fetch_update(Relaxed, Relaxed, within).is_err() {
+            return None;
+        }
+        // SAFETY: the caller vouches for the range.
+        match unsafe { Registration::new(&self.device, start, len, access) } {
+            Ok(registration) => {
+                self.stats.registrations.add(1);
+                Some(Pin { registration: Arc::new(registration), transient })
+            }
+            Err(error) => {
+                TRANSIENT.fetch_sub(transient, Relaxed);
+                log!(DEBUG, "cannot register {len} bytes for RDMA, so they are copied: {error}");
+                None
+            }
+        }
     }
 }

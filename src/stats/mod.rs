@@ -173,6 +173,8 @@ pub(crate) struct Stats {
     pub pool_bytes: Gauge,
     pub warm_bytes: Gauge,
     pub pool_limit: Gauge,
+    /// How often the program's memory has been registered with a NIC.
+    pub registrations: Gauge,
     /// The kind is 1 for a rendezvous, and the further word is the length.
     unexpected: Roster<1>,
     peers: Mutex<BTreeMap<u32, Peer>>,
@@ -199,6 +201,7 @@ impl Stats {
                     pool_bytes: Gauge::new(),
                     warm_bytes: Gauge::new(),
                     pool_limit: Gauge::new(),
+                    registrations: Gauge::new(),
                     unexpected: Roster::new(),
                     peers: Mutex::new(BTreeMap::new()),
                     errors: Mutex::new(VecDeque::new()),

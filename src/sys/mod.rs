@@ -10,6 +10,7 @@ pub(crate) mod host;
 pub(crate) mod interfaces;
 pub(crate) mod limits;
 mod mapping;
+pub(crate) mod neighbour;
 pub(crate) mod poller;
 pub(crate) mod process;
 pub(crate) mod segment;

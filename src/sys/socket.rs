@@ -47,6 +47,14 @@ pub(crate) struct Vitals {
     pub mtu: u32,
 }
 
+/// What the socket's send queue holds.
+pub(super) fn unsent_bytes(socket: BorrowedFd<'_>) -> usize {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: the request writes one int.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    bytes as usize
+}
+
 impl Socket {
     pub fn new(domain: Domain) -> io::Result<Self> {
         let _no_fork = fork::hold_off();
@@ -188,10 +196,7 @@ impl Socket {
 
     /// Bytes of a TCP connection that the other side's kernel has not acknowledged.
     pub fn unacknowledged(&self) -> usize {
-        let mut bytes: libc::c_int = 0;
-        // SAFETY: the request writes one int.
-        unsafe { libc::ioctl(self.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
-        bytes as usize
+        unsent_bytes(self.as_fd())
     }
 
     pub fn vitals(&self) -> Vitals {

@@ -293,7 +293,7 @@ impl Link for AnyLink {
             (Self::Shm(_) | Self::Loopback(_), Err(why)) => Err(why.clone()),
             (Self::Loopback(_), Ok(_)) => Ok(Method::File(0)),
             (link, _) if link.capabilities().is_costly_to_poll => Err("is reached over TCP".into()),
-            (link, _) if !link.capabilities().is_one_sided => Err("has lost the RDMA path that it had at first".into()),
+            (link, _) if !link.capabilities().is_one_sided => Err("is not on the RDMA path with which it began".into()),
             _ if has_checksums => {
                 Err("has a link with NEARWIRE_CHECKSUM, which a NIC's own accesses would bypass".into())
             }

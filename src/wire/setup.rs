@@ -121,6 +121,8 @@ pub(crate) struct Intro {
     pub is_extended: bool,
     /// Whether the sender takes shared buffers in place, and its thread hands regions out.
     pub shares_memory: bool,
+    /// Whether the sender tells of its RDMA devices, and takes a second path.
+    pub stripes: bool,
     pub credit_bytes: u64,
     pub credit_envelopes: u64,
     /// The address of the cookie, or 0 if this side takes no part in cross-memory reads, and its value's complement.
@@ -246,11 +248,14 @@ fn read_route_kind(body: &mut Reader<'_>) -> Option<RouteKind> {
 }
 
 fn write_refusal<'a>(body: &'a mut Writer, refusal: &Refusal) -> &'a mut Writer {
-    body.byte(refusal.kind as u8).byte(refusal.surprising.into()).text(&refusal.reason)
+    body.byte(refusal.kind as u8)
+        .byte(u8::from(refusal.surprising) | u8::from(refusal.may_pass) << 1)
+        .text(&refusal.reason)
 }
 
 fn read_refusal(body: &mut Reader<'_>) -> Option<Refusal> {
-    Some(Refusal { kind: read_route_kind(body)?, surprising: body.byte()? != 0, reason: body.text()? })
+    let (kind, flags) = (read_route_kind(body)?, body.byte()?);
+    Some(Refusal { kind, surprising: flags != 0, may_pass: flags & 2 != 0, reason: body.text()? })
 }
 
 fn read_rejoin(body: &mut Reader<'_>) -> Option<Rejoin> {
@@ -268,6 +273,7 @@ impl Intro {
             self.is_extended,
             self.shares_memory,
             self.resume.is_some(),
+            self.stripes,
         ];
         body.byte(self.transports).byte(features.into_iter().rev().fold(0, |bits, has| bits << 1 | u8::from(has)));
         body.word(self.credit_bytes).word(self.credit_envelopes).word(self.cookie.0).word(self.cookie.1);
@@ -293,6 +299,7 @@ impl Intro {
             has_reserved_credit: flags & 4 != 0,
             is_extended: flags & 8 != 0,
             shares_memory: flags & 16 != 0,
+            stripes: flags & 64 != 0,
             credit_bytes: body.word()?,
             credit_envelopes: body.word()?,
             cookie: (body.word()?, body.word()?),

@@ -7,27 +7,16 @@ use nearwire_testbed::{Process, Test, eventually};
 
 use crate::rig::*;
 
-/// Ranks on the two ends of a cable. A NIC gives up after two seconds of silence.
-fn across(cable: &str, routes: &str, [first, second]: [fn(&mut Test); 2]) -> [Process; 2] {
+/// Ranks on the two ends of some cables. A NIC gives up after two seconds of silence.
+pub fn across(cables: &[&str], routes: &str, [first, second]: [fn(&mut Test); 2]) -> [Process; 2] {
     let on = |end: u8| {
-        let spawn = rank(&format!("end {end}")).env("NEARWIRE_RDMA_DEVICE", format!("{cable}{end}"));
+        let devices = String::from_iter(cables.iter().map(|cable| format!("{cable}{end},")));
+        let spawn = rank(&format!("end {end}")).env("NEARWIRE_RDMA_DEVICE", devices);
         spawn.env("NEARWIRE_ROUTES", routes).env("NEARWIRE_TIMEOUT", "1.5s").env("NEARWIRE_RESUME", "60s")
     };
     let (mut first, mut second) = (on(0).run(first), on(1).run(second));
     introduce(&mut first, &mut second);
     [first, second]
-}
-
-/// Drops those of the packets that come in on the interface and match.
-fn mute(interface: &str, matching: &str) {
-    shell(&format!(
-        "nft 'add table ip mute; add chain ip mute in {{ type filter hook input priority 0; }}
-              add rule ip mute in iifname {interface} udp dport 4791 {matching} drop'"
-    ));
-}
-
-fn unmute() {
-    shell("nft delete table ip mute");
 }
 
 fn kind(peer: &Peer) -> RouteKind {
@@ -63,15 +52,15 @@ fn swap(test: &mut Test, leads: bool) {
     assert_eq!(pinned(), at_rest);
 }
 
-const SWAPPERS: [fn(&mut Test); 2] = [|test| swap(test, true), |test| swap(test, false)];
+pub const SWAPPERS: [fn(&mut Test); 2] = [|test| swap(test, true), |test| swap(test, false)];
 
-fn await_bytes(device: &str) {
+pub fn await_bytes(device: &str) {
     let before = counter(device, "rcvd_pkts");
     eventually("bytes flow", || counter(device, "rcvd_pkts") > before + 300);
 }
 
 #[track_caller]
-fn expect_routes(ranks: &mut [Process; 2], kind: &str, mention: &str) {
+pub fn expect_routes(ranks: &mut [Process; 2], kind: &str, mention: &str) {
     for route in ranks.each_mut().map(Process::hear) {
         assert!(route.starts_with(kind) && route.contains(mention), "{route}");
     }
@@ -80,7 +69,7 @@ fn expect_routes(ranks: &mut [Process; 2], kind: &str, mention: &str) {
 #[test]
 fn a_link_moves_to_tcp_in_mid_message_and_back_and_says_why() {
     let _cable = Cable::new("flap", 4);
-    let mut ranks = across("flap", "rdma,tcp", SWAPPERS);
+    let mut ranks = across(&["flap"], "rdma,tcp", SWAPPERS);
     ranks.iter_mut().for_each(|rank| rank.expect("met"));
     let faults: [[fn(); 2]; 2] =
         [[|| shell("ip link set flap1 down"), || shell("ip link set flap1 up")], [|| mute("flap0", ""), unmute]];
@@ -89,7 +78,7 @@ fn a_link_moves_to_tcp_in_mid_message_and_back_and_says_why() {
         strike();
         expect_routes(&mut ranks, "tcp", "not rdma: \"end");
         heal();
-        expect_routes(&mut ranks, "rdma", "can be reached over RDMA again");
+        expect_routes(&mut ranks, "rdma", "can now be reached over RDMA");
     }
     await_bytes("flap1");
     ranks[0].say("stop");
@@ -99,7 +88,7 @@ fn a_link_moves_to_tcp_in_mid_message_and_back_and_says_why() {
 #[test]
 fn a_link_that_may_not_use_tcp_waits_for_its_port() {
     let _cable = Cable::new("wait", 5);
-    let mut ranks = across("wait", "rdma", SWAPPERS);
+    let mut ranks = across(&["wait"], "rdma", SWAPPERS);
     ranks.iter_mut().for_each(|rank| rank.expect("met"));
     await_bytes("wait1");
     shell("ip link set wait1 down");
@@ -172,7 +161,7 @@ fn origin(test: &mut Test) {
 #[test]
 fn a_put_that_is_cut_takes_effect_once_and_a_get_is_made_again() {
     let _cable = Cable::new("put", 6);
-    let [mut origin, mut owner] = across("put", "rdma,tcp", [origin, owner]);
+    let [mut origin, mut owner] = across(&["put"], "rdma,tcp", [origin, owner]);
     // Twice only the acknowledgements are lost. Then the put stops within one of its pieces.
     for (len, interface, matching) in [(8, "put0", ""), (20_000, "put0", ""), (PUT, "put1", "quota over 700 kbytes")] {
         origin.expect("ready");

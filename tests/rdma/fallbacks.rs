@@ -1,27 +1,32 @@
 //! Each reason not to use RDMA leads to TCP, and both sides can say why.
 
-use nearwire::{Config, Endpoint, ErrorKind, RouteKind};
-use nearwire_testbed::{Bed, Resource, Spawn, Test};
+use nearwire::{Config, Endpoint, ErrorKind, Peer, RouteKind};
+use nearwire_testbed::{Bed, Resource, Spawn, Test, eventually};
 
 use crate::rig::*;
 
-fn report_refusal(test: &mut Test) {
+fn report_refusal(test: &mut Test) -> (Endpoint, Peer) {
     let mut endpoint = open();
     let peer = greet(test, &mut endpoint);
     let route = peer.route().unwrap();
     assert_eq!(route.kind(), RouteKind::Tcp, "{route}");
     test.say(route.refusals().iter().find(|refusal| refusal.kind() == RouteKind::Rdma).unwrap().reason());
+    (endpoint, peer)
+}
+
+#[track_caller]
+fn assert_mentions(reason: &str, log: &str, words: &[&str]) {
+    for word in words {
+        assert!(reason.contains(word) && log.contains(word), "no {word:?} in {reason:?} or in {log:?}");
+    }
 }
 
 #[track_caller]
 fn falls_back(hindered: Spawn, other: Spawn, words: &[&str]) {
-    let (mut hindered, mut other) = (hindered.run(report_refusal), other.run(report_refusal));
+    let [mut hindered, mut other] = [hindered, other].map(|rank| rank.run(|test| drop(report_refusal(test))));
     introduce(&mut hindered, &mut other);
     for mut rank in [hindered, other] {
-        let (reason, log) = (rank.hear(), rank.finish());
-        for word in words {
-            assert!(reason.contains(word) && log.contains(word), "no {word:?} in {reason:?} or in {log:?}");
-        }
+        assert_mentions(&rank.hear(), &rank.finish(), words);
     }
 }
 
@@ -57,14 +62,25 @@ fn with_too_little_locked_memory() {
 }
 
 #[test]
-fn with_a_path_that_does_not_answer() {
+fn with_a_path_that_does_not_answer_until_it_does() {
     let _cable = Cable::new("mute", 2);
-    shell(
-        "nft 'add table ip mute; add chain ip mute in { type filter hook input priority 0; }
-                add rule ip mute in iifname mute1 udp dport 4791 drop'",
-    );
-    let on = |device| rank(device).env("NEARWIRE_RDMA_DEVICE", device);
-    falls_back(on("mute0"), on("mute1"), &["does not answer", "10.78.2.10", "10.78.2.11", "4791"]);
+    mute("mute1", "");
+    let waits = |test: &mut Test| {
+        let (mut endpoint, peer) = report_refusal(test);
+        eventually("the link is on RDMA", || {
+            endpoint.progress();
+            peer.route().unwrap().kind() == RouteKind::Rdma
+        });
+        endpoint.send(&peer, 1, b"late").unwrap();
+        assert_eq!(endpoint.recv_vec(&peer, 1).unwrap().0, b"late");
+    };
+    let [mut first, mut second] = ["mute0", "mute1"].map(|it| rank(it).env("NEARWIRE_RDMA_DEVICE", it).run(waits));
+    introduce(&mut first, &mut second);
+    let reasons = [first.hear(), second.hear()];
+    unmute();
+    for (rank, reason) in [first, second].into_iter().zip(reasons) {
+        assert_mentions(&reason, &rank.finish(), &["does not answer", "10.78.2.10", "10.78.2.11", "4791"]);
+    }
 }
 
 #[test]

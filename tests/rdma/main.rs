@@ -4,6 +4,7 @@
 mod endings;
 mod failover;
 mod fallbacks;
+mod rails;
 mod regions;
 mod rig;
 mod sites;

@@ -16,6 +16,7 @@ fn the_nic_puts_and_gets_while_the_owner_is_stopped() {
             region.view().read(0, &mut bytes).unwrap();
             check(&bytes, 1);
             endpoint.close_region(region).unwrap();
+            assert_eq!(endpoint.snapshot().registrations, 1);
             assert!(pinned() >= before + 3 * 1024, "it must stay registered until the peer has let go");
             endpoint.send(&peer, 3, &[]).unwrap();
             endpoint.recv(&peer, 4, &mut []).unwrap();

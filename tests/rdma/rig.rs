@@ -128,3 +128,15 @@ impl Drop for Cable {
         shell(&format!("rdma link delete {0}0; rdma link delete {0}1; ip link delete {0}0", self.0));
     }
 }
+
+/// Drops those of the packets that come in on the interface and match.
+pub fn mute(interface: &str, matching: &str) {
+    shell(&format!(
+        "nft 'add table ip mute; add chain ip mute in {{ type filter hook input priority 0; }}
+              add rule ip mute in iifname {interface} udp dport 4791 {matching} drop'"
+    ));
+}
+
+pub fn unmute() {
+    shell("nft delete table ip mute");
+}

@@ -1,9 +1,9 @@
 //! What real sites have: pods that may lock memory, lossless traffic classes, lost packets and older kernels.
 
-use std::fs;
+use std::{fs, path::PathBuf, time::Duration};
 
 use nearwire::RegisteredBuffer;
-use nearwire_testbed::{Process, Resource, Spawn, Test, seccomp::Verdict};
+use nearwire_testbed::{Process, Resource, Spawn, Test, eventually, seccomp::Verdict};
 use nix::{
     sys::wait::{WaitStatus, waitpid},
     unistd::{ForkResult, Uid, fork, setuid},
@@ -52,21 +52,16 @@ fn a_process_that_may_lock_memory_gets_full_pools_under_any_limit() {
     finish(rank("pod").limit(Resource::RLIMIT_MEMLOCK, 64 << 10), rank("other"), [pod, receive]);
 }
 
-/// How many packets the one rule of the table `site` has counted.
-fn counted() -> u64 {
-    shell("nft list table ip site >/tmp/site");
-    let table = fs::read_to_string("/tmp/site").unwrap();
-    table.split_once("counter packets ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
-}
-
-fn with_rule(rule: &str, work: impl FnOnce()) -> u64 {
+/// Says how many packets the rule has counted. Its family is `ip` or `arp`.
+fn with_rule(family: &str, rule: &str, work: impl FnOnce()) -> u64 {
+    let table = format!("{family} site");
     shell(&format!(
-        "nft 'add table ip site; add chain ip site in {{ type filter hook input priority 0; }}; add rule ip site in {rule}'"
+        "nft 'add table {table}; add chain {table} in {{ type filter hook input priority 0; }}; add rule {table} in {rule}'"
     ));
     work();
-    let count = counted();
-    shell("nft delete table ip site");
-    count
+    shell(&format!("nft list table {table} >/tmp/site; nft delete table {table}"));
+    let listed = fs::read_to_string("/tmp/site").unwrap();
+    listed.split_once("counter packets ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
 }
 
 #[test]
@@ -74,7 +69,7 @@ fn each_side_marks_its_packets_with_its_traffic_class() {
     let _cable = Cable::new("class", 7);
     let marked = |interface| {
         let sender = on("class0").env("NEARWIRE_RDMA_TRAFFIC_CLASS", "106").env("NEARWIRE_RDMA_SERVICE_LEVEL", "3");
-        with_rule(&format!("iifname {interface} udp dport 4791 ip dscp 26 counter"), || {
+        with_rule("ip", &format!("iifname {interface} udp dport 4791 ip dscp 26 counter"), || {
             finish(sender, on("class1"), [send, receive])
         })
     };
@@ -87,7 +82,41 @@ fn set_up_outlasts_the_loss_of_its_first_packets() {
     let _cable = Cable::new("lossy", 8);
     // The first request of the dialler's probe, and the first repeat of it.
     let rule = "udp dport 4791 numgen inc mod 1000000 < 2 counter drop";
-    assert_eq!(with_rule(rule, || finish(on("lossy0"), on("lossy1"), [send, receive])), 2);
+    assert_eq!(with_rule("ip", rule, || finish(on("lossy0"), on("lossy1"), [send, receive])), 2);
+}
+
+/// Whether any thread waits in the kernel for the address of a next hop.
+fn is_any_thread_resolving() -> bool {
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut threads = entries("/proc".into()).flat_map(|process| entries(process.join("task")));
+    threads.any(|thread| fs::read_to_string(thread.join("stack")).is_ok_and(|it| it.contains("rdma_addr_find_l2")))
+}
+
+#[test]
+fn set_up_outlasts_lost_arp_requests_and_blocks_only_where_it_cannot_ask_ahead() {
+    let _cable = Cable::new("slow", 9);
+    let datagrams =
+        [(0, libc::AF_INET as u32), (1, (libc::SOCK_DGRAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) as u32)];
+    let receiver = |test: &mut Test| {
+        receive(test);
+        test.say("received");
+    };
+    for can_ask in [true, false] {
+        let hindered = |rank: Spawn| rank.seccomp_if(libc::SYS_socket, &datagrams, Verdict::Fail(libc::EPERM));
+        let [first, second] = ["slow0", "slow1"].map(|it| if can_ask { on(it) } else { hindered(on(it)) });
+        shell("ip neighbour flush all");
+        let dropped = with_rule("arp", "arp operation request numgen inc mod 1000000 < 2 counter drop", || {
+            let (mut first, mut second, mut has_blocked) = (first.run(send), second.run(receiver), false);
+            introduce(&mut first, &mut second);
+            eventually("the message has come", || {
+                has_blocked |= is_any_thread_resolving();
+                second.hear_within(Duration::from_millis(100)).is_some()
+            });
+            assert_eq!(has_blocked, !can_ask);
+            [first, second].into_iter().for_each(|rank| drop(rank.finish()));
+        });
+        assert_eq!(dropped, 2);
+    }
 }
 
 #[test]

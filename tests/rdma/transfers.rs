@@ -58,6 +58,42 @@ fn a_side_that_cannot_pin_has_the_bytes_copied() {
     assert!(sends_for_sizes(8 << 20, only_the_pools) > 4096);
 }
 
+#[test]
+fn both_registering_and_copying_are_timed_for_messages_and_for_puts() {
+    const LEN: usize = 256 << 10;
+    let (sender, receiver) = pair(
+        |test| {
+            let ((mut endpoint, peer), mut key) = (meet(test), [0; 8]);
+            endpoint.recv(&peer, 1, &mut key).unwrap();
+            let region = endpoint.open_region(&peer, u64::from_le_bytes(key)).unwrap();
+            for puts in [false, true] {
+                let registrations = [1, 2, 3, 4, 5, 6].map(|seed| {
+                    let (before, bytes) = (endpoint.snapshot().registrations, pattern(LEN, seed));
+                    if puts { endpoint.put(region.at(0), &bytes) } else { endpoint.send(&peer, 1, &bytes) }.unwrap();
+                    endpoint.send(&peer, 2, &[]).unwrap();
+                    endpoint.recv(&peer, 2, &mut []).unwrap();
+                    endpoint.snapshot().registrations - before
+                });
+                assert_eq!(registrations, [1, 1, 1, 0, 0, 0]);
+            }
+        },
+        |test| {
+            let ((mut endpoint, peer), mut bytes) = (meet(test), vec![0; LEN]);
+            let region = endpoint.create_region(LEN).unwrap();
+            endpoint.send(&peer, 1, &region.key().to_le_bytes()).unwrap();
+            for (puts, seed) in [false, true].into_iter().flat_map(|puts| (1..=6).map(move |seed| (puts, seed))) {
+                (!puts).then(|| endpoint.recv(&peer, 1, &mut bytes).unwrap());
+                endpoint.recv(&peer, 2, &mut []).unwrap();
+                puts.then(|| region.view().read(0, &mut bytes).unwrap());
+                check(&bytes, seed);
+                endpoint.send(&peer, 2, &[]).unwrap();
+            }
+        },
+    );
+    sender.finish();
+    receiver.finish();
+}
+
 /// Maps fresh pages, at the address of the last round's.
 fn map_again(address: &mut Option<usize>) -> MmapMut {
     let map = MmapOptions::new().len(3 * MIB).map_anon().unwrap();
@@ -96,7 +132,7 @@ fn a_registered_buffer_is_pinned_once_and_until_it_is_dropped() {
         let at_rest = pinned();
         // The last does not fit the limit.
         for (round, len) in [(0, 2 * MIB), (4, 2 * MIB), (8, 9 * MIB)] {
-            let mut buffer = RegisteredBuffer::new(len).unwrap();
+            let (mut buffer, before) = (RegisteredBuffer::new(len).unwrap(), endpoint.snapshot().registrations);
             for (seed, part) in (round..).zip([0..2 * MIB, 7..70_000, 4097..MIB]) {
                 if (seed % 2 == 0) == sends_first {
                     fill(&mut buffer[part.clone()], seed);
@@ -107,6 +143,7 @@ fn a_registered_buffer_is_pinned_once_and_until_it_is_dropped() {
                 }
                 let expected = if len < 8 * MIB { (true, at_rest + len / 1024) } else { (false, at_rest) };
                 assert_eq!((buffer.is_registered(), pinned()), expected);
+                assert!(endpoint.snapshot().registrations == before + 1 || !buffer.is_registered());
             }
             drop(buffer);
             assert_eq!(pinned(), at_rest);
@@ -134,6 +171,7 @@ fn shared_buffers_stay_pinned_on_both_sides_until_their_memory_goes_back() {
             };
             check(&buffer, seed);
             assert!(pinned() == at_rest + 1024 || len > MIB && pinned() == at_rest, "{} KiB are pinned", pinned());
+            assert_eq!(endpoint.snapshot().registrations == 1, len == MIB);
         }
         nearwire_testbed::eventually("idle buffers are unpinned", || pinned() == at_rest);
     }

@@ -70,7 +70,7 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     let (config, cpus) = (Config::from_env()?, options.cpus()?);
     if let Some(port) = options.hosts.listen {
         cpus::pin(cpus[1])?;
-        pair::listen(config, port, "bench", |line| writeln!(io::stdout(), "{line}"))?;
+        pair::listen(config, port, "bench", |line| writeln!(io::stdout(), "{line}"))?.close()?;
         return Ok(ExitCode::SUCCESS);
     }
 

@@ -5,7 +5,7 @@ use nearwire::{Config, ErrorKind, Transport};
 
 use super::finding::{Finding, Level};
 use crate::pair::Pair;
-use crate::pair::work::{Order, Work};
+use crate::pair::work::{Order, Side, Work};
 use crate::{route, units};
 
 /// From one packet to many, and through each of the library's protocols.
@@ -35,8 +35,13 @@ pub fn on_each_route(config: &Config) -> Vec<(Transport, Finding)> {
     findings.into()
 }
 
-pub fn with_host(config: Config, host_and_port: &str) -> Finding {
-    Pair::remote(config, host_and_port).and_then(exchange).unwrap_or_else(|error| {
+/// Gives the released side too, if all went well.
+pub fn with_host(config: Config, host_and_port: &str) -> Result<(Finding, Side), Finding> {
+    let checked = Pair::remote(config, host_and_port).and_then(|Pair { mut side, .. }| {
+        let detail = check(&mut side)?;
+        side.release().map(|()| (Finding::ok(detail), side))
+    });
+    checked.map_err(|error| {
         let kind = error.downcast_ref::<nearwire::Error>().map(nearwire::Error::kind);
         let finding = failure(error);
         let Some((_, port)) = host_and_port.trim().rsplit_once(':') else { return finding };
@@ -54,17 +59,21 @@ pub fn failure(error: anyhow::Error) -> Finding {
 }
 
 fn exchange(mut pair: Pair) -> Result<Finding> {
+    let detail = check(&mut pair.side)?;
+    pair.finish().map(|()| Finding::ok(detail))
+}
+
+/// Says what route was taken, and how long a round trip takes.
+pub fn check(side: &mut Side) -> Result<String> {
     for bytes in SIZES {
-        pair.side.time(Order { work: Work::Verify, bytes, rounds: 2 })?;
+        side.time(Order { work: Work::Verify, bytes, rounds: 2 })?;
     }
-    let mut round_trips = pair.side.time_each(Order { work: Work::PingPong, bytes: 8, rounds: 51 })?;
+    let mut round_trips = side.time_each(Order { work: Work::PingPong, bytes: 8, rounds: 51 })?;
     round_trips.sort_unstable();
-    let detail = format!(
+    Ok(format!(
         "{}\nevery byte arrived right, up to {}; a round trip takes {}",
-        route::lines(pair.side.route()).join("\n"),
+        route::lines(side.route()).join("\n"),
         units::bytes(SIZES[SIZES.len() - 1] as u64),
         units::time(round_trips[round_trips.len() / 2].as_secs_f64()),
-    );
-    pair.finish()?;
-    Ok(Finding::ok(detail))
+    ))
 }

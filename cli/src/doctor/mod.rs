@@ -4,6 +4,7 @@ mod exchange;
 mod finding;
 mod limits;
 mod network;
+mod paths;
 mod settings;
 mod shared_memory;
 
@@ -29,6 +30,9 @@ pub struct Options {
     /// Exit with 1 on a warning too, not only on a failure
     #[arg(long)]
     strict: bool,
+    /// With --connect, also try TCP and each pair of RDMA devices, and describe both hosts
+    #[arg(long, requires = "connect")]
+    all_paths: bool,
     #[command(flatten)]
     hosts: Hosts,
 }
@@ -65,9 +69,10 @@ pub fn main(options: &Options) -> Result<ExitCode> {
             report.add(&format!("route {transport}"), finding)?;
         }
         if let Some(host_and_port) = &options.hosts.connect {
-            report.add("path", exchange::with_host(config, host_and_port))?;
+            check_paths(&mut report, &config, host_and_port, options.all_paths)?;
         } else if let Some(port) = options.hosts.listen {
-            let served = pair::listen(config, port, "doctor", |line| writeln!(io::stdout(), "{line}"));
+            let served = pair::listen(config.clone(), port, "doctor", |line| writeln!(io::stdout(), "{line}"));
+            let served = served.and_then(|mut side| paths::follow(&mut side, &config));
             report.add("path", served.map_or_else(exchange::failure, |()| Finding::ok("every byte arrived right")))?;
         }
     }
@@ -75,6 +80,17 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     let passed = report.failures == 0 && !(options.strict && report.warnings > 0);
     report.finish(ranks)?;
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn check_paths(report: &mut Report, config: &Config, host_and_port: &str, all: bool) -> io::Result<()> {
+    let (finding, mut side) = match exchange::with_host(config.clone(), host_and_port) {
+        Ok(checked) => checked,
+        Err(finding) => return report.add("path", finding),
+    };
+    report.add("path", finding)?;
+    let led =
+        if all { paths::lead(&mut side, config, |check, finding| Ok(report.add(check, finding)?)) } else { Ok(()) };
+    led.and_then(|()| side.close()).or_else(|error| report.add("path", exchange::failure(error)))
 }
 
 impl Report {

@@ -81,8 +81,9 @@ impl Pair {
         Ok(Self { side: Side::lead(endpoint, peer)?, partner: None })
     }
 
-    pub fn finish(self) -> Result<()> {
-        self.side.dismiss()?;
+    pub fn finish(mut self) -> Result<()> {
+        self.side.release()?;
+        self.side.close()?;
         if let Some(mut partner) = self.partner {
             let status = partner.0.wait()?;
             ensure!(status.success(), "the second process ended with {status}");
@@ -97,12 +98,13 @@ pub fn partner(options: &PartnerOptions) -> Result<ExitCode> {
     options.cpu.map(cpus::pin).transpose()?;
     let endpoint = Endpoint::with_config(Config::from_env()?.name("nearwire partner"))?;
     writeln!(io::stdout(), "{}", endpoint.address())?;
-    Side::await_leader(endpoint)?.follow()?;
-    Ok(ExitCode::SUCCESS)
+    let mut side = Side::await_leader(endpoint, None)?;
+    side.follow()?;
+    side.close().map(|()| ExitCode::SUCCESS)
 }
 
-/// Follows one leader on another host, and tells `announce` what to type there.
-pub fn listen(config: Config, port: u16, subcommand: &str, announce: impl Fn(&str) -> io::Result<()>) -> Result<()> {
+/// Follows one leader on another host until it is released, and tells `announce` what to type there.
+pub fn listen(config: Config, port: u16, subcommand: &str, announce: impl Fn(&str) -> io::Result<()>) -> Result<Side> {
     let (config, shown_key) = match key::from_env() {
         Some(_) => (config, format!("with the same {}, run: ", key::VARIABLE)),
         None => {
@@ -113,7 +115,7 @@ pub fn listen(config: Config, port: u16, subcommand: &str, announce: impl Fn(&st
     let endpoint = Endpoint::with_config(config.port(port))?;
     let (host, port) = (nix::unistd::gethostname()?, endpoint.address().port());
     announce(&format!("On the other host, {shown_key}nearwire {subcommand} --connect {}:{port}", host.display()))?;
-    let side = Side::await_leader(endpoint)?;
+    let mut side = Side::await_leader(endpoint, None)?;
     announce(&format!("Serving {} over {}", side.peer(), side.route().kind()))?;
-    side.follow()
+    side.follow().map(|()| side)
 }

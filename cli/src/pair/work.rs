@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use nearwire::raw::Posted;
 use nearwire::{Endpoint, Peer, Route, Source};
+use serde_json::Value;
 
 use super::buffer::{self, Buffer};
 
@@ -19,6 +20,7 @@ const BURST_ARRIVED: u64 = 3;
 const HELLO: u64 = 4;
 const ORDER: u64 = 5;
 const READY: u64 = 6;
+const TALK: u64 = 7;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {
@@ -39,7 +41,7 @@ pub enum Buffers {
     Shared,
 }
 
-/// What the leader tells its partner to do next. An empty message dismisses the partner.
+/// What the leader tells its partner to do next. An empty message releases the partner.
 #[derive(Clone, Copy)]
 pub struct Order {
     pub work: Work,
@@ -90,8 +92,8 @@ impl Side {
         Ok(Self::new(endpoint, peer, true))
     }
 
-    pub fn await_leader(mut endpoint: Endpoint) -> Result<Self> {
-        let leader = endpoint.recv(Source::Any, HELLO, &mut [])?.source();
+    pub fn await_leader(mut endpoint: Endpoint, within: Option<Duration>) -> Result<Self> {
+        let leader = endpoint.within(within.unwrap_or(Duration::MAX)).recv(Source::Any, HELLO, &mut [])?.source();
         let peer = endpoint.peer(leader).context("the other side left at once")?;
         endpoint.send(&peer, READY, &[])?;
         Ok(Self::new(endpoint, peer, false))
@@ -101,11 +103,16 @@ impl Side {
         &self.peer
     }
 
+    pub fn endpoint(&mut self) -> &mut Endpoint {
+        &mut self.endpoint
+    }
+
     pub fn route(&self) -> &Route {
         self.peer.route().expect("a message has come from the peer")
     }
 
-    pub fn follow(mut self) -> Result<()> {
+    /// Does as the leader orders, until it is [released](Self::release).
+    pub fn follow(&mut self) -> Result<()> {
         let mut words = [[0; 8]; 3];
         while !self.endpoint.recv(&self.peer, ORDER, words.as_flattened_mut())?.is_empty() {
             let order;
@@ -115,12 +122,25 @@ impl Side {
             self.endpoint.send(&self.peer, READY, &[])?;
             self.run(order, || ())?;
         }
+        Ok(())
+    }
+
+    pub fn release(&mut self) -> Result<()> {
+        Ok(self.endpoint.send(&self.peer, ORDER, &[])?)
+    }
+
+    pub fn close(self) -> Result<()> {
         Ok(self.endpoint.close()?)
     }
 
-    pub fn dismiss(mut self) -> Result<()> {
-        self.endpoint.send(&self.peer, ORDER, &[])?;
-        Ok(self.endpoint.close()?)
+    pub fn say(&mut self, value: &Value) -> Result<()> {
+        Ok(self.endpoint.send(&self.peer, TALK, value.to_string().as_bytes())?)
+    }
+
+    pub fn hear(&mut self) -> Result<Value> {
+        let mut bytes = vec![0; 64 << 10];
+        let len = self.endpoint.recv(&self.peer, TALK, &mut bytes)?.len();
+        Ok(serde_json::from_slice(&bytes[..len])?)
     }
 
     /// How long all the rounds took.

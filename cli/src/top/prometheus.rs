@@ -7,7 +7,7 @@ use super::words::{self, tells_all};
 /// A name without its prefix, a help text, and the value if the endpoint tells it. A name in `_total` is a counter's.
 type Metric<Of> = (&'static str, &'static str, fn(&Of) -> Option<u64>);
 
-const OF_ENDPOINTS: [Metric<Snapshot>; 11] = [
+const OF_ENDPOINTS: [Metric<Snapshot>; 12] = [
     ("uptime_seconds", "How long the endpoint has been open.", |it| Some(it.uptime.as_secs())),
     ("peers", "Peers that are connected.", |it| Some(it.peers.iter().filter(|peer| is_connected(peer)).count() as u64)),
     ("operations", "Operations that have started and not ended.", |it| Some(it.operations)),
@@ -21,6 +21,9 @@ const OF_ENDPOINTS: [Metric<Snapshot>; 11] = [
     ("pool_bytes", "The memory in the pool of shared buffers.", |it| tells_all(it).then_some(it.pool_bytes)),
     ("pool_limit_bytes", "The most that the pool may take.", |it| tells_all(it).then_some(it.pool_limit)),
     ("warm_bytes", "The memory of long messages received as buffers.", |it| tells_all(it).then_some(it.warm_bytes)),
+    ("registrations_total", "How often memory was registered with a NIC.", |it| {
+        tells_all(it).then_some(it.registrations)
+    }),
 ];
 
 const OF_PEERS: [Metric<PeerSnapshot>; 11] = [

@@ -20,7 +20,7 @@ fn promises_and_a_death(mpi: Mpi) {
         on(job_with_a_death(mpi, 2, Moment::InAReceive), "rdma"),
         on(Job::scenario(mpi, 2, "until_told"), "rdma,tcp").beside(FLAP),
     ]);
-    flapping.took_only(Rdma).each_wrote("over tcp").each_wrote("can be reached over RDMA again");
+    flapping.took_only(Rdma).each_wrote("over tcp").each_wrote("can now be reached over RDMA");
     flapping.each_wrote("until_told passed").each_wrote("the rank ended with status 0");
     carried_the_exchange(&whole).each_wrote("the rank ended with status 0").took_only(Rdma).had_no_warning();
     blamed_the_last_rank(&broken, "localhost").took_only(Rdma);

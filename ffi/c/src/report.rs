@@ -66,6 +66,8 @@ pub struct nw_endpoint_info_t {
     /// The memory that the pool of shared buffers has reserved, and the private memory of long `nw_shared_recv` copies.
     pub pool_bytes: u64,
     pub warm_bytes: u64,
+    /// How often it has registered the program's memory with an RDMA NIC.
+    pub registrations: u64,
 }
 
 // SAFETY: it is such a struct.
@@ -171,6 +173,7 @@ pub unsafe extern "C" fn nw_endpoint_info(endpoint: *mut nw_endpoint_t, info: *m
                 calls_taken: calls_taken as u64,
                 pool_bytes: now.pool_bytes,
                 warm_bytes: now.warm_bytes,
+                registrations: now.registrations,
             });
             Ok(NW_OK)
         })

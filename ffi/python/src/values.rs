@@ -102,7 +102,8 @@ macro_rules! fields {
 pub type Counters = BTreeMap<&'static str, u64>;
 
 pub fn counters_of(snapshot: &Snapshot) -> Counters {
-    fields!(snapshot; operations, messages_held, bytes_held, bytes_kept, calls_waiting, pool_bytes, warm_bytes, strangers)
+    fields!(snapshot; operations, messages_held, bytes_held, bytes_kept, calls_waiting, pool_bytes, warm_bytes, strangers,
+        registrations)
 }
 
 #[pymethods]

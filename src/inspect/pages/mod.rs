@@ -110,7 +110,7 @@ fn write_summary_additions(out: &mut Writer, snapshot: &Snapshot) {
         out.word(message.peer.to_bits()).word(message.tag).fixed(&message.space.to_le_bytes()).word(message.len);
         out.word(message.age.as_secs()).byte(u8::from(message.is_rendezvous) | u8::from(message.is_internal) << 1);
     });
-    out.word(snapshot.pool_bytes).word(snapshot.pool_limit).word(snapshot.warm_bytes);
+    out.word(snapshot.pool_bytes).word(snapshot.pool_limit).word(snapshot.warm_bytes).word(snapshot.registrations);
 }
 
 fn read_summary(from: &mut Reader<'_>) -> Option<Snapshot> {
@@ -169,6 +169,7 @@ fn read_summary_additions(from: &mut Reader<'_>, snapshot: &mut Snapshot) -> Opt
         })
     })?;
     (snapshot.pool_bytes, snapshot.pool_limit, snapshot.warm_bytes) = (from.word()?, from.word()?, from.word()?);
+    snapshot.registrations = from.word()?;
     Some(())
 }
 
@@ -233,9 +234,7 @@ fn read_peer(from: &mut Reader<'_>) -> Option<PeerSnapshot> {
 
 fn read_route(from: &mut Reader<'_>) -> Option<Route> {
     let kind = |from: &mut Reader<'_>| ROUTE_KINDS.get(usize::from(from.byte()?)).copied();
-    let refusal = |from: &mut Reader<'_>| {
-        Some(Refusal { kind: kind(from)?, reason: from.text()?, surprising: from.byte()? != 0 })
-    };
+    let refusal = |from: &mut Reader<'_>| Some(Refusal::new(kind(from)?, from.text()?, from.byte()? != 0));
     Some(Route { kind: kind(from)?, detail: from.text()?, refusals: read_list(from, refusal)? })
 }
 

@@ -14,7 +14,7 @@ fn stats_of_many_peers() -> Arc<Stats> {
     let stats = Stats::shared();
     for index in (0..600).step_by(2) {
         let peer = Peer::new(PeerId::fresh(index), Identity([index as u8; 16]));
-        let refusals = vec![Refusal { kind: RouteKind::ShmFile, reason: "full ".repeat(200), surprising: true }];
+        let refusals = vec![Refusal::new(RouteKind::ShmFile, "full ".repeat(200), true)];
         peer.0.route.set(Route { kind: RouteKind::Tcp, detail: "there".into(), refusals }).unwrap();
         peer.0.profile.set(Profile { host: "node".into(), pid: 7, name: "worker".into() }).unwrap();
         peer.0.ending.set(Error::new(ErrorKind::Reset, "reset")).unwrap();
@@ -67,7 +67,7 @@ fn a_cut_summary_or_another_version_is_refused() {
 /// What the recordings of release 1 hold.
 fn snapshot_of_release_1() -> Snapshot {
     let (id, seconds) = (PeerId::from_bits(0x5_0000_0006), Duration::from_secs);
-    let refusals = vec![Refusal { kind: RouteKind::Rdma, reason: "down".into(), surprising: true }];
+    let refusals = vec![Refusal::new(RouteKind::Rdma, "down".into(), true)];
     Snapshot {
         name: "server".into(),
         uptime: seconds(9),
@@ -135,6 +135,7 @@ fn snapshot_with_additions() -> Snapshot {
         pool_bytes: 17,
         pool_limit: 18,
         warm_bytes: 19,
+        registrations: 22,
         ..snapshot
     }
 }

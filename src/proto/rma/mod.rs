@@ -45,6 +45,22 @@ const WINDOW: usize = RESERVED_WINDOW / 4;
 /// A longer access is not copied to save a round trip. It takes long enough to make up for one.
 const LONGEST_COPY: usize = 8 << 20;
 
+/// A shorter access does not wait to go by the NIC, where [accesses open regions](Regime::OpenedByAccess).
+const WORTH_WAITING: usize = 16 << 10;
+
+/// How an endpoint's regions come to be reached by a NIC.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Regime {
+    /// The program opens a peer's region, and closing one waits until its peers have let go.
+    #[default]
+    OpenedByProgram,
+    /// For libfabric, which has no such call. The first put or get over RDMA opens the region. It is an error there to use
+    /// a closed one, so closing waits only until the peers' NICs have the notice.
+    OpenedByAccess,
+    /// For libfabric, where the program may change the pages under a region. A NIC would go on with the old ones.
+    MessagesOnly,
+}
+
 /// What RMA needs of the links and the system. A region is named by its serial number.
 pub(crate) trait Host {
     type Link: Sink;
@@ -184,6 +200,8 @@ enum Role {
     FetchingAhead(u32),
     /// An answer that the target does not wait for.
     DetachedAnswer,
+    /// A notice of closing, whose delivery stands for the peer's release.
+    Revocation,
 }
 
 impl Role {
@@ -194,6 +212,7 @@ impl Role {
             Self::Serving => (1, 0),
             Self::FetchingAhead(number) => (2, number),
             Self::DetachedAnswer => (3, 0),
+            Self::Revocation => (3, 1),
         };
         Owner { notify: Notify::Library, context: kind << 62 | u64::from(peer) << 32 | u64::from(number) }
     }
@@ -204,7 +223,8 @@ impl Role {
             0 => Self::Origin(context as u32),
             1 => Self::Serving,
             2 => Self::FetchingAhead(context as u32),
-            _ => Self::DetachedAnswer,
+            _ if context as u32 == 0 => Self::DetachedAnswer,
+            _ => Self::Revocation,
         };
         (role, (context << 2 >> 34) as u32)
     }
@@ -212,6 +232,9 @@ impl Role {
 
 #[derive(Default)]
 pub(crate) struct Rma {
+    regime: Regime,
+    /// The key and the serial number for each [`Role::Revocation`].
+    revocations: HashMap<OpId, (u64, u64)>,
     regions: Regions,
     opened: OpenedRegions,
     /// By peer index.
@@ -264,6 +287,9 @@ impl Rma {
                 if let Role::Origin(number) = role {
                     self.origins.entry(peer).or_default().resume(cx, &mut self.opened, number, id, outcome);
                     self.advance_origin(cx, peer);
+                } else if let Role::Revocation = role {
+                    let (key, serial) = self.revocations.remove(&id).expect("it was noted when it began");
+                    self.regions.remove_holder(cx.host, peer, key, serial);
                 } else {
                     let queue = self.targets.entry(peer).or_default();
                     match role {
@@ -379,6 +405,12 @@ impl Rma {
         self.opened.get(target).is_some_and(|found| !matches!(found.path, Path::Messages(_)))
     }
 
+    /// Whether a short put or atomic would have to wait for earlier accesses that the NIC has or is to get.
+    pub fn would_wait_for_nic(&self, target: Target, is_put: bool) -> bool {
+        let is_for_nic = is_put && self.bypasses_owner(target);
+        self.origins.get(&target.peer.index).is_some_and(|queue| queue.would_wait_for_nic(is_for_nic))
+    }
+
     /// `buffer` is in one part.
     pub fn begin(
         &mut self,
@@ -390,7 +422,17 @@ impl Rma {
     ) -> OpId {
         let status = Status { peer: target.peer, tag: Tag::new(target.offset), len: work.len(&buffer) };
         let id = cx.tagged.ops.begin_access(status, owner);
-        self.origins.entry(target.peer.index).or_default().push(target, work, buffer, Some(id));
+        let (index, queue) = (target.peer.index, self.origins.entry(target.peer.index).or_default());
+        // Release 1 would register memory whose pages may change, and wait for this side when it closes the region.
+        if self.regime == Regime::OpenedByAccess
+            && matches!(work, Work::Put(_) | Work::Get)
+            && self.opened.get(target).is_none()
+            && cx.host.transferred(index).is_some()
+            && cx.tagged.is_extended(index) == Some(true)
+        {
+            queue.open_for_access(target);
+        }
+        queue.push(target, work, buffer, Some(id));
         self.advance_origin(cx, target.peer.index);
         id
     }
@@ -450,6 +492,11 @@ impl Rma {
 
 /// The target's side.
 impl Rma {
+    /// Must come before the first region.
+    pub fn set_regime(&mut self, regime: Regime) {
+        (self.regime, self.regions.may_move) = (regime, regime == Regime::MessagesOnly);
+    }
+
     /// Gives the region's serial number, under which the host must be ready to export it.
     pub fn add_region(&mut self, key: u64, view: Arc<View>, access: Access) -> Result<u64> {
         self.regions.add(key, view, access)
@@ -462,7 +509,16 @@ impl Rma {
         let holders = BTreeSet::from_iter(holders.into_iter().chain(fetched.iter().copied()));
         let notice = Request { verb: Verb::Revoke, key, offset: serial }.to_tag();
         for index in holders {
-            cx.send(index, notice, Buffer::default(), Owner::NOBODY);
+            if self.regime == Regime::OpenedByAccess {
+                let (status, owner) =
+                    (Status { peer: cx.tagged.peer(index).id(), tag: notice, len: 0 }, Role::Revocation);
+                let id =
+                    cx.tagged.send(status, Buffer::default(), SendMode::Standard, owner.owner(index), Attempt::Nothing);
+                self.revocations.insert(id, (key, serial));
+                cx.tagged.pump(cx.host.link(index), index);
+            } else {
+                cx.send(index, notice, Buffer::default(), Owner::NOBODY);
+            }
         }
     }
 

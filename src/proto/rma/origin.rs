@@ -5,10 +5,10 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{
-    Context, Host, Opening, Path, Role, Target, WINDOW, Work,
+    Context, Host, Opening, Path, Role, Target, WINDOW, WORTH_WAITING, Work,
     opened::{Found, OpenedRegions, OpensUnderWay, Releases},
     operation::{RmaOperation, Summary},
 };
@@ -49,6 +49,8 @@ pub(super) struct OriginQueue {
     pub opens: OpensUnderWay,
     /// The key that is being fetched. The open that waits for it is the next to start, unless it has been cancelled.
     fetching: Option<u64>,
+    /// The keys of the opens in the queue that an access has asked for. `None` until there has been one.
+    opens_for_accesses: Option<HashSet<u64>>,
 }
 
 impl OriginQueue {
@@ -59,6 +61,19 @@ impl OriginQueue {
     pub fn push(&mut self, target: Target, work: Work, buffer: Buffer, id: Option<OpId>) {
         self.unstarted_writes += usize::from(work.writes());
         self.operations.push_back(RmaOperation::new(target, work, buffer, id));
+    }
+
+    /// Opens the region ahead of an access to it. It stays open until its owner closes it.
+    pub fn open_for_access(&mut self, Target { peer, key, .. }: Target) {
+        if self.opens_for_accesses.get_or_insert_default().insert(key) {
+            let opening = Opening::new(peer, key, Box::new(()));
+            self.push(opening.start, Work::Open(opening), Buffer::default(), None);
+        }
+    }
+
+    pub fn would_wait_for_nic(&self, is_write_for_nic: bool) -> bool {
+        let is_nic_busy = self.started > 0 && self.nic_writes.is_some();
+        self.started < self.operations.len() || (is_nic_busy && !(is_write_for_nic && self.nic_writes == Some(true)))
     }
 
     /// Releases wait their turn, and so leave only after the NIC has finished with the region.
@@ -144,6 +159,9 @@ impl OriginQueue {
         if front.is_counted_open {
             self.opens.remove(front.target.key);
         }
+        if let (Work::Open(_), Some(keys)) = (&front.work, &mut self.opens_for_accesses) {
+            keys.remove(&front.target.key);
+        }
         self.operations.pop_front();
         (self.started, self.first) = (self.started - 1, self.first.wrapping_add(1));
         true
@@ -164,7 +182,15 @@ impl OriginQueue {
             self.is_cut_short = true;
             return false;
         } else {
-            match plan_for(operation, opened, cx.host.transferred(index).is_some()) {
+            let mut has_nic = cx.host.transferred(index).is_some();
+            // A program that has opened nothing does not expect its short accesses to wait for the owner's answers.
+            if let Some(keys) = self.opens_for_accesses.as_ref().filter(|_| !is_alone && self.nic_writes.is_none()) {
+                if operation.len >= WORTH_WAITING && keys.contains(&operation.target.key) {
+                    return false;
+                }
+                has_nic &= operation.len >= WORTH_WAITING;
+            }
+            match plan_for(operation, opened, has_nic) {
                 Plan::Decided(verdict) => verdict.unwrap_or_else(|denial| operation.deny(cx.tagged, denial)),
                 // `advance_front` does the copying.
                 Plan::Mapping(view) if is_alone => operation.copying = Some((view.clone(), 0)),

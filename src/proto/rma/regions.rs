@@ -23,6 +23,8 @@ pub(super) struct Regions {
     /// The key of each region that a peer holds open, by the peer's index and the serial number.
     held: BTreeMap<(u32, u64), u64>,
     last_serial: u64,
+    /// Whether the program may change the pages under them.
+    pub may_move: bool,
 }
 
 struct Region {
@@ -66,7 +68,11 @@ impl Regions {
         is_retry: bool,
     ) -> Result<Option<Description>, Denial> {
         let Region { serial, access, view, holders, nic_holders } = self.open.get_mut(&key).ok_or(Denial::NoSuchKey)?;
-        Ok(host.export(index, *serial, has_checksums, is_retry).map(|method| {
+        let method = match self.may_move {
+            true => Some(Method::Messages("has not promised to keep its pages (FI_MR_ALLOCATED)".into())),
+            false => host.export(index, *serial, has_checksums, is_retry),
+        };
+        Ok(method.map(|method| {
             *holders.entry(index).or_default() += 1;
             nic_holders.extend(matches!(method, Method::Nic { .. }).then_some(index));
             self.held.insert((index, *serial), key);
@@ -101,7 +107,7 @@ impl Regions {
         }
     }
 
-    fn remove_holder(&mut self, host: &mut impl Host, index: u32, key: u64, serial: u64) {
+    pub fn remove_holder(&mut self, host: &mut impl Host, index: u32, key: u64, serial: u64) {
         self.held.remove(&(index, serial));
         if let Some(region) = self.open_or_closed(key, serial) {
             region.holders.remove(&index);

@@ -85,13 +85,11 @@ constants! {
     EVENT_QP_REQ_ERR: u32 = 2;
     EVENT_QP_ACCESS_ERR: u32 = 3;
     EVENT_DEVICE_FATAL: u32 = 8;
-    EVENT_SRQ_ERR: u32 = 14;
-    EVENT_QP_LAST_WQE_REACHED: u32 = 16;
 }
 
 pub type PollCq = unsafe extern "C" fn(*mut Cq, c_int, *mut Wc) -> c_int;
 pub type ReqNotifyCq = unsafe extern "C" fn(*mut Cq, c_int) -> c_int;
-pub type PostSrqRecv = unsafe extern "C" fn(*mut c_void, *mut RecvWr, *mut *mut RecvWr) -> c_int;
+pub type PostRecv = unsafe extern "C" fn(*mut Qp, *mut RecvWr, *mut *mut RecvWr) -> c_int;
 pub type PostSend = unsafe extern "C" fn(*mut Qp, *mut SendWr, *mut *mut SendWr) -> c_int;
 
 structures! {
@@ -103,22 +101,23 @@ structures! {
         _before_poll: [usize; 11],
         poll_cq = "ops.poll_cq": Option<PollCq>,
         req_notify_cq = "ops.req_notify_cq": Option<ReqNotifyCq>,
-        _before_srq: [usize; 7],
-        post_srq_recv = "ops.post_srq_recv": Option<PostSrqRecv>,
-        _before_send: [usize; 4],
+        _before_send: [usize; 12],
         post_send = "ops.post_send": Option<PostSend>,
-        _after_send: [usize; 6],
+        post_recv = "ops.post_recv": Option<PostRecv>,
+        _after_recv: [usize; 5],
         _commands: c_int,
         async_fd: c_int,
+        num_comp_vectors: c_int,
     }
     prefix CompChannel = "ibv_comp_channel" { _context: usize, fd: c_int, }
     prefix Cq = "ibv_cq" { _context: usize, }
-    prefix Qp = "ibv_qp" { _owners: [usize; 5], srq: *mut c_void, _handle: u32, qp_num: u32, }
+    prefix Qp = "ibv_qp" { _owners: [usize; 3], send_cq: *mut Cq, _receives: [usize; 2], _handle: u32, qp_num: u32, }
     prefix Mr = "ibv_mr" { _range: [usize; 4], _handle: u32, lkey: u32, rkey: u32, }
     whole DeviceAttr = "ibv_device_attr" {
-        _identity: [u64; 12], _vendor: [u32; 4], max_qp_wr: c_int, _sge: [u32; 4], max_cqe: c_int, _mr: [u32; 2],
-        max_qp_rd_atom: c_int, _responder: [u32; 2], max_qp_init_rd_atom: c_int, _datagram: [u32; 13],
-        max_srq: c_int, max_srq_wr: c_int, _srq_sge: c_int, _pkeys: u16, _ack_delay: u8, phys_port_cnt: u8,
+        fw_ver: [c_char; 64], _identity: [u64; 4], vendor_id: u32, vendor_part_id: u32, _hardware: [u32; 2],
+        max_qp_wr: c_int, _sge: [u32; 4], max_cqe: c_int, _mr: [u32; 2],
+        max_qp_rd_atom: c_int, _responder: [u32; 2], max_qp_init_rd_atom: c_int, _unused: [u32; 16],
+        _pkeys: u16, _ack_delay: u8, phys_port_cnt: u8,
     }
     prefix PortAttr = "ibv_port_attr" {
         state: u32, _max_mtu: u32, active_mtu: u32, gid_tbl_len: c_int, _capabilities: u32, max_msg_sz: u32,
@@ -139,13 +138,10 @@ structures! {
         wr_id: u64, status: u32, _opcode: u32, vendor_err: u32, byte_len: u32, imm_data: u32, qp_num: u32,
         _source: [u32; 4],
     }
-    whole SrqInitAttr = "ibv_srq_init_attr" {
-        _context: usize, max_wr = "attr.max_wr": u32, max_sge = "attr.max_sge": u32, _limit: u32,
-    }
     whole QpInitAttr = "ibv_qp_init_attr" {
-        _context: usize, send_cq: *mut Cq, recv_cq: *mut Cq, srq: *mut c_void,
-        max_send_wr = "cap.max_send_wr": u32, _max_recv_wr: u32,
-        max_send_sge = "cap.max_send_sge": u32, _max_recv_sge: u32,
+        _context: usize, send_cq: *mut Cq, recv_cq: *mut Cq, _srq: usize,
+        max_send_wr = "cap.max_send_wr": u32, max_recv_wr = "cap.max_recv_wr": u32,
+        max_send_sge = "cap.max_send_sge": u32, max_recv_sge = "cap.max_recv_sge": u32,
         max_inline_data = "cap.max_inline_data": u32, qp_type: u32, _signal_all: c_int,
     }
     whole AhAttr = "ibv_ah_attr" {

@@ -23,6 +23,8 @@ pub const FULL_MEMBER: u16 = 0x8000;
 pub const DEFAULT_PARTITION: u16 = 0xffff;
 /// A port offers no more partitions than this.
 const MOST_PARTITIONS: usize = 4;
+/// Each entry of a table of partitions costs a command to the firmware, so a gap this long is taken for its end.
+const LONGEST_GAP: u16 = 8;
 
 /// An open device with its protection domain. A process opens each once, so a registration serves all its endpoints.
 pub struct Device {
@@ -107,6 +109,11 @@ impl Device {
         Ok(device)
     }
 
+    pub fn firmware(&self) -> String {
+        let bytes = self.attributes.fw_ver.iter().take_while(|&&byte| byte != 0).map(|byte| byte.to_ne_bytes()[0]);
+        String::from_utf8_lossy(&Vec::from_iter(bytes)).into()
+    }
+
     /// Whether this process is a fork of the one that opened the device.
     pub fn is_inherited(&self) -> bool {
         self.context.is_inherited()
@@ -127,7 +134,8 @@ impl Device {
         let ports = (1..=self.attributes.phys_port_cnt).map(query).collect::<io::Result<Vec<_>>>()?;
         let table = self.gid_table(ports.iter().map(|port| port.gid_tbl_len as usize).sum());
         let describe = |(port, number): (&abi::PortAttr, u8)| {
-            let ethernet = port.link_layer == abi::LINK_LAYER_ETHERNET;
+            let (ethernet, active) = (port.link_layer == abi::LINK_LAYER_ETHERNET, port.state == abi::PORT_ACTIVE);
+            let keys = self.partition_keys(number, if active && !ethernet { port.pkey_tbl_len } else { 0 });
             let gids = match &table {
                 _ if !ethernet => self.gid(number, 0).into_iter().collect(),
                 Some(table) => table
@@ -139,7 +147,7 @@ impl Device {
             };
             Port {
                 number,
-                active: port.state == abi::PORT_ACTIVE,
+                active,
                 ethernet,
                 needs_route_header: ethernet || port.flags & abi::QPF_GRH_REQUIRED != 0,
                 lid: port.lid,
@@ -148,7 +156,7 @@ impl Device {
                 gigabits: gigabits(port.active_width, port.active_speed),
                 traffic_class: self.traffic_class(number),
                 gids,
-                partitions: best_partitions(self.partition_keys(number, if ethernet { 0 } else { port.pkey_tbl_len })),
+                partitions: best_partitions(keys),
             }
         };
         Ok(ports.iter().zip(1..=u8::MAX).map(describe).collect())
@@ -206,7 +214,14 @@ fn default_traffic_class(of_driver: &str, of_manager: &str) -> u8 {
 
 /// Where a subnet is shared out among tenants, index 0 often holds a limited key, which reaches only its managers.
 fn best_partitions(table: impl Iterator<Item = (u16, u16)>) -> Vec<(u16, u16)> {
-    let mut keys: Vec<_> = table.filter(|(_, key)| key & !FULL_MEMBER != 0).collect();
+    let mut keys: Vec<(u16, u16)> = Vec::new();
+    for (index, key) in table {
+        if key & !FULL_MEMBER != 0 {
+            keys.push((index, key));
+        } else if index - keys.last().map_or(0, |&(last, _)| last) >= LONGEST_GAP {
+            break;
+        }
+    }
     keys.sort_by_key(|(_, key)| key & FULL_MEMBER == 0);
     keys.truncate(MOST_PARTITIONS);
     if keys.is_empty() { vec![(0, DEFAULT_PARTITION)] } else { keys }
@@ -238,6 +253,8 @@ mod tests {
     fn full_partitions_come_first_and_empty_entries_never() {
         assert_eq!(best_partitions((0..).zip([0x7fff, 0x8000, 0x800c, 0])), [(2, 0x800c), (0, 0x7fff)]);
         assert_eq!(best_partitions((0..).zip([0, 0])), [(0, 0xffff)]);
+        let mut table = (0..128).map(|index| (index, if index == 8 { 0x8001 } else { 0 }));
+        assert_eq!((best_partitions(&mut table), table.len()), (vec![(8, 0x8001)], 111));
     }
 
     #[test]

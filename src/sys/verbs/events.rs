@@ -1,9 +1,8 @@
 //! Asynchronous events: the failures of a device that make no completion.
 //!
-//! A device has one stream of them for the whole process. Whoever reads it hands each to the queues that it concerns.
+//! A device has one stream of them for the whole process. Whoever reads it hands each to the queue that it concerns.
 
 use std::{
-    ffi::c_void,
     io,
     os::fd::BorrowedFd,
     sync::{
@@ -17,17 +16,15 @@ use crate::sys::Doorbell;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// The shared queues, or the whole device, will never work again.
+    /// The completion queue, or the whole device, will never work again.
     Fatal(String),
     PairFailed(u32, String),
-    /// This pair has stopped, and takes no more from the shared receive queue.
-    LastWqeReached(u32),
 }
 
-/// The events of one completion queue, one shared receive queue and their pairs.
+/// The events of one completion queue and its pairs.
 pub(super) struct Watch {
-    /// The addresses of the two queues.
-    queues: [usize; 2],
+    /// The queue's address.
+    queue: usize,
     events: Mutex<Vec<Event>>,
     /// Rings for each event, which another endpoint's thread may have read.
     pub doorbell: Doorbell,
@@ -44,10 +41,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Watches {
-    pub fn add(&self, queues: [*mut c_void; 2]) -> io::Result<Arc<Watch>> {
-        let queues = queues.map(|queue| queue as usize);
+    pub fn add(&self, queue: *mut abi::Cq) -> io::Result<Arc<Watch>> {
+        let queue = queue as usize;
         let (watch, mut all) =
-            (Arc::new(Watch { queues, events: Mutex::default(), doorbell: Doorbell::new()? }), lock(&self.all));
+            (Arc::new(Watch { queue, events: Mutex::default(), doorbell: Doorbell::new()? }), lock(&self.all));
         all.retain(|watch| watch.strong_count() > 0);
         all.push(Arc::downgrade(&watch));
         Ok(watch)
@@ -60,8 +57,8 @@ impl Watches {
         }
     }
 
-    fn tell_about(&self, queue: *mut c_void, event: &Event) {
-        self.tell(|watch| watch.queues.contains(&(queue as usize)), event);
+    fn tell_about(&self, queue: *mut abi::Cq, event: &Event) {
+        self.tell(|watch| watch.queue == queue as usize, event);
     }
 
     fn fail_all(&self, why: String) {
@@ -115,12 +112,9 @@ impl Device {
         let pair = || unsafe { *element.cast::<abi::Qp>() };
         match event_type {
             abi::EVENT_DEVICE_FATAL => self.watches.fail_all(words()),
-            abi::EVENT_CQ_ERR | abi::EVENT_SRQ_ERR => self.watches.tell_about(element, &Event::Fatal(words())),
+            abi::EVENT_CQ_ERR => self.watches.tell_about(element.cast(), &Event::Fatal(words())),
             abi::EVENT_QP_FATAL | abi::EVENT_QP_REQ_ERR | abi::EVENT_QP_ACCESS_ERR => {
-                self.watches.tell_about(pair().srq, &Event::PairFailed(pair().qp_num, words()));
-            }
-            abi::EVENT_QP_LAST_WQE_REACHED => {
-                self.watches.tell_about(pair().srq, &Event::LastWqeReached(pair().qp_num))
+                self.watches.tell_about(pair().send_cq, &Event::PairFailed(pair().qp_num, words()));
             }
             _ => {}
         }
@@ -134,18 +128,18 @@ mod tests {
     use super::*;
     use crate::sys::{
         Interest, Poller,
-        verbs::{Path, QueuePair, SharedQueues},
+        verbs::{CompletionQueue, Path, QueuePair},
     };
 
     #[test]
     #[ignore = "needs a RoCE device: run it under tools/rdma-guest"]
     fn an_overrun_wakes_its_own_queues_whoever_reads_the_event() {
         let device = Device::all().unwrap().remove(0).1.unwrap();
-        let [small, other] = [(); 2].map(|()| Arc::new(SharedQueues::new(&device, 1, 1).unwrap()));
+        let [small, other] = [(); 2].map(|()| Arc::new(CompletionQueue::new(&device, 1).unwrap()));
         let poller = Poller::new().unwrap();
         poller.add(small.descriptors()[2], 7, Interest::NewInput).unwrap();
 
-        let (pair, port) = (QueuePair::new(&small, 64).unwrap(), device.ports().unwrap().remove(0));
+        let (pair, port) = (QueuePair::new(&small, 64, 1).unwrap(), device.ports().unwrap().remove(0));
         let path = Path {
             port: port.number,
             partition_index: 0,

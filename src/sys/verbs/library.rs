@@ -59,8 +59,6 @@ functions! {
         ibv_destroy_cq: unsafe extern "C" fn(*mut abi::Cq) -> c_int;
         ibv_get_cq_event: unsafe extern "C" fn(*mut abi::CompChannel, *mut *mut abi::Cq, *mut Opaque) -> c_int;
         ibv_ack_cq_events: unsafe extern "C" fn(*mut abi::Cq, u32);
-        ibv_create_srq: unsafe extern "C" fn(Opaque, *mut abi::SrqInitAttr) -> Opaque;
-        ibv_destroy_srq: unsafe extern "C" fn(Opaque) -> c_int;
         ibv_create_qp: unsafe extern "C" fn(Opaque, *mut abi::QpInitAttr) -> *mut abi::Qp;
         ibv_query_qp: unsafe extern "C" fn(*mut abi::Qp, *mut abi::QpAttr, c_int, *mut abi::QpInitAttr) -> c_int;
         ibv_modify_qp: unsafe extern "C" fn(*mut abi::Qp, *mut abi::QpAttr, c_int) -> c_int;

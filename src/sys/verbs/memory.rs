@@ -14,19 +14,33 @@ use super::{abi, device::Device, handle::Handle};
 
 /// What the NIC may do with registered memory, beyond reading it for this process.
 #[derive(Clone, Copy)]
-pub struct Access(c_int);
+pub struct Access {
+    flags: c_int,
+    may_be_reordered: bool,
+}
 
 impl Access {
-    pub const LOCAL_READ: Access = Access(0);
-    pub const ALL: Access = Access(abi::ACCESS_LOCAL_WRITE | abi::ACCESS_REMOTE_READ | abi::ACCESS_REMOTE_WRITE);
-    pub const LOCAL_WRITE: Access = Access(abi::ACCESS_LOCAL_WRITE);
-    pub const REMOTE_READ: Access = Access(abi::ACCESS_REMOTE_READ);
-    pub const LOCAL_WRITE_REMOTE_READ: Access = Access(abi::ACCESS_LOCAL_WRITE | abi::ACCESS_REMOTE_READ);
+    pub const LOCAL_READ: Access = Access::new(0);
+    pub const ALL: Access = Access::new(abi::ACCESS_LOCAL_WRITE | abi::ACCESS_REMOTE_READ | abi::ACCESS_REMOTE_WRITE);
+    pub const LOCAL_WRITE: Access = Access::new(abi::ACCESS_LOCAL_WRITE);
+    pub const REMOTE_READ: Access = Access::new(abi::ACCESS_REMOTE_READ);
+    pub const LOCAL_WRITE_REMOTE_READ: Access = Access::new(abi::ACCESS_LOCAL_WRITE | abi::ACCESS_REMOTE_READ);
 
-    /// Whether PCIe may reorder the NIC's accesses, which is much quicker on AMD's CPUs. A completion still comes after
+    /// PCIe may reorder the NIC's accesses, which is much quicker on AMD's CPUs. A completion still comes after
     /// its bytes. But a region's owner sees puts with no completion, and is promised their order.
-    fn may_be_reordered(self) -> bool {
-        self.0 & abi::ACCESS_REMOTE_WRITE == 0
+    const fn new(flags: c_int) -> Self {
+        Self { flags, may_be_reordered: flags & abi::ACCESS_REMOTE_WRITE == 0 }
+    }
+
+    /// For one transfer. With relaxed ordering, older NVIDIA cards and kernels need a command to the firmware for each
+    /// registration, so that is asked for only where it gains most.
+    pub fn brief(self) -> Self {
+        // Only AMD's CPUs have this extension.
+        #[cfg(target_arch = "x86_64")]
+        let is_amd = std::arch::is_x86_feature_detected!("sse4a");
+        #[cfg(not(target_arch = "x86_64"))]
+        let is_amd = false;
+        Self { may_be_reordered: self.may_be_reordered && is_amd, ..self }
     }
 }
 
@@ -45,10 +59,10 @@ impl Registration {
         let library = device.library;
         // SAFETY: the kernel checks the range. The region is dropped before the device.
         unsafe {
-            let (domain, relaxed) = (device.domain.as_ptr(), access.0 | abi::ACCESS_RELAXED_ORDERING);
-            let region = match library.ibv_reg_mr_iova2.filter(|_| access.may_be_reordered()) {
+            let (domain, relaxed) = (device.domain.as_ptr(), access.flags | abi::ACCESS_RELAXED_ORDERING);
+            let region = match library.ibv_reg_mr_iova2.filter(|_| access.may_be_reordered) {
                 Some(register) => register(domain, start.cast(), len, start as u64, relaxed),
-                None => (library.ibv_reg_mr)(domain, start.cast(), len, access.0),
+                None => (library.ibv_reg_mr)(domain, start.cast(), len, access.flags),
             };
             let region = Handle::new(region, library.ibv_dereg_mr)?;
             let abi::Mr { lkey, rkey, .. } = *region.as_ptr();

@@ -1,7 +1,7 @@
 //! libibverbs, loaded at run time, behind owners that free what they hold.
 //!
-//! The `ibverbs` crate does not fit: it links the library at load time, and has no RDMA read or write, shared receive
-//! queue, inline send or completion channel.
+//! The `ibverbs` crate does not fit: it links the library at load time, and has no RDMA read or write, inline send
+//! or completion channel.
 
 pub mod abi;
 mod device;
@@ -16,4 +16,4 @@ mod queues;
 pub use device::{DEFAULT_PARTITION, Device, FULL_MEMBER};
 pub use events::Event;
 pub use memory::{Access, Pages, Registration, locked_memory_limit};
-pub use queues::{Path, QueuePair, SharedQueues};
+pub use queues::{CompletionQueue, Path, QueuePair};

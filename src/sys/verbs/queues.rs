@@ -1,7 +1,6 @@
-//! Completion queues, shared receive queues and queue pairs.
+//! Completion queues and queue pairs.
 
 use std::{
-    ffi::c_void,
     io,
     net::Ipv6Addr,
     os::fd::{AsFd, BorrowedFd},
@@ -21,45 +20,44 @@ use super::{
 
 /// Soft-RoCE takes 7 to mean for ever.
 const RETRIES: u8 = 6;
+/// Its provider in rdma-core 47 to 56.0 corrupts what is sent inline.
+const BROADCOM: u32 = 0x14e4;
 
-/// A completion queue with its channel, and a shared receive queue: all that the queue pairs of an endpoint share.
-pub struct SharedQueues {
-    /// Dropped first, so that it hears nothing of later queues at the same addresses.
+/// A completion queue with its channel, which the queue pairs of an endpoint share.
+pub struct CompletionQueue {
+    /// Dropped first, so that it hears nothing of a later queue at the same address.
     watch: Arc<Watch>,
-    receives: Handle<c_void>,
     completions: Handle<abi::Cq>,
     channel: Handle<abi::CompChannel>,
     poll: abi::PollCq,
     notify: abi::ReqNotifyCq,
-    post_receive: abi::PostSrqRecv,
+    post_receive: abi::PostRecv,
     post_send: abi::PostSend,
     pub device: Arc<Device>,
 }
 
-impl SharedQueues {
-    pub fn new(device: &Arc<Device>, receives: usize, completions: usize) -> io::Result<Self> {
+impl CompletionQueue {
+    pub fn new(device: &Arc<Device>, len: usize) -> io::Result<Self> {
         let (library, context) = (device.library, device.context.as_ptr());
         let table = device.operations();
         let (Some(poll), Some(notify), Some(post_receive), Some(post_send)) =
-            (table.poll_cq, table.req_notify_cq, table.post_srq_recv, table.post_send)
+            (table.poll_cq, table.req_notify_cq, table.post_recv, table.post_send)
         else {
             return Err(io::ErrorKind::Unsupported.into());
         };
-        let mut wanted = abi::SrqInitAttr { max_wr: receives as u32, max_sge: 1, ..Default::default() };
+        // Or all ranks of a node would share one interrupt.
+        let vector = (std::process::id() % table.num_comp_vectors.max(1) as u32) as i32;
         let _placeholders = crate::sys::descriptor::occupy_standard_streams();
         // SAFETY: each object is made from live ones, and is declared, and so dropped, before them.
-        let queues = unsafe {
+        let queue = unsafe {
             let channel = Handle::new((library.ibv_create_comp_channel)(context), library.ibv_destroy_comp_channel)?;
-            let queue = (library.ibv_create_cq)(context, completions as i32, ptr::null_mut(), channel.as_ptr(), 0);
+            let queue = (library.ibv_create_cq)(context, len as i32, ptr::null_mut(), channel.as_ptr(), vector);
             let completions = Handle::new(queue, library.ibv_destroy_cq)?;
-            let receives = (library.ibv_create_srq)(device.domain.as_ptr(), &mut wanted);
-            let receives = Handle::new(receives, library.ibv_destroy_srq)?;
-            let watch = device.watches.add([completions.as_ptr().cast(), receives.as_ptr()])?;
-            let device = device.clone();
-            SharedQueues { watch, receives, completions, channel, poll, notify, post_receive, post_send, device }
+            let (watch, device) = (device.watches.add(completions.as_ptr())?, device.clone());
+            CompletionQueue { watch, completions, channel, poll, notify, post_receive, post_send, device }
         };
-        fcntl(queues.channel(), FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(queues)
+        fcntl(queue.channel(), FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(queue)
     }
 
     /// They get new input at the first completion after [`Self::arm`], and with each [event](Self::take_events).
@@ -102,27 +100,6 @@ impl SharedQueues {
         let count = unsafe { (self.poll)(self.completions.as_ptr(), batch.len() as i32, batch.as_mut_ptr()) };
         usize::try_from(count).map(|count| &batch[..count]).map_err(|_| io::Error::other("the completion queue failed"))
     }
-
-    /// Posts receives, given as identifier and buffer, in chains.
-    ///
-    /// # Safety
-    /// Each buffer must be left to the NIC until its completion, or until these queues are dropped.
-    pub unsafe fn post_receives(&self, mut buffers: impl Iterator<Item = (u64, abi::Sge)>) -> io::Result<()> {
-        let mut chain = [(abi::RecvWr::default(), abi::Sge::default()); 16];
-        loop {
-            let mut head = ptr::null_mut();
-            for ((request, place), (wr_id, buffer)) in chain.iter_mut().zip(&mut buffers) {
-                *place = buffer;
-                *request = abi::RecvWr { wr_id, next: head, sg_list: place, num_sge: 1 };
-                head = request;
-            }
-            if head.is_null() {
-                return Ok(());
-            }
-            // SAFETY: the chain is well formed and outlives the call; the caller answers for the buffers.
-            check(unsafe { (self.post_receive)(self.receives.as_ptr(), head, &mut ptr::null_mut()) })?;
-        }
-    }
 }
 
 /// How a queue pair reaches its peer.
@@ -149,19 +126,20 @@ pub struct QueuePair {
     pub number: u32,
     pub max_inline: usize,
     pair: Handle<abi::Qp>,
-    shared: Arc<SharedQueues>,
+    shared: Arc<CompletionQueue>,
 }
 
 impl QueuePair {
-    pub fn new(shared: &Arc<SharedQueues>, depth: usize) -> io::Result<QueuePair> {
+    pub fn new(shared: &Arc<CompletionQueue>, sends: usize, receives: usize) -> io::Result<QueuePair> {
         let (device, completions) = (&shared.device, shared.completions.as_ptr());
         let create = |max_inline_data| {
             let mut wanted = abi::QpInitAttr {
                 send_cq: completions,
                 recv_cq: completions,
-                srq: shared.receives.as_ptr(),
-                max_send_wr: depth as u32,
+                max_send_wr: sends as u32,
+                max_recv_wr: receives as u32,
                 max_send_sge: 1,
+                max_recv_sge: 1,
                 max_inline_data,
                 qp_type: abi::QPT_RC,
                 ..Default::default()
@@ -170,8 +148,13 @@ impl QueuePair {
             unsafe {
                 let pair = (device.library.ibv_create_qp)(device.domain.as_ptr(), &mut wanted);
                 let pair = Handle::new(pair, device.library.ibv_destroy_qp)?;
-                let (number, max_inline) = ((*pair.as_ptr()).qp_num, wanted.max_inline_data as usize);
-                io::Result::Ok(QueuePair { number, max_inline, pair, shared: shared.clone() })
+                let max_inline = if device.attributes.vendor_id == BROADCOM { 0 } else { wanted.max_inline_data };
+                io::Result::Ok(QueuePair {
+                    number: (*pair.as_ptr()).qp_num,
+                    max_inline: max_inline as usize,
+                    pair,
+                    shared: shared.clone(),
+                })
             }
         };
         // No verb tells how much a NIC takes inline.
@@ -208,8 +191,7 @@ impl QueuePair {
             max_rd_atomic: self.shared.device.attributes.max_qp_init_rd_atom.clamp(0, path.reads.into()) as u8,
             timeout: timeout_code(path.timeout),
             retry_cnt: RETRIES,
-            // Credits keep a receive posted for every packet. These retries, 41 ms apart, only shield a link
-            // from another peer that overruns its credits.
+            // Credits keep a receive posted for every packet, so these retries, 41 ms apart, should never be needed.
             rnr_retry: RETRIES,
             min_rnr_timer: 24,
             ..Default::default()
@@ -221,7 +203,7 @@ impl QueuePair {
         self.enter(abi::QPS_RTS, &mut settings, to_send | abi::QP_MAX_QP_RD_ATOMIC)
     }
 
-    /// Stops the pair. Whatever is posted, now or later, completes as flushed.
+    /// Stops the pair. Whatever is posted completes as flushed.
     pub fn halt(&self) -> io::Result<()> {
         self.enter(abi::QPS_ERR, &mut abi::QpAttr::default(), 0)
     }
@@ -241,6 +223,27 @@ impl QueuePair {
         check(unsafe { modify(self.pair.as_ptr(), settings, mask | abi::QP_STATE) })
     }
 
+    /// Posts receives, given as identifier and buffer, in chains. The pair must be connected.
+    ///
+    /// # Safety
+    /// Each buffer must be left to the NIC until its completion, or until the pair is dropped.
+    pub unsafe fn post_receives(&self, mut buffers: impl Iterator<Item = (u64, abi::Sge)>) -> io::Result<()> {
+        let mut chain = [(abi::RecvWr::default(), abi::Sge::default()); 16];
+        loop {
+            let mut head = ptr::null_mut();
+            for ((request, place), (wr_id, buffer)) in chain.iter_mut().zip(&mut buffers) {
+                *place = buffer;
+                *request = abi::RecvWr { wr_id, next: head, sg_list: place, num_sge: 1 };
+                head = request;
+            }
+            if head.is_null() {
+                return Ok(());
+            }
+            // SAFETY: the chain is well formed and outlives the call; the caller answers for the buffers.
+            check(unsafe { (self.shared.post_receive)(self.pair.as_ptr(), head, &mut ptr::null_mut()) })?;
+        }
+    }
+
     /// Posts the requests, each with its buffer, as one chain: the NIC's doorbell rings once.
     ///
     /// # Safety
@@ -248,7 +251,7 @@ impl QueuePair {
     pub unsafe fn post(&self, chain: &mut [(abi::SendWr, abi::Sge)]) -> io::Result<()> {
         let mut head = ptr::null_mut();
         for (request, buffer) in chain.iter_mut().rev() {
-            // Some NICs read a length of zero as 2 GiB.
+            // Some NICs read a length of zero as 2 GiB. Intel's provider looks at the entry even if it is not counted.
             (request.next, request.num_sge) = (head, (buffer.length > 0).into());
             request.sg_list = buffer;
             head = request;

@@ -12,7 +12,7 @@ use crate::{
 
 fn refusal() -> impl Strategy<Value = Refusal> {
     (select(&RouteKind::BY_PREFERENCE[..]), any::<bool>(), plain_text())
-        .prop_map(|(kind, surprising, reason)| Refusal { kind, surprising, reason })
+        .prop_map(|(kind, surprising, reason)| Refusal::new(kind, reason, surprising))
 }
 
 fn setup() -> impl Strategy<Value = Setup> {
@@ -162,7 +162,7 @@ proptest! {
     #[test]
     fn an_intro_fits_its_message_however_long_and_odd_its_texts(text in any_text(8), times in ..20_000usize) {
         let text = text.repeat(times);
-        let refusals = RouteKind::BY_PREFERENCE.map(|kind| Refusal { kind, surprising: true, reason: text.clone() }).into();
+        let refusals = RouteKind::BY_PREFERENCE.map(|kind| Refusal::new(kind, text.clone(), true)).into();
         let profile = Profile { host: text.clone(), pid: 1, name: text.clone() };
         let intro = Intro { profile, boot_id: text, refusals, ..Intro::default() }.encode();
         let proof = Setup::Proof { mac: [0; 32], intro: intro.clone() };

@@ -5,25 +5,27 @@ use std::{
     io,
     mem::ManuallyDrop,
     ops::Range,
-    sync::Arc,
+    sync::{Arc, MutexGuard},
     time::{Duration, Instant},
 };
 
 use super::{
-    credit::Window,
+    credit::{CEILING, Window},
     nic::{Mailbox, Nic, QUEUE_DEPTH, RECEIVE, State, explain},
     packet::{Immediate, Kind, PACKET, RemoteBuffer},
+    rails::Rail,
 };
 use crate::{
     buffer::{Room, Span},
     sys::verbs::{Path, QueuePair, abi},
 };
 
-/// Requests in flight. The queue has room for two markers more.
-const DEPTH: usize = QUEUE_DEPTH - 2;
+/// Requests in flight. The queue has room for a marker more.
+const DEPTH: usize = QUEUE_DEPTH - 1;
 /// In a burst, one request in this many asks for a completion.
 const SIGNAL_EVERY: usize = 16;
-const DRAIN_MARKER: u64 = RECEIVE - 1;
+/// The longest wait for a pair that has been stopped to flush its receives.
+const DRAIN_WITHIN: Duration = Duration::from_millis(50);
 
 /// A posted request.
 struct Work {
@@ -42,6 +44,8 @@ pub struct Connection {
     pair: ManuallyDrop<QueuePair>,
     pub nic: Arc<Nic>,
     pub window: Window,
+    /// The receive buffers that are posted, or whose completions have not been recycled.
+    receives: VecDeque<u32>,
     /// The first thing that went wrong. Nothing is posted after it.
     pub fault: Option<String>,
     chain: Vec<(abi::SendWr, abi::Sge)>,
@@ -57,7 +61,10 @@ pub struct Connection {
     /// The peer's own count. It stands in for the NIC's when the peer leaves before a marker is answered.
     acknowledged_by_peer: u64,
     pub sequence: Sequence,
-    is_halted: bool,
+    /// The number on the wire of the peer's first packet.
+    first_expected: u32,
+    /// Whether a receive has been flushed. All that the pair had acknowledged comes before that.
+    is_drained: bool,
 }
 
 /// How the NIC numbers the packets of this side's requests: one for each MTU of a request or of a read's answer.
@@ -79,22 +86,27 @@ impl Sequence {
 }
 
 impl Connection {
-    pub fn new(nic: &Arc<Nic>) -> Result<Connection, String> {
+    pub fn new(nic: &Arc<Nic>, rail: Rail) -> Result<Connection, String> {
         let name = &nic.device().name;
-        let pair = QueuePair::new(&nic.queues, QUEUE_DEPTH);
+        let pair = QueuePair::new(&nic.queue, QUEUE_DEPTH, CEILING);
         let pair = pair.map_err(|error| explain(name, "create a queue pair", &error, 32 << 10))?;
         let mut state = nic.lock();
-        let Some(window) = state.credit_pool.open() else {
+        let window = if rail == Rail::First { state.credit_pool.open() } else { Some(Window::default()) };
+        let Some(window) = window else {
             let links = state.credit_pool.links();
             return Err(format!(
-                "the receive queue on {name} is shared out among {links} peers; it grows with `ulimit -l`, up to 128 MiB"
+                "the receive buffers on {name} are shared out among {links} peers; they grow with `ulimit -l`, up to 128 MiB"
             ));
         };
+        // An earlier pair that had this number may have left events and completions.
+        nic.poll_events(&mut state);
+        nic.reap(&mut state);
         state.mailboxes.insert(pair.number, Mailbox::default());
         Ok(Connection {
             pair: ManuallyDrop::new(pair),
             nic: nic.clone(),
             window,
+            receives: VecDeque::new(),
             fault: None,
             chain: Vec::new(),
             in_flight: VecDeque::new(),
@@ -106,7 +118,8 @@ impl Connection {
             acknowledged_by_nic: 0,
             acknowledged_by_peer: 0,
             sequence: Sequence { mtu: PACKET, ..Sequence::default() },
-            is_halted: false,
+            first_expected: 0,
+            is_drained: false,
         })
     }
 
@@ -117,7 +130,26 @@ impl Connection {
     pub fn connect(&mut self, path: &Path, credits: u8) -> io::Result<()> {
         self.window.start(credits);
         (self.sequence.mtu, self.sequence.first) = (path.mtu as usize, path.send_sequence);
-        self.pair.connect(path)
+        self.first_expected = path.receive_sequence;
+        self.pair.connect(path)?;
+        let nic = self.nic.clone();
+        self.post_receives(nic.lock())
+    }
+
+    /// The number of the next packet that the pair would have taken. Intel's driver gives the first for ever, which
+    /// cannot be right after the probe.
+    pub fn position(&self) -> Option<u32> {
+        self.pair.receive_sequence().ok().filter(|&number| number != self.first_expected)
+    }
+
+    /// Makes the receives up to the window's size.
+    fn post_receives(&mut self, mut state: MutexGuard<'_, State>) -> io::Result<()> {
+        let (posted, free) = (self.receives.len(), &mut state.receive_buffers);
+        self.receives.extend(free.drain(free.len() - (self.window.size() - posted)..));
+        drop(state);
+        let describe = |&number: &u32| (RECEIVE | u64::from(number), self.nic.describe_buffer(number, PACKET));
+        // SAFETY: nothing reads a receive buffer between its posting and its completion, and the pool outlives the pair.
+        unsafe { self.pair.post_receives(self.receives.range(posted..).map(describe)) }
     }
 
     pub fn acknowledged(&self) -> u64 {
@@ -224,12 +256,22 @@ impl Connection {
         Some(ticket)
     }
 
-    /// Reads a whole packet from the peer's probe page, which also shows that the path carries the MTU.
-    pub fn probe(&mut self, address: u64, key: u32) {
+    /// Reads a whole packet from the peer's probe page, which also shows that the path carries the MTU. Then tries the
+    /// marker that ends a burst. That is over with the completion that has the result for its identifier.
+    pub fn probe(&mut self, address: u64, key: u32) -> u64 {
         let page = &self.nic.probe_page;
         let sge = abi::Sge { addr: page.at(0) as u64, length: PACKET as u32, lkey: page.registration.local_key };
         self.push(signalled(abi::WR_RDMA_READ, address, key), sge, None);
         self.post();
+        let last = self.push_marker();
+        self.post();
+        last
+    }
+
+    /// A write of nothing needs no key, no credit and no receive, yet the peer's NIC answers it. It must start a chain,
+    /// or Broadcom's provider before rdma-core 50 gives it the length of the request before it.
+    fn push_marker(&mut self) -> u64 {
+        self.push(signalled(abi::WR_RDMA_WRITE, 0, 0), abi::Sge::default(), None)
     }
 
     fn push(&mut self, mut request: abi::SendWr, sge: abi::Sge, buffer: Option<u32>) -> u64 {
@@ -266,8 +308,7 @@ impl Connection {
             self.stage(Kind::Credit, &[]);
         }
         if self.chain.is_empty() && self.unsignalled > 0 && self.fault.is_none() {
-            // A write of nothing needs no key, no credit and no receive, yet the peer's NIC answers it.
-            self.push(signalled(abi::WR_RDMA_WRITE, 0, 0), abi::Sge::default(), None);
+            self.push_marker();
         }
         self.bursting = false;
         self.post();
@@ -352,13 +393,18 @@ impl Connection {
         Ok((immediate.kind, unsafe { Span::new(self.nic.buffer(completion.wr_id as u32), len) }))
     }
 
-    /// Posts the buffers of `completions` again. Only then may their credits go back to the peer.
+    /// Posts receives in place of those of `completions`. Only then may their credits go back to the peer.
     pub fn recycle(&mut self, completions: &mut Vec<abi::Wc>) {
-        if completions.iter().any(|done| done.wr_id & RECEIVE != 0) {
-            if let Err(error) = self.nic.repost(completions) {
-                self.fail(format!("refused a receive: {error}"));
+        self.is_drained |= completions.iter().any(is_flushed_receive);
+        if self.fault.is_none() && completions.iter().any(|done| done.wr_id & RECEIVE != 0) {
+            let nic = self.nic.clone();
+            let mut state = nic.lock();
+            for done in completions.iter().filter(|done| done.wr_id & RECEIVE != 0) {
+                let place = self.receives.iter().position(|&buffer| buffer == done.wr_id as u32);
+                state.receive_buffers.extend(place.and_then(|place| self.receives.remove(place)));
             }
-            self.nic.lock().credit_pool.adjust(&mut self.window);
+            state.credit_pool.adjust(&mut self.window);
+            self.post_receives(state).unwrap_or_else(|error| self.fail(format!("refused a receive: {error}")));
         }
         completions.clear();
     }
@@ -368,36 +414,33 @@ impl Connection {
         self.fault.get_or_insert(format!("{} {what}", self.nic.device().name));
     }
 
-    /// Stops the pair, and waits, briefly, until the NIC has reported all that it did with the pair. Destroying a pair may wipe its
-    /// completions, and the receive buffers that they name would be lost.
-    pub fn halt(&mut self) {
-        if std::mem::replace(&mut self.is_halted, true) {
-            return;
-        }
+    /// Stops the pair, and waits, briefly, until every packet that it has acknowledged has its completion. False if
+    /// that has not happened.
+    pub fn halt(&mut self) -> bool {
         self.fail("was stopped".into());
-        let mut marker =
-            [(abi::SendWr { wr_id: DRAIN_MARKER, ..signalled(abi::WR_RDMA_WRITE, 0, 0) }, abi::Sge::default())];
-        // SAFETY: the request has no buffer.
-        if self.pair.halt().and_then(|()| unsafe { self.pair.post(&mut marker) }).is_err() {
-            return;
+        if self.pair.halt().is_err() {
+            return false;
         }
-        let deadline = Instant::now() + Duration::from_millis(20);
+        let (nic, deadline) = (&*self.nic, Instant::now() + DRAIN_WITHIN);
         let is_drained = |state: &mut State| {
-            self.nic.poll_events(state);
-            self.nic.reap(state);
-            // The marker covers the pair's sends. Only the last-WQE event covers its receives.
-            let (awaits_event, mailbox) = (state.reports_last_wqe != Some(false), state.mailbox(self.pair.number));
-            let has_sent = mailbox.completions.iter().any(|done| done.wr_id == DRAIN_MARKER);
-            has_sent && (mailbox.has_reached_last_wqe || !awaits_event) || state.broken.is_some()
+            nic.poll_events(state);
+            nic.reap(state);
+            let waiting = &state.mailbox(self.pair.number).completions;
+            let receives = waiting.iter().filter(|done| done.wr_id & RECEIVE != 0).count();
+            receives == self.receives.len() || waiting.iter().any(is_flushed_receive) || state.broken.is_some()
         };
-        while !is_drained(&mut self.nic.lock()) {
+        while !self.is_drained && !is_drained(&mut nic.lock()) {
             if Instant::now() >= deadline {
-                self.nic.lock().reports_last_wqe.get_or_insert(false);
-                return;
+                return false;
             }
             std::thread::yield_now();
         }
+        true
     }
+}
+
+fn is_flushed_receive(done: &abi::Wc) -> bool {
+    done.wr_id & RECEIVE != 0 && done.status != abi::WC_SUCCESS
 }
 
 /// A flush is only the result of another error, if there is one.
@@ -415,17 +458,14 @@ impl Drop for Connection {
         if self.nic.device().is_inherited() {
             return;
         }
-        self.halt();
-        // Under the lock, so that a new pair with the same number cannot get this one's mailbox.
-        let (mut state, number) = (self.nic.lock(), self.pair.number);
+        // First, as a new pair may get the number as soon as this one has gone.
+        self.nic.lock().mailboxes.remove(&self.pair.number);
         // SAFETY: the pair is not used again.
         unsafe { ManuallyDrop::drop(&mut self.pair) };
-        self.nic.poll_events(&mut state);
+        let mut state = self.nic.lock();
+        // The completion queue has room only for the requests that hold a buffer.
         self.nic.reap(&mut state);
-        let unread = state.mailboxes.remove(&number).unwrap_or_default().completions;
-        if let Err(error) = self.nic.repost(&unread) {
-            state.mark_broken(&error);
-        }
+        state.receive_buffers.extend(&self.receives);
         state.send_buffers.extend(self.in_flight.iter().filter_map(|work| work.buffer));
         state.credit_pool.close(&self.window);
     }

@@ -1,5 +1,5 @@
-//! Credits. One credit is one posted receive, and all links together never get more than the shared queue holds,
-//! so no packet finds it empty.
+//! Credits. One credit is one posted receive, and all links together never get more than the pool has buffers,
+//! so every packet finds a receive.
 
 use super::packet::{Immediate, Kind};
 
@@ -7,11 +7,9 @@ use super::packet::{Immediate, Kind};
 /// another.
 pub const FLOOR: usize = 3;
 const START: usize = 32;
-const CEILING: usize = 128;
-/// Never promised: a queue pair that dies in the middle of a packet may take the receive with it.
-const SLACK: usize = 8;
+pub const CEILING: usize = 128;
 
-/// Shares out the receives of one queue.
+/// Shares out the receive buffers of one pool.
 pub struct CreditPool {
     free: usize,
     links: usize,
@@ -22,7 +20,7 @@ pub struct CreditPool {
 
 impl CreditPool {
     pub fn new(receives: usize) -> CreditPool {
-        let (free, guaranteed_links) = (receives - SLACK, receives / 5);
+        let (free, guaranteed_links) = (receives, receives / 5);
         CreditPool { free, links: 0, guaranteed_links, spare: free - guaranteed_links * FLOOR }
     }
 
@@ -45,34 +43,38 @@ impl CreditPool {
         self.free = self.free.checked_sub(FLOOR)?;
         self.links += 1;
         let size = FLOOR + self.lend(START - FLOOR);
-        Some(Window { size, granted: size, starved: false, credits: 0 })
+        Some(Window { size, granted: size, ..Window::default() })
     }
 
     pub fn close(&mut self, window: &Window) {
         self.free += window.size;
-        self.links -= 1;
+        self.links -= usize::from(window.size > 0);
     }
 
-    /// Follows demand. Call it when every packet that the window has counted is posted again.
+    /// Follows demand. The window's receives must then be made up to its size, before it grants again.
     pub fn adjust(&mut self, window: &mut Window) {
         let share = FLOOR + self.spare / self.links;
         if window.size > share && self.lendable() < self.spare / 8 {
-            let size = share.max(window.granted);
+            // A receive that is posted cannot be taken back.
+            let size = share.max(window.size - window.used);
             self.free += window.size - size;
             window.size = size;
         } else if window.starved {
             window.size += self.lend(window.size.min(CEILING - window.size));
         }
-        window.starved = false;
+        (window.starved, window.used) = (false, 0);
     }
 }
 
-/// The credits of one link, in both directions.
+/// The credits of one link, in both directions. By default there are none, for a connection without packets.
+#[derive(Default)]
 pub struct Window {
     /// The receives set aside for the peer.
     size: usize,
     /// The part of them that the peer has been told of, and has not yet been seen to use.
     granted: usize,
+    /// How many of them have had a packet, and have not been posted again.
+    used: usize,
     starved: bool,
     /// What the peer has granted us.
     credits: usize,
@@ -107,6 +109,7 @@ impl Window {
 
     pub fn receive(&mut self, immediate: Immediate) -> Result<(), &'static str> {
         self.granted = self.granted.checked_sub(1).ok_or("a packet with no credit")?;
+        self.used += 1;
         self.credits += usize::from(immediate.credits);
         self.starved |= immediate.starved;
         if self.credits > CEILING { Err("more credits than a window holds") } else { Ok(()) }
@@ -129,7 +132,9 @@ mod tests {
     fn step(credit_pool: &mut CreditPool, side: &mut Side, other: &mut Side, batch: usize) -> bool {
         let (received, before) = (batch.min(side.inbound.len()), other.inbound.len());
         side.inbound.drain(..received).for_each(|immediate| side.window.receive(immediate).unwrap());
+        let still_posted = side.window.size - received;
         credit_pool.adjust(&mut side.window);
+        assert!(side.window.size >= still_posted, "a posted receive would be lent to another link");
         for _ in 0..side.window.sendable().min(side.unsent).min(batch) {
             side.unsent -= 1;
             other.inbound.push_back(side.window.spend(Kind::First, 0));
@@ -170,7 +175,7 @@ mod tests {
                     } else {
                         step(&mut pools[1], b, a, batch)
                     };
-                    assert!(links.iter().map(|[a, _]| a.window.size).sum::<usize>() <= 256 - SLACK);
+                    assert!(links.iter().map(|[a, _]| a.window.size).sum::<usize>() <= 256);
                 }
             }
             for [a, b] in &mut links {

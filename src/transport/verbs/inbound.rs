@@ -6,6 +6,7 @@ use super::{
     connection::Connection,
     outbound::CHUNKS_IN_FLIGHT,
     packet::{Kind, RemoteBuffer},
+    rails::{Rail, Rails},
 };
 use crate::{
     Error, Result,
@@ -16,7 +17,8 @@ use crate::{
 };
 
 struct Read {
-    /// It is over when the connection has completed this many requests.
+    rail: Rail,
+    /// It is over when that connection has completed this many requests.
     ticket: u64,
     len: usize,
     _pin: Pin,
@@ -29,7 +31,7 @@ pub struct Inbound {
     offset: usize,
     /// Bytes that the peer has advertised, whether they wait or are being read.
     advertised: usize,
-    waiting: VecDeque<RemoteBuffer>,
+    waiting: VecDeque<(RemoteBuffer, Rail)>,
     reads: VecDeque<Read>,
     /// The rest comes in packets, and advertisements that were already on their way are void.
     declined: bool,
@@ -58,16 +60,23 @@ impl Inbound {
         inbox.more(piece)
     }
 
-    pub fn queue_read(&mut self, remote: Option<RemoteBuffer>, max_read: usize) -> Result<()> {
+    pub fn queue_read(
+        &mut self,
+        remote: Option<RemoteBuffer>,
+        rail: Rail,
+        rails: usize,
+        max_read: usize,
+    ) -> Result<()> {
         if self.declined {
             return Ok(());
         }
         let most = max_read.min(self.len - self.offset - self.advertised);
         let remote = remote.filter(|remote| (1..=most).contains(&(remote.len as usize)));
-        let remote = remote.filter(|_| self.waiting.len() + self.reads.len() < CHUNKS_IN_FLIGHT);
+        let remote = remote.filter(|_| self.waiting.len() + self.reads.len() < CHUNKS_IN_FLIGHT * rails);
+        let remote = remote.filter(|_| (rail as usize) < rails);
         let remote = remote.ok_or_else(|| Error::protocol("an advertised chunk out of range"))?;
         self.advertised += remote.len as usize;
-        self.waiting.push_back(remote);
+        self.waiting.push_back((remote, rail));
         Ok(())
     }
 
@@ -76,12 +85,13 @@ impl Inbound {
     }
 
     /// Finishes the reads that are over, and starts those that wait. Says whether anything happened.
-    pub fn advance(&mut self, connection: &mut Connection, inbox: &mut impl Inbox) -> Result<bool> {
-        Ok(self.finish_reads(connection, inbox)? | self.start_reads(connection, inbox))
+    pub fn advance(&mut self, rails: &mut Rails, inbox: &mut impl Inbox) -> Result<bool> {
+        Ok(self.finish_reads(rails, inbox)? | self.start_reads(rails, inbox))
     }
 
-    fn finish_reads(&mut self, connection: &mut Connection, inbox: &mut impl Inbox) -> Result<bool> {
-        let count = self.reads.iter().take_while(|read| read.ticket <= connection.completed).count();
+    fn finish_reads(&mut self, rails: &mut Rails, inbox: &mut impl Inbox) -> Result<bool> {
+        let count = self.reads.iter().take_while(|read| read.ticket <= rails.get(read.rail).completed).count();
+        let connection = &mut rails.first;
         let bytes: usize = self.reads.iter().take(count).map(|read| read.len).sum();
         // The answer goes first: once the receive completes, this side may make no call for a long time.
         if count == 0 || !connection.stage(Kind::ReadDone, &((self.offset + bytes) as u32).to_le_bytes()) {
@@ -93,17 +103,18 @@ impl Inbound {
         inbox.filled(bytes).map(|()| true)
     }
 
-    fn start_reads(&mut self, connection: &mut Connection, inbox: &mut impl Inbox) -> bool {
+    fn start_reads(&mut self, rails: &mut Rails, inbox: &mut impl Inbox) -> bool {
         let mut started = false;
-        while let Some(&remote) = self.waiting.front().filter(|_| connection.can_post()) {
+        while let Some(&(remote, rail)) = self.waiting.front().filter(|&&(_, rail)| rails.get(rail).can_post()) {
+            let connection = rails.get(rail);
             let (ahead, len): (usize, _) = (self.reads.iter().map(|read| read.len).sum(), remote.len as usize);
             let room = inbox.room().filter(|room| self.room_is_fixed && room.len() >= ahead + len);
             // SAFETY: the range is inside the room, and nothing is read through the span.
             let place = room.map(|room| unsafe { Span::new(room.as_ptr().add(ahead), len) });
             // SAFETY: the inbox's room stays the user's buffer until it is filled, or the link is dropped.
-            let pin = place.and_then(|place| unsafe { Pin::any(connection.nic.device(), place, Access::LOCAL_WRITE) });
+            let pin = place.and_then(|place| unsafe { connection.nic.registrar.any(place, Access::LOCAL_WRITE) });
             let (Some(place), Some(pin)) = (place, pin) else {
-                return self.decline(connection) | started;
+                return self.decline(&mut rails.first) | started;
             };
             let key = pin.registration.local_key;
             // SAFETY: as above, and the pin is kept with the read.
@@ -113,7 +124,7 @@ impl Inbound {
             };
             connection.post();
             self.waiting.pop_front();
-            self.reads.push_back(Read { ticket, len, _pin: pin });
+            self.reads.push_back(Read { rail, ticket, len, _pin: pin });
             started = true;
         }
         started

@@ -3,24 +3,30 @@
 mod connection;
 mod credit;
 mod inbound;
+mod locality;
 mod nic;
 mod nics;
 mod outbound;
 mod packet;
 pub(crate) mod path;
+pub(crate) mod rails;
+pub(crate) mod report;
 pub(crate) mod setup;
+pub(crate) mod survey;
+mod timings;
 mod transfers;
 
 use std::{io, sync::Arc};
 
 pub(crate) use nics::{CompletionChannels, Nics};
+pub(crate) use timings::SHORTEST_REGISTERED;
 pub(crate) use transfers::{Exposure, InDoubt, Transfer};
 
 use self::{
-    connection::Connection,
     inbound::Inbound,
     outbound::Outbound,
     packet::{Kind, RemoteBuffer},
+    rails::{Rail, Rails},
     transfers::Transfers,
 };
 use super::{Fault, Sizes};
@@ -44,8 +50,8 @@ const LAST_FRAME: u8 = 0;
 pub(crate) type NicPair = [(u32, u64); 2];
 
 pub(crate) struct VerbsLink {
-    /// Dropped first: the NIC stops before anything that it used is unpinned.
-    connection: Connection,
+    /// Dropped first: the NICs stop before anything that they used is unpinned.
+    rails: Rails,
     outbound: Outbound,
     inbound: Inbound,
     transfers: Transfers,
@@ -62,9 +68,9 @@ pub(crate) struct VerbsLink {
 unsafe impl Send for VerbsLink {}
 
 impl VerbsLink {
-    fn new(connection: Connection, chunk: usize, nics: NicPair, control: Arc<Socket>) -> Self {
-        let (outbound, inbound, transfers) = (Outbound::new(chunk), Inbound::default(), Transfers::default());
-        Self { connection, outbound, inbound, transfers, chunk, completions: Vec::new(), nics, control, ending: None }
+    fn new(rails: Rails, chunk: usize, nics: NicPair, control: Arc<Socket>) -> Self {
+        let (outbound, inbound, transfers) = (Outbound::new(chunk), Inbound::default(), Transfers::new());
+        Self { rails, outbound, inbound, transfers, chunk, completions: Vec::new(), nics, control, ending: None }
     }
 
     pub fn nics(&self) -> NicPair {
@@ -72,8 +78,8 @@ impl VerbsLink {
     }
 
     pub fn send(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
-        let sent = self.outbound.stage(&mut self.connection, header, payload, progress);
-        self.connection.post();
+        let sent = self.outbound.stage(&mut self.rails, header, payload, progress);
+        self.rails.first.post();
         sent
     }
 
@@ -85,7 +91,7 @@ impl VerbsLink {
     }
 
     pub fn delivered(&self) -> u64 {
-        self.connection.acknowledged()
+        self.rails.first.acknowledged()
     }
 
     pub fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool, Fault> {
@@ -119,15 +125,15 @@ impl VerbsLink {
 
     /// Whether the NIC has given the link up. Any thread may ask, as it takes nothing in.
     pub fn has_failed(&mut self) -> bool {
-        self.connection.look_for_fault();
-        self.connection.fault.is_some()
+        self.rails.look_for_fault();
+        self.rails.first.fault.is_some()
     }
 
     /// Stops the NIC, passes on all that it has acknowledged, and says what was wrong with the link.
     pub fn stop(&mut self, inbox: &mut impl Inbox) -> Option<Fault> {
         let own = self.has_failed().then(|| self.announce_fault()).flatten();
         let earlier = self.ending.take().or(own);
-        self.connection.halt();
+        self.rails.halt();
         if earlier.as_ref().is_some_and(|fault| !fault.is_the_links()) {
             return earlier;
         }
@@ -138,17 +144,17 @@ impl VerbsLink {
 
     /// For a link that has been stopped.
     pub fn unacknowledged(&self) -> Unacknowledged {
-        Unacknowledged { bytes: self.connection.unacknowledged(), unsent: self.outbound.unsent() }
+        Unacknowledged { bytes: self.rails.first.unacknowledged(), unsent: self.outbound.unsent() }
     }
 
     /// For a link that has been stopped: the number of the next packet that its NIC would have taken.
     pub fn nic_position(&self) -> Option<u32> {
-        self.connection.pair().receive_sequence().ok()
+        self.rails.first.position()
     }
 
     fn announce_fault(&self) -> Option<Fault> {
         // A peer that disconnects destroys its queue pair, which the NIC may report before the reason is read.
-        let why = self.connection.fault.as_ref().filter(|_| self.control.peek_byte() != Some(LAST_FRAME))?;
+        let why = self.rails.first.fault.as_ref().filter(|_| self.control.peek_byte() != Some(LAST_FRAME))?;
         // The peer's NIC may have seen nothing, and the peer would take the hang-up for a death.
         let _ = self.control.write(why.as_bytes());
         Some(Error::new(ErrorKind::Unreachable, format!("cannot be reached over RDMA: {why}")).into())
@@ -157,10 +163,11 @@ impl VerbsLink {
     /// True if the link [has work left](Self::has_work_left).
     pub fn flush(&mut self) -> Result<bool, Fault> {
         if self.transfers.is_busy() {
-            self.transfers.advance(&mut self.connection, self.chunk);
+            self.transfers.advance(&mut self.rails.first, self.chunk);
         }
         if self.ending.is_none() {
-            self.connection.flush();
+            self.outbound.end_trial(&self.rails.first);
+            self.rails.first.flush();
             self.ending = self.announce_fault();
         }
         // A frame that the peer has read to its end is a send that succeeded, and only `send` can say so.
@@ -169,18 +176,18 @@ impl VerbsLink {
 
     /// Whether the link must be polled even if it has no completion, as when it waits for another's send buffer.
     pub fn has_work_left(&self) -> bool {
-        self.connection.window.must_grant()
+        self.rails.first.window.must_grant()
             || self.inbound.is_reading()
             || self.transfers.is_busy()
             || self.ending.is_some()
     }
 
     pub fn odometer(&self) -> u64 {
-        self.connection.completed + self.connection.packets_received
+        self.rails.first.completed + self.rails.first.packets_received
     }
 
     pub fn is_settled(&self) -> bool {
-        self.connection.acknowledged() == self.connection.packets_sent
+        self.rails.first.acknowledged() == self.rails.first.packets_sent
     }
 
     /// Says whether anything happened.
@@ -189,13 +196,16 @@ impl VerbsLink {
             return false;
         }
         let mut completions = std::mem::take(&mut self.completions);
-        self.connection.collect(&mut completions);
+        self.rails.first.collect(&mut completions);
         let any = !completions.is_empty();
         let is_packet = |done: &&abi::Wc| done.wr_id & nic::RECEIVE != 0 && done.status == abi::WC_SUCCESS;
         let received = completions.iter().filter(is_packet).try_for_each(|packet| self.receive(packet, inbox));
-        self.connection.recycle(&mut completions);
+        self.rails.first.recycle(&mut completions);
+        if self.inbound.is_reading() {
+            self.rails.collect_second(&mut completions);
+        }
         self.completions = completions;
-        match received.and_then(|()| self.inbound.advance(&mut self.connection, inbox)) {
+        match received.and_then(|()| self.inbound.advance(&mut self.rails, inbox)) {
             Ok(advanced) => any | advanced,
             Err(error) => {
                 self.ending = Some(error.into());
@@ -205,12 +215,16 @@ impl VerbsLink {
     }
 
     fn receive(&mut self, completion: &abi::Wc, inbox: &mut impl Inbox) -> Result<()> {
-        let (kind, packet) = self.connection.open(completion).map_err(Error::protocol)?;
+        let (kind, packet) = self.rails.first.open(completion).map_err(Error::protocol)?;
         match kind {
             Kind::Credit => Ok(()),
             Kind::First => self.inbound.first(packet, inbox),
             Kind::More => self.inbound.more(packet, inbox),
-            Kind::Advertise => self.inbound.queue_read(packet.to_array().map(RemoteBuffer::decode), self.chunk),
+            Kind::Advertise | Kind::AdvertiseSecond => {
+                let remote = packet.to_array().map(RemoteBuffer::decode);
+                let rail = if kind == Kind::Advertise { Rail::First } else { Rail::Second };
+                self.inbound.queue_read(remote, rail, self.rails.count(), self.chunk)
+            }
             Kind::ReadDone | Kind::ReadDeclined => {
                 let taken = packet.to_array().map_or(usize::MAX, |bytes| u32::from_le_bytes(bytes) as usize);
                 self.outbound.answered(taken, kind == Kind::ReadDeclined).map_err(Error::protocol)

@@ -1,4 +1,4 @@
-//! What all the links of one endpoint share on one device: the queues, the buffer pools and the credits.
+//! What all the links of one endpoint share on one device: the completion queue, the buffer pools and the credits.
 
 use std::{
     io,
@@ -10,10 +10,17 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{credit::CreditPool, packet::PACKET};
-use crate::sys::{
-    segment,
-    verbs::{Access, Device, Event, Pages, SharedQueues, abi, locked_memory_limit},
+use super::{
+    credit::{CEILING, CreditPool},
+    packet::PACKET,
+};
+use crate::{
+    memory::Registrar,
+    stats::Stats,
+    sys::{
+        segment,
+        verbs::{Access, CompletionQueue, Device, Event, Pages, abi, locked_memory_limit},
+    },
 };
 
 /// Marks a receive's identifier, whose other bits are its buffer's number.
@@ -47,7 +54,8 @@ impl Drop for Share {
 
 /// One endpoint's resources on one device.
 pub struct Nic {
-    pub queues: Arc<SharedQueues>,
+    pub queue: Arc<CompletionQueue>,
+    pub registrar: Registrar,
     /// The receive buffers, then the send buffers.
     pool: Pages,
     _share: Share,
@@ -59,16 +67,16 @@ pub struct Nic {
 
 pub struct State {
     pub credit_pool: CreditPool,
+    /// Those that no pair has posted. There is one for each credit that is free.
+    pub receive_buffers: Vec<u32>,
     /// Every request holds one until it completes, even if it needs no buffer. That bounds the completion queue.
     pub send_buffers: Vec<u32>,
     /// Completions that wait for their link, by queue pair.
     pub mailboxes: HashMap<u32, Mailbox>,
     /// The mailboxes that have had completions since the endpoint last looked.
     pending: Vec<u32>,
-    /// Why the shared queues stopped working.
+    /// Why the completion queue or the device stopped working.
     pub broken: Option<String>,
-    /// Whether the device reports that a pair has [reached its last WQE](Mailbox::has_reached_last_wqe), once that is known.
-    pub reports_last_wqe: Option<bool>,
     polls: u32,
     batch: [abi::Wc; BATCH],
 }
@@ -80,25 +88,22 @@ pub struct Mailbox {
     pub owner: Option<u32>,
     /// What the device said of the pair in an event.
     pub failure: Option<String>,
-    /// Whether the pair has stopped, and each receive that it took has its completion.
-    pub has_reached_last_wqe: bool,
     listed: bool,
 }
 
 impl Nic {
     /// The most receives that a NIC can have on a device with these limits, or why it can have none.
     pub fn most_receives(most: &abi::DeviceAttr) -> Result<usize, &'static str> {
-        match most.max_srq_wr.min(most.max_cqe / 4).max(0) as usize {
-            _ if most.max_srq <= 0 => Err("it has no shared receive queues"),
+        match (most.max_cqe / 4).max(0) as usize {
             _ if most.max_qp_rd_atom.min(most.max_qp_init_rd_atom) <= 0 => Err("it has no RDMA read"),
-            receives if receives < FEWEST_RECEIVES || most.max_qp_wr < QUEUE_DEPTH as i32 => {
+            receives if receives < FEWEST_RECEIVES || most.max_qp_wr < CEILING.max(QUEUE_DEPTH) as i32 => {
                 Err("its queues are too short")
             }
             receives => Ok(receives),
         }
     }
 
-    pub fn open(device: &Arc<Device>) -> Result<Nic, String> {
+    pub fn open(device: &Arc<Device>, stats: &Arc<Stats>) -> Result<Nic, String> {
         let (limit, most) = (locked_memory_limit(), Nic::most_receives(&device.attributes)?);
         // An eighth of what is left leaves room for transfers, for other endpoints and for other libraries.
         let receives = (limit.saturating_sub(POOLED.load(Relaxed)) / 8 / PACKET).clamp(FEWEST_RECEIVES, most.min(4096));
@@ -112,25 +117,25 @@ impl Nic {
         let pool = Pages::new(device, bytes, Access::LOCAL_WRITE).map_err(failed("register buffers"))?;
         let probe_page =
             Pages::new(device, PACKET, Access::LOCAL_WRITE_REMOTE_READ).map_err(failed("register a page"))?;
-        // A failing pair flushes every request: a marker for each send, and two more a link.
-        let queues = SharedQueues::new(device, receives, 2 * receives + 2 * sends).map_err(failed("create queues"))?;
+        // A failing pair flushes every request: its receives, a marker for each send, and its probe.
+        let queue =
+            CompletionQueue::new(device, 2 * receives + 2 * sends).map_err(failed("create a completion queue"))?;
         let state = Mutex::new(State {
             credit_pool: CreditPool::new(receives),
+            receive_buffers: (0..receives as u32).collect(),
             send_buffers: (receives as u32..(receives + sends) as u32).collect(),
             mailboxes: HashMap::default(),
             pending: Vec::new(),
             broken: None,
-            reports_last_wqe: None,
             polls: 0,
             batch: [abi::Wc::default(); BATCH],
         });
-        let nic = Nic { queues: Arc::new(queues), pool, _share: share, probe_page, state };
-        nic.post_receives(0..receives as u32).map_err(failed("post receives"))?;
-        Ok(nic)
+        let registrar = Registrar::new(device.clone(), stats.clone());
+        Ok(Nic { queue: Arc::new(queue), registrar, pool, _share: share, probe_page, state })
     }
 
     pub fn device(&self) -> &Arc<Device> {
-        &self.queues.device
+        &self.queue.device
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
@@ -145,21 +150,9 @@ impl Nic {
         abi::Sge { addr: self.buffer(number) as u64, length: len as u32, lkey: self.pool.registration.local_key }
     }
 
-    fn post_receives(&self, numbers: impl Iterator<Item = u32>) -> io::Result<()> {
-        let buffers = numbers.map(|number| (RECEIVE | u64::from(number), self.describe_buffer(number, PACKET)));
-        // SAFETY: nothing reads a receive buffer between its posting and its completion, and the pool outlives the queues.
-        unsafe { self.queues.post_receives(buffers) }
-    }
-
-    /// Gives the NIC back the buffers of these completions, which must not be read again.
-    pub fn repost(&self, completions: &[abi::Wc]) -> io::Result<()> {
-        let mut receives = completions.iter().filter(|done| done.wr_id & RECEIVE != 0).peekable();
-        if receives.peek().is_none() { Ok(()) } else { self.post_receives(receives.map(|done| done.wr_id as u32)) }
-    }
-
     /// Records the device's events. It makes a system call.
     pub fn poll_events(&self, state: &mut State) {
-        self.queues.take_events().into_iter().for_each(|event| state.record_event(event));
+        self.queue.take_events().into_iter().for_each(|event| state.record_event(event));
     }
 
     /// Moves all completions from the NIC to their mailboxes.
@@ -179,12 +172,9 @@ impl Nic {
     }
 
     fn reap_batch(&self, state: &mut State) -> io::Result<usize> {
-        let completions = self.queues.poll(&mut state.batch)?;
+        let completions = self.queue.poll(&mut state.batch)?;
         for completion in completions {
-            let Some(mailbox) = state.mailboxes.get_mut(&completion.qp_num) else {
-                self.repost(&[*completion])?;
-                continue;
-            };
+            let Some(mailbox) = state.mailboxes.get_mut(&completion.qp_num) else { continue };
             mailbox.completions.push(*completion);
             if !std::mem::replace(&mut mailbox.listed, true) {
                 state.pending.push(completion.qp_num);
@@ -216,10 +206,6 @@ impl State {
                     mailbox.failure.get_or_insert(why);
                     self.pending.push(queue_pair);
                 }
-            }
-            Event::LastWqeReached(queue_pair) => {
-                self.reports_last_wqe = Some(true);
-                self.mailboxes.entry(queue_pair).and_modify(|mailbox| mailbox.has_reached_last_wqe = true);
             }
         }
     }
@@ -254,21 +240,18 @@ mod tests {
     #[test]
     fn a_device_is_held_to_each_of_its_limits() {
         let ample = abi::DeviceAttr {
-            max_qp_wr: 64,
+            max_qp_wr: 128,
             max_cqe: 4000,
             max_qp_rd_atom: 1,
             max_qp_init_rd_atom: 1,
-            max_srq: 1,
-            max_srq_wr: 2000,
             ..Default::default()
         };
         let too_short = Err("its queues are too short");
         for (device, verdict) in [
             (ample, Ok(1000)),
-            (abi::DeviceAttr { max_srq_wr: 64, ..ample }, Ok(64)),
-            (abi::DeviceAttr { max_srq_wr: 63, ..ample }, too_short),
-            (abi::DeviceAttr { max_qp_wr: 63, ..ample }, too_short),
-            (abi::DeviceAttr { max_srq: 0, ..ample }, Err("it has no shared receive queues")),
+            (abi::DeviceAttr { max_cqe: 256, ..ample }, Ok(64)),
+            (abi::DeviceAttr { max_cqe: 255, ..ample }, too_short),
+            (abi::DeviceAttr { max_qp_wr: 127, ..ample }, too_short),
             (abi::DeviceAttr { max_qp_init_rd_atom: 0, ..ample }, Err("it has no RDMA read")),
         ] {
             assert_eq!(Nic::most_receives(&device), verdict);

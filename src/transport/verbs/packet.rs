@@ -18,6 +18,8 @@ pub enum Kind {
     ReadDone,
     /// As `ReadDone`, and it wants the rest sent.
     ReadDeclined,
+    /// As `Advertise`, to be read over the second path.
+    AdvertiseSecond,
 }
 
 /// A packet's immediate data.
@@ -40,7 +42,8 @@ impl Immediate {
     pub fn decode(bits: u32) -> Option<Immediate> {
         use Kind::*;
         let [first, credits, low, high] = bits.to_ne_bytes();
-        let kind = *[Credit, First, More, Advertise, ReadDone, ReadDeclined].get(usize::from(first & 0x7f))?;
+        let kind = *[Credit, First, More, Advertise, ReadDone, ReadDeclined, AdvertiseSecond]
+            .get(usize::from(first & 0x7f))?;
         Some(Immediate { kind, starved: first >> 7 != 0, credits, received: u16::from_le_bytes([low, high]) })
     }
 }
@@ -77,7 +80,7 @@ mod tests {
         }
         let remote = RemoteBuffer { address: u64::MAX - 1, key: 7, len: 1 << 31 };
         assert_eq!(RemoteBuffer::decode(remote.encode()), remote);
-        assert_eq!(Immediate::decode(u32::from_ne_bytes([6, 0, 0, 0])), None);
+        assert_eq!(Immediate::decode(u32::from_ne_bytes([7, 0, 0, 0])), None);
     }
 
     #[test]
@@ -85,6 +88,9 @@ mod tests {
         let immediates = [Kind::Credit, Kind::First, Kind::More, Kind::Advertise, Kind::ReadDone, Kind::ReadDeclined]
             .map(|kind| Immediate { kind, starved: kind == Kind::More, credits: 200, received: 0xfedc });
         assert_recorded("rdma.labels", immediates.map(|immediate| immediate.encode().to_ne_bytes()).as_flattened());
+        let second = Immediate { kind: Kind::AdvertiseSecond, ..immediates[0] };
+        assert_recorded("rdma.second-path", &second.encode().to_ne_bytes());
+        assert_eq!(Immediate::decode(second.encode()), Some(second));
         let remote = RemoteBuffer { address: 0x7f00_0000_3000, key: 0x1234, len: 512 << 10 };
         assert_recorded("rdma.loan", &remote.encode());
         assert_eq!(RemoteBuffer::decode(recorded("rdma.loan").try_into().unwrap()), remote);

@@ -7,6 +7,7 @@ use super::{
     connection::{Connection, Sequence},
     outbound::CHUNKS_IN_FLIGHT,
     packet::{PACKET, RemoteBuffer},
+    timings::{SHORTEST_REGISTERED, Timings, Trial, Way},
 };
 use crate::{
     buffer::{Buffer, Span},
@@ -16,8 +17,8 @@ use crate::{
     wire::Interruption,
 };
 
-/// Below this, copying through packet buffers costs less than a registration.
-const WORTH_REGISTERING: usize = 64 << 10;
+/// Until a link has timings, a transfer's memory is registered from this length on.
+const FIRST_GUESS: usize = 64 << 10;
 
 /// The far end of a transfer. It must have been checked, because a NIC that refuses an access breaks the link.
 #[derive(Clone, Copy)]
@@ -68,19 +69,26 @@ impl InDoubt {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Transfers {
     waiting: VecDeque<(Transfer, Buffer)>,
     /// How much of the first that waits has been posted.
     offset: usize,
-    /// Whether registering that one has failed.
+    /// Whether copying that one is quicker, or registering it has failed.
     must_copy: bool,
     pieces: VecDeque<Piece>,
     begun: u64,
     done: u64,
+    timings: Timings,
+    /// The oldest transfer, if it is being timed.
+    trial: Option<Trial>,
 }
 
 impl Transfers {
+    pub fn new() -> Self {
+        let (waiting, offset, must_copy, pieces, begun, done, trial) = Default::default();
+        Self { waiting, offset, must_copy, pieces, begun, done, timings: Timings::new(FIRST_GUESS), trial }
+    }
+
     pub fn is_busy(&self) -> bool {
         self.done < self.begun
     }
@@ -88,6 +96,7 @@ impl Transfers {
     pub fn advance(&mut self, connection: &mut Connection, chunk: usize) {
         while let Some(piece) = self.pieces.front().filter(|piece| piece.ticket <= connection.completed) {
             self.done += u64::from(piece.is_last);
+            self.trial.take_if(|_| piece.is_last).into_iter().for_each(|trial| self.timings.end(trial));
             self.pieces.pop_front();
         }
         while self.post_piece(connection, chunk).is_some() {}
@@ -102,13 +111,18 @@ impl Transfers {
             (abi::WR_RDMA_READ, Access::LOCAL_WRITE)
         };
         let mut near = buffer.span_at(self.offset, chunk);
-        let mut pin =
-            Some(near).filter(|near| near.len() > PACKET).and_then(|near| Pin::resident(connection.nic.device(), near));
-        if pin.is_none() && near.len() >= WORTH_REGISTERING && !self.must_copy {
+        let registrar = &connection.nic.registrar;
+        // A transfer that is being copied has been looked up already.
+        let mut pin = (near.len() > PACKET && !self.must_copy).then(|| registrar.resident(near)).flatten();
+        if pin.is_none() && self.offset == 0 && buffer.len() >= SHORTEST_REGISTERED {
+            let trial = self.pieces.is_empty().then(|| self.timings.begin(buffer.len()));
+            self.must_copy = trial.map_or_else(|| self.timings.best(buffer.len()), |trial| trial.way) == Way::Copy;
+            self.trial = trial.or(self.trial);
+        }
+        if pin.is_none() && near.len() >= SHORTEST_REGISTERED && !self.must_copy {
             let pinned = self.pieces.iter().filter(|piece| piece.pin.is_some()).count();
             // SAFETY: the buffer is lent until the transfer is done or the link is dropped, and the pin goes by then.
-            pin = (pinned < CHUNKS_IN_FLIGHT)
-                .then(|| unsafe { Pin::transient(connection.nic.device(), near, access) })?;
+            pin = (pinned < CHUNKS_IN_FLIGHT).then(|| unsafe { registrar.transient(near, access.brief()) })?;
             // A piece that ends frees locked memory.
             if pin.is_none() && pinned > 0 {
                 return None;
@@ -158,9 +172,14 @@ impl VerbsLink {
         self.transfers.waiting.push_back((far, buffer));
         self.transfers.begun += 1;
         // Only `flush` retires pieces, so that whoever waits for them is in a round when they end.
-        while self.transfers.post_piece(&mut self.connection, self.chunk).is_some() {}
-        self.connection.post();
+        while self.transfers.post_piece(&mut self.rails.first, self.chunk).is_some() {}
+        self.rails.first.post();
         self.transfers.begun
+    }
+
+    /// Whether the NIC would have a short transfer before [`transfer`](Self::transfer) returns.
+    pub fn can_transfer_at_once(&self) -> bool {
+        self.transfers.waiting.is_empty() && self.rails.first.can_post()
     }
 
     pub fn transferred(&self) -> u64 {
@@ -170,11 +189,11 @@ impl VerbsLink {
     /// For a link that has been [stopped](Self::stop). Puts and gets are never under way together, and a get is simply
     /// made again.
     pub fn transfers_in_doubt(&mut self) -> InDoubt {
-        self.transfers.advance(&mut self.connection, self.chunk);
+        self.transfers.advance(&mut self.rails.first, self.chunk);
         let Transfers { waiting, offset, pieces, done, .. } = &mut self.transfers;
         let pieces = pieces.drain(..).filter(|piece| piece.writes.is_some()).map(|piece| Piece { pin: None, ..piece });
         let offset = if waiting.front().is_some_and(|(far, _)| far.writes) { *offset } else { 0 };
-        InDoubt { done: *done, sequence: self.connection.sequence, pieces: pieces.collect(), offset }
+        InDoubt { done: *done, sequence: self.rails.first.sequence, pieces: pieces.collect(), offset }
     }
 
     /// The key with which this link's peer reaches `memory`. An error is worded to follow this process's name.
@@ -182,13 +201,13 @@ impl VerbsLink {
     /// # Safety
     /// The memory must be fit for the access, and the same in each call, for as long as the exposure lasts.
     pub unsafe fn expose(&self, exposure: &mut Exposure, memory: Span<'_>, is_writable: bool) -> Result<u32, String> {
-        let device = self.connection.nic.device();
+        let device = self.rails.first.nic.device();
         if let Some(pin) = exposure.0.iter().find(|pin| Arc::ptr_eq(&pin.registration.device, device)) {
             return Ok(pin.registration.remote_key);
         }
         let access = if is_writable { Access::ALL } else { Access::REMOTE_READ };
         // SAFETY: by this function's contract.
-        let pin = unsafe { Pin::transient(device, memory, access) }.ok_or_else(|| {
+        let pin = unsafe { self.rails.first.nic.registrar.transient(memory, access) }.ok_or_else(|| {
             let (size, limit) = (Size(memory.len() as u64), locked_memory_limit());
             if !device.library.fork_keeps_pages() {
                 return "registers none of its program's memory, as a forked child would lose those pages here".into();

@@ -188,6 +188,7 @@ FIELD(nw_endpoint_info_t, calls_waiting, uint64_t, 48)
 FIELD(nw_endpoint_info_t, calls_taken, uint64_t, 56)
 FIELD(nw_endpoint_info_t, pool_bytes, uint64_t, 64)
 FIELD(nw_endpoint_info_t, warm_bytes, uint64_t, 72)
+FIELD(nw_endpoint_info_t, registrations, uint64_t, 80)
 
 FIELD(nw_peer_info_t, struct_size, uint32_t, 0)
 FIELD(nw_peer_info_t, ending, nw_result_t, 4)

@@ -93,6 +93,7 @@ constants! {
         FI_AV_TABLE = 2;
         FI_MR_BASIC = 1;
         FI_MR_SCALABLE = 2;
+        FI_MR_ALLOCATED = 32;
         FI_CQ_FORMAT_CONTEXT = 1;
         FI_CQ_FORMAT_MSG = 2;
         FI_CQ_FORMAT_DATA = 3;

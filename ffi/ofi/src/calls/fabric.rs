@@ -68,8 +68,7 @@ unsafe extern "C" fn open_domain(fabric: Fid, info: *mut fi_info, out: *mut Fid,
     status(|| {
         let attr = copy_or_zeros(required(info, "info")?.domain_attr);
         check_name("the domain's name", text(attr.name)).map_err(|why| refuse(FI_EINVAL, why))?;
-        let (state, api_version) =
-            (State::new(attr.mr_mode == FI_MR_BASIC), (*fabric.cast::<fid_fabric>()).api_version);
+        let (state, api_version) = (State::new(attr.mr_mode), (*fabric.cast::<fid_fabric>()).api_version);
         let is_auto = attr.data_progress == FI_PROGRESS_AUTO;
         let domain = Arc::new(Domain::new(state, is_auto || attr.threading != FI_THREAD_DOMAIN, api_version));
         let background = is_auto.then(Background::default);

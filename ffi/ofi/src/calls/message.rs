@@ -51,42 +51,55 @@ unsafe fn receive(ep: Fid, call: Call, parts: &[Part]) -> Result {
     call.start(ep, FI_RECV, |port, shared, request| port.receive_untagged(shared, request, Lent::new(parts)))
 }
 
-unsafe extern "C" fn recv(ep: Fid, start: *mut u8, len: usize, _: Desc, from: fi_addr_t, context: Context) -> isize {
-    posted(|| receive(ep, Call::new(FI_MSG, from, context), &[Part { start, len }]))
+unsafe extern "C" fn recv(ep: Fid, start: *mut u8, len: usize, desc: Desc, from: fi_addr_t, context: Context) -> isize {
+    let part = Part { start, len };
+    posted(|| receive(ep, Call::new(FI_MSG, from, context).described(desc, part), &[part]))
 }
 
 unsafe extern "C" fn recvv(
     ep: Fid,
     parts: *const Part,
-    _: Desc,
+    descs: Desc,
     len: usize,
     from: fi_addr_t,
     context: Context,
 ) -> isize {
-    posted(|| receive(ep, Call::new(FI_MSG, from, context), list(parts, len)))
+    let parts = list(parts, len);
+    posted(|| receive(ep, Call::new(FI_MSG, from, context).each_described(descs, parts), parts))
 }
 
 unsafe extern "C" fn recvmsg(ep: Fid, msg: *const fi_msg, flags: u64) -> isize {
     posted(|| {
         let msg = required(msg, "msg")?;
         check_flags(flags, !(FI_PEEK | FI_CLAIM | FI_DISCARD), "fi_recvmsg")?;
-        receive(ep, Call::new(FI_MSG, msg.addr, msg.context).with(flags), list(msg.msg_iov, msg.iov_count))
+        let parts = list(msg.msg_iov, msg.iov_count);
+        receive(ep, Call::new(FI_MSG, msg.addr, msg.context).with(flags).each_described(msg.desc, parts), parts)
     })
 }
 
-unsafe extern "C" fn send(ep: Fid, start: *mut u8, len: usize, _: Desc, to: fi_addr_t, context: Context) -> isize {
-    posted(|| transmit(ep, Call::new(FI_MSG, to, context), TAG, &[Part { start, len }]))
+unsafe extern "C" fn send(ep: Fid, start: *mut u8, len: usize, desc: Desc, to: fi_addr_t, context: Context) -> isize {
+    let part = Part { start, len };
+    posted(|| transmit(ep, Call::new(FI_MSG, to, context).described(desc, part), TAG, &[part]))
 }
 
-unsafe extern "C" fn sendv(ep: Fid, parts: *const Part, _: Desc, len: usize, to: fi_addr_t, context: Context) -> isize {
-    posted(|| transmit(ep, Call::new(FI_MSG, to, context), TAG, list(parts, len)))
+unsafe extern "C" fn sendv(
+    ep: Fid,
+    parts: *const Part,
+    descs: Desc,
+    len: usize,
+    to: fi_addr_t,
+    context: Context,
+) -> isize {
+    let parts = list(parts, len);
+    posted(|| transmit(ep, Call::new(FI_MSG, to, context).each_described(descs, parts), TAG, parts))
 }
 
 unsafe extern "C" fn sendmsg(ep: Fid, msg: *const fi_msg, flags: u64) -> isize {
     posted(|| {
         let msg = required(msg, "msg")?;
-        let call = Call::new(FI_MSG, msg.addr, msg.context).with(flags);
-        transmit(ep, call, with_data_if(TAG, msg.data, flags), list(msg.msg_iov, msg.iov_count))
+        let parts = list(msg.msg_iov, msg.iov_count);
+        let call = Call::new(FI_MSG, msg.addr, msg.context).with(flags).each_described(msg.desc, parts);
+        transmit(ep, call, with_data_if(TAG, msg.data, flags), parts)
     })
 }
 
@@ -98,12 +111,13 @@ unsafe extern "C" fn senddata(
     ep: Fid,
     start: *mut u8,
     len: usize,
-    _: Desc,
+    desc: Desc,
     data: u64,
     to: fi_addr_t,
     context: Context,
 ) -> isize {
-    posted(|| transmit(ep, Call::new(FI_MSG, to, context), TAG.with_data(data), &[Part { start, len }]))
+    let part = Part { start, len };
+    posted(|| transmit(ep, Call::new(FI_MSG, to, context).described(desc, part), TAG.with_data(data), &[part]))
 }
 
 unsafe extern "C" fn injectdata(ep: Fid, start: *mut u8, len: usize, data: u64, to: fi_addr_t) -> isize {

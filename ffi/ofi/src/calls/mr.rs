@@ -1,8 +1,8 @@
-//! Memory regions. Local buffers need none, so only remote access makes one mean anything.
+//! Memory regions. Local buffers need none, though a long one that has one is registered with a NIC only once.
 
 use std::{
     ffi::{c_int, c_void},
-    ptr::null_mut,
+    ptr::without_provenance_mut,
     sync::Arc,
 };
 
@@ -25,6 +25,7 @@ struct Mr {
     key: Option<u64>,
     /// The address by which peers name its first byte.
     base: u64,
+    descriptor: usize,
 }
 
 impl Object for Mr {
@@ -68,9 +69,10 @@ unsafe extern "C" fn regv(
         let domain = OpenDomain::of(domain).domain.clone();
         let register = || domain.with(|state| state.register(memory, access & FI_REMOTE_WRITE != 0, requested_key));
         let key = (access & (FI_REMOTE_READ | FI_REMOTE_WRITE) != 0).then(register).transpose()?;
-        let face = fid_mr { fid: Mr::fid(context, &OBJECT), mem_desc: null_mut(), key: key.unwrap_or(requested_key) };
-        let base = domain.without_waking(|state| state.base_of(memory));
-        Mr { domain, key, base }.publish(out, face)
+        let (base, descriptor) = domain.without_waking(|state| (state.base_of(memory), state.keep_registered(memory)));
+        let mem_desc = without_provenance_mut(descriptor);
+        let face = fid_mr { fid: Mr::fid(context, &OBJECT), mem_desc, key: key.unwrap_or(requested_key) };
+        Mr { domain, key, base, descriptor }.publish(out, face)
     })
 }
 
@@ -124,7 +126,8 @@ pub unsafe extern "C" fn map_keys(_: Fid, command: c_int, argument: *mut c_void)
 
 unsafe extern "C" fn close(fid: Fid) -> c_int {
     status(|| {
-        let Mr { domain, key, .. } = Mr::destroy(fid);
+        let Mr { domain, key, descriptor, .. } = Mr::destroy(fid);
+        domain.without_waking(|state| state.forget_descriptor(descriptor));
         key.into_iter().for_each(|key| domain.with(|state| state.deregister(key)));
         Ok(())
     })

@@ -40,7 +40,8 @@ unsafe fn described(ep: Fid, msg: *const fi_msg_rma, flags: u64, transfer: impl 
     posted(|| {
         let msg = required(msg, "msg")?;
         let (memory, targets) = (Lent::new(list(msg.msg_iov, msg.iov_count)), list(msg.rma_iov, msg.rma_iov_count));
-        let (call, transfer) = (Call::new(FI_RMA, msg.addr, msg.context).with(flags), transfer(msg.data));
+        let call = Call::new(FI_RMA, msg.addr, msg.context).with(flags).each_described(msg.desc, memory.parts());
+        let transfer = transfer(msg.data);
         call.start(ep, FI_SEND, |port, shared, request| port.transfer(shared, request, transfer, memory, targets))
     })
 }
@@ -49,26 +50,28 @@ unsafe extern "C" fn read(
     ep: Fid,
     start: *mut u8,
     len: usize,
-    _: Desc,
+    desc: Desc,
     from: fi_addr_t,
     addr: u64,
     key: u64,
     context: Context,
 ) -> isize {
-    one_range(ep, Call::new(FI_RMA, from, context), Read, &[Part { start, len }], addr, key)
+    let part = Part { start, len };
+    one_range(ep, Call::new(FI_RMA, from, context).described(desc, part), Read, &[part], addr, key)
 }
 
 unsafe extern "C" fn readv(
     ep: Fid,
     parts: *const Part,
-    _: Desc,
+    descs: Desc,
     len: usize,
     from: fi_addr_t,
     addr: u64,
     key: u64,
     context: Context,
 ) -> isize {
-    one_range(ep, Call::new(FI_RMA, from, context), Read, list(parts, len), addr, key)
+    let parts = list(parts, len);
+    one_range(ep, Call::new(FI_RMA, from, context).each_described(descs, parts), Read, parts, addr, key)
 }
 
 unsafe extern "C" fn readmsg(ep: Fid, msg: *const fi_msg_rma, flags: u64) -> isize {
@@ -79,26 +82,28 @@ unsafe extern "C" fn write(
     ep: Fid,
     start: *mut u8,
     len: usize,
-    _: Desc,
+    desc: Desc,
     to: fi_addr_t,
     addr: u64,
     key: u64,
     context: Context,
 ) -> isize {
-    one_range(ep, Call::new(FI_RMA, to, context), Write(None), &[Part { start, len }], addr, key)
+    let part = Part { start, len };
+    one_range(ep, Call::new(FI_RMA, to, context).described(desc, part), Write(None), &[part], addr, key)
 }
 
 unsafe extern "C" fn writev(
     ep: Fid,
     parts: *const Part,
-    _: Desc,
+    descs: Desc,
     len: usize,
     to: fi_addr_t,
     addr: u64,
     key: u64,
     context: Context,
 ) -> isize {
-    one_range(ep, Call::new(FI_RMA, to, context), Write(None), list(parts, len), addr, key)
+    let parts = list(parts, len);
+    one_range(ep, Call::new(FI_RMA, to, context).each_described(descs, parts), Write(None), parts, addr, key)
 }
 
 unsafe extern "C" fn writemsg(ep: Fid, msg: *const fi_msg_rma, flags: u64) -> isize {
@@ -113,14 +118,15 @@ unsafe extern "C" fn writedata(
     ep: Fid,
     start: *mut u8,
     len: usize,
-    _: Desc,
+    desc: Desc,
     data: u64,
     to: fi_addr_t,
     addr: u64,
     key: u64,
     context: Context,
 ) -> isize {
-    one_range(ep, Call::new(FI_RMA, to, context), Write(Some(data)), &[Part { start, len }], addr, key)
+    let part = Part { start, len };
+    one_range(ep, Call::new(FI_RMA, to, context).described(desc, part), Write(Some(data)), &[part], addr, key)
 }
 
 unsafe extern "C" fn injectdata(

@@ -52,26 +52,30 @@ unsafe extern "C" fn recv(
     ep: Fid,
     start: *mut u8,
     len: usize,
-    _: Desc,
+    desc: Desc,
     from: fi_addr_t,
     bits: u64,
     ignore: u64,
     context: Context,
 ) -> isize {
-    posted(|| receive(ep, Call::new(FI_TAGGED, from, context), filter(bits, ignore), &[Part { start, len }]))
+    let part = Part { start, len };
+    posted(|| receive(ep, Call::new(FI_TAGGED, from, context).described(desc, part), filter(bits, ignore), &[part]))
 }
 
 unsafe extern "C" fn recvv(
     ep: Fid,
     parts: *const Part,
-    _: Desc,
+    descs: Desc,
     len: usize,
     from: fi_addr_t,
     bits: u64,
     ignore: u64,
     context: Context,
 ) -> isize {
-    posted(|| receive(ep, Call::new(FI_TAGGED, from, context), filter(bits, ignore), list(parts, len)))
+    let parts = list(parts, len);
+    posted(|| {
+        receive(ep, Call::new(FI_TAGGED, from, context).each_described(descs, parts), filter(bits, ignore), parts)
+    })
 }
 
 unsafe extern "C" fn recvmsg(ep: Fid, msg: *const fi_msg_tagged, flags: u64) -> isize {
@@ -81,6 +85,7 @@ unsafe extern "C" fn recvmsg(ep: Fid, msg: *const fi_msg_tagged, flags: u64) -> 
         let (call, filter) = (Call::new(FI_TAGGED, msg.addr, msg.context).with(flags), filter(msg.tag, msg.ignore));
         // The parts of a peek or a discard need not be valid.
         let parts = if flags & (FI_PEEK | FI_DISCARD) == 0 { list(msg.msg_iov, msg.iov_count) } else { &[] };
+        let call = call.each_described(msg.desc, parts);
         match flags & (FI_PEEK | FI_CLAIM | FI_DISCARD) {
             0 => receive(ep, call, filter, parts),
             FI_DISCARD => Err(refuse(FI_EBADFLAGS, "FI_DISCARD goes with FI_PEEK or FI_CLAIM")),
@@ -100,31 +105,34 @@ unsafe extern "C" fn send(
     ep: Fid,
     start: *mut u8,
     len: usize,
-    _: Desc,
+    desc: Desc,
     to: fi_addr_t,
     bits: u64,
     context: Context,
 ) -> isize {
-    posted(|| start_send(ep, Call::new(FI_TAGGED, to, context), tag(bits), &[Part { start, len }]))
+    let part = Part { start, len };
+    posted(|| start_send(ep, Call::new(FI_TAGGED, to, context).described(desc, part), tag(bits), &[part]))
 }
 
 unsafe extern "C" fn sendv(
     ep: Fid,
     parts: *const Part,
-    _: Desc,
+    descs: Desc,
     len: usize,
     to: fi_addr_t,
     bits: u64,
     context: Context,
 ) -> isize {
-    posted(|| start_send(ep, Call::new(FI_TAGGED, to, context), tag(bits), list(parts, len)))
+    let parts = list(parts, len);
+    posted(|| start_send(ep, Call::new(FI_TAGGED, to, context).each_described(descs, parts), tag(bits), parts))
 }
 
 unsafe extern "C" fn sendmsg(ep: Fid, msg: *const fi_msg_tagged, flags: u64) -> isize {
     posted(|| {
         let msg = required(msg, "msg")?;
-        let call = Call::new(FI_TAGGED, msg.addr, msg.context).with(flags);
-        start_send(ep, call, with_data_if(tag(msg.tag), msg.data, flags), list(msg.msg_iov, msg.iov_count))
+        let parts = list(msg.msg_iov, msg.iov_count);
+        let call = Call::new(FI_TAGGED, msg.addr, msg.context).with(flags).each_described(msg.desc, parts);
+        start_send(ep, call, with_data_if(tag(msg.tag), msg.data, flags), parts)
     })
 }
 
@@ -136,13 +144,16 @@ unsafe extern "C" fn senddata(
     ep: Fid,
     start: *mut u8,
     len: usize,
-    _: Desc,
+    desc: Desc,
     data: u64,
     to: fi_addr_t,
     bits: u64,
     context: Context,
 ) -> isize {
-    posted(|| start_send(ep, Call::new(FI_TAGGED, to, context), tag(bits).with_data(data), &[Part { start, len }]))
+    let part = Part { start, len };
+    posted(|| {
+        start_send(ep, Call::new(FI_TAGGED, to, context).described(desc, part), tag(bits).with_data(data), &[part])
+    })
 }
 
 unsafe extern "C" fn injectdata(ep: Fid, start: *mut u8, len: usize, data: u64, to: fi_addr_t, bits: u64) -> isize {

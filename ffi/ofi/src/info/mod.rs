@@ -142,7 +142,8 @@ pub fn fit_domain(attr: &mut fi_domain_attr, api_version: u32) -> Fit {
     attr.mr_mode = match attr.mr_mode {
         FI_MR_BASIC | FI_MR_SCALABLE => attr.mr_mode,
         _ if api_version < version(1, 5) => FI_MR_SCALABLE,
-        _ => 0,
+        // Nothing needs it, but only that promise lets a NIC keep the pages.
+        offered => offered & FI_MR_ALLOCATED,
     };
     attr.mr_key_size = up_to("domain_attr.mr_key_size", attr.mr_key_size, 8)?;
     attr.cq_data_size = up_to("domain_attr.cq_data_size", attr.cq_data_size, 8)?;

@@ -4,6 +4,7 @@ use std::{ptr::null_mut, time::Duration};
 
 use nearwire::{
     ErrorKind, Filter, PeerId, Source, Tag, Target,
+    internals::libfabric::would_wait_for_nic,
     raw::{OpId, Part, Raw, Until},
 };
 
@@ -41,7 +42,7 @@ impl Port {
         memory: Lent<'_>,
         targets: &[fi_rma_iov],
     ) -> Result {
-        let (peer, mut compound) = (self.peer_to_access(shared, request)?, Compound::default());
+        let (peer, mut compound) = (self.peer_to_access(shared, request, targets, true)?, Compound::default());
         let Transfer::Write(data) = transfer else {
             let pieces = cut(shared, peer, [Some(memory.parts())], targets)?;
             return self.launch(peer, Ticket::new(request, FI_READ), compound, pieces, |mut raw, piece, word| {
@@ -64,16 +65,22 @@ impl Port {
         })
     }
 
-    /// An inject may be the caller's last call for a long time, so it does not queue behind a connection.
-    pub(super) fn peer_to_access(&mut self, shared: &Shared, request: Request) -> Result<PeerId> {
-        let peer = self.peer(shared, request.address)?;
-        if request.flags & FI_INJECT != 0
-            && self.endpoint.peer(peer).is_some_and(|peer| peer.route().is_none())
-            && self.endpoint.within(Duration::ZERO).establish(peer).is_err_and(|why| why.kind() == ErrorKind::TimedOut)
-        {
-            return Err(Errno::AGAIN);
+    /// An inject may be the caller's last call for a long time, so it does not queue behind a connection or a NIC.
+    pub(super) fn peer_to_access(
+        &mut self,
+        shared: &Shared,
+        request: Request,
+        targets: &[fi_rma_iov],
+        is_put: bool,
+    ) -> Result<PeerId> {
+        let (peer, endpoint) = (self.peer(shared, request.address)?, &mut self.endpoint);
+        if request.flags & FI_INJECT == 0 {
+            return Ok(peer);
         }
-        Ok(peer)
+        let is_connecting = endpoint.peer(peer).is_some_and(|peer| peer.route().is_none())
+            && endpoint.within(Duration::ZERO).establish(peer).is_err_and(|why| why.kind() == ErrorKind::TimedOut);
+        let would_wait = |target: &fi_rma_iov| would_wait_for_nic(endpoint, Target::new(peer, target.key, 0), is_put);
+        if is_connecting || targets.iter().any(would_wait) { Err(Errno::AGAIN) } else { Ok(peer) }
     }
 
     /// Starts each piece. With none, the operation only waits for its turn.

@@ -96,7 +96,7 @@ impl Port {
             ));
         }
         check_injectable(if request.flags & FI_INJECT == 0 { 0 } else { len })?;
-        let peer = self.peer_to_access(shared, request)?;
+        let peer = self.peer_to_access(shared, request, targets, false)?;
         let lists = [
             (op != AtomicOp::Load).then_some(operands.parts()),
             (call == AtomicCall::Compare).then_some(expected.parts()),

@@ -67,7 +67,10 @@ impl Port {
 
     #[inline(never)]
     fn finish(&mut self, shared: &mut Shared, context: u64, label: Label, result: Result<Status, Error>) {
-        let (ticket, detail) = (label.ticket(context), label.detail());
+        let (ticket, mut detail) = (label.ticket(context), label.detail());
+        if let Detail::Resident(key) = detail {
+            (_, detail) = self.residences.remove(key);
+        }
         if let Detail::Compound(compound) = detail
             && let compound = &mut self.compounds[compound]
             && compound.others > 0
@@ -92,7 +95,7 @@ impl Port {
                 entry.fields.buf = start;
                 return self.report_packed(shared, buffer, ticket, entry, failure);
             }
-            Detail::Discard => return,
+            Detail::Discard | Detail::Resident(_) => return,
         };
         match failure {
             None => self.reporter.succeed(shared, ticket, entry),

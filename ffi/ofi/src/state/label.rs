@@ -28,6 +28,8 @@ pub(super) enum Detail {
     Packed(usize),
     /// A receive into nothing, which nobody hears of.
     Discard,
+    /// An operation that uses a kept registration, by the key of that and of its own detail.
+    Resident(usize),
 }
 
 #[derive(Default)]
@@ -57,6 +59,7 @@ impl Label {
             Detail::Compound(key) => (2, key),
             Detail::Packed(key) => (3, key),
             Detail::Discard => (4, 0),
+            Detail::Resident(key) => (5, key),
         };
         let flags = ticket.flags & FLAGS | u64::from(ticket.flags & FI_COMPLETION != 0);
         Self(flags | kind << KIND_AT | (number as u64) << NUMBER_AT)
@@ -75,7 +78,8 @@ impl Label {
             1 => Detail::Outbound,
             2 => Detail::Compound(number),
             3 => Detail::Packed(number),
-            _ => Detail::Discard,
+            4 => Detail::Discard,
+            _ => Detail::Resident(number),
         }
     }
 
@@ -102,6 +106,7 @@ mod tests {
             Detail::Compound(1),
             Detail::Packed(most),
             Detail::Discard,
+            Detail::Resident(most),
         ];
         for detail in details {
             for flags in [0, FLAGS, FI_COMPLETION, FI_TAGGED | FI_RECV | FI_COMPLETION] {

@@ -2,12 +2,18 @@
 
 use std::{
     collections::HashMap,
+    ffi::c_int,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use nearwire::{Access, Region, raw::Part};
+use nearwire::{
+    Access, Region,
+    internals::libfabric::{self, KeptRegistration, Residence},
+    raw::Part,
+};
 
-use super::{Port, State, port::DISCARD_WITHIN};
+use super::{Port, Shared, State, port::DISCARD_WITHIN};
 use crate::{
     abi::*,
     errno::{Result, refuse},
@@ -21,7 +27,12 @@ const RELEASE_WITHIN: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(super) struct Registry {
     is_basic: bool,
+    /// Whether the program has promised not to change the pages under a region.
+    keeps_pages: bool,
     ranges: HashMap<u64, Range>,
+    /// By descriptor. Only an operation that gives that uses one. Open MPI closes a region some time after its memory has
+    /// been unmapped, so an address alone could lead to the old pages.
+    kept: HashMap<usize, Arc<KeptRegistration>>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,8 +43,9 @@ struct Range {
 }
 
 impl Registry {
-    pub fn new(is_basic: bool) -> Self {
-        Self { is_basic, ranges: HashMap::new() }
+    pub fn new(mr_mode: c_int) -> Self {
+        let is_basic = mr_mode == FI_MR_BASIC;
+        Self { is_basic, keeps_pages: is_basic || mr_mode & FI_MR_ALLOCATED != 0, ..Self::default() }
     }
 
     /// The offset in a peer's region that an operation's address stands for.
@@ -59,6 +71,19 @@ impl State {
     /// The address by which peers name the first byte of registered memory.
     pub fn base_of(&self, memory: Part) -> u64 {
         if self.shared.registry.is_basic { memory.start as u64 } else { 0 }
+    }
+
+    /// Gives the descriptor with which local operations register the memory only once, or 0 if they cannot.
+    pub fn keep_registered(&mut self, memory: Part) -> usize {
+        let Registry { keeps_pages: true, kept, .. } = &mut self.shared.registry else { return 0 };
+        let registration = KeptRegistration::rationed(memory.start, memory.len);
+        let descriptor = Arc::as_ptr(&registration).addr();
+        kept.insert(descriptor, registration);
+        descriptor
+    }
+
+    pub fn forget_descriptor(&mut self, descriptor: usize) {
+        self.shared.registry.kept.remove(&descriptor);
     }
 
     /// Opens memory to peers, and gives its key.
@@ -97,8 +122,22 @@ impl State {
     }
 }
 
+impl Shared {
+    /// Lets an operation's memory use the registration that has this descriptor. Any other value is ignored, as programs
+    /// may pass anything.
+    ///
+    /// # Safety
+    /// The memory must be lent for as long as the result lasts.
+    #[cold]
+    pub unsafe fn admit(&self, descriptor: usize, memory: Part) -> Option<Residence> {
+        // SAFETY: by naming the region, the program vouches that the memory has the pages that were registered.
+        unsafe { self.registry.kept.get(&descriptor)?.admit(memory.start, memory.len) }
+    }
+}
+
 impl Port {
     pub(super) fn expose_all(&mut self, registry: &Registry) -> Result {
+        libfabric::set_up(&mut self.endpoint, registry.keeps_pages);
         registry.ranges.iter().try_for_each(|(&key, &range)| self.expose(key, range))
     }
 

@@ -17,7 +17,10 @@ mod send;
 mod summary;
 mod vector;
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::{
+    ffi::c_int,
+    os::fd::{AsFd, BorrowedFd},
+};
 
 pub use access::Transfer;
 pub use atomic::{Atomic, AtomicCall};
@@ -74,11 +77,10 @@ pub struct State {
 }
 
 impl State {
-    /// `is_basic` is for `FI_MR_BASIC`.
-    pub fn new(is_basic: bool) -> Self {
+    pub fn new(mr_mode: c_int) -> Self {
         Self {
             ports: Slab::new(),
-            shared: Shared { registry: Registry::new(is_basic), ..Shared::default() },
+            shared: Shared { registry: Registry::new(mr_mode), ..Shared::default() },
             has_sleepers: false,
             just_drained: None,
             empty_polls: 0,

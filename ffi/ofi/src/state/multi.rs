@@ -68,6 +68,8 @@ impl Port {
         if !is_multi && self.backlog.waiting.is_empty() {
             return self.receive(shared, request, UNTAGGED.into(), memory);
         }
+        // The next operation to start may be an earlier waiter's.
+        self.residence = None;
         let (source, Request { context, .. }) = (self.source(shared, request.address)?, request);
         let place = match memory.parts() {
             parts if !is_multi => Place::Plain(parts.to_vec()),

@@ -7,6 +7,7 @@ use std::{
 
 use nearwire::{
     Config, Endpoint, Message, Region,
+    internals::libfabric::Residence,
     raw::{OpId, Severity},
 };
 use slab::Slab;
@@ -38,6 +39,9 @@ pub struct Port {
     pub(super) peers: Peers,
     pub(super) compounds: Slab<Compound>,
     pub(super) packed: Slab<Packed>,
+    /// That of the operation which is being started. It passes to `residences` with the operation's label.
+    pub residence: Option<Residence>,
+    pub(super) residences: Slab<(Residence, Detail)>,
     /// By the context of the peek that claimed each.
     pub(super) claimed: HashMap<usize, Message>,
     /// By key.
@@ -60,6 +64,8 @@ impl Port {
             peers: Peers::new(caps),
             compounds: Slab::new(),
             packed: Slab::new(),
+            residence: None,
+            residences: Slab::new(),
             claimed: HashMap::new(),
             regions: HashMap::new(),
             accesses: 0,
@@ -141,7 +147,16 @@ impl Port {
     /// Says how to report an operation that has just been started with its ticket's [word](Ticket::word).
     #[inline(always)]
     pub(super) fn label(&mut self, id: OpId, ticket: Ticket, detail: Detail) {
+        if self.residence.is_some() {
+            return self.label_resident(id, ticket, detail);
+        }
         self.endpoint.raw().set_label(id, Label::new(ticket, detail).0);
+    }
+
+    #[cold]
+    fn label_resident(&mut self, id: OpId, ticket: Ticket, detail: Detail) {
+        let key = self.residence.take().map(|residence| self.residences.insert((residence, detail)));
+        self.endpoint.raw().set_label(id, Label::new(ticket, key.map_or(detail, Detail::Resident)).0);
     }
 
     /// Waits until peers have what was reported as sent, and drops the rest with no completion.
@@ -153,12 +168,15 @@ impl Port {
         for &(id, _) in pending.iter().filter(|(_, label)| label.can_be_cancelled()) {
             self.endpoint.raw().cancel(id);
         }
-        let peers = self.endpoint.peers();
+        let (peers, registrations) = (self.endpoint.peers(), self.endpoint.snapshot().registrations);
         let closed = if discards_sends { self.endpoint.close_within(DISCARD_WITHIN) } else { self.endpoint.close() };
         if let Err(error) = closed {
             host::log(Severity::Warn, format_args!("closing an endpoint: {error}"));
         }
-        host::log(Severity::Info, format_args!("{}", Summary { peers: &peers, accesses: self.accesses }));
+        host::log(
+            Severity::Info,
+            format_args!("{}", Summary { peers: &peers, accesses: self.accesses, registrations }),
+        );
         if let count @ 1.. = self.tracked_sends {
             let flags = "FI_DELIVERY_COMPLETE or FI_TRANSMIT_COMPLETE";
             host::log(Severity::Info, format_args!("{count} sends waited for their receivers, as {flags} asked"));

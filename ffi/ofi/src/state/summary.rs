@@ -8,6 +8,7 @@ pub(super) struct Summary<'a> {
     pub peers: &'a [Peer],
     /// Reads, writes and atomics that this endpoint started.
     pub accesses: u64,
+    pub registrations: u64,
 }
 
 impl fmt::Display for Summary<'_> {
@@ -27,6 +28,7 @@ impl fmt::Display for Summary<'_> {
             let name = route.kind().transport().map_or("self".into(), |transport| transport.to_string());
             *by_route.entry(name).or_insert(0) += 1;
         }
-        by_route.iter().try_for_each(|(route, peers)| write!(f, " peers_{route}={peers}"))
+        by_route.iter().try_for_each(|(route, peers)| write!(f, " peers_{route}={peers}"))?;
+        if self.registrations > 0 { write!(f, " registrations={}", self.registrations) } else { Ok(()) }
     }
 }

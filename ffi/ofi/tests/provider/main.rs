@@ -9,8 +9,8 @@ use std::{
 
 use nearwire_testbed::{Spawn, skip};
 
-const SOURCES: [&str; 8] =
-    ["rig.c", "setup.c", "messages.c", "levels.c", "one_sided.c", "waiting.c", "endings.c", "background.c"];
+const SOURCES: [&str; 9] =
+    ["rig.c", "setup.c", "messages.c", "levels.c", "one_sided.c", "waiting.c", "endings.c", "background.c", "nic.c"];
 
 /// A folder with the program and the provider, under the name that it is installed by.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -114,6 +114,31 @@ in_shared_memory! {
     cancel_and_peek_see_all_that_has_arrived
     cancel_and_peek_leave_a_long_transfer_unfinished
     memory_is_left_alone_while_its_endpoint_closes
+}
+
+#[test]
+#[ignore = "boots the guest that has RDMA"]
+fn a_nic_serves_memory_that_keeps_its_pages() {
+    let scenarios = [
+        ("the_nic_serves_a_region_whose_owner_makes_no_call", &[][..]),
+        ("pages_that_may_change_are_left_to_messages", &["FI_MR_ALLOCATED"]),
+        ("described_memory_is_registered_once", &[" registrations=1\n", " registrations=2\n"]),
+        ("an_address_alone_never_finds_a_registration", &[]),
+    ];
+    let script = String::from_iter(scenarios.map(|(name, _)| format!("./scenarios {name} 2>&1; printf '\\0'\n")));
+    let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tools/rdma-guest"));
+    guest.current_dir(&*FOLDER).args(["--user", "env", "FI_PROVIDER_PATH=.", "FI_PROVIDER=nearwire"]);
+    guest.args(["NEARWIRE_ROUTES=rdma", "NEARWIRE_INTERFACES=lo", "NEARWIRE_LOG=info", "sh", "-ec", &script]);
+    let output = guest.output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && !printed.contains("WARN"),
+        "{printed}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    for ((_, texts), printed) in scenarios.into_iter().zip(printed.split('\0')) {
+        assert!(texts.iter().chain(&[" peers_rdma=1"]).all(|text| printed.contains(text)), "{printed}");
+    }
 }
 
 #[test]

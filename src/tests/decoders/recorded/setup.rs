@@ -27,7 +27,7 @@ fn check(name: &str, message: Setup) {
 }
 
 fn refusal(kind: RouteKind, surprising: bool, reason: &str) -> Refusal {
-    Refusal { kind, surprising, reason: reason.into() }
+    Refusal::new(kind, reason.into(), surprising)
 }
 
 #[test]
@@ -120,6 +120,11 @@ fn the_recorded_requests_for_tls_and_its_nonces_hold() {
     );
     let transcript = Transcript::new(&SECRET, b"hello", b"challenge").within(Some(binding));
     check("tls.proof", transcript.prove(Role::Dialler, &Intro::default()));
+}
+
+#[test]
+fn the_recorded_refusal_that_may_pass_holds() {
+    check("refuse.for-now", Setup::Refuse(Refusal { may_pass: true, ..refusal(RouteKind::Rdma, true, "mute") }));
 }
 
 #[test]

@@ -241,6 +241,8 @@ typedef struct nw_endpoint_info_t {
     // The memory that the pool of shared buffers has reserved, and the private memory of long `nw_shared_recv` copies.
     uint64_t pool_bytes;
     uint64_t warm_bytes;
+    // How often it has registered the program's memory with an RDMA NIC.
+    uint64_t registrations;
 } nw_endpoint_info_t;
 
 // A route that two peers can negotiate: an `NW_ROUTE_` number. Later versions may add some.

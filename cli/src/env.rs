@@ -52,6 +52,8 @@ impl Library {
                 ("MPIR_CVAR_NOLOCAL", "1"),
                 // Each rank still makes a queue to itself, of 1 MiB by default, and dies of SIGBUS if /dev/shm is short.
                 ("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS", "2"),
+                // Without this promise about a window's pages, a NIC may not serve it.
+                ("MPIR_CVAR_CH4_OFI_ENABLE_MR_ALLOCATED", "1"),
             ],
             Self::Intel => &[
                 ("I_MPI_FABRICS", "ofi"),

@@ -55,7 +55,7 @@ impl Message {
         Some(match bytes {
             [0, index, rest @ ..] => {
                 let (address, info) = rest.split_first_chunk()?;
-                Self::Try(*index, PortAddress::decode(address), QueuePairInfo::decode(info)?)
+                Self::Try(*index, PortAddress::decode(address)?, QueuePairInfo::decode(info)?)
             }
             [1, info @ ..] => Self::Ready(QueuePairInfo::decode(info)?),
             [2, ..] => Self::Proved,
@@ -120,18 +120,22 @@ async fn answer_try(
 pub(super) async fn as_dialler(negotiation: &mut Negotiation<'_, '_>, offer: &[u8]) -> Result<NewLink, TransportError> {
     let locals = negotiation.context.nics.survey().map_err(|error| cannot_use(negotiation, &error.why))?;
     let ours = Vec::from_iter(locals.iter().map(LocalPort::candidate));
-    let (theirs, mut sources) = (Candidate::decode_list(offer, negotiation.theirs.stripes), HashMap::new());
-    let mut ranking = Ranking::new(&ours, &theirs, |index, ip| {
+    let theirs = Candidate::decode_list(offer, negotiation.theirs.stripes).ok_or(ControlError::Malformed)?;
+    let (apart, mut sources) = (&negotiation.context.nics.are_rails_apart, HashMap::new());
+    let mut ranking = Ranking::new(&ours, &theirs, apart.get(), |index, ip| {
         let local = &locals[index];
         local.is_in_subnet_of(ip)
             || *sources.entry(ip).or_insert_with(|| source_towards(ip)) == Some(local.address.ip())
     });
     let mut failures = Vec::new();
-    while let Some(pair) = ranking.next().filter(|_| failures.len() < MOST_TRIES) {
+    while failures.len() < MOST_TRIES
+        && let Some(pair) = ranking.next()
+    {
         let pending =
             start(negotiation, &locals[pair.ours], Rail::First).map_err(|why| cannot_use(negotiation, &why))?;
         match try_pair(negotiation, pending, (pair, &theirs), FIRST_PATH).await? {
             Ok(first) => {
+                apart.set(apart.get() || ranking.shows_rails_apart());
                 let second = try_second_path(negotiation, ranking.second_path(pair), &locals, &theirs).await?;
                 return Ok(new_link(negotiation, first, second));
             }

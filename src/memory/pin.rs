@@ -6,7 +6,7 @@
 use std::{
     collections::BTreeMap,
     io,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -28,6 +28,7 @@ const SEARCH_DEPTH: usize = 8;
 /// Bytes pinned for single transfers, regions and shared buffers, in the whole process.
 static TRANSIENT: AtomicUsize = AtomicUsize::new(0);
 static NEXT_RESIDENCE: AtomicUsize = AtomicUsize::new(0);
+static HAS_USED_A_NIC: AtomicBool = AtomicBool::new(false);
 /// Every live [`Residence`], with its end.
 static RESIDENTS: Mutex<BTreeMap<Key, (usize, Arc<KeptRegistration>)>> = Mutex::new(BTreeMap::new());
 
@@ -46,6 +47,8 @@ pub struct KeptRegistration {
     is_rationed: bool,
     /// Locked only under [`RESIDENTS`].
     pins: Mutex<Vec<Pin>>,
+    /// Whether it has been refused for good, as memory is that is read-only or has a hole.
+    is_unfit: AtomicBool,
 }
 
 impl KeptRegistration {
@@ -55,15 +58,16 @@ impl KeptRegistration {
     }
 
     fn new(start: *mut u8, len: usize, is_rationed: bool) -> Arc<Self> {
-        Arc::new(Self { start: start as usize, len, is_rationed, pins: Mutex::default() })
+        Arc::new(Self { start: start as usize, len, is_rationed, pins: Mutex::default(), is_unfit: false.into() })
     }
 
-    /// Has transfers within this part of the range use the registration. `None` if it is no part of it.
+    /// Has transfers within this part of the range use the registration. `None` if it is no part of it, or if the
+    /// process uses no NIC and so should not pay for this.
     ///
     /// # Safety
     /// Until the result is dropped, the part must have the pages that it had when the range was first used.
     pub unsafe fn admit(self: &Arc<Self>, start: *mut u8, len: usize) -> Option<Residence> {
-        let offset = (start as usize).checked_sub(self.start)?;
+        let offset = (start as usize).checked_sub(self.start).filter(|_| HAS_USED_A_NIC.load(Relaxed))?;
         (offset.checked_add(len)? <= self.len).then(|| Residence::new(self.clone(), start as usize, len))
     }
 }
@@ -135,20 +139,25 @@ pub struct Registrar {
 
 impl Registrar {
     pub fn new(device: Arc<Device>, stats: Arc<Stats>) -> Self {
+        HAS_USED_A_NIC.store(true, Relaxed);
         Self { device, stats }
     }
 
     /// The lasting registration of a range that has a [`Residence`].
     pub fn resident(&self, span: Span<'_>) -> Option<Pin> {
         let (_no_fork, residents, start) = (fork::hold_off(), lock(&RESIDENTS), span.as_ptr() as usize);
-        let mut before = residents.range(..=(start, usize::MAX)).rev().take(SEARCH_DEPTH);
-        let (_, (_, kept)) = before.find(|(_, (end, _))| start + span.len() <= *end)?;
+        let mut before = residents.range(..=(start, usize::MAX)).rev().take(SEARCH_DEPTH).map(|(_, entry)| entry);
+        let (_, kept) = before.find(|(end, kept)| start + span.len() <= *end && !kept.is_unfit.load(Relaxed))?;
         let mut pins = lock(&kept.pins);
         let place = pins.iter().position(|pin| Arc::ptr_eq(&pin.registration.device, &self.device));
         if place.is_none() {
             let (start, access) = (kept.start as *mut u8, Access::LOCAL_WRITE_REMOTE_READ);
             // SAFETY: the keys are used only for the parts that have a residence, whose maker vouches for them.
-            pins.push(unsafe { self.register(start, kept.len, access, kept.is_rationed) }?);
+            let pin = unsafe { self.register(start, kept.len, access, kept.is_rationed) };
+            pins.push(
+                pin.inspect_err(|error| kept.is_unfit.store(error.kind() != io::ErrorKind::OutOfMemory, Relaxed))
+                    .ok()?,
+            );
         }
         Some(Pin { registration: pins[place.unwrap_or(pins.len() - 1)].registration.clone(), transient: 0 })
     }
@@ -159,7 +168,7 @@ impl Registrar {
     /// The range must stay allocated, and fit for the access, until the pin is dropped.
     pub unsafe fn transient(&self, span: Span<'_>, access: Access) -> Option<Pin> {
         // SAFETY: by this function's contract.
-        unsafe { self.register(span.as_ptr().cast_mut(), span.len(), access, true) }
+        unsafe { self.register(span.as_ptr().cast_mut(), span.len(), access, true) }.ok()
     }
 
     /// # Safety
@@ -169,23 +178,24 @@ impl Registrar {
         self.resident(span).or_else(|| unsafe { self.transient(span, access.brief()) })
     }
 
-    unsafe fn register(&self, start: *mut u8, len: usize, access: Access, is_rationed: bool) -> Option<Pin> {
+    unsafe fn register(&self, start: *mut u8, len: usize, access: Access, is_rationed: bool) -> io::Result<Pin> {
         // Half the limit is left for pools, so that a transfer does not push a new peer onto TCP.
         let (allowance, transient) = (locked_memory_limit() / 2, if is_rationed { len } else { 0 });
         let within = |pinned: usize| pinned.checked_add(transient).filter(|&sum| sum <= allowance || !is_rationed);
-        if !self.device.library.fork_keeps_pages() || TRANSIENT.fetch_update(Relaxed, Relaxed, within).is_err() {
-            return None;
+        if !self.device.library.fork_keeps_pages() {
+            return Err(io::ErrorKind::Unsupported.into());
         }
+        TRANSIENT.fetch_update(Relaxed, Relaxed, within).map_err(|_| io::ErrorKind::OutOfMemory)?;
         // SAFETY: the caller vouches for the range.
         match unsafe { Registration::new(&self.device, start, len, access) } {
             Ok(registration) => {
                 self.stats.registrations.add(1);
-                Some(Pin { registration: Arc::new(registration), transient })
+                Ok(Pin { registration: Arc::new(registration), transient })
             }
             Err(error) => {
                 TRANSIENT.fetch_sub(transient, Relaxed);
                 log!(DEBUG, "cannot register {len} bytes for RDMA, so they are copied: {error}");
-                None
+                Err(error)
             }
         }
     }

@@ -122,7 +122,7 @@ impl<'a> Admission<'a> {
 pub(crate) struct Binding(pub [u8; 32]);
 
 impl Binding {
-    /// The nonce by which a side shows that it has the key, and is at one end of this session.
+    /// The nonce by which a side shows that it has the key, and is at one end of this TLS session.
     pub fn nonce(self, key: &[u8], role: Role) -> Nonce {
         let mac = self.mac(key, role).finalize().into_bytes();
         std::array::from_fn(|at| mac[at])

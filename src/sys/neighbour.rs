@@ -5,10 +5,10 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
-    os::fd::AsFd,
+    os::fd::{AsFd, AsRawFd},
 };
 
-use nix::sys::socket::{setsockopt, sockopt};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 
 use super::{Descriptor, fork, interfaces::Interface, socket::unsent_bytes};
@@ -35,7 +35,19 @@ impl Resolution {
 
     /// Whether the next hop has answered, once that is known.
     pub fn outcome(&self) -> Option<bool> {
-        let is_over = unsent_bytes(self.0.as_fd()) == 0;
-        is_over.then(|| self.0.take_error().ok().flatten().and_then(|it| it.raw_os_error()) != Some(libc::EHOSTUNREACH))
+        (unsent_bytes(self.0.as_fd()) == 0).then(|| !self.has_failed())
+    }
+
+    /// The peer's firewall may send an error too, but of another kind.
+    fn has_failed(&self) -> bool {
+        const HOST_UNREACHABLE: (u8, u8) = (3, 1);
+        const ADDRESS_UNREACHABLE: (u8, u8) = (1, 3);
+        let mut room = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
+        let report = recvmsg::<()>(self.0.as_raw_fd(), &mut [], Some(&mut room), MsgFlags::MSG_ERRQUEUE);
+        report.is_ok_and(|report| match report.cmsgs().ok().and_then(|mut messages| messages.next()) {
+            Some(ControlMessageOwned::Ipv4RecvErr(error, _)) => (error.ee_type, error.ee_code) == HOST_UNREACHABLE,
+            Some(ControlMessageOwned::Ipv6RecvErr(error, _)) => (error.ee_type, error.ee_code) == ADDRESS_UNREACHABLE,
+            _ => false,
+        })
     }
 }

@@ -69,7 +69,7 @@ impl Session {
         if altered.is_empty() { Ok(()) } else { Err(failed(explain::failure(&rustls::Error::DecryptError))) }
     }
 
-    /// A secret that only the two ends of this session have. `None` until its handshake is over.
+    /// A secret that only the two ends of this TLS session have. `None` until its handshake is over.
     pub fn binding(&self, context: &[u8]) -> Option<[u8; 32]> {
         self.connection.export_keying_material([0; 32], EXPORTER_LABEL, Some(context)).ok()
     }

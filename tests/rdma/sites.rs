@@ -101,21 +101,23 @@ fn set_up_outlasts_lost_arp_requests_and_blocks_only_where_it_cannot_ask_ahead()
         receive(test);
         test.say("received");
     };
-    for can_ask in [true, false] {
+    // After three requests the kernel gives up.
+    for (can_ask, lost) in [(true, 3), (false, 1)] {
         let hindered = |rank: Spawn| rank.seccomp_if(libc::SYS_socket, &datagrams, Verdict::Fail(libc::EPERM));
         let [first, second] = ["slow0", "slow1"].map(|it| if can_ask { on(it) } else { hindered(on(it)) });
         shell("ip neighbour flush all");
-        let dropped = with_rule("arp", "arp operation request numgen inc mod 1000000 < 2 counter drop", || {
-            let (mut first, mut second, mut has_blocked) = (first.run(send), second.run(receiver), false);
-            introduce(&mut first, &mut second);
-            eventually("the message has come", || {
-                has_blocked |= is_any_thread_resolving();
-                second.hear_within(Duration::from_millis(100)).is_some()
+        let dropped =
+            with_rule("arp", &format!("arp operation request numgen inc mod 1000000 < {lost} counter drop"), || {
+                let (mut first, mut second, mut has_blocked) = (first.run(send), second.run(receiver), false);
+                introduce(&mut first, &mut second);
+                eventually("the message has come", || {
+                    has_blocked |= is_any_thread_resolving();
+                    second.hear_within(Duration::from_millis(100)).is_some()
+                });
+                assert_eq!(has_blocked, !can_ask);
+                [first, second].into_iter().for_each(|rank| drop(rank.finish()));
             });
-            assert_eq!(has_blocked, !can_ask);
-            [first, second].into_iter().for_each(|rank| drop(rank.finish()));
-        });
-        assert_eq!(dropped, 2);
+        assert_eq!(dropped, lost);
     }
 }
 

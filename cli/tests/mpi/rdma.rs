@@ -13,10 +13,10 @@ const FLAP: &str = r#"
     await 'was resumed.* over tcp'; ip link set rdma0 up
     await 'was resumed.* over rdma'; touch stop"#;
 
-fn promises_and_a_death(mpi: Mpi) {
+fn promises_and_a_death(mpi: Mpi, more: &str) {
     let on = |job: Job, routes| job.env("NEARWIRE_ROUTES", routes);
     let [whole, broken, flapping] = run_in_guest([
-        on(Job::scenario(mpi, 2, PROMISES), "rdma"),
+        on(Job::scenario(mpi, 2, &format!("{PROMISES} {more}")), "rdma"),
         on(job_with_a_death(mpi, 2, Moment::InAReceive), "rdma"),
         on(Job::scenario(mpi, 2, "until_told"), "rdma,tcp").beside(FLAP),
     ]);
@@ -28,12 +28,13 @@ fn promises_and_a_death(mpi: Mpi) {
 
 #[test]
 fn the_promises_hold_a_killed_rank_is_named_and_a_port_may_flap() {
-    promises_and_a_death(Mpi::Mpich);
+    promises_and_a_death(Mpi::Mpich, "passive_target");
 }
 
 #[test]
-#[ignore = "boots two guests"]
+#[ignore = "boots three guests"]
 fn the_other_libraries_do_the_same() {
-    promises_and_a_death(Mpi::Open);
-    promises_and_a_death(Mpi::Intel);
+    promises_and_a_death(Mpi::Open, "");
+    promises_and_a_death(Mpi::Open5, "passive_target");
+    promises_and_a_death(Mpi::Intel, "");
 }

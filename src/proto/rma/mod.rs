@@ -55,7 +55,7 @@ pub(crate) enum Regime {
     #[default]
     OpenedByProgram,
     /// For libfabric, which has no such call. The first put or get over RDMA opens the region. It is an error there to use
-    /// a closed one, so closing waits only until the peers' NICs have the notice.
+    /// a closed one, so closing waits at most until the peers' NICs have the notice.
     OpenedByAccess,
     /// For libfabric, where the program may change the pages under a region. A NIC would go on with the old ones.
     MessagesOnly,
@@ -516,6 +516,10 @@ impl Rma {
                     cx.tagged.send(status, Buffer::default(), SendMode::Standard, owner.owner(index), Attempt::Nothing);
                 self.revocations.insert(id, (key, serial));
                 cx.tagged.pump(cx.host.link(index), index);
+                // It may now have to wait for the peer's program, which closing must not.
+                if cx.tagged.is_queued(id) {
+                    self.regions.remove_holder(cx.host, index, key, serial);
+                }
             } else {
                 cx.send(index, notice, Buffer::default(), Owner::NOBODY);
             }

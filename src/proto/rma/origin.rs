@@ -190,7 +190,7 @@ impl OriginQueue {
                 }
                 has_nic &= operation.len >= WORTH_WAITING;
             }
-            match plan_for(operation, opened, has_nic) {
+            match plan_for(operation, opened, has_nic, self.opens_for_accesses.is_none()) {
                 Plan::Decided(verdict) => verdict.unwrap_or_else(|denial| operation.deny(cx.tagged, denial)),
                 // `advance_front` does the copying.
                 Plan::Mapping(view) if is_alone => operation.copying = Some((view.clone(), 0)),
@@ -392,8 +392,11 @@ enum Plan<'a> {
     Messages,
 }
 
-fn plan_for<'a>(operation: &RmaOperation, opened: &'a OpenedRegions, has_nic: bool) -> Plan<'a> {
-    let (Some(need), Some(found)) = (operation.need(), opened.get(operation.target)) else {
+/// Unless the program `has_handle`, the key may stand for a later region by now. Then only the NIC's accesses are judged
+/// here, as the notices have been taken in for those.
+fn plan_for<'a>(operation: &RmaOperation, opened: &'a OpenedRegions, has_nic: bool, has_handle: bool) -> Plan<'a> {
+    let found = opened.get(operation.target).filter(|found| has_handle || !matches!(found.path, Path::Messages(_)));
+    let (Some(need), Some(found)) = (operation.need(), found) else {
         return match &operation.work {
             Work::Flush => Plan::Decided(Ok(())),
             Work::Open(opening) if opening.found.get().is_some() => Plan::Decided(Ok(())),

@@ -80,6 +80,7 @@ constants! {
     WC_SUCCESS: u32 = 0;
     WC_WR_FLUSH_ERR: u32 = 5;
     WC_RETRY_EXC_ERR: u32 = 12;
+    WC_GENERAL_ERR: u32 = 21;
     EVENT_CQ_ERR: u32 = 0;
     EVENT_QP_FATAL: u32 = 1;
     EVENT_QP_REQ_ERR: u32 = 2;

@@ -109,6 +109,10 @@ impl Device {
         Ok(device)
     }
 
+    pub(super) fn is_broadcoms(&self) -> bool {
+        self.attributes.vendor_id == 0x14e4
+    }
+
     pub fn firmware(&self) -> String {
         let bytes = self.attributes.fw_ver.iter().take_while(|&&byte| byte != 0).map(|byte| byte.to_ne_bytes()[0]);
         String::from_utf8_lossy(&Vec::from_iter(bytes)).into()

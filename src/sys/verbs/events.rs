@@ -34,6 +34,7 @@ pub(super) struct Watch {
 pub(super) struct Watches {
     all: Mutex<Vec<Weak<Watch>>>,
     has_failed: AtomicBool,
+    reading: Mutex<()>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -81,13 +82,19 @@ impl Device {
         self.watches.has_failed.load(Relaxed)
     }
 
+    /// Broadcom's provider before rdma-core 64 changes a completion queue, without its lock, when an event is read. So that
+    /// must not happen while the queue is polled or one of its pairs is destroyed.
+    pub fn hold_off_events(&self) -> Option<MutexGuard<'_, ()>> {
+        self.is_broadcoms().then(|| lock(&self.watches.reading))
+    }
+
     pub(super) fn take_events(&self, watch: &Watch) -> Vec<Event> {
         self.deal_events();
         std::mem::take(&mut lock(&watch.events))
     }
 
     fn deal_events(&self) {
-        let mut event = abi::AsyncEvent::default();
+        let (mut event, _alone) = (abi::AsyncEvent::default(), self.hold_off_events());
         // SAFETY: the context is live and its stream does not block. The object that an event names cannot be
         // destroyed until the event is acknowledged.
         unsafe {

@@ -20,8 +20,6 @@ use super::{
 
 /// Soft-RoCE takes 7 to mean for ever.
 const RETRIES: u8 = 6;
-/// Its provider in rdma-core 47 to 56.0 corrupts what is sent inline.
-const BROADCOM: u32 = 0x14e4;
 
 /// A completion queue with its channel, which the queue pairs of an endpoint share.
 pub struct CompletionQueue {
@@ -95,10 +93,12 @@ impl CompletionQueue {
         fired
     }
 
-    pub fn poll<'a>(&self, batch: &'a mut [abi::Wc]) -> io::Result<&'a [abi::Wc]> {
+    /// Says how many entries it has filled.
+    pub fn poll(&self, batch: &mut [abi::Wc]) -> io::Result<usize> {
+        let _no_events = self.device.hold_off_events();
         // SAFETY: the queue is live, and the batch has room for that many.
         let count = unsafe { (self.poll)(self.completions.as_ptr(), batch.len() as i32, batch.as_mut_ptr()) };
-        usize::try_from(count).map(|count| &batch[..count]).map_err(|_| io::Error::other("the completion queue failed"))
+        usize::try_from(count).map_err(|_| io::Error::other("the completion queue failed"))
     }
 }
 
@@ -148,7 +148,8 @@ impl QueuePair {
             unsafe {
                 let pair = (device.library.ibv_create_qp)(device.domain.as_ptr(), &mut wanted);
                 let pair = Handle::new(pair, device.library.ibv_destroy_qp)?;
-                let max_inline = if device.attributes.vendor_id == BROADCOM { 0 } else { wanted.max_inline_data };
+                // Its provider in rdma-core 47 to 56.0 corrupts what is sent inline.
+                let max_inline = if device.is_broadcoms() { 0 } else { wanted.max_inline_data };
                 io::Result::Ok(QueuePair {
                     number: (*pair.as_ptr()).qp_num,
                     max_inline: max_inline as usize,

@@ -98,9 +98,6 @@ impl Connection {
                 "the receive buffers on {name} are shared out among {links} peers; they grow with `ulimit -l`, up to 128 MiB"
             ));
         };
-        // An earlier pair that had this number may have left events and completions.
-        nic.poll_events(&mut state);
-        nic.reap(&mut state);
         state.mailboxes.insert(pair.number, Mailbox::default());
         Ok(Connection {
             pair: ManuallyDrop::new(pair),
@@ -458,12 +455,13 @@ impl Drop for Connection {
         if self.nic.device().is_inherited() {
             return;
         }
-        // First, as a new pair may get the number as soon as this one has gone.
-        self.nic.lock().mailboxes.remove(&self.pair.number);
+        // Under the lock, so that a new pair with the same number gets nothing that was meant for this one.
+        let (mut state, no_events) = (self.nic.lock(), self.nic.device().hold_off_events());
+        state.mailboxes.remove(&self.pair.number);
         // SAFETY: the pair is not used again.
         unsafe { ManuallyDrop::drop(&mut self.pair) };
-        let mut state = self.nic.lock();
-        // The completion queue has room only for the requests that hold a buffer.
+        drop(no_events);
+        self.nic.poll_events(&mut state);
         self.nic.reap(&mut state);
         state.receive_buffers.extend(&self.receives);
         state.send_buffers.extend(self.in_flight.iter().filter_map(|work| work.buffer));

@@ -128,7 +128,7 @@ impl Nic {
             pending: Vec::new(),
             broken: None,
             polls: 0,
-            batch: [abi::Wc::default(); BATCH],
+            batch: [abi::Wc { status: abi::WC_GENERAL_ERR, ..Default::default() }; BATCH],
         });
         let registrar = Registrar::new(device.clone(), stats.clone());
         Ok(Nic { queue: Arc::new(queue), registrar, pool, _share: share, probe_page, state })
@@ -172,15 +172,17 @@ impl Nic {
     }
 
     fn reap_batch(&self, state: &mut State) -> io::Result<usize> {
-        let completions = self.queue.poll(&mut state.batch)?;
-        for completion in completions {
+        let count = self.queue.poll(&mut state.batch)?;
+        for entry in &mut state.batch[..count] {
+            // Intel's provider before rdma-core 44 writes no status for most errors.
+            let completion = abi::Wc { status: std::mem::replace(&mut entry.status, abi::WC_GENERAL_ERR), ..*entry };
             let Some(mailbox) = state.mailboxes.get_mut(&completion.qp_num) else { continue };
-            mailbox.completions.push(*completion);
+            mailbox.completions.push(completion);
             if !std::mem::replace(&mut mailbox.listed, true) {
                 state.pending.push(completion.qp_num);
             }
         }
-        Ok(completions.len())
+        Ok(count)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The devices that one endpoint has in use: as its background thread finds them, and as they wake its own thread.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     io,
     sync::{Arc, Weak},
     time::{Duration, Instant},
@@ -30,14 +30,16 @@ pub(crate) struct Nics {
     wanted: Vec<String>,
     stats: Arc<Stats>,
     seat: RefCell<Option<Seat>>,
+    /// See [`Ranking::shows_rails_apart`](super::path::Ranking::shows_rails_apart). Later links are spared that try.
+    pub are_rails_apart: Cell<bool>,
     survey: RefCell<Option<(Instant, Survey)>>,
     open: RefCell<Vec<Weak<Nic>>>,
 }
 
 impl Nics {
     pub fn new(wanted: Vec<String>, stats: Arc<Stats>) -> Self {
-        let (seat, survey, open) = Default::default();
-        Self { wanted, stats, seat, survey, open }
+        let (seat, are_rails_apart, survey, open) = Default::default();
+        Self { wanted, stats, seat, are_rails_apart, survey, open }
     }
 
     pub fn survey(&self) -> Survey {

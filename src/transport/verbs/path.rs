@@ -30,17 +30,17 @@ impl PortAddress {
             .concat()
     }
 
-    pub fn decode(bytes: &[u8; PortAddress::LEN]) -> PortAddress {
+    pub fn decode(bytes: &[u8; PortAddress::LEN]) -> Option<PortAddress> {
         let word = |at: usize| u16::from_le_bytes([bytes[at], bytes[at + 1]]);
         let gid = Ipv6Addr::from(std::array::from_fn::<u8, 16, _>(|at| bytes[at]));
-        PortAddress {
+        Some(PortAddress {
             gid,
             lid: word(16),
-            mtu: word(18),
+            mtu: Some(word(18)).filter(|mtu| [256, 512, 1024, 2048, 4096].contains(mtu))?,
             gigabits: word(20),
             needs_route_header: bytes[22] != 0,
             partition: word(23),
-        }
+        })
     }
 
     /// Two limited members of a partition cannot reach each other.
@@ -95,17 +95,13 @@ impl Candidate {
         [&self.address.encode()[..], if stripes { &place } else { &[] }].concat()
     }
 
-    pub fn decode_list(bytes: &[u8], stripes: bool) -> Vec<Candidate> {
+    pub fn decode_list(bytes: &[u8], stripes: bool) -> Option<Vec<Candidate>> {
         let decode = |bytes: &[u8]| {
             let (address, rest) = bytes.split_first_chunk()?;
             let [device, distance] = rest.try_into().unwrap_or_default();
-            Some(Candidate { address: PortAddress::decode(address), device, distance })
+            Some(Candidate { address: PortAddress::decode(address)?, device, distance })
         };
-        bytes
-            .chunks_exact(PortAddress::LEN + 2 * usize::from(stripes))
-            .take(u8::MAX.into())
-            .filter_map(decode)
-            .collect()
+        bytes.chunks_exact(PortAddress::LEN + 2 * usize::from(stripes)).take(u8::MAX.into()).map(decode).collect()
     }
 }
 
@@ -137,8 +133,14 @@ pub struct Ranking {
 }
 
 impl Ranking {
-    /// `is_routed` says whether this node's routes lead from our candidate of that index to an address.
-    pub fn new(ours: &[Candidate], theirs: &[Candidate], mut is_routed: impl FnMut(usize, IpAddr) -> bool) -> Self {
+    /// `is_routed` says whether this node's routes lead from our candidate of that index to an address. If the rails
+    /// have been found to be `apart`, nearness counts only among pairs that keep to one.
+    pub fn new(
+        ours: &[Candidate],
+        theirs: &[Candidate],
+        apart: bool,
+        mut is_routed: impl FnMut(usize, IpAddr) -> bool,
+    ) -> Self {
         let turn = |list: &[Candidate], device| list.iter().position(|candidate| candidate.device == device);
         let mut pairs = Vec::new();
         for (their_index, far) in theirs.iter().enumerate() {
@@ -149,7 +151,10 @@ impl Ranking {
                 let distance = u16::from(near.distance) + u16::from(far.distance);
                 let turns = (turn(ours, near.device), pair.crosses_rails(), turn(theirs, far.device));
                 let common_prefix = (near.address.gid.to_bits() ^ far.address.gid.to_bits()).leading_zeros();
-                pairs.push(((Reverse(grade), distance, turns, Reverse(common_prefix)), pair));
+                pairs.push((
+                    (Reverse(grade), apart && pair.crosses_rails(), distance, turns, Reverse(common_prefix)),
+                    pair,
+                ));
             }
         }
         pairs.sort_by_key(|&(cost, _)| cost);
@@ -166,7 +171,15 @@ impl Ranking {
     pub fn second_path(&self, first: Pair) -> Option<Pair> {
         let has_failed = |pair: &Pair| self.tried.iter().any(|tried| tried.devices == pair.devices);
         let fits = |pair: &&Pair| pair.grade >= first.grade && pair.shared_devices(&first) == 0 && !has_failed(pair);
-        self.untried.iter().find(fits).copied()
+        let apart = self.shows_rails_apart();
+        self.untried.iter().filter(fits).min_by_key(|pair| apart && pair.crosses_rails()).copied()
+    }
+
+    /// Given that the latest pair works: whether it keeps to a rail, and one that does not has failed.
+    pub fn shows_rails_apart(&self) -> bool {
+        self.tried
+            .split_last()
+            .is_some_and(|(last, failed)| !last.crosses_rails() && failed.iter().any(Pair::crosses_rails))
     }
 }
 
@@ -205,7 +218,9 @@ mod tests {
     fn rank(ours: &[PortAddress], theirs: &[PortAddress], routed: Option<usize>) -> Vec<(usize, usize)> {
         let [ours, theirs] = [ours, theirs]
             .map(|list| Vec::from_iter(list.iter().map(|&address| Candidate { address, device: 0, distance: 10 })));
-        Ranking::new(&ours, &theirs, |index, _| Some(index) == routed).map(|pair| (pair.ours, pair.theirs)).collect()
+        Ranking::new(&ours, &theirs, false, |index, _| Some(index) == routed)
+            .map(|pair| (pair.ours, pair.theirs))
+            .collect()
     }
 
     /// A node's devices as an endpoint lists them: each with its number, its speed and its distance. Device `n` is in the
@@ -223,7 +238,7 @@ mod tests {
         let is_routed = |index: usize, ip: IpAddr| {
             are_rails_joined || ip.to_string().starts_with(&format!("10.{}.", ours[index].0))
         };
-        let mut ranking = Ranking::new(&node(1, ours), &node(2, theirs), is_routed);
+        let mut ranking = Ranking::new(&node(1, ours), &node(2, theirs), false, is_routed);
         let first = ranking.next();
         [first, first.and_then(|first| ranking.second_path(first))].map(|pair| pair.map(|pair| pair.devices))
     }
@@ -250,20 +265,24 @@ mod tests {
 
     #[test]
     fn after_a_failure_the_next_try_keeps_to_one_rail_and_avoids_the_devices() {
-        let mut ranking = Ranking::new(&node(1, &ON_SOCKET_0), &node(2, &ON_SOCKET_1), |_, _| true);
-        assert_eq!(Vec::from_iter(ranking.by_ref().take(3).map(|pair| pair.devices)), [[1, 3], [0, 0], [2, 2]]);
-        let second = ranking.second_path(ranking.tried[2]).unwrap();
-        assert!(ranking.tried.iter().all(|tried| tried.devices != second.devices));
+        let ranking = |apart| Ranking::new(&node(1, &ON_SOCKET_0), &node(2, &ON_SOCKET_1), apart, |_, _| true);
+        assert_eq!(Vec::from_iter(ranking(false).take(3).map(|pair| pair.devices)), [[1, 3], [0, 0], [2, 2]]);
+        let mut first_link = ranking(false);
+        let works = first_link.nth(1).unwrap();
+        assert!(first_link.shows_rails_apart() && first_link.second_path(works).unwrap().devices == [1, 1]);
+        let mut later_link = ranking(true);
+        let works = later_link.next().unwrap();
+        assert_eq!([works, later_link.second_path(works).unwrap()].map(|pair| pair.devices), [[1, 1], [0, 0]]);
     }
 
     #[test]
     fn the_recorded_candidate_holds_and_an_older_peer_gets_only_addresses() {
         let candidate = Candidate { address: address("fe80::9", 7, 400), device: 3, distance: 21 };
         assert_recorded("rdma.candidate", &candidate.encode(true));
-        assert_eq!(Candidate::decode_list(&recorded("rdma.candidate").repeat(2), true), [candidate; 2]);
+        assert_eq!(Candidate::decode_list(&recorded("rdma.candidate").repeat(2), true).unwrap(), [candidate; 2]);
         assert_eq!(candidate.encode(false), candidate.address.encode());
         let plain = Candidate { device: 0, distance: 0, ..candidate };
-        assert_eq!(Candidate::decode_list(&candidate.encode(false).repeat(2), false), [plain; 2]);
+        assert_eq!(Candidate::decode_list(&candidate.encode(false).repeat(2), false).unwrap(), [plain; 2]);
     }
 
     #[test]
@@ -299,8 +318,11 @@ mod tests {
     }
 
     #[test]
-    fn a_port_address_survives_the_wire() {
+    fn a_port_address_survives_the_wire_unless_no_port_has_its_mtu() {
         let address = PortAddress { partition: 0x800c, ..address("fe80::9", 7, 400) };
-        assert_eq!(PortAddress::decode(&address.encode().try_into().unwrap()), address);
+        assert_eq!(PortAddress::decode(&address.encode().try_into().unwrap()), Some(address));
+        for mtu in [0, 128, 1500, 8192] {
+            assert_eq!(PortAddress::decode(&PortAddress { mtu, ..address }.encode().try_into().unwrap()), None);
+        }
     }
 }

@@ -57,6 +57,7 @@ static scenario *named(const char *name) {
         {"exchange", exchange},   {"huge", huge},     {"flood", flood}, {"silent_sender", silent_sender},
         {"one_sided", one_sided}, {"rounds", rounds}, {"ring", ring},   {"host_program", host_program},
         {"stopped", stopped},     {"death", death},   {"until_told", until_told},
+        {"passive_target", passive_target},
     };
     for (size_t i = 0; i < COUNT(scenarios); i++)
         if (!strcmp(name, scenarios[i].name)) return scenarios[i].run;

@@ -43,3 +43,22 @@ void one_sided(long number) {
     put_and_get(3 * MIB);
     tickets();
 }
+
+/* Rank 1 makes no call while it waits for a put, so only a NIC can serve that. */
+void passive_target(long number) {
+    static volatile long flag;
+    MPI_Win window;
+    MPI_Win_create((void *)&flag, sizeof flag, sizeof flag, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
+    for (number = 1; number <= 2; number++) {
+        if (rank == 0) {
+            MPI_Put(&number, 1, MPI_LONG, 1, 0, 1, MPI_LONG, window);
+            MPI_Win_flush(1, window);
+        }
+        if (rank == 1 && number == 2)
+            for (double end = MPI_Wtime() + 60; flag != 2;) CHECK(MPI_Wtime() < end);
+        MPI_Barrier(WORLD);
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+}

@@ -32,5 +32,6 @@ void swap_with_all(size_t length, unsigned seed);
 /* `number` is the scenario's argument, or 0. */
 typedef void scenario(long number);
 scenario exchange, huge, flood, silent_sender, one_sided, rounds, host_program, ring, stopped, death, until_told;
+scenario passive_target;
 
 #endif

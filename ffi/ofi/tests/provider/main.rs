@@ -121,6 +121,8 @@ in_shared_memory! {
 fn a_nic_serves_memory_that_keeps_its_pages() {
     let scenarios = [
         ("the_nic_serves_a_region_whose_owner_makes_no_call", &[][..]),
+        ("closing_regions_waits_for_no_call_from_a_peer", &[]),
+        ("a_key_that_messages_served_is_judged_anew", &["cannot register 8 MiB"]),
         ("pages_that_may_change_are_left_to_messages", &["FI_MR_ALLOCATED"]),
         ("described_memory_is_registered_once", &[" registrations=1\n", " registrations=2\n"]),
         ("an_address_alone_never_finds_a_registration", &[]),

@@ -8,7 +8,9 @@ use std::{
     os::fd::{AsFd, AsRawFd},
 };
 
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg, setsockopt, sockopt,
+};
 use socket2::{Domain, Socket, Type};
 
 use super::{Descriptor, fork, interfaces::Interface, socket::unsent_bytes};
@@ -23,13 +25,25 @@ impl Resolution {
         let (to, _no_fork) = (SocketAddr::new(to, DISCARD_PORT), fork::hold_off());
         let socket = Socket::new(Domain::for_address(to), Type::DGRAM.nonblocking(), None).and_then(Descriptor::new);
         let socket = socket.ok()?;
-        match to {
-            SocketAddr::V4(_) => setsockopt(&*socket, sockopt::Ipv4RecvErr, &true).ok()?,
-            SocketAddr::V6(_) => setsockopt(&*socket, sockopt::Ipv6RecvErr, &true).ok()?,
+        // A socket that is bound to the device would not hear of a failure.
+        let index = nix::net::if_::if_nametoindex(from.device.as_deref()?).ok()?;
+        let send = |source: ControlMessage<'_>| {
+            sendmsg(socket.as_raw_fd(), &[], &[source], MsgFlags::empty(), Some(&SockaddrStorage::from(to))).ok()
+        };
+        match from.ip {
+            IpAddr::V4(ip) => {
+                setsockopt(&*socket, sockopt::Ipv4RecvErr, &true).ok()?;
+                let [ipi_spec_dst, ipi_addr] = [ip.to_bits().to_be(), 0].map(|s_addr| libc::in_addr { s_addr });
+                let source = libc::in_pktinfo { ipi_ifindex: index as _, ipi_spec_dst, ipi_addr };
+                send(ControlMessage::Ipv4PacketInfo(&source))?;
+            }
+            IpAddr::V6(ip) => {
+                setsockopt(&*socket, sockopt::Ipv6RecvErr, &true).ok()?;
+                let source =
+                    libc::in6_pktinfo { ipi6_addr: libc::in6_addr { s6_addr: ip.octets() }, ipi6_ifindex: index };
+                send(ControlMessage::Ipv6PacketInfo(&source))?;
+            }
         }
-        socket.bind_device(Some(from.device.as_ref()?.as_bytes())).ok()?;
-        socket.bind(&from.with_port(0).into()).ok()?;
-        socket.send_to(&[], &to.into()).ok()?;
         Some(Self(socket))
     }
 
@@ -49,5 +63,24 @@ impl Resolution {
             Some(ControlMessageOwned::Ipv6RecvErr(error, _)) => (error.ee_type, error.ee_code) == ADDRESS_UNREACHABLE,
             _ => false,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use super::*;
+
+    #[test]
+    fn a_refusal_from_the_peer_is_no_failure() {
+        let loopbacks = crate::sys::interfaces::list().unwrap().into_iter().filter(|it| it.ip.is_loopback());
+        let outcomes = Vec::from_iter(loopbacks.map(|from| {
+            let (resolution, began) = (Resolution::start(&from, from.ip).unwrap(), Instant::now());
+            std::iter::repeat_with(|| resolution.outcome())
+                .find(|outcome| outcome.is_some() || began.elapsed() > Duration::from_secs(30))
+                .flatten()
+        }));
+        assert!(!outcomes.is_empty() && outcomes.iter().all(|&outcome| outcome == Some(true)), "{outcomes:?}");
     }
 }

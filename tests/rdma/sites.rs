@@ -102,19 +102,20 @@ fn set_up_outlasts_lost_arp_requests_and_blocks_only_where_it_cannot_ask_ahead()
         test.say("received");
     };
     // After three requests the kernel gives up.
-    for (can_ask, lost) in [(true, 3), (false, 1)] {
+    for (can_ask, lost) in [(true, 3), (false, 2)] {
         let hindered = |rank: Spawn| rank.seccomp_if(libc::SYS_socket, &datagrams, Verdict::Fail(libc::EPERM));
         let [first, second] = ["slow0", "slow1"].map(|it| if can_ask { on(it) } else { hindered(on(it)) });
         shell("ip neighbour flush all");
         let dropped =
             with_rule("arp", &format!("arp operation request numgen inc mod 1000000 < {lost} counter drop"), || {
-                let (mut first, mut second, mut has_blocked) = (first.run(send), second.run(receiver), false);
+                let (mut first, mut second, mut sightings) = (first.run(send), second.run(receiver), 0);
                 introduce(&mut first, &mut second);
                 eventually("the message has come", || {
-                    has_blocked |= is_any_thread_resolving();
-                    second.hear_within(Duration::from_millis(100)).is_some()
+                    sightings += u32::from(is_any_thread_resolving());
+                    second.hear_within(Duration::from_millis(50)).is_some()
                 });
-                assert_eq!(has_blocked, !can_ask);
+                // Each side passes through that function once in any case.
+                assert_eq!(sightings > 2, !can_ask, "{sightings}");
                 [first, second].into_iter().for_each(|rank| drop(rank.finish()));
             });
         assert_eq!(dropped, lost);

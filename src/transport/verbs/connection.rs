@@ -14,10 +14,14 @@ use super::{
     nic::{Mailbox, Nic, QUEUE_DEPTH, RECEIVE, State, explain},
     packet::{Immediate, Kind, PACKET, RemoteBuffer},
     rails::Rail,
+    watchdog::Watchdog,
 };
 use crate::{
     buffer::{Room, Span},
-    sys::verbs::{Path, QueuePair, abi},
+    sys::{
+        Moment,
+        verbs::{Path, QueuePair, abi},
+    },
 };
 
 /// Requests in flight. The queue has room for a marker more.
@@ -65,6 +69,7 @@ pub struct Connection {
     first_expected: u32,
     /// Whether a receive has been flushed. All that the pair had acknowledged comes before that.
     is_drained: bool,
+    watchdog: Watchdog,
 }
 
 /// How the NIC numbers the packets of this side's requests: one for each MTU of a request or of a read's answer.
@@ -117,6 +122,7 @@ impl Connection {
             sequence: Sequence { mtu: PACKET, ..Sequence::default() },
             first_expected: 0,
             is_drained: false,
+            watchdog: Watchdog::default(),
         })
     }
 
@@ -127,7 +133,7 @@ impl Connection {
     pub fn connect(&mut self, path: &Path, credits: u8) -> io::Result<()> {
         self.window.start(credits);
         (self.sequence.mtu, self.sequence.first) = (path.mtu as usize, path.send_sequence);
-        self.first_expected = path.receive_sequence;
+        (self.first_expected, self.watchdog) = (path.receive_sequence, Watchdog::new(path.timeout));
         self.pair.connect(path)?;
         let nic = self.nic.clone();
         self.post_receives(nic.lock())
@@ -320,8 +326,8 @@ impl Connection {
         let mailbox = state.mailbox(self.pair.number);
         std::mem::swap(completions, &mut mailbox.completions);
         let failure = mailbox.failure.take();
-        let done = completions.iter().rev().find(|done| done.wr_id & RECEIVE == 0 && done.status == abi::WC_SUCCESS);
-        while self.completed < done.map_or(0, |done| done.wr_id) {
+        let done = last_completed(completions);
+        while self.completed < done {
             let Some(work) = self.in_flight.pop_front() else { break };
             if let (Some(buffer), Some((local, len))) = (work.buffer, work.copy_to) {
                 // SAFETY: the NIC has filled the buffer, and the caller of `stage_one_sided_copy` vouches for `local`.
@@ -338,14 +344,19 @@ impl Connection {
         }
     }
 
-    /// What [`collect`](Self::collect) would find wrong. It leaves the completions where they are.
+    /// What [`collect`](Self::collect) would find wrong, or that the NIC has stalled. It leaves the completions where they are.
     pub fn look_for_fault(&mut self) {
         let mut state = self.nic.lock();
         self.nic.reap(&mut state);
         let mailbox = state.mailbox(self.pair.number);
         let (error, broken) = (first_error(&mailbox.completions), mailbox.failure.clone());
+        let completed = last_completed(&mailbox.completions).max(self.completed);
         let broken = broken.or_else(|| state.broken.clone());
         drop(state);
+        let due = self.completed + self.in_flight.len().saturating_sub(self.unsignalled.max(self.chain.len())) as u64;
+        let stall = self.watchdog.look(completed, due, Moment::now());
+        let broken =
+            broken.or_else(|| stall.map(|time| format!("it has neither done nor failed a request for {time:?}")));
         self.explain(error, broken).into_iter().for_each(|what| self.fail(what));
     }
 
@@ -434,6 +445,12 @@ impl Connection {
         }
         true
     }
+}
+
+/// The number of the last request that has succeeded, or 0.
+fn last_completed(completions: &[abi::Wc]) -> u64 {
+    let is_one = |done: &&abi::Wc| done.wr_id & RECEIVE == 0 && done.status == abi::WC_SUCCESS;
+    completions.iter().rev().find(is_one).map_or(0, |done| done.wr_id)
 }
 
 fn is_flushed_receive(done: &abi::Wc) -> bool {

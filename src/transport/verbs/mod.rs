@@ -15,6 +15,7 @@ pub(crate) mod setup;
 pub(crate) mod survey;
 mod timings;
 mod transfers;
+mod watchdog;
 
 use std::{io, sync::Arc};
 

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     RouteKind,
     log::log,
+    ring::Fencing,
     sys::{
         Mapping,
         cross_memory::CookieRef,
@@ -155,7 +156,11 @@ fn new_link(negotiation: &Negotiation<'_, '_>, mapping: Mapping, side: Side, off
         // The kernel's number is right in any pid namespace. The peer's own is checked against its cookie.
         pid: negotiation.control.credentials.map_or(theirs.profile.pid as i32, |credentials| credentials.pid),
         cookie: CookieRef { address: theirs.cookie.0, complement: theirs.cookie.1 },
-        shares_barrier: context.common.has_barrier && theirs.has_barrier,
+        fencing: match context.common.has_barrier && theirs.has_barrier {
+            true if theirs.is_extended => Fencing::AsWaived,
+            true => Fencing::Sleeper,
+            false => Fencing::Both,
+        },
     };
     let detail = match (offer.directory.as_str(), offer.name.is_empty()) {
         ("", _) => "sealed and passed by descriptor".into(),

@@ -634,6 +634,7 @@ impl<P: Platform> Datapath<P> {
         if self.cadence.scan(now) {
             self.trim_links(now);
             self.tagged.keep_up(now);
+            self.links.review_fences(now);
             moved |= self.deactivate_idle_links();
         }
         moved

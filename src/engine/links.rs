@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{cadence::WEIGHT_PER_SCAN, platform::Platform};
+use super::{barriers::BarrierBudget, cadence::WEIGHT_PER_SCAN, platform::Platform};
 use crate::{
     ring::Sleeper,
     transport::{Fault, Link, Rings},
@@ -51,6 +51,9 @@ pub(super) struct Links<P: Platform> {
     blocked: Vec<u32>,
     /// Whether a barrier has failed, so that a wake-up may have been lost.
     may_miss_wakeups: bool,
+    barriers: BarrierBudget,
+    /// Whether peers may skip their fences. That is so only while the budget has the barrier that this will cost.
+    waives_fences: bool,
     scratch: Vec<u8>,
     pub platform: P,
 }
@@ -69,6 +72,8 @@ impl<P: Platform> Links<P> {
             trimmable: Vec::new(),
             blocked: Vec::new(),
             may_miss_wakeups: false,
+            barriers: BarrierBudget::default(),
+            waives_fences: true,
             scratch: Vec::new(),
             platform,
         }
@@ -180,6 +185,7 @@ impl<P: Platform> Links<P> {
             self.has_too_many_sockets = true;
         } else {
             slot.is_active = true;
+            slot.link.rings_mut().into_iter().for_each(|rings| rings.waive_fences(self.waives_fences));
             slot.link.disarm();
             self.active_sockets += u32::from(capabilities.is_costly_to_poll);
             self.inactive -= usize::from(capabilities.has_descriptor);
@@ -321,12 +327,35 @@ impl<P: Platform> Links<P> {
 
     /// Arms these links, and fences. The caller must poll each of them once more. `wanting_room` is sorted.
     pub fn arm(&mut self, indices: &[u32], wanting_room: &[u32]) {
-        let mut needs_fence = false;
+        let (mut needs_fence, mut needs_barrier) = (false, false);
         for &index in indices {
-            needs_fence |= self.slots[index as usize].link.arm(wanting_room.binary_search(&index).is_ok());
+            let link = &mut self.slots[index as usize].link;
+            needs_fence |= link.arm(wanting_room.binary_search(&index).is_ok());
+            needs_barrier |= link.rings_mut().is_some_and(Rings::take_barrier_debt);
+        }
+        if needs_barrier {
+            let now = self.platform.now();
+            self.barriers.spend(now);
+            self.review_fences(now);
         }
         if needs_fence {
-            self.may_miss_wakeups |= !Sleeper::fence::<AtomicU64, _>(|| self.platform.barrier());
+            self.may_miss_wakeups |= !Sleeper::fence::<AtomicU64, _>(|| !needs_barrier || self.platform.barrier());
+        }
+    }
+
+    /// Waives the peers' fences, or ceases to, as the budget allows. It ceases only in [`arm`](Self::arm), whose barrier
+    /// then settles the debts of all links.
+    pub fn review_fences(&mut self, now: Duration) {
+        let waives = self.barriers.allows_one(now);
+        if std::mem::replace(&mut self.waives_fences, waives) == waives {
+            return;
+        }
+        for &index in &self.active {
+            let Some(rings) = self.slots[index as usize].link.rings_mut() else { continue };
+            rings.waive_fences(waives);
+            if !waives {
+                rings.take_barrier_debt();
+            }
         }
     }
 

@@ -34,6 +34,7 @@
 //! 9. **An endpoint that has [failed](Common::fail) leaves nothing waiting.** Its mailbox stays flagged, so each later
 //!    round ends whatever has been started since.
 
+pub(crate) mod barriers;
 pub(crate) mod buffers;
 mod cadence;
 pub(crate) mod call;

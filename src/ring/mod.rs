@@ -14,7 +14,7 @@ mod writer;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub(crate) use doorbell::{Cause, Sleeper, Waker};
+pub(crate) use doorbell::{Cause, Fencing, Sleeper, Waker};
 pub(crate) use frames::{Assembler, ReadOutcome, write_frame};
 pub(crate) use mapped::{Mapped, Placement};
 pub(crate) use reader::Reader;

@@ -3,6 +3,9 @@
 const GLOBAL_EXPEDITED: libc::c_int = 1 << 1;
 const REGISTER_GLOBAL_EXPEDITED: libc::c_int = 1 << 2;
 
+#[cfg(test)]
+thread_local!(pub(crate) static MADE: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+
 fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: the call takes no pointer.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
@@ -15,5 +18,7 @@ pub(crate) fn register() -> bool {
 
 /// False if the call was refused, as by a seccomp filter that came after [`register`].
 pub(crate) fn make() -> bool {
+    #[cfg(test)]
+    MADE.set(MADE.get() + 1);
     membarrier(GLOBAL_EXPEDITED)
 }

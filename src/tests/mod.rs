@@ -1,5 +1,6 @@
 //! Tests that need private items, and span more than one file's worth of them.
 
+mod barriers;
 mod decoders;
 mod matching;
 mod orderings;

@@ -13,17 +13,21 @@ use crate::{
     ways::{Way, patience},
 };
 
-/// The pages of this process's segments that exist. Each is touched as it is reserved, so each is resident.
-fn shared_memory() -> usize {
-    let (mut is_segment, mut total) = (false, 0);
+/// The pages that exist in each of this process's segments. Each is touched as it is reserved, so each is resident.
+fn segments() -> Vec<usize> {
+    let (mut is_segment, mut sizes) = (false, Vec::new());
     for line in std::fs::read_to_string("/proc/self/smaps").unwrap().lines() {
         if !line.starts_with(char::is_uppercase) {
             is_segment = line.contains(" /dev/shm/") || line.contains(" /memfd:nearwire");
         } else if let Some(size) = line.strip_prefix("Rss:").filter(|_| is_segment) {
-            total += size.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB;
+            sizes.push(size.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB);
         }
     }
-    total
+    sizes
+}
+
+fn shared_memory() -> usize {
+    segments().into_iter().sum()
 }
 
 fn is_shm(way: &Way) -> bool {
@@ -82,6 +86,46 @@ fn bulk_rings_stay_within_two_mebibytes_and_are_given_back_when_idle() {
             |test| Side::play(test, true, send_to_all_and_rest),
             |test| Side::play(test, false, receive_on_many_endpoints),
         ],
+    );
+}
+
+const NEIGHBOURS: usize = 8;
+
+fn keep_neighbours_busy(side: &mut Side<'_>) {
+    let addresses: Vec<Address> = side.trade("").split(' ').map(|text| text.parse().unwrap()).collect();
+    let peers: Vec<_> = addresses.iter().map(|address| side.end.connect(address).unwrap()).collect();
+    peers.iter().for_each(|peer| assert_eq!(side.end.establish(peer).unwrap().kind(), side.way.kind));
+    let (at_rest, bytes) = (segments()[0], pattern::make(1, LEN));
+    // One link starts alone, and another is left alone.
+    for (busy, share) in [(&peers[..1], 1280 * KIB), (&peers, 192 * KIB), (&peers[NEIGHBOURS - 1..], 1280 * KIB)] {
+        let start = Instant::now();
+        while segments().into_iter().filter(|&size| size == at_rest + share).count() < busy.len() {
+            assert!(start.elapsed() < patience() / 2, "{} busy links have {:?}", busy.len(), segments());
+            assert!(shared_memory() <= (NEIGHBOURS + 1) * at_rest + 2 * MIB);
+            busy.iter().cycle().take(4 * busy.len()).for_each(|peer| side.end.send(peer, 1, &bytes).unwrap());
+            side.end.progress();
+        }
+    }
+    peers.iter().for_each(|peer| side.end.send(peer, 1, &[]).unwrap());
+}
+
+fn be_the_neighbours(side: &mut Side<'_>) {
+    let receivers = [(); NEIGHBOURS].map(|()| Endpoint::open().unwrap());
+    side.trade(receivers.each_ref().map(|end| end.address().to_string()).join(" "));
+    std::thread::scope(|threads| {
+        for mut end in receivers {
+            let messages = std::iter::repeat_with(move || end.recv_vec(Source::Any, 1).unwrap().0);
+            threads.spawn(|| messages.take_while(|it| !it.is_empty()).for_each(|it| pattern::check(1, LEN, &it)));
+        }
+    });
+}
+
+#[test]
+fn eight_busy_neighbours_get_bulk_rings_of_one_length() {
+    crate::pair::run(
+        Way::chosen().into_iter().filter(|way| way.name == "shm"),
+        |spawn| spawn,
+        [|test| Side::play(test, true, keep_neighbours_busy), |test| Side::play(test, false, be_the_neighbours)],
     );
 }
 

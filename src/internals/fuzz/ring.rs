@@ -49,7 +49,7 @@ impl Pair {
         let map = || Mapping::shared(&file, len).unwrap();
         // A doorbell that leads nowhere.
         let socket = Arc::new(Socket::new(socket2::Domain::UNIX).unwrap());
-        let peer = LocalPeer { pid: 0, cookie: Default::default(), shares_barrier: false };
+        let peer = LocalPeer { pid: 0, cookie: Default::default(), fencing: Default::default() };
         let [writer, reader] =
             [Side::Creator, Side::Opener].map(|side| ShmLink::new(map(), side, socket.clone(), peer, Arc::default()));
         Self { writer, reader, segment: map(), frames: Frames::default(), unfinished: None }

@@ -1,4 +1,6 @@
 //! The bulk ring: a large ring that a busy link takes out of its endpoint's allowance and gives back when idle.
+//!
+//! A link takes what it can at once. Links that stay busy then trade their rings for even shares.
 
 use std::{
     sync::{
@@ -17,28 +19,47 @@ use crate::{
 };
 
 const ALLOWANCE: usize = 2 << 20;
+/// Left out of the shares, so that a link which becomes busy finds some at once, and is counted.
+const HEADROOM: usize = 256 << 10;
+/// A ring is not traded for one of another length before it has lived this long, which keeps that under 1% of the time.
+const SHORTEST_LIFE: Duration = Duration::from_millis(100);
 const IDLE_LIFE: Duration = Duration::from_secs(1);
 /// How long a link goes without a bulk ring after one could not be reserved.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Reserving a bulk ring takes as long as moving about this much through the small ring.
 const BYTES_BEFORE_BULK: usize = 32 << 10;
 
-/// What is left of an endpoint's allowance.
-pub(crate) struct BulkPool(AtomicUsize);
+/// An endpoint's allowance.
+pub(crate) struct BulkPool {
+    free: AtomicUsize,
+    leases: AtomicUsize,
+}
 
 impl Default for BulkPool {
     fn default() -> Self {
-        Self(AtomicUsize::new(ALLOWANCE))
+        Self { free: ALLOWANCE.into(), leases: 0.into() }
     }
 }
 
 impl BulkPool {
     /// The first busy link gets the largest bulk ring. The rest get shorter as the allowance runs out, so that ten fit.
     fn next_len(&self) -> Option<usize> {
-        match self.0.load(Relaxed) {
+        match self.free.load(Relaxed) {
             ALLOWANCE => Some(LARGEST_BULK),
             free => (free >= SMALLEST_BULK).then(|| (1 << (free / 4).ilog2()).max(SMALLEST_BULK)),
         }
+    }
+
+    /// The length for a link that has `held` now: an even share, or as much of that as is free.
+    fn due_len(&self, held: usize) -> usize {
+        let share = (ALLOWANCE - HEADROOM) / self.leases.load(Relaxed) / SMALLEST_BULK * SMALLEST_BULK;
+        share.clamp(SMALLEST_BULK, LARGEST_BULK).min(held + self.free.load(Relaxed))
+    }
+
+    fn lease(self: &Arc<Self>, placement: Placement) -> Lease {
+        self.free.fetch_sub(placement.len, Relaxed);
+        self.leases.fetch_add(1, Relaxed);
+        Lease { pool: self.clone(), placement }
     }
 }
 
@@ -50,7 +71,8 @@ struct Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.pool.0.fetch_add(self.placement.len, Relaxed);
+        self.pool.free.fetch_add(self.placement.len, Relaxed);
+        self.pool.leases.fetch_sub(1, Relaxed);
     }
 }
 
@@ -58,9 +80,9 @@ enum State {
     /// The link writes to the small ring.
     Small { counted: usize, not_before: Duration },
     /// The link writes to the bulk ring, and the small ring is parked.
-    Bulk { lease: Lease, parked: Writer<Mapped>, records: u32, since: Duration },
-    /// The link is back on the small ring, and the reader may still be in the bulk ring.
-    Draining { lease: Lease, bulk: Writer<Mapped> },
+    Bulk { lease: Lease, parked: Writer<Mapped>, records: u32, since: Duration, born: Duration },
+    /// The link is back on the small ring, and the reader may still be in the bulk ring. If it `trades`, another follows.
+    Draining { lease: Lease, bulk: Writer<Mapped>, trades: bool },
 }
 
 const SMALL: State = State::Small { counted: 0, not_before: Duration::ZERO };
@@ -102,11 +124,15 @@ impl BulkRing {
 
     /// Moves `writer` to a bulk ring, if it is on the small ring and a bulk ring can be had.
     pub fn switch_to_bulk(&mut self, writer: &mut Writer<Mapped>) -> bool {
-        self.finish_draining();
-        if self.is_held() || self.is_unavailable() {
-            return false;
+        if matches!(self.state, State::Draining { .. }) {
+            return self.finish_draining(writer, coarse_now()) || (!self.is_held() && self.switch_to_bulk(writer));
         }
-        let Some(placement) = self.pool.next_len().and_then(|len| self.side.bulk(len)) else { return false };
+        let len = self.pool.next_len().filter(|_| !self.is_held() && !self.is_unavailable());
+        len.is_some_and(|len| self.take(writer, len, coarse_now()))
+    }
+
+    fn take(&mut self, writer: &mut Writer<Mapped>, len: usize, now: Duration) -> bool {
+        let Some(placement) = self.side.bulk(len) else { return false };
         let bulk = Mapped::new(&self.mapping, placement);
         let switched = self.reserve(placement) && {
             bulk.reset();
@@ -114,13 +140,11 @@ impl BulkRing {
         };
         if !switched {
             self.mapping.release(placement.at, placement.len);
-            self.state = State::Small { counted: 0, not_before: coarse_now() + RETRY_AFTER };
+            self.state = State::Small { counted: 0, not_before: now + RETRY_AFTER };
             return false;
         }
-        self.pool.0.fetch_sub(placement.len, Relaxed);
-        let (lease, parked) =
-            (Lease { pool: self.pool.clone(), placement }, std::mem::replace(writer, Writer::new(bulk)));
-        self.state = State::Bulk { lease, parked, records: 0, since: coarse_now() };
+        let (lease, parked) = (self.pool.lease(placement), std::mem::replace(writer, Writer::new(bulk)));
+        self.state = State::Bulk { lease, parked, records: 0, since: now, born: now };
         true
     }
 
@@ -140,30 +164,38 @@ impl BulkRing {
         reserved.is_ok()
     }
 
-    /// Moves `writer` back to the small ring if the bulk ring has lain idle. True if it did.
-    pub fn switch_back_if_idle(&mut self, writer: &mut Writer<Mapped>, now: Duration) -> bool {
-        self.finish_draining();
-        let State::Bulk { records, since, .. } = &mut self.state else { return false };
-        if *records != writer.records_written() {
-            (*records, *since) = (writer.records_written(), now);
+    /// Gives back a ring that has lain idle, and trades one that is not of its due length. True if `writer` has moved.
+    pub fn keep_up(&mut self, writer: &mut Writer<Mapped>, now: Duration) -> bool {
+        if self.finish_draining(writer, now) {
+            return true;
         }
-        if now.saturating_sub(*since) < IDLE_LIFE || !switch(writer, 0) {
+        let State::Bulk { lease, records, since, born, .. } = &mut self.state else { return false };
+        let is_busy = std::mem::replace(records, writer.records_written()) != *records;
+        if is_busy {
+            *since = now;
+        }
+        let (len, is_idle) = (lease.placement.len, now.saturating_sub(*since) >= IDLE_LIFE);
+        let trades = is_busy && now.saturating_sub(*born) >= SHORTEST_LIFE && self.pool.due_len(len) != len;
+        if !(is_idle || trades) || !switch(writer, 0) {
             return false;
         }
         if let State::Bulk { lease, parked, .. } = std::mem::replace(&mut self.state, SMALL) {
-            self.state = State::Draining { lease, bulk: std::mem::replace(writer, parked) };
+            self.state = State::Draining { lease, bulk: std::mem::replace(writer, parked), trades };
         }
         true
     }
 
-    fn finish_draining(&mut self) {
-        if let State::Draining { lease, bulk } = &mut self.state
-            && bulk.is_drained()
-        {
-            self.mapping.release(lease.placement.at, lease.placement.len);
-            log!(DEBUG, "segment: give back a bulk ring of {}: done", Size(lease.placement.len as u64));
-            self.state = SMALL;
+    /// True if `writer` has moved to a new ring. That follows at once, so that the other links count this one throughout.
+    fn finish_draining(&mut self, writer: &mut Writer<Mapped>, now: Duration) -> bool {
+        let State::Draining { lease: Lease { placement, .. }, bulk, trades } = &mut self.state else { return false };
+        if !bulk.is_drained() {
+            return false;
         }
+        self.mapping.release(placement.at, placement.len);
+        log!(DEBUG, "segment: give back a bulk ring of {}: done", Size(placement.len as u64));
+        let next = trades.then(|| self.pool.due_len(placement.len));
+        self.state = SMALL;
+        next.is_some_and(|len| self.take(writer, len, now))
     }
 }
 

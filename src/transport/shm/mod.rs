@@ -21,7 +21,7 @@ use super::{Fault, Sizes};
 use crate::{
     Error, Result,
     buffer::{Room, Span},
-    ring::{Assembler, Cause, Mapped, ReadOutcome, Reader, Record, Sleeper, Waker, Writer, write_frame},
+    ring::{Assembler, Cause, Fencing, Mapped, ReadOutcome, Reader, Record, Sleeper, Waker, Writer, write_frame},
     sys::{
         Mapping, Socket,
         cross_memory::{self, CookieRef},
@@ -40,8 +40,7 @@ const RECORDS_PER_DRAIN: usize = 512;
 pub(crate) struct LocalPeer {
     pub pid: i32,
     pub cookie: CookieRef,
-    /// Whether both processes are registered for the barrier, so that the sleeper can pay for both fences.
-    pub shares_barrier: bool,
+    pub fencing: Fencing,
 }
 
 pub(crate) struct ShmLink {
@@ -74,14 +73,14 @@ impl ShmLink {
             writer: Writer::new(Mapped::new(&mapping, side.ring())),
             reader: Reader::new(Mapped::new(&mapping, side.other().ring())),
             assembler: Assembler::default(),
-            waker: Waker::new(peer.shares_barrier),
+            waker: Waker::new(peer.fencing),
             written_at_last_read: 0,
             mapping,
             side,
             cold: Box::new(Cold {
                 bulk,
                 parked_reader: None,
-                sleeper: Sleeper::default(),
+                sleeper: Sleeper::new(peer.fencing),
                 socket,
                 descriptors: Descriptors::default(),
                 peer,
@@ -298,8 +297,18 @@ impl ShmLink {
         self.cold.sleeper.retract(self.mapping.word(self.side.arm_word_at()));
     }
 
+    /// See [`Sleeper::waive`].
+    pub fn waive_fences(&mut self, waives: bool) {
+        self.cold.sleeper.waive(self.mapping.word(self.side.arm_word_at()), waives);
+    }
+
+    /// See [`Sleeper::take_debt`].
+    pub fn take_barrier_debt(&mut self) -> bool {
+        self.cold.sleeper.take_debt()
+    }
+
     pub fn trim(&mut self, now: Duration) -> bool {
-        if self.cold.bulk.switch_back_if_idle(&mut self.writer, now) {
+        if self.cold.bulk.keep_up(&mut self.writer, now) {
             self.wake(Cause::Records);
         }
         self.cold.bulk.is_held()

@@ -12,7 +12,7 @@ use super::wire::{Signal, Transfer, Transport, Wires};
 use crate::{
     Access, View,
     buffer::{Buffer, Room, Span},
-    ring::{Cause, Sleeper, Waker},
+    ring::{Cause, Fencing, Sleeper, Waker},
     tests::simulation::{pipe::Pipe, runner::Log},
     transport::{Capabilities, Export, Fault, Link},
     wire::{Control, Header, Inbox, Kind, Sent, Sink, rma::Method},
@@ -37,7 +37,7 @@ struct End {
 
 impl SimulatedLink {
     pub fn new(wires: Wires, has_checksums: bool, mut rng: Rng, log: Log) -> Self {
-        let (lateness, sleeper, waker) = ([0, 3, 3, 15][rng.usize(..4)], Sleeper::default(), Waker::new(false));
+        let (lateness, sleeper, waker) = ([0, 3, 3, 15][rng.usize(..4)], Sleeper::default(), Waker::new(Fencing::Both));
         Self(Some(End { wires, has_checksums, lateness, sleeper, waker, descriptors: Vec::new(), rng, log }))
     }
 

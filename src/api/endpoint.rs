@@ -473,8 +473,14 @@ impl Endpoint {
 /// Requests, which own their buffers.
 impl Endpoint {
     /// Starts a [`send`](Self::send).
+    #[inline]
     pub fn start_send(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: Vec<u8>) -> Request {
-        self.start_send_owned(peer, tag, bytes)
+        let (peer, tag) = (peer.into(), tag.into());
+        if !self.engine.send_directly(peer, tag, bytes[..].into()) {
+            return self.start_send_owned(peer, tag.for_slow_path(), bytes);
+        }
+        let status = Status { peer, tag, len: bytes.len() };
+        Request(self.engine.ops().succeed_at_start_with(status, Owner::LISTED, bytes.into()))
     }
 
     /// Starts a [`send`](Self::send) of any owned bytes, such as an `Arc<[u8]>`, with no copy. Only a `Vec<u8>` comes back.
@@ -555,6 +561,7 @@ impl Endpoint {
         self.request(Activity::Receive, started.map_err(|error| (error, Buffer::default())))
     }
 
+    #[inline]
     pub(super) fn request(&mut self, activity: Activity, started: Started) -> Request {
         Request(
             started.unwrap_or_else(|(error, buffer)| {
@@ -602,6 +609,7 @@ impl Endpoint {
     }
 
     /// Waits for any request to end, and collects it. An error means that there are none.
+    #[inline(always)]
     pub fn wait_any(&mut self) -> Result<Finished> {
         self.forever().wait_any()
     }

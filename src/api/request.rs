@@ -74,6 +74,7 @@ pub struct Finished {
 
 impl Finished {
     /// The [`buffer`](Self::buffer), or why the request failed. For a call that is its reply.
+    #[inline]
     pub fn into_bytes(self) -> Result<Vec<u8>> {
         self.result.map(|_| self.buffer)
     }
@@ -108,6 +109,7 @@ pub enum Operation {
 }
 
 impl From<Activity> for Operation {
+    #[inline]
     fn from(activity: Activity) -> Self {
         match activity {
             Activity::Send => Self::Send,
@@ -148,8 +150,8 @@ impl Request {
         (!engine.ops().is_pending(self.0)).then(|| self.take(engine).ok_or_else(no_such_request))
     }
 
-    #[inline]
-    fn take(self, engine: &mut Engine) -> Option<Finished> {
+    #[inline(always)]
+    pub(super) fn take(self, engine: &mut Engine) -> Option<Finished> {
         let ((activity, context), outcome) = (engine.ops().describe(self.0)?, engine.ops().collect(self.0)?);
         let (result, operation, (buffer, owner)) = (outcome.result, activity.into(), outcome.buffer.into_owner());
         Some(Finished { request: self, result, buffer, operation, context, owner: AssertUnwindSafe(owner) })

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::{Collective, Endpoint, Timed, raw::Until};
 use crate::{
     Element, Error, ErrorKind, Filter, PeerId, Result, Scalar, Source, Status, Tag, Target,
-    buffer::Buffer,
+    buffer::{Buffer, Loan},
     engine::{
         Engine,
         call::{Call, stopped_for, without_buffer},
@@ -16,7 +16,7 @@ use crate::{
         wait::Stop,
     },
     memory::{as_bytes, as_bytes_mut},
-    proto::{Destination, OpId, Owner, SendMode, rma::Work},
+    proto::{OpId, Owner, SendMode, rma::Work},
     sys::Moment,
 };
 
@@ -53,8 +53,15 @@ impl<'buffers> Scope<'_, 'buffers> {
     }
 
     /// Starts a [`send`](Endpoint::send).
+    #[inline(always)]
     pub fn send(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: &'buffers [u8]) -> Result<Scoped> {
-        self.begin_send(peer.into(), tag.into(), bytes, SendMode::Standard)
+        let (peer, tag, engine) = (peer.into(), tag.into(), &mut self.endpoint.engine);
+        if !engine.send_directly(peer, tag, bytes.into()) {
+            return self.begin_send(peer, tag.for_slow_path(), bytes, SendMode::Standard);
+        }
+        let id = engine.ops().succeed_at_start(Status { peer, tag, len: bytes.len() }, Owner::KEEP);
+        self.started.push(id);
+        Ok(Scoped(id))
     }
 
     /// Starts a [`send_slice`](Endpoint::send_slice).
@@ -72,6 +79,7 @@ impl<'buffers> Scope<'_, 'buffers> {
         self.begin_send(peer.into(), tag.into(), bytes, SendMode::Synchronous)
     }
 
+    #[inline(never)]
     fn begin_send(&mut self, peer: PeerId, tag: Tag, bytes: &'buffers [u8], mode: SendMode) -> Result<Scoped> {
         // SAFETY: the borrow outlasts the scope, whose drop ends the operation. Only `run` owns a scope.
         let buffer = unsafe { Buffer::lent(bytes.as_ptr(), bytes.len()) };
@@ -79,6 +87,7 @@ impl<'buffers> Scope<'_, 'buffers> {
     }
 
     /// Starts a [`recv`](Endpoint::recv).
+    #[inline(always)]
     pub fn recv(
         &mut self,
         source: impl Into<Source>,
@@ -87,8 +96,11 @@ impl<'buffers> Scope<'_, 'buffers> {
     ) -> Result<Scoped> {
         let (source, filter) = (self.endpoint.engine.use_source(source.into())?, filter.into());
         // SAFETY: the borrow outlasts the scope, whose drop ends the operation. Only `run` owns a scope.
-        let buffer = unsafe { Buffer::lent(buffer.as_mut_ptr(), buffer.len()) };
-        self.begin(|engine| Ok(engine.begin_receive(source, filter, Destination::Buffer(buffer), Owner::KEEP)))
+        let loan = unsafe { Loan::new(buffer.as_mut_ptr(), buffer.len()) };
+        self.begin(
+            #[inline(always)]
+            |engine| Ok(engine.begin_receive(source, filter, loan, Owner::KEEP)),
+        )
     }
 
     /// Starts a [`recv`](Endpoint::recv) into numbers or other plain data. The status's length is in bytes.
@@ -131,12 +143,12 @@ impl<'buffers> Scope<'_, 'buffers> {
         })
     }
 
+    #[inline(always)]
     fn begin(&mut self, start: impl FnOnce(&mut Engine) -> Result<OpId>) -> Result<Scoped> {
-        let id = self
-            .endpoint
-            .until(None)
-            .blocking()
-            .lending(|call| start(call.engine()).inspect(|&id| self.started.push(id)));
+        let id = self.endpoint.until(None).blocking().lending(
+            #[inline(always)]
+            |call| start(call.engine()).inspect(|&id| self.started.push(id)),
+        );
         id.map(Scoped)
     }
 

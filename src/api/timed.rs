@@ -173,7 +173,17 @@ impl Timed<'_> {
     }
 
     /// See [`Endpoint::wait_any`]. If the deadline passes, the requests go on.
+    #[inline(always)]
     pub fn wait_any(self) -> Result<Finished> {
+        let engine = &mut self.endpoint.engine;
+        let ended = engine.ops().oldest_listed().filter(|_| !engine.birth().is_inherited());
+        let Some(finished) = ended.and_then(|id| Request(id).take(engine)) else { return self.await_any() };
+        engine.count_call();
+        Ok(finished)
+    }
+
+    #[inline(never)]
+    fn await_any(self) -> Result<Finished> {
         if self.endpoint.engine.ops().listed_count() == 0 {
             return Err(Error::invalid("there is no request to wait for"));
         }

@@ -107,6 +107,7 @@ impl Default for Buffer {
 }
 
 impl From<Vec<u8>> for Buffer {
+    #[inline]
     fn from(mut bytes: Vec<u8>) -> Self {
         Self { start: bytes.as_mut_ptr(), len: bytes.len(), backing: Backing::Owned(bytes) }
     }
@@ -220,7 +221,15 @@ impl Buffer {
     }
 
     /// As [`into_vec`](Self::into_vec), with whatever else held the memory.
+    #[inline(always)]
     pub fn into_owner(self) -> (Vec<u8>, Option<Keeper>) {
+        match self.backing {
+            Backing::Owned(bytes) => (bytes, None),
+            _ => self.into_other_owner(),
+        }
+    }
+
+    fn into_other_owner(self) -> (Vec<u8>, Option<Keeper>) {
         match self.backing {
             Backing::Shared(owner) => (Vec::new(), Some(owner)),
             Backing::Charged(charged) => charged.0.into_owner(),
@@ -279,10 +288,17 @@ impl Buffer {
         Room { start, len: len.min(most), lifetime: PhantomData }
     }
 
-    /// The first `len` bytes, if the buffer is lent, in one part, and that long.
+    /// As an assignment, to a buffer that owns nothing.
     #[inline(always)]
-    pub fn lent_room(&mut self, len: usize) -> Option<Room<'_>> {
-        (matches!(self.backing, Backing::Lent) && len <= self.len).then_some(Room {
+    pub fn own(&mut self, buffer: Self) {
+        debug_assert!(matches!(self.backing, Backing::Lent));
+        std::mem::forget(std::mem::replace(self, buffer));
+    }
+
+    /// The first `len` bytes, if the buffer is that long and is lent in one part, or is a vector that `may_be_vec`.
+    #[inline(always)]
+    pub fn plain_room(&mut self, len: usize, may_be_vec: bool) -> Option<Room<'_>> {
+        ((matches!(self.backing, Backing::Lent) || (may_be_vec && self.is_vec())) && len <= self.len).then_some(Room {
             start: self.start,
             len,
             lifetime: PhantomData,
@@ -335,6 +351,7 @@ impl Buffer {
         }
     }
 
+    #[inline]
     pub fn is_vec(&self) -> bool {
         matches!(self.backing, Backing::Owned(_))
     }

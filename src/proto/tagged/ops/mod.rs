@@ -149,6 +149,14 @@ impl Ops {
         id
     }
 
+    /// As [`succeed_at_start`](Self::succeed_at_start), for an owner that is to get this buffer back.
+    #[inline(always)]
+    pub fn succeed_at_start_with(&mut self, status: Status, owner: Owner, buffer: Buffer) -> OpId {
+        let id = self.succeed_at_start(status, owner);
+        self[id.0 as u32].buffer.own(buffer);
+        id
+    }
+
     #[cold]
     fn grow(&mut self) -> u32 {
         self.table.push(Op {
@@ -312,6 +320,7 @@ impl Ops {
     }
 
     /// What an operation that has not been collected is, and its context.
+    #[inline]
     pub fn describe(&self, id: OpId) -> Option<(Activity, u64)> {
         self.find(id).map(|slot| (self[slot].activity, self[slot].context))
     }
@@ -346,6 +355,7 @@ impl Ops {
     }
 
     /// Hands over a kept operation that has ended.
+    #[inline(always)]
     pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
         let slot = self.find(id).filter(|&slot| self[slot].stage == Stage::Finished)?;
         let buffer = std::mem::take(&mut self[slot].buffer);
@@ -374,6 +384,7 @@ impl Ops {
         Some(Completion { context: op.context, result: op.error.take().map_or(Ok(op.status), Err) })
     }
 
+    #[inline]
     pub fn listed_count(&self) -> usize {
         self.listed_count
     }

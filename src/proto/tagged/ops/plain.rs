@@ -33,7 +33,10 @@ impl PlainReceives<'_> {
             Notify::List => !self.listed.is_full(),
             notify => notify == Notify::Keep,
         };
-        let Some(room) = op.buffer.lent_room(payload.len()).filter(|_| can_end && op.manner == Manner::Plain) else {
+        // A queued operation is vacated here, and must own nothing.
+        let Some(room) =
+            op.buffer.plain_room(payload.len(), !is_queued).filter(|_| can_end && op.manner == Manner::Plain)
+        else {
             return false;
         };
         if is_queued {

@@ -263,3 +263,16 @@ fn a_system_call_that_a_sandbox_refuses_is_named() {
         job.await_output(words);
     }
 }
+
+#[test]
+fn ranks_that_have_cpus_of_their_own_have_sessions_of_their_own() {
+    let allowed = nix::sched::sched_getaffinity(nix::unistd::Pid::this()).unwrap();
+    let cpus = (0..nix::sched::CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).count();
+    let leads = |options: &str| {
+        let mut job = nearwire(&format!("run {options} -- sh -c"));
+        let job = finish(job.arg("set -- $(cat /proc/$$/stat); echo $(($5 == $$)) $(($6 == $$))")).succeeded();
+        job.stdout.lines().next().unwrap().to_owned()
+    };
+    let too_many = format!("--cpus-per-rank {cpus} -n 2");
+    assert_eq!(["--bind -n 1", "-n 1", &too_many].map(leads), ["1 1", "1 0", "1 0"]);
+}

@@ -20,6 +20,8 @@ pub struct Plan {
     pub key: String,
     /// The CPUs of each rank on this node; empty when they are not bound.
     bindings: Vec<CpuSet>,
+    /// Whether they are bound, and no two share a CPU.
+    pub are_apart: bool,
     _reserved_port: Option<Socket>,
 }
 
@@ -44,6 +46,7 @@ impl Plan {
                 key::generate()?
             }
         };
+        let (bindings, are_apart) = bindings(options)?;
         Ok(Self {
             ranks: node * options.ranks..(node + 1) * options.ranks,
             size: nodes * options.ranks,
@@ -51,7 +54,8 @@ impl Plan {
             nodes,
             root,
             key,
-            bindings: bindings(options)?,
+            bindings,
+            are_apart,
             _reserved_port: reserved_port,
         })
     }
@@ -88,13 +92,14 @@ fn reserve_port() -> Result<(Socket, u16)> {
     Ok((socket, port))
 }
 
-fn bindings(options: &Options) -> Result<Vec<CpuSet>> {
+fn bindings(options: &Options) -> Result<(Vec<CpuSet>, bool)> {
     let Some(each) = options.cpus_per_rank.map(usize::from).or(options.bind.then_some(1)) else {
-        return Ok(Vec::new());
+        return Ok((Vec::new(), false));
     };
     let (allowed, ranks) = (cpus::allowed()?, options.ranks as usize);
-    if ranks * each > allowed.len() {
+    let are_apart = ranks * each <= allowed.len();
+    if !are_apart {
         complain!("nearwire run: the ranks want {} CPUs and may use {}, so they share", ranks * each, allowed.len());
     }
-    (0..ranks).map(|index| cpus::share(&allowed, index, each)).collect()
+    Ok(((0..ranks).map(|index| cpus::share(&allowed, index, each)).collect::<Result<_>>()?, are_apart))
 }

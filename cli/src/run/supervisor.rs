@@ -134,7 +134,12 @@ fn start(
     let (supervisor, binding) = (Pid::this(), plan.binding(rank));
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]).envs(plan.environment(rank));
-    command.process_group(terminal.map_or(0, |terminal| terminal.group.as_raw()));
+    // Linux's autogroups share the CPUs out by session, so ranks in one would each get a fraction of another program's
+    // share. Ranks that may meet on a CPU stay together, because a yield does not reliably reach another session.
+    let has_own_session = plan.are_apart && terminal.is_none();
+    if !has_own_session {
+        command.process_group(terminal.map_or(0, |terminal| terminal.group.as_raw()));
+    }
     command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let prepare = move || {
@@ -142,6 +147,7 @@ fn start(
         if getppid() != supervisor {
             return Err(Errno::ESRCH.into());
         }
+        has_own_session.then(setsid).transpose()?;
         if let Some(cpus) = &binding {
             sched_setaffinity(Pid::this(), cpus)?;
         }

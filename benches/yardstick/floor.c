@@ -189,7 +189,9 @@ static void bandwidth(const char *name, void (*step)(size_t)) {
     }
 }
 
-int main(void) {
+/* With any argument, it only times the cache line, which tells near cores from far ones. */
+int main(int argc, char **argv) {
+    (void)argv;
     shared = mmap(0, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     out = aligned_alloc(4096, MAX_BYTES), in = aligned_alloc(4096, MAX_BYTES);
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
@@ -207,6 +209,10 @@ int main(void) {
     for (int cpu = 0, seen = 0; seen <= side; cpu++)
         if (CPU_ISSET(cpu, &allowed) && seen++ == side) CPU_SET(cpu, &mine);
     sched_setaffinity(0, sizeof mine, &mine);
+    if (argc > 1) {
+        latency("cache_line", cache_line, 10000);
+        return side ? 0 : wait(0) < 0;
+    }
     memset(out, 1, MAX_BYTES), memset(in, 2, MAX_BYTES);
     tcp = side ? socket(AF_INET, SOCK_STREAM, 0) : accept(listener, 0, 0);
     if (side) check(!connect(tcp, (void *)&address, length), "connect");

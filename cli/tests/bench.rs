@@ -48,6 +48,16 @@ fn shared_buffers_run_every_test_on_each_route() {
 }
 
 #[test]
+fn the_further_tests_and_the_safe_calls_run_when_asked_for() {
+    for options in ["exchange,cold_latency", "rate,stream --calls scope", "rate,stream --calls requests"] {
+        let report = finish(&mut nearwire(&format!("bench --json --sizes 0,70K --test {options}"))).succeeded().json();
+        let rows = report["rows"].as_array().unwrap();
+        assert!(rows.len() == 4 && rows[3]["value"].as_f64() > Some(0.0), "{report:#}");
+    }
+    finish(&mut nearwire("bench --test exchange --buffers shared")).failed(1, "plain buffers");
+}
+
+#[test]
 fn the_table_says_why_better_routes_were_refused() {
     let table = finish(nearwire("bench --test latency").env("NEARWIRE_ROUTES", "tcp")).succeeded().stdout;
     assert!(

@@ -7,18 +7,17 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 use nearwire::Config;
 
 use self::collectives::Form;
 use crate::pair::measure::{self, Test};
-use crate::pair::work::{Buffers, LARGEST_MESSAGE};
+use crate::pair::work::{Buffers, Calls, LARGEST_MESSAGE};
 use crate::pair::{self, Hosts, Pair};
 use crate::{cpus, units};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only these tests
+    /// Run these tests [default: the first four]
     #[arg(long, value_name = "TEST,...", value_delimiter = ',', ignore_case = true, conflicts_with = "listen")]
     test: Vec<Test>,
     /// Use these message sizes, such as 8,4K,1M, in place of each test's own
@@ -27,8 +26,11 @@ pub struct Options {
     /// Where the messages lie
     #[arg(long, value_enum, default_value_t, ignore_case = true, conflicts_with = "listen")]
     buffers: Buffers,
+    /// The calls that rate and stream use
+    #[arg(long, value_enum, default_value_t, ignore_case = true, conflicts_with_all = ["listen", "buffers"])]
+    calls: Calls,
     /// Measure collectives instead, as each rank of a job
-    #[arg(long, conflicts_with_all = ["test", "buffers", "cpus", "listen", "connect"])]
+    #[arg(long, conflicts_with_all = ["test", "buffers", "calls", "cpus", "listen", "connect"])]
     collectives: bool,
     /// Print lines of `test bytes value`, for exactly the yardstick's work
     #[arg(long, conflicts_with_all = ["json", "listen"])]
@@ -45,7 +47,7 @@ pub struct Options {
 
 impl Options {
     fn rows(&self) -> Vec<(Test, usize)> {
-        let tests = if self.test.is_empty() { Test::value_variants() } else { &self.test };
+        let tests = if self.test.is_empty() { &Test::USUAL[..] } else { &self.test };
         let sizes = |test: Test| if self.sizes.is_empty() { test.usual_sizes() } else { &self.sizes };
         tests.iter().flat_map(|&test| sizes(test).iter().map(move |&bytes| (test, bytes))).collect()
     }
@@ -62,6 +64,8 @@ impl Options {
 pub fn main(options: &Options) -> Result<ExitCode> {
     let largest = units::bytes(LARGEST_MESSAGE as u64);
     ensure!(options.sizes.iter().all(|&bytes| bytes <= LARGEST_MESSAGE), "--sizes takes sizes up to {largest}");
+    let is_usual = options.test.iter().all(|test| Test::USUAL.contains(test));
+    ensure!(is_usual || options.buffers == Buffers::Plain, "exchange and cold_latency take only plain buffers");
     if options.collectives {
         let form = [(options.plain, Form::Plain), (options.json, Form::Json)].into_iter().find(|&(is_it, _)| is_it);
         return collectives::main(&options.sizes, form.map_or(Form::Table, |(_, form)| form))
@@ -79,7 +83,7 @@ pub fn main(options: &Options) -> Result<ExitCode> {
         Some(host_and_port) => Pair::remote(config, host_and_port),
         None => Pair::local(config, None, Some(cpus[1])),
     }?;
-    pair.side.buffers = options.buffers;
+    (pair.side.buffers, pair.side.calls) = (options.buffers, options.calls);
     if options.plain {
         for (test, bytes) in options.rows() {
             writeln!(io::stdout(), "{}", report::plain(&measure::row(&mut pair.side, test, bytes)?))?;

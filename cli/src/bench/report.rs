@@ -50,7 +50,7 @@ pub fn table(side: &Side, cpus: &[usize], rows: &[Row]) -> String {
 fn row_cells(row: &Row) -> Vec<String> {
     let time = |nanoseconds: f64| units::time(nanoseconds / 1e9);
     let result = match row.test {
-        Test::Latency | Test::FreshLatency => time(row.value),
+        Test::Latency | Test::FreshLatency | Test::ColdLatency | Test::Exchange => time(row.value),
         Test::Rate | Test::Stream => format!("{} {}", units::rounded(row.value), row.test.unit()),
     };
     let mut cells = vec![row.test.name().to_owned(), units::bytes(row.bytes as u64), result];

@@ -24,6 +24,13 @@ impl Buffer {
     }
 }
 
+pub fn vector(length: usize) -> Result<Vec<u8>> {
+    let mut vector = Vec::new();
+    vector.try_reserve_exact(length).with_context(|| format!("cannot allocate {length} bytes"))?;
+    vector.resize(length, 1);
+    Ok(vector)
+}
+
 impl Deref for Buffer {
     type Target = [u8];
 

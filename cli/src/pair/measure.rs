@@ -21,21 +21,30 @@ pub enum Test {
     Rate,
     /// The same windows, in GB/s
     Stream,
+    /// As fresh_latency, but a message each way at once, and the time of both
+    Exchange,
+    /// As fresh_latency, in buffers that rotate through 64 MiB
+    #[value(alias = "cold-latency")]
+    ColdLatency,
 }
 
 impl Test {
+    pub const USUAL: [Self; 4] = [Self::Latency, Self::FreshLatency, Self::Rate, Self::Stream];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Latency => "latency",
             Self::FreshLatency => "fresh_latency",
             Self::Rate => "rate",
             Self::Stream => "stream",
+            Self::Exchange => "exchange",
+            Self::ColdLatency => "cold_latency",
         }
     }
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Latency | Self::FreshLatency => "ns",
+            Self::Latency | Self::FreshLatency | Self::Exchange | Self::ColdLatency => "ns",
             Self::Rate => "M/s",
             Self::Stream => "GB/s",
         }
@@ -46,7 +55,8 @@ impl Test {
             Self::Latency => &[8],
             Self::FreshLatency => &[256, 4 << 10, 64 << 10, 1 << 20, 64 << 20],
             Self::Rate => &[8, 256],
-            Self::Stream => &[4 << 10, 64 << 10, 1 << 20],
+            Self::Exchange => &[8, 4 << 10, 64 << 10, 1 << 20],
+            Self::Stream | Self::ColdLatency => &[4 << 10, 64 << 10, 1 << 20],
         }
     }
 
@@ -55,6 +65,8 @@ impl Test {
             Self::Latency => Work::PingPong,
             Self::FreshLatency => Work::FreshPingPong,
             Self::Rate | Self::Stream => Work::Window,
+            Self::Exchange => Work::Exchange,
+            Self::ColdLatency => Work::ColdPingPong,
         }
     }
 }
@@ -88,7 +100,8 @@ pub fn row(side: &mut Side, test: Test, bytes: usize) -> Result<Row> {
     trials.sort_unstable();
     let each = trials[TRIALS / 2].as_secs_f64() / rounds as f64;
     let value = match test {
-        Test::Latency | Test::FreshLatency => each / 2.0 * 1e9,
+        Test::Latency | Test::FreshLatency | Test::ColdLatency => each / 2.0 * 1e9,
+        Test::Exchange => each * 1e9,
         Test::Rate => WINDOW as f64 / each / 1e6,
         Test::Stream => (WINDOW * bytes) as f64 / each / 1e9,
     };
@@ -99,7 +112,7 @@ pub fn row(side: &mut Side, test: Test, bytes: usize) -> Result<Row> {
 pub fn full_row(side: &mut Side, test: Test, bytes: usize) -> Result<Row> {
     side.time(Order { work: Work::Verify, bytes, rounds: 1 })?;
     let mut row = row(side, test, bytes)?;
-    if test.work() != Work::Window {
+    if matches!(test, Test::Latency | Test::FreshLatency) {
         let rounds = ((50e6 / row.value) as u64).clamp(5, 200_000);
         row.spread = Some(Spread::of(side.time_each(Order { work: test.work(), bytes, rounds })?));
     }

@@ -2,6 +2,7 @@
 
 pub mod buffer;
 pub mod measure;
+mod windows;
 pub mod work;
 
 use std::io::{self, BufRead, BufReader, Write};

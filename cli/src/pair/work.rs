@@ -4,19 +4,19 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use nearwire::raw::Posted;
 use nearwire::{Endpoint, Peer, Route, Source};
 use serde_json::Value;
 
 use super::buffer::{self, Buffer};
+pub use super::windows::WINDOW;
+use super::windows::Windows;
 
-pub const WINDOW: usize = 64;
 pub const LARGEST_MESSAGE: usize = 8 << 30;
-const SHARED_WINDOW_BYTES: usize = 256 << 20;
+const ROTATION: usize = 64 << 20;
 
 const PING: u64 = 1;
-const BURST: u64 = 2;
-const BURST_ARRIVED: u64 = 3;
+pub(super) const BURST: u64 = 2;
+pub(super) const BURST_ARRIVED: u64 = 3;
 const HELLO: u64 = 4;
 const ORDER: u64 = 5;
 const READY: u64 = 6;
@@ -29,6 +29,8 @@ pub enum Work {
     Window,
     /// A ping-pong in which each side checks every byte.
     Verify,
+    Exchange,
+    ColdPingPong,
 }
 
 /// Where the messages lie.
@@ -41,6 +43,18 @@ pub enum Buffers {
     Shared,
 }
 
+/// How a window's operations are started.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Calls {
+    /// The unsafe calls, all on one buffer, as the MPI programs have it
+    #[default]
+    Raw,
+    /// A scope, in which each receive has a part of one buffer
+    Scope,
+    /// Requests, each of which owns a vector
+    Requests,
+}
+
 /// What the leader tells its partner to do next. An empty message releases the partner.
 #[derive(Clone, Copy)]
 pub struct Order {
@@ -50,15 +64,19 @@ pub struct Order {
 }
 
 impl Order {
-    fn encode(self, buffers: Buffers) -> [[u8; 8]; 3] {
-        [self.work as u64 | (buffers as u64) << 8, self.bytes as u64, self.rounds].map(u64::to_le_bytes)
+    fn encode(self, buffers: Buffers, calls: Calls) -> [[u8; 8]; 3] {
+        [self.work as u64 | (buffers as u64) << 8 | (calls as u64) << 16, self.bytes as u64, self.rounds]
+            .map(u64::to_le_bytes)
     }
 
-    fn decode(words: [[u8; 8]; 3]) -> Option<(Self, Buffers)> {
+    fn decode(words: [[u8; 8]; 3]) -> Option<(Self, Buffers, Calls)> {
         let [work, bytes, rounds] = words.map(u64::from_le_bytes);
-        let buffers = *[Buffers::Plain, Buffers::Shared].get((work >> 8) as usize)?;
-        let work = *[Work::PingPong, Work::FreshPingPong, Work::Window, Work::Verify].get(work as u8 as usize)?;
-        (bytes <= LARGEST_MESSAGE as u64).then_some((Self { work, bytes: bytes as usize, rounds }, buffers))
+        let buffers = *[Buffers::Plain, Buffers::Shared].get((work >> 8) as u8 as usize)?;
+        let calls = *[Calls::Raw, Calls::Scope, Calls::Requests].get((work >> 16) as usize)?;
+        let work =
+            *[Work::PingPong, Work::FreshPingPong, Work::Window, Work::Verify, Work::Exchange, Work::ColdPingPong]
+                .get(work as u8 as usize)?;
+        (bytes <= LARGEST_MESSAGE as u64).then_some((Self { work, bytes: bytes as usize, rounds }, buffers, calls))
     }
 }
 
@@ -68,10 +86,14 @@ pub struct Side {
     endpoint: Endpoint,
     peer: Peer,
     leads: bool,
-    /// The leader's choice.
+    /// The leader's choices.
     pub buffers: Buffers,
+    pub calls: Calls,
     outgoing: Buffer,
     incoming: Buffer,
+    /// Where in those the latest cold message lay.
+    place: usize,
+    vectors: Vec<Vec<u8>>,
 }
 
 impl Side {
@@ -81,8 +103,11 @@ impl Side {
             peer,
             leads,
             buffers: Buffers::Plain,
+            calls: Calls::Raw,
             outgoing: Buffer::default(),
             incoming: Buffer::default(),
+            place: 0,
+            vectors: Vec::new(),
         }
     }
 
@@ -116,9 +141,9 @@ impl Side {
         let mut words = [[0; 8]; 3];
         while !self.endpoint.recv(&self.peer, ORDER, words.as_flattened_mut())?.is_empty() {
             let order;
-            (order, self.buffers) =
+            (order, self.buffers, self.calls) =
                 Order::decode(words).context("the other side asked for work that this version does not know")?;
-            self.reserve(order.bytes)?;
+            self.reserve(order)?;
             self.endpoint.send(&self.peer, READY, &[])?;
             self.run(order, || ())?;
         }
@@ -164,13 +189,23 @@ impl Side {
 
     /// Returns when both sides are ready, as a barrier would.
     fn give(&mut self, order: Order) -> Result<()> {
-        self.reserve(order.bytes)?;
-        self.endpoint.send(&self.peer, ORDER, order.encode(self.buffers).as_flattened())?;
+        self.reserve(order)?;
+        self.endpoint.send(&self.peer, ORDER, order.encode(self.buffers, self.calls).as_flattened())?;
         self.endpoint.recv(&self.peer, READY, &mut [])?;
         Ok(())
     }
 
-    fn reserve(&mut self, bytes: usize) -> Result<()> {
+    fn reserve(&mut self, Order { work, bytes, .. }: Order) -> Result<()> {
+        let bytes = match (work, self.calls) {
+            (Work::Window, Calls::Requests) => {
+                self.vectors.retain(|vector| vector.len() == bytes);
+                return (self.vectors.len()..WINDOW)
+                    .try_for_each(|_| buffer::vector(bytes).map(|it| self.vectors.push(it)));
+            }
+            (Work::Window, Calls::Scope) => WINDOW * bytes.max(1),
+            (Work::ColdPingPong, _) => bytes.max(ROTATION),
+            _ => bytes,
+        };
         if self.buffers == Buffers::Plain && self.outgoing.len() < bytes.max(1) {
             let bytes = bytes.max(1 << 20);
             (self.outgoing, self.incoming) = (Buffer::new(bytes, 1)?, Buffer::new(bytes, 2)?);
@@ -183,15 +218,7 @@ impl Side {
             Work::PingPong => self.ping_pong(order, |_, _| (), |_, _| Ok(()), after_round),
             Work::FreshPingPong => {
                 let produce = |bytes: &mut [u8], turn| buffer::mark_lines(bytes, turn as u8);
-                let consume = |bytes: &[u8], turn| {
-                    ensure!(
-                        buffer::lines_are_marked(bytes, turn as u8),
-                        "a message of {} bytes arrived damaged",
-                        bytes.len()
-                    );
-                    Ok(())
-                };
-                self.ping_pong(order, produce, consume, after_round)
+                self.ping_pong(order, produce, check_lines, after_round)
             }
             Work::Verify => {
                 let consume = |bytes: &[u8], turn| match buffer::find_damage(bytes, turn) {
@@ -200,8 +227,19 @@ impl Side {
                 };
                 self.ping_pong(order, buffer::write_pattern, consume, after_round)
             }
-            Work::Window if self.buffers == Buffers::Shared => self.shared_windows(order),
-            Work::Window => self.windows(order),
+            Work::ColdPingPong => self.cold_ping_pong(order),
+            Work::Exchange => self.exchange(order),
+            Work::Window => {
+                let Self { endpoint, peer, leads, outgoing, incoming, .. } = self;
+                let windows =
+                    Windows { endpoint, peer: peer.id(), leads: *leads, bytes: order.bytes, count: order.rounds };
+                match (self.buffers, self.calls) {
+                    (Buffers::Shared, _) => windows.of_shared_buffers(),
+                    (_, Calls::Raw) => windows.of_raw_calls(outgoing, incoming),
+                    (_, Calls::Scope) => windows.of_scopes(outgoing, incoming),
+                    (_, Calls::Requests) => windows.of_requests(&mut self.vectors),
+                }
+            }
         }
     }
 
@@ -243,64 +281,38 @@ impl Side {
     }
 
     #[inline(never)]
-    fn windows(&mut self, Order { bytes, rounds, .. }: Order) -> Result<()> {
-        let (endpoint, peer) = (&mut self.endpoint, self.peer.id());
-        let (outgoing, incoming) = (self.outgoing[..bytes].as_ptr(), self.incoming[..bytes].as_mut_ptr());
-        for _ in 0..rounds {
-            // SAFETY: the buffers hold `bytes`, and nothing here touches or frees them until every operation has ended
-            // or the endpoint has closed. The raw API lets operations share a buffer.
-            unsafe {
-                if self.leads {
-                    window(endpoint, |endpoint| endpoint.raw().send(peer, BURST, outgoing, bytes, 0))?;
-                    endpoint.recv(peer, BURST_ARRIVED, &mut [])?;
-                } else {
-                    window(endpoint, |endpoint| {
-                        endpoint.raw().recv(peer, BURST, incoming, bytes, 0).map(Posted::Pending)
-                    })?;
-                    endpoint.send(peer, BURST_ARRIVED, &[])?;
-                }
+    fn cold_ping_pong(&mut self, Order { bytes, rounds, .. }: Order) -> Result<()> {
+        let (endpoint, peer, step) = (&mut self.endpoint, self.peer.id(), bytes.max(1).next_multiple_of(4096));
+        for turn in 0..2 * rounds {
+            if turn % 2 == 0 {
+                self.place = if self.place + 2 * step > ROTATION { 0 } else { self.place + step };
+            }
+            if (turn % 2 == 0) == self.leads {
+                buffer::mark_lines(&mut self.outgoing[self.place..][..bytes], turn as u8);
+                endpoint.send(peer, PING, &self.outgoing[self.place..][..bytes])?;
+            } else {
+                endpoint.recv(peer, PING, &mut self.incoming[self.place..][..bytes])?;
+                check_lines(&self.incoming[self.place..][..bytes], turn)?;
             }
         }
         Ok(())
     }
 
-    /// Each message has a buffer of its own, so a window of long ones goes in parts that fit the pool.
     #[inline(never)]
-    fn shared_windows(&mut self, Order { bytes, rounds, .. }: Order) -> Result<()> {
-        let (endpoint, peer) = (&mut self.endpoint, self.peer.id());
-        let part = (SHARED_WINDOW_BYTES / bytes.next_power_of_two()).clamp(1, WINDOW);
-        for _ in 0..rounds {
-            for _ in 0..WINDOW / part {
-                for _ in 0..part {
-                    if self.leads {
-                        let outgoing = endpoint.take_buffer(bytes)?.freeze();
-                        endpoint.start_send_buffer(peer, BURST, &outgoing);
-                    } else {
-                        endpoint.start_recv_buffer(peer, BURST);
-                    }
-                }
-                for _ in 0..part {
-                    endpoint.wait_any()?.result?;
-                }
-            }
-            if self.leads {
-                endpoint.recv(peer, BURST_ARRIVED, &mut [])?;
-            } else {
-                endpoint.send(peer, BURST_ARRIVED, &[])?;
-            }
+    fn exchange(&mut self, Order { bytes, rounds, .. }: Order) -> Result<()> {
+        let (outgoing, incoming, peer) = (&mut self.outgoing[..bytes], &mut self.incoming[..bytes], self.peer.id());
+        for round in 0..rounds {
+            buffer::mark_lines(outgoing, round as u8);
+            self.endpoint
+                .scope(|scope| scope.recv(peer, PING, incoming).and_then(|_| scope.send(peer, PING, outgoing)))?;
+            check_lines(incoming, round)?;
         }
         Ok(())
     }
 }
 
 #[inline(always)]
-fn window(endpoint: &mut Endpoint, post: impl Fn(&mut Endpoint) -> nearwire::Result<Posted>) -> Result<()> {
-    let mut pending = 0;
-    for _ in 0..WINDOW {
-        pending += usize::from(matches!(post(endpoint)?, Posted::Pending(_)));
-    }
-    for _ in 0..pending {
-        endpoint.raw().wait_completion(None).context("a wait without a deadline ended early")?.result?;
-    }
+fn check_lines(bytes: &[u8], turn: u64) -> Result<()> {
+    ensure!(buffer::lines_are_marked(bytes, turn as u8), "a message of {} bytes arrived damaged", bytes.len());
     Ok(())
 }

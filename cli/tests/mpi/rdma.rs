@@ -16,7 +16,7 @@ const FLAP: &str = r#"
 fn promises_and_a_death(mpi: Mpi, more: &str) {
     let on = |job: Job, routes| job.env("NEARWIRE_ROUTES", routes);
     let [whole, broken, flapping] = run_in_guest([
-        on(Job::scenario(mpi, 2, &format!("{PROMISES} {more}")), "rdma"),
+        on(Job::scenario(mpi, 2, format!("{PROMISES} {more}")), "rdma"),
         on(job_with_a_death(mpi, 2, Moment::InAReceive), "rdma"),
         on(Job::scenario(mpi, 2, "until_told"), "rdma,tcp").beside(FLAP),
     ]);

@@ -173,7 +173,8 @@ impl System {
 
     /// See [`advice_on_stall`].
     pub fn advice_on_stall(&self, index: u32) -> String {
-        self.connections.get(&index).map(|connection| advice_on_stall(&connection.socket.vitals())).unwrap_or_default()
+        let over_tcp = self.connections.get(&index).filter(|connection| connection.socket.remote().is_some());
+        over_tcp.map(|connection| advice_on_stall(&connection.socket.vitals())).unwrap_or_default()
     }
 
     /// Has the link send these when it ends. False if there is no link to another endpoint.

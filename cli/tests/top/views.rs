@@ -239,6 +239,11 @@ fn a_resumed_link_is_shown_in_every_view() {
         shutdown((3..100).find(|&fd| dialled(fd)).unwrap(), Shutdown::Both).unwrap();
         client.send(&peer, 2, &[]).unwrap();
         server.recv(Source::Any, 2, &mut []).unwrap();
+        // The message may have come in the replay, and an endpoint takes its new link up only in a call.
+        nearwire_testbed::eventually("the server has its new link", || {
+            server.progress();
+            server.peers()[0].counters().resumptions == 1
+        });
         test.say("resumed");
         test.idle()
     });

@@ -312,7 +312,7 @@ impl Rma {
     }
 
     fn take_request(&mut self, cx: &mut Context<'_, impl Host>, message: Message) {
-        let Status { peer, tag, .. } = message.status();
+        let Status { peer, tag, len } = message.status();
         let discard = Destination::Buffer(Buffer::default());
         match Request::from_tag(tag) {
             // A revocation must take effect before any later message is received, so it waits behind nothing.
@@ -320,7 +320,7 @@ impl Rma {
                 cx.receive(message, discard, Owner::NOBODY);
                 let queue = self.origins.entry(peer.index).or_default();
                 queue.opens.note_revocation(key, serial);
-                queue.release(self.opened.revoke(peer, key, serial));
+                queue.release(self.opened.revoke(peer, key, serial).filter(|_| len == 0));
                 self.advance_origin(cx, peer.index);
             }
             // A later version's notice expects no answer, and would take one for that of its next request.
@@ -509,19 +509,19 @@ impl Rma {
         let holders = BTreeSet::from_iter(holders.into_iter().chain(fetched.iter().copied()));
         let notice = Request { verb: Verb::Revoke, key, offset: serial }.to_tag();
         for index in holders {
-            if self.regime == Regime::OpenedByAccess {
-                let (status, owner) =
-                    (Status { peer: cx.tagged.peer(index).id(), tag: notice, len: 0 }, Role::Revocation);
-                let id =
-                    cx.tagged.send(status, Buffer::default(), SendMode::Standard, owner.owner(index), Attempt::Nothing);
-                self.revocations.insert(id, (key, serial));
-                cx.tagged.pump(cx.host.link(index), index);
-                // It may now have to wait for the peer's program, which closing must not.
-                if cx.tagged.is_queued(id) {
-                    self.regions.remove_holder(cx.host, index, key, serial);
-                }
-            } else {
+            if self.regime == Regime::OpenedByProgram {
                 cx.send(index, notice, Buffer::default(), Owner::NOBODY);
+                continue;
+            }
+            // The payload says that no release is wanted. One that waited for credit would hold up its sender's closing.
+            let status = Status { peer: cx.tagged.peer(index).id(), tag: notice, len: 1 };
+            let owner = Role::Revocation.owner(index);
+            let id = cx.tagged.send(status, vec![0].into(), SendMode::Standard, owner, Attempt::Nothing);
+            self.revocations.insert(id, (key, serial));
+            cx.tagged.pump(cx.host.link(index), index);
+            // It may now have to wait for the peer's program, which closing must not.
+            if cx.tagged.is_queued(id) {
+                self.regions.remove_holder(cx.host, index, key, serial);
             }
         }
     }

@@ -21,7 +21,7 @@ use crate::{
 const ALLOWANCE: usize = 2 << 20;
 /// Left out of the shares, so that a link which becomes busy finds some at once, and is counted.
 const HEADROOM: usize = 256 << 10;
-/// A ring is not traded for one of another length before it has lived this long, which keeps that under 1% of the time.
+/// Reserving a ring takes time, so none is traded before it has lived this long.
 const SHORTEST_LIFE: Duration = Duration::from_millis(100);
 const IDLE_LIFE: Duration = Duration::from_secs(1);
 /// How long a link goes without a bulk ring after one could not be reserved.

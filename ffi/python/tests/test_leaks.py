@@ -13,22 +13,23 @@ class Heap(ctypes.Structure):
 def measure(*watched):
     gc.collect()
     heap, count = mallinfo(), lambda folder: len(os.listdir(f"/proc/self/{folder}"))
-    exact = count("fd"), threading.active_count(), [sys.getrefcount(it) for it in watched]
+    exact = threading.active_count(), [sys.getrefcount(it) for it in watched]
     with open("/proc/self/maps") as maps:
-        return exact, count("task"), heap.used + heap.mapped, sys.getallocatedblocks(), len(maps.readlines())
+        return exact, (count("task"), count("fd")), heap.used + heap.mapped, sys.getallocatedblocks(), len(maps.readlines())
 
 def check(work, rounds, *watched):
     "A leak of a byte or an object for each message, or of a few for each endpoint, is over these bounds."
     work(rounds // 20)
-    exact, threads, heap, objects, mappings = measure(*watched)
+    exact, (threads, descriptors), heap, objects, mappings = measure(*watched)
     work(rounds)
     after = measure(*watched)
     assert after[0] == exact and after[2] - heap < 300_000, (exact, heap, after)
     assert after[3] - objects < 500 and after[4] - mappings < 50, (objects, mappings, after)
-    # A thread that has been joined may still be listed for a moment.
+    # A thread that has been joined may still be listed for a moment, and one that
+    # has just rung a loop's doorbell holds that open until it runs again.
     deadline = time.monotonic() + 60
-    while measure()[1] > threads:
-        assert time.monotonic() < deadline
+    while (left := measure()[1])[0] > threads or left[1] > descriptors:
+        assert time.monotonic() < deadline, (threads, descriptors, left)
     say("checked")
 """
 

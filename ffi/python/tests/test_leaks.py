@@ -14,8 +14,9 @@ def measure(*watched):
     gc.collect()
     heap, count = mallinfo(), lambda folder: len(os.listdir(f"/proc/self/{folder}"))
     exact = threading.active_count(), [sys.getrefcount(it) for it in watched]
+    settling = count("task"), count("fd")
     with open("/proc/self/maps") as maps:
-        return exact, (count("task"), count("fd")), heap.used + heap.mapped, sys.getallocatedblocks(), len(maps.readlines())
+        return exact, settling, heap.used + heap.mapped, sys.getallocatedblocks(), len(maps.readlines())
 
 def check(work, rounds, *watched):
     "A leak of a byte or an object for each message, or of a few for each endpoint, is over these bounds."

@@ -103,6 +103,13 @@ impl Room<'_> {
         self.len
     }
 
+    /// The bytes from `offset` on.
+    #[inline]
+    pub fn part(&mut self, offset: usize) -> Room<'_> {
+        let offset = offset.min(self.len);
+        Room { start: self.start.wrapping_add(offset), len: self.len - offset, lifetime: PhantomData }
+    }
+
     /// Copies as much of `source` as fits, and says how much that was. The two may overlap.
     #[inline(always)]
     pub fn fill(self, source: Span<'_>) -> usize {

@@ -161,6 +161,7 @@ fn new_link(negotiation: &Negotiation<'_, '_>, mapping: Mapping, side: Side, off
             true => Fencing::Sleeper,
             false => Fencing::Both,
         },
+        has_cells: theirs.is_extended,
     };
     let detail = match (offer.directory.as_str(), offer.name.is_empty()) {
         ("", _) => "sealed and passed by descriptor".into(),

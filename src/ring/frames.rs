@@ -1,6 +1,6 @@
 //! Frames of any length, as records in a ring.
 
-use super::{Memory, Reader, Record, Writer};
+use super::{CELL_LEN, CellPlace, INLINE, Mapped, Memory, Reader, Record, Writer};
 use crate::{
     Error, Result,
     buffer::Span,
@@ -31,24 +31,51 @@ pub(crate) fn write_frame<M: Memory>(
 #[inline(never)]
 fn write_pieces<M: Memory>(ring: &mut Writer<M>, header: Header, payload: Span<'_>, progress: &mut usize) -> bool {
     // A data frame is a piece of its message already.
-    let step = match header.is(Kind::Data) {
-        true => payload.len(),
-        false => (payload.len() / PIECES).next_power_of_two().clamp(SHORTEST_PIECE, LONGEST_PIECE),
-    };
+    let step = if header.is(Kind::Data) { payload.len() } else { piece_len(payload) };
     let step = step.min(ring.longest_piece());
     while *progress < payload.len() {
         let piece = payload.part(*progress, step);
-        let (record, header) = match *progress {
-            0 if piece.len() == payload.len() => (Record::Whole, header),
-            0 => (Record::Head, header),
-            _ => (Record::More, Header::new(Kind::Data, piece.len(), 0, 0)),
-        };
+        let (record, header) = record_for(header, *progress, piece);
         if !ring.push(record, header, piece) {
             return false;
         }
         *progress += piece.len();
     }
     true
+}
+
+/// Writes a whole frame by way of a cell, or else nothing.
+#[inline(always)]
+pub(crate) fn write_in_cell(ring: &mut Writer<Mapped>, header: Header, payload: Span<'_>) -> bool {
+    let (len, step) = (payload.len(), piece_len(payload));
+    // A data frame may lie unread for long.
+    let suits = len > WHOLE_FRAME && len <= CELL_LEN && !header.is(Kind::Data);
+    let Some(cell) = suits.then(|| ring.cell_for(PIECES + 1)).flatten() else { return false };
+    let mut offset = 0;
+    while offset < len {
+        // A rest that would be inline could not pass the cell on.
+        let is_last = len - offset <= step + INLINE;
+        let piece = payload.part(offset, if is_last { len } else { step });
+        let (record, header) = record_for(header, offset, piece);
+        ring.push_in_cell(record, header, CellPlace::new(cell, offset, is_last), piece);
+        offset += piece.len();
+    }
+    true
+}
+
+/// A payload that fits a cell makes at most [`PIECES`] of these, and a rest.
+#[inline(always)]
+fn piece_len(payload: Span<'_>) -> usize {
+    (payload.len() / PIECES).next_power_of_two().clamp(SHORTEST_PIECE, LONGEST_PIECE)
+}
+
+#[inline(always)]
+fn record_for(header: Header, offset: usize, piece: Span<'_>) -> (Record, Header) {
+    match offset {
+        0 if piece.len() == header.len() => (Record::Whole, header),
+        0 => (Record::Head, header),
+        _ => (Record::More, Header::new(Kind::Data, piece.len(), 0, 0)),
+    }
 }
 
 /// What came of trying to read one record.
@@ -58,8 +85,8 @@ pub(crate) enum ReadOutcome {
     Piece,
     /// A record was read, and ended its frame.
     Frame,
-    /// The writer has moved to the ring that this word describes.
-    Switch(u64),
+    /// The writer has moved to the ring that these words describe.
+    Switch(u64, u64),
 }
 
 /// Puts pieces together, and checks that they add up. A frame may go on across a switch of rings.
@@ -89,6 +116,16 @@ impl Assembler {
         Ok(step.unwrap_or(ReadOutcome::Empty))
     }
 
+    /// Copies the pieces that follow in a cell in one loop, in which each piece's cache misses overlap the last one's.
+    /// True if that has ended the frame.
+    #[inline(always)]
+    pub fn take_rest_of_cell<M: Memory>(&mut self, ring: &mut Reader<M>, inbox: &mut impl Inbox) -> Result<bool> {
+        let room = ring.is_in_a_cell().then(|| inbox.plain_room()).flatten();
+        let len = room.filter(|room| room.len() == self.remaining).map_or(0, |room| ring.read_cell_into(room));
+        self.remaining -= len;
+        if len == 0 { Ok(false) } else { inbox.filled(len).map(|()| self.remaining == 0) }
+    }
+
     #[inline(never)]
     fn assemble(
         &mut self,
@@ -106,7 +143,7 @@ impl Assembler {
                 self.remaining = header.len() - piece.len();
                 inbox.frame(header, piece)?;
             }
-            Record::Switch => return Ok(ReadOutcome::Switch(header.arguments().0)),
+            Record::Switch => return Ok(ReadOutcome::Switch(header.arguments().0, header.arguments().1)),
             _ => return Err(Error::protocol("its ring is corrupt, with pieces that do not add up to a frame")),
         }
         Ok(if self.remaining == 0 { ReadOutcome::Frame } else { ReadOutcome::Piece })

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::AtomicU64};
 
-use super::{INLINE, Memory, SLOT};
+use super::{CellPlace, Cells, INLINE, Memory, SLOT};
 use crate::{
     buffer::{Copier, Room, Span, prefetch_to_write},
     sys::Mapping,
@@ -27,6 +27,7 @@ pub(crate) struct Mapped {
     slots: u32,
     data_len: u32,
     copier: Copier,
+    pub(super) cells: Option<Arc<Cells>>,
     _mapping: Arc<Mapping>,
 }
 
@@ -45,8 +46,13 @@ impl Mapped {
             slots,
             data_len: (len - slots_len) as u32,
             copier: Copier::default(),
+            cells: None,
             _mapping: mapping.clone(),
         }
+    }
+
+    pub fn with_cells(self, cells: &Option<Arc<Cells>>) -> Self {
+        Self { cells: cells.clone(), ..self }
     }
 
     /// Starts to take a slot's line from the reader.
@@ -146,5 +152,12 @@ impl Memory for Mapped {
     fn read_data<R>(&self, at: u32, len: usize, read: impl FnOnce(Span<'_>) -> R) -> R {
         // SAFETY: `data` has checked the range, and the mapping outlives the call.
         read(unsafe { Span::new(self.data(at, len), len) })
+    }
+
+    #[inline(always)]
+    fn cell_place(&self, slot: u32) -> Option<(&Cells, CellPlace)> {
+        // SAFETY: the word is aligned and within the slot. It is read once, whatever the peer does.
+        let place = u32::from_le(unsafe { self.slot(slot).add(SLOT - INLINE + 4).cast::<u32>().read_volatile() });
+        if place == 0 { None } else { Some((self.cells.as_deref()?, CellPlace(place))) }
     }
 }

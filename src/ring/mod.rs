@@ -1,11 +1,13 @@
 //! A ring with one writer and one reader, and the protocol by which either may sleep.
 //!
 //! A ring is an array of 64-byte slots and a data area. A slot holds a frame's header, whose first 16 bits are the
-//! ready mark, and a payload of up to 32 bytes. Longer payloads take the next free bytes of the data area. A mark
-//! counts laps, and only marks are ever stored where marks are read, so nothing needs clearing between laps.
+//! ready mark, and a payload of up to 32 bytes. Longer payloads take the next free bytes of the data area, or lie in
+//! a [cell](cells). A mark counts laps, and only marks are ever stored where marks are read, so nothing needs
+//! clearing between laps.
 //!
 //! Each side keeps its own geometry and position. All that it reads from the other side is checked.
 
+mod cells;
 mod doorbell;
 mod frames;
 mod mapped;
@@ -14,12 +16,14 @@ mod writer;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use cells::{CELL_LEN, Cells};
 pub(crate) use doorbell::{Cause, Fencing, Sleeper, Waker};
-pub(crate) use frames::{Assembler, ReadOutcome, write_frame};
+pub(crate) use frames::{Assembler, ReadOutcome, write_frame, write_in_cell};
 pub(crate) use mapped::{Mapped, Placement};
 pub(crate) use reader::Reader;
 pub(crate) use writer::Writer;
 
+use self::cells::CellPlace;
 use crate::buffer::Span;
 
 pub(crate) const SLOT: usize = 64;
@@ -70,6 +74,10 @@ pub(crate) trait Memory {
     fn write_data(&self, at: u32, bytes: Span<'_>);
     /// The span is valid until the reader's position moves past it.
     fn read_data<R>(&self, at: u32, len: usize, read: impl FnOnce(Span<'_>) -> R) -> R;
+    /// Where the piece of a slot that has no inline payload lies, if that is not in the data area.
+    fn cell_place(&self, _slot: u32) -> Option<(&Cells, CellPlace)> {
+        None
+    }
 }
 
 /// What a slot holds. It is the low two bits of the mark.
@@ -81,7 +89,7 @@ pub(crate) enum Record {
     Head,
     /// More payload. Of the header, only the length counts.
     More,
-    /// The writer goes on in another ring, which the header's first argument describes.
+    /// The writer goes on in another ring, which the header's arguments describe.
     Switch,
 }
 

@@ -5,21 +5,25 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::{Cursor, INLINE, Memory, Position, Record, Word, longest_piece};
 use crate::{
     Error, Result,
-    buffer::Span,
+    buffer::{Room, Span},
     wire::{Header, WholeFrames},
 };
 
 const RECORD_BITS: u16 = 3;
+/// The writer fills a cell without a break, so its next piece is late only if it has lost its core.
+const SPINS_FOR_A_PIECE: usize = 1024;
 
 pub(crate) struct Reader<M> {
     memory: M,
     cursor: Cursor,
     published: Position,
+    /// Whether the last piece that was popped lay in a cell.
+    is_in_a_cell: bool,
 }
 
 impl<M: Memory> Reader<M> {
     pub fn new(memory: M) -> Self {
-        Self { memory, cursor: Cursor::default(), published: Position::default() }
+        Self { memory, cursor: Cursor::default(), published: Position::default(), is_in_a_cell: false }
     }
 
     /// Whether [`pop`](Self::pop) would find nothing. It reads only the mark, so it needs no ordering.
@@ -32,7 +36,7 @@ impl<M: Memory> Reader<M> {
     /// Passes the next record to `read`. `None` if the ring is empty.
     #[inline(always)]
     pub fn pop<R>(&mut self, read: impl FnOnce(Record, Header, Span<'_>) -> Result<R>) -> Result<Option<R>> {
-        let Self { memory, cursor, .. } = self;
+        let Self { memory, cursor, is_in_a_cell, .. } = self;
         let (slot, lap) = (cursor.position.slots, cursor.lap(memory.slots()));
         // Pairs with the release store in `Writer::push`.
         let lead = memory.lead(slot).load(Acquire);
@@ -54,10 +58,18 @@ impl<M: Memory> Reader<M> {
                 |[second, third, fourth], inline| {
                     let header = Header([lead, second, third, fourth]);
                     let len = match record {
-                        Record::Head => inline.part(0, 8).to_array().map_or(usize::MAX, usize::from_le_bytes),
+                        Record::Head => inline.part(0, 4).to_array().map_or(u32::MAX, u32::from_le_bytes) as usize,
                         _ if header.len() <= INLINE => return read(record, header, inline.part(0, header.len())),
                         _ => header.len(),
                     };
+                    let cell = memory.cell_place(slot);
+                    *is_in_a_cell = cell.is_some();
+                    if let Some((cells, place)) = cell {
+                        let piece = cells.piece(place, len).filter(|_| len <= header.len());
+                        let piece = piece.ok_or_else(|| corrupt("a place in a cell", place.0 as usize))?;
+                        cells.note_read(place);
+                        return read(record, header, piece);
+                    }
                     if len > longest_piece(memory).min(header.len()) {
                         return Err(corrupt("a length", len));
                     }
@@ -72,6 +84,30 @@ impl<M: Memory> Reader<M> {
                 },
             )
             .map(Some)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_in_a_cell(&self) -> bool {
+        self.is_in_a_cell
+    }
+
+    /// Fills `room` with further pieces from a cell, and says how far. Anything unusual is left for [`pop`](Self::pop).
+    #[inline(never)]
+    pub(super) fn read_cell_into(&mut self, mut room: Room<'_>) -> usize {
+        let (memory, mut done) = (&self.memory, 0);
+        while done < room.len() {
+            let (slot, mark) = (self.cursor.position.slots, self.cursor.lap(memory.slots()) | Record::More as u16);
+            // Pairs with the release store in `Writer::push_in_cell`.
+            let lead = (0..SPINS_FOR_A_PIECE).map(|_| memory.lead(slot).load(Acquire)).find(|&it| it as u16 == mark);
+            let len = lead.map_or(0, |lead| Header([lead, 0, 0, 0]).len());
+            let cell = (len > INLINE && len <= room.len() - done).then(|| memory.cell_place(slot)).flatten();
+            let Some((cells, place)) = cell else { break };
+            let Some(piece) = cells.piece(place, len) else { break };
+            done += room.part(done).fill(piece);
+            cells.note_read(place);
+            self.cursor = self.cursor.after_slot();
+        }
+        done
     }
 
     /// Publishes once a quarter of the ring has been read, and says whether it did. Each publication costs the writer a
@@ -143,6 +179,12 @@ fn take_whole<R>(
             let header = Header([lead, second, third, fourth]);
             if header.len() <= INLINE {
                 return take(header, inline.part(0, header.len())).inspect(|_| *cursor = cursor.after_slot());
+            }
+            if let Some((cells, place)) = memory.cell_place(slot) {
+                return take(header, cells.piece(place, header.len())?).inspect(|_| {
+                    cells.note_read(place);
+                    *cursor = cursor.after_slot();
+                });
             }
             if header.len() > longest_piece(memory) {
                 return None;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::{Cursor, INLINE, Mapped, Memory, Position, Record, Word, longest_piece};
+use super::{CellPlace, Cursor, INLINE, Mapped, Memory, Position, Record, Word, longest_piece};
 use crate::{buffer::Span, wire::Header};
 
 pub(crate) struct Writer<M> {
@@ -14,10 +14,33 @@ pub(crate) struct Writer<M> {
 }
 
 impl Writer<Mapped> {
-    /// A hint that a record is about to be written.
+    /// A hint that a record will be written after so many others.
     #[inline(always)]
-    pub fn prepare(&self) {
-        self.memory.prepare_slot(self.cursor.position.slots);
+    pub fn prepare(&self, ahead: u32) {
+        self.memory.prepare_slot(self.cursor.position.slots.wrapping_add(ahead));
+    }
+
+    /// A cell in which so many pieces can be sent now.
+    #[inline(always)]
+    pub(super) fn cell_for(&mut self, pieces: usize) -> Option<usize> {
+        let cell = self.memory.cells.as_ref()?.held()?;
+        let fits = |it: &Self| it.cursor.position.since(it.freed).slots as usize + pieces < it.memory.slots() as usize;
+        if !fits(self) {
+            self.refresh();
+        }
+        fits(self).then_some(cell)
+    }
+
+    /// [`cell_for`](Self::cell_for) has counted this piece, which is too long to be inline.
+    #[inline(always)]
+    pub(super) fn push_in_cell(&mut self, record: Record, header: Header, place: CellPlace, piece: Span<'_>) {
+        let Header([lead, words @ ..]) = header.with_mark(self.cursor.lap(self.memory.slots()) | record as u16);
+        let slot = self.cursor.position.slots;
+        self.cursor = self.cursor.after_slot();
+        self.memory.cells.iter().for_each(|cells| cells.write(place, piece));
+        self.memory.write_slot_with_len(slot, words, (place.0 as usize) << 32 | piece.len());
+        // As in `push_if_known_to_fit`.
+        self.memory.lead(slot).store(lead, Release);
     }
 }
 

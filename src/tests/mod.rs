@@ -1,6 +1,7 @@
 //! Tests that need private items, and span more than one file's worth of them.
 
 mod barriers;
+mod cells;
 mod decoders;
 mod matching;
 mod orderings;

@@ -110,6 +110,11 @@ pub(crate) trait Inbox {
     /// wanted.
     fn room(&mut self) -> Option<Room<'_>>;
 
+    /// As [`room`](Self::room), if a plain copy is as good there as one by [`more`](Self::more).
+    fn plain_room(&mut self) -> Option<Room<'_>> {
+        None
+    }
+
     /// The link has written this many bytes to [`room`](Self::room), or passed them over if there was none.
     fn filled(&mut self, len: usize) -> Result<()>;
 

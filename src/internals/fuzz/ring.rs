@@ -1,4 +1,4 @@
-//! Both ends of a shared-memory link, with bulk rings, in a segment that is being scribbled on.
+//! Both ends of a shared-memory link, with bulk rings and cells, in a segment that is being scribbled on.
 
 use std::{
     collections::VecDeque,
@@ -13,6 +13,7 @@ use super::input::{Input, pattern};
 use crate::{
     ErrorKind, Result,
     buffer::{Room, Span},
+    ring::CELL_LEN,
     sys::{Mapping, Socket},
     transport::shm::{
         LocalPeer, ShmLink,
@@ -21,80 +22,87 @@ use crate::{
     wire::{Header, Inbox, Kind, Sent, WholeFrames},
 };
 
-/// Where the positions, the small ring and the bulk ring that the creator writes begin.
-const PLACES: [usize; 3] = [0, 1024, 64 << 10];
+/// Where the positions, and each side's small ring and bulk ring, begin.
+const PLACES: [usize; 5] = [0, 1024, 8704, 64 << 10, 1344 << 10];
 
-/// Whatever is in the segment, the reader gives whole frames or a protocol error. Left alone, it gives what was sent.
+/// Whatever is in the segment, a reader gives whole frames or a protocol error. Left alone, it gives what was sent.
 pub fn ring(bytes: &[u8]) {
     let input = &mut Input(bytes);
-    let mut pair = Pair::new(if input.flag() { FULL_LEN } else { reserved_len() });
+    let mut pair = Pair::new(if input.flag() { FULL_LEN } else { reserved_len() }, input.flag());
     if let Err(error) = pair.run(input) {
-        assert!(pair.frames.is_tainted && error.kind() == ErrorKind::Protocol, "{error:?}");
+        assert!(pair.is_tainted() && error.kind() == ErrorKind::Protocol, "{error:?}");
     }
 }
 
 struct Pair {
-    writer: ShmLink,
-    reader: ShmLink,
+    links: [ShmLink; 2],
     segment: Mapping,
-    frames: Frames,
-    /// A frame that the writer has not finished, and its progress.
-    unfinished: Option<(Header, usize)>,
+    /// What each side receives.
+    frames: [Frames; 2],
+    /// A frame that each side has not finished, and its progress.
+    unfinished: [Option<(Header, usize)>; 2],
 }
 
 impl Pair {
-    fn new(len: usize) -> Self {
+    fn new(len: usize, has_cells: bool) -> Self {
         let file = File::from(memfd_create("fuzz", MFdFlags::MFD_CLOEXEC).unwrap());
         file.set_len(len as u64).unwrap();
         let map = || Mapping::shared(&file, len).unwrap();
         // A doorbell that leads nowhere.
         let socket = Arc::new(Socket::new(socket2::Domain::UNIX).unwrap());
-        let peer = LocalPeer { pid: 0, cookie: Default::default(), fencing: Default::default() };
-        let [writer, reader] =
+        let peer = LocalPeer { pid: 0, cookie: Default::default(), fencing: Default::default(), has_cells };
+        let links =
             [Side::Creator, Side::Opener].map(|side| ShmLink::new(map(), side, socket.clone(), peer, Arc::default()));
-        Self { writer, reader, segment: map(), frames: Frames::default(), unfinished: None }
+        Self { links, segment: map(), frames: Default::default(), unfinished: [None; 2] }
+    }
+
+    fn is_tainted(&self) -> bool {
+        self.frames[0].is_tainted
     }
 
     fn run(&mut self, input: &mut Input<'_>) -> Result<()> {
         let mut now = crate::sys::host::coarse_now();
         while !input.is_empty() {
-            match input.below(8) {
-                0..3 => self.write(input.size(), input.byte().into())?,
-                3 | 4 => drop(self.reader.poll(&mut self.frames)?),
-                5 => {
+            match (input.below(8), input.below(2)) {
+                (0..3, side) => self.write(side, input.size(), input.byte().into())?,
+                (3 | 4, side) => drop(self.links[side].poll(&mut self.frames[side])?),
+                (5, side) => {
                     now += Duration::from_secs(2);
-                    self.writer.trim(now);
+                    self.links[side].trim(now);
                 }
                 _ => self.scribble(input),
             }
         }
-        while !self.frames.is_tainted && !self.frames.expected.is_empty() {
-            if self.unfinished.is_some() {
-                self.write(0, 0)?;
+        for side in 0..2 {
+            while !self.is_tainted() && !self.frames[side].expected.is_empty() {
+                if self.unfinished[1 - side].is_some() {
+                    self.write(1 - side, 0, 0)?;
+                }
+                assert!(self.links[side].poll(&mut self.frames[side])?, "a frame is stuck");
             }
-            assert!(self.reader.poll(&mut self.frames)?, "a frame is stuck");
+            self.links[side].drain(&mut self.frames[side])?;
         }
-        self.reader.drain(&mut self.frames).map(drop)
+        Ok(())
     }
 
-    /// Goes on with the unfinished frame, or else starts one.
-    fn write(&mut self, len: usize, seed: u64) -> Result<()> {
-        let (header, mut progress) = self.unfinished.take().unwrap_or_else(|| {
-            let header = Header::new(Kind::Data, len, seed, !seed);
-            self.frames.expected.push_back(header);
+    /// Goes on with the side's unfinished frame, or else starts one.
+    fn write(&mut self, side: usize, len: usize, seed: u64) -> Result<()> {
+        let (header, mut progress) = self.unfinished[side].take().unwrap_or_else(|| {
+            let header = Header::new(if seed.is_multiple_of(3) { Kind::Data } else { Kind::Eager }, len, seed, !seed);
+            self.frames[1 - side].expected.push_back(header);
             (header, 0)
         });
-        if self.writer.send(header, payload_of(header).into(), &mut progress) == Sent::Blocked {
-            self.unfinished = Some((header, progress));
+        if self.links[side].send(header, payload_of(header).into(), &mut progress) == Sent::Blocked {
+            self.unfinished[side] = Some((header, progress));
         }
-        self.writer.check_reader()
+        self.links[side].check_reader()
     }
 
     fn scribble(&mut self, input: &mut Input<'_>) {
         let at = (PLACES[input.below(PLACES.len())] + 8 * input.size()) % self.segment.len();
         let word = self.segment.word(at);
         word.store(word.load(Relaxed) ^ input.number().rotate_left(16 * input.below(4) as u32), Relaxed);
-        self.frames.is_tainted = true;
+        self.frames.iter_mut().for_each(|frames| frames.is_tainted = true);
     }
 }
 
@@ -109,6 +117,7 @@ struct Frames {
     is_tainted: bool,
     payload: Vec<u8>,
     remaining: usize,
+    room: Vec<u8>,
 }
 
 impl Inbox for Frames {
@@ -144,8 +153,14 @@ impl Inbox for Frames {
         unreachable!("a ring hands over its own bytes")
     }
 
-    fn filled(&mut self, _: usize) -> Result<()> {
-        unreachable!("a ring hands over its own bytes")
+    fn plain_room(&mut self) -> Option<Room<'_>> {
+        self.room.resize(self.remaining.min(CELL_LEN), 0);
+        self.remaining.is_multiple_of(2).then(|| Room::from(&mut self.room[..]))
+    }
+
+    fn filled(&mut self, len: usize) -> Result<()> {
+        let room = std::mem::take(&mut self.room);
+        self.more(room[..len].into())
     }
 
     fn is_sated(&self) -> bool {

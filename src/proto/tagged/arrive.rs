@@ -55,6 +55,13 @@ impl Inbox for Arrivals<'_> {
         Some(buffer.room_at(offset, remaining)).filter(|room| room.len() > 0)
     }
 
+    #[inline]
+    fn plain_room(&mut self) -> Option<Room<'_>> {
+        let has_checksum = self.tagged.channels[self.index as usize].terms.checksum;
+        let is_plain = self.tagged.incoming_place(self.index).is_some_and(|(buffer, _)| !buffer.is_reducing());
+        if is_plain && !has_checksum { self.room() } else { None }
+    }
+
     fn filled(&mut self, len: usize) -> Result<()> {
         if let Some((mut checksum, expected)) = self.tagged.channels[self.index as usize].incoming.checksum.take()
             && let Some((buffer, offset)) = self.tagged.incoming_place(self.index)

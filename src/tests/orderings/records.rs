@@ -79,7 +79,7 @@ fn a_bulk_ring_is_given_back_only_after_the_reader_has_left_it() {
         });
         spin_until(|| receiver.poll());
         receiver.reader.publish_if_due();
-        spin_until(|| matches!(receiver.step(), ReadOutcome::Switch(7)));
+        spin_until(|| matches!(receiver.step(), ReadOutcome::Switch(7, _)));
         receiver.reader.publish();
         writing.join().unwrap();
         assert_eq!(receiver.frames.0, frames(&[40]));

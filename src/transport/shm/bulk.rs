@@ -1,6 +1,7 @@
 //! The bulk ring: a large ring that a busy link takes out of its endpoint's allowance and gives back when idle.
 //!
-//! A link takes what it can at once. Links that stay busy then trade their rings for even shares.
+//! A link takes what it can at once. Links that stay busy then trade their rings for even shares. The end of a long
+//! lease is a cell, which lasts as long as the ring.
 
 use std::{
     sync::{
@@ -13,7 +14,7 @@ use std::{
 use super::layout::{FULL_LEN, LARGEST_BULK, SMALLEST_BULK, Side};
 use crate::{
     log::{Size, first_time, log},
-    ring::{Mapped, Placement, Record, Writer},
+    ring::{CELL_LEN, Cells, Mapped, Placement, Record, Writer},
     sys::{Mapping, host::coarse_now, segment},
     wire::{Header, Kind},
 };
@@ -28,6 +29,8 @@ const IDLE_LIFE: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Reserving a bulk ring takes as long as moving about this much through the small ring.
 const BYTES_BEFORE_BULK: usize = 32 << 10;
+/// A shorter lease would leave too little for the ring.
+const SHORTEST_WITH_CELL: usize = 256 << 10;
 
 /// An endpoint's allowance.
 pub(crate) struct BulkPool {
@@ -93,11 +96,13 @@ pub(super) struct BulkRing {
     pool: Arc<BulkPool>,
     mapping: Arc<Mapping>,
     side: Side,
+    /// `None` with a peer of release 1.
+    pub cells: Option<Arc<Cells>>,
 }
 
 impl BulkRing {
-    pub fn new(pool: Arc<BulkPool>, mapping: Arc<Mapping>, side: Side) -> Self {
-        Self { state: SMALL, pool, mapping, side }
+    pub fn new(pool: Arc<BulkPool>, mapping: Arc<Mapping>, side: Side, cells: Option<Arc<Cells>>) -> Self {
+        Self { state: SMALL, pool, mapping, side, cells }
     }
 
     /// Whether the link has no bulk ring, and would get none now.
@@ -132,16 +137,21 @@ impl BulkRing {
     }
 
     fn take(&mut self, writer: &mut Writer<Mapped>, len: usize, now: Duration) -> bool {
-        let Some(placement) = self.side.bulk(len) else { return false };
-        let bulk = Mapped::new(&self.mapping, placement);
+        let cell_len = if self.cells.is_some() && len >= SHORTEST_WITH_CELL { CELL_LEN } else { 0 };
+        let Some((placement, ring)) = self.side.bulk(len).zip(self.side.bulk(len - cell_len)) else { return false };
+        let bulk = Mapped::new(&self.mapping, ring).with_cells(&self.cells);
         let switched = self.reserve(placement) && {
             bulk.reset();
-            switch(writer, placement.len)
+            self.mapping.word(self.side.other().cell_left_at()).store(0, Relaxed);
+            switch(writer, ring.len, cell_len)
         };
         if !switched {
             self.mapping.release(placement.at, placement.len);
             self.state = State::Small { counted: 0, not_before: now + RETRY_AFTER };
             return false;
+        }
+        if let Some(cells) = self.cells.as_ref().filter(|_| cell_len > 0) {
+            cells.add(self.side as usize, ring.at + ring.len, true);
         }
         let (lease, parked) = (self.pool.lease(placement), std::mem::replace(writer, Writer::new(bulk)));
         self.state = State::Bulk { lease, parked, records: 0, since: now, born: now };
@@ -176,9 +186,10 @@ impl BulkRing {
         }
         let (len, is_idle) = (lease.placement.len, now.saturating_sub(*since) >= IDLE_LIFE);
         let trades = is_busy && now.saturating_sub(*born) >= SHORTEST_LIFE && self.pool.due_len(len) != len;
-        if !(is_idle || trades) || !switch(writer, 0) {
+        if !(is_idle || trades) || !switch(writer, 0, 0) {
             return false;
         }
+        self.cells.iter().for_each(|cells| cells.recall(self.side as usize));
         if let State::Bulk { lease, parked, .. } = std::mem::replace(&mut self.state, SMALL) {
             self.state = State::Draining { lease, bulk: std::mem::replace(writer, parked), trades };
         }
@@ -191,6 +202,14 @@ impl BulkRing {
         if !bulk.is_drained() {
             return false;
         }
+        if let Some(cells) = &self.cells {
+            // The reader's last position orders this load. If it is 0, a frame in the cell is on its way here.
+            let was_left = self.mapping.word(self.side.other().cell_left_at()).load(Relaxed) != 0;
+            if cells.is_away(self.side as usize) && !was_left {
+                return false;
+            }
+            cells.remove(self.side as usize);
+        }
         self.mapping.release(placement.at, placement.len);
         log!(DEBUG, "segment: give back a bulk ring of {}: done", Size(placement.len as u64));
         let next = trades.then(|| self.pool.due_len(placement.len));
@@ -200,6 +219,6 @@ impl BulkRing {
 }
 
 /// `bulk_len` is 0 for the small ring.
-fn switch(writer: &mut Writer<Mapped>, bulk_len: usize) -> bool {
-    writer.push(Record::Switch, Header::new(Kind::Data, 0, bulk_len as u64, 0), [][..].into())
+fn switch(writer: &mut Writer<Mapped>, bulk_len: usize, cell_len: usize) -> bool {
+    writer.push(Record::Switch, Header::new(Kind::Data, 0, bulk_len as u64, cell_len as u64), [][..].into())
 }

@@ -4,11 +4,12 @@
 //! |---|---|
 //! | 0 | magic, version, nonce |
 //! | 32, 40 | how often a side has read the other's memory |
+//! | 48, 56 | whether a side held the other's cell when it left that side's bulk ring |
 //! | 128, 512 | a side's arm word and revocation flag; 128 on, its position in the small ring; 256 on, in the bulk one |
 //! | 144, 528 | a side's last frame, in the gaps between those words |
 //! | 896, 904 | every second word from here on: the shared buffers that a side gives back |
 //! | 1024, 8704 | the small ring that a side writes |
-//! | 64 KiB, 1344 KiB | the bulk ring that a side writes: a hole, except while it is in use |
+//! | 64 KiB, 1344 KiB | the bulk ring that a side writes, and then its cell: a hole, except while it is in use |
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -21,6 +22,7 @@ const MAGIC: u64 = u64::from_le_bytes(*b"nearwire");
 const VERSION: u64 = 1;
 
 const READS_AT: usize = 32;
+const CELL_LEFT_AT: usize = 48;
 const SIDES_AT: usize = 128;
 const SIDE_LEN: usize = 384;
 const RETURNS_AT: usize = 896;
@@ -63,6 +65,10 @@ impl Side {
 
     pub(super) fn reads_at(self) -> usize {
         READS_AT + 8 * self as usize
+    }
+
+    pub(super) fn cell_left_at(self) -> usize {
+        CELL_LEFT_AT + 8 * self as usize
     }
 
     /// The words that change as this side takes bytes in: its two positions, and its count of reads.
@@ -127,6 +133,7 @@ mod tests {
         assert_eq!(sides.map(|side| parts(side.ring())), [(640, 1024, 7680, 32), (256, 8704, 7680, 32)]);
         assert_eq!(sides.map(Side::progress_at), [[256, 384, 32], [640, 768, 40]]);
         assert_eq!(sides.map(Side::returns_at), [896, 904]);
+        assert_eq!((sides.map(Side::cell_left_at), crate::ring::CELL_LEN), ([48, 56], 65_536));
         let last_frame = |side: Side| side.last_frame_at().collect::<Vec<_>>();
         let words = |ranges: [std::ops::Range<usize>; 3]| Vec::from_iter(ranges.into_iter().flatten().step_by(8));
         assert_eq!(sides.map(last_frame), [[144..256, 264..384, 392..512], [528..640, 648..768, 776..896]].map(words));

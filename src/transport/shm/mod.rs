@@ -21,7 +21,10 @@ use super::{Fault, Sizes};
 use crate::{
     Error, Result,
     buffer::{Room, Span},
-    ring::{Assembler, Cause, Fencing, Mapped, ReadOutcome, Reader, Record, Sleeper, Waker, Writer, write_frame},
+    ring::{
+        Assembler, CELL_LEN, Cause, Cells, Fencing, Mapped, ReadOutcome, Reader, Record, Sleeper, Waker, Writer,
+        write_frame, write_in_cell,
+    },
     sys::{
         Mapping, Socket,
         cross_memory::{self, CookieRef},
@@ -30,6 +33,7 @@ use crate::{
 };
 
 pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 32 << 10, long_data_frame: 128 << 10 };
+const SLOTS_AHEAD: u32 = 4;
 /// So that one busy peer cannot keep the others waiting.
 const RECORDS_PER_POLL: usize = 64;
 /// More than the small ring and the largest bulk ring hold together.
@@ -41,6 +45,7 @@ pub(crate) struct LocalPeer {
     pub pid: i32,
     pub cookie: CookieRef,
     pub fencing: Fencing,
+    pub has_cells: bool,
 }
 
 pub(crate) struct ShmLink {
@@ -68,10 +73,11 @@ struct Cold {
 impl ShmLink {
     pub fn new(mapping: Mapping, side: Side, socket: Arc<Socket>, peer: LocalPeer, pool: Arc<BulkPool>) -> Self {
         let mapping = Arc::new(mapping);
-        let bulk = BulkRing::new(pool, mapping.clone(), side);
+        let cells = peer.has_cells.then(|| Arc::new(Cells::new(mapping.clone())));
+        let bulk = BulkRing::new(pool, mapping.clone(), side, cells.clone());
         Self {
-            writer: Writer::new(Mapped::new(&mapping, side.ring())),
-            reader: Reader::new(Mapped::new(&mapping, side.other().ring())),
+            writer: Writer::new(Mapped::new(&mapping, side.ring()).with_cells(&cells)),
+            reader: Reader::new(Mapped::new(&mapping, side.other().ring()).with_cells(&cells)),
             assembler: Assembler::default(),
             waker: Waker::new(peer.fencing),
             written_at_last_read: 0,
@@ -100,6 +106,10 @@ impl ShmLink {
     /// A frame of up to [`WHOLE_FRAME`]. If it is written, [`announce_records`](Self::announce_records) must follow.
     #[inline(always)]
     pub fn write_if_room(&mut self, header: Header, payload: Span<'_>) -> bool {
+        // In a run of sends, the caller's own stores queue behind each slot's miss.
+        if self.writer.records_written() != self.written_at_last_read {
+            self.writer.prepare(SLOTS_AHEAD);
+        }
         self.writer.push_if_known_to_fit(Record::Whole, header, payload)
     }
 
@@ -120,7 +130,8 @@ impl ShmLink {
         let (bulk, writer) = (&mut self.cold.bulk, &mut self.writer);
         let records_before = writer.records_written();
         let mut switched = *progress == 0 && bulk.count_payload(payload.len()) && bulk.switch_to_bulk(writer);
-        let mut done = write_frame(writer, header, payload, progress);
+        let mut done = (*progress == 0 && write_in_cell(writer, header, payload))
+            || write_frame(writer, header, payload, progress);
         if !done && bulk.switch_to_bulk(writer) {
             switched = true;
             done = write_frame(writer, header, payload, progress);
@@ -171,7 +182,7 @@ impl ShmLink {
         // In a dialogue a reply is next, and its line can travel while this message is matched.
         let written = self.writer.records_written();
         if std::mem::replace(&mut self.written_at_last_read, written) != written {
-            self.writer.prepare();
+            self.writer.prepare(0);
         }
         self.assembler.is_between_frames().then_some(&mut self.reader)
     }
@@ -198,6 +209,13 @@ impl ShmLink {
         for taken in 0..RECORDS_PER_POLL {
             match self.step(inbox)? {
                 ReadOutcome::Empty => return Ok(taken > 0),
+                ReadOutcome::Piece => {
+                    let has_ended = self.assembler.take_rest_of_cell(&mut self.reader, inbox)?;
+                    self.publish_if_due();
+                    if has_ended && inbox.is_sated() {
+                        break;
+                    }
+                }
                 ReadOutcome::Frame if inbox.is_sated() => break,
                 _ => {}
             }
@@ -213,7 +231,7 @@ impl ShmLink {
                 return Ok(taken > 0);
             }
             // More than the rings hold, so the rest has come since.
-            if inbox.bytes_taken() > layout::FULL_LEN / 2 {
+            if inbox.bytes_taken() > layout::FULL_LEN / 2 + CELL_LEN {
                 break;
             }
         }
@@ -223,8 +241,8 @@ impl ShmLink {
     #[inline(always)]
     fn step(&mut self, inbox: &mut impl Inbox) -> Result<ReadOutcome> {
         let step = self.assembler.step(&mut self.reader, inbox)?;
-        if let ReadOutcome::Switch(bulk_len) = step {
-            self.follow_switch(bulk_len as usize)?;
+        if let ReadOutcome::Switch(bulk_len, cell_len) = step {
+            self.follow_switch(bulk_len as usize, cell_len as usize)?;
         } else {
             inbox.take_file(|offer| self.map_pool_file(offer));
             self.publish_if_due();
@@ -233,17 +251,25 @@ impl ShmLink {
     }
 
     #[cold]
-    fn follow_switch(&mut self, bulk_len: usize) -> Result<()> {
+    fn follow_switch(&mut self, bulk_len: usize, cell_len: usize) -> Result<()> {
+        let fits = |len| self.side.other().bulk(len).filter(|bulk| bulk.at + bulk.len <= self.mapping.len());
+        let bulk = fits(bulk_len).filter(|_| [0, CELL_LEN].contains(&cell_len) && fits(bulk_len + cell_len).is_some());
+        let (cells, theirs) = (self.cold.bulk.cells.clone(), self.side.other() as usize);
+        if cells.as_ref().is_some_and(|cells| cells.remove(theirs)) {
+            self.mapping.word(self.side.cell_left_at()).store(1, Ordering::Relaxed);
+        }
         self.reader.publish();
         self.wake(Cause::Room);
-        let bulk = self.side.other().bulk(bulk_len).filter(|bulk| bulk.at + bulk.len <= self.mapping.len());
         match (self.cold.parked_reader.take(), bulk) {
             (Some(small), None) if bulk_len == 0 => self.reader = small,
             (None, Some(bulk)) => {
-                self.mapping.reserve(bulk.at, bulk.len).map_err(|error| {
+                self.mapping.reserve(bulk.at, bulk.len + cell_len).map_err(|error| {
                     Error::protocol(format_args!("it moved to a bulk ring that has no pages: {error}"))
                 })?;
-                let reader = Reader::new(Mapped::new(&self.mapping, bulk));
+                if let Some(cells) = cells.as_ref().filter(|_| cell_len > 0) {
+                    cells.add(theirs, bulk.at + bulk.len, false);
+                }
+                let reader = Reader::new(Mapped::new(&self.mapping, bulk).with_cells(&cells));
                 self.cold.parked_reader = Some(std::mem::replace(&mut self.reader, reader));
             }
             _ => {

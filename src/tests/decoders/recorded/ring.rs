@@ -50,7 +50,13 @@ fn the_recorded_ring_holds() {
     let steps = [(); 5].map(|()| assembler.step(&mut reader, &mut frames).unwrap());
     assert!(matches!(
         steps,
-        [ReadOutcome::Frame, ReadOutcome::Piece, ReadOutcome::Frame, ReadOutcome::Switch(0x1_0000), ReadOutcome::Empty]
+        [
+            ReadOutcome::Frame,
+            ReadOutcome::Piece,
+            ReadOutcome::Frame,
+            ReadOutcome::Switch(0x1_0000, 0),
+            ReadOutcome::Empty
+        ]
     ));
     assert_eq!(frames.0, [(first, b"hello".to_vec()), (second, long)]);
     reader.publish();

@@ -1,5 +1,6 @@
 //! The link over a TCP connection: each frame is its header and then its payload.
 
+mod bursts;
 mod encrypter;
 mod flusher;
 pub(crate) mod reader;
@@ -12,7 +13,7 @@ use std::{
 
 pub(crate) use flusher::Flusher;
 
-use self::{encrypter::Encrypter, reader::ReadHalf, writer::WriteHalf};
+use self::{bursts::Bursts, encrypter::Encrypter, reader::ReadHalf, writer::WriteHalf};
 use super::{Fault, Sizes};
 use crate::{
     buffer::Span,
@@ -25,8 +26,6 @@ pub(super) const SIZES: Sizes = Sizes { eager: 1 << 20, data_frame: 4 << 20, lon
 /// Up to this length, copying a payload costs less than a system call of its own.
 const LONGEST_GATHERED: usize = 16 << 10;
 const GATHER_LIMIT: usize = 128 << 10;
-/// A frame that follows a write this closely, with no progress call between them, is part of a burst.
-const BURST_GAP: Duration = Duration::from_micros(5);
 /// With a round trip this long, the flusher's tick adds little to a message's time. So frames that follow each other closely
 /// share segments, as Nagle's algorithm would have it, even if each is a write of its own. Otherwise a stream of short
 /// blocking sends fills the path with packets.
@@ -47,8 +46,7 @@ pub(crate) struct TcpLink {
     reader: ReadHalf,
     writer: Arc<WriteHalf>,
     flusher: Arc<Flusher>,
-    /// The end of the last write, until the next progress call.
-    last_write: Option<Instant>,
+    bursts: Bursts,
     /// On a long link, when the last short frame was sent.
     last_frame: Option<Instant>,
     corked_writes: u8,
@@ -82,14 +80,14 @@ fn after_fillers(header: [u8; Header::LEN]) -> [[u8; Header::LEN]; FILLERS_BEFOR
 impl TcpLink {
     pub fn new(socket: Arc<Socket>, flusher: Arc<Flusher>) -> Self {
         let writer = Arc::new(WriteHalf::new(socket.clone()));
-        let (reader, last_write, corked_writes, may_hold_bytes, sent_since_trim) = Default::default();
+        let (reader, bursts, corked_writes, may_hold_bytes, sent_since_trim) = Default::default();
         let last_frame = (socket.round_trip() >= LONG_ROUND_TRIP).then(Instant::now);
         Self {
             socket,
             reader,
             writer,
             flusher,
-            last_write,
+            bursts,
             last_frame,
             corked_writes,
             may_hold_bytes,
@@ -126,7 +124,7 @@ impl TcpLink {
             if writer.waiting() > 0 {
                 return Sent::Blocked;
             }
-            self.last_write = Some(Instant::now());
+            self.bursts.note_write();
         }
         if let Some(last) = &mut self.last_frame
             && std::mem::replace(last, Instant::now()).elapsed() < CORK_GAP
@@ -140,11 +138,12 @@ impl TcpLink {
             writer.gather(&marked(ahead), [][..].into());
         }
         let ticket = writer.gather(&header, payload);
+        self.bursts.count_frame();
         if is_first {
             self.corked_writes = (self.corked_writes + 1) % CORKED_WRITES_PER_GATHER * u8::from(writer.is_corked);
-            if self.corked_writes > 0 || self.last_write.is_none_or(|last| last.elapsed() > BURST_GAP) {
+            if self.corked_writes > 0 || !self.bursts.should_wait() {
                 writer.write();
-                self.last_write = Some(Instant::now());
+                self.bursts.note_write();
                 if writer.waiting() == 0 {
                     return Sent::Delivered;
                 }
@@ -190,7 +189,7 @@ impl TcpLink {
     }
 
     pub fn flush(&mut self) -> bool {
-        self.last_write = None;
+        self.bursts.end_run();
         if self.may_hold_bytes {
             let mut writer = self.writer.lock();
             writer.write();
@@ -201,7 +200,7 @@ impl TcpLink {
 
     #[inline(never)]
     pub fn poll(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
-        self.last_write = None;
+        self.bursts.end_run();
         let polled = match self.is_encrypted.then(|| self.writer.lock()).as_mut().and_then(|it| it.encrypter.as_mut()) {
             Some(encrypter) => {
                 let polled = self.reader.poll_through(&mut encrypter.session, &*self.socket, inbox, scratch);

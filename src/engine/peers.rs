@@ -168,6 +168,8 @@ impl Peers {
             may_receive: grant,
             reserved_credit: true,
             extended: true,
+            lends: true,
+            pulls: true,
             ..Terms::default()
         };
         let detail = "the peer is this endpoint".into();

@@ -84,7 +84,7 @@ impl Sink for AnyLink {
     }
 
     fn is_narrow(&self) -> bool {
-        matches!(self, Self::Shm(link) if link.is_narrow())
+        matches!(self, Self::Loopback(_)) || self.rings().is_some_and(ShmLink::is_narrow)
     }
 
     fn pass_file(&mut self, file: &PoolFile) -> Option<(u64, Returns)> {
@@ -281,7 +281,10 @@ impl Link for AnyLink {
     }
 
     fn read_peer(&self, address: u64, room: Room<'_>) -> io::Result<usize> {
-        self.rings().ok_or(io::ErrorKind::Unsupported)?.read_peer(address, room)
+        match self {
+            Self::Loopback(link) => Ok(link.read_peer(address, room)),
+            _ => self.rings().ok_or(io::ErrorKind::Unsupported)?.read_peer(address, room),
+        }
     }
 
     fn export(&mut self, region: &mut Export, has_checksums: bool, may_retry: bool) -> Option<Method> {

@@ -14,7 +14,6 @@ use bytemuck::Pod;
 use super::{
     Collective, Finished, Group, Next, Region, RemoteRegion, Request, Scope, Timed, TrySend,
     raw::{Raw, Until},
-    request,
 };
 use crate::{
     Access, Address, AtomicOp, Config, Element, Error, ErrorKind, Event, Filter, IncomingCall, Interrupter, Message,
@@ -23,7 +22,7 @@ use crate::{
     buffer::Buffer,
     engine::{Engine, Started, buffers, check_not_inherited, close, driver::HasEngine},
     inspect::{self, Snapshot},
-    proto::{Destination, Notify, OpId, Owner, SendMode, rma::Work},
+    proto::{Destination, Notify, OpId, Owner, Place, SendMode, rma::Work},
     stats::Activity,
     sys::{Moment, host},
     wire::WHOLE_FRAME,
@@ -473,14 +472,14 @@ impl Endpoint {
 /// Requests, which own their buffers.
 impl Endpoint {
     /// Starts a [`send`](Self::send).
-    #[inline]
+    #[inline(always)]
     pub fn start_send(&mut self, peer: impl Into<PeerId>, tag: impl Into<Tag>, bytes: Vec<u8>) -> Request {
         let (peer, tag) = (peer.into(), tag.into());
         if !self.engine.send_directly(peer, tag, bytes[..].into()) {
             return self.start_send_owned(peer, tag.for_slow_path(), bytes);
         }
         let status = Status { peer, tag, len: bytes.len() };
-        Request(self.engine.ops().succeed_at_start_with(status, Owner::LISTED, bytes.into()))
+        Request(self.engine.ops().succeed_at_start_with(status, Owner::LISTED, bytes))
     }
 
     /// Starts a [`send`](Self::send) of any owned bytes, such as an `Arc<[u8]>`, with no copy. Only a `Vec<u8>` comes back.
@@ -520,8 +519,9 @@ impl Endpoint {
     }
 
     /// Starts a [`recv`](Self::recv). The buffer's length, not its capacity, is the room.
+    #[inline(always)]
     pub fn start_recv(&mut self, source: impl Into<Source>, filter: impl Into<Filter>, buffer: Vec<u8>) -> Request {
-        self.start_recv_into(source.into(), filter.into(), buffer.into())
+        self.start_recv_into(source.into(), filter.into(), buffer)
     }
 
     /// Starts a [`recv`](Self::recv) into any owned slice, such as a `Vec<f32>`. [`Finished::take_buffer`] gives it back.
@@ -534,13 +534,12 @@ impl Endpoint {
         self.start_recv_into(source.into(), filter.into(), Buffer::of_owner(buffer))
     }
 
-    #[inline]
-    fn start_recv_into(&mut self, source: Source, filter: Filter, buffer: Buffer) -> Request {
-        let started = match self.engine.use_source(source) {
-            Ok(source) => Ok(self.engine.begin_receive(source, filter, Destination::Buffer(buffer), Owner::LISTED)),
-            Err(error) => Err((error, buffer)),
-        };
-        self.request(Activity::Receive, started)
+    #[inline(always)]
+    fn start_recv_into(&mut self, source: Source, filter: Filter, buffer: impl Place + Into<Buffer>) -> Request {
+        match self.engine.use_source(source) {
+            Ok(source) => Request(self.engine.begin_receive(source, filter, buffer, Owner::LISTED)),
+            Err(error) => self.request(Activity::Receive, Err((error, buffer.into()))),
+        }
     }
 
     /// Starts a [`recv_vec`](Self::recv_vec).
@@ -617,7 +616,7 @@ impl Endpoint {
     /// Makes progress, and then collects requests as they are iterated over, in the order in which they ended.
     pub fn finished(&mut self) -> impl Iterator<Item = Finished> {
         self.progress();
-        std::iter::from_fn(|| request::collect_oldest(&mut self.engine)?.ok())
+        std::iter::from_fn(|| self.engine.ops().oldest_ended().map(Finished::of))
     }
 
     /// Runs `body`, which can start operations on borrowed buffers, and waits for them all.

@@ -8,8 +8,9 @@ use crate::{
     Error, Event, IncomingCall, Result, SharedBuffer, Status,
     buffer::{Keeper, unwrap_keeper},
     engine::{Engine, News},
-    proto::OpId,
+    proto::{Ended, OpId},
     stats::Activity,
+    status::Completion,
 };
 
 /// What [`Endpoint::try_send`] did. It is no `bool`, so that the compiler warns if it is ignored:
@@ -73,8 +74,16 @@ pub struct Finished {
 }
 
 impl Finished {
+    #[inline(always)]
+    pub(super) fn of(mut ended: Ended<'_>) -> Self {
+        let (request, operation, (buffer, owner)) =
+            (Request(ended.id), ended.activity().into(), ended.buffer().take_owner());
+        let Completion { context, result } = ended.collect();
+        Self { request, result, buffer, operation, context, owner: AssertUnwindSafe(owner) }
+    }
+
     /// The [`buffer`](Self::buffer), or why the request failed. For a call that is its reply.
-    #[inline]
+    #[inline(always)]
     pub fn into_bytes(self) -> Result<Vec<u8>> {
         self.result.map(|_| self.buffer)
     }
@@ -151,15 +160,9 @@ impl Request {
     }
 
     #[inline(always)]
-    pub(super) fn take(self, engine: &mut Engine) -> Option<Finished> {
-        let ((activity, context), outcome) = (engine.ops().describe(self.0)?, engine.ops().collect(self.0)?);
-        let (result, operation, (buffer, owner)) = (outcome.result, activity.into(), outcome.buffer.into_owner());
-        Some(Finished { request: self, result, buffer, operation, context, owner: AssertUnwindSafe(owner) })
+    fn take(self, engine: &mut Engine) -> Option<Finished> {
+        engine.ops().ended(self.0).map(Finished::of)
     }
-}
-
-pub(super) fn collect_oldest(engine: &mut Engine) -> Option<Result<Finished>> {
-    Request(engine.ops().oldest_listed()?).collect(engine)
 }
 
 #[cold]

@@ -8,7 +8,6 @@ use super::{
     Collective, Endpoint, Finished, Group, Next, Region, RemoteRegion, Request, Scope,
     group::{self, Survivors},
     raw::{Raw, Until},
-    request,
 };
 #[cfg(doc)]
 use crate::ErrorKind;
@@ -175,19 +174,25 @@ impl Timed<'_> {
     /// See [`Endpoint::wait_any`]. If the deadline passes, the requests go on.
     #[inline(always)]
     pub fn wait_any(self) -> Result<Finished> {
-        let engine = &mut self.endpoint.engine;
-        let ended = engine.ops().oldest_listed().filter(|_| !engine.birth().is_inherited());
-        let Some(finished) = ended.and_then(|id| Request(id).take(engine)) else { return self.await_any() };
-        engine.count_call();
-        Ok(finished)
+        let Self { endpoint, deadline } = self;
+        endpoint.engine.count_call();
+        loop {
+            if !endpoint.engine.birth().is_inherited()
+                && let Some(ended) = endpoint.engine.ops().oldest_ended()
+            {
+                return Ok(Finished::of(ended));
+            }
+            Timed { endpoint, deadline }.await_any()?;
+        }
     }
 
+    /// It does not collect the request, so that its caller can keep that in registers.
     #[inline(never)]
-    fn await_any(self) -> Result<Finished> {
+    fn await_any(self) -> Result<()> {
         if self.endpoint.engine.ops().listed_count() == 0 {
             return Err(Error::invalid("there is no request to wait for"));
         }
-        self.blocking().wait_for("any request", None, request::collect_oldest)
+        self.blocking().wait_for("any request", None, |engine| engine.ops().oldest_listed().map(|_| Ok(())))
     }
 
     /// See [`Endpoint::scope`]. The deadline holds for every wait in the scope and for its end.

@@ -10,7 +10,7 @@ mod reduce;
 mod span;
 mod uncached;
 
-use std::{alloc::Layout, any::Any, marker::PhantomData, ptr, sync::Arc};
+use std::{alloc::Layout, any::Any, marker::PhantomData, mem::ManuallyDrop, ptr, sync::Arc};
 
 use bytemuck::Pod;
 pub(crate) use charge::Charge;
@@ -127,7 +127,7 @@ impl Buffer {
         Self { start, len, backing: Backing::Shared(owner) }
     }
 
-    /// The memory of the slice that `owner` holds. [`into_owner`](Self::into_owner) gives that back.
+    /// The memory of the slice that `owner` holds. [`take_owner`](Self::take_owner) gives that back.
     pub fn of_owner<T: Pod>(owner: impl AsMut<[T]> + Send + Sync + 'static) -> Self {
         let mut owner = Arc::new(owner);
         let items = Arc::get_mut(&mut owner).expect("it has one handle").as_mut();
@@ -220,21 +220,30 @@ impl Buffer {
         Some(bytes)
     }
 
-    /// As [`into_vec`](Self::into_vec), with whatever else held the memory.
+    /// As [`into_vec`](Self::into_vec), with whatever else held the memory. The buffer is left empty.
     #[inline(always)]
-    pub fn into_owner(self) -> (Vec<u8>, Option<Keeper>) {
-        match self.backing {
-            Backing::Owned(bytes) => (bytes, None),
-            _ => self.into_other_owner(),
-        }
+    pub fn take_owner(&mut self) -> (Vec<u8>, Option<Keeper>) {
+        let keeper = if self.is_vec() { None } else { self.reduce_to_vec() };
+        (self.start, self.len) = (ptr::null_mut(), 0);
+        let Backing::Owned(bytes) = &mut self.backing else { return (Vec::new(), keeper) };
+        let bytes = std::mem::take(bytes);
+        std::mem::forget(std::mem::replace(&mut self.backing, Backing::Lent));
+        (bytes, keeper)
     }
 
-    fn into_other_owner(self) -> (Vec<u8>, Option<Keeper>) {
-        match self.backing {
-            Backing::Shared(owner) => (Vec::new(), Some(owner)),
-            Backing::Charged(charged) => charged.0.into_owner(),
-            _ => (self.into_vec(), None),
+    /// Leaves the buffer's vector or nothing, and gives its keeper.
+    #[inline(never)]
+    fn reduce_to_vec(&mut self) -> Option<Keeper> {
+        match std::mem::replace(&mut self.backing, Backing::Lent) {
+            Backing::Shared(keeper) => return Some(keeper),
+            Backing::Owned(bytes) => self.backing = Backing::Owned(bytes),
+            Backing::Charged(charged) => {
+                *self = charged.0;
+                return self.reduce_to_vec();
+            }
+            _ => {}
         }
+        None
     }
 
     /// What holds the memory, unless that is lent or a vector.
@@ -288,11 +297,18 @@ impl Buffer {
         Room { start, len: len.min(most), lifetime: PhantomData }
     }
 
-    /// As an assignment, to a buffer that owns nothing.
+    /// Makes this the vector's memory, and frees what it owned.
+    ///
+    /// It goes word by word, as does [`take_owner`](Self::take_owner). A move of a whole `Buffer` passes through the stack
+    /// with wider loads than its stores, and each such load waits until the ring's stores have left the core.
     #[inline(always)]
-    pub fn own(&mut self, buffer: Self) {
-        debug_assert!(matches!(self.backing, Backing::Lent));
-        std::mem::forget(std::mem::replace(self, buffer));
+    pub fn own(&mut self, bytes: Vec<u8>) {
+        let mut bytes = ManuallyDrop::new(bytes);
+        let (start, len) = (bytes.as_mut_ptr(), bytes.len());
+        self.borrow(Loan { start, len });
+        // SAFETY: these are the parts of a vector that is not dropped.
+        let bytes = unsafe { Vec::from_raw_parts(start, len, bytes.capacity()) };
+        std::mem::forget(std::mem::replace(&mut self.backing, Backing::Owned(bytes)));
     }
 
     /// The first `len` bytes, if the buffer is that long and is lent in one part, or is a vector that `may_be_vec`.

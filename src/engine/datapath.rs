@@ -531,6 +531,20 @@ impl<P: Platform> Datapath<P> {
         moved | (self.cadence.count_round(self.links.round_weight(), moved) && self.scan())
     }
 
+    /// Whether there is no link, and nothing else is due.
+    #[inline(always)]
+    pub fn is_unlinked(&self) -> bool {
+        self.links.active().is_empty() && !self.links.has_inactive() && !self.tagged.has_pending() && !self.must_scan
+    }
+
+    /// Spends up to so many looks at the active rings, unless a round has more to do than to poll those.
+    #[inline(always)]
+    pub fn await_rings(&self, spins: usize) {
+        if !self.tagged.has_pending() && self.links.round_weight() < WEIGHT_PER_SCAN {
+            self.links.await_rings(spins, || false);
+        }
+    }
+
     /// Follows a round for a caller that may not come again soon, and so cannot wait for its rounds to add up.
     #[inline]
     pub fn scan_if_overdue(&mut self, moved: bool) -> bool {

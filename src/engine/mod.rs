@@ -666,6 +666,16 @@ impl Engine {
         self.conclude(moved)
     }
 
+    #[inline(always)]
+    pub fn is_unlinked(&self) -> bool {
+        !self.peers.has_mail() && self.path.is_unlinked()
+    }
+
+    #[inline(always)]
+    pub fn watch_rings(&self, spins: usize) {
+        self.path.await_rings(spins);
+    }
+
     /// One round, for a wait. All waits share this one copy of a round's code.
     #[inline(never)]
     pub fn round(&mut self) -> bool {

@@ -14,8 +14,8 @@ pub(crate) use tagged::RESERVED_WINDOW;
 #[cfg(any(test, feature = "internals"))]
 pub(crate) use tagged::matching;
 pub(crate) use tagged::{
-    Attempt, Budget, BufferPools, Destination, Grant, Limits, Notify, Ops, Outcome, Owner, Place, Pull, SendMode,
-    Summary, Tagged, Terms,
+    Attempt, Budget, BufferPools, Destination, Ended, Grant, Limits, Notify, Ops, Outcome, Owner, Place, Pull,
+    SendMode, Summary, Tagged, Terms,
 };
 pub use tagged::{Message, OpId};
 #[cfg(feature = "tokio")]

@@ -14,11 +14,12 @@ use super::{
     watchers::{Topic, Watchers},
 };
 use crate::{
-    Endpoint, PeerId, Result,
+    Endpoint, Filter, PeerId, Result, Source, Status,
     buffer::Charge,
     engine::{check_not_inherited, close},
     proto::OpId,
     sys::{Moment, fork::Birth},
+    wire::WHOLE_FRAME,
 };
 
 pub(super) struct Hub {
@@ -96,6 +97,19 @@ impl Hub {
         let endpoint = &mut self.enter_open()?.endpoint;
         endpoint.engine.note_move();
         work(endpoint)
+    }
+
+    /// The plain endpoint's shortcut, which watches the rings for a moment if no other receive waits. A reply that comes
+    /// by then is spared the way through the progress task and the runtime.
+    pub fn receive_directly(&self, source: Source, filter: Filter, buffer: &mut [u8]) -> Option<Status> {
+        let engine = &mut self.enter_open().ok()?.endpoint.engine;
+        let room = buffer.len().min(engine.tagged().limits.longest());
+        engine.receive_directly(source, filter, &mut buffer[..room], || false).inspect(|_| engine.note_move())
+    }
+
+    pub fn receive_vec_directly(&self, source: Source, filter: Filter) -> Option<(Vec<u8>, Status)> {
+        let mut bytes = [0; WHOLE_FRAME];
+        self.receive_directly(source, filter, &mut bytes).map(|status| (bytes[..status.len].to_vec(), status))
     }
 
     /// Fails the futures that wait for something to come, and has the progress task close the endpoint. Sends go on.

@@ -308,7 +308,12 @@ impl AsyncEndpoint {
     /// A message is taken only by the poll that returns it. If this is dropped, a long message that had begun to come
     /// may go on coming, and wait for the next receive. Its send then succeeds, even a synchronous one.
     pub async fn recv_vec(&self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
-        self.receive(source.into(), filter.into(), Form::Vec).await.and_then(buffers::into_vec)
+        let (source, filter) = (source.into(), filter.into());
+        consume_budget().await;
+        match self.hub().receive_vec_directly(source, filter) {
+            Some(received) => Ok(received),
+            None => Receiving::new(self.hub(), (source, filter), Form::Vec).await.and_then(buffers::into_vec),
+        }
     }
 
     async fn receive(&self, source: Source, filter: Filter, form: Form) -> Result<(Buffer, Status)> {
@@ -334,7 +339,12 @@ impl AsyncEndpoint {
         filter: impl Into<Filter>,
         buffer: &mut [u8],
     ) -> Result<Status> {
-        self.recv_vectored(source, filter, &mut [IoSliceMut::new(buffer)]).await
+        let (source, filter) = (source.into(), filter.into());
+        consume_budget().await;
+        if let Some(status) = self.hub().receive_directly(source, filter, buffer) {
+            return Ok(status);
+        }
+        self.copy_out(Receiving::new(self.hub(), (source, filter), Form::Any).await?, &mut [IoSliceMut::new(buffer)])
     }
 
     /// See [`Endpoint::recv_slice`].
@@ -374,8 +384,8 @@ impl AsyncEndpoint {
         }
         let into = Destination::Buffer(Buffer::of_owner(buffer));
         let id = self.hub().call(|endpoint| endpoint.engine.begin_claimed(message, into, Owner::LISTED))?;
-        let (filled, status) = Underway::new(self.hub(), id, IfDropped::Refuse).await?;
-        let buffer = filled.into_owner().1.and_then(unwrap_keeper).expect("a receive gives its own buffer back");
+        let (mut filled, status) = Underway::new(self.hub(), id, IfDropped::Refuse).await?;
+        let buffer = filled.take_owner().1.and_then(unwrap_keeper).expect("a receive gives its own buffer back");
         check_whole_items::<T>(status).map(|status| (buffer, status))
     }
 
@@ -651,7 +661,7 @@ impl AsyncEndpoint {
         let underway = Underway::new(self.hub(), id, IfDropped::Withdraw);
         // Only now, so that collectives start in the order of their first polls.
         consume_budget().await;
-        Ok(underway.await?.0.into_owner().1.and_then(unwrap_keeper).expect("a collective gives its own buffer back"))
+        Ok(underway.await?.0.take_owner().1.and_then(unwrap_keeper).expect("a collective gives its own buffer back"))
     }
 }
 

@@ -195,9 +195,9 @@ impl SharedBuffer {
 
     /// The buffer itself if it is a shared one, and else a copy. `None` if there is no memory for that.
     #[inline]
-    pub(crate) fn of_buffer(buffer: Buffer, len: usize) -> Option<Self> {
+    pub(crate) fn of_buffer(mut buffer: Buffer, len: usize) -> Option<Self> {
         if buffer.keeper().is_some_and(Self::is_keeper) {
-            return buffer.into_owner().1.and_then(Self::of_keeper);
+            return buffer.take_owner().1.and_then(Self::of_keeper);
         }
         let mut copy = SharedBufferMut::on_heap(len)?;
         Room::from(&mut copy[..]).fill(buffer.span_at(0, len));

@@ -41,6 +41,11 @@ impl Limits {
     pub fn new(longest: usize, budget: usize, read_free: fn() -> Option<usize>) -> Self {
         Self { longest, pool: SMALLEST_POOL.max(budget / 4), read_free, room: None, unchecked: 0, filling: Vec::new() }
     }
+
+    #[cfg(feature = "tokio")]
+    pub fn longest(&self) -> usize {
+        self.longest
+    }
 }
 
 impl Default for Limits {

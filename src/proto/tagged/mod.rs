@@ -39,7 +39,7 @@ pub(crate) use lending::BufferPools;
 pub(crate) use library::Spare;
 pub(crate) use limits::Limits;
 pub use ops::OpId;
-pub(crate) use ops::{Notify, Ops, Outcome, Owner};
+pub(crate) use ops::{Ended, Notify, Ops, Outcome, Owner};
 pub(crate) use prefetch::Prefetch;
 pub(crate) use receive::{Destination, Place};
 pub(crate) use rendezvous::Pull;

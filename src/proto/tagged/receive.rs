@@ -25,7 +25,7 @@ pub(crate) enum Destination {
     NewShared,
 }
 
-/// A [`Destination`], or for speed a bare [`Loan`].
+/// A [`Destination`] or its buffer, or for speed a bare [`Loan`] or vector.
 pub(crate) trait Place {
     /// Fills in a new receive's buffer, unless that is to be made when the receive matches.
     fn install(self, buffer: &mut Buffer) -> Manner;
@@ -36,6 +36,20 @@ impl Place for Loan {
     fn install(self, buffer: &mut Buffer) -> Manner {
         buffer.borrow(self);
         Manner::Plain
+    }
+}
+
+impl Place for Vec<u8> {
+    #[inline(always)]
+    fn install(self, buffer: &mut Buffer) -> Manner {
+        buffer.own(self);
+        Manner::Plain
+    }
+}
+
+impl Place for Buffer {
+    fn install(self, buffer: &mut Buffer) -> Manner {
+        Destination::Buffer(self).install(buffer)
     }
 }
 

@@ -1,6 +1,10 @@
 //! How the core's completions become libfabric's.
 
-use nearwire::{Error, Status, raw::Completion};
+use nearwire::{
+    Error, Status,
+    internals::libfabric::{is_unlinked, take_success},
+    raw::Completion,
+};
 
 use super::{
     Port, Shared, Space,
@@ -19,8 +23,9 @@ impl Port {
     /// True if anything moved.
     #[inline(always)]
     pub(super) fn progress(&mut self, shared: &mut Shared) -> bool {
-        // What has already ended is reported without the delay of a poll.
-        let moved = self.endpoint.raw().has_completion() || self.endpoint.progress();
+        // What has already ended is reported without the delay of a poll. An endpoint with no link is the one that
+        // Open MPI 5 keeps for one-sided calls, and polls between each message and its reply.
+        let moved = self.endpoint.raw().has_completion() || (!is_unlinked(&self.endpoint) && self.endpoint.progress());
         let has_ended = self.endpoint.raw().has_completion();
         if has_ended {
             self.finish_all(shared);
@@ -52,20 +57,27 @@ impl Port {
 
     #[inline(never)]
     fn finish_all(&mut self, shared: &mut Shared) {
-        while let Some((Completion { context, result, .. }, label)) = self.endpoint.raw().take_labelled() {
-            match (Label(label).detail(), result) {
-                (Detail::Receive { .. }, Ok(status)) => {
-                    let ticket = Label(label).ticket(context);
-                    let entry = ticket.entry_for(status, self.peers.place_of(status.source()));
-                    self.reporter.succeed_as(shared, FI_RECV, ticket, entry);
-                }
-                (_, Ok(status)) => self.finish(shared, context, Label(label), Ok(status)),
-                (_, Err(error)) => self.finish(shared, context, Label(label), Err(error)),
+        let is_receive = |label| matches!(Label(label).detail(), Detail::Receive { .. });
+        loop {
+            while let Some((context, status, label)) = take_success(&mut self.endpoint, is_receive) {
+                let ticket = Label(label).ticket(context);
+                let entry = ticket.entry_for(status, self.peers.place_of(status.source()));
+                self.reporter.succeed_as(shared, FI_RECV, ticket, entry);
             }
+            if !self.endpoint.raw().has_completion() {
+                return;
+            }
+            self.finish_next(shared);
         }
     }
 
     #[inline(never)]
+    fn finish_next(&mut self, shared: &mut Shared) {
+        if let Some((Completion { context, result, .. }, label)) = self.endpoint.raw().take_labelled() {
+            self.finish(shared, context, Label(label), result);
+        }
+    }
+
     fn finish(&mut self, shared: &mut Shared, context: u64, label: Label, result: Result<Status, Error>) {
         let (ticket, mut detail) = (label.ticket(context), label.detail());
         if let Detail::Resident(key) = detail {

@@ -5,11 +5,15 @@
 
 use std::time::{Duration, Instant};
 
+use nearwire::internals::libfabric::watch_rings;
+
 use super::State;
 
 /// Longer than a peer takes that has just yielded, or two such peers would never find back to the quick rhythm.
 const LINGER_FOR: Duration = Duration::from_micros(4);
-const POLLS_PER_GLANCE: u32 = 16;
+const POLLS_PER_GLANCE: u32 = 8;
+/// A look at a ring is far shorter than a poll, and so sees the reply sooner.
+const SPINS_PER_POLL: usize = 256;
 /// A program whose replies are slow waits in vain once in this many times.
 const MOST_SKIPPED: u32 = 255;
 
@@ -60,6 +64,9 @@ impl State {
                 break moved;
             }
             polls += 1;
+            if let (1, Some((_, port))) = (self.ports.len(), self.ports.iter().next()) {
+                watch_rings(&port.endpoint, SPINS_PER_POLL);
+            }
         };
         if polls > 0 {
             self.shared.linger.learn(moved);

@@ -60,6 +60,34 @@ pub(crate) struct Outcome {
     pub buffer: Buffer,
 }
 
+/// An operation that has ended and left its list, and must now be collected.
+#[must_use]
+pub(crate) struct Ended<'a> {
+    op: &'a mut Op,
+    first_vacant: &'a mut u32,
+    pub id: OpId,
+}
+
+impl Ended<'_> {
+    #[inline(always)]
+    pub fn activity(&self) -> Activity {
+        self.op.activity
+    }
+
+    #[inline(always)]
+    pub fn buffer(&mut self) -> &mut Buffer {
+        &mut self.op.buffer
+    }
+
+    #[inline(always)]
+    pub fn collect(self) -> Completion {
+        let Self { op, first_vacant, id } = self;
+        op.stage = op.tenancy.end(id.0 as u32, first_vacant);
+        op.buffer.clear();
+        Completion { context: op.context, result: op.error.take().map_or(Ok(op.status), Err) }
+    }
+}
+
 pub(crate) struct Ops {
     table: Vec<Op>,
     first_vacant: u32,
@@ -111,17 +139,24 @@ impl Ops {
     /// As [`begin`](Self::begin), for what `nearwire top` is to show as neither a send nor a receive.
     #[inline(always)]
     pub(super) fn begin_as(&mut self, activity: Activity, stage: Stage, status: Status, owner: Owner) -> u32 {
-        let slot = match self.first_vacant {
-            NO_SLOT => self.grow(),
-            slot => slot,
-        };
+        let slot = self.vacant_slot();
         self.stats.operation_began(slot, activity, status.peer.index, status.tag);
+        self.occupy(slot, activity, stage, status, owner);
+        slot
+    }
+
+    #[inline(always)]
+    fn vacant_slot(&mut self) -> u32 {
+        if self.first_vacant == NO_SLOT { self.grow() } else { self.first_vacant }
+    }
+
+    #[inline(always)]
+    fn occupy(&mut self, slot: u32, activity: Activity, stage: Stage, status: Status, owner: Owner) {
         let op = &mut self.table[slot as usize];
         self.first_vacant = op.tenancy.next_vacant;
         (op.stage, op.status, op.manner, op.activity) = (stage, status, Manner::Plain, activity);
         (op.notify, op.context, op.label) = (owner.notify, owner.context, 0);
         self.listed_count += usize::from(owner.notify == Notify::List);
-        slot
     }
 
     /// An operation that could not be started, for an owner that takes its errors as endings.
@@ -137,23 +172,27 @@ impl Ops {
     /// An operation that has succeeded already, for an owner that wants an ending all the same.
     #[inline(always)]
     pub fn succeed_at_start(&mut self, status: Status, owner: Owner) -> OpId {
-        let slot = self.begin(Stage::Leaving, status, owner);
+        if !matches!(owner.notify, Notify::Keep | Notify::List) {
+            let slot = self.begin(Stage::Leaving, status, owner);
+            let id = self.id(slot);
+            self.finish(slot, status);
+            return id;
+        }
+        // It is never pending, so the statistics need not hear of it.
+        let slot = self.vacant_slot();
+        self.occupy(slot, Activity::Send, Stage::Finished, status, owner);
         let id = self.id(slot);
         if owner.notify == Notify::List {
-            self.stats.operation_ended(slot);
-            self[slot].stage = Stage::Finished;
             self.list(id);
-        } else {
-            self.finish(slot, status);
         }
         id
     }
 
-    /// As [`succeed_at_start`](Self::succeed_at_start), for an owner that is to get this buffer back.
+    /// As [`succeed_at_start`](Self::succeed_at_start), for an owner that is to get this vector back.
     #[inline(always)]
-    pub fn succeed_at_start_with(&mut self, status: Status, owner: Owner, buffer: Buffer) -> OpId {
+    pub fn succeed_at_start_with(&mut self, status: Status, owner: Owner, bytes: Vec<u8>) -> OpId {
         let id = self.succeed_at_start(status, owner);
-        self[id.0 as u32].buffer.own(buffer);
+        self[id.0 as u32].buffer.own(bytes);
         id
     }
 
@@ -319,12 +358,6 @@ impl Ops {
         }
     }
 
-    /// What an operation that has not been collected is, and its context.
-    #[inline]
-    pub fn describe(&self, id: OpId) -> Option<(Activity, u64)> {
-        self.find(id).map(|slot| (self[slot].activity, self[slot].context))
-    }
-
     /// Has a kept operation notify by the list instead, unless it has ended.
     pub(super) fn list_when_ended(&mut self, id: OpId) {
         if let Some(slot) = self.find(id).filter(|_| self.is_pending(id)) {
@@ -371,6 +404,12 @@ impl Ops {
     /// As [`collect_result`](Self::collect_result), with the context.
     #[inline(always)]
     pub fn collect_completion(&mut self, id: OpId) -> Option<Completion> {
+        self.ended(id).map(Ended::collect)
+    }
+
+    /// A kept or listed operation, if it has ended.
+    #[inline(always)]
+    pub fn ended(&mut self, id: OpId) -> Option<Ended<'_>> {
         let slot = self.find(id).filter(|&slot| self[slot].stage == Stage::Finished)?;
         if self[slot].notify == Notify::List {
             self.listed_count -= 1;
@@ -379,9 +418,20 @@ impl Ops {
                 self.listed.pop_last_if(|&last| last == id.0);
             }
         }
-        self.vacate(slot);
-        let op = &mut self[slot];
-        Some(Completion { context: op.context, result: op.error.take().map_or(Ok(op.status), Err) })
+        Some(Ended { op: &mut self.table[slot as usize], first_vacant: &mut self.first_vacant, id })
+    }
+
+    /// As [`ended`](Self::ended), for the [oldest that is listed](Self::oldest_listed).
+    #[inline(always)]
+    pub fn oldest_ended(&mut self) -> Option<Ended<'_>> {
+        let (id, slot) = loop {
+            let id = OpId(*self.listed.pop()?);
+            if let Some(slot) = self.find(id) {
+                break (id, slot);
+            }
+        };
+        self.listed_count -= 1;
+        Some(Ended { op: &mut self.table[slot as usize], first_vacant: &mut self.first_vacant, id })
     }
 
     #[inline]
@@ -394,7 +444,7 @@ impl Ops {
     }
 
     /// The listed operation that ended first, of those not yet collected.
-    #[inline]
+    #[inline(always)]
     pub fn oldest_listed(&mut self) -> Option<OpId> {
         while self.find(OpId(*self.listed.first()?)).is_none() {
             self.listed.pop();
@@ -449,6 +499,14 @@ impl Ops {
     #[inline]
     pub fn has_completion(&self) -> bool {
         !self.completions.is_empty()
+    }
+
+    /// The context, status and label of the oldest completion, if that is a success and `accepts` its label.
+    #[inline(always)]
+    pub fn next_success(&mut self, accepts: impl FnOnce(u64) -> bool) -> Option<(u64, Status, u64)> {
+        let &Ending { context, label, status, .. } = self.completions.first()?;
+        let is_taken = status.peer != PeerId::NOBODY && accepts(label);
+        self.completions.pop_if(|_| is_taken).then_some((context, status, label))
     }
 
     /// The oldest completion, with its label.

@@ -18,10 +18,20 @@ impl Tagged {
     /// True if it took any.
     #[inline(always)]
     pub(super) fn take_expected(&mut self, index: u32, frames: &mut impl WholeFrames) -> bool {
-        let channel = &mut self.channels[index as usize];
-        if channel.terms.checksum || !self.posted.is_plain_queue() {
+        if self.channels[index as usize].terms.checksum || !self.posted.is_plain_queue() {
             return false;
         }
+        // One loop for both kinds of owner would run out of registers.
+        match self.posted.oldest().map(|slot| self.ops.is_queued(slot)) {
+            Some(true) => self.take_run::<true>(index, frames),
+            Some(false) => self.take_run::<false>(index, frames),
+            None => false,
+        }
+    }
+
+    #[inline(always)]
+    fn take_run<const IS_QUEUED: bool>(&mut self, index: u32, frames: &mut impl WholeFrames) -> bool {
+        let channel = &mut self.channels[index as usize];
         let (peer, account, posted) =
             (PeerId { index, serial: channel.serial }, &mut channel.account, &mut self.posted);
         let (mut receives, mut count, mut bytes, mut spent) = (self.ops.plain_receives(), 0, 0, 0);
@@ -34,7 +44,7 @@ impl Tagged {
                     && posted.take_oldest_if(
                         Key::new(index, status.tag),
                         #[inline(always)]
-                        |slot| receives.fill(slot, status, payload),
+                        |slot| receives.fill::<IS_QUEUED>(slot, status, payload),
                     );
                 if is_taken {
                     account.spend(status.len);

@@ -318,7 +318,8 @@ impl Tagged {
             self.channels[index as usize].awaiting_cts.push(&mut self.links, slot);
             return Err(Error::protocol(format_args!("it asked for {len} bytes of a message of {}", op.status.len)));
         }
-        (op.stage, op.moved, op.goal, op.peers_receive) = (Stage::Streaming, 0, len as usize, receive);
+        (op.stage, op.moved, op.goal) = (Stage::Streaming, 0, len as usize);
+        op.set_peers_receive(receive);
         op.is_revocable = revocable;
         self.channels[index as usize].streams.push(&mut self.links, slot, op);
         self.long_bytes = self.long_bytes.saturating_add(len as usize);

@@ -315,7 +315,7 @@ impl Tagged {
             }
             payload = gathered[..].into();
         }
-        let header = Header::new(Kind::Data, payload.len(), op.peers_receive, offset as u64);
+        let header = Header::new(Kind::Data, payload.len(), op.peers_receive(), offset as u64);
         let is_tracked = op.is_tracked && !op.is_revocable && offset + payload.len() == op.goal;
         let header = channel.seal(header.with_option(is_tracked), payload);
         let body = if gathered.is_empty() { Body::Payload { slot, offset } } else { Body::Copy(gathered) };

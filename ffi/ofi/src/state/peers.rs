@@ -1,7 +1,6 @@
 //! From places in an address vector to an endpoint's peers, and back.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use nearwire::{Address, Peer, PeerId, Source};
 
 use super::{Port, Shared};
@@ -20,7 +19,7 @@ pub(super) struct Peers {
 
 impl Peers {
     pub fn new(caps: u64) -> Self {
-        Self { known: Vec::new(), places: (caps & FI_SOURCE != 0).then(HashMap::new) }
+        Self { known: Vec::new(), places: (caps & FI_SOURCE != 0).then(HashMap::default) }
     }
 
     #[inline(always)]

@@ -112,6 +112,12 @@ impl Posted {
         self.indexed == 0
     }
 
+    /// The oldest receive of a plain queue.
+    #[inline(always)]
+    pub fn oldest(&self) -> Option<u32> {
+        self.recent.first().map(|&(_, slot)| slot)
+    }
+
     /// In a plain queue, removes the oldest receive if it accepts `key` and `fill` then says so.
     #[inline(always)]
     pub fn take_oldest_if(&mut self, key: Key, fill: impl FnOnce(u32) -> bool) -> bool {

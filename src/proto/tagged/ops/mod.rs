@@ -215,7 +215,6 @@ impl Ops {
             checksum: 0,
             label: 0,
             remote: Rts::default(),
-            peers_receive: 0,
             error: None,
         });
         self.table.len() as u32 - 1

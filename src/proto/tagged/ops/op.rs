@@ -153,13 +153,23 @@ pub(crate) struct Op {
     pub checksum: u32,
     /// For a send, whether its last CTS was [revocable](crate::proto::tagged::prefetch).
     pub is_revocable: bool,
-    /// The RTS that a receive has matched.
+    /// The RTS that a receive has matched. A send keeps only [the peer's id](Self::peers_receive) here.
     pub remote: Rts,
-    /// The peer's id for the receive that a send streams to.
-    pub peers_receive: u64,
 }
 
+// With an odd number of lines, a table of them uses every set of the cache.
+const _: () = assert!(size_of::<Op>() == 3 * 64);
+
 impl Op {
+    /// The peer's id for the receive that a send streams to.
+    pub fn peers_receive(&self) -> u64 {
+        self.remote.send
+    }
+
+    pub fn set_peers_receive(&mut self, id: u64) {
+        self.remote.send = id;
+    }
+
     pub fn checksum_up_to(&mut self, end: usize) {
         let mut checksum = crc32fast::Hasher::new_with_initial(self.checksum);
         self.buffer.spans(self.scanned, end - self.scanned).for_each(|span| span.add_to(&mut checksum));

@@ -4,6 +4,12 @@ use super::{Ending, Manner, Notify, Op, Ops, Stage};
 use crate::{Status, buffer::Span, proto::tagged::fifo::Fifo, stats::Stats};
 
 impl Ops {
+    /// Whether the operation will have a completion.
+    #[inline(always)]
+    pub(in crate::proto::tagged) fn is_queued(&self, slot: u32) -> bool {
+        self[slot].notify == Notify::Queue
+    }
+
     #[inline(always)]
     pub(in crate::proto::tagged) fn plain_receives(&mut self) -> PlainReceives<'_> {
         let Self { table, first_vacant, completions, listed, has_listed_news, stats, .. } = self;
@@ -23,23 +29,20 @@ pub(in crate::proto::tagged) struct PlainReceives<'a> {
 
 impl PlainReceives<'_> {
     /// Gives a receive its whole payload and ends it, as [`Ops::finish`] would. False, with nothing done, if that is
-    /// not simple.
+    /// not simple, or if the receive `IS_QUEUED` and has no completion, or the reverse.
     #[inline(always)]
-    pub fn fill(&mut self, slot: u32, status: Status, payload: Span<'_>) -> bool {
+    pub fn fill<const IS_QUEUED: bool>(&mut self, slot: u32, status: Status, payload: Span<'_>) -> bool {
         let Some(op) = self.table.get_mut(slot as usize) else { return false };
-        let is_queued = op.notify == Notify::Queue;
-        let can_end = match op.notify {
-            Notify::Queue => !self.completions.is_full(),
-            Notify::List => !self.listed.is_full(),
-            notify => notify == Notify::Keep,
+        let can_end = match IS_QUEUED {
+            true => op.notify == Notify::Queue && !self.completions.is_full(),
+            false => op.notify == Notify::Keep || (op.notify == Notify::List && !self.listed.is_full()),
         };
-        // A queued operation is vacated here, and must own nothing.
-        let Some(room) =
-            op.buffer.plain_room(payload.len(), !is_queued).filter(|_| can_end && op.manner == Manner::Plain)
-        else {
+        if !can_end || op.manner != Manner::Plain {
             return false;
-        };
-        if is_queued {
+        }
+        // A queued operation is vacated here, and must own nothing.
+        let Some(room) = op.buffer.plain_room(payload.len(), !IS_QUEUED) else { return false };
+        if IS_QUEUED {
             self.completions.push_within(Ending {
                 context: op.context,
                 label: op.label,

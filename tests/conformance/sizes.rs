@@ -176,6 +176,8 @@ fn an_endpoint_sends_to_itself_beside_its_other_peers() {
                 side.end.wait(request).unwrap().result.unwrap();
             }
             assert_eq!(itself.route().unwrap().kind(), RouteKind::Loopback);
+            let long: usize = edges().map(|(_, len)| len).filter(|&len| len > 64 << 10).sum();
+            assert!(long > 0 && itself.counters().bytes_pulled >= long as u64, "long messages are copied once");
         },
         |side| edges().for_each(|(tag, _)| side.give(tag, 3)),
     );

@@ -301,6 +301,35 @@ fn open(config: Config) -> Endpoint {
 }
 
 #[test]
+fn a_lone_receive_takes_a_local_message_in_its_first_poll_within_the_limit() {
+    // With one thread, the progress task cannot run between a send and a poll.
+    Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let end = AsyncEndpoint::new(open(Config::new().recv_limit(100))).unwrap();
+        let mut sender = open(Config::new());
+        let peer = sender.connect(end.address()).unwrap();
+        let from = end.connect(sender.address()).unwrap();
+        let mut at_once = [0; 2];
+        for turn in 0..200 {
+            let (bytes, mut buffer) = (pattern::make(turn, 100), [0; 100]);
+            sender.within(patience()).send(&peer, 1, &bytes).unwrap();
+            let mut receive = pin!(async {
+                match turn % 2 {
+                    0 => end.recv_vec(&from, 1).await.unwrap().0,
+                    _ => end.recv(&from, 1, &mut buffer).await.map(|status| buffer[..status.len()].to_vec()).unwrap(),
+                }
+            });
+            let first = poll_once(receive.as_mut()).await;
+            at_once[turn as usize % 2] += usize::from(first.is_some());
+            assert_eq!(if let Some(got) = first { got } else { timeout(patience(), receive).await.unwrap() }, bytes);
+        }
+        assert!(at_once.iter().all(|&count| count > 75), "{at_once:?} of 100 each");
+        sender.within(patience()).send(&peer, 1, &[0; 101]).unwrap();
+        let refused = timeout(patience(), end.recv_vec(&from, 1)).await.unwrap();
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::TooLarge);
+    });
+}
+
+#[test]
 fn a_woken_receive_that_is_dropped_or_left_unpolled_holds_up_no_other() {
     runtime().block_on(async {
         let end = AsyncEndpoint::new(open(Config::new())).unwrap();

@@ -136,7 +136,8 @@ async fn serve_connection(context: Rc<Context>, socket: Socket, is_unix: bool) {
     context.strangers.remove(context.reactor.running());
     match (control, proven) {
         (Ok(mut control), Ok(Some(dialler))) => {
-            if let Err(error) = admit(&context, &mut control, dialler).await {
+            // In a box, so that a stranger's task does not hold the room for it.
+            if let Err(error) = Box::pin(admit(&context, &mut control, dialler)).await {
                 log!(INFO, "{} {error}", control.peer_name);
             }
         }

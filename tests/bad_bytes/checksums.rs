@@ -3,7 +3,7 @@
 
 use crate::{
     ranks::Scene,
-    segment::{BULK_DATA, DATA, NEXT_SLOT, send_and_damage},
+    segment::{CELL, DATA, NEXT_SLOT, send_and_damage},
 };
 
 const ON: &[(&str, &str)] = &[("NEARWIRE_CHECKSUM", "1")];
@@ -31,9 +31,8 @@ fn a_bit_flipped_on_a_tcp_connection_is_an_error() {
 
 #[test]
 fn a_bit_flipped_in_a_ring_is_an_error() {
-    // In the slot; in the data area; in the first and the last of several pieces; and in a bulk ring.
-    let places =
-        [(8, NEXT_SLOT + 32), (500, DATA + 400), (4000, DATA), (4000, DATA + 3992), (60_000, BULK_DATA + 50_000)];
+    // In the slot; in the data area; in the first and the last of several pieces; and in a cell.
+    let places = [(8, NEXT_SLOT + 32), (500, DATA + 400), (4000, DATA), (4000, DATA + 3992), (60_000, CELL + 50_000)];
     for (len, at) in places {
         assert_caught_only_by_checksums(|settings| {
             let mut scene = Scene::over_shm(settings);

@@ -7,7 +7,7 @@ use nearwire_testbed::Process;
 /// Places in the segment, for the client's side of the link. Its greeting has taken the first slot.
 pub const NEXT_SLOT: usize = 8704 + 64;
 pub const DATA: usize = 8704 + 32 * 64;
-pub const BULK_DATA: usize = (1344 << 10) + 256 * 64;
+pub const CELL: usize = (1344 + 1216) << 10;
 /// How far the client claims to have read.
 pub const POSITION: usize = 512 + 128;
 

@@ -169,6 +169,7 @@ impl Peers {
             reserved_credit: true,
             extended: true,
             lends: true,
+            lends_only_users: true,
             pulls: true,
             ..Terms::default()
         };

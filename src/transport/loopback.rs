@@ -39,8 +39,8 @@ impl Loopback {
 
     /// Fills `room` from an address in an RTS that came over this link, and that has had no answer.
     pub fn read_peer(&self, address: u64, mut room: Room<'_>) -> usize {
-        // SAFETY: this endpoint wrote the RTS, in private memory, and its payload covers the room. That send keeps its
-        // buffer until the RTS is answered or this link is gone.
+        // SAFETY: this endpoint wrote the RTS, in private memory, and its payload covers the room. It is a user's send,
+        // which keeps its buffer until the RTS is answered or this link is gone.
         let payload = unsafe { Span::new(std::ptr::with_exposed_provenance(address as usize), room.len()) };
         (0..payload.len()).step_by(PIECE).for_each(|at| self.copier.copy(room.part(at), payload.part(at, PIECE)));
         payload.len()

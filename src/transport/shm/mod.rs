@@ -33,6 +33,7 @@ use crate::{
 };
 
 pub(super) const SIZES: Sizes = Sizes { eager: 64 << 10, data_frame: 32 << 10, long_data_frame: 128 << 10 };
+/// How far ahead a run of sends fetches its slots.
 const SLOTS_AHEAD: u32 = 4;
 /// So that one busy peer cannot keep the others waiting.
 const RECORDS_PER_POLL: usize = 64;

@@ -230,6 +230,11 @@ impl Session {
         self.outgoing.link_broke(link, unacknowledged);
     }
 
+    /// Whether an earlier link has finished the latest frame, which only [`send`](Self::send) can report.
+    pub fn has_unreported_frame(&self) -> bool {
+        self.outgoing.has_unreported_frame()
+    }
+
     /// How much of the peer's stream is here.
     pub fn position(&self) -> u64 {
         self.incoming.position()

@@ -168,11 +168,16 @@ impl Outgoing {
         sent
     }
 
+    /// Whether the latest frame needs no more of any link, and still counts as blocked.
+    pub fn has_unreported_frame(&self) -> bool {
+        matches!(self.stage, Stage::Copying(_)) && self.kept.end() == self.end
+    }
+
     /// Nothing is added to what is kept, because the replay may be over.
     #[cold]
     pub fn send_without_link(&mut self, progress: &mut usize) -> Sent {
         match self.stage {
-            Stage::Copying(sent) if *progress > 0 && self.kept.end() == self.end => {
+            Stage::Copying(sent) if *progress > 0 && self.has_unreported_frame() => {
                 self.stage = Stage::Done;
                 sent
             }

@@ -3,6 +3,7 @@
 mod barriers;
 mod cells;
 mod decoders;
+mod goodbye;
 mod matching;
 mod orderings;
 mod ring;

@@ -30,6 +30,8 @@ struct State {
     is_shut: bool,
     /// Whether a carrier has been given a goodbye.
     has_said_bye: bool,
+    /// Whether the last poll did nothing, to let a flush go first.
+    has_deferred: bool,
     /// Whether the engine has been told of a change that it has not yet looked at.
     is_reported: bool,
     /// The routes that the engine has not heard of: how many, and the latest.
@@ -141,6 +143,7 @@ impl ResumableLink {
             is_attended: true,
             is_shut: false,
             has_said_bye: false,
+            has_deferred: false,
             is_reported: false,
             news: None,
             past: Past::default(),
@@ -197,6 +200,11 @@ impl ResumableLink {
     #[inline(never)]
     pub fn poll(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>, is_ready: bool) -> Result<bool, Fault> {
         let state = &mut *self.shared.lock();
+        // The manager may have changed the carrier since the last flush, and a stored goodbye would fail that frame's send.
+        state.has_deferred = !state.has_deferred && state.session.has_unreported_frame();
+        if state.has_deferred {
+            return Ok(true);
+        }
         let had_stored = state.session.deliver_stored(inbox)?;
         let Some(carrier) = state.slot.usable() else { return state.without_carrier().map(|_| had_stored) };
         match state.session.receive(inbox, |inbox| carrier.poll(inbox, scratch, is_ready)) {

@@ -49,6 +49,7 @@ pub mod inspect;
 #[doc(hidden)]
 pub mod internals;
 mod job;
+mod lock;
 mod log;
 mod memory;
 mod peer;

@@ -1,13 +1,6 @@
 //! The listener's side of a connection.
 
-use std::{
-    convert::Infallible,
-    fs::File,
-    io,
-    rc::Rc,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{convert::Infallible, fs::File, io, rc::Rc, sync::Mutex, time::Duration};
 
 use super::{
     claims::{ConnectionState, Marks},
@@ -24,6 +17,7 @@ use super::{
 };
 use crate::{
     address::Identity,
+    lock::lock,
     log::{first_time, log},
     proto::handshake::{Admission, FORGOTTEN, Rejection, Role, Transcript},
     sys::{Descriptor, Interest, Moment, Socket, fork, host, limits},
@@ -41,7 +35,7 @@ static SPARE: Mutex<Option<Descriptor<File>>> = Mutex::new(None);
 
 pub(super) fn keep_a_spare_descriptor() {
     let _no_fork = fork::hold_off();
-    let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut spare = lock(&SPARE);
     *spare = spare.take().filter(Descriptor::is_intact).or_else(|| File::open("/").and_then(Descriptor::new).ok());
 }
 
@@ -111,7 +105,7 @@ async fn accept_all(context: &Rc<Context>, listener: &Listener) -> io::Result<In
 
 fn reject_for_lack_of_descriptors(context: &Context, listener: &Listener, cause: &io::Error) -> io::Result<()> {
     let no_fork = fork::hold_off();
-    drop(SPARE.lock().unwrap_or_else(PoisonError::into_inner).take());
+    drop(lock(&SPARE).take());
     drop(no_fork);
     let told = listener.socket.accept().map(|socket| {
         let reason = format!("cannot accept a connection: {}", limits::explain(cause));

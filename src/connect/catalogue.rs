@@ -2,10 +2,10 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
-use crate::{address::Identity, sys::segment::Segment, wire::rma::Description};
+use crate::{address::Identity, lock::lock, sys::segment::Segment, wire::rma::Description};
 
 /// By key. A region is withdrawn under the lock, so each peer that gets it is among those that hear of its closing.
 #[derive(Default)]
@@ -19,7 +19,7 @@ struct Entry {
 
 impl Catalogue {
     fn lock(&self) -> MutexGuard<'_, HashMap<u64, Entry>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn list(&self, key: u64, description: Description, file: Arc<Segment>) {

@@ -3,12 +3,12 @@
 use std::{
     io,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
-use crate::sys::Doorbell;
+use crate::{lock::lock, sys::Doorbell};
 
 pub(crate) struct Mailbox<T> {
     /// Only a hint. It changes under the lock, which orders the messages themselves.
@@ -23,7 +23,7 @@ impl<T> Mailbox<T> {
     }
 
     pub fn post(&self, message: T) {
-        let mut messages = self.messages.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut messages = lock(&self.messages);
         messages.push(message);
         self.has_mail.store(true, Relaxed);
         drop(messages);
@@ -32,7 +32,7 @@ impl<T> Mailbox<T> {
 
     /// Has a reader that polls look, though there may be nothing.
     pub fn flag(&self) {
-        let _messages = self.messages.lock().unwrap_or_else(PoisonError::into_inner);
+        let _messages = lock(&self.messages);
         self.has_mail.store(true, Relaxed);
     }
 
@@ -44,7 +44,7 @@ impl<T> Mailbox<T> {
     pub fn collect(&self) -> Vec<T> {
         // Before the messages are taken, so that a later one rings the doorbell again.
         self.doorbell.clear();
-        let mut messages = self.messages.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut messages = lock(&self.messages);
         self.has_mail.store(false, Relaxed);
         std::mem::take(&mut messages)
     }

@@ -2,11 +2,11 @@
 
 use std::{
     net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
-use crate::{Address, Error, ErrorKind, Result, log::printable, sys::Moment};
+use crate::{Address, Error, ErrorKind, Result, lock::lock, log::printable, sys::Moment};
 
 /// A run of letters and digits as long as this may be most of an address's secret, and is not repeated in an error.
 const LIKE_A_SECRET: usize = 16;
@@ -42,7 +42,7 @@ impl Name {
     }
 
     fn news(&self) -> MutexGuard<'_, News> {
-        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.news)
     }
 
     /// Says when to do it again.

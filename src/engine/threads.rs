@@ -3,7 +3,7 @@
 use std::{
     cell::RefCell,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError, TryLockError,
+        Arc, Mutex, MutexGuard, TryLockError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread::{self, Thread},
@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     connect::Common,
+    lock::lock,
     log::log,
     sys::{
         Doorbell, Moment, limits,
@@ -80,7 +81,7 @@ impl Threads for SystemThreads {
     }
 
     fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-        mutex.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(mutex)
     }
 
     fn alarm() -> Alarm {

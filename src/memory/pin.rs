@@ -7,13 +7,14 @@ use std::{
     collections::BTreeMap,
     io,
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::{
     buffer::Span,
+    lock::lock,
     log::log,
     stats::Stats,
     sys::{
@@ -34,10 +35,6 @@ static RESIDENTS: Mutex<BTreeMap<Key, (usize, Arc<KeptRegistration>)>> = Mutex::
 
 /// A residence's first address, and a number of its own.
 type Key = (usize, usize);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A range that is registered with a device at its first use there, and stays so. Transfers find it by a [`Residence`].
 pub struct KeptRegistration {

@@ -5,14 +5,14 @@ mod roster;
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::{
-        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        Arc, Mutex, MutexGuard, OnceLock,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
 
 pub(crate) use self::roster::Record;
 use self::roster::Roster;
-use crate::{Error, Filter, Peer, Status, Tag, address::Identity};
+use crate::{Error, Filter, Peer, Status, Tag, address::Identity, lock::lock};
 
 /// A number with one writer, so that changing it takes a load and a store, and no read-modify-write.
 #[derive(Default)]
@@ -265,11 +265,11 @@ impl Stats {
 
     /// The latest failures of peers, each with [`Stats::seconds`] at the time.
     pub fn errors(&self) -> MutexGuard<'_, VecDeque<(u64, Error)>> {
-        self.errors.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.errors)
     }
 
     /// Every peer that the endpoint remembers, by index.
     pub fn peers(&self) -> MutexGuard<'_, BTreeMap<u32, Peer>> {
-        self.peers.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.peers)
     }
 }

@@ -4,7 +4,7 @@ use std::{
     fmt::Display,
     net::{IpAddr, Ipv4Addr},
     os::unix::fs::MetadataExt,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use ring::{rand::SystemRandom, signature::Ed25519KeyPair};
@@ -25,6 +25,7 @@ use super::{
 use crate::{
     Config, Error, ErrorKind, Result,
     config::TlsFiles,
+    lock::lock,
     log::{first_time, log, printable},
 };
 
@@ -54,7 +55,7 @@ impl Credentials {
     }
 
     pub fn own_name(&self) -> Option<String> {
-        self.loaded.lock().unwrap_or_else(PoisonError::into_inner).1.own_name.clone()
+        lock(&self.loaded).1.own_name.clone()
     }
 
     /// With certificates, the listener's must be valid for `host`. An error is worded to follow the listener's name.
@@ -76,7 +77,7 @@ impl Credentials {
 
     /// Reads the files again if one has changed, so that a service need not restart to renew or revoke a certificate.
     fn roles(&self) -> Arc<Roles> {
-        let (mut loaded, now) = (self.loaded.lock().unwrap_or_else(PoisonError::into_inner), stamps(&self.files));
+        let (mut loaded, now) = (lock(&self.loaded), stamps(&self.files));
         if now != loaded.0 {
             match Roles::certified(&self.files) {
                 Ok(roles) => *loaded = (now, Arc::new(roles)),

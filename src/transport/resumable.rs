@@ -5,7 +5,7 @@
 //! descriptors must be watched and its capabilities may differ.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -17,6 +17,7 @@ use super::{
 use crate::{
     Result, Route,
     buffer::{Buffer, Span},
+    lock::lock,
     session::{Bounds, Session},
     sys::Socket,
     wire::{Header, Inbox, Interruption, Kind, LastFrame, Sent, setup::Position},
@@ -79,7 +80,7 @@ struct Shared(Arc<Mutex<State>>);
 impl Shared {
     #[inline]
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

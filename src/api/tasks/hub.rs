@@ -2,7 +2,7 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
     task::Waker,
     time::Duration,
 };
@@ -17,6 +17,7 @@ use crate::{
     Endpoint, Filter, PeerId, Result, Source, Status,
     buffer::Charge,
     engine::{check_not_inherited, close},
+    lock::lock,
     proto::OpId,
     sys::{Moment, fork::Birth},
     wire::WHOLE_FRAME,
@@ -72,7 +73,7 @@ impl Hub {
     /// It fails in a forked child, which lacks the thread that may hold the lock.
     pub fn lock(&self) -> Result<Locked<'_>> {
         check_not_inherited(self.birth)?;
-        Ok(Locked(Some(self.state.lock().unwrap_or_else(PoisonError::into_inner))))
+        Ok(Locked(Some(lock(&self.state))))
     }
 
     pub fn lock_open(&self) -> Result<Locked<'_>> {

@@ -16,7 +16,7 @@ mod returns;
 mod stock;
 
 use std::sync::{
-    Arc, Mutex, MutexGuard, PoisonError,
+    Arc, Mutex,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -31,6 +31,7 @@ pub(crate) use returns::Returns;
 use self::{arena::Slot, files::Files, loans::Ledger, stock::Stock};
 use crate::{
     Error, ErrorKind, Peer, Result,
+    lock::lock,
     log::{Size, first_time, log},
     stats::{Gauge, Stats},
     sys::{
@@ -51,10 +52,6 @@ const MOST_FOR_SPARES: usize = 4 << 20;
 
 /// Tells the endpoint that a waiter may find room now, or that a file has closed.
 pub(crate) type Notify = Arc<dyn Fn() + Send + Sync + std::panic::RefUnwindSafe>;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(crate) struct BufferPool {
     limit: usize,

@@ -4,7 +4,7 @@ use std::{
     ffi::{CStr, c_void},
     fs, io,
     net::Ipv6Addr,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, Weak},
 };
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -15,7 +15,7 @@ use super::{
     handle::{Handle, check},
     library::Library,
 };
-use crate::sys::descriptor::occupy_standard_streams;
+use crate::{lock::lock, sys::descriptor::occupy_standard_streams};
 
 /// The bit of a partition key without which its holder reaches only those that have it.
 pub const FULL_MEMBER: u16 = 0x8000;
@@ -61,7 +61,7 @@ impl Device {
     pub fn all() -> Result<Vec<(String, Result<Arc<Device>, String>)>, String> {
         static OPEN: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
         let library = Library::get()?;
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = lock(&OPEN);
         open.retain(|device| device.upgrade().is_some_and(|device| !device.is_inherited() && !device.has_failed()));
         let (mut count, _placeholders) = (0, occupy_standard_streams());
         // SAFETY: `count` is a valid place for the length.

@@ -6,13 +6,13 @@ use std::{
     io,
     os::fd::BorrowedFd,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
 use super::{abi, device::Device};
-use crate::sys::Doorbell;
+use crate::{lock::lock, sys::Doorbell};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -35,10 +35,6 @@ pub(super) struct Watches {
     all: Mutex<Vec<Weak<Watch>>>,
     has_failed: AtomicBool,
     reading: Mutex<()>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Watches {

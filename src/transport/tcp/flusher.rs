@@ -1,12 +1,12 @@
 //! Sends a gathered burst whose program has gone off to compute, and the end of a corked one.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Mutex, MutexGuard, Weak},
     time::Duration,
 };
 
 use super::writer::WriteHalf;
-use crate::sys::Doorbell;
+use crate::{lock::lock, sys::Doorbell};
 
 const TICK: Duration = Duration::from_millis(1);
 /// For sockets that are full.
@@ -32,7 +32,7 @@ impl Flusher {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub(super) fn watch(&self, writer: &Arc<WriteHalf>) {

@@ -2,11 +2,11 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use super::encrypter::{Encrypter, Output};
-use crate::{buffer::Span, sys::Socket};
+use crate::{buffer::Span, lock::lock, sys::Socket};
 
 /// A long frame is encrypted in pieces of whole records, which stay in the cache until the kernel has them.
 const PIECE: usize = 128 << 10;
@@ -34,7 +34,7 @@ impl WriteHalf {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Gathered> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     io,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -15,6 +15,7 @@ use super::{
     packet::PACKET,
 };
 use crate::{
+    lock::lock,
     memory::Registrar,
     stats::Stats,
     sys::{
@@ -139,7 +140,7 @@ impl Nic {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub fn buffer(&self, number: u32) -> *mut u8 {

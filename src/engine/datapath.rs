@@ -16,7 +16,7 @@ use crate::{
     buffer::{Buffer, Operands, Span},
     memory::Shared,
     proto::{
-        Attempt, Destination, OpId, Owner, Place, SendMode, Tagged, Terms,
+        Attempt, Destination, OpId, Owner, Place, Protocol, SendMode, Tagged, Terms,
         collective::{self, Collectives, HeadStart, Members, Shape},
         rma::{Context, Rma, Summary, Target, Work},
         rpc::{self, Reply, Rpc, Taken},
@@ -625,7 +625,7 @@ impl<P: Platform> Datapath<P> {
         self.spare_list = pending;
         moved |= self.tagged.copy_loans();
         moved |= self.collectives.has_work(&self.tagged) && self.with_collectives(|all, cx| all.serve(cx));
-        moved |= self.tagged.has_work_for_calls() && self.with_rpc(|rpc, cx| rpc.serve(cx));
+        moved |= self.tagged.has_work_for(Protocol::Rpc) && self.with_rpc(|rpc, cx| rpc.serve(cx));
         moved | (self.rma.has_work(&self.tagged) && self.with_rma(|rma, cx| rma.serve(cx)))
     }
 

@@ -33,5 +33,5 @@ pub fn watch_rings(endpoint: &Endpoint, spins: usize) {
 /// Unlike a `Completion` these have nothing to drop, so they stay in registers.
 #[inline(always)]
 pub fn take_success(endpoint: &mut Endpoint, accepts: impl FnOnce(u64) -> bool) -> Option<(u64, crate::Status, u64)> {
-    endpoint.engine.ops().next_success(accepts)
+    endpoint.engine.ops().completions.pop_success(accepts)
 }

@@ -417,7 +417,7 @@ impl Raw<'_> {
     /// Whether [`take_completion`](Self::take_completion) would give one.
     #[inline(always)]
     pub fn has_completion(&self) -> bool {
-        self.engine.table().has_completion()
+        !self.engine.table().completions.is_empty()
     }
 
     /// Takes the oldest completion, and makes no progress.
@@ -454,7 +454,7 @@ impl Raw<'_> {
     /// As [`take_completion`](Self::take_completion), with the operation's [label](Self::set_label).
     #[inline(always)]
     pub fn take_labelled(&mut self) -> Option<(Completion, u64)> {
-        self.engine.ops().next_completion()
+        self.engine.ops().completions.pop()
     }
 
     /// The id, the context and the [label](Self::set_label) of each operation whose completion is still to come.
@@ -464,7 +464,7 @@ impl Raw<'_> {
 }
 
 fn await_completion(engine: &mut Engine, deadline: Option<Moment>) {
-    let has_one = |engine: &mut Engine| engine.table().has_completion().then_some(Ok(()));
+    let has_one = |engine: &mut Engine| (!engine.table().completions.is_empty()).then_some(Ok(()));
     let _ = Call { driver: engine, deadline }.wait_uncounted("a completion", None, has_one);
 }
 

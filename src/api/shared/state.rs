@@ -60,7 +60,7 @@ impl Driven for State {
 
     #[inline]
     fn mark(&self) -> Self::Mark {
-        (self.endpoint.engine.moves(), self.endpoint.engine.table().has_completion())
+        (self.endpoint.engine.moves(), !self.endpoint.engine.table().completions.is_empty())
     }
 
     fn is_due(&self, purpose: Purpose, has_changed: bool) -> bool {

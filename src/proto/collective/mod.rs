@@ -40,7 +40,7 @@ use self::{
     group::{Commons, Group},
     run::Task,
 };
-use super::{Attempt, Message, OpId, Owner, SendMode, Tagged, quota::Quota};
+use super::{Attempt, Message, OpId, Owner, Protocol, SendMode, Tagged, quota::Quota};
 use crate::{
     Error, Peer, PeerId, Result, Status,
     buffer::{Buffer, Operands, Span},
@@ -325,7 +325,7 @@ impl Collectives {
 impl Collectives {
     #[inline]
     pub fn has_work(&self, tagged: &Tagged) -> bool {
-        tagged.has_work_for_collectives() || !self.unfinished.is_empty()
+        tagged.has_work_for(Protocol::Collectives) || !self.unfinished.is_empty()
     }
 
     /// Acts on the notices that have arrived and the transfers that have ended. True if anything moved.
@@ -334,9 +334,9 @@ impl Collectives {
         let mut moved = !self.unfinished.is_empty();
         loop {
             // Notices first: a rank that fails may close next, and its notice has the true cause.
-            if let Some(message) = cx.tagged.next_notice() {
+            if let Some(message) = cx.tagged.next_request(Protocol::Collectives) {
                 self.take_notice(cx, message);
-            } else if let Some((context, outcome)) = cx.tagged.ops.next_of_collectives() {
+            } else if let Some((_, context, outcome)) = cx.tagged.ops.next_ending(Protocol::Collectives) {
                 self.with_group(cx, (context >> 32) as u32, |group, cx| {
                     group.end_transfer(cx, context as u32 as usize, outcome)
                 });

@@ -12,7 +12,7 @@ use std::{
 use foldhash::HashMap;
 
 use super::Target;
-use crate::{Access, PeerId, View};
+use crate::{Access, PeerId, View, proto::grown};
 
 /// How accesses reach a region that is open.
 #[derive(Clone)]
@@ -87,9 +87,8 @@ impl OpenedRegions {
     pub fn add(&mut self, opening: &Opening, found: Found) -> Option<Releases> {
         let Target { peer, key, .. } = opening.start;
         let releases = self.forget_if(peer, key, |earlier| earlier.serial != found.serial);
-        self.0.resize_with(self.0.len().max(peer.index as usize + 1), HashMap::default);
         let new = || Opened { found, openings: 0, dropped: Arc::default() };
-        let opened = self.0[peer.index as usize].entry(key).or_insert_with(new);
+        let opened = grown(&mut self.0, peer.index).entry(key).or_insert_with(new);
         opened.openings += 1;
         opening.dropped.get_or_init(|| opened.dropped.clone());
         releases

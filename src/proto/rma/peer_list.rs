@@ -1,5 +1,6 @@
 //! A list of peers that need a visit.
 
+use crate::proto::grown;
 /// Holds each peer's index at most once.
 #[derive(Default)]
 pub(super) struct PeerList {
@@ -15,10 +16,7 @@ impl PeerList {
     }
 
     pub fn add(&mut self, index: u32) {
-        if self.is_listed.len() <= index as usize {
-            self.is_listed.resize(index as usize + 1, false);
-        }
-        if !std::mem::replace(&mut self.is_listed[index as usize], true) {
+        if !std::mem::replace(grown(&mut self.is_listed, index), true) {
             self.indices.push(index);
         }
     }

@@ -17,8 +17,9 @@ use std::{
 };
 
 use super::{
-    Context, Host, LONGEST_COPY, Role, Sending, WINDOW,
+    Context, Host, Role, Sending, WINDOW,
     backlog::{Backlog, Waiting},
+    context::LONGEST_COPY,
     distance::Distance,
     regions::Regions,
 };

@@ -21,7 +21,9 @@ pub use server::Reply;
 pub(crate) use server::Taken;
 
 use self::{client::Client, server::Server};
-use super::{Attempt, Destination, Message, Notify, OpId, Outcome, Owner, SendMode, Tagged, tagged::Spare};
+use super::{
+    Attempt, Destination, Message, Notify, OpId, Outcome, Owner, Protocol, SendMode, Tagged, grown, tagged::Spare,
+};
 use crate::{
     Error, Payload, PeerId, Result, Status,
     stats::Pool,
@@ -62,7 +64,7 @@ pub(crate) struct Context<'a, H> {
 #[derive(Default)]
 struct Transfers(HashMap<OpId, (u32, Transfer)>);
 
-const OWNER: Owner = Owner { notify: Notify::Calls, context: 0 };
+const OWNER: Owner = Owner { notify: Notify::Rpc, context: 0 };
 
 impl Transfers {
     /// Sends a message, and says which operation holds its bytes if the link has not taken them.
@@ -120,15 +122,6 @@ fn refuse(tagged: &mut Tagged, message: Message) {
     tagged.refuse(message).expect("the message is this endpoint's");
 }
 
-/// The entry for a peer, in a table that grows only as peers make or get calls.
-#[inline(always)]
-fn entry<T: Default>(table: &mut Vec<T>, index: u32) -> &mut T {
-    if index as usize >= table.len() {
-        table.resize_with(index as usize + 1, T::default);
-    }
-    &mut table[index as usize]
-}
-
 #[derive(Default)]
 pub(crate) struct Rpc {
     /// By peer index: this side as that peer's client, and as its server.
@@ -148,9 +141,9 @@ impl Rpc {
     pub fn serve(&mut self, cx: &mut Context<'_, impl Host>) -> bool {
         let mut moved = false;
         loop {
-            let index = if let Some(message) = cx.tagged.next_for_calls() {
+            let index = if let Some(message) = cx.tagged.next_request(Protocol::Rpc) {
                 Some(self.take_message(cx.tagged, message))
-            } else if let Some((id, _, outcome)) = cx.tagged.ops.next_of_calls() {
+            } else if let Some((id, _, outcome)) = cx.tagged.ops.next_ending(Protocol::Rpc) {
                 self.end_transfer(cx.tagged, id, outcome)
             } else {
                 return moved;
@@ -164,13 +157,13 @@ impl Rpc {
         let Status { peer: PeerId { index, .. }, tag, .. } = message.status();
         match Envelope::from_tag(tag) {
             Some(Envelope::Call { .. } | Envelope::Notification { .. }) => {
-                entry(&mut self.servers, index).push(tagged, message);
+                grown(&mut self.servers, index).push(tagged, message);
             }
             Some(Envelope::Reply { number } | Envelope::Failure { number, .. }) => {
-                entry(&mut self.clients, index).answer_arrived(tagged, &mut self.transfers, number, message);
+                grown(&mut self.clients, index).answer_arrived(tagged, &mut self.transfers, number, message);
             }
             Some(Envelope::Taken { count }) => {
-                entry(&mut self.clients, index).hear_of_taken(count);
+                grown(&mut self.clients, index).hear_of_taken(count);
                 refuse(tagged, message);
             }
             None => refuse(tagged, message),
@@ -181,12 +174,12 @@ impl Rpc {
     fn end_transfer(&mut self, tagged: &mut Tagged, id: OpId, Outcome { result, buffer }: Outcome) -> Option<u32> {
         let (index, transfer) = self.transfers.0.remove(&id)?;
         match transfer {
-            Transfer::Call(number) => entry(&mut self.clients, index).call_left(tagged, number, result.map(drop)),
+            Transfer::Call(number) => grown(&mut self.clients, index).call_left(tagged, number, result.map(drop)),
             Transfer::Answer(number) => {
                 let answer = result.map(|status| (status.tag, buffer.into_vec()));
-                entry(&mut self.clients, index).end_with_answer(tagged, number, answer);
+                grown(&mut self.clients, index).end_with_answer(tagged, number, answer);
             }
-            Transfer::Fetch(place) => entry(&mut self.servers, index).fetched(place, result.map(|_| buffer)),
+            Transfer::Fetch(place) => grown(&mut self.servers, index).fetched(place, result.map(|_| buffer)),
             Transfer::Reply => {}
         }
         Some(index)
@@ -228,7 +221,7 @@ impl Rpc {
     pub fn begin_close(&mut self, cx: &mut Context<'_, impl Host>) {
         self.serve(cx);
         for index in 0..self.clients.len().max(self.servers.len()) as u32 {
-            entry(&mut self.clients, index).begin_close(cx.tagged, &mut self.transfers);
+            grown(&mut self.clients, index).begin_close(cx.tagged, &mut self.transfers);
             self.discard_calls_from(cx.tagged, index);
         }
     }
@@ -270,13 +263,13 @@ impl Rpc {
 
     /// Makes the operation for a call that has left [directly](Self::call_directly).
     pub fn await_reply(&mut self, tagged: &mut Tagged, peer: PeerId, method: u32, number: u64, owner: Owner) -> OpId {
-        entry(&mut self.clients, peer.index).register(tagged, peer, (number, method, true), owner)
+        grown(&mut self.clients, peer.index).register(tagged, peer, (number, method, true), owner)
     }
 
     pub fn begin(&mut self, cx: &mut Context<'_, impl Host>, call: Outgoing<'_>, owner: Owner) -> OpId {
         self.last_number += 1;
         let index = call.peer.index;
-        let id = entry(&mut self.clients, index).begin(cx, &mut self.transfers, self.last_number, call, owner);
+        let id = grown(&mut self.clients, index).begin(cx, &mut self.transfers, self.last_number, call, owner);
         self.advance(cx, index);
         id
     }
@@ -284,7 +277,7 @@ impl Rpc {
     /// Ends a pending call at once. It is not sent if it has not left, and its reply is refused.
     pub fn give_up(&mut self, cx: &mut Context<'_, impl Host>, id: OpId, why: Error) {
         if let Some(Status { peer, tag, .. }) = cx.tagged.ops.pending_call(id) {
-            entry(&mut self.clients, peer.index).give_up(cx.tagged, &mut self.transfers, tag.data, why);
+            grown(&mut self.clients, peer.index).give_up(cx.tagged, &mut self.transfers, tag.data, why);
             self.advance(cx, peer.index);
         }
     }

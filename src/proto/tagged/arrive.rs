@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Tagged,
+    Protocol, Tagged,
     channel::{Incoming, Landing},
     credit::cost,
     matching::Key,
@@ -228,12 +228,12 @@ impl Tagged {
         let channel = &mut self.channels[status.peer.index as usize];
         channel.reserved.waiting += usize::from(channel.uses_reserved_credit(status.tag));
         if status.tag.is_request() {
-            let queue = match channel.terms.extended {
-                true if status.tag.is_for_calls() => &mut self.calls,
-                true if status.tag.is_for_collectives() => &mut self.notices,
-                _ => &mut self.requests,
+            let protocol = match channel.terms.extended {
+                true if status.tag.is_for_calls() => Protocol::Rpc,
+                true if status.tag.is_for_collectives() => Protocol::Collectives,
+                _ => Protocol::Rma,
             };
-            queue.push_back(Message::new(slot, status));
+            self.requests[protocol as usize].push_back(Message::new(slot, status));
             self.mark_pending(status.peer.index);
         } else {
             self.unexpected.push(Key::new(status.peer.index, status.tag), slot);

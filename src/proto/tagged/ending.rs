@@ -184,9 +184,7 @@ impl Tagged {
         self.closing = true;
         self.cancel_receives();
         self.unexpected = UnexpectedQueue::default();
-        self.requests.clear();
-        self.calls.clear();
-        self.notices.clear();
+        self.requests = Default::default();
         for slot in self.store.slots() {
             self.drop_unexpected(slot, Decline::Closing);
         }

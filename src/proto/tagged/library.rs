@@ -3,7 +3,7 @@
 use super::{
     Message, OpId, Owner, Tagged,
     credit::cost,
-    ops::{Ops, Stage},
+    ops::{Ops, Protocol, Stage},
 };
 use crate::{
     Error, Filter, Result, Status, Tag,
@@ -116,18 +116,8 @@ impl Ops {
 
 impl Tagged {
     #[inline]
-    pub fn has_work_for_library(&self) -> bool {
-        self.ops.has_ending_for_library() || !self.requests.is_empty()
-    }
-
-    #[inline]
-    pub fn has_work_for_calls(&self) -> bool {
-        self.ops.has_ending_for_library() || !self.calls.is_empty()
-    }
-
-    #[inline]
-    pub fn has_work_for_collectives(&self) -> bool {
-        self.ops.has_ending_for_collectives() || !self.notices.is_empty()
+    pub fn has_work_for(&self, protocol: Protocol) -> bool {
+        self.ops.has_ending_for(protocol) || !self.requests[protocol as usize].is_empty()
     }
 
     /// Whether pumping the channel might give its link anything.
@@ -135,19 +125,9 @@ impl Tagged {
         !self.channels[index as usize].is_clear()
     }
 
-    /// The oldest request that has arrived. It counts as unexpected until it is received.
-    pub fn next_request(&mut self) -> Option<Message> {
-        self.requests.pop_front()
-    }
-
-    /// As [`next_request`](Self::next_request), for calls and their replies.
-    pub fn next_for_calls(&mut self) -> Option<Message> {
-        self.calls.pop_front()
-    }
-
-    /// As [`next_request`](Self::next_request), for the notices of collectives.
-    pub fn next_notice(&mut self) -> Option<Message> {
-        self.notices.pop_front()
+    /// The oldest message that has arrived for a protocol. It counts as unexpected until it is received.
+    pub fn next_request(&mut self, protocol: Protocol) -> Option<Message> {
+        self.requests[protocol as usize].pop_front()
     }
 
     /// Whether all of a request is here, or all that will ever come.

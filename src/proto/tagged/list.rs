@@ -1,12 +1,28 @@
-//! Queues of operations, from which any can leave in constant time.
+//! Ordered lists of slot numbers, from which any member can leave in constant time.
 //!
-//! An operation is in at most one, so all of them share one table of links, and a queue has no memory to give back.
+//! A slot is in at most one of the lists that share a table of [`Links`], so a list has no memory of its own.
+
+use crate::proto::grown;
 
 const END: u32 = u32::MAX;
 
-/// By slot, the operations before and after.
+#[derive(Clone, Copy, Default)]
+struct Neighbours {
+    before: u32,
+    after: u32,
+}
+
+/// The first member's `before` and the last one's `after` mean nothing. So a list of one, as most are, touches no memory
+/// here, which in a deep queue would be a cache miss.
 #[derive(Default)]
-pub(super) struct Links(Vec<(u32, u32)>);
+pub(super) struct Links(Vec<Neighbours>);
+
+impl Links {
+    fn join(&mut self, before: u32, after: u32) {
+        grown(&mut self.0, before).after = after;
+        grown(&mut self.0, after).before = before;
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct List {
@@ -30,30 +46,44 @@ impl List {
         (!self.is_empty()).then_some(self.first)
     }
 
+    pub fn last(&self) -> Option<u32> {
+        (!self.is_empty()).then_some(self.last)
+    }
+
+    /// The member that precedes this one.
+    pub fn before(&self, links: &Links, slot: u32) -> Option<u32> {
+        (slot != self.first).then(|| links.0[slot as usize].before)
+    }
+
+    /// The member that follows this one.
+    pub fn after(&self, links: &Links, slot: u32) -> Option<u32> {
+        (slot != self.last).then(|| links.0[slot as usize].after)
+    }
+
     pub fn iter<'a>(&self, links: &'a Links) -> impl Iterator<Item = u32> + use<'a> {
-        std::iter::successors(self.first(), |&slot| Some(links.0[slot as usize].1).filter(|&after| after != END))
+        let list = *self;
+        std::iter::successors(list.first(), move |&slot| list.after(links, slot))
     }
 
     pub fn push(&mut self, links: &mut Links, slot: u32) {
-        if links.0.len() <= slot as usize {
-            links.0.resize(slot as usize + 1, (END, END));
-        }
-        links.0[slot as usize] = (self.last, END);
         match std::mem::replace(&mut self.last, slot) {
             END => self.first = slot,
-            before => links.0[before as usize].1 = slot,
+            last => links.join(last, slot),
         }
     }
 
-    /// Whether the operation is the first or the last. One that is neither can be removed through any list.
+    /// Whether the slot is the first or the last. One that is neither can be removed through any list.
     pub fn has_at_an_end(&self, slot: u32) -> bool {
         self.first == slot || self.last == slot
     }
 
     pub fn remove(&mut self, links: &mut Links, slot: u32) {
-        let (before, after) = links.0[slot as usize];
-        debug_assert!((before == END) == (self.first == slot) && (after == END) == (self.last == slot));
-        *(if before == END { &mut self.first } else { &mut links.0[before as usize].1 }) = after;
-        *(if after == END { &mut self.last } else { &mut links.0[after as usize].0 }) = before;
+        let neighbours = || links.0[slot as usize];
+        match (slot == self.first, slot == self.last) {
+            (true, true) => *self = Self::default(),
+            (true, false) => self.first = neighbours().after,
+            (false, true) => self.last = neighbours().before,
+            (false, false) => links.join(neighbours().before, neighbours().after),
+        }
     }
 }

@@ -39,7 +39,7 @@ pub(crate) use lending::BufferPools;
 pub(crate) use library::Spare;
 pub(crate) use limits::Limits;
 pub use ops::OpId;
-pub(crate) use ops::{Ended, Notify, Ops, Outcome, Owner};
+pub(crate) use ops::{Ended, Notify, Ops, Outcome, Owner, Protocol};
 pub(crate) use prefetch::Prefetch;
 pub(crate) use receive::{Destination, Place};
 pub(crate) use rendezvous::Pull;
@@ -51,6 +51,7 @@ use self::{
     credit::{Account, Pools, ReservedCredit},
     list::Links,
     matching::{Posted, UnexpectedQueue},
+    ops::ByProtocol,
     unexpected::Store,
     upkeep::Upkeep,
 };
@@ -70,12 +71,8 @@ pub(crate) struct Tagged {
     links: Links,
     posted: Posted,
     unexpected: UnexpectedQueue,
-    /// Unexpected messages that are for regions, and so take no part in matching.
-    requests: VecDeque<Message>,
-    /// As `requests`, for calls.
-    calls: VecDeque<Message>,
-    /// As `requests`, for collectives.
-    notices: VecDeque<Message>,
+    /// Unexpected messages that are for the library's own protocols, and so take no part in matching.
+    requests: ByProtocol<Message>,
     pub limits: Limits,
     store: Store,
     budget: Arc<Budget>,
@@ -113,9 +110,7 @@ impl Tagged {
             links: Links::default(),
             posted: Posted::default(),
             unexpected: UnexpectedQueue::default(),
-            requests: VecDeque::new(),
-            calls: VecDeque::new(),
-            notices: VecDeque::new(),
+            requests: ByProtocol::default(),
             limits: Limits::default(),
             store: Store::default(),
             pools: Pools::new(&budget),

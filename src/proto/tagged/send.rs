@@ -90,7 +90,7 @@ impl Tagged {
                     let op = &mut self.ops[slot];
                     (op.stage, op.moved, op.scanned, op.checksum) = (Stage::Queued, 0, 0, 0);
                     // All at once, so that the RTS can leave in this call. The program may not make another for long.
-                    let is_programs = !owner.notify.is_librarys();
+                    let is_programs = owner.notify.protocol().is_none();
                     if is_programs && status.len > channel.terms.eager_limit && needs_checksum(&channel.terms, op) {
                         op.checksum_up_to(status.len);
                     }

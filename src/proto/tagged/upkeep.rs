@@ -41,8 +41,7 @@ impl Tagged {
             self.store.shrink();
             self.posted.shrink();
             self.unexpected.shrink();
-            shrink(&mut self.requests);
-            shrink(&mut self.calls);
+            self.requests.iter_mut().for_each(shrink);
         }
         !self.upkeep.watched.is_empty() || self.store.may_shrink()
     }

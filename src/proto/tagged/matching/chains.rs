@@ -1,148 +1,88 @@
-//! Ordered lists of slot numbers, from which any member can leave in constant time.
+//! The matcher's lists, which own their links and count their steps for the tests.
 
 use std::{collections::hash_map::Entry, hash::Hash};
 
 use super::count_step;
+use crate::proto::tagged::list::{Links, List};
 
-const END: u32 = u32::MAX;
-
-#[derive(Clone, Copy)]
-struct Ends {
-    first: u32,
-    last: u32,
-}
-
-impl Default for Ends {
-    fn default() -> Self {
-        Self { first: END, last: END }
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Neighbours {
-    before: u32,
-    after: u32,
-}
-
-/// The first member's `before` and the last one's `after` mean nothing. So a list of one, as most keys have, touches no
-/// memory here, which in a deep queue would be a cache miss.
-#[derive(Default)]
-struct Links(Vec<Neighbours>);
-
-impl Links {
-    fn push(&mut self, ends: &mut Ends, slot: u32) {
-        count_step();
-        match std::mem::replace(&mut ends.last, slot) {
-            END => ends.first = slot,
-            last => self.join(last, slot),
-        }
-    }
-
-    fn join(&mut self, before: u32, after: u32) {
-        grown(&mut self.0, before).after = after;
-        grown(&mut self.0, after).before = before;
-    }
-
-    fn remove(&mut self, ends: &mut Ends, slot: u32) {
-        count_step();
-        let neighbours = || self.0[slot as usize];
-        match (slot == ends.first, slot == ends.last) {
-            (true, true) => *ends = Ends::default(),
-            (true, false) => ends.first = neighbours().after,
-            (false, true) => ends.last = neighbours().before,
-            (false, false) => self.join(neighbours().before, neighbours().after),
-        }
-    }
-
-    fn iter(&self, Ends { first, last }: Ends) -> impl Iterator<Item = u32> {
-        let next = move |&slot: &u32| (slot != last).then(|| self.0[slot as usize].after);
-        std::iter::successors((first != END).then_some(first), next).inspect(|_| count_step())
-    }
-}
-
-/// The entry for `slot`, in a table that grows to hold it.
-pub(super) fn grown<T: Default + Clone>(table: &mut Vec<T>, slot: u32) -> &mut T {
-    if table.len() <= slot as usize {
-        table.resize(slot as usize + 1, T::default());
-    }
-    &mut table[slot as usize]
+fn counted(list: List, links: &Links) -> impl Iterator<Item = u32> {
+    list.iter(links).inspect(|_| count_step())
 }
 
 /// One list.
 #[derive(Default)]
 pub(super) struct Chain {
-    ends: Ends,
+    list: List,
     links: Links,
 }
 
 impl Chain {
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.ends.first == END
-    }
-
     pub fn push(&mut self, slot: u32) {
-        self.links.push(&mut self.ends, slot);
+        count_step();
+        self.list.push(&mut self.links, slot);
     }
 
     pub fn remove(&mut self, slot: u32) {
-        self.links.remove(&mut self.ends, slot);
+        count_step();
+        self.list.remove(&mut self.links, slot);
     }
 
     pub fn first(&self) -> Option<u32> {
-        (!self.is_empty()).then_some(self.ends.first)
+        self.list.first()
     }
 
     pub fn last(&self) -> Option<u32> {
-        (!self.is_empty()).then_some(self.ends.last)
+        self.list.last()
     }
 
     /// The member that precedes this one.
     pub fn before(&self, slot: u32) -> Option<u32> {
-        (slot != self.ends.first).then(|| self.links.0[slot as usize].before)
+        self.list.before(&self.links, slot)
     }
 
     /// The member that follows this one.
     pub fn after(&self, slot: u32) -> Option<u32> {
-        (slot != self.ends.last).then(|| self.links.0[slot as usize].after)
+        self.list.after(&self.links, slot)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = u32> {
-        self.links.iter(self.ends)
+        counted(self.list, &self.links)
     }
 }
 
 /// A list for each key. A slot is in at most one of them.
 #[derive(Default)]
 pub(super) struct KeyedChains<K> {
-    ends: foldhash::HashMap<K, Ends>,
+    lists: foldhash::HashMap<K, List>,
     links: Links,
 }
 
 impl<K: Hash + Eq> KeyedChains<K> {
     /// True if the slot is the first of its list.
     pub fn push(&mut self, key: K, slot: u32) -> bool {
-        let ends = self.ends.entry(key).or_default();
-        self.links.push(ends, slot);
-        ends.first == slot
+        count_step();
+        let list = self.lists.entry(key).or_default();
+        list.push(&mut self.links, slot);
+        list.first() == Some(slot)
     }
 
     pub fn remove(&mut self, key: K, slot: u32) {
-        if let Entry::Occupied(mut ends) = self.ends.entry(key) {
-            self.links.remove(ends.get_mut(), slot);
-            if ends.get().first == END {
-                ends.remove();
+        if let Entry::Occupied(mut list) = self.lists.entry(key) {
+            count_step();
+            list.get_mut().remove(&mut self.links, slot);
+            if list.get().is_empty() {
+                list.remove();
             }
         }
     }
 
     pub fn first(&self, key: K) -> Option<u32> {
         count_step();
-        self.ends.get(&key).map(|ends| ends.first)
+        self.lists.get(&key)?.first()
     }
 
     pub fn iter(&self, key: K) -> impl Iterator<Item = u32> {
-        self.links.iter(self.ends.get(&key).copied().unwrap_or_default())
+        counted(self.lists.get(&key).copied().unwrap_or_default(), &self.links)
     }
 
     /// Every slot, with its key. This takes as long as the table's greatest size.
@@ -150,11 +90,11 @@ impl<K: Hash + Eq> KeyedChains<K> {
     where
         K: Copy,
     {
-        self.ends.iter().flat_map(|(&key, &ends)| self.links.iter(ends).map(move |slot| (key, slot)))
+        self.lists.iter().flat_map(|(&key, &list)| counted(list, &self.links).map(move |slot| (key, slot)))
     }
 
     /// Empties every list. The links mean nothing outside a list, so their table is kept.
     pub fn reset(&mut self) {
-        self.ends = foldhash::HashMap::default();
+        self.lists = foldhash::HashMap::default();
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use super::{
     Key,
-    chains::{Chain, KeyedChains, grown},
+    chains::{Chain, KeyedChains},
     count_step,
 };
+use crate::proto::grown;
 
 /// The messages, oldest first.
 #[derive(Default)]

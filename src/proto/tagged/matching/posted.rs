@@ -2,9 +2,9 @@
 
 use super::{
     Key, Want,
-    chains::{Chain, KeyedChains, grown},
+    chains::{Chain, KeyedChains},
 };
-use crate::{buffer::prefetch, proto::tagged::fifo::Fifo};
+use crate::{buffer::prefetch, proto::grown, proto::tagged::fifo::Fifo};
 
 #[derive(Default)]
 pub(crate) struct Posted {

@@ -1,20 +1,24 @@
 //! The table of operations, and the one place where each of them ends.
 
+mod completions;
 mod op;
 mod plain;
 
 use std::{
-    collections::VecDeque,
     ops::{Index, IndexMut},
     sync::Arc,
 };
 
-pub(crate) use op::{Manner, Notify, Op, Owner, Stage};
+pub(super) use op::ByProtocol;
+pub(crate) use op::{Manner, Notify, Op, Owner, Protocol, Stage};
 
-use self::op::Tenancy;
+use self::{
+    completions::{Completions, Ending},
+    op::Tenancy,
+};
 use super::fifo::Fifo;
 use crate::{
-    Error, ErrorKind, PeerId, Result, Status,
+    Error, ErrorKind, Result, Status,
     buffer::Buffer,
     stats::{Activity, Stats},
     status::Completion,
@@ -38,21 +42,6 @@ impl OpId {
 }
 
 const NO_SLOT: u32 = u32::MAX;
-
-/// A [`Completion`] with nothing to drop. If the status names nobody, the error is the next in a queue of its own.
-#[derive(Clone, Copy)]
-struct Ending {
-    context: u64,
-    label: u64,
-    id: u64,
-    status: Status,
-}
-
-impl Default for Ending {
-    fn default() -> Self {
-        Self { context: 0, label: 0, id: 0, status: Status::NONE }
-    }
-}
 
 /// What an owner collects.
 pub(crate) struct Outcome {
@@ -82,8 +71,7 @@ impl Ended<'_> {
     #[inline(always)]
     pub fn collect(self) -> Completion {
         let Self { op, first_vacant, id } = self;
-        op.stage = op.tenancy.end(id.0 as u32, first_vacant);
-        op.buffer.clear();
+        op.vacate(id.0 as u32, first_vacant);
         Completion { context: op.context, result: op.error.take().map_or(Ok(op.status), Err) }
     }
 }
@@ -91,18 +79,16 @@ impl Ended<'_> {
 pub(crate) struct Ops {
     table: Vec<Op>,
     first_vacant: u32,
-    completions: Fifo<Ending>,
-    failures: VecDeque<Error>,
+    pub completions: Completions,
     /// May also hold operations that were since collected by id.
     listed: Fifo<u64>,
     /// How many operations that notify by the list have not been collected.
     listed_count: usize,
     /// Whether one has been listed since this was last taken.
     has_listed_news: bool,
-    for_library: VecDeque<u32>,
-    for_calls: VecDeque<u32>,
-    for_collectives: VecDeque<u32>,
-    /// The length of those three together, which every round looks at.
+    /// The library's own operations that have ended.
+    endings: ByProtocol<u32>,
+    /// How many those are, which every round looks at.
     library_endings: usize,
     /// Differs between endpoints, so that one's ids mean nothing to another.
     first_generation: u32,
@@ -111,21 +97,16 @@ pub(crate) struct Ops {
 
 impl Ops {
     pub(super) fn new(stats: Arc<Stats>, first_generation: u32) -> Self {
-        let (table, completions, failures, listed, for_library) = Default::default();
-        let (listed_count, first_generation) = (0, first_generation | 1);
         Self {
-            table,
+            table: Vec::new(),
             first_vacant: NO_SLOT,
-            completions,
-            failures,
-            listed,
-            listed_count,
+            completions: Completions::default(),
+            listed: Fifo::default(),
+            listed_count: 0,
             has_listed_news: false,
-            for_library,
-            for_calls: VecDeque::new(),
-            for_collectives: VecDeque::new(),
+            endings: ByProtocol::default(),
             library_endings: 0,
-            first_generation,
+            first_generation: first_generation | 1,
             stats,
         }
     }
@@ -251,7 +232,7 @@ impl Ops {
     pub(super) fn fail(&mut self, slot: u32, error: Error) {
         self[slot].error = None;
         match self[slot].notify {
-            Notify::Queue => self.failures.push_back(error),
+            Notify::Queue => self.completions.explain_next(error),
             Notify::Never => {}
             _ => self[slot].error = Some(error),
         }
@@ -283,14 +264,15 @@ impl Ops {
 
     #[inline(never)]
     fn list_or_forget(&mut self, slot: u32) {
-        match self[slot].notify {
-            Notify::Never => self.vacate(slot),
-            Notify::Library => self.for_library.push_back(slot),
-            Notify::Calls => self.for_calls.push_back(slot),
-            Notify::Collectives => self.for_collectives.push_back(slot),
-            _ => self.list(self.id(slot)),
+        let notify = self[slot].notify;
+        match notify.protocol() {
+            Some(protocol) => {
+                self.endings[protocol as usize].push_back(slot);
+                self.library_endings += 1;
+            }
+            None if notify == Notify::Never => self.vacate(slot),
+            None => self.list(self.id(slot)),
         }
-        self.count_library_endings();
     }
 
     #[inline(always)]
@@ -312,9 +294,7 @@ impl Ops {
 
     #[inline(always)]
     fn vacate(&mut self, slot: u32) {
-        let op = &mut self.table[slot as usize];
-        op.stage = op.tenancy.end(slot, &mut self.first_vacant);
-        op.buffer.clear();
+        self.table[slot as usize].vacate(slot, &mut self.first_vacant);
     }
 
     #[inline]
@@ -332,15 +312,7 @@ impl Ops {
     pub fn set_label(&mut self, id: OpId, label: u64) {
         match self.find(id) {
             Some(slot) => self[slot].label = label,
-            None => self.label_newest_completion(id, label),
-        }
-    }
-
-    /// An operation may end inside the call that starts it, and its completion is then among the newest.
-    #[inline(never)]
-    fn label_newest_completion(&mut self, id: OpId, label: u64) {
-        if let Some(ending) = self.completions.find_from_last(|ending| ending.id == id.0) {
-            ending.label = label;
+            None => self.completions.set_label(id, label),
         }
     }
 
@@ -373,7 +345,7 @@ impl Ops {
             self[slot].notify = Notify::Never;
             self.listed_count -= usize::from(notify == Notify::List);
         }
-        if notify.is_librarys() { None } else { self.collect(id) }
+        if notify.protocol().is_some() { None } else { self.collect(id) }
     }
 
     pub fn has_failed(&self, id: OpId) -> bool {
@@ -464,56 +436,17 @@ impl Ops {
         self.library_endings != 0
     }
 
-    fn count_library_endings(&mut self) {
-        self.library_endings = self.for_library.len() + self.for_calls.len() + self.for_collectives.len();
-    }
-
-    /// Collects RMA's operation that ended first, with its id and its context.
-    pub fn next_of_library(&mut self) -> Option<(OpId, u64, Outcome)> {
-        self.for_library.pop_front().and_then(|slot| self.collect_for_library(slot))
-    }
-
-    /// As [`next_of_library`](Self::next_of_library), for calls.
-    pub fn next_of_calls(&mut self) -> Option<(OpId, u64, Outcome)> {
-        self.for_calls.pop_front().and_then(|slot| self.collect_for_library(slot))
-    }
-
-    /// As [`next_of_library`](Self::next_of_library), for collectives.
-    pub fn next_of_collectives(&mut self) -> Option<(u64, Outcome)> {
-        let slot = self.for_collectives.pop_front()?;
-        self.collect_for_library(slot).map(|(_, context, outcome)| (context, outcome))
-    }
-
     #[inline]
-    pub fn has_ending_for_collectives(&self) -> bool {
-        !self.for_collectives.is_empty()
+    pub fn has_ending_for(&self, protocol: Protocol) -> bool {
+        !self.endings[protocol as usize].is_empty()
     }
 
-    fn collect_for_library(&mut self, slot: u32) -> Option<(OpId, u64, Outcome)> {
-        self.count_library_endings();
+    /// Collects the protocol's operation that ended first, with its id and its context.
+    pub fn next_ending(&mut self, protocol: Protocol) -> Option<(OpId, u64, Outcome)> {
+        let slot = self.endings[protocol as usize].pop_front()?;
+        self.library_endings -= 1;
         let (id, context) = (self.id(slot), self[slot].context);
         Some((id, context, self.collect(id)?))
-    }
-
-    #[inline]
-    pub fn has_completion(&self) -> bool {
-        !self.completions.is_empty()
-    }
-
-    /// The context, status and label of the oldest completion, if that is a success and `accepts` its label.
-    #[inline(always)]
-    pub fn next_success(&mut self, accepts: impl FnOnce(u64) -> bool) -> Option<(u64, Status, u64)> {
-        let &Ending { context, label, status, .. } = self.completions.first()?;
-        let is_taken = status.peer != PeerId::NOBODY && accepts(label);
-        self.completions.pop_if(|_| is_taken).then_some((context, status, label))
-    }
-
-    /// The oldest completion, with its label.
-    #[inline(always)]
-    pub fn next_completion(&mut self) -> Option<(Completion, u64)> {
-        let &Ending { context, label, status, .. } = self.completions.pop()?;
-        let error = if status.peer == PeerId::NOBODY { self.failures.pop_front() } else { None };
-        Some((Completion { context, result: error.map_or(Ok(status), Err) }, label))
     }
 }
 

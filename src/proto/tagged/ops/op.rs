@@ -51,18 +51,35 @@ pub(crate) enum Notify {
     /// As `Keep`, or from the list of finished operations.
     List,
     /// The library started it for a region, and takes it from a list of its own.
-    Library,
-    /// As `Library`, for a call.
-    Calls,
-    /// As `Library`, for a collective.
+    Rma,
+    /// As `Rma`, for a call.
+    Rpc,
+    /// As `Rma`, for a collective.
     Collectives,
     /// Not at all.
     Never,
 }
 
+/// One of the library's own protocols, which are built on tagged messages.
+#[derive(Clone, Copy)]
+pub(crate) enum Protocol {
+    Rma,
+    Rpc,
+    Collectives,
+}
+
+/// A queue for each [`Protocol`].
+pub(in crate::proto::tagged) type ByProtocol<T> = [std::collections::VecDeque<T>; 3];
+
 impl Notify {
-    pub fn is_librarys(self) -> bool {
-        matches!(self, Self::Library | Self::Calls | Self::Collectives)
+    /// The protocol that started the operation, or `None` if the program did.
+    pub fn protocol(self) -> Option<Protocol> {
+        match self {
+            Self::Rma => Some(Protocol::Rma),
+            Self::Rpc => Some(Protocol::Rpc),
+            Self::Collectives => Some(Protocol::Collectives),
+            Self::Queue | Self::Keep | Self::List | Self::Never => None,
+        }
     }
 }
 
@@ -179,5 +196,14 @@ impl Op {
     pub fn is_send(&self) -> bool {
         use Stage::*;
         matches!(self.stage, Queued | AwaitingCts | Withdrawing | Streaming | Leaving | Failing)
+    }
+}
+
+impl Op {
+    /// Puts its slot at the head of the vacant ones.
+    #[inline(always)]
+    pub(super) fn vacate(&mut self, slot: u32, first_vacant: &mut u32) {
+        self.stage = self.tenancy.end(slot, first_vacant);
+        self.buffer.clear();
     }
 }

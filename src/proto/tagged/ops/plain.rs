@@ -1,6 +1,6 @@
 //! Ending a run of plain receives with no call and no allocation, so that the run stays in registers.
 
-use super::{Ending, Manner, Notify, Op, Ops, Stage};
+use super::{Completions, Ending, Manner, Notify, Op, Ops, Stage};
 use crate::{Status, buffer::Span, proto::tagged::fifo::Fifo, stats::Stats};
 
 impl Ops {
@@ -21,7 +21,7 @@ impl Ops {
 pub(in crate::proto::tagged) struct PlainReceives<'a> {
     table: &'a mut [Op],
     first_vacant: &'a mut u32,
-    completions: &'a mut Fifo<Ending>,
+    completions: &'a mut Completions,
     listed: &'a mut Fifo<u64>,
     has_listed_news: &'a mut bool,
     stats: &'a Stats,

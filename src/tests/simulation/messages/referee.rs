@@ -85,7 +85,7 @@ impl World {
     pub fn reap(&mut self, node: usize) {
         self.watch_links(node);
         self.reap_probes(node);
-        while let Some((completion, _)) = self.nodes[node].proto.ops.next_completion() {
+        while let Some((completion, _)) = self.nodes[node].proto.ops.completions.pop() {
             self.judge(Operation::from_context(completion.context), completion.result, Vec::new());
         }
         let mut kept = std::mem::take(&mut self.nodes[node].kept);

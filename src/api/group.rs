@@ -60,10 +60,9 @@ impl Group {
         &self.0.members.peers
     }
 
-    /// The rank of a peer, such as the one that an error names. `None` if it is not in the group. It searches the list.
+    /// The rank of a peer, such as the one that an error names. `None` if it is not in the group.
     pub fn rank_of(&self, peer: impl Into<PeerId>) -> Option<usize> {
-        let id = peer.into();
-        self.peers().iter().position(|peer| peer.id() == id)
+        self.0.rank_of(peer.into())
     }
 }
 

@@ -10,9 +10,10 @@ use crate::{
     buffer::{Buffer, Loan},
     engine::{
         Engine,
-        call::{Call, stopped_for, without_buffer},
+        call::{Call, without_buffer},
         collectives,
         driver::{Driver, Goal},
+        lateness::stopped_for,
         wait::Stop,
     },
     memory::{as_bytes, as_bytes_mut},

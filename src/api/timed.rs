@@ -17,10 +17,11 @@ use crate::{
     buffer::Buffer,
     engine::{
         Engine,
-        call::{Call, check_whole_items, stopped},
+        call::{Call, check_whole_items},
         check_not_inherited,
         dial::Dial,
         driver::{Goal, wait_alone},
+        lateness::stopped,
     },
     proto::{OpId, Owner, SendMode, rpc::Outgoing},
     stats::Activity,

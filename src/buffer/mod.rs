@@ -10,7 +10,7 @@ mod reduce;
 mod span;
 mod uncached;
 
-use std::{alloc::Layout, any::Any, marker::PhantomData, mem::ManuallyDrop, ptr, sync::Arc};
+use std::{any::Any, marker::PhantomData, mem::ManuallyDrop, ptr, sync::Arc};
 
 use bytemuck::Pod;
 pub(crate) use charge::Charge;
@@ -183,15 +183,7 @@ impl Buffer {
 
     /// `None` if the memory cannot be had. Pages are touched only as they are written.
     pub fn zeroed(len: usize) -> Option<Self> {
-        if len == 0 {
-            return Some(Vec::new().into());
-        }
-        let layout = Layout::array::<u8>(len).ok()?;
-        // SAFETY: the layout is not empty, and the vector gets an initialised allocation of its own layout.
-        unsafe {
-            let start = std::alloc::alloc_zeroed(layout);
-            (!start.is_null()).then(|| Vec::from_raw_parts(start, len, len).into())
-        }
+        bytemuck::try_zeroed_vec::<u8>(len).ok().map(Self::from)
     }
 
     /// Keeps `charge` for as long as this buffer, which is in one part. The memory does not move.

@@ -1,12 +1,11 @@
 //! Taking shared buffers from the pool, and sending and receiving them.
 
-use std::fmt::Write;
-
 use super::{
     Engine,
-    call::{Call, lateness_of},
+    call::Call,
     check_not_inherited,
     driver::{Driver, Goal},
+    lateness::{self, lateness_of},
     wait::Stop,
 };
 use crate::{
@@ -17,31 +16,11 @@ use crate::{
     proto::{Attempt, Destination, OpId, Owner, SendMode},
 };
 
-/// An error names up to this many of the peers that hold buffers.
-const NAMED_HOLDERS: usize = 8;
-
 /// `None` if the pool is full. Something moves when that may have changed.
 #[inline]
 pub(crate) fn claim(engine: &mut Engine, len: usize) -> Option<Result<Claim>> {
     let is_usable = check_not_inherited(engine.birth).and_then(|()| engine.check_open());
     is_usable.and_then(|()| engine.common().buffers.shared.claim(len)).transpose()
-}
-
-/// The error of a wait for a buffer whose deadline has passed.
-#[cold]
-pub(crate) fn lateness(engine: &Engine, len: usize) -> Error {
-    let (size, lack) = (Size(len as u64), engine.common().buffers.shared.explain_lack());
-    let mut message = format!("the deadline passed while waiting for a shared buffer of {size}: {lack}");
-    let holders = engine.path.tagged.holders();
-    for (peer, bytes) in holders.iter().take(NAMED_HOLDERS) {
-        let _ = write!(message, "; {peer} holds {}", Size(*bytes));
-    }
-    if holders.is_empty() {
-        message += "; no peer holds any, so drop this program's own buffers and collect its sends";
-    } else if holders.len() > NAMED_HOLDERS {
-        let _ = write!(message, "; {} more peers hold some", holders.len() - NAMED_HOLDERS);
-    }
-    holders.first().into_iter().fold(Error::new(ErrorKind::TimedOut, message), |it, (peer, _)| it.concerning(peer.id()))
 }
 
 /// Lends the buffer at once if that is possible, and else starts an operation, which holds it until it is collected.
@@ -112,8 +91,9 @@ impl<D: Driver> Call<D> {
 
     #[cold]
     fn await_room(&mut self, len: usize) -> Result<Claim> {
-        self.wait_uncounted("a shared buffer", None, |engine| claim(engine, len))
-            .map_err(|error| if error.kind() == ErrorKind::TimedOut { lateness(self.engine(), len) } else { error })
+        self.wait_uncounted("a shared buffer", None, |engine| claim(engine, len)).map_err(|error| {
+            if error.kind() == ErrorKind::TimedOut { lateness::of_pool(self.engine(), len) } else { error }
+        })
     }
 
     /// Sends to every peer at once. One that fails keeps the buffer from no other, and the first failure is given.

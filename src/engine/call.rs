@@ -14,7 +14,6 @@
 
 use std::{
     borrow::Cow,
-    fmt,
     io::{IoSlice, IoSliceMut},
     sync::Arc,
 };
@@ -26,15 +25,16 @@ use super::{
     dial::Dial,
     driver::{Driver, Goal},
     grace::Grace,
+    lateness::{lateness_of, stopped, stopped_for},
     wait::Stop,
 };
 use crate::{
-    AtomicOp, Error, ErrorKind, Filter, Message, Payload, Peer, PeerId, Result, Route, Scalar, Source, Status, Tag,
+    AtomicOp, Error, Filter, Message, Payload, Peer, PeerId, Result, Route, Scalar, Source, Status, Tag,
     buffer::{Buffer, Loan},
     memory::{as_bytes, as_bytes_mut},
     proto::{
-        self, Attempt, Destination, OpId, Outcome, Owner, Place, SendMode, Tagged,
-        rma::{self, Opening, Target, Until, Work},
+        Attempt, Destination, OpId, Outcome, Owner, Place, SendMode, Tagged,
+        rma::{Opening, Target, Until, Work},
         rpc::Outgoing,
     },
     sys::Moment,
@@ -173,11 +173,7 @@ fn allocate_for<T: Pod>(engine: &mut Engine, message: Message) -> Result<(Messag
     let message = engine.admit(message)?;
     match bytemuck::try_zeroed_vec(message.status().len.checked_div(size_of::<T>()).unwrap_or(0)) {
         Ok(items) => Ok((message, items)),
-        Err(()) => {
-            let error = engine.tagged().refuse_for_memory(message);
-            engine.progress();
-            Err(error)
-        }
+        Err(()) => Err(engine.refuse_for_memory(message)),
     }
 }
 
@@ -527,68 +523,10 @@ impl<D: Driver> Call<D> {
     }
 }
 
-/// The error for a wait for `what` that was cut short.
-#[cold]
-pub(crate) fn stopped(engine: &mut Engine, stop: Stop, what: impl Into<Cow<'static, str>>) -> Error {
-    match stop {
-        Stop::Deadline => Error::because(ErrorKind::TimedOut, Late::Wait(what.into())),
-        Stop::Interrupt => engine.interrupts.deliver(),
-    }
-}
-
-/// As [`stopped`], for a wait that needed this operation's ending. A collective says whom it waits for.
-#[cold]
-pub(crate) fn stopped_for(
-    engine: &mut Engine,
-    stop: Stop,
-    what: impl Into<Cow<'static, str>>,
-    ending: Option<OpId>,
-) -> Error {
-    let late = ending
-        .filter(|_| stop == Stop::Deadline)
-        .and_then(|id| engine.path.collectives().lateness(&engine.path.tagged, id));
-    late.unwrap_or_else(|| stopped(engine, stop, what))
-}
-
 /// For an owner that did not give up a buffer of its own.
 #[inline(always)]
 pub(crate) fn without_buffer(started: Started) -> Result<OpId> {
     started.map_err(|(error, _)| error)
-}
-
-/// What a deadline has passed for.
-enum Late {
-    Message(proto::Summary),
-    Access(rma::Summary),
-    Call { server: Peer, method: u64 },
-    Wait(Cow<'static, str>),
-}
-
-impl fmt::Display for Late {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Message(message) => write!(f, "the deadline passed for {message}"),
-            Self::Access(access) => {
-                write!(f, "the deadline passed for {access}, which serves it only while it is in a call")
-            }
-            Self::Call { server, method } => {
-                let state = if server.route().is_none() { ", which has not connected yet" } else { "" };
-                write!(f, "the deadline passed for a call of method {method} to {server}{state}")
-            }
-            Self::Wait(what) => write!(f, "the deadline passed while waiting for {what}"),
-        }
-    }
-}
-
-/// The error for a pending operation whose deadline has passed.
-pub(super) fn lateness_of(engine: &Engine, id: OpId) -> Error {
-    let (tagged, access) = (&engine.path.tagged, engine.path.access_summary(id).map(Late::Access));
-    let call = tagged.ops.pending_call(id);
-    let call =
-        call.map(|Status { peer, tag, .. }| Late::Call { server: tagged.peer(peer.index).clone(), method: tag.bits });
-    let late =
-        call.or(access).or_else(|| tagged.summary(id).map(Late::Message)).unwrap_or(Late::Wait("an operation".into()));
-    tagged.waits_for(id).into_iter().fold(Error::because(ErrorKind::TimedOut, late), Error::concerning)
 }
 
 #[cold]

@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Engine, Life,
-    call::stopped,
     datapath::out_of_reach,
     driver::{Driver, Goal},
+    lateness::stopped,
     parting::{Parting, end_late},
 };
 use crate::{Error, ErrorKind, Result, config::LONGEST_TIMEOUT, sys::Moment};

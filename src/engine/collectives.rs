@@ -1,6 +1,6 @@
 //! What a handle of a group holds of the engine, and the engine's side of a collective: starting it, and its deadline.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock};
 
 use sha2::{Digest, Sha256};
 
@@ -12,6 +12,7 @@ use super::{
     grace::Grace,
     unknown_peer,
     wait::Stop,
+    weak::WeakEngine,
 };
 use crate::{
     Error, Peer, PeerId, Result, Transport,
@@ -21,7 +22,7 @@ use crate::{
         OpId, Owner,
         collective::{HeadStart, Members, Shape},
     },
-    sys::{Moment, fork::Birth, host},
+    sys::{Moment, host},
 };
 
 /// With more ranks than cores, the shortcut gives the others this many turns to enter before it leaves the wait to a run.
@@ -30,15 +31,20 @@ const MOST_TURNS: u32 = 32;
 /// One of the engine's groups. Dropping it tells the engine, on whatever thread that is.
 pub(crate) struct OwnGroup {
     pub members: Members,
-    engine: Weak<Common>,
-    birth: Birth,
+    /// Made at the first use, as most groups never need it.
+    ranks: OnceLock<foldhash::HashMap<PeerId, usize>>,
+    engine: WeakEngine,
+}
+
+impl OwnGroup {
+    pub fn rank_of(&self, peer: PeerId) -> Option<usize> {
+        self.ranks.get_or_init(|| self.members.peers.iter().map(Peer::id).zip(0..).collect()).get(&peer).copied()
+    }
 }
 
 impl Drop for OwnGroup {
     fn drop(&mut self) {
-        if let Some(engine) = self.engine.upgrade().filter(|_| !self.birth.is_inherited()) {
-            engine.reports.post(Report::GroupDropped { slot: self.members.slot });
-        }
+        self.engine.post(|_| Report::GroupDropped { slot: self.members.slot });
     }
 }
 
@@ -60,7 +66,7 @@ pub(crate) fn make_group(engine: &mut Engine, peers: Vec<PeerId>, nonce: Option<
     })?;
     let node = node_of(engine.common());
     let members = engine.path.with_collectives(|all, cx| all.make_group(cx, (peers, rank), nonce, node))?;
-    Ok(OwnGroup { members, engine: Arc::downgrade(engine.common()), birth: engine.birth })
+    Ok(OwnGroup { members, ranks: OnceLock::new(), engine: WeakEngine::new(engine) })
 }
 
 /// A word that is the same for endpoints that will find each other over shared memory. If it errs, that only costs speed.
@@ -80,7 +86,7 @@ fn check_usable(engine: &Engine, group: &OwnGroup) -> Result<()> {
     }
     check_not_inherited(engine.birth)?;
     engine.check_open()?;
-    if group.engine.as_ptr() != Arc::as_ptr(engine.common()) {
+    if !group.engine.is(engine) {
         return Err(anothers());
     }
     engine.path.collectives().check_room(&group.members)

@@ -7,7 +7,8 @@
 //! | [`peers`] | The connection manager, and each peer's life |
 //! | [`wait`] | The wait loop. [`driver`] runs it for a lone caller, and [`leader`] for threads. |
 //! | [`call`] | A blocking call, and the policy for deadlines and interrupts |
-//! | [`calls`] | What a program holds of a peer's call, and the deadlines of its own |
+//! | [`deadlines`], [`lateness`] | The deadlines that nobody waits for, and the words for one that has passed |
+//! | [`responder`], [`regions`], [`weak`] | What a program holds of a peer's call or of a region |
 //! | [`buffers`] | Taking, sending and receiving shared buffers |
 //! | [`collectives`] | Handles of groups, and the deadlines of collectives |
 //! | [`close`] | Orderly close |
@@ -38,10 +39,10 @@ pub(crate) mod barriers;
 pub(crate) mod buffers;
 mod cadence;
 pub(crate) mod call;
-mod calls;
 pub(crate) mod close;
 pub(crate) mod collectives;
 pub(crate) mod datapath;
+mod deadlines;
 pub(crate) mod dial;
 pub(crate) mod driver;
 mod events;
@@ -49,6 +50,7 @@ mod exports;
 mod grace;
 mod hosts;
 mod interrupt;
+pub(crate) mod lateness;
 pub(crate) mod leader;
 mod links;
 pub(crate) mod pacer;
@@ -57,9 +59,12 @@ mod peers;
 pub(crate) mod platform;
 mod pull;
 mod regions;
+mod responder;
 mod retired;
+mod system;
 pub(crate) mod threads;
 pub mod wait;
+mod weak;
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
@@ -67,14 +72,14 @@ use std::{
     time::Duration,
 };
 
-pub use calls::{IncomingCall, Responder};
 pub use events::Event;
 pub use interrupt::Interrupter;
 pub(crate) use regions::OwnRegion;
+pub use responder::{IncomingCall, Responder};
 
 use self::{
-    calls::Deadlines, datapath::Datapath, driver::HasEngine, grace::Grace, interrupt::Interrupts, pacer::Pacer,
-    peers::Peers, platform::System, regions::DropNotice,
+    datapath::Datapath, deadlines::Deadlines, driver::HasEngine, grace::Grace, interrupt::Interrupts, pacer::Pacer,
+    peers::Peers, regions::DropNotice, system::System, weak::WeakEngine,
 };
 use crate::{
     Access, Address, Config, Error, ErrorKind, Filter, Message, Payload, Peer, PeerId, Result, Source, Status, Tag,
@@ -235,16 +240,16 @@ impl Engine {
 
     /// Gives the ticket under which the outcome will be found.
     pub fn start_dial(&mut self, name: Arc<Name>) -> Result<u64> {
-        check_not_inherited(self.birth).map(|()| self.peers.start_dial(name))
+        check_not_inherited(self.birth).map(|()| self.peers.dials.start(name))
     }
 
     pub fn has_dialled(&self, ticket: u64) -> bool {
-        self.peers.has_dialled(ticket)
+        self.peers.dials.has_outcome(ticket)
     }
 
     /// Forgets the ticket, and gives its outcome if it has one.
     pub fn finish_dial(&mut self, ticket: u64) -> Option<Result<Peer>> {
-        self.peers.finish_dial(ticket)
+        self.peers.dials.finish(ticket)
     }
 
     pub fn next_event(&mut self, messages: Option<Filter>) -> Option<Event> {
@@ -477,6 +482,13 @@ impl Engine {
         self.path.tagged.admit(message).inspect_err(|_| _ = self.progress())
     }
 
+    /// Refuses an [admitted](Self::admit) message for which no memory could be had, and gives the receive's error.
+    pub fn refuse_for_memory(&mut self, message: Message) -> Error {
+        let error = self.tagged().refuse_for_memory(message);
+        self.progress();
+        error
+    }
+
     /// Refuses the messages that have arrived and that such a receive would get, and says how many there were.
     pub fn discard(&mut self, source: Source, filter: Filter) -> Result<usize> {
         let source = self.use_source(source)?;
@@ -546,7 +558,7 @@ impl Engine {
     }
 
     #[cold]
-    fn fail_late_calls(&mut self) {
+    fn pass_deadlines(&mut self) {
         // A reply that came while the program computed is in time.
         self.path.round();
         for id in self.deadlines.take_late(&self.path.tagged.ops, self.peers.common()) {
@@ -554,7 +566,7 @@ impl Engine {
                 collectives::pass_deadline(self, id);
                 continue;
             }
-            let late = call::lateness_of(self, id);
+            let late = lateness::lateness_of(self, id);
             self.path.with_rpc(|rpc, cx| rpc.give_up(cx, id, late));
         }
     }
@@ -563,12 +575,12 @@ impl Engine {
     #[inline(always)]
     pub fn take_call_directly(&mut self, must_stop: impl Fn() -> bool) -> Option<IncomingCall> {
         // Made before the wait, so that no round trip includes its locked instruction.
-        let handle = self.may_take_shortcut().then(|| Arc::downgrade(self.common()))?;
-        self.path.take_call_directly(must_stop).map(|call| IncomingCall::new(call, handle, self.birth))
+        let handle = self.may_take_shortcut().then(|| WeakEngine::new(self))?;
+        self.path.take_call_directly(must_stop).map(|call| IncomingCall::new(call, handle))
     }
 
     fn hand_over(&self, call: Taken) -> IncomingCall {
-        IncomingCall::new(call, Arc::downgrade(self.common()), self.birth)
+        IncomingCall::new(call, WeakEngine::new(self))
     }
 
     /// Whether [`take_call`](Self::take_call) may find one.
@@ -587,7 +599,7 @@ impl Engine {
     #[inline(always)]
     pub fn reply(&mut self, mut responder: Responder, reply: Reply<'_>) -> Result<()> {
         check_not_inherited(self.birth)?;
-        let Some((client, number)) = responder.take(self.common())? else { return Ok(()) };
+        let Some((client, number)) = responder.take(self)? else { return Ok(()) };
         let sent = self.path.reply(client, number, reply);
         self.count_call();
         sent
@@ -604,13 +616,13 @@ impl Engine {
         let serial = self.path.add_region(key, memory, access)?;
         let description = Description { serial, len: view.len() as u64, access, method: Method::File(0) };
         file.into_iter().for_each(|file| self.common().catalogue.list(key, description.clone(), file));
-        Ok(OwnRegion { key, view, serial, drop_notice: DropNotice::new(self.common(), None, key) })
+        Ok(OwnRegion { key, view, serial, drop_notice: DropNotice::new(self, None, key) })
     }
 
     /// Closes a region without waiting. Until it has no [users](Self::region_users), its memory is in use.
     pub fn begin_close_region(&mut self, region: &mut OwnRegion) -> Result<()> {
         check_not_inherited(self.birth)?;
-        if !region.drop_notice.cancel(self.common()) {
+        if !region.drop_notice.cancel(self) {
             return Err(Error::invalid("the region is another endpoint's"));
         }
         let openers = self.common().catalogue.withdraw(region.key);
@@ -639,7 +651,7 @@ impl Engine {
     }
 
     pub fn begin_open_region(&mut self, peer: PeerId, key: u64, owner: Owner) -> Result<(Arc<Opening>, OpId)> {
-        let opening = Opening::new(peer, key, Box::new(DropNotice::new(self.common(), Some(peer), key)));
+        let opening = Opening::new(peer, key, Box::new(DropNotice::new(self, Some(peer), key)));
         let started = self.begin_access(opening.start, Work::Open(opening.clone()), Buffer::default(), owner);
         started.map(|id| (opening, id)).map_err(|(error, _)| error)
     }
@@ -694,7 +706,7 @@ impl Engine {
     fn attend(&mut self) -> bool {
         let moved = self.peers.attend(&mut self.path);
         while std::mem::take(&mut self.peers.has_alarm_rung) {
-            self.fail_late_calls();
+            self.pass_deadlines();
             self.peers.attend(&mut self.path);
         }
         let has_just_failed = self.life == Life::Open && self.common().failure().is_some();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     datapath::{Datapath, out_of_reach},
-    platform::System,
+    system::System,
 };
 use crate::{Error, ErrorKind, sys::Moment};
 

@@ -1,23 +1,18 @@
 //! The life of a peer: known, dialled, linked, ended, forgotten. It is the engine's side of the connection manager.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    io,
-    sync::Arc,
-};
+use std::{collections::HashMap, io, sync::Arc};
 
 use super::{
     datapath::{Datapath, Notice, out_of_reach},
+    dial::Dials,
     events::{Event, Events},
-    platform::{Remote, System},
     retired::Retired,
+    system::{Remote, System},
 };
 use crate::{
-    Address, Error, ErrorKind, Peer, PeerId, Result, Route, RouteKind,
+    Address, Error, ErrorKind, Peer, PeerId, Route, RouteKind,
     address::Identity,
-    connect::{
-        Callee, Caller, Command, Common, Established, LinkId, Manager, Name, Place, Report, liveness::explain_reset,
-    },
+    connect::{Callee, Caller, Command, Common, Established, LinkId, Manager, Place, Report, liveness::explain_reset},
     log::{log, printable},
     proto::{Terms, rpc::Reply},
     sys::{Moment, cgroup::Memory, fork, limits::system_error},
@@ -28,9 +23,6 @@ use crate::{
 
 /// The protocol's and the stats'.
 const OWN_HANDLES: usize = 2;
-/// A dial by `host:port` outlives its wait, so that short deadlines still connect in the end. Only this many do, as each
-/// holds a socket for as long as a stopped server leaves it in its backlog.
-const MOST_UNAWAITED_DIALS: usize = 16;
 
 type Path = Datapath<System>;
 
@@ -47,10 +39,7 @@ pub(super) struct Peers {
     retired: Retired,
     /// Whether the mailbox's doorbell has rung since the mail was collected.
     has_rung: bool,
-    /// Dials by `host:port` that somebody waits for, with their outcomes.
-    tickets: HashMap<u64, Option<Result<Peer>>>,
-    last_ticket: u64,
-    unawaited_dials: VecDeque<u64>,
+    pub dials: Dials,
     pub events: Events,
     /// Set by the alarm that the engine has asked for.
     pub has_alarm_rung: bool,
@@ -63,6 +52,7 @@ impl Peers {
     pub fn new(manager: Manager) -> Self {
         Self {
             common: manager.common.clone(),
+            dials: Dials::new(manager.common.clone()),
             manager,
             has_manager_stopped: false,
             has_met_all: false,
@@ -71,9 +61,6 @@ impl Peers {
             deaths: HashMap::new(),
             retired: Retired::default(),
             has_rung: false,
-            tickets: HashMap::new(),
-            last_ticket: 0,
-            unawaited_dials: VecDeque::new(),
             events: Events::default(),
             has_alarm_rung: false,
             settled: None,
@@ -181,29 +168,6 @@ impl Peers {
         path.attach(index, link, terms);
     }
 
-    /// Gives the ticket under which the outcome will be found.
-    pub fn start_dial(&mut self, name: Arc<Name>) -> u64 {
-        self.last_ticket += 1;
-        self.tickets.insert(self.last_ticket, None);
-        self.common.commands.post(Command::Dial(Caller::Ticket(self.last_ticket), Callee::HostAndPort(name)));
-        self.last_ticket
-    }
-
-    pub fn has_dialled(&self, ticket: u64) -> bool {
-        matches!(self.tickets.get(&ticket), Some(Some(_)))
-    }
-
-    /// Forgets the ticket, and gives its outcome if it has one.
-    pub fn finish_dial(&mut self, ticket: u64) -> Option<Result<Peer>> {
-        let outcome = self.tickets.remove(&ticket)?;
-        if outcome.is_none() {
-            self.unawaited_dials.push_back(ticket);
-            let excess = self.unawaited_dials.len().saturating_sub(MOST_UNAWAITED_DIALS);
-            self.unawaited_dials.drain(..excess).for_each(|old| self.common.commands.post(Command::CancelTicket(old)));
-        }
-        outcome
-    }
-
     /// Ends the peer, tells it why, and drops its messages. [`attend`](Self::attend) must follow.
     pub fn disconnect(&mut self, path: &mut Path, index: u32, reason: &str) {
         let cut = (0..=LONGEST_REASON).rfind(|&len| reason.is_char_boundary(len)).unwrap_or(0);
@@ -305,7 +269,7 @@ impl Peers {
                     Some(peer) => peer.clone(),
                     None => self.connect(path, &self.address().clone()),
                 });
-                self.tickets.entry(ticket).and_modify(|waiting| *waiting = Some(outcome));
+                self.dials.settle(ticket, outcome);
                 self.note_settled(Caller::Ticket(ticket));
             }
             Report::HungUp(link) => drop(linked(path, link).map(|index| path.serve_ready(index))),

@@ -1,46 +1,37 @@
 //! What a handle of a region holds of the engine.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use crate::{
-    PeerId, View,
-    connect::{Common, Report},
-    sys::fork::Birth,
-};
+use super::{Engine, weak::WeakEngine};
+use crate::{PeerId, View, connect::Report};
 
-/// Tells an engine, on whatever thread it is, that a handle has been dropped.
+/// Tells an engine that a handle has been dropped.
 pub(super) struct DropNotice {
-    engine: Weak<Common>,
-    birth: Birth,
+    /// `None` once the notice has been cancelled.
+    engine: Option<WeakEngine>,
     /// `None` for the engine's own region.
     owner: Option<PeerId>,
     key: u64,
 }
 
 impl DropNotice {
-    pub fn new(engine: &Arc<Common>, owner: Option<PeerId>, key: u64) -> Self {
-        Self { engine: Arc::downgrade(engine), birth: Birth::now(), owner, key }
+    pub fn new(engine: &Engine, owner: Option<PeerId>, key: u64) -> Self {
+        Self { engine: Some(WeakEngine::new(engine)), owner, key }
     }
 
     /// Keeps the notice from being sent, if it is for this engine. False if it is for another.
-    pub fn cancel(&mut self, engine: &Arc<Common>) -> bool {
-        let is_for_it = self.engine.as_ptr() == Arc::as_ptr(engine);
-        if is_for_it {
-            self.engine = Weak::new();
-        }
-        is_for_it
+    pub fn cancel(&mut self, engine: &Engine) -> bool {
+        self.engine.take_if(|own| own.is(engine)).is_some()
     }
 }
 
 impl Drop for DropNotice {
     fn drop(&mut self) {
-        if let Some(engine) = self.engine.upgrade().filter(|_| !self.birth.is_inherited()) {
-            let key = self.key;
-            engine.reports.post(match self.owner {
-                Some(owner) => Report::OpeningDropped { owner, key },
-                None => Report::RegionDropped { key, openers: engine.catalogue.withdraw(key) },
-            });
-        }
+        let (Some(engine), key) = (&self.engine, self.key) else { return };
+        engine.post(|common| match self.owner {
+            Some(owner) => Report::OpeningDropped { owner, key },
+            None => Report::RegionDropped { key, openers: common.catalogue.withdraw(key) },
+        });
     }
 }
 

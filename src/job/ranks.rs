@@ -10,15 +10,13 @@ use crate::{Endpoint, Error, ErrorKind, Group, Peer, PeerId, Result, SharedEndpo
 /// A [`Job`](crate::Job) without its endpoint. Dropping it tells the launcher that this rank is done.
 pub struct Ranks {
     group: Group,
-    by_peer: foldhash::HashMap<PeerId, usize>,
     barrier: Barrier,
     _launcher: Option<Pmi>,
 }
 
 impl Ranks {
     pub(super) fn new(group: Group, launcher: Option<Pmi>) -> Self {
-        let by_peer = group.peers().iter().map(Peer::id).zip(0..).collect();
-        Self { group, by_peer, barrier: Barrier::default(), _launcher: launcher }
+        Self { group, barrier: Barrier::default(), _launcher: launcher }
     }
 
     /// See [`Job::rank`](crate::Job::rank).
@@ -49,7 +47,7 @@ impl Ranks {
 
     /// See [`Job::rank_of`](crate::Job::rank_of).
     pub fn rank_of(&self, peer: impl Into<PeerId>) -> Option<usize> {
-        self.by_peer.get(&peer.into()).copied()
+        self.group.rank_of(peer)
     }
 
     /// [`Job::barrier`](crate::Job::barrier) on the job's endpoint, with a deadline or with none.

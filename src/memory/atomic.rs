@@ -45,7 +45,7 @@ impl AtomicOp {
 }
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed: bytemuck::Pod {}
 }
 
 /// A number that regions can hold and atomics can work on.
@@ -223,13 +223,11 @@ impl Update {
 }
 
 pub(crate) fn as_bytes<T: Scalar>(numbers: &[T]) -> &[u8] {
-    // SAFETY: a scalar has no padding.
-    unsafe { std::slice::from_raw_parts(numbers.as_ptr().cast(), size_of_val(numbers)) }
+    bytemuck::cast_slice(numbers)
 }
 
 pub(crate) fn as_bytes_mut<T: Scalar>(numbers: &mut [T]) -> &mut [u8] {
-    // SAFETY: a scalar has no padding, and any bytes make one.
-    unsafe { std::slice::from_raw_parts_mut(numbers.as_mut_ptr().cast(), size_of_val(numbers)) }
+    bytemuck::cast_slice_mut(numbers)
 }
 
 #[cfg(test)]

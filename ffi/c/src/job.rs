@@ -1,14 +1,13 @@
 //! Jobs.
 
 use std::{
-    collections::HashMap,
     ffi::c_char,
     ptr,
     sync::{Mutex, TryLockError},
     time::Instant,
 };
 
-use nearwire::{Config, ErrorKind, Group, Job, Ranks};
+use nearwire::{Config, Group, Job, PeerId, Ranks};
 
 use crate::{
     args::{Timeout, input, null, output, tell, text},
@@ -24,9 +23,7 @@ use crate::{
 /// This process's part in a job: an endpoint, and a peer for each rank. Peers connect on first use.
 pub struct nw_job_t {
     endpoint: nw_endpoint_t,
-    rank: u32,
     peers: Vec<nw_peer_t>,
-    by_peer: HashMap<nw_peer_t, u32>,
     group: Group,
     /// Held by the thread that is in the barrier, so the others read the copies above.
     ranks: Mutex<Ranks>,
@@ -40,8 +37,7 @@ impl nw_job_t {
         let mut endpoint = nw_endpoint_t::new(endpoint, threads)?;
         endpoint.belongs_to_a_job = true;
         let peers: Vec<_> = ranks.peers().iter().map(|peer| peer.id().to_bits()).collect();
-        let (rank, by_peer) = (ranks.rank() as u32, peers.iter().copied().zip(0..).collect());
-        Ok(Box::new(Self { endpoint, rank, peers, by_peer, group: ranks.group(), ranks: ranks.into() }))
+        Ok(Box::new(Self { endpoint, peers, group: ranks.group(), ranks: ranks.into() }))
     }
 }
 
@@ -120,10 +116,10 @@ pub unsafe extern "C" fn nw_job_join(
 pub unsafe extern "C" fn nw_job_info(job: *mut nw_job_t, info: *mut nw_job_info_t) -> nw_result_t {
     // SAFETY: the header's rules for pointers.
     guard(|| unsafe {
-        let nw_job_t { rank, peers, .. } = input(job, "job")?;
+        let nw_job_t { group, peers, .. } = input(job, "job")?;
         Output::required(info, "info")?.set(|| nw_job_info_t {
             struct_size: 0,
-            rank: *rank,
+            rank: group.rank() as u32,
             size: peers.len() as u32,
             reserved: 0,
             endpoint: &raw mut (*job).endpoint,
@@ -141,8 +137,8 @@ pub unsafe extern "C" fn nw_job_info(job: *mut nw_job_t, info: *mut nw_job_info_
 pub unsafe extern "C" fn nw_job_rank_of(job: *mut nw_job_t, peer: nw_peer_t, rank: *mut u32) -> nw_result_t {
     // SAFETY: the header's rules for pointers.
     guard(|| unsafe {
-        let found = input(job, "job")?.by_peer.get(&peer);
-        output(rank, "rank")?.write(*found.ok_or_else(|| Failure::invalid("the peer is not a rank of this job"))?);
+        let found = input(job, "job")?.group.rank_of(PeerId::from_bits(peer)).map(|rank| rank as u32);
+        output(rank, "rank")?.write(found.ok_or_else(|| Failure::invalid("the peer is not a rank of this job"))?);
         Ok(NW_OK)
     })
 }
@@ -169,11 +165,9 @@ fn barrier(job: &nw_job_t, deadline: Option<Instant>) -> Result {
         Err(TryLockError::Poisoned(ranks)) => ranks.into_inner(),
         Err(TryLockError::WouldBlock) => return Err(Failure::invalid("another thread of this rank is in the barrier")),
     };
-    match job.endpoint.shared().map(|it| it.until(deadline).wait_for(|endpoint| ranks.poll_barrier(endpoint))) {
-        Some(Ok(outcome)) => outcome?,
-        Some(Err(error)) if error.kind() != ErrorKind::TimedOut => return Err(error.into()),
-        // In thread-safe mode the deadline has passed, and this only words the error.
-        _ => job.endpoint.with(|endpoint, _| ranks.barrier(endpoint, deadline))?,
+    match job.endpoint.shared() {
+        Some(shared) => ranks.barrier_shared(shared, deadline)?,
+        None => job.endpoint.alone(|endpoint| ranks.barrier(endpoint, deadline))?,
     }
     Ok(NW_OK)
 }

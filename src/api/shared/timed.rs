@@ -16,10 +16,11 @@ use crate::{
         raw::{Raw, Until},
     },
     engine::{
-        call::{Call, check_whole_items, stopped},
+        call::{Call, check_whole_items},
         check_not_inherited, closed_here,
         dial::Dial,
         driver::{Goal, HasEngine},
+        lateness::stopped,
         threads::is_oversubscribed,
     },
     proto::{OpId, SendMode},

@@ -1,5 +1,6 @@
 //! An endpoint for tokio's tasks.
 
+mod closing;
 mod futures;
 mod hub;
 mod progress;
@@ -38,7 +39,7 @@ use crate::{
     engine::{
         Engine, buffers,
         call::{check_whole_items, without_buffer},
-        check_not_inherited,
+        check_not_inherited, lateness,
     },
     inspect::Snapshot,
     memory::{as_bytes, as_bytes_mut, pool::Claim},
@@ -488,7 +489,7 @@ impl AsyncEndpoint {
             let claim = match tokio::time::timeout_at(deadline, claiming).await {
                 Ok(claim) => claim??,
                 Err(_) => self.hub().call(|Endpoint { engine, .. }| {
-                    buffers::claim(engine, len).unwrap_or_else(|| Err(buffers::lateness(engine, len)))
+                    buffers::claim(engine, len).unwrap_or_else(|| Err(lateness::of_pool(engine, len)))
                 })?,
             };
             let buffer = match claim {

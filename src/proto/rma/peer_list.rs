@@ -1,6 +1,7 @@
 //! A list of peers that need a visit.
 
 use crate::proto::grown;
+
 /// Holds each peer's index at most once.
 #[derive(Default)]
 pub(super) struct PeerList {

@@ -6,10 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    common::{Common, LinkId},
-    reactor::TaskId,
-};
+use super::{common::Common, messages::LinkId, reactor::TaskId};
 use crate::{address::Identity, proto::Grant, sys::Moment, wire::setup::Token};
 
 /// A listener that has not proved its identity keeps others with that identity out for this long, or for the time-out.
@@ -99,6 +96,10 @@ impl Claims {
         self.connections.borrow_mut().insert(identity, Connection { state, holder, expires });
         self.accepting.set(self.accepting.get() + usize::from(is_accepting));
         Claim { claims: self, common, holder, is_accepting, identity, grant: common.budget.first_grant() }
+    }
+
+    pub fn is_connecting(&self, identity: Identity) -> bool {
+        matches!(self.state(identity), Some(ConnectionState::Dialling | ConnectionState::Accepting))
     }
 
     pub fn is_accepting(&self) -> bool {

@@ -1,156 +1,27 @@
-//! What an endpoint and its connection manager share, and the messages between them.
+//! What an endpoint and its connection manager share.
 
 use std::{
     io,
-    net::SocketAddr,
     os::fd::{AsFd, AsRawFd, RawFd},
     sync::{Arc, OnceLock},
-    time::Duration,
 };
 
-use super::{catalogue::Catalogue, evidence::PeerProcess, mailbox::Mailbox, name::Name, reactor::TaskId};
+use super::{
+    catalogue::Catalogue,
+    mailbox::Mailbox,
+    messages::{Command, Report},
+};
 use crate::{
-    Address, Config, Error, PeerId, Result, Route, View,
+    Config, Error,
     address::{Identity, Secret},
     log::log,
     memory::pool::BufferPool,
     peer::Profile,
-    proto::{Budget, BufferPools, Terms},
+    proto::{Budget, BufferPools},
     stats::Stats,
-    sys::{Moment, Poller, Socket, cgroup::Memory, cross_memory::Cookie, fork::Birth, limits::system_error},
+    sys::{Poller, barrier, cross_memory::Cookie, fork::Birth, host, limits::system_error},
     tls::Credentials,
-    transport::{AnyLink, Fault},
-    wire::rma::Description,
 };
-
-/// Whom to dial.
-pub(crate) enum Callee {
-    Address(Address),
-    HostAndPort(Arc<Name>),
-}
-
-/// On whose behalf a dial is made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Caller {
-    Peer(PeerId),
-    Ticket(u64),
-}
-
-/// Tells a link from any earlier or later one to the same endpoint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct LinkId {
-    pub identity: Identity,
-    pub(super) watcher: TaskId,
-}
-
-/// Where a peer listens, and so where to ask whether it lives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
-    /// In this network namespace.
-    Local,
-    /// Where this endpoint has dialled it.
-    Dialled(SocketAddr),
-    /// At the IP address that it came from, and the port that it stated. A firewall or NAT may be in the way.
-    Stated(SocketAddr),
-    Unknown,
-}
-
-pub(crate) enum Command {
-    Dial(Caller, Callee),
-    /// The endpoint has ended this link.
-    Release(LinkId),
-    /// Asks for [`Report::Probed`].
-    Probe(PeerId, Identity, Place),
-    /// Asks for [`Report::Fetched`], of the region with this key.
-    Fetch(PeerId, Identity, u64),
-    /// Follows the release of a disconnected peer, with the bytes that its socket must still deliver.
-    Linger(Arc<Socket>, Vec<u8>),
-    /// The peer was disconnected before it had a link.
-    CancelDial(Identity),
-    /// Drops the dial by `host:port` that has this ticket, if it is still under way.
-    CancelTicket(u64),
-    /// Asks for [`Report::BackedOff`]. The endpoint has no timer that would wake a program's own event loop.
-    BackOff {
-        peer: u32,
-        waited: Duration,
-    },
-    /// Asks for [`Report::Alarm`] at this time, in place of any that has not rung.
-    Alarm(Moment),
-    /// From now on only sessions get new links. Asks for [`Report::MetAll`].
-    StopMeeting,
-    /// Sockets may linger until this time.
-    Stop(Moment),
-}
-
-pub(crate) enum Report {
-    /// It takes the place of any link that the identity has.
-    Linked(LinkId, Box<Established>),
-    /// A dial is over. If it succeeded, the peer was reported as linked before this.
-    Dialled(Caller, Result<Identity>),
-    /// The control socket of a link has been closed from the other side.
-    HungUp(LinkId),
-    /// The link has been silent for too long, or cannot be watched. The error is worded to follow the peer's name.
-    Unreachable(LinkId, Error),
-    /// A link that can be resumed has lost its connection, or has a new one.
-    Changed(LinkId),
-    /// It will have no other.
-    Lost(LinkId, Fault),
-    /// Whether the endpoint of a peer whose connection was lost has been found alive.
-    Probed {
-        peer: PeerId,
-        is_alive: bool,
-    },
-    /// This process's use of its memory limit has changed enough for peers to hear of it.
-    OwnMemory(Memory),
-    /// It is time to try again to pass a region's descriptor to the peer with this index.
-    BackedOff {
-        peer: u32,
-    },
-    /// The peer's region, mapped, if its connection manager has handed that out.
-    Fetched {
-        peer: PeerId,
-        region: Option<(Description, Arc<View>)>,
-    },
-    /// The program has dropped a handle of a peer's region.
-    OpeningDropped {
-        owner: PeerId,
-        key: u64,
-    },
-    /// The program has dropped a region of its own, which these peers had fetched.
-    RegionDropped {
-        key: u64,
-        openers: Vec<Identity>,
-    },
-    /// The program has dropped the last handle of the group in this slot.
-    GroupDropped {
-        slot: u32,
-    },
-    /// The program has dropped this call's responder.
-    CallDropped {
-        client: PeerId,
-        number: u64,
-    },
-    /// The pool of shared buffers may have room for a waiter, or has closed a file.
-    PoolChanged,
-    Alarm,
-    /// The handshakes that were under way have ended, or have had their time.
-    MetAll,
-    /// The thread is about to end, so joining it will not block. This comes even after a panic.
-    Stopped,
-}
-
-pub(crate) struct Established {
-    pub place: Place,
-    pub profile: Profile,
-    pub route: Route,
-    pub certified_name: Option<String>,
-    pub terms: Terms,
-    pub link: AnyLink,
-    pub socket: Arc<Socket>,
-    /// The other end of the socket, if that is TCP.
-    pub remote: Option<SocketAddr>,
-    pub process: Option<Box<PeerProcess>>,
-}
 
 /// What the endpoint and its background thread both know.
 pub(crate) struct Common {
@@ -171,10 +42,10 @@ pub(crate) struct Common {
     pub poller: Poller,
     pub buffers: BufferPools,
     pub catalogue: Catalogue,
-    pub(super) failure: OnceLock<Error>,
+    failure: OnceLock<Error>,
 }
 
-pub(super) fn new_pools(config: &Config, stats: &Arc<Stats>, reports: &Arc<Mailbox<Report>>) -> BufferPools {
+fn new_pools(config: &Config, stats: &Arc<Stats>, reports: &Arc<Mailbox<Report>>) -> BufferPools {
     let (reports, birth) = (Arc::downgrade(reports), Birth::now());
     let notify = move || {
         reports.upgrade().filter(|_| !birth.is_inherited()).inspect(|reports| reports.post(Report::PoolChanged));
@@ -184,6 +55,31 @@ pub(super) fn new_pools(config: &Config, stats: &Arc<Stats>, reports: &Arc<Mailb
 }
 
 impl Common {
+    /// It must come before the manager's thread: registering for the barrier takes milliseconds in a process that has threads.
+    pub(super) fn new(config: Config, secret: Secret, tls: Option<Credentials>) -> io::Result<Self> {
+        let name = config.name.clone().unwrap_or_else(host::program_name);
+        let (commands, reports) = (Mailbox::new()?, Arc::new(Mailbox::new()?));
+        let (identity, stats) = (Identity::of(&secret), Stats::shared());
+        stats.identity.get_or_init(|| identity);
+        Ok(Self {
+            secret,
+            identity,
+            profile: Profile { host: host::name(), pid: std::process::id(), name },
+            budget: Arc::new(Budget::new(config.budget, config.envelopes)),
+            buffers: new_pools(&config, &stats, &reports),
+            stats,
+            has_barrier: barrier::register(),
+            cookie: Cookie::new(u64::from_le_bytes(host::random()?)),
+            commands,
+            reports,
+            poller: Poller::new()?,
+            catalogue: Catalogue::default(),
+            failure: OnceLock::new(),
+            tls,
+            config,
+        })
+    }
+
     /// Gives the endpoint up. The connection manager stops, and the engine ends every operation with this error.
     #[cold]
     pub fn fail(&self, why: &str, cause: &io::Error) {

@@ -13,9 +13,10 @@ use sha2::{Digest, Sha256};
 use super::{
     audit::Audit,
     claims::{Claim, Claims, ConnectionState},
-    common::{Common, Established, LinkId, Report},
+    common::Common,
     evidence::PeerProcesses,
     linger::Lingering,
+    messages::{Established, LinkId, Report},
     reactor::{Reactor, TaskId},
     sessions::Sessions,
     strangers::Strangers,

@@ -18,7 +18,7 @@ use crate::{
     proto::handshake::{Binding, Rejection},
     sys::{Credentials, Interest, Moment, Socket, limits},
     tls::Session,
-    transport::AnyLink,
+    transport::{AnyLink, Carrier},
     wire::setup::{PREFIX_LEN, Setup, body_len},
 };
 
@@ -125,7 +125,7 @@ impl<'a> ControlConnection<'a> {
 
     /// Set-up is over. Beside any other link, the socket carries only doorbells from now on.
     pub fn pass_encryption_to(&mut self, link: &mut AnyLink) {
-        if let (AnyLink::Tcp(link), Some(session)) = (link, self.session.take()) {
+        if let (AnyLink::Network(Carrier::Tcp(link)), Some(session)) = (link, self.session.take()) {
             link.encrypt(session);
         }
     }

@@ -4,10 +4,10 @@ use std::{rc::Rc, time::Duration};
 
 use super::{
     claims::ConnectionState,
-    common::Callee,
     context::Context,
     failure::{self, Failure, FailureKind},
     handover::hand_over,
+    messages::Callee,
     negotiation::{Negotiation, Outcome},
     network::Network,
     reactor::Backoff,

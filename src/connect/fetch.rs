@@ -5,7 +5,7 @@
 use std::{fs::File, os::fd::AsFd, rc::Rc, sync::Arc};
 
 use super::{
-    claims::ConnectionState, common::Report, context::Context, control::ControlConnection, listeners::LocalName,
+    claims::ConnectionState, context::Context, control::ControlConnection, listeners::LocalName, messages::Report,
     reactor::Backoff,
 };
 use crate::{

@@ -4,10 +4,10 @@ use std::{rc::Rc, time::Duration};
 
 use super::{
     claims::{Claim, Marks},
-    common::{Established, LinkId, Place},
     context::Context,
     control::ControlConnection,
     liveness,
+    messages::{Established, LinkId, Place},
     resume::Keeper,
     sessions::{Agreement, Session},
 };

@@ -3,9 +3,9 @@
 use std::{cell::Cell, io, rc::Rc, sync::Arc, time::Duration};
 
 use super::{
-    common::{LinkId, Place, Report},
     context::Context,
     keepalive::{self, KernelLimit, probe_interval},
+    messages::{LinkId, Place, Report},
     probe,
     pulse::{Delay, Pulse},
     sessions::Session,

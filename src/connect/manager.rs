@@ -1,24 +1,11 @@
 //! Starting and stopping the connection manager's thread.
 
-use std::{
-    sync::{Arc, OnceLock},
-    thread::JoinHandle,
-};
+use std::{sync::Arc, thread::JoinHandle};
 
-use super::{
-    accept,
-    common::{Command, Common, new_pools},
-    inspection, listeners,
-    mailbox::Mailbox,
-    thread,
-};
+use super::{acceptor, common::Common, inspection, listeners, messages::Command, thread};
 use crate::{
     Address, Config, Error, ErrorKind, Result,
-    address::Identity,
-    peer::Profile,
-    proto::Budget,
-    stats::Stats,
-    sys::{Moment, Poller, barrier, cross_memory::Cookie, fork::Birth, host, limits, segment},
+    sys::{Moment, Poller, fork::Birth, host, limits, segment},
     tls::Credentials,
 };
 
@@ -39,33 +26,11 @@ impl Manager {
         config.tls.make_absolute();
         let tls = config.encrypts().then(|| Credentials::load(&config)).transpose()?;
         let secret = config.secret.as_ref().map_or_else(host::random, |secret| Ok(secret.0)).map_err(prepare)?;
-        let cookie = host::random().map_err(prepare)?;
         let listeners = listeners::open(&config, secret)?;
         config.shm_dir.as_deref().inspect(|directory| segment::sweep(directory));
-        let name = config.name.clone().unwrap_or_else(host::program_name);
-        let (commands, reports) = (Mailbox::new().map_err(prepare)?, Arc::new(Mailbox::new().map_err(prepare)?));
-        let stats = Stats::shared();
-        let common = Arc::new(Common {
-            secret,
-            identity: Identity::of(&secret),
-            profile: Profile { host: host::name(), pid: std::process::id(), name },
-            budget: Arc::new(Budget::new(config.budget, config.envelopes)),
-            buffers: new_pools(&config, &stats, &reports),
-            stats,
-            // Before the thread starts: registering takes milliseconds in a process that has threads.
-            has_barrier: barrier::register(),
-            cookie: Cookie::new(u64::from_le_bytes(cookie)),
-            commands,
-            reports,
-            poller: Poller::new().map_err(prepare)?,
-            catalogue: Default::default(),
-            failure: OnceLock::new(),
-            tls,
-            config,
-        });
-        common.stats.identity.get_or_init(|| common.identity);
+        let common = Arc::new(Common::new(config, secret, tls).map_err(prepare)?);
         let (address, poller, shared) = (listeners.address.clone(), Poller::new().map_err(prepare)?, common.clone());
-        accept::keep_a_spare_descriptor();
+        acceptor::keep_a_spare_descriptor();
         let responder = inspection::open();
         let thread = host::spawn_without_signals("nearwire", move || thread::run(shared, poller, listeners, responder));
         let thread = thread.map_err(|error| {

@@ -6,16 +6,17 @@
 //! | files | job |
 //! |---|---|
 //! | `thread`, `manager` | The run loop, and the endpoint's handle on it |
-//! | `fetch`, `accept`, `dial`, `inspection` | The tasks that the loop runs |
-//! | `relink`, `resume`, `handover` | From a link to the engine, and from one link to the next |
-//! | `negotiation`, `shm`, `rdma`, `selection` | From a finished handshake to a link |
+//! | `fetch`, `accept`, `acceptor`, `dial`, `inspection` | The tasks that the loop runs |
+//! | `relink`, `redial`, `resume`, `handover` | From a link to the engine, and from one link to the next |
+//! | `negotiation`, `shm`, `queue_pair`, `rdma`, `selection` | From a finished handshake to a link |
 //! | `probe`, `pulse`, `liveness` | Whether a peer lives |
 //! | `failure`, `search` | Finding a listener |
 //! | `context`, `keepalive`, `control`, `encryption` | What all tasks share, the control connection, and TLS on it |
-//! | `evidence`, `mailbox`, `catalogue`, `common`, `reactor`, `claims`, `sessions`, `strangers`, `linger`, `audit`, `listeners` | The parts of that |
+//! | `evidence`, `mailbox`, `catalogue`, `reactor`, `messages`, `common`, `claims`, `sessions`, `strangers`, `linger`, `audit`, `listeners` | The parts of that |
 //! | `name`, `advertised`, `network` | Where peers are, where this endpoint is said to be, and the interfaces between |
 
 mod accept;
+mod acceptor;
 mod advertised;
 mod audit;
 mod catalogue;
@@ -36,6 +37,7 @@ mod listeners;
 pub(crate) mod liveness;
 mod mailbox;
 mod manager;
+mod messages;
 mod name;
 mod negotiation;
 mod network;
@@ -44,6 +46,7 @@ mod pulse;
 mod queue_pair;
 mod rdma;
 mod reactor;
+mod redial;
 mod relink;
 mod resume;
 mod search;
@@ -53,6 +56,7 @@ mod shm;
 mod strangers;
 mod thread;
 
-pub(crate) use common::{Callee, Caller, Command, Common, Established, LinkId, Place, Report};
+pub(crate) use common::Common;
 pub(crate) use manager::Manager;
+pub(crate) use messages::{Callee, Caller, Command, Established, LinkId, Place, Report};
 pub(crate) use name::{Name, port_of};

@@ -4,16 +4,16 @@ use std::os::fd::BorrowedFd;
 
 use super::{
     claims::Claim,
-    common::{Established, Place},
     context::Context,
     control::{ControlConnection, ControlError},
+    messages::{Established, Place},
 };
 use crate::{
     Address, Error, ErrorKind, Refusal, Route, RouteKind,
     log::{log, printable},
     proto::{Grant, Terms},
     sys::host,
-    transport::{AnyLink, tcp::TcpLink},
+    transport::{AnyLink, Carrier, tcp::TcpLink},
     wire::setup::{Intro, Setup},
 };
 
@@ -124,7 +124,8 @@ impl Negotiation<'_, '_> {
                 std::net::SocketAddr::new(address.ip().to_canonical(), address.port()).to_string()
             })
         });
-        (AnyLink::Tcp(TcpLink::new(socket.clone(), self.context.flusher.clone())), format!("from {from} to {to}"))
+        let link = TcpLink::new(socket.clone(), self.context.flusher.clone());
+        (AnyLink::Network(Carrier::Tcp(link)), format!("from {from} to {to}"))
     }
 
     /// `None` if the negotiation goes on.

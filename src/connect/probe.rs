@@ -6,11 +6,11 @@
 use std::{io, rc::Rc, time::Duration};
 
 use super::{
-    common::{Place, Report},
     context::Context,
     control::{ControlConnection, ControlError},
     encryption,
     listeners::LocalName,
+    messages::{Place, Report},
     network::Network,
     search::connect_tcp,
 };

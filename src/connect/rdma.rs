@@ -13,7 +13,7 @@ use crate::{
     log::{first_time, log, printable},
     sys::interfaces::source_towards,
     transport::{
-        AnyLink,
+        AnyLink, Carrier,
         verbs::{
             path::{Candidate, Pair, PortAddress, Ranking},
             rails::Rail,
@@ -231,7 +231,7 @@ fn new_link(negotiation: &Negotiation<'_, '_>, first: Proved, second: Option<Pro
     let mut detail = describe(&first);
     detail.extend(second.iter().map(|second| format!(", striped with the path {}", describe(second))));
     let link = first.0.into_link(second.map(|second| second.0), Arc::clone(&negotiation.control.socket));
-    (AnyLink::Rdma(Box::new(link)), detail)
+    (AnyLink::Network(Carrier::Rdma(Box::new(link))), detail)
 }
 
 #[cfg(test)]

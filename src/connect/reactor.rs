@@ -150,6 +150,11 @@ pub(super) fn step<T>(future: &mut Boxed<'_, T>) -> Poll<T> {
     future.as_mut().poll(&mut Context::from_waker(Waker::noop()))
 }
 
+/// The result of whichever ends first.
+pub(super) async fn either<T>(mut first: Boxed<'_, T>, mut second: Boxed<'_, T>) -> T {
+    poll_fn(|_| if let Poll::Ready(result) = step(&mut first) { Poll::Ready(result) } else { step(&mut second) }).await
+}
+
 /// The first success, or if all fail, every failure.
 pub(super) async fn race<T, E>(mut runners: Vec<Boxed<'_, Result<T, E>>>) -> Result<T, Vec<E>> {
     let mut failures = Vec::new();

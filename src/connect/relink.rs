@@ -6,10 +6,10 @@
 use std::{rc::Rc, time::Duration};
 
 use super::{
-    common::{Established, Place},
     context::Context,
     control::{ControlConnection, ControlError},
     liveness,
+    messages::{Established, Place},
     sessions::Session,
 };
 use crate::{

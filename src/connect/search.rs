@@ -16,12 +16,12 @@ use nix::sys::socket::{setsockopt, sockopt::IpBindAddressNoPort};
 use socket2::Domain;
 
 use super::{
-    common::{Callee, Place},
     context::Context,
     control::{ControlConnection, ControlError},
     encryption,
     failure::{self, Failure, FailureKind},
     listeners::LocalName,
+    messages::{Callee, Place},
     name::Name,
     network::{Network, Path, keep_to_device},
     reactor::{Backoff, Boxed, Reactor, race, step},

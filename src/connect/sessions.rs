@@ -9,7 +9,8 @@ use std::{
 };
 
 use super::{
-    common::{Common, Established, LinkId, Place, Report},
+    common::Common,
+    messages::{Established, LinkId, Place, Report},
     reactor::{Reactor, TaskId},
 };
 use crate::{

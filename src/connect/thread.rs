@@ -8,11 +8,12 @@ use std::{
 };
 
 use super::{
-    accept,
-    common::{Callee, Caller, Command, Common, Report},
+    acceptor,
+    common::Common,
     context::Context,
     dial, fetch, inspection,
     listeners::Listeners,
+    messages::{Callee, Caller, Command, Report},
     probe,
     reactor::{Backoff, Reactor, TaskId},
 };
@@ -54,7 +55,7 @@ pub(super) fn run(common: Arc<Common>, poller: Poller, listeners: Listeners, res
     let reactor = &context.reactor;
     let _tasks = CancelTasks(reactor);
     let acceptors =
-        listeners.sockets.into_iter().map(|listener| reactor.spawn(accept::serve(context.clone(), listener)));
+        listeners.sockets.into_iter().map(|listener| reactor.spawn(acceptor::serve(context.clone(), listener)));
     reactor.spawn(serve_commands(context.clone(), acceptors.collect()));
     reactor.spawn(keep_time(context.clone()));
     if let Some(responder) = responder {
@@ -217,11 +218,9 @@ mod tests {
     use super::*;
     use crate::{
         Config,
-        address::{Identity, Secret},
-        connect::{Name, listeners, mailbox::Mailbox},
-        peer::Profile,
-        proto::Budget,
-        sys::{cross_memory::Cookie, host},
+        address::Secret,
+        connect::{Name, listeners},
+        sys::host,
     };
 
     #[test]
@@ -230,24 +229,7 @@ mod tests {
         let config = Config { timeout: Duration::MAX, ..Config::new().interfaces(["lo"]) };
         let secret: Secret = host::random().unwrap();
         let listeners = listeners::open(&config, secret).unwrap();
-        let (stats, reports) = (crate::stats::Stats::shared(), Arc::new(Mailbox::new().unwrap()));
-        let common = Arc::new(Common {
-            secret,
-            identity: Identity::of(&secret),
-            profile: Profile::default(),
-            budget: Arc::new(Budget::new(config.budget, config.envelopes)),
-            buffers: crate::connect::common::new_pools(&config, &stats, &reports),
-            stats,
-            has_barrier: false,
-            cookie: Cookie::new(0),
-            commands: Mailbox::new().unwrap(),
-            reports,
-            poller: Poller::new().unwrap(),
-            catalogue: Default::default(),
-            failure: Default::default(),
-            tls: None,
-            config,
-        });
+        let common = Arc::new(Common::new(config, secret, None).unwrap());
         common.commands.post(Command::Dial(Caller::Ticket(0), Callee::HostAndPort(Name::parse("a:1").unwrap().into())));
         let shared = common.clone();
         let thread = std::thread::spawn(move || run(shared, Poller::new().unwrap(), listeners, None));

@@ -8,7 +8,10 @@ pub mod cgroup;
 pub mod fuzz;
 pub mod libfabric;
 
-pub use crate::{sys::verbs::locked_memory_limit, transport::verbs::report::rdma_devices};
+pub use crate::{
+    sys::{headroom::available_memory, verbs::locked_memory_limit},
+    transport::verbs::report::rdma_devices,
+};
 
 /// The wait loop, for the libfabric provider, which waits on several endpoints at once.
 pub mod wait {

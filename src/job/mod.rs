@@ -97,22 +97,26 @@ impl Job {
 
     fn start(mut config: Config, member: Member, launch: Launch) -> Result<Self> {
         config.name = Some(format!("{} rank {}", config.name.unwrap_or_else(host::program_name), member.rank));
-        let bootstrap = match &launch {
+        let (mut endpoint, addresses, pmi) = match launch {
             Launch::Root { root, port } if member.size > 1 => {
-                config.reserved_port = Some(*port);
-                Some(Bootstrap::open(&config, member, root, *port)?)
+                config.reserved_port = Some(port);
+                let bootstrap = Bootstrap::open(&config, member, &root, port)?;
+                let endpoint = open_endpoint(config)?;
+                let addresses = bootstrap.exchange(endpoint.address())?;
+                (endpoint, addresses, None)
             }
-            _ => None,
-        };
-        let timeout = config.timeout;
-        let cover = if matches!(launch, Launch::Pmi { .. }) { Cover::new(&mut config)? } else { Cover::default() };
-        let mut endpoint = open_endpoint(config)?;
-        let mut pmi =
-            if let Launch::Pmi { descriptor } = launch { Some(Pmi::open(descriptor, timeout)?) } else { None };
-        let addresses = match (bootstrap, pmi.as_mut()) {
-            (Some(bootstrap), _) => bootstrap.exchange(endpoint.address())?,
-            (_, Some(pmi)) => pmi.exchange(member, endpoint.address(), &cover)?,
-            _ => vec![endpoint.address().clone()],
+            Launch::Pmi { descriptor } => {
+                let (timeout, cover) = (config.timeout, Cover::new(&mut config)?);
+                let endpoint = open_endpoint(config)?;
+                let mut pmi = Pmi::open(descriptor, timeout)?;
+                let addresses = pmi.exchange(member, endpoint.address(), &cover)?;
+                (endpoint, addresses, Some(pmi))
+            }
+            _ => {
+                let endpoint = open_endpoint(config)?;
+                let addresses = vec![endpoint.address().clone()];
+                (endpoint, addresses, None)
+            }
         };
         let peers: Vec<_> = addresses.iter().map(|address| endpoint.connect(address)).collect::<Result<_>>()?;
         let by_identity = addresses.iter().map(Address::identity).zip(0..).collect();

@@ -12,8 +12,8 @@ use crate::{
     Error, ErrorKind, Result,
     log::{Size, first_time, log},
     sys::{
-        Mapping, host,
-        segment::{self, Segment, SegmentResult, Writers},
+        Mapping, headroom,
+        segment::{Segment, SegmentResult, Writers},
     },
 };
 
@@ -46,8 +46,8 @@ impl RegionMemory {
 
     fn reserve(len: usize) -> SegmentResult<Self> {
         let size = Size(len as u64);
-        segment::check_memory(len)?;
-        segment::check_machine(len).map_err(|why| why + ". Use a smaller region")?;
+        headroom::check_memory(len)?;
+        headroom::check_machine(len).map_err(|why| why + ". Use a smaller region")?;
         let file = Segment::memfd().and_then(|file| file.reserve(len, len).map(|()| file));
         let mapping = match &file {
             Ok(file) => Mapping::shared(file.file(), len),
@@ -59,7 +59,7 @@ impl RegionMemory {
             }
         };
         let mapping = mapping.map_err(|error| {
-            let free = Size(host::available_memory().unwrap_or(0));
+            let free = Size(headroom::available_memory().unwrap_or(0));
             format!("cannot map {size}, with {free} free: {error}. Check `ulimit -v`")
         })?;
         Ok(Self { mapping, file })

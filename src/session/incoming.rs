@@ -153,10 +153,6 @@ impl<I: Inbox> Inbox for Counting<'_, I> {
         self.count(len).and_then(|()| self.inbox.filled(len))
     }
 
-    fn bytes_taken(&self) -> usize {
-        self.inbox.bytes_taken()
-    }
-
     #[inline]
     fn is_sated(&self) -> bool {
         self.inbox.is_sated()

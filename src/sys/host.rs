@@ -43,7 +43,7 @@ pub(crate) fn program_name() -> String {
 
 /// Differs between machines. Empty if /proc does not say.
 pub(crate) fn boot_id() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
+    kernel_file("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
 }
 
 /// The kernel's name for this thread's, or empty.
@@ -77,16 +77,6 @@ fn overflow_user() -> u32 {
 
 pub(crate) fn page_size() -> usize {
     sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |size| size as usize)
-}
-
-/// What the kernel reckons that it can give without killing for memory. `None` if /proc does not say.
-pub(crate) fn available_memory() -> Option<u64> {
-    let lines = fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes =
-        |key| lines.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok());
-    // Before Linux 3.14 the kernel does not reckon.
-    let free_or_cached = || ["MemFree:", "Active(file):", "Inactive(file):"].into_iter().map(kibibytes).sum();
-    Some((kibibytes("MemAvailable:").or_else(free_or_cached)? + kibibytes("SwapFree:").unwrap_or(0)) << 10)
 }
 
 pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {

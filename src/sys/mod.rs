@@ -6,6 +6,7 @@ pub(crate) mod clock;
 pub(crate) mod cross_memory;
 pub(crate) mod descriptor;
 pub(crate) mod fork;
+pub(crate) mod headroom;
 pub(crate) mod host;
 pub(crate) mod interfaces;
 pub(crate) mod limits;

@@ -1,7 +1,6 @@
 //! Files that hold shared memory. Each step is logged, and each failure says which step it was and what to change.
 
 use std::{
-    cell::Cell,
     fmt,
     fs::{self, File, OpenOptions, TryLockError},
     io::{self, Seek, SeekFrom},
@@ -19,18 +18,12 @@ use nix::{
 };
 
 use super::{
-    Descriptor, Mapping, cgroup, fork, host,
+    Descriptor, Mapping, fork, headroom, host,
     limits::{self, Resource},
 };
 use crate::log::{Size, log};
 
 const NAME_PREFIX: &str = "nearwire-";
-/// Left free under a cgroup's limit, for page tables and for what the program does next.
-const CGROUP_MARGIN: u64 = 1 << 20;
-/// Reading the limits takes several files, so a burst of small segments shares one reading if that shows ample room.
-const SMALL: usize = 64 << 10;
-const AMPLE: u64 = 512 << 20;
-const AMPLE_FOR: Duration = Duration::from_millis(100);
 /// A signal undoes the call that it interrupts, so a long call might never end.
 const RESERVED_AT_ONCE: usize = 1 << 20;
 /// A child that another thread has forked keeps a mapping until it calls `exec`.
@@ -72,34 +65,6 @@ fn directory_advice(error: &io::Error) -> String {
 /// The longest file that this process may make. Going past it raises SIGXFSZ, even on a memfd.
 pub(crate) fn longest_file() -> u64 {
     limits::soft(Resource::RLIMIT_FSIZE)
-}
-
-/// Refuses what would get this process killed for memory, as reserving pages past a cgroup's limit does.
-pub(crate) fn check_memory(len: usize) -> SegmentResult<()> {
-    thread_local!(static AMPLE_UNTIL: Cell<Duration> = const { Cell::new(Duration::ZERO) });
-    if len <= SMALL && host::coarse_now() < AMPLE_UNTIL.get() {
-        return Ok(());
-    }
-    let memory = cgroup::tightest_memory();
-    let is_ample = memory.is_none_or(|memory| memory.free() >= AMPLE);
-    AMPLE_UNTIL.set(if is_ample { host::coarse_now() + AMPLE_FOR } else { Duration::ZERO });
-    match memory {
-        Some(memory) if memory.free() < len as u64 + CGROUP_MARGIN => Err(format!(
-            "cannot reserve {}: its cgroup has {} free of a limit of {}. Raise the limit (`docker run --memory`)",
-            Size(len as u64),
-            Size(memory.free()),
-            Size(memory.limit)
-        )),
-        _ => Ok(()),
-    }
-}
-
-/// As [`check_memory`], for the machine. The kernel would not refuse, but kill for memory.
-pub(crate) fn check_machine(len: usize) -> SegmentResult<()> {
-    match host::available_memory().filter(|&free| free < len as u64) {
-        Some(free) => Err(format!("cannot reserve {}: the machine has {} free", Size(len as u64), Size(free))),
-        None => Ok(()),
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -206,7 +171,7 @@ impl Segment {
             let (len, limit) = (Size(len as u64), Size(longest_file()));
             return Err(format!("cannot make a file of {len}: RLIMIT_FSIZE is {limit}. Raise it with `ulimit -f`"));
         }
-        check_memory(reserved)?;
+        headroom::check_memory(reserved)?;
         let reserve_from = |at: usize| loop {
             let len = RESERVED_AT_ONCE.min(reserved - at);
             match fallocate(self.file(), FallocateFlags::empty(), at as libc::off_t, len as libc::off_t) {

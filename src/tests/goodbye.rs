@@ -9,7 +9,7 @@ use crate::{
     Route, RouteKind,
     sys::{Doorbell, Socket},
     transport::{
-        AnyLink, ResumableLink,
+        Carrier, ResumableLink,
         tcp::{Flusher, TcpLink},
     },
     wire::{Header, Kind, Sent},
@@ -22,11 +22,7 @@ fn a_stored_goodbye_lets_a_send_that_has_arrived_end_first() {
         let socket = Arc::new(Socket::new(Domain::IPV4).unwrap());
         let _in_progress = socket.connect(&listener.local_addr().unwrap().into());
         let flusher = Arc::new(Flusher::new(Arc::new(Doorbell::new().unwrap())));
-        (
-            AnyLink::Tcp(TcpLink::new(socket.clone(), flusher)).take_carrier().unwrap(),
-            socket,
-            listener.accept().unwrap(),
-        )
+        (Carrier::Tcp(TcpLink::new(socket.clone(), flusher)), socket, listener.accept().unwrap())
     };
     let (carrier, socket, _first_peer) = connect();
     let (mut link, mender) = ResumableLink::new(carrier, socket);

@@ -6,7 +6,7 @@ use super::{
     Capabilities, Fault, Link, Loopback, ResumableLink, Rings, Sizes,
     carrier::Carrier,
     shm::{self, ShmLink},
-    tcp::{self, TcpLink},
+    tcp::{self},
     verbs::{self, Exposure, Transfer, VerbsLink},
 };
 use crate::{
@@ -23,8 +23,7 @@ use crate::{
 #[repr(u8)]
 pub(crate) enum AnyLink {
     Shm(ShmLink),
-    Tcp(TcpLink),
-    Rdma(Box<VerbsLink>),
+    Network(Carrier),
     Resumable(ResumableLink),
     Loopback(Loopback),
     /// Not yet connected, or ended.
@@ -76,8 +75,7 @@ impl Sink for AnyLink {
 
     fn delivered(&self) -> u64 {
         match self {
-            Self::Tcp(link) => link.delivered(),
-            Self::Rdma(link) => link.delivered(),
+            Self::Network(link) => link.delivered(),
             Self::Resumable(link) => link.delivered(),
             Self::Shm(_) | Self::Loopback(_) | Self::Absent => 0,
         }
@@ -96,8 +94,7 @@ impl AnyLink {
     /// Takes the link, if it is of a kind that can carry a session.
     pub fn take_carrier(&mut self) -> Option<Carrier> {
         match std::mem::take(self) {
-            Self::Tcp(link) => Some(Carrier::Tcp(link)),
-            Self::Rdma(link) => Some(Carrier::Rdma(link)),
+            Self::Network(link) => Some(link),
             other => {
                 *self = other;
                 None
@@ -112,8 +109,8 @@ impl AnyLink {
     /// For a link that has just been negotiated.
     pub fn sizes(&self) -> Sizes {
         match self {
-            Self::Tcp(_) => tcp::SIZES,
-            Self::Rdma(_) => verbs::SIZES,
+            Self::Network(Carrier::Tcp(_)) => tcp::SIZES,
+            Self::Network(Carrier::Rdma(_)) => verbs::SIZES,
             _ => shm::SIZES,
         }
     }
@@ -121,7 +118,7 @@ impl AnyLink {
     /// Works on the link, if its completions are announced by a NIC's descriptors as well as by its socket.
     pub fn on_nic<R>(&mut self, work: impl FnOnce(&mut VerbsLink) -> R) -> Option<R> {
         match self {
-            Self::Rdma(link) => Some(work(link)),
+            Self::Network(Carrier::Rdma(link)) => Some(work(link)),
             Self::Resumable(link) => link.on_nic(work),
             _ => None,
         }
@@ -132,9 +129,10 @@ impl AnyLink {
     pub fn send_last(&mut self, frames: &[LastFrame]) -> Option<Vec<u8>> {
         let (header, payload, _) = frames.last()?;
         match self {
-            Self::Tcp(link) => return Some(link.send_last(frames)),
             Self::Resumable(link) => return link.send_last(frames),
-            Self::Rdma(link) if header.is(Kind::Disconnect) => return Some(link.send_last(*header, payload)),
+            Self::Network(link) if link.on_nic().is_none() || header.is(Kind::Disconnect) => {
+                return link.send_last(frames);
+            }
             Self::Shm(link) if header.is(Kind::Disconnect) => link.send_last(*header, payload),
             // Release 1 reads frames nowhere else, so it gets this one only if there is room.
             _ if frames.len() == 1 => drop(self.send(*header, payload[..].into(), &mut 0)),
@@ -146,8 +144,7 @@ impl AnyLink {
     #[inline(never)]
     fn send_other(&mut self, header: Header, payload: Span<'_>, progress: &mut usize) -> Sent {
         match self {
-            Self::Tcp(link) => link.send(header, payload, progress),
-            Self::Rdma(link) => link.send(header, payload, progress),
+            Self::Network(link) => link.send(header, payload, progress),
             Self::Resumable(link) => link.send(header, payload, progress),
             Self::Loopback(link) => link.send(header, payload, progress),
             Self::Shm(_) | Self::Absent => Sent::Blocked,
@@ -158,8 +155,7 @@ impl AnyLink {
     #[inline(never)]
     fn poll_other(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
         match self {
-            Self::Tcp(link) => link.poll(inbox, scratch),
-            Self::Rdma(link) => link.poll(inbox),
+            Self::Network(link) => link.poll(inbox, scratch, false),
             Self::Resumable(link) => link.poll(inbox, scratch, false),
             Self::Loopback(link) => Ok(link.poll(inbox)?),
             Self::Shm(_) | Self::Absent => Ok(false),
@@ -171,11 +167,9 @@ impl Link for AnyLink {
     #[inline]
     fn capabilities(&self) -> Capabilities {
         let none = Capabilities::default();
-        let with_socket = Capabilities { is_connected: true, has_descriptor: true, ..none };
         match self {
-            Self::Shm(_) => with_socket,
-            Self::Tcp(link) => Capabilities { is_costly_to_poll: true, is_long: link.is_long(), ..with_socket },
-            Self::Rdma(_) => Capabilities { is_one_sided: true, ..with_socket },
+            Self::Shm(_) => Capabilities { is_connected: true, has_descriptor: true, ..none },
+            Self::Network(link) => link.capabilities(),
             Self::Resumable(link) => link.capabilities(),
             Self::Loopback(_) => Capabilities { is_connected: true, is_to_self: true, ..none },
             Self::Absent => none,
@@ -200,7 +194,7 @@ impl Link for AnyLink {
     fn on_ready(&mut self, inbox: &mut impl Inbox, scratch: &mut Vec<u8>) -> Result<bool, Fault> {
         match self {
             Self::Shm(link) => link.on_ready(inbox),
-            Self::Rdma(link) => link.on_ready(inbox),
+            Self::Network(link) => link.poll(inbox, scratch, true),
             Self::Resumable(link) => link.poll(inbox, scratch, true),
             _ => self.poll_other(inbox, scratch),
         }
@@ -210,8 +204,7 @@ impl Link for AnyLink {
     fn flush(&mut self) -> Result<bool, Fault> {
         match self {
             Self::Shm(link) => Ok(link.check_reader().map(|()| false)?),
-            Self::Tcp(link) => Ok(link.flush()),
-            Self::Rdma(link) => link.flush(),
+            Self::Network(link) => link.flush(),
             Self::Resumable(link) => link.flush(),
             Self::Loopback(_) | Self::Absent => Ok(false),
         }
@@ -219,7 +212,7 @@ impl Link for AnyLink {
 
     fn must_stay_active(&self) -> bool {
         match self {
-            Self::Rdma(link) => link.has_work_left(),
+            Self::Network(Carrier::Rdma(link)) => link.has_work_left(),
             Self::Resumable(link) => link.on_nic(|link| link.has_work_left()).unwrap_or(false),
             _ => false,
         }
@@ -240,16 +233,15 @@ impl Link for AnyLink {
     fn trim(&mut self, now: Duration) -> bool {
         match self {
             Self::Shm(link) => link.trim(now),
-            Self::Tcp(link) => link.trim(),
+            Self::Network(link) => link.trim(),
             Self::Resumable(link) => link.trim(now),
-            Self::Rdma(_) | Self::Loopback(_) | Self::Absent => false,
+            Self::Loopback(_) | Self::Absent => false,
         }
     }
 
     fn is_settled(&self) -> bool {
         match self {
-            Self::Tcp(link) => link.is_settled(),
-            Self::Rdma(link) => link.is_settled(),
+            Self::Network(link) => link.is_settled(),
             Self::Resumable(link) => link.is_settled(),
             Self::Shm(_) | Self::Loopback(_) | Self::Absent => true,
         }
@@ -258,8 +250,7 @@ impl Link for AnyLink {
     fn odometer(&self) -> u64 {
         match self {
             Self::Shm(link) => link.odometer(),
-            Self::Tcp(link) => link.odometer(),
-            Self::Rdma(link) => link.odometer(),
+            Self::Network(link) => link.odometer(),
             Self::Resumable(link) => link.odometer(),
             Self::Loopback(link) => link.odometer(),
             Self::Absent => 0,
@@ -323,7 +314,7 @@ impl Link for AnyLink {
 
     fn transferred(&self) -> u64 {
         match self {
-            Self::Rdma(link) => link.transferred(),
+            Self::Network(Carrier::Rdma(link)) => link.transferred(),
             Self::Resumable(link) => link.transferred(),
             _ => 0,
         }

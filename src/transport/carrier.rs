@@ -1,7 +1,7 @@
-//! The links that can carry a session.
+//! The links that cross a network, and so can carry a session.
 
 use super::{
-    Fault,
+    Capabilities, Fault,
     tcp::TcpLink,
     verbs::{InDoubt, VerbsLink},
 };
@@ -53,6 +53,15 @@ impl Sink for Carrier {
 }
 
 impl Carrier {
+    #[inline]
+    pub(super) fn capabilities(&self) -> Capabilities {
+        let with_socket = Capabilities { is_connected: true, has_descriptor: true, ..Capabilities::default() };
+        match self {
+            Self::Tcp(link) => Capabilities { is_costly_to_poll: true, is_long: link.is_long(), ..with_socket },
+            Self::Rdma(_) => Capabilities { is_one_sided: true, ..with_socket },
+        }
+    }
+
     pub(super) fn on_nic(&self) -> Option<&VerbsLink> {
         if let Self::Rdma(link) = self { Some(link) } else { None }
     }
@@ -71,6 +80,7 @@ impl Carrier {
         }
     }
 
+    #[inline]
     pub(super) fn flush(&mut self) -> Result<bool, Fault> {
         match self {
             Self::Tcp(link) => Ok(link.flush()),

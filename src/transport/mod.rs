@@ -11,6 +11,7 @@ pub(crate) mod verbs;
 use std::{io, sync::Arc, time::Duration};
 
 pub(crate) use any::{AnyLink, Export};
+pub(crate) use carrier::Carrier;
 pub(crate) use loopback::Loopback;
 pub(crate) use resumable::{Change, Mender, ResumableLink};
 

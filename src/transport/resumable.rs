@@ -102,16 +102,11 @@ pub(crate) struct Change {
 
 impl State {
     fn capabilities(&self) -> Capabilities {
-        let with_socket = Capabilities { is_connected: true, has_descriptor: true, ..Capabilities::default() };
-        match self.slot.adopted() {
-            Some(Carrier::Tcp(link)) => {
-                Capabilities { is_costly_to_poll: true, is_long: link.is_long(), ..with_socket }
-            }
-            Some(Carrier::Rdma(link)) => {
-                Capabilities { is_one_sided: self.first_nics == Some(link.nics()), ..with_socket }
-            }
-            None => Capabilities { has_descriptor: false, ..with_socket },
-        }
+        let Some(carrier) = self.slot.adopted() else {
+            return Capabilities { is_connected: true, ..Capabilities::default() };
+        };
+        let is_one_sided = carrier.on_nic().is_some_and(|link| self.first_nics == Some(link.nics()));
+        Capabilities { is_one_sided, ..carrier.capabilities() }
     }
 
     /// Hanging up wakes both connection managers.

@@ -9,6 +9,7 @@ use nix::unistd::getuid;
 use super::finding::Finding;
 use super::{read_number, shared_memory};
 use crate::units::bytes;
+use nearwire::internals::available_memory;
 
 /// An endpoint's own descriptors, those of handshakes under way, and a few for the program.
 const SPARE_DESCRIPTORS: u64 = 32;
@@ -76,10 +77,6 @@ fn threads_of_user() -> u64 {
     let statuses = processes.filter_map(|entry| fs::read_to_string(entry.path().join("status")).ok());
     let own = statuses.filter(|status| field(status, "Uid:") == Some(getuid().as_raw().into()));
     own.filter_map(|status| field(&status, "Threads:")).sum()
-}
-
-fn available_memory() -> Option<u64> {
-    fs::read_to_string("/proc/meminfo").ok().and_then(|text| field(&text, "MemAvailable:")).map(|kib| kib << 10)
 }
 
 /// Pools take memory only when they are used, and stop short of what is free. So no limit is a fault.

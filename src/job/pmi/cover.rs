@@ -14,7 +14,6 @@ use crate::{
 const PREFIX: &str = "keyed-";
 
 /// The job key and this rank's seed, if addresses are covered.
-#[derive(Default)]
 pub(in crate::job) struct Cover(Option<(Vec<u8>, Secret)>);
 
 impl Cover {

@@ -34,12 +34,7 @@ use crate::{
     lock::lock,
     log::{Size, first_time, log},
     stats::{Gauge, Stats},
-    sys::{
-        cgroup,
-        fork::Birth,
-        host::{self, page_size},
-        segment::{self, SegmentResult},
-    },
+    sys::{cgroup, fork::Birth, headroom, host::page_size, segment::SegmentResult},
 };
 
 /// Other processes in the cgroup may be reserving too, so its limit is read again after this many bytes.
@@ -228,8 +223,8 @@ impl BufferPool {
             Slot::private(len)
         })?;
         for at in (0..len).step_by(RESERVED_AT_ONCE) {
-            segment::check_memory(len - at + headroom)?;
-            segment::check_machine(len - at)?;
+            headroom::check_memory(len - at + headroom)?;
+            headroom::check_machine(len - at)?;
             let reserved = slot.reserve(at, RESERVED_AT_ONCE.min(len - at));
             reserved.map_err(|error| format!("cannot reserve {}: {error}", Size(len as u64)))?;
         }
@@ -245,7 +240,7 @@ impl BufferPool {
         }
         let (free, limit) = match cgroup::tightest_memory() {
             Some(memory) => (memory.free(), memory.limit),
-            None => (host::available_memory()?, 0),
+            None => (headroom::available_memory()?, 0),
         };
         let stock = lock(&self.stock);
         // A buffer may be lent to many, and `len` has been booked.

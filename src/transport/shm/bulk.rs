@@ -15,7 +15,7 @@ use super::layout::{FULL_LEN, LARGEST_BULK, SMALLEST_BULK, Side};
 use crate::{
     log::{Size, first_time, log},
     ring::{CELL_LEN, Cells, Mapped, Placement, Record, Writer},
-    sys::{Mapping, host::coarse_now, segment},
+    sys::{Mapping, headroom, host::coarse_now},
     wire::{Header, Kind},
 };
 
@@ -160,7 +160,7 @@ impl BulkRing {
 
     fn reserve(&self, Placement { at, len, .. }: Placement) -> bool {
         let size = Size(len as u64);
-        let reserved = segment::check_memory(len).and_then(|()| {
+        let reserved = headroom::check_memory(len).and_then(|()| {
             let advice = "Give /dev/shm more space (`docker run --shm-size`), or set NEARWIRE_SHM_DIR=none";
             self.mapping.reserve(at, len).map_err(|error| format!("cannot reserve {size}: {error}. {advice}"))
         });

@@ -19,7 +19,7 @@ use crate::{
     memory::Registrar,
     stats::Stats,
     sys::{
-        segment,
+        headroom,
         verbs::{Access, CompletionQueue, Device, Event, Pages, abi, locked_memory_limit},
     },
 };
@@ -112,7 +112,7 @@ impl Nic {
         let bytes = (receives + sends) * PACKET;
         let share = Share::new(bytes);
         // Registering faults the pages in, and past a cgroup's limit the kernel would kill for them.
-        segment::check_memory(bytes)
+        headroom::check_memory(bytes)
             .map_err(|why| format!("the buffers for {} do not fit, as it {why}", device.name))?;
         let failed = |step| move |error| explain(&device.name, step, &error, bytes + PACKET);
         let pool = Pages::new(device, bytes, Access::LOCAL_WRITE).map_err(failed("register buffers"))?;

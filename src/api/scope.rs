@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::{Collective, Endpoint, Timed, raw::Until};
 use crate::{
     Element, Error, ErrorKind, Filter, PeerId, Result, Scalar, Source, Status, Tag, Target,
-    buffer::{Buffer, Loan},
+    buffer::{Buffer, RawSlice},
     engine::{
         Engine,
         call::{Call, without_buffer},
@@ -97,10 +97,10 @@ impl<'buffers> Scope<'_, 'buffers> {
     ) -> Result<Scoped> {
         let (source, filter) = (self.endpoint.engine.use_source(source.into())?, filter.into());
         // SAFETY: the borrow outlasts the scope, whose drop ends the operation. Only `run` owns a scope.
-        let loan = unsafe { Loan::new(buffer.as_mut_ptr(), buffer.len()) };
+        let slice = unsafe { RawSlice::new(buffer.as_mut_ptr(), buffer.len()) };
         self.begin(
             #[inline(always)]
-            |engine| Ok(engine.begin_receive(source, filter, loan, Owner::KEEP)),
+            |engine| Ok(engine.begin_receive(source, filter, slice, Owner::KEEP)),
         )
     }
 

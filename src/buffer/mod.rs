@@ -30,14 +30,14 @@ const OUTGROWS_THE_CACHE: usize = 32 << 20;
 
 /// Contiguous memory that a caller has lent. Unlike a [`Buffer`] it has nothing to drop, so it stays in registers.
 #[derive(Clone, Copy)]
-pub(crate) struct Loan {
+pub(crate) struct RawSlice {
     start: *mut u8,
     len: usize,
 }
 
-impl Loan {
+impl RawSlice {
     /// # Safety
-    /// `len` bytes at `start` must stay readable while the loan is used. If it is given to a receive, they must stay
+    /// `len` bytes at `start` must stay readable while the slice is used. If it is given to a receive, they must stay
     /// writable too, with no Rust reference to them in use.
     #[inline(always)]
     pub unsafe fn new(start: *const u8, len: usize) -> Self {
@@ -50,9 +50,9 @@ impl Loan {
     }
 }
 
-impl From<Loan> for Buffer {
+impl From<RawSlice> for Buffer {
     #[inline]
-    fn from(Loan { start, len }: Loan) -> Self {
+    fn from(RawSlice { start, len }: RawSlice) -> Self {
         Self { start, len, backing: Backing::Lent }
     }
 }
@@ -115,14 +115,14 @@ impl From<Vec<u8>> for Buffer {
 
 impl Buffer {
     /// # Safety
-    /// As for [`Loan::new`].
+    /// As for [`RawSlice::new`].
     #[inline]
     pub unsafe fn lent(start: *const u8, len: usize) -> Self {
-        Loan { start: start.cast_mut(), len }.into()
+        RawSlice { start: start.cast_mut(), len }.into()
     }
 
     /// # Safety
-    /// As for [`Loan::new`], for as long as `owner` lives.
+    /// As for [`RawSlice::new`], for as long as `owner` lives.
     pub unsafe fn shared(start: *mut u8, len: usize, owner: Keeper) -> Self {
         Self { start, len, backing: Backing::Shared(owner) }
     }
@@ -136,18 +136,18 @@ impl Buffer {
         unsafe { Self::shared(start, len, owner) }
     }
 
-    /// Makes this the loan's memory, and frees what it owned.
+    /// Makes this the slice's memory, and frees what it owned.
     #[inline(always)]
-    pub fn borrow(&mut self, loan: Loan) {
+    pub fn borrow(&mut self, slice: RawSlice) {
         if !matches!(self.backing, Backing::Lent) {
             self.free();
         }
-        (self.start, self.len) = (loan.start, loan.len);
+        (self.start, self.len) = (slice.start, slice.len);
     }
 
     #[inline(always)]
     pub fn clear(&mut self) {
-        self.borrow(Loan { start: ptr::null_mut(), len: 0 });
+        self.borrow(RawSlice { start: ptr::null_mut(), len: 0 });
     }
 
     #[inline(never)]
@@ -215,7 +215,7 @@ impl Buffer {
     /// As [`into_vec`](Self::into_vec), with whatever else held the memory. The buffer is left empty.
     #[inline(always)]
     pub fn take_owner(&mut self) -> (Vec<u8>, Option<Keeper>) {
-        let keeper = if self.is_vec() { None } else { self.reduce_to_vec() };
+        let keeper = if self.is_vec() { None } else { self.take_keeper() };
         (self.start, self.len) = (ptr::null_mut(), 0);
         let Backing::Owned(bytes) = &mut self.backing else { return (Vec::new(), keeper) };
         let bytes = std::mem::take(bytes);
@@ -225,13 +225,13 @@ impl Buffer {
 
     /// Leaves the buffer's vector or nothing, and gives its keeper.
     #[inline(never)]
-    fn reduce_to_vec(&mut self) -> Option<Keeper> {
+    fn take_keeper(&mut self) -> Option<Keeper> {
         match std::mem::replace(&mut self.backing, Backing::Lent) {
             Backing::Shared(keeper) => return Some(keeper),
             Backing::Owned(bytes) => self.backing = Backing::Owned(bytes),
             Backing::Charged(charged) => {
                 *self = charged.0;
-                return self.reduce_to_vec();
+                return self.take_keeper();
             }
             _ => {}
         }
@@ -297,7 +297,7 @@ impl Buffer {
     pub fn own(&mut self, bytes: Vec<u8>) {
         let mut bytes = ManuallyDrop::new(bytes);
         let (start, len) = (bytes.as_mut_ptr(), bytes.len());
-        self.borrow(Loan { start, len });
+        self.borrow(RawSlice { start, len });
         // SAFETY: these are the parts of a vector that is not dropped.
         let bytes = unsafe { Vec::from_raw_parts(start, len, bytes.capacity()) };
         std::mem::forget(std::mem::replace(&mut self.backing, Backing::Owned(bytes)));

@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, ptr, sync::Arc};
 
-use super::{Backing, Buffer, Keeper, Loan, OUTGROWS_THE_CACHE, Reducer, Room, Span};
+use super::{Backing, Buffer, Keeper, OUTGROWS_THE_CACHE, RawSlice, Reducer, Room, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Area {
@@ -39,7 +39,7 @@ impl Extent {
 
 /// Private memory for partial results. The buffers that are lent out of it keep it alive.
 pub(crate) struct Scratch {
-    memory: Loan,
+    memory: RawSlice,
     keeper: Option<Keeper>,
 }
 
@@ -49,7 +49,7 @@ unsafe impl Send for Scratch {}
 impl Default for Scratch {
     #[inline]
     fn default() -> Self {
-        Self { memory: Loan { start: ptr::null_mut(), len: 0 }, keeper: None }
+        Self { memory: RawSlice { start: ptr::null_mut(), len: 0 }, keeper: None }
     }
 }
 
@@ -68,14 +68,14 @@ impl Scratch {
     #[cold]
     fn replace(&mut self, len: usize) -> bool {
         let Some(mut bytes) = Buffer::zeroed(len).map(Buffer::into_vec) else { return false };
-        *self = Self { memory: Loan { start: bytes.as_mut_ptr(), len }, keeper: Some(Arc::new(bytes)) };
+        *self = Self { memory: RawSlice { start: bytes.as_mut_ptr(), len }, keeper: Some(Arc::new(bytes)) };
         true
     }
 }
 
 pub(crate) struct Operands {
-    data: Loan,
-    input: Loan,
+    data: RawSlice,
+    input: RawSlice,
     /// What holds the input, unless that is borrowed.
     _input_keeper: Option<Keeper>,
     pub scratch: Scratch,
@@ -91,8 +91,8 @@ impl Operands {
     #[inline]
     pub unsafe fn new(data: *mut [u8], input: *const [u8], input_keeper: Option<Keeper>) -> Self {
         Self {
-            data: Loan { start: data.cast(), len: data.len() },
-            input: Loan { start: input.cast_mut().cast(), len: input.len() },
+            data: RawSlice { start: data.cast(), len: data.len() },
+            input: RawSlice { start: input.cast_mut().cast(), len: input.len() },
             _input_keeper: input_keeper,
             scratch: Scratch::default(),
         }

@@ -3,7 +3,7 @@
 use std::{rc::Rc, time::Duration};
 
 use super::{
-    claims::{ConnectionState, Marks},
+    claims::{ConnectionState, Proofs},
     context::Context,
     control::{ControlConnection, ControlError},
     encryption, fetch,
@@ -156,14 +156,14 @@ async fn admit(
         backoff.wait(&context.reactor).await;
     }
     // The thread may end before it reads the answer to an offer. The dialler would have a link, and see a death.
-    if context.stopping.get() || (session.is_none() && context.meets_until.get().is_some()) {
+    if context.stopping.get() || (session.is_none() && context.drain_deadline.get().is_some()) {
         return Ok(());
     }
     if session.as_ref().is_some_and(|session| session.is_over()) {
         return control.send(&Setup::Reject { verdict: Verdict::Forgotten, reason: FORGOTTEN.into() }).await;
     }
-    let marks = Marks { token: intro.rejoin.map(|it| it.token), certified_name: control.certified_name() };
-    if !context.claims.admits(identity, &marks) {
+    let proofs = Proofs { token: intro.rejoin.map(|it| it.token), certified_name: control.certified_name() };
+    if !context.claims.admits(identity, &proofs) {
         return control.send(&Setup::Reject { verdict: Verdict::TryAgain, reason: BUSY.into() }).await;
     }
     let claim = context.claim(identity, ConnectionState::Accepting);

@@ -35,7 +35,7 @@ struct Connection {
 
 /// What a peer has shown besides its identity, which anyone can state.
 #[derive(PartialEq, Eq)]
-pub(super) struct Marks {
+pub(super) struct Proofs {
     pub token: Option<Token>,
     pub certified_name: Option<String>,
 }
@@ -44,7 +44,7 @@ pub(super) struct Marks {
 pub(super) struct Claims {
     connections: RefCell<HashMap<Identity, Connection>>,
     /// The links that are not known to be broken, each with what its peer showed.
-    links: RefCell<HashMap<Identity, (LinkId, Marks)>>,
+    links: RefCell<HashMap<Identity, (LinkId, Proofs)>>,
     /// Those of them that are [unconfirmed](ConnectionState::Unconfirmed).
     unconfirmed: RefCell<HashSet<LinkId>>,
     accepting: Cell<usize>,
@@ -64,10 +64,10 @@ impl Claims {
 
     /// Whether a dialler may set a link up. An endpoint that dials has no link, so if this side has one, that is broken.
     /// But anyone can state an identity, and only the token shows that the dialler is the same endpoint.
-    pub fn admits(&self, identity: Identity, marks: &Marks) -> bool {
+    pub fn admits(&self, identity: Identity, proofs: &Proofs) -> bool {
         match self.state(identity) {
             Some(ConnectionState::Linked(_) | ConnectionState::Unconfirmed) => {
-                marks.token.is_some() && self.links.borrow()[&identity].1 == *marks
+                proofs.token.is_some() && self.links.borrow()[&identity].1 == *proofs
             }
             state => state.is_none(),
         }
@@ -75,12 +75,12 @@ impl Claims {
 
     /// Whether there is a link with this identity, whose peer has proved another name.
     pub fn has_other_name(&self, identity: Identity, name: Option<&str>) -> bool {
-        self.links.borrow().get(&identity).is_some_and(|(_, marks)| marks.certified_name.as_deref() != name)
+        self.links.borrow().get(&identity).is_some_and(|(_, proofs)| proofs.certified_name.as_deref() != name)
     }
 
     /// Whether there is a link with this identity, whose peer gave this token.
     pub fn has_token(&self, identity: Identity, token: Token) -> bool {
-        self.links.borrow().get(&identity).is_some_and(|(_, marks)| marks.token == Some(token))
+        self.links.borrow().get(&identity).is_some_and(|(_, proofs)| proofs.token == Some(token))
     }
 
     /// No other connection with the identity may be being set up.
@@ -137,8 +137,8 @@ pub(super) struct Claim<'a> {
 
 impl Claim<'_> {
     /// The identity and the credit are a link's from now on.
-    pub fn link(mut self, link: LinkId, marks: Marks) {
-        self.claims.links.borrow_mut().insert(self.identity, (link, marks));
+    pub fn link(mut self, link: LinkId, proofs: Proofs) {
+        self.claims.links.borrow_mut().insert(self.identity, (link, proofs));
         self.grant = Grant::default();
     }
 
@@ -169,12 +169,12 @@ mod tests {
     fn only_the_token_and_the_name_of_a_link_let_another_take_its_place() {
         let (claims, identity) = (Claims::default(), Identity([1; 16]));
         let (old, new) = (LinkId { identity, watcher: 1 }, LinkId { identity, watcher: 2 });
-        let marks = |token, name: &str| Marks { token, certified_name: Some(name.into()) };
+        let proofs = |token, name: &str| Proofs { token, certified_name: Some(name.into()) };
         let diallers = [(None, "a"), (Some([7; 16]), "a"), (Some([8; 16]), "a"), (Some([7; 16]), "b")];
-        let admitted = || diallers.map(|(token, name)| claims.admits(identity, &marks(token, name)));
-        claims.links.borrow_mut().insert(identity, (old, marks(None, "a")));
+        let admitted = || diallers.map(|(token, name)| claims.admits(identity, &proofs(token, name)));
+        claims.links.borrow_mut().insert(identity, (old, proofs(None, "a")));
         assert_eq!(admitted(), [false; 4]);
-        claims.links.borrow_mut().insert(identity, (new, marks(Some([7; 16]), "a")));
+        claims.links.borrow_mut().insert(identity, (new, proofs(Some([7; 16]), "a")));
         claims.unlink(old);
         assert_eq!(admitted(), [false, true, false, false]);
         claims.unlink(new);

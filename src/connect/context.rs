@@ -62,7 +62,7 @@ pub(super) struct Context {
     /// Dials by `host:port`.
     pub tickets: RefCell<HashMap<u64, TaskId>>,
     /// Once this is set, only a dialler that has a session is admitted. Other handshakes may run on until then.
-    pub meets_until: Cell<Option<Moment>>,
+    pub drain_deadline: Cell<Option<Moment>>,
     /// From now on no dialler is admitted.
     pub stopping: Cell<bool>,
     pub stopped: Cell<bool>,
@@ -88,7 +88,7 @@ impl Context {
             sessions: Sessions::default(),
             dials: RefCell::default(),
             tickets: RefCell::default(),
-            meets_until: Cell::new(None),
+            drain_deadline: Cell::new(None),
             stopping: Cell::new(false),
             stopped: Cell::new(false),
             common,

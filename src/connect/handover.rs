@@ -3,12 +3,12 @@
 use std::{rc::Rc, time::Duration};
 
 use super::{
-    claims::{Claim, Marks},
+    claims::{Claim, Proofs},
     context::Context,
     control::ControlConnection,
     liveness,
     messages::{Established, LinkId, Place},
-    resume::Keeper,
+    resume::SessionTask,
     sessions::{Agreement, Session},
 };
 use crate::{
@@ -39,7 +39,7 @@ pub(super) fn hand_over(
                 liveness::watch(context.clone(), identity, link.place, link.socket.clone(), link.remote.is_some());
             LinkId { identity, watcher: context.reactor.spawn(watcher) }
         });
-    claim.link(id, marks(theirs, &link));
+    claim.link(id, proofs(theirs, &link));
     context.announce(id, link);
 }
 
@@ -52,14 +52,14 @@ pub(super) fn hold_back(
     mut link: Box<Established>,
 ) {
     let Some(session) = start_session(context, handshake, &claim, theirs, &mut link) else { return };
-    claim.link(session.id(), marks(theirs, &link));
+    claim.link(session.id(), proofs(theirs, &link));
     context.claims.set_confirmed(session.id(), false);
     session.unconfirmed.replace(Some(link));
     session.lose_link(None);
 }
 
-fn marks(theirs: &Intro, link: &Established) -> Marks {
-    Marks { token: theirs.rejoin.map(|it| it.token), certified_name: link.certified_name.clone() }
+fn proofs(theirs: &Intro, link: &Established) -> Proofs {
+    Proofs { token: theirs.rejoin.map(|it| it.token), certified_name: link.certified_name.clone() }
 }
 
 /// Set-up is over. If the link can be resumed, this wraps it in a session.
@@ -73,13 +73,13 @@ fn start_session(
     control.pass_encryption_to(&mut link.link);
     context.reactor.forget(&link.socket);
     let agreement = agree(context, transcript, claim, theirs, link)?;
-    let (resumable, mender) = ResumableLink::new(link.link.take_carrier()?, link.socket.clone());
+    let (resumable, handle) = ResumableLink::new(link.link.take_carrier()?, link.socket.clone());
     link.link = AnyLink::Resumable(resumable);
     let only_dials = claim.is_accepting && theirs.rejoin.is_none_or(|it| it.port == 0);
     let place = if only_dials { Place::Unknown } else { link.place };
     let shared = (context.common.clone(), context.reactor.clone());
-    let session = Rc::new(Session::new(shared, claim.identity, agreement, mender, (place, link.route.kind)));
-    Keeper::spawn(context, &session);
+    let session = Rc::new(Session::new(shared, claim.identity, agreement, handle, (place, link.route.kind)));
+    SessionTask::spawn(context, &session);
     liveness::watch_session(context, &session, link.socket.clone(), link.remote.is_some());
     Some(session)
 }

@@ -4,22 +4,22 @@ use std::{io, rc::Rc};
 
 use super::context::Context;
 use crate::{
-    inspect::Responder,
+    inspect::Server,
     log::log,
     sys::{Interest, limits},
 };
 
-pub(super) fn open() -> Option<Responder> {
-    Responder::open().inspect_err(warn).ok()
+pub(super) fn open() -> Option<Server> {
+    Server::open().inspect_err(warn).ok()
 }
 
-pub(super) async fn serve(context: Rc<Context>, responder: Responder) {
-    if let Err(error) = context.reactor.watch(&responder, Interest::Input) {
+pub(super) async fn serve(context: Rc<Context>, server: Server) {
+    if let Err(error) = context.reactor.watch(&server, Interest::Input) {
         return warn(&error);
     }
     loop {
         context.reactor.pause(None).await;
-        if let Err(error) = responder.answer(&context.common.stats, &context.common.profile.name) {
+        if let Err(error) = server.answer(&context.common.stats, &context.common.profile.name) {
             return warn(&error);
         }
     }

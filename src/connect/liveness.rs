@@ -7,14 +7,14 @@ use super::{
     keepalive::{self, KernelLimit, probe_interval},
     messages::{LinkId, Place, Report},
     probe,
-    pulse::{Delay, Pulse},
     sessions::Session,
+    stall::{Delay, StallDetector},
 };
 use crate::{
     Error, ErrorKind,
     address::Identity,
     log::{first_time, log},
-    sys::{Interest, Moment, Socket, Vitals, limits, socket::is_from_the_network},
+    sys::{Interest, Moment, Socket, TcpHealth, limits, socket::is_from_the_network},
 };
 
 /// While its node answers, a link may stall for this many times the time-out. Congestion starves a few links for long.
@@ -80,23 +80,23 @@ async fn watch_tcp(
         keepalive::enable(socket, soonest);
     }
     let interval = probe_interval(soonest);
-    let mut vitals = socket.vitals();
-    let (mut pulse, mut kernel) = (Pulse::new(vitals, Moment::now()), KernelLimit::new(socket));
+    let mut health = socket.health();
+    let (mut detector, mut kernel) = (StallDetector::new(health, Moment::now()), KernelLimit::new(socket));
     let has_answered = Rc::new(Cell::new(false));
     let what = loop {
         let next_reading = Moment::now() + interval / 2;
-        while vitals.is_dropped_here && !next_reading.has_passed() && socket.is_intact() {
+        while health.is_dropped_here && !next_reading.has_passed() && socket.is_intact() {
             socket.push();
             if context.reactor.pause(Some(Moment::now() + PUSH_INTERVAL)).await {
                 return None;
             }
-            vitals = socket.vitals();
+            health = socket.health();
         }
         if context.reactor.pause(Some(next_reading)).await || session.is_some_and(|it| it.link.has_nic_failed()) {
             return None;
         }
-        vitals = socket.vitals();
-        let Delay { silence, stall, recovery } = pulse.take(vitals, has_answered.take(), Moment::now());
+        health = socket.health();
+        let Delay { silence, stall, recovery } = detector.take(health, has_answered.take(), Moment::now());
         session.inspect(|session| session.note_silence(silence >= 2 * interval));
         // An idle connection may have heard nothing for one interval before the cut began.
         if silence >= timeout + interval {
@@ -108,7 +108,7 @@ async fn watch_tcp(
         }
         if stall >= timeout + interval && silence < timeout && first_time("stall") {
             let peer = socket.remote().map_or("a peer".into(), |remote| format!("the peer at {remote}"));
-            log!(WARN, "still waiting for {peer}: {}{}", stalled(), advice_on_stall(&vitals));
+            log!(WARN, "still waiting for {peer}: {}{}", stalled(), advice_on_stall(&health));
         }
         // Both kernels may have backed off so far that neither sends anything in time. One question is out at a time.
         if silence >= timeout / 2 && Rc::strong_count(&has_answered) == 1 {
@@ -126,20 +126,20 @@ async fn watch_tcp(
     // A goodbye would wait behind what is stalled, and a reset may get through. Without it the peer only learns later.
     let _ = socket.set_linger(Some(Duration::ZERO));
     let message =
-        format!("is unreachable: {what}{}; NEARWIRE_TIMEOUT is {timeout:?}", advice_on_stall(&socket.vitals()));
+        format!("is unreachable: {what}{}; NEARWIRE_TIMEOUT is {timeout:?}", advice_on_stall(&socket.health()));
     Some(Error::new(ErrorKind::Unreachable, message))
 }
 
 /// A sentence to append, if the connection's data does not get through.
-pub(crate) fn advice_on_stall(vitals: &Vitals) -> String {
-    if !vitals.is_resending {
+pub(crate) fn advice_on_stall(health: &TcpHealth) -> String {
+    if !health.is_resending {
         return String::new();
     }
     format!(
         ". If small packets pass and large ones do not, check the MTU, which is {} here: try `ping -M do -s {}`, and \
          the sysctl net.ipv4.tcp_mtu_probing=1. Heavy congestion looks the same",
-        vitals.mtu,
-        vitals.mtu.saturating_sub(48)
+        health.mtu,
+        health.mtu.saturating_sub(48)
     )
 }
 

@@ -31,8 +31,8 @@ impl Manager {
         let common = Arc::new(Common::new(config, secret, tls).map_err(prepare)?);
         let (address, poller, shared) = (listeners.address.clone(), Poller::new().map_err(prepare)?, common.clone());
         acceptor::keep_a_spare_descriptor();
-        let responder = inspection::open();
-        let thread = host::spawn_without_signals("nearwire", move || thread::run(shared, poller, listeners, responder));
+        let server = inspection::open();
+        let thread = host::spawn_without_signals("nearwire", move || thread::run(shared, poller, listeners, server));
         let thread = thread.map_err(|error| {
             let message = format!("cannot start the endpoint's thread: {}", limits::explain_thread_failure(&error));
             Error::new(ErrorKind::System, message).caused_by(&error)

@@ -65,8 +65,8 @@ pub(crate) enum Command {
     },
     /// Asks for [`Report::Alarm`] at this time, in place of any that has not rung.
     Alarm(Moment),
-    /// From now on only sessions get new links. Asks for [`Report::MetAll`].
-    StopMeeting,
+    /// From now on only sessions get new links. Asks for [`Report::Drained`].
+    Drain,
     /// Sockets may linger until this time.
     Stop(Moment),
 }
@@ -123,7 +123,7 @@ pub(crate) enum Report {
     PoolChanged,
     Alarm,
     /// The handshakes that were under way have ended, or have had their time.
-    MetAll,
+    Drained,
     /// The thread is about to end, so joining it will not block. This comes even after a panic.
     Stopped,
 }

@@ -9,7 +9,7 @@
 //! | `fetch`, `accept`, `acceptor`, `dial`, `inspection` | The tasks that the loop runs |
 //! | `relink`, `redial`, `resume`, `handover` | From a link to the engine, and from one link to the next |
 //! | `negotiation`, `shm`, `queue_pair`, `rdma`, `selection` | From a finished handshake to a link |
-//! | `probe`, `pulse`, `liveness` | Whether a peer lives |
+//! | `probe`, `stall`, `liveness` | Whether a peer lives |
 //! | `failure`, `search` | Finding a listener |
 //! | `context`, `keepalive`, `control`, `encryption` | What all tasks share, the control connection, and TLS on it |
 //! | `evidence`, `mailbox`, `catalogue`, `reactor`, `messages`, `common`, `claims`, `sessions`, `strangers`, `linger`, `audit`, `listeners` | The parts of that |
@@ -42,7 +42,6 @@ mod name;
 mod negotiation;
 mod network;
 mod probe;
-mod pulse;
 mod queue_pair;
 mod rdma;
 mod reactor;
@@ -53,6 +52,7 @@ mod search;
 mod selection;
 mod sessions;
 mod shm;
+mod stall;
 mod strangers;
 mod thread;
 

@@ -176,7 +176,7 @@ impl Negotiation<'_, '_> {
                 reserved_credit: theirs.has_reserved_credit,
                 extended: theirs.is_extended && theirs.has_reserved_credit,
                 lends: crosses_memory,
-                lends_only_users: false,
+                allows_pull_only_of_users: false,
                 pulls: crosses_memory,
                 passes_files,
                 is_own_user: self.control.credentials.is_some_and(|other| host::is_own_user(other.uid)),

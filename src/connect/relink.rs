@@ -67,7 +67,7 @@ pub(super) async fn relink(
     session.report_change();
     context.reactor.forget(&new.socket);
     liveness::watch_session(context, session, new.socket, new.remote.is_some());
-    context.reactor.wake(session.keeper.get());
+    context.reactor.wake(session.task.get());
     Ok(())
 }
 

@@ -13,12 +13,12 @@ use super::{
 use crate::{Error, ErrorKind, transport::Fault};
 
 /// Lists the session for as long as its task lasts, however that ends.
-pub(super) struct Keeper {
+pub(super) struct SessionTask {
     context: Rc<Context>,
     session: Rc<Session>,
 }
 
-impl Drop for Keeper {
+impl Drop for SessionTask {
     fn drop(&mut self) {
         let (mut sessions, identity) = (self.context.sessions.borrow_mut(), self.session.identity);
         if sessions.get(&identity).is_some_and(|listed| Rc::ptr_eq(listed, &self.session)) {
@@ -30,11 +30,11 @@ impl Drop for Keeper {
     }
 }
 
-impl Keeper {
+impl SessionTask {
     pub fn spawn(context: &Rc<Context>, session: &Rc<Session>) {
         let earlier = context.sessions.borrow_mut().insert(session.identity, session.clone());
         earlier.inspect(|earlier| earlier.end(explain_reset().into()));
-        session.keeper.set(context.reactor.spawn(Self { context: context.clone(), session: session.clone() }.run()));
+        session.task.set(context.reactor.spawn(Self { context: context.clone(), session: session.clone() }.run()));
     }
 
     async fn run(self) {

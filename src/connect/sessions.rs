@@ -19,7 +19,7 @@ use crate::{
     log::log,
     proto::handshake::SessionKey,
     sys::{Moment, Socket},
-    transport::{Fault, Mender},
+    transport::{Fault, SessionHandle},
 };
 
 /// Without `NEARWIRE_RESUME`, the news of a death waits only this long for a peer that cannot be dialled.
@@ -53,10 +53,10 @@ pub(super) struct Session {
     reactor: Rc<Reactor>,
     pub identity: Identity,
     pub agreement: Agreement,
-    pub link: Mender,
+    pub link: SessionHandle,
     pub place: Cell<Place>,
     /// The task that makes new links.
-    pub keeper: Cell<TaskId>,
+    pub task: Cell<TaskId>,
     /// The task that watches the current link, and its socket.
     pub watcher: Cell<Option<(TaskId, Arc<Socket>)>>,
     /// How many links there have been since the first, and the kind of the latest.
@@ -100,10 +100,10 @@ impl Session {
         (common, reactor): (Arc<Common>, Rc<Reactor>),
         identity: Identity,
         agreement: Agreement,
-        link: Mender,
+        link: SessionHandle,
         (place, kind): (Place, RouteKind),
     ) -> Self {
-        let (keeper, watcher, is_silent, outage, has_ended, ending, unconfirmed) = Default::default();
+        let (task, watcher, is_silent, outage, has_ended, ending, unconfirmed) = Default::default();
         let (place, latest) = (Cell::new(place), Cell::new((0, kind)));
         Self {
             common,
@@ -112,7 +112,7 @@ impl Session {
             agreement,
             link,
             place,
-            keeper,
+            task,
             watcher,
             latest,
             is_silent,
@@ -125,7 +125,7 @@ impl Session {
 
     /// To the engine and to the claims, all of a session's links are one.
     pub fn id(&self) -> LinkId {
-        LinkId { identity: self.identity, watcher: self.keeper.get() }
+        LinkId { identity: self.identity, watcher: self.task.get() }
     }
 
     pub fn is_over(&self) -> bool {
@@ -138,7 +138,7 @@ impl Session {
 
     pub fn note_silence(&self, is_silent: bool) {
         if self.is_silent.replace(is_silent) != is_silent {
-            self.reactor.wake(self.keeper.get());
+            self.reactor.wake(self.task.get());
         }
     }
 
@@ -146,12 +146,12 @@ impl Session {
     pub fn lose_link(&self, given_up: Option<Error>) {
         let (Agreement { patience, is_asked_for, .. }, fault) = (&self.agreement, self.retire());
         let (fault, patience) = match (fault, given_up) {
-            (Some(fault), _) if !fault.is_the_links() => (fault, Duration::ZERO),
+            (Some(fault), _) if !fault.is_link_failure() => (fault, Duration::ZERO),
             // It has been out of reach for the time-out already.
             (_, Some(error)) => (error.into(), patience.saturating_sub(self.common.config.timeout)),
             (fault, None) => (fault.unwrap_or(Fault::Lost(None)), *patience),
         };
-        if patience.is_zero() || !fault.is_the_links() || self.link.has_goodbye() {
+        if patience.is_zero() || !fault.is_link_failure() || self.link.has_goodbye() {
             return self.end(fault);
         }
         let is_brief = !is_asked_for && matches!(fault, Fault::Lost(_));
@@ -161,7 +161,7 @@ impl Session {
     /// Both sides have agreed on another link.
     pub fn leave_link(&self) {
         let fault = self.retire();
-        if fault.as_ref().is_some_and(|fault| !fault.is_the_links()) || self.link.has_goodbye() {
+        if fault.as_ref().is_some_and(|fault| !fault.is_link_failure()) || self.link.has_goodbye() {
             return self.end(fault.unwrap_or(Fault::Lost(None)));
         }
         if let Some(outage) = &mut *self.outage.borrow_mut() {
@@ -177,7 +177,7 @@ impl Session {
         let outage = Outage { since, deadline: since + patience, is_brief, fault, tried: String::new() };
         outage.cause().inspect(|cause| log!(DEBUG, "{} {cause}. Its link may be made again", self.agreement.peer_name));
         self.outage.replace(Some(outage));
-        self.reactor.wake(self.keeper.get());
+        self.reactor.wake(self.task.get());
     }
 
     fn retire(&self) -> Option<Fault> {
@@ -204,6 +204,6 @@ impl Session {
     pub fn end(&self, fault: Fault) {
         self.has_ended.set(true);
         self.ending.set(self.ending.take().or(Some(fault)));
-        self.reactor.wake(self.keeper.get());
+        self.reactor.wake(self.task.get());
     }
 }

@@ -18,7 +18,7 @@ use super::{
     reactor::{Backoff, Reactor, TaskId},
 };
 use crate::{
-    inspect::Responder,
+    inspect::Server,
     sys::{Interest, Moment, Poller, cgroup::Group, clock::HEARTBEAT},
 };
 
@@ -49,7 +49,7 @@ impl Drop for CancelTasks<'_> {
     }
 }
 
-pub(super) fn run(common: Arc<Common>, poller: Poller, listeners: Listeners, responder: Option<Responder>) {
+pub(super) fn run(common: Arc<Common>, poller: Poller, listeners: Listeners, server: Option<Server>) {
     let _stopped = ReportStopped(&common);
     let context = Rc::new(Context::new(common.clone(), poller, listeners.local_address, listeners.address.port()));
     let reactor = &context.reactor;
@@ -58,8 +58,8 @@ pub(super) fn run(common: Arc<Common>, poller: Poller, listeners: Listeners, res
         listeners.sockets.into_iter().map(|listener| reactor.spawn(acceptor::serve(context.clone(), listener)));
     reactor.spawn(serve_commands(context.clone(), acceptors.collect()));
     reactor.spawn(keep_time(context.clone()));
-    if let Some(responder) = responder {
-        reactor.spawn(inspection::serve(context.clone(), responder));
+    if let Some(server) = server {
+        reactor.spawn(inspection::serve(context.clone(), server));
     }
     reactor.spawn(report_memory(context.clone()));
     while !context.stopped.get() && common.failure().is_none() {
@@ -101,7 +101,7 @@ async fn serve_commands(context: Rc<Context>, acceptors: Vec<TaskId>) {
                     context.reactor.spawn(back_off(context.clone(), peer, waited));
                 }
                 Command::Alarm(at) => alarm_at = Some(at),
-                Command::StopMeeting => drop(context.reactor.spawn(stop_meeting(context.clone()))),
+                Command::Drain => drop(context.reactor.spawn(drain(context.clone()))),
                 Command::Stop(linger_until) => return stop(&context, acceptors, linger_until).await,
             }
         }
@@ -138,28 +138,29 @@ async fn keep_time(context: Rc<Context>) {
 }
 
 /// A dialler may have a link whose acceptance has not come. Under `NEARWIRE_RESUME` it gets the time to resume that.
-async fn stop_meeting(context: Rc<Context>) {
+async fn drain(context: Rc<Context>) {
     let began = Moment::now();
     let deadline = began + STOP_GRACE.max(context.common.config.resume);
-    context.meets_until.set(Some(deadline));
+    context.drain_deadline.set(Some(deadline));
     context.dials.take().into_values().for_each(|dial| context.reactor.cancel(dial));
     while !deadline.has_passed() && (context.claims.is_accepting() || context.claims.has_unconfirmed()) {
         context.reactor.sleep(Backoff::pause_after(began.elapsed() / 8)).await;
     }
-    context.common.reports.post(Report::MetAll);
+    context.common.reports.post(Report::Drained);
 }
 
 async fn stop(context: &Context, acceptors: Vec<TaskId>, linger_until: Moment) {
     context.stopping.set(true);
     for session in context.sessions.take().into_values() {
         session.link.leave();
-        context.reactor.cancel(session.keeper.get());
+        context.reactor.cancel(session.task.get());
     }
     context.reactor.forget_doorbell(&context.common.commands.doorbell);
     acceptors.into_iter().chain(context.dials.take().into_values()).for_each(|task| context.reactor.cancel(task));
     let deadline = Moment::now() + STOP_GRACE;
     let is_lingering = || !linger_until.has_passed() && !context.lingering.is_empty();
-    let is_accepting = || context.claims.is_accepting() && !context.meets_until.get().is_some_and(Moment::has_passed);
+    let is_accepting =
+        || context.claims.is_accepting() && !context.drain_deadline.get().is_some_and(Moment::has_passed);
     while !deadline.has_passed() && (is_accepting() || is_lingering()) {
         context.reactor.sleep(Duration::from_millis(1)).await;
     }

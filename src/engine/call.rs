@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     AtomicOp, Error, Filter, Message, Payload, Peer, PeerId, Result, Route, Scalar, Source, Status, Tag,
-    buffer::{Buffer, Loan},
+    buffer::{Buffer, RawSlice},
     memory::{as_bytes, as_bytes_mut},
     proto::{
         Attempt, Destination, OpId, Outcome, Owner, Place, SendMode, Tagged,
@@ -72,7 +72,7 @@ impl<D: Driver> Call<D> {
     #[inline(always)]
     pub fn recv(&mut self, source: Source, filter: Filter, buffer: &mut [u8]) -> Result<Status> {
         // SAFETY: `receive` ends the operation before the borrow ends.
-        self.receive(source, filter, unsafe { Loan::new(buffer.as_mut_ptr(), buffer.len()) })
+        self.receive(source, filter, unsafe { RawSlice::new(buffer.as_mut_ptr(), buffer.len()) })
     }
 
     pub fn recv_parts(&mut self, source: Source, filter: Filter, parts: &mut [IoSliceMut<'_>]) -> Result<Status> {

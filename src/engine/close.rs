@@ -89,18 +89,18 @@ fn stop_receiving(engine: &mut Engine) -> Option<Error> {
 /// Once the connection manager has stopped, no link is resumed. So those that can be are parted from first. Returns the
 /// peers that have ended with less than everything.
 fn part_sessions(driver: &mut impl Driver, deadline: Moment) -> BTreeSet<u32> {
-    driver.engine().peers.stop_meeting();
+    driver.engine().peers.drain();
     let (mut open, mut lacking) = (Vec::new(), BTreeSet::new());
     loop {
         // Handshakes that were under way may have made more.
         if open.is_empty() {
             open.extend(driver.engine().path.platform().resumable().map(Parting::new));
         }
-        if open.is_empty() && driver.engine().peers.has_met_all() {
+        if open.is_empty() && driver.engine().peers.has_drained() {
             return lacking;
         } else if open.is_empty() && !deadline.has_passed() {
             let has_news =
-                |engine: &mut Engine| engine.peers.has_met_all() || engine.path.platform().resumable().next().is_some();
+                |engine: &mut Engine| engine.peers.has_drained() || engine.path.platform().resumable().next().is_some();
             wait_until(driver, Some(deadline), has_news);
             continue;
         }

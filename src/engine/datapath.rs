@@ -122,9 +122,9 @@ impl<P: Platform> Datapath<P> {
         self.links.get(index).capabilities()
     }
 
-    /// See [`Link::odometer`].
-    pub fn odometer(&self, index: u32) -> u64 {
-        self.links.get(index).odometer()
+    /// See [`Link::progress_count`].
+    pub fn progress_count(&self, index: u32) -> u64 {
+        self.links.get(index).progress_count()
     }
 
     /// Whether the peer's side has all that was sent to it.

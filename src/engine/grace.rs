@@ -15,7 +15,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 pub(super) struct Grace {
     /// `None` for a call that has no deadline.
     pub next_look: Option<Moment>,
-    /// By peer index, the last reading of each link's odometer, and since when that has stood.
+    /// By peer index, the last reading of each link's progress count, and since when that has stood.
     readings: HashMap<u32, (u64, Moment)>,
     length: Duration,
 }
@@ -42,7 +42,7 @@ impl Grace {
         peers.sort_unstable();
         peers.dedup();
         peers.retain(|&index| {
-            let reading = path.odometer(index);
+            let reading = path.progress_count(index);
             let last = self.readings.entry(index).or_insert((reading, now));
             if last.0 != reading {
                 *last = (reading, now);

@@ -30,7 +30,7 @@ pub(super) struct Peers {
     common: Arc<Common>,
     manager: Manager,
     has_manager_stopped: bool,
-    has_met_all: bool,
+    has_drained: bool,
     by_identity: HashMap<Identity, u32>,
     /// By index, the address of each peer that has been neither dialled nor linked.
     undialled: Vec<Option<Box<Address>>>,
@@ -55,7 +55,7 @@ impl Peers {
             dials: Dials::new(manager.common.clone()),
             manager,
             has_manager_stopped: false,
-            has_met_all: false,
+            has_drained: false,
             by_identity: HashMap::new(),
             undialled: Vec::new(),
             deaths: HashMap::new(),
@@ -156,7 +156,7 @@ impl Peers {
             reserved_credit: true,
             extended: true,
             lends: true,
-            lends_only_users: true,
+            allows_pull_only_of_users: true,
             pulls: true,
             ..Terms::default()
         };
@@ -182,13 +182,13 @@ impl Peers {
     }
 
     /// Starts no link with a new peer. Those that there are can still be resumed.
-    pub fn stop_meeting(&self) {
-        self.common.commands.post(Command::StopMeeting);
+    pub fn drain(&self) {
+        self.common.commands.post(Command::Drain);
     }
 
-    /// Whether every link that [`stop_meeting`](Self::stop_meeting) has let through has been adopted.
-    pub fn has_met_all(&self) -> bool {
-        self.has_met_all || self.has_manager_stopped
+    /// Whether every link that [`drain`](Self::drain) has let through has been adopted.
+    pub fn has_drained(&self) -> bool {
+        self.has_drained || self.has_manager_stopped
     }
 
     /// Stops listening and dialling. Handshakes that the other side may think complete are finished first.
@@ -312,7 +312,7 @@ impl Peers {
             Report::GroupDropped { slot } => path.with_collectives(|all, cx| all.drop_group(cx, slot)),
             Report::PoolChanged => path.tagged.withdraw_closed_files(),
             Report::Alarm => self.has_alarm_rung = true,
-            Report::MetAll => self.has_met_all = true,
+            Report::Drained => self.has_drained = true,
             Report::Stopped => {
                 self.manager.stop();
                 self.has_manager_stopped = true;

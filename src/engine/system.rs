@@ -112,7 +112,7 @@ impl System {
     /// See [`advice_on_stall`].
     pub fn advice_on_stall(&self, index: u32) -> String {
         let over_tcp = self.connections.get(&index).filter(|connection| connection.socket.remote().is_some());
-        over_tcp.map(|connection| advice_on_stall(&connection.socket.vitals())).unwrap_or_default()
+        over_tcp.map(|connection| advice_on_stall(&connection.socket.health())).unwrap_or_default()
     }
 
     /// Has the link send these when it ends. False if there is no link to another endpoint.

@@ -22,7 +22,7 @@ mod snapshot;
 mod waiting;
 
 pub use search::{Sighting, node, processes};
-pub(crate) use service::Responder;
+pub(crate) use service::Server;
 pub use snapshot::{Counters, KeptBytes, PastError, PeerSnapshot, Snapshot};
 pub(crate) use snapshot::{peer, peers};
 pub(crate) use waiting::BARRIER_SPACE;

@@ -25,11 +25,11 @@ pub(super) const NAME_PREFIX: &str = "nearwire-inspect-";
 /// A flood of requests must leave the thread time for handshakes.
 const REQUESTS_A_TURN: usize = 16;
 
-pub(crate) struct Responder {
+pub(crate) struct Server {
     socket: Descriptor<UnixDatagram>,
 }
 
-impl Responder {
+impl Server {
     pub fn open() -> io::Result<Self> {
         let random = u64::from_le_bytes(host::random()?);
         let name = format!("{NAME_PREFIX}{}-{random:016x}", std::process::id());
@@ -67,7 +67,7 @@ impl Responder {
     }
 }
 
-impl AsFd for Responder {
+impl AsFd for Server {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

@@ -14,7 +14,7 @@ pub use ranks::Ranks;
 use self::{
     bootstrap::Bootstrap,
     launcher::{Launch, Member},
-    pmi::{Cover, Pmi},
+    pmi::{AddressMask, Pmi},
 };
 use crate::{
     Address, Config, Endpoint, Group, PeerId, Result, Tag, inspect::BARRIER_SPACE, stats::JobRanks, sys::host,
@@ -106,10 +106,10 @@ impl Job {
                 (endpoint, addresses, None)
             }
             Launch::Pmi { descriptor } => {
-                let (timeout, cover) = (config.timeout, Cover::new(&mut config)?);
+                let (timeout, mask) = (config.timeout, AddressMask::new(&mut config)?);
                 let endpoint = open_endpoint(config)?;
                 let mut pmi = Pmi::open(descriptor, timeout)?;
-                let addresses = pmi.exchange(member, endpoint.address(), &cover)?;
+                let addresses = pmi.exchange(member, endpoint.address(), &mask)?;
                 (endpoint, addresses, Some(pmi))
             }
             _ => {

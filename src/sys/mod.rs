@@ -22,4 +22,4 @@ pub(crate) use clock::Moment;
 pub(crate) use descriptor::Descriptor;
 pub(crate) use mapping::Mapping;
 pub(crate) use poller::{Doorbell, Interest, Poller};
-pub(crate) use socket::{Credentials, Socket, Vitals};
+pub(crate) use socket::{Credentials, Socket, TcpHealth};

@@ -29,7 +29,7 @@ pub(crate) struct Credentials {
 
 /// How a TCP connection is doing.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Vitals {
+pub(crate) struct TcpHealth {
     /// Whether data has been sent several times in vain.
     pub is_resending: bool,
     /// Whether several probes have gone unanswered. The kernel of a peer that is only busy or stopped answers each.
@@ -199,9 +199,9 @@ impl Socket {
         unsent_bytes(self.as_fd())
     }
 
-    pub fn vitals(&self) -> Vitals {
+    pub fn health(&self) -> TcpHealth {
         let info = self.tcp_info();
-        Vitals {
+        TcpHealth {
             is_resending: info.tcpi_retransmits >= 2,
             is_probing: info.tcpi_probes >= 2,
             // Unlike the probes of a closed window, these do not back off.

@@ -25,16 +25,16 @@ fn a_stored_goodbye_lets_a_send_that_has_arrived_end_first() {
         (Carrier::Tcp(TcpLink::new(socket.clone(), flusher)), socket, listener.accept().unwrap())
     };
     let (carrier, socket, _first_peer) = connect();
-    let (mut link, mender) = ResumableLink::new(carrier, socket);
+    let (mut link, handle) = ResumableLink::new(carrier, socket);
     let ((header, payload), mut progress) = (frame(1, 20_000), 0);
     assert_eq!(link.send(header, payload[..].into(), &mut progress), Sent::Blocked);
 
-    mender.retire();
+    handle.retire();
     let goodbye = Header::new(Kind::Bye, 0, 0, 0);
-    mender.replayed(&goodbye.to_bytes()).unwrap();
+    handle.replayed(&goodbye.to_bytes()).unwrap();
     let (carrier, socket, _second_peer) = connect();
     let route = Route { kind: RouteKind::Tcp, detail: String::new(), refusals: Vec::new() };
-    mender.install(carrier, socket, (Header::LEN + payload.len()) as u64, route);
+    handle.install(carrier, socket, (Header::LEN + payload.len()) as u64, route);
 
     let mut frames = Frames::default();
     assert!(matches!(link.poll(&mut frames, &mut Vec::new(), false), Ok(true)) && frames.0.is_empty());

@@ -247,12 +247,12 @@ impl Link for AnyLink {
         }
     }
 
-    fn odometer(&self) -> u64 {
+    fn progress_count(&self) -> u64 {
         match self {
-            Self::Shm(link) => link.odometer(),
-            Self::Network(link) => link.odometer(),
-            Self::Resumable(link) => link.odometer(),
-            Self::Loopback(link) => link.odometer(),
+            Self::Shm(link) => link.progress_count(),
+            Self::Network(link) => link.progress_count(),
+            Self::Resumable(link) => link.progress_count(),
+            Self::Loopback(link) => link.progress_count(),
             Self::Absent => 0,
         }
     }

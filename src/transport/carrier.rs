@@ -99,10 +99,10 @@ impl Carrier {
         }
     }
 
-    pub(super) fn odometer(&self) -> u64 {
+    pub(super) fn progress_count(&self) -> u64 {
         match self {
-            Self::Tcp(link) => link.odometer(),
-            Self::Rdma(link) => link.odometer(),
+            Self::Tcp(link) => link.progress_count(),
+            Self::Rdma(link) => link.progress_count(),
         }
     }
 

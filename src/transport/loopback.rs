@@ -46,7 +46,7 @@ impl Loopback {
         payload.len()
     }
 
-    pub fn odometer(&self) -> u64 {
+    pub fn progress_count(&self) -> u64 {
         self.writer.records_written().into()
     }
 

@@ -13,7 +13,7 @@ use std::{io, sync::Arc, time::Duration};
 pub(crate) use any::{AnyLink, Export};
 pub(crate) use carrier::Carrier;
 pub(crate) use loopback::Loopback;
-pub(crate) use resumable::{Change, Mender, ResumableLink};
+pub(crate) use resumable::{Change, ResumableLink, SessionHandle};
 
 use crate::{
     Access, Error, ErrorKind, View,
@@ -35,7 +35,7 @@ pub(crate) enum Fault {
 
 impl Fault {
     /// Whether another link might do better. Otherwise the cause is the peer, its bytes, or this process.
-    pub fn is_the_links(&self) -> bool {
+    pub fn is_link_failure(&self) -> bool {
         match self {
             Self::Lost(cause) => cause.as_ref().is_none_or(is_from_the_network),
             Self::Ended(error) => error.kind() == ErrorKind::Unreachable,
@@ -111,7 +111,7 @@ pub(crate) trait Link: Sink + Default {
     fn is_settled(&self) -> bool;
 
     /// A number that changes as bytes reach either side. Bytes that only wait in this side's buffers do not change it.
-    fn odometer(&self) -> u64 {
+    fn progress_count(&self) -> u64 {
         0
     }
 

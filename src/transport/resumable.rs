@@ -66,7 +66,7 @@ impl Slot {
 struct Past {
     /// Read before hanging up, after which the kernel counts its own FIN as unacknowledged.
     was_settled: bool,
-    odometer: u64,
+    progress_count: u64,
     /// How far this side's NIC had come with the peer's packets.
     nic_position: Option<u32>,
     /// This side's transfers, until the peer has said the same of its own NIC.
@@ -91,7 +91,7 @@ pub(crate) struct ResumableLink {
 }
 
 /// The connection manager's handle.
-pub(crate) struct Mender(Shared);
+pub(crate) struct SessionHandle(Shared);
 
 /// What has changed since the engine last looked.
 pub(crate) struct Change {
@@ -112,7 +112,7 @@ impl State {
     /// Hanging up wakes both connection managers.
     #[cold]
     fn note(&mut self, fault: Fault) -> Result<bool, Fault> {
-        if !self.is_attended || !fault.is_the_links() {
+        if !self.is_attended || !fault.is_link_failure() {
             return Err(fault);
         }
         if let Some((carrier, socket)) = &self.slot.carrier {
@@ -131,7 +131,7 @@ impl State {
 }
 
 impl ResumableLink {
-    pub fn new(carrier: Carrier, socket: Arc<Socket>) -> (Self, Mender) {
+    pub fn new(carrier: Carrier, socket: Arc<Socket>) -> (Self, SessionHandle) {
         let state = State {
             session: Session::new(Bounds::USUAL, carrier.on_nic().is_none()),
             first_nics: carrier.on_nic().map(VerbsLink::nics),
@@ -145,7 +145,7 @@ impl ResumableLink {
             past: Past::default(),
         };
         let (capabilities, shared) = (state.capabilities(), Shared(Arc::new(Mutex::new(state))));
-        (Self { shared: shared.clone(), capabilities }, Mender(shared))
+        (Self { shared: shared.clone(), capabilities }, SessionHandle(shared))
     }
 
     #[inline]
@@ -250,9 +250,9 @@ impl ResumableLink {
         slot.usable().map(|carrier| session.acknowledge(carrier));
     }
 
-    pub fn odometer(&self) -> u64 {
+    pub fn progress_count(&self) -> u64 {
         let state = self.shared.lock();
-        state.past.odometer.wrapping_add(state.slot.adopted().map_or(0, Carrier::odometer))
+        state.past.progress_count.wrapping_add(state.slot.adopted().map_or(0, Carrier::progress_count))
     }
 
     pub fn transferred(&self) -> u64 {
@@ -283,7 +283,7 @@ impl Drop for ResumableLink {
     }
 }
 
-impl Mender {
+impl SessionHandle {
     /// Whether the engine has ended the peer.
     pub fn is_shut(&self) -> bool {
         self.0.lock().is_shut
@@ -309,13 +309,13 @@ impl Mender {
         let past = &mut state.past;
         (past.was_settled, past.nic_position) = (past.was_settled || carrier.is_settled(), remains.nic_position);
         socket.hang_up();
-        past.odometer = past.odometer.wrapping_add(carrier.odometer());
+        past.progress_count = past.progress_count.wrapping_add(carrier.progress_count());
         if std::mem::take(&mut state.slot.is_adopted) {
             past.interruption = remains.in_doubt.as_ref().map(|it| it.resolve(None)).unwrap_or_default();
             past.in_doubt = remains.in_doubt;
         }
         let (final_fault, fault) = match remains.fault {
-            Some(fault) if !fault.is_the_links() => (Some(fault), None),
+            Some(fault) if !fault.is_link_failure() => (Some(fault), None),
             fault => (None, fault),
         };
         final_fault.or(state.slot.fault.take()).or(fault)

@@ -21,9 +21,9 @@ use crate::{
 
 /// Tells a loop which of its futures to poll again.
 #[pyclass(module = "nearwire._native", frozen)]
-pub struct Doorbell(Arc<Bell>);
+pub struct Doorbell(Arc<DoorbellState>);
 
-struct Bell {
+struct DoorbellState {
     due: Mutex<Vec<u64>>,
     descriptor: EventFd,
 }
@@ -34,7 +34,7 @@ impl Doorbell {
     fn new() -> PyResult<Self> {
         let descriptor = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
             .map_err(|errno| error::system("make a doorbell for asyncio", &errno.into()))?;
-        Ok(Self(Arc::new(Bell { due: Mutex::default(), descriptor })))
+        Ok(Self(Arc::new(DoorbellState { due: Mutex::default(), descriptor })))
     }
 
     fn fileno(&self) -> RawFd {
@@ -50,7 +50,7 @@ impl Doorbell {
 }
 
 /// A waker that outlives its loop keeps no descriptor.
-struct Ticket(Weak<Bell>, u64);
+struct Ticket(Weak<DoorbellState>, u64);
 
 impl Wake for Ticket {
     fn wake(self: Arc<Self>) {

@@ -20,7 +20,7 @@ pub use backoff::Backoff;
 use super::{Finished, Region, RemoteRegion, Request, request::no_such_request};
 use crate::{
     Access, AtomicOp, Error, Filter, Message, PeerId, Result, ScalarKind, Source, Status, Tag, Target, View,
-    buffer::{Buffer, Loan},
+    buffer::{Buffer, RawSlice},
     engine::{
         Engine,
         call::{Call, without_buffer},
@@ -70,12 +70,12 @@ unsafe fn lend(parts: &[Part]) -> Result<Buffer> {
 
 /// A send for which the shortcut has declined.
 #[inline(never)]
-fn post_send(engine: &mut Engine, peer: PeerId, tag: Tag, loan: Loan, owner: Owner) -> Result<Posted> {
-    let status = Status { peer, tag, len: loan.span().len() };
-    Ok(match engine.attempt_any_send(peer, tag, loan.span())? {
+fn post_send(engine: &mut Engine, peer: PeerId, tag: Tag, slice: RawSlice, owner: Owner) -> Result<Posted> {
+    let status = Status { peer, tag, len: slice.span().len() };
+    Ok(match engine.attempt_any_send(peer, tag, slice.span())? {
         Attempt::Delivered => delivered(engine, status, owner),
         Attempt::Buffered(ticket) => Posted::Pending(engine.tagged().await_ticket(status, owner, ticket)),
-        attempt => Posted::Pending(engine.continue_send(status, loan.into(), owner, attempt)),
+        attempt => Posted::Pending(engine.continue_send(status, slice.into(), owner, attempt)),
     })
 }
 
@@ -127,11 +127,11 @@ impl Raw<'_> {
     ) -> Result<Posted> {
         let (peer, tag, owner) = (peer.into(), tag.into(), self.owner(context));
         // SAFETY: the caller lends the memory.
-        let loan = unsafe { Loan::new(start, len) };
-        if self.engine.send_directly(peer, tag, loan.span()) {
+        let slice = unsafe { RawSlice::new(start, len) };
+        if self.engine.send_directly(peer, tag, slice.span()) {
             Ok(delivered(self.engine, Status { peer, tag, len }, owner))
         } else {
-            post_send(self.engine, peer, tag.for_slow_path(), loan, owner)
+            post_send(self.engine, peer, tag.for_slow_path(), slice, owner)
         }
     }
 
@@ -201,8 +201,8 @@ impl Raw<'_> {
     ) -> Result<OpId> {
         let source = self.engine.use_source(source.into())?;
         // SAFETY: the caller lends the memory.
-        let loan = unsafe { Loan::new(start, len) };
-        Ok(self.engine.begin_receive(source, filter.into(), loan, self.owner(context)))
+        let slice = unsafe { RawSlice::new(start, len) };
+        Ok(self.engine.begin_receive(source, filter.into(), slice, self.owner(context)))
     }
 
     /// Starts a [`recv_vectored`](crate::Endpoint::recv_vectored).
@@ -372,7 +372,7 @@ impl Raw<'_> {
             return Err(Error::invalid(format!("cannot allocate the operands of an atomic on {count} numbers")));
         }
         // SAFETY: the caller vouches for each pointer that is used.
-        sources.iter().for_each(|&source| unsafe { Loan::new(source, len) }.span().append_to(&mut arguments));
+        sources.iter().for_each(|&source| unsafe { RawSlice::new(source, len) }.span().append_to(&mut arguments));
         arguments.resize(arguments.len().max(len), 0);
         let (until, results_len) = if results.is_null() { (until, 0) } else { (Until::Remote, len) };
         // SAFETY: the caller lends the memory.

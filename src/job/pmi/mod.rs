@@ -3,7 +3,7 @@
 //! Each rank puts its address. Rank 0 gets them all and puts them back as one table, so that a rank needs a request
 //! for about twenty others and not for each.
 
-mod cover;
+mod mask;
 mod port;
 mod wire;
 
@@ -15,7 +15,7 @@ use std::{
 };
 
 use self::wire::{BARRIER_OUT, Reply, Wire, nonsense};
-pub(super) use self::{cover::Cover, port::dial};
+pub(super) use self::{mask::AddressMask, port::dial};
 use super::{launcher::Member, missing::never_arrived};
 use crate::{
     Address, Error, ErrorKind, Result,
@@ -73,8 +73,8 @@ impl Pmi {
     }
 
     /// Every rank's address, in the order of the ranks.
-    pub fn exchange(&mut self, member: Member, own: &Address, cover: &Cover) -> Result<Vec<Address>> {
-        self.put(&format!("nw{}", member.rank), &cover.write(own))?;
+    pub fn exchange(&mut self, member: Member, own: &Address, mask: &AddressMask) -> Result<Vec<Address>> {
+        self.put(&format!("nw{}", member.rank), &mask.write(own))?;
         self.await_everyone(member)?;
         self.deadline = Moment::now() + self.timeout;
         if member.rank == 0 {
@@ -82,7 +82,7 @@ impl Pmi {
             self.put("nw", &addresses.join(","))?;
         }
         self.call("barrier_in", BARRIER_OUT)?;
-        let addresses = self.get("nw")?.split(',').map(|text| cover.read(text)).collect::<Result<Vec<_>>>()?;
+        let addresses = self.get("nw")?.split(',').map(|text| mask.read(text)).collect::<Result<Vec<_>>>()?;
         if addresses.len() != member.size || addresses[member.rank] != *own {
             let Member { rank, size } = member;
             return Err(Error::invalid(format!(

@@ -38,7 +38,7 @@ pub(crate) struct Terms {
     /// Whether an RTS says where its payload is.
     pub lends: bool,
     /// Whether it says that only of users' payloads, as a read of one that has gone would be more than void.
-    pub lends_only_users: bool,
+    pub allows_pull_only_of_users: bool,
     /// Whether this side tries to read rendezvous payloads from the peer's memory.
     pub pulls: bool,
     /// Whether the link can pass files, and the peer knows shared buffers.

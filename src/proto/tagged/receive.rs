@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Filter, Peer, PeerId, Result, Status, Tag,
-    buffer::{Buffer, Loan, Span},
+    buffer::{Buffer, RawSlice, Span},
     stats::Activity,
 };
 
@@ -25,13 +25,13 @@ pub(crate) enum Destination {
     NewShared,
 }
 
-/// A [`Destination`] or its buffer, or for speed a bare [`Loan`] or vector.
+/// A [`Destination`] or its buffer, or for speed a bare [`RawSlice`] or vector.
 pub(crate) trait Place {
     /// Fills in a new receive's buffer, unless that is to be made when the receive matches.
     fn install(self, buffer: &mut Buffer) -> Manner;
 }
 
-impl Place for Loan {
+impl Place for RawSlice {
     #[inline(always)]
     fn install(self, buffer: &mut Buffer) -> Manner {
         buffer.borrow(self);

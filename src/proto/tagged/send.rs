@@ -340,7 +340,7 @@ impl Tagged {
 /// Whether the send's RTS lets the receiver pull its payload. A request to a region is never pulled.
 fn lends(terms: &Terms, op: &Op) -> bool {
     // The library may detach its own sends from their memory.
-    let is_withheld = op.status.tag.is_request() || (terms.lends_only_users && op.status.tag.is_reserved());
+    let is_withheld = op.status.tag.is_request() || (terms.allows_pull_only_of_users && op.status.tag.is_reserved());
     terms.lends && op.buffer.parts() == 1 && !is_withheld
 }
 

@@ -307,7 +307,7 @@ impl ShmLink {
         Ok(())
     }
 
-    pub fn odometer(&self) -> u64 {
+    pub fn progress_count(&self) -> u64 {
         let words = [self.side, self.side.other()].into_iter().flat_map(Side::progress_at);
         words.map(|at| self.mapping.word(at).load(Ordering::Relaxed)).fold(0, u64::wrapping_add)
     }

@@ -218,7 +218,7 @@ impl TcpLink {
         std::mem::take(&mut self.sent_since_trim) || self.writer.lock().trim()
     }
 
-    pub fn odometer(&self) -> u64 {
+    pub fn progress_count(&self) -> u64 {
         // Under the lock, so that no write falls between the two counts.
         let writer = self.writer.lock();
         (self.reader.bytes_read + writer.bytes_written).wrapping_sub(self.socket.unacknowledged() as u64)

@@ -135,7 +135,7 @@ impl VerbsLink {
         let own = self.has_failed().then(|| self.announce_fault()).flatten();
         let earlier = self.ending.take().or(own);
         self.rails.halt();
-        if earlier.as_ref().is_some_and(|fault| !fault.is_the_links()) {
+        if earlier.as_ref().is_some_and(|fault| !fault.is_link_failure()) {
             return earlier;
         }
         self.take_in_with_control(inbox);
@@ -183,7 +183,7 @@ impl VerbsLink {
             || self.ending.is_some()
     }
 
-    pub fn odometer(&self) -> u64 {
+    pub fn progress_count(&self) -> u64 {
         self.rails.first.completed + self.rails.first.packets_received
     }
 

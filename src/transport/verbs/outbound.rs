@@ -7,7 +7,7 @@ use super::{
     connection::Connection,
     packet::{Kind, PACKET, RemoteBuffer},
     rails::{Rail, Rails},
-    timings::{Timings, Trial, Way},
+    timings::{Strategy, Timings, Trial},
 };
 use crate::{
     buffer::Span,
@@ -63,8 +63,8 @@ impl Outbound {
         let is_long = payload.len() > SIZES.eager;
         if *progress == 0 {
             let connection = &mut rails.first;
-            let (way, trial) = if is_long { self.choose(connection, payload) } else { (Way::Copy, None) };
-            let zero_copy = way == Way::Register;
+            let (way, trial) = if is_long { self.choose(connection, payload) } else { (Strategy::Copy, None) };
+            let zero_copy = way == Strategy::Register;
             let first = if zero_copy { 0 } else { payload.len().min(PACKET - Header::LEN) };
             if !connection.stage_frame(
                 Kind::First,
@@ -101,10 +101,10 @@ impl Outbound {
         if self.copied { Sent::Buffered(packets) } else { Sent::Delivered }
     }
 
-    fn choose(&mut self, connection: &Connection, payload: Span<'_>) -> (Way, Option<Trial>) {
+    fn choose(&mut self, connection: &Connection, payload: Span<'_>) -> (Strategy, Option<Trial>) {
         self.end_trial(connection);
         if connection.nic.registrar.resident(payload).is_some() {
-            return (Way::Register, None);
+            return (Strategy::Register, None);
         }
         let trial = (connection.acknowledged() >= self.last_long_frame).then(|| self.timings.begin(payload.len()));
         (trial.map_or_else(|| self.timings.best(payload.len()), |trial| trial.way), trial)

@@ -15,7 +15,7 @@ const KEPT: usize = 3;
 const PATIENCE: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum Strategy {
     Copy,
     Register,
 }
@@ -23,7 +23,7 @@ pub enum Way {
 /// A transfer that is being timed.
 #[derive(Clone, Copy)]
 pub struct Trial {
-    pub way: Way,
+    pub way: Strategy,
     len: usize,
     began: Instant,
 }
@@ -42,19 +42,23 @@ pub struct Timings {
     classes: [Class; CLASSES],
 }
 
-impl Way {
-    fn other(self) -> Way {
-        if self == Way::Copy { Way::Register } else { Way::Copy }
+impl Strategy {
+    fn other(self) -> Strategy {
+        if self == Strategy::Copy { Strategy::Register } else { Strategy::Copy }
     }
 }
 
 impl Class {
-    fn time(&self, way: Way) -> Option<u64> {
+    fn time(&self, way: Strategy) -> Option<u64> {
         self.timings[way as usize].into_iter().min().filter(|&time| time > 0).map(u64::from)
     }
 
-    fn quicker(&self) -> Option<Way> {
-        Some(if self.time(Way::Copy)? < self.time(Way::Register)? { Way::Copy } else { Way::Register })
+    fn quicker(&self) -> Option<Strategy> {
+        Some(if self.time(Strategy::Copy)? < self.time(Strategy::Register)? {
+            Strategy::Copy
+        } else {
+            Strategy::Register
+        })
     }
 }
 
@@ -68,8 +72,8 @@ impl Timings {
     }
 
     /// The way for a transfer that cannot be timed, as it shares the link with an earlier one.
-    pub fn best(&self, len: usize) -> Way {
-        let guess = if len >= self.first_guess { Way::Register } else { Way::Copy };
+    pub fn best(&self, len: usize) -> Strategy {
+        let guess = if len >= self.first_guess { Strategy::Register } else { Strategy::Copy };
         self.classes[Self::class_of(len)].quicker().unwrap_or(guess)
     }
 
@@ -102,9 +106,9 @@ mod tests {
         let (mut registered, mut total) = (0, 0);
         for _ in 0..count {
             let trial = timings.begin(len);
-            let micros = if trial.way == Way::Register { registering } else { copying };
+            let micros = if trial.way == Strategy::Register { registering } else { copying };
             timings.learn(trial, Duration::from_micros(micros));
-            (registered, total) = (registered + u64::from(trial.way == Way::Register), total + micros);
+            (registered, total) = (registered + u64::from(trial.way == Strategy::Register), total + micros);
         }
         (registered as f64 / count as f64, total as f64 / (count * copying.min(registering)) as f64)
     }
@@ -113,10 +117,10 @@ mod tests {
     fn each_length_finds_its_quicker_way_whatever_the_guess_and_loses_little_to_its_tries() {
         let mut timings = Timings::new(128 << 10);
         for (len, costs, quicker) in [
-            (100 << 10, [30, 8], Way::Register),
-            (128 << 10, [13, 53], Way::Copy),
-            (1 << 20, [100, 110], Way::Copy),
-            (1 << 30, [100_000, 20_000], Way::Register),
+            (100 << 10, [30, 8], Strategy::Register),
+            (128 << 10, [13, 53], Strategy::Copy),
+            (1 << 20, [100, 110], Strategy::Copy),
+            (1 << 30, [100_000, 20_000], Strategy::Register),
         ] {
             let (_, loss) = run(&mut timings, len, costs, 10_000);
             assert!(timings.best(len) == quicker && loss < 1.02, "{len} bytes lose {loss}");
@@ -128,10 +132,10 @@ mod tests {
         let (mut timings, len) = (Timings::new(128 << 10), 1 << 20);
         assert_eq!([0; 2].map(|_| run(&mut timings, len, [100, 50], KEPT as u64).0), [1.0, 0.0]);
         run(&mut timings, len, [100, 5000], 1);
-        assert_eq!(timings.best(len), Way::Register);
+        assert_eq!(timings.best(len), Strategy::Register);
         run(&mut timings, len, [20, 50], 200);
-        assert_eq!(timings.best(len), Way::Copy);
+        assert_eq!(timings.best(len), Strategy::Copy);
         run(&mut timings, len, [80, 50], KEPT as u64);
-        assert_eq!(timings.best(len), Way::Register);
+        assert_eq!(timings.best(len), Strategy::Register);
     }
 }

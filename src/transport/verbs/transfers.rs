@@ -7,7 +7,7 @@ use super::{
     connection::{Connection, Sequence},
     outbound::CHUNKS_IN_FLIGHT,
     packet::{PACKET, RemoteBuffer},
-    timings::{SHORTEST_REGISTERED, Timings, Trial, Way},
+    timings::{SHORTEST_REGISTERED, Strategy, Timings, Trial},
 };
 use crate::{
     buffer::{Buffer, Span},
@@ -116,7 +116,7 @@ impl Transfers {
         let mut pin = (near.len() > PACKET && !self.must_copy).then(|| registrar.resident(near)).flatten();
         if pin.is_none() && self.offset == 0 && buffer.len() >= SHORTEST_REGISTERED {
             let trial = self.pieces.is_empty().then(|| self.timings.begin(buffer.len()));
-            self.must_copy = trial.map_or_else(|| self.timings.best(buffer.len()), |trial| trial.way) == Way::Copy;
+            self.must_copy = trial.map_or_else(|| self.timings.best(buffer.len()), |trial| trial.way) == Strategy::Copy;
             self.trial = trial.or(self.trial);
         }
         if pin.is_none() && near.len() >= SHORTEST_REGISTERED && !self.must_copy {

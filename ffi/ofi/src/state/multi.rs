@@ -24,7 +24,7 @@ const UNTAGGED: nearwire::Tag = Space::Untagged.tag(0);
 pub struct Backlog {
     /// `FI_OPT_MIN_MULTI_RECV`: a buffer with less room than this is released.
     pub least_room: usize,
-    waiting: VecDeque<Waiter>,
+    waiting: VecDeque<PostedReceive>,
     buffers: Slab<Buffer>,
     /// Whether a waiter may name a peer, whose end no arrival would announce.
     pub(super) is_directed: bool,
@@ -39,7 +39,7 @@ impl Default for Backlog {
     }
 }
 
-struct Waiter {
+struct PostedReceive {
     source: Source,
     ticket: Ticket,
     place: Place,
@@ -80,7 +80,7 @@ impl Port {
             }
             _ => return Err(refuse(FI_EINVAL, "FI_MULTI_RECV takes a buffer of one part")),
         };
-        self.backlog.waiting.push_back(Waiter { source, ticket: Ticket::new(request, FI_RECV), place });
+        self.backlog.waiting.push_back(PostedReceive { source, ticket: Ticket::new(request, FI_RECV), place });
         self.backlog.is_directed |= source != Source::Any;
         self.serve_backlog(shared);
         Ok(())
@@ -90,7 +90,7 @@ impl Port {
     #[inline(never)]
     pub(super) fn serve_backlog(&mut self, shared: &mut Shared) -> bool {
         let (mut next, mut moved) = (0, false);
-        while let Some(&Waiter { source, ref place, .. }) = self.backlog.waiting.get(next) {
+        while let Some(&PostedReceive { source, ref place, .. }) = self.backlog.waiting.get(next) {
             let is_free_to_post = next == 0 && matches!(place, Place::Plain(_));
             let served = match self.endpoint.raw().probe(source, UNTAGGED) {
                 Ok(Some(message)) => self.serve(shared, next, Some(message)),
@@ -110,7 +110,7 @@ impl Port {
     }
 
     fn serve(&mut self, shared: &mut Shared, at: usize, message: Option<Status>) -> std::result::Result<(), Error> {
-        let Waiter { source, ticket, ref mut place } = self.backlog.waiting[at];
+        let PostedReceive { source, ticket, ref mut place } = self.backlog.waiting[at];
         let key = match place {
             Place::Buffer(key) => *key,
             Place::Plain(parts) => {
@@ -146,11 +146,11 @@ impl Port {
     /// Ends a waiter. A buffer is released only once nothing more will be written to it.
     fn dismiss(&mut self, shared: &mut Shared, at: usize, failure: Option<Failure>) {
         match (self.backlog.waiting.remove(at), failure) {
-            (Some(Waiter { place: Place::Buffer(key), .. }), failure) => {
+            (Some(PostedReceive { place: Place::Buffer(key), .. }), failure) => {
                 self.backlog.buffers[key].ending = Some(failure);
                 self.release_if_done(shared, key);
             }
-            (Some(Waiter { ticket, .. }), Some(failure)) => self.reporter.fail(shared, ticket.entry(), failure),
+            (Some(PostedReceive { ticket, .. }), Some(failure)) => self.reporter.fail(shared, ticket.entry(), failure),
             _ => {}
         }
     }

@@ -27,8 +27,8 @@ def is_calling() -> bool:
 def hold_for(member: Member) -> float:
     """On one node an allreduce is all copying. With no spare core, it would only take turns with the backward pass."""
     threads = torch.get_num_threads()
-    is_crowded = member.size * threads >= CORES or threads >= len(os.sched_getaffinity(0))
-    return LONGEST_HOLD if member.is_one_node and is_crowded else 0
+    is_oversubscribed = member.size * threads >= CORES or threads >= len(os.sched_getaffinity(0))
+    return LONGEST_HOLD if member.is_one_node and is_oversubscribed else 0
 
 
 def wait_after_backward(work: Work) -> None:

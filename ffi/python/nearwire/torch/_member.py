@@ -13,7 +13,7 @@ from .._endpoint import Endpoint
 from .._errors import Error
 from .._process import HURRIED_CLOSE, logger
 from ._errors import listed, translate
-from ._lane import Lane
+from ._queue import WorkQueue
 from ._meeting import Meeting
 
 # Collectives that a script has left under way get this many seconds when it ends.
@@ -35,7 +35,7 @@ class Member:
         meeting = Meeting(store, rank, ranks, timeout, self.place)
         if ranks != list(range(self.size)):
             self.place += f", in a group that counts the job's {listed(ranks)} from 0"
-        self.lane = Lane(self.place)
+        self.queue = WorkQueue(self.place)
         try:
             self._share_endpoint()
             self.group = self.endpoint.group(map(self.endpoint.connect, meeting.swap(str(self.endpoint.address))))
@@ -78,7 +78,7 @@ class Member:
 
     def leave(self) -> None:
         """Lets the collectives that have been started end first."""
-        self.lane.close(None)
+        self.queue.close(None)
         self._release_endpoint(None)
 
 
@@ -86,16 +86,16 @@ def _end_all() -> None:
     """A thread that is still inside PyTorch when the interpreter ends would abort the process."""
     deadline = time.monotonic() + TIME_AT_EXIT
     for member in list(_members):
-        if not member.lane.close(deadline):
+        if not member.queue.close(deadline):
             member.abort()
-            member.lane.close(time.monotonic() + TIME_AT_EXIT)
+            member.queue.close(time.monotonic() + TIME_AT_EXIT)
 
 
 def _forget_all() -> None:
     global _lock
     _lock = threading.Lock()
     for member in _members:
-        member.lane.refuse("a forked process cannot use its parent's process group")
+        member.queue.refuse("a forked process cannot use its parent's process group")
     _members.clear()
 
 

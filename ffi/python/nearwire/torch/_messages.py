@@ -22,7 +22,7 @@ CHECK_EVERY = 1.0
 class MessageWork(Work):
     def __init__(self, member: Member, tensor: Tensor, rank: int | None, tag: int, is_send: bool) -> None:
         super().__init__(member, [tensor])
-        member.lane.check_open()
+        member.queue.check_open()
         self._rank, self._is_send = rank, is_send
         whom = "any rank" if rank is None else f"rank {rank}"
         self._place = f"{member.place}: the {'send to' if is_send else 'receive from'} {whom} with tag {tag} failed"

@@ -77,7 +77,7 @@ def joined(tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
 def store(tensor: Tensor, items: Tensor) -> None:
     """Undoes `dense`."""
     if items is not tensor:
-        # As when nearwire writes in place, autograd sees no change. A lane's thread is not in its caller's mode.
+        # As when nearwire writes in place, autograd sees no change. A queue's thread is not in its caller's mode.
         with torch.inference_mode(tensor.is_inference()):
             tensor.data.copy_(items.view(tensor.shape))
 

@@ -15,7 +15,7 @@ from torch._C import _distributed_c10d as c10d
 from torch.distributed import DistBackendError
 from torch.futures import Future
 
-from ._lane import Task
+from ._queue import Task
 from ._member import Member
 
 _lock = threading.Lock()
@@ -123,25 +123,25 @@ class CollectiveWork(Work):
     def __init__(self, member: Member, outputs: list[Tensor], run: Callable[[], None], delay: float | None) -> None:
         Work.__init__(self, member, outputs)
         self._task = task = Task(run)
-        member.lane.add(task)
+        member.queue.add(task)
         if delay is not None:
             self._due = time.monotonic() + delay
-            member.lane.hand_over(self._complete_when_due if delay else self._complete)
+            member.queue.submit(self._complete_when_due if delay else self._complete)
             return
-        member.lane.finish(task)
+        member.queue.finish(task)
         if task.error:
             raise task.error
 
     def _complete_when_due(self) -> None:
-        self._member.lane.watch(self._task, self._due - time.monotonic())
+        self._member.queue.watch(self._task, self._due - time.monotonic())
         self._complete()
 
     def _await(self, timeout: float | None) -> None:
         if self._task.is_done:
             return
         if timeout is None:
-            self._member.lane.finish(self._task)
-        elif not self._member.lane.watch(self._task, timeout):
+            self._member.queue.finish(self._task)
+        elif not self._member.queue.watch(self._task, timeout):
             raise DistBackendError(
                 f"{self._member.place}: the wait timed out after {timeout:g} s, and the collective goes on"
             )
@@ -151,7 +151,7 @@ class CollectiveWork(Work):
 
     def _see_to_future(self) -> None:
         # A callback may wait for the future, as PowerSGD's do, and so keep the very thread that would set it.
-        if self._member.lane.is_own_thread():
+        if self._member.queue.is_own_thread():
             self._complete()
 
     def is_completed(self) -> bool:

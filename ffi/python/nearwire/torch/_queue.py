@@ -29,7 +29,7 @@ class Task:
         self.is_done = False
 
 
-class Lane:
+class WorkQueue:
     """Runs tasks one at a time, in the order in which they came. A thread that needs one done runs those before it."""
 
     def __init__(self, place: str) -> None:
@@ -43,7 +43,7 @@ class Lane:
         self._tasks: collections.deque[Task] = collections.deque()
         self._runner: int | None = None
         self._waiters = 0
-        self._errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._callbacks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
 
     def check_open(self) -> None:
@@ -69,7 +69,7 @@ class Lane:
                 return
 
     def watch(self, task: Task, timeout: float) -> bool:
-        """Waits, and leaves the running to the lane's threads. False if the time has passed."""
+        """Waits, and leaves the running to the queue's threads. False if the time has passed."""
         with self._lock:
             return self._wait(lambda: task.is_done, timeout)
 
@@ -99,27 +99,27 @@ class Lane:
                 if self._waiters:
                     self._changed.notify_all()
 
-    def hand_over(self, errand: Callable[[], None]) -> None:
-        """Has one of the lane's threads call it."""
-        self._errands.put(errand)
+    def submit(self, callback: Callable[[], None]) -> None:
+        """Has one of the queue's threads call it."""
+        self._callbacks.put(callback)
         if not self._threads:
             self._start_threads()
 
     def _start_threads(self) -> None:
         with self._lock:
             while len(self._threads) < THREADS:
-                thread = threading.Thread(target=_serve, args=(self._errands,), name="nearwire-torch", daemon=True)
+                thread = threading.Thread(target=_serve, args=(self._callbacks,), name="nearwire-torch", daemon=True)
                 thread.start()
                 self._threads.append(thread)
-            weakref.finalize(self, self._errands.put, None).atexit = False
+            weakref.finalize(self, self._callbacks.put, None).atexit = False
 
     def is_own_thread(self) -> bool:
-        return getattr(_here, "errands", None) is self._errands
+        return getattr(_here, "callbacks", None) is self._callbacks
 
     def close(self, deadline: float | None) -> bool:
         """Takes no more tasks, and waits for those that it has. False if the deadline has passed."""
         self._refusal = self._refusal or "the process group has been destroyed"
-        self._errands.put(None)
+        self._callbacks.put(None)
         # A signal handler or a callback cannot wait for what it has interrupted.
         if self._runner == threading.get_ident() or self.is_own_thread():
             return True
@@ -133,10 +133,10 @@ class Lane:
         self._reset()
 
 
-def _serve(errands: queue.SimpleQueue[Callable[[], None] | None]) -> None:
-    _here.errands = errands
-    while errand := errands.get():
-        errand()
+def _serve(callbacks: queue.SimpleQueue[Callable[[], None] | None]) -> None:
+    _here.callbacks = callbacks
+    while callback := callbacks.get():
+        callback()
         # Or an idle thread would keep its tensors.
-        del errand
-    errands.put(None)
+        del callback
+    callbacks.put(None)

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::sys::{Moment, Vitals};
+use crate::sys::{Moment, TcpHealth};
 
-pub(super) struct Pulse {
-    last: Vitals,
+pub(super) struct StallDetector {
+    last: TcpHealth,
     /// When anything last came from the other side, or nothing was owed.
     heard: Moment,
     /// When the other side last acknowledged something new, or nothing was owed.
@@ -25,29 +25,29 @@ pub(super) struct Delay {
     pub recovery: Duration,
 }
 
-impl Pulse {
-    pub fn new(vitals: Vitals, now: Moment) -> Self {
-        Self { last: vitals, heard: now, advanced: now, sound: now }
+impl StallDetector {
+    pub fn new(health: TcpHealth, now: Moment) -> Self {
+        Self { last: health, heard: now, advanced: now, sound: now }
     }
 
     /// The node `has_answered` if it has been heard on another connection.
-    pub fn take(&mut self, vitals: Vitals, has_answered: bool, now: Moment) -> Delay {
-        let last = std::mem::replace(&mut self.last, vitals);
+    pub fn take(&mut self, health: TcpHealth, has_answered: bool, now: Moment) -> Delay {
+        let last = std::mem::replace(&mut self.last, health);
         // A receiver that is short of memory drops data and closes its window. It may then be stopped for any time.
-        let is_blocked = vitals.is_probing || (vitals.is_resending && vitals.has_open_window);
-        if !is_blocked || vitals.bytes_acknowledged != last.bytes_acknowledged {
+        let is_blocked = health.is_probing || (health.is_resending && health.has_open_window);
+        if !is_blocked || health.bytes_acknowledged != last.bytes_acknowledged {
             self.advanced = now;
         }
-        let is_recovering = vitals.is_recovering && vitals.has_open_window;
+        let is_recovering = health.is_recovering && health.has_open_window;
         if !is_blocked && !is_recovering {
             self.sound = now;
         }
         // The kernel's time includes any in which this process, or its whole machine, was stopped.
         let silence =
-            if vitals.segments_in == last.segments_in && !has_answered { now - self.heard } else { Duration::ZERO };
-        let silence = silence.min(vitals.since_answer);
+            if health.segments_in == last.segments_in && !has_answered { now - self.heard } else { Duration::ZERO };
+        let silence = silence.min(health.since_answer);
         self.heard = self.heard + (now - self.heard - silence);
-        let is_owed = vitals.is_probing || vitals.is_resending;
+        let is_owed = health.is_probing || health.is_resending;
         Delay {
             silence: if is_owed { silence } else { Duration::ZERO },
             stall: now - self.advanced,
@@ -61,30 +61,30 @@ mod tests {
     use super::*;
 
     /// The silence and the stall after ten readings, a second apart.
-    fn after_ten_seconds(reading: impl Fn(u32) -> Vitals) -> [u64; 2] {
+    fn after_ten_seconds(reading: impl Fn(u32) -> TcpHealth) -> [u64; 2] {
         let (start, second) = (Moment::now(), Duration::from_secs(1));
-        let mut pulse = Pulse::new(Vitals::default(), start);
-        let delays: Vec<_> = (1..=10).map(|at| pulse.take(reading(at), false, start + second * at)).collect();
+        let mut detector = StallDetector::new(TcpHealth::default(), start);
+        let delays: Vec<_> = (1..=10).map(|at| detector.take(reading(at), false, start + second * at)).collect();
         [delays[9].silence.as_secs(), delays[9].stall.as_secs()]
     }
 
     #[test]
     fn each_kind_of_delay_is_told_from_the_others() {
-        let quiet = |at: u32| Vitals {
+        let quiet = |at: u32| TcpHealth {
             since_answer: Duration::from_secs(at.into()),
             has_open_window: true,
-            ..Vitals::default()
+            ..TcpHealth::default()
         };
-        let cut = |at| Vitals { is_resending: true, ..quiet(at) };
-        let black_hole = |at| Vitals { segments_in: at, ..cut(at) };
+        let cut = |at| TcpHealth { is_resending: true, ..quiet(at) };
+        let black_hole = |at| TcpHealth { segments_in: at, ..cut(at) };
         assert_eq!(after_ten_seconds(quiet), [0, 0]);
         assert_eq!(after_ten_seconds(cut), [10, 10]);
-        assert_eq!(after_ten_seconds(|at| Vitals { is_probing: true, ..quiet(at) }), [10, 10]);
+        assert_eq!(after_ten_seconds(|at| TcpHealth { is_probing: true, ..quiet(at) }), [10, 10]);
         assert_eq!(after_ten_seconds(black_hole), [0, 10]);
-        let congested = |at: u32| Vitals { bytes_acknowledged: (at / 4).into(), ..black_hole(at) };
+        let congested = |at: u32| TcpHealth { bytes_acknowledged: (at / 4).into(), ..black_hole(at) };
         assert_eq!(after_ten_seconds(congested), [0, 2]);
-        assert_eq!(after_ten_seconds(|at| Vitals { has_open_window: false, ..black_hole(at) }), [0, 0]);
-        let after_a_stop = |at| Vitals { since_answer: Duration::from_secs(3600), ..cut(at) };
+        assert_eq!(after_ten_seconds(|at| TcpHealth { has_open_window: false, ..black_hole(at) }), [0, 0]);
+        let after_a_stop = |at| TcpHealth { since_answer: Duration::from_secs(3600), ..cut(at) };
         assert_eq!(after_ten_seconds(after_a_stop), [10, 10]);
     }
 }

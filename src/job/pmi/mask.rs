@@ -13,10 +13,10 @@ use crate::{
 
 const PREFIX: &str = "keyed-";
 
-/// The job key and this rank's seed, if addresses are covered.
-pub(in crate::job) struct Cover(Option<(Vec<u8>, Secret)>);
+/// The job key and this rank's seed, if addresses are masked.
+pub(in crate::job) struct AddressMask(Option<(Vec<u8>, Secret)>);
 
-impl Cover {
+impl AddressMask {
     /// Gives the endpoint's settings the secret to match.
     pub fn new(config: &mut Config) -> Result<Self> {
         let Some(Key(key)) = config.key.clone().filter(|_| config.encrypts()) else {

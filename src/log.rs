@@ -33,6 +33,13 @@ pub(crate) fn reaches_stderr(level: Level) -> bool {
     STDERR_LEVEL.get().is_some_and(|&limit| level <= limit)
 }
 
+/// For what the user must see even if `NEARWIRE_LOG` is not set. It follows a [`log!`] of the same words.
+pub(crate) fn print_by_default(level: Level, message: fmt::Arguments<'_>) {
+    if STDERR_LEVEL.get().is_none() {
+        print(level, message);
+    }
+}
+
 pub(crate) fn print(level: Level, message: fmt::Arguments<'_>) {
     // One write, so that the lines of many ranks do not mix.
     let line = format!("nearwire[{}] {level}: {message}\n", std::process::id());
@@ -65,13 +72,14 @@ fn discard_pending(signal: Signal) {
     unsafe { libc::sigtimedwait(SigSet::from(signal).as_ref(), std::ptr::null_mut(), &no_time) };
 }
 
-/// Whether this process meets `cause` for the first time. Digits are ignored, as they vary from peer to peer.
+/// Whether this process meets `cause` for the first time. Hex digits are ignored, as numbers, segments'
+/// names and containers' host names vary from peer to peer.
 pub(crate) fn first_time(cause: &str) -> bool {
     const MOST_CAUSES: usize = 256;
     /// Hashes, with 0 for a free place. A lock could be inherited, held, by a forked child.
     static SEEN: [AtomicU64; MOST_CAUSES] = [const { AtomicU64::new(0) }; MOST_CAUSES];
     let mut hasher = DefaultHasher::new();
-    cause.bytes().filter(|byte| !byte.is_ascii_digit()).for_each(|byte| hasher.write_u8(byte));
+    cause.bytes().filter(|byte| !byte.is_ascii_hexdigit()).for_each(|byte| hasher.write_u8(byte));
     let hash = hasher.finish().max(1);
     let mut claims = SEEN.iter().map(|place| place.compare_exchange(0, hash, Relaxed, Relaxed));
     claims.find(|&claim| claim.is_ok() || claim == Err(hash)).is_some_and(|claim| claim.is_ok())
@@ -141,8 +149,8 @@ mod tests {
     #[test]
     fn a_cause_is_new_once_whatever_its_digits() {
         assert_eq!(
-            ["rank 1 sank", "rank 23 sank", "rank 1 swam", "rank 1 sank"].map(first_time),
-            [true, false, true, false]
+            ["rank 1 sank", "rank 23 sank", "rank 3fa9c sank", "rank 1 swam", "rank 1 sank"].map(first_time),
+            [true, false, false, true, false]
         );
     }
 

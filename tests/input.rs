@@ -106,6 +106,12 @@ fn a_misspelt_name_gets_the_nearest() {
 }
 
 #[test]
+fn an_empty_log_setting_hides_no_warning_of_a_misspelt_name() {
+    let (_, output) = from_env(&[("NEARWIRE_ROUTE", "tcp".as_ref()), ("NEARWIRE_LOG", "".as_ref())]);
+    assert!(output.contains("Did you mean NEARWIRE_ROUTES?"), "{output}");
+}
+
+#[test]
 fn a_config_that_cannot_work_opens_nothing() {
     let (low, high) = (7000, 7100);
     for (config, word) in [

@@ -22,6 +22,7 @@ use crate::{
     buffer::Buffer,
     engine::{Engine, Started, buffers, check_not_inherited, close, driver::HasEngine},
     inspect::{self, Snapshot},
+    log::log,
     proto::{Destination, Notify, OpId, Owner, Place, SendMode, rma::Work},
     stats::Activity,
     sys::{Moment, host},
@@ -881,7 +882,9 @@ impl AsFd for Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        let _ = self.close_once(std::thread::panicking().then_some(CLOSE_WHILE_PANICKING));
+        if let Err(error) = self.close_once(std::thread::panicking().then_some(CLOSE_WHILE_PANICKING)) {
+            log!(WARN, "an endpoint that was dropped did not close cleanly: {error}");
+        }
     }
 }
 

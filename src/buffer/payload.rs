@@ -58,11 +58,13 @@ impl<'a> Payload<'a> {
             Held::Borrowed(bytes) => bytes,
             Held::Owned(buffer) => return Ok(buffer),
         };
-        let (mut copy, len) = (Vec::new(), bytes.len());
-        let lack = |_| Error::new(ErrorKind::System, format!("cannot allocate {len} bytes for a copy of a payload"));
-        copy.try_reserve_exact(len).map_err(lack)?;
-        copy.extend_from_slice(bytes);
-        Ok(copy.into())
+        copy_of(&[bytes]).map(Buffer::from)
+    }
+
+    /// A copy of the parts, in one piece.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn concat(parts: &[std::io::IoSlice<'_>]) -> Result<Self> {
+        copy_of(parts).map(Self::from)
     }
 
     /// The payloads, in order, as the memory of one send.
@@ -73,6 +75,18 @@ impl<'a> Payload<'a> {
     pub(crate) fn from_buffer(buffer: Buffer) -> Self {
         Self(Held::Owned(buffer))
     }
+}
+
+fn copy_of(parts: &[impl std::ops::Deref<Target = [u8]>]) -> Result<Vec<u8>> {
+    let (mut copy, len) = (Vec::new(), parts.iter().fold(0, |len: usize, part| len.saturating_add(part.len())));
+    copy.try_reserve_exact(len).map_err(|_| no_memory_for_copy(len))?;
+    parts.iter().for_each(|part| copy.extend_from_slice(part));
+    Ok(copy)
+}
+
+#[cold]
+pub(crate) fn no_memory_for_copy(len: usize) -> Error {
+    Error::new(ErrorKind::System, format!("cannot allocate {len} bytes for a copy of a payload"))
 }
 
 macro_rules! conversions {

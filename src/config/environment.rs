@@ -192,9 +192,7 @@ fn warn_of_unknown_variables() {
                 format!("{name} is not a setting, and is ignored. Did you mean {PREFIX}{}?", nearest(short, known()));
             log!(WARN, "{warning}");
             // Whoever set it wants it to count, and may have misspelt NEARWIRE_LOG itself.
-            if env::var_os("NEARWIRE_LOG").is_none() {
-                log::print(Level::WARN, format_args!("{warning}"));
-            }
+            log::print_by_default(Level::WARN, format_args!("{warning}"));
         }
     }
 }

@@ -106,6 +106,12 @@ impl Context {
         dial.inspect(|&dial| self.reactor.cancel(dial));
     }
 
+    /// Drops every dial that is under way, by address or by `host:port`.
+    pub fn cancel_dials(&self) {
+        let tasks = self.dials.take().into_values().chain(self.tickets.take().into_values());
+        tasks.for_each(|task| self.reactor.cancel(task));
+    }
+
     /// Gives the engine a link that has its claim.
     pub fn announce(&self, id: LinkId, link: Box<Established>) {
         let (profile, route) = (&link.profile, &link.route);

@@ -17,8 +17,9 @@ use super::{
 use crate::{
     PeerId,
     address::Identity,
+    proto::handshake::Rejection,
     sys::{Moment, host},
-    wire::setup::{NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket},
+    wire::setup::{NEWEST_VERSION, OLDEST_VERSION, Setup, Ticket, Verdict},
 };
 
 /// The news of a death waits this long if nothing answers at the peer's port.
@@ -75,6 +76,9 @@ async fn ask(
         Err(ControlError::TimedOut) => is_unix.then_some(true),
         // It speaks nearwire's TLS, though a certificate may serve only for the other role, or have expired since.
         Err(ControlError::Tls(_)) => Some(true),
+        // It has no descriptor left with which to say more.
+        Ok(Setup::Reject { verdict: Verdict::Exhausted, .. })
+        | Err(ControlError::Rejected(Rejection(Verdict::Exhausted, _))) => Some(true),
         Err(ControlError::HungUp(_)) => None,
         _ => Some(false),
     })

@@ -142,7 +142,7 @@ async fn drain(context: Rc<Context>) {
     let began = Moment::now();
     let deadline = began + STOP_GRACE.max(context.common.config.resume);
     context.drain_deadline.set(Some(deadline));
-    context.dials.take().into_values().for_each(|dial| context.reactor.cancel(dial));
+    context.cancel_dials();
     while !deadline.has_passed() && (context.claims.is_accepting() || context.claims.has_unconfirmed()) {
         context.reactor.sleep(Backoff::pause_after(began.elapsed() / 8)).await;
     }
@@ -156,7 +156,8 @@ async fn stop(context: &Context, acceptors: Vec<TaskId>, linger_until: Moment) {
         context.reactor.cancel(session.task.get());
     }
     context.reactor.forget_doorbell(&context.common.commands.doorbell);
-    acceptors.into_iter().chain(context.dials.take().into_values()).for_each(|task| context.reactor.cancel(task));
+    acceptors.into_iter().for_each(|task| context.reactor.cancel(task));
+    context.cancel_dials();
     let deadline = Moment::now() + STOP_GRACE;
     let is_lingering = || !linger_until.has_passed() && !context.lingering.is_empty();
     let is_accepting =

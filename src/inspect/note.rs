@@ -1,6 +1,6 @@
 //! nearwire's log, for the bindings and runtimes that are built on it.
 
-use std::{env, fmt};
+use std::fmt;
 
 use tracing::Level;
 
@@ -25,14 +25,14 @@ pub enum Severity {
 
 /// Adds a line to nearwire's log: a `tracing` event, which `NEARWIRE_LOG` also prints on standard error.
 pub fn note(severity: Severity, message: fmt::Arguments<'_>) {
-    let is_unset = start_logging().is_err() || env::var_os("NEARWIRE_LOG").is_none_or(|level| level.is_empty());
+    let _ = start_logging();
     match severity {
         Severity::Error => log!(ERROR, "{message}"),
         Severity::Warn => log!(WARN, "{message}"),
         Severity::Info => log!(INFO, "{message}"),
         Severity::Debug => log!(DEBUG, "{message}"),
     }
-    if severity == Severity::Error && is_unset && !log::reaches_stderr(Level::ERROR) {
-        log::print(Level::ERROR, message);
+    if severity == Severity::Error {
+        log::print_by_default(Level::ERROR, message);
     }
 }

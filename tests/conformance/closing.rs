@@ -164,6 +164,24 @@ fn close_says_so_when_a_message_was_never_taken() {
 }
 
 #[test]
+fn a_dropped_endpoint_logs_what_its_close_would_have_said() {
+    let spawn = nearwire_testbed::Spawn::new("dropper").env("NEARWIRE_LOG", "warn");
+    let dropper = spawn.run(|_| {
+        let open = || Endpoint::with_config(Config::new().interfaces(["lo"])).unwrap();
+        let (mut origin, owner) = (open(), nearwire::SharedEndpoint::from(open()));
+        owner.start_background_progress().unwrap();
+        let peer = origin.connect(owner.address()).unwrap();
+        let nowhere = nearwire::Target::new(&peer, 7, 0);
+        origin.put_deferred(nowhere, &[1_u8]).unwrap();
+        // Accesses end in order, so the put has failed by then.
+        fails(origin.get(nowhere, &mut [0_u8]), ErrorKind::Denied);
+        drop(origin);
+    });
+    let log = dropper.finish();
+    assert!(log.contains("did not close cleanly"), "{log}");
+}
+
+#[test]
 fn close_succeeds_if_the_peer_exits_unclosed_with_everything() {
     /// After so many answers the receiver's kernel holds an acknowledgement back, for the next one to carry.
     const EXCHANGES: usize = 40;

@@ -402,7 +402,7 @@ impl Raw<'_> {
     /// Ends an operation that [`cancel`](Self::cancel) has not withdrawn, by giving up the link to its peer.
     ///
     /// All that peer's operations then fail with [`Abandoned`](crate::ErrorKind::Abandoned). A blocking call does this
-    /// one second after its deadline. It does nothing to an operation that has ended.
+    /// when its deadline has passed and nothing has moved for a second. It does nothing to an operation that has ended.
     pub fn abandon(&mut self, operation: OpId) {
         if self.is_the_programs(operation) {
             self.engine.give_up_link_of(operation);

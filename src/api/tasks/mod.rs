@@ -33,7 +33,7 @@ use crate::{
     Access, Address, AtomicOp, Config, Element, Error, ErrorKind, Event, Filter, IncomingCall, Message, Payload, Peer,
     PeerId, RegionMemory, Reply, Responder, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status, Tag,
     Target,
-    buffer::{Buffer, Room, unwrap_keeper},
+    buffer::{Buffer, Room, no_memory_for_copy, unwrap_keeper},
     config::LONGEST_TIMEOUT,
     connect::{Caller, Name},
     engine::{
@@ -42,7 +42,7 @@ use crate::{
         check_not_inherited, lateness,
     },
     inspect::Snapshot,
-    memory::{as_bytes, as_bytes_mut, pool::Claim},
+    memory::{as_bytes_mut, pool::Claim},
     proto::{Attempt, Destination, Form, Owner, SendMode, Tagged, rma::Work, rpc::Outgoing},
     sys::{Moment, limits::system_error},
 };
@@ -257,7 +257,7 @@ impl AsyncEndpoint {
         tag: impl Into<Tag>,
         parts: &[IoSlice<'_>],
     ) -> Result<()> {
-        self.send_owned(peer, tag, Vec::from_iter(parts.iter().map(|part| &**part)).concat()).await
+        self.send_owned(peer, tag, Payload::concat(parts)?).await
     }
 
     /// See [`Endpoint::try_send`].
@@ -330,7 +330,10 @@ impl AsyncEndpoint {
         filter: impl Into<Filter>,
     ) -> Result<(Vec<T>, Status)> {
         let (bytes, status) = self.recv_vec(source, filter).await?;
-        check_whole_items::<T>(status).map(|status| (bytemuck::pod_collect_to_vec(&bytes), status))
+        let count = check_whole_items::<T>(status)?.len().checked_div(size_of::<T>()).unwrap_or(0);
+        let mut items = bytemuck::try_zeroed_vec(count).map_err(|()| no_memory_for_copy(bytes.len()))?;
+        bytemuck::cast_slice_mut(&mut items).copy_from_slice(&bytes);
+        Ok((items, status))
     }
 
     /// See [`Endpoint::recv`].
@@ -697,12 +700,12 @@ impl AsyncEndpoint {
 
     /// See [`Endpoint::put`].
     pub async fn put<T: Scalar>(&self, target: Target, numbers: &[T]) -> Result<()> {
-        self.access(target, Work::Put(Until::Remote), as_bytes(numbers).to_vec().into()).await.map(drop)
+        self.access(target, Work::Put(Until::Remote), Payload::from_slice(numbers).into_buffer()?).await.map(drop)
     }
 
     /// See [`Endpoint::put_deferred`].
     pub async fn put_deferred<T: Scalar>(&self, target: Target, numbers: &[T]) -> Result<()> {
-        self.access(target, Work::Put(Until::Local), as_bytes(numbers).to_vec().into()).await.map(drop)
+        self.access(target, Work::Put(Until::Local), Payload::from_slice(numbers).into_buffer()?).await.map(drop)
     }
 
     /// See [`Endpoint::get`].

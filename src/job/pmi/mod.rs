@@ -182,9 +182,7 @@ impl Pmi {
 /// The launcher kills every rank as soon as one fails, which may be before this program has shown its error.
 fn report_and_linger(error: Error) -> Error {
     log!(ERROR, "{error}");
-    if std::env::var_os("NEARWIRE_LOG").is_none() {
-        log::print(tracing::Level::ERROR, format_args!("{error}"));
-    }
+    log::print_by_default(tracing::Level::ERROR, format_args!("{error}"));
     thread::sleep(LINGER);
     error
 }

@@ -18,7 +18,8 @@ pub(super) struct Turns(VecDeque<(u32, List)>);
 /// It must not change while the operation takes turns.
 fn class_of(op: &Op) -> u32 {
     // Accesses to regions take effect in order, so none would gain by passing another.
-    let is_for_region = op.status.tag.is_reserved() && !op.status.tag.is_for_calls();
+    let tag = op.status.tag;
+    let is_for_region = tag.is_reserved() && !tag.is_for_calls() && !tag.is_for_collectives();
     if is_for_region { u32::MAX } else { op.goal.leading_zeros() }
 }
 

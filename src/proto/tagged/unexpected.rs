@@ -30,7 +30,7 @@ pub(super) enum Payload {
     Rendezvous(Rts),
     /// It lies in its sender's pool.
     Lent(SharedBuffer),
-    /// An offer that this operation fetches [ahead](super::prefetch) of its receive.
+    /// An RTS that this operation fetches [ahead](super::prefetch) of its receive.
     Prefetching(super::OpId),
 }
 

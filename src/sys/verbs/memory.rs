@@ -32,7 +32,7 @@ impl Access {
         Self { flags, may_be_reordered: flags & abi::ACCESS_REMOTE_WRITE == 0 }
     }
 
-    /// For one transfer. With relaxed ordering, older NVIDIA cards and kernels need a command to the firmware for each
+    /// For one transfer. With relaxed ordering, older NVIDIA NICs and kernels need a command to the firmware for each
     /// registration, so that is asked for only where it gains most.
     pub fn brief(self) -> Self {
         // Only AMD's CPUs have this extension.

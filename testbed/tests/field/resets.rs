@@ -7,7 +7,7 @@ use nearwire::{
     ErrorKind::{self, Died, Reset, Unreachable},
     RouteKind, Source,
 };
-use nearwire_testbed::{Bed, Node, Process, Spawn, Test};
+use nearwire_testbed::{Bed, Node, Process, Resource, Spawn, Test};
 
 use crate::actor::{Actor, assert_mentions};
 
@@ -82,6 +82,29 @@ fn a_local_peer_is_found_alive_behind_a_firewall_and_while_it_is_stopped() {
     lift(&node);
     b.resume();
     connect_again(&mut a, &mut b);
+}
+
+#[test]
+fn a_peer_that_is_out_of_descriptors_is_found_alive() {
+    let Some(bed) = Bed::new() else { return };
+    let [near, far] = ["near", "far"].map(|name| bed.node(name).start());
+    let spawn = |node: &Node, name: &str| node.spawn(name).env("NEARWIRE_ROUTES", "tcp");
+    let mut a = Actor::start(spawn(&near, "a"));
+    let mut b = Actor::start(spawn(&far, "b").limit(Resource::RLIMIT_NOFILE, 24));
+    a.connect(&mut b, RouteKind::Tcp);
+    let mut others = Vec::new();
+    let error = loop {
+        assert!(others.len() < 24);
+        let mut other = Actor::start(spawn(&near, "other").env("NEARWIRE_TIMEOUT", "2s"));
+        other.learn(&b);
+        match other.tries("send b 1 8") {
+            Ok(_) => others.push(other),
+            Err(error) => break error,
+        }
+    };
+    assert_mentions(&error, &["RLIMIT_NOFILE is 24"]);
+    reset_link(&mut a, &b, &far);
+    a.fails("send-sync b 9 8", Reset);
 }
 
 #[test]

@@ -51,6 +51,20 @@ fn groups_are_independent_of_each_other_and_of_the_programs_messages() {
 }
 
 #[test]
+fn a_long_collective_does_not_wait_for_another_groups_far_longer_one() {
+    crew!(on ["tcp"]; 2, |rank| {
+        let (end, all) = (&mut rank.end, &rank.all);
+        let groups = [(); 2].map(|()| end.group(all.peers()).unwrap());
+        groups.iter().for_each(|group| _ = end.collective(group.barrier()).unwrap());
+        let longer = end.start_collective(groups[0].broadcast(vec![1_u8; 128 << 20], 0));
+        end.collective(groups[1].broadcast(vec![2_u8; 2 << 20], 0)).unwrap();
+        let finished = end.test(longer).unwrap();
+        assert!(finished.is_none() || all.rank() == 0, "the longer one came first");
+        finished.unwrap_or_else(|| end.wait(longer).unwrap()).result.unwrap();
+    });
+}
+
+#[test]
 fn bad_arguments_get_a_clear_error_and_leave_the_group_sound() {
     crew!(on ["shm"]; 2, |rank| {
         let (end, all, mut other) = (&mut rank.end, &rank.all, Endpoint::open().unwrap());

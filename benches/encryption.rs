@@ -52,7 +52,7 @@ fn link(test: &mut Test, encrypts: bool) -> Box<dyn Line> {
     let mut endpoint = Endpoint::with_config(config).unwrap();
     test.say(endpoint.address());
     let peer = endpoint.connect(&test.read()).unwrap().id();
-    assert_eq!(endpoint.establish(peer).unwrap().detail().contains("encrypted"), encrypts);
+    assert_eq!(endpoint.establish(peer).unwrap().is_encrypted(), encrypts);
     Box::new((endpoint, peer))
 }
 

@@ -99,7 +99,7 @@ impl fmt::Display for Size {
 }
 
 /// `text` with everything escaped that could steer a terminal or forge a log line.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         match character {

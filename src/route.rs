@@ -109,6 +109,9 @@ impl fmt::Display for Refusal {
     }
 }
 
+/// What the detail of an encrypted route has. That is how the fact reaches `nearwire top`.
+pub(crate) const ENCRYPTED: &str = ", encrypted with TLS 1.3";
+
 /// The kind of route that was chosen, and the refusal of each better kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
@@ -126,6 +129,11 @@ impl Route {
     /// The particulars, for people: the directory, the device or the addresses, and any encryption or certified name.
     pub fn detail(&self) -> &str {
         &self.detail
+    }
+
+    /// Whether messages on this route go through TLS.
+    pub fn is_encrypted(&self) -> bool {
+        self.kind == RouteKind::Tcp && self.detail.contains(ENCRYPTED)
     }
 
     /// Why each better kind of route was refused, best first.

@@ -6,7 +6,7 @@ pub const VARIABLE: &str = "NEARWIRE_KEY";
 
 /// The key that the user set, if any.
 pub fn from_env() -> Option<String> {
-    std::env::var(VARIABLE).ok().filter(|key| !key.trim().is_empty())
+    nearwire::internals::settings::variable(VARIABLE)
 }
 
 /// A new key of 128 random bits.

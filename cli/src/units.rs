@@ -2,28 +2,18 @@
 
 use std::time::Duration;
 
-/// Parses a number of seconds, such as `5` or `0.5`.
+use nearwire::internals::settings::{duration_or_off, size, trimmed};
+
+/// Parses a time as the settings have it, such as `5`, `0.5` or `500ms`.
 pub fn parse_seconds(text: &str) -> Result<Duration, String> {
-    const DAY: f64 = 86_400.0;
-    match text.trim().trim_end_matches('s').trim_end().parse() {
-        Ok(seconds) if (0.0..=DAY).contains(&seconds) => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err(format!("it takes seconds from 0 to {DAY}, such as 5 or 0.5")),
-    }
+    const DAY: u64 = 86_400;
+    let time = duration_or_off(trimmed(text)).filter(|&time| time <= Duration::from_secs(DAY));
+    time.ok_or_else(|| format!("it takes seconds from 0 to {DAY}, such as 5, 0.5 or 500ms"))
 }
 
-/// Parses a size such as `8`, `4K`, `64MiB` or `1 gb`. The units are powers of 1024.
+/// Parses a size as the settings have it, such as `8`, `4K` or `1.5 GiB`.
 pub fn parse_bytes(text: &str) -> Result<usize, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let scale: Option<usize> = match unit.trim_start() {
-        "" | "b" => Some(1),
-        "k" | "kb" | "kib" => Some(1 << 10),
-        "m" | "mb" | "mib" => Some(1 << 20),
-        "g" | "gb" | "gib" => Some(1 << 30),
-        _ => None,
-    };
-    let bytes = scale.and_then(|scale| scale.checked_mul(number.parse().ok()?));
-    bytes.ok_or_else(|| "it takes a whole number of bytes, with K, M or G if you like, such as 8 or 64K".to_owned())
+    size(trimmed(text)).ok_or_else(|| "it takes a number of bytes, with K, M or G if you like, such as 8 or 64K".into())
 }
 
 pub fn bytes(count: u64) -> String {
@@ -54,12 +44,21 @@ pub fn rounded(value: f64) -> String {
 
 #[test]
 fn sizes_parse_as_people_type_them() {
-    for text in ["65536", "64K", "64KiB", " 64 kb\n"] {
+    for text in ["65536", "64K", "64KiB", " 64 kb\n", "0.0625M", "'64Ki'"] {
         assert_eq!(parse_bytes(text), Ok(65_536));
     }
-    for text in ["", "K", "-1", "1.5M", "8 bits", "99999999999999G"] {
+    for text in ["", "K", "-1", "8 bits", "99999999999999G"] {
         assert!(parse_bytes(text).is_err(), "{text}");
     }
+}
+
+#[test]
+fn times_parse_as_people_type_them() {
+    for text in ["0.5", "0.5s", "0.5 s", "500ms", "5e-1"] {
+        assert_eq!(parse_seconds(text), Ok(Duration::from_millis(500)));
+    }
+    assert_eq!(parse_seconds("0"), Ok(Duration::ZERO));
+    assert!(["", "-1", "25h", "soon", "nan"].iter().all(|text| parse_seconds(text).is_err()));
 }
 
 #[test]

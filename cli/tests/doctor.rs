@@ -64,6 +64,24 @@ fn a_bad_setting_is_a_failure_and_a_route_left_out_is_not_tried() {
 }
 
 #[test]
+fn quoted_settings_count_as_they_do_for_the_library() {
+    let report = examine(Spawn::new("doctor").env("NEARWIRE_ROUTES", "''").env("NEARWIRE_SHM_DIR", "\"none\""), "");
+    assert_finding(&report, "route shm", "ok", &["memfd", "every byte"]);
+    assert_finding(&report, "shm directory", "ok", &["not used"]);
+}
+
+#[test]
+fn settings_that_say_how_other_hosts_find_the_program_break_no_local_check() {
+    let behind_nat = [("NEARWIRE_PORT", "27000-27100"), ("NEARWIRE_ADVERTISE", "127.0.0.1:17000")];
+    for (settings, said) in [(&behind_nat[..], "peers would dial"), (&[("NEARWIRE_LISTEN", "off")], "only dials")] {
+        let spawn = settings.iter().fold(Spawn::new("doctor"), |spawn, (name, value)| spawn.env(name, value));
+        let report = examine(spawn, "");
+        assert_finding(&report, "endpoint", "ok", &[said]);
+        ["route shm", "route tcp"].iter().for_each(|check| assert_finding(&report, check, "ok", &["every byte"]));
+    }
+}
+
+#[test]
 fn an_unknown_interface_is_a_failure() {
     let report = examine(Spawn::new("doctor").env("NEARWIRE_INTERFACES", "nonesuch0"), "");
     assert_finding(&report, "endpoint", "failure", &["nonesuch0"]);

@@ -74,6 +74,19 @@ fn a_failure_on_one_node_ends_the_ranks_on_all() {
 }
 
 #[test]
+fn with_keep_going_the_other_ranks_finish_and_the_failure_is_still_the_status() {
+    let script = "[ $NEARWIRE_RANK = 1 ] && echo $$ && exit 7; trap 'echo finished; exit 0' USR1; echo; while :; do sleep 0.05; done";
+    let job = Running::start(&mut run("--keep-going --grace 0 -n 3", script));
+    let failed = words(&job, 3).concat();
+    eventually("the rank has been reaped", || !std::path::Path::new("/proc").join(&failed).exists());
+    // Longer than a job that does not keep going takes to end its ranks.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    job.signal(Signal::SIGUSR1);
+    let finished = job.finish().failed(7, "exited with status 7. The other ranks go on");
+    assert_eq!(finished.stdout.matches("finished").count(), 2, "{finished:?}");
+}
+
+#[test]
 fn losing_either_process_of_a_nodes_run_ends_the_other_nodes() {
     for is_supervisor in [false, true] {
         let [first, second, _port] = two_nodes("echo $PPID; sleep 600");

@@ -2,7 +2,7 @@
 
 mod environment;
 mod interfaces;
-mod text;
+pub(crate) mod text;
 mod tls_files;
 
 use std::{fmt, net::IpAddr, ops::RangeInclusive, path::PathBuf, time::Duration};

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use crate::Transport;
 
 /// Without the spaces, line ends and quotes that files of variables leave around a value.
-pub(crate) fn trimmed(text: &str) -> &str {
+pub fn trimmed(text: &str) -> &str {
     let text = text.trim();
     let unquoted = ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
     unquoted.map_or(text, str::trim)
@@ -39,7 +39,7 @@ pub(super) fn byte(text: &str) -> Option<u8> {
 
 /// The number, and the unit in lower case.
 fn quantity(text: &str) -> Option<(f64, String)> {
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
     let number: f64 = number.trim().replace('_', "").parse().ok()?;
     (number >= 0.0).then(|| (number, unit.to_ascii_lowercase()))
 }
@@ -49,7 +49,7 @@ fn whole(value: f64) -> Option<usize> {
 }
 
 /// Every unit is a power of 1,024, however it is spelt.
-pub(super) fn size(text: &str) -> Option<usize> {
+pub fn size(text: &str) -> Option<usize> {
     let (number, unit) = quantity(text)?;
     let shift = match unit.as_str() {
         "" | "b" | "bytes" => 0,
@@ -74,7 +74,8 @@ pub(super) fn duration(text: &str) -> Option<Duration> {
     duration_or_off(text).filter(|duration| !duration.is_zero())
 }
 
-pub(super) fn duration_or_off(text: &str) -> Option<Duration> {
+/// A time, which is zero for `off`.
+pub fn duration_or_off(text: &str) -> Option<Duration> {
     if switch(text) == Some(false) {
         return Some(Duration::ZERO);
     }

@@ -12,6 +12,7 @@ use crate::{
     Address, Error, ErrorKind, Refusal, Route, RouteKind,
     log::{log, printable},
     proto::{Grant, Terms},
+    route::ENCRYPTED,
     sys::host,
     transport::{AnyLink, Carrier, tcp::TcpLink},
     wire::setup::{Intro, Setup},
@@ -154,7 +155,7 @@ impl Negotiation<'_, '_> {
     fn linked(&mut self, kind: RouteKind, (link, mut detail): NewLink) -> Box<Established> {
         let certified_name = self.control.certified_name();
         if kind == RouteKind::Tcp && self.control.session.is_some() {
-            detail += ", encrypted with TLS 1.3";
+            detail += ENCRYPTED;
         }
         detail.extend(certified_name.iter().map(|name| format!(", certified as \"{}\"", printable(name))));
         let (config, theirs, sizes) = (&self.context.common.config, self.theirs, link.sizes());

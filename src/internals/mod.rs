@@ -7,8 +7,10 @@ pub mod cgroup;
 #[cfg(any(test, feature = "internals"))]
 pub mod fuzz;
 pub mod libfabric;
+pub mod settings;
 
 pub use crate::{
+    log::printable,
     sys::{headroom::available_memory, verbs::locked_memory_limit},
     transport::verbs::report::rdma_devices,
 };
@@ -23,9 +25,4 @@ pub mod wait {
             poller::{Doorbell, sleep_on},
         },
     };
-}
-
-/// Whether an endpoint with these settings encrypts, for `nearwire doctor`.
-pub fn encrypts(config: &crate::Config) -> bool {
-    config.encrypts()
 }

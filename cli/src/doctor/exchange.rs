@@ -1,6 +1,7 @@
 //! Real exchanges, with every byte checked.
 
 use anyhow::Result;
+use nearwire::internals::settings::{allows, encrypts};
 use nearwire::{Config, ErrorKind, Transport};
 
 use super::finding::{Finding, Level};
@@ -13,14 +14,13 @@ const SIZES: [usize; 5] = [0, 8, 4 << 10, 64 << 10, 4 << 20];
 
 /// Tries each route with a second process on this node. A broken one is a failure only when none works.
 pub fn on_each_route(config: &Config) -> Vec<(Transport, Finding)> {
-    let allowed = std::env::var("NEARWIRE_ROUTES").unwrap_or_default().to_lowercase();
     let mut one_works = false;
     let mut findings = [Transport::Shm, Transport::Rdma, Transport::Tcp].map(|transport| {
-        let finding = if !allowed.trim().is_empty() && !allowed.contains(&transport.to_string()) {
+        let finding = if !allows(config, transport) {
             Finding::ok("not tried: NEARWIRE_ROUTES leaves it out")
         } else if transport == Transport::Rdma && !super::has_rdma_device() {
             Finding::ok("not tried: this node has no RDMA device")
-        } else if transport == Transport::Rdma && nearwire::internals::encrypts(config) {
+        } else if transport == Transport::Rdma && encrypts(config) {
             Finding::ok("not tried: RDMA cannot be encrypted, and the settings ask for that")
         } else {
             let outcome = Pair::local(config.clone(), Some(transport), None).and_then(exchange);

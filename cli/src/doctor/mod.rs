@@ -50,7 +50,7 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     let config = Config::from_env();
     report.add("settings", settings::variables(&config))?;
     // These fork, so they come before the first thread.
-    report.add("shm directory", shared_memory::directory(ranks))?;
+    report.add("shm directory", shared_memory::directory(&config.clone().unwrap_or_default(), ranks))?;
     report.add("memfd", shared_memory::memfd())?;
     report.add("cross-memory attach", shared_memory::cross_memory_attach())?;
 
@@ -61,8 +61,10 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     report.add("somaxconn", network::backlog(ranks))?;
     report.add("interfaces", network::interfaces())?;
     if let Ok(config) = config {
-        report.add("endpoint", settings::endpoint(config.clone()))?;
-        if let Ok(endpoint) = Endpoint::with_config(config.clone()) {
+        let endpoint = Endpoint::with_config(config.clone());
+        report.add("endpoint", settings::endpoint(&endpoint))?;
+        // This closes it, which frees its port for the exchanges.
+        if let Ok(endpoint) = endpoint {
             report.add("shared buffers", limits::shared_buffers(ranks, endpoint.snapshot().pool_limit))?;
         }
         for (transport, finding) in exchange::on_each_route(&config) {

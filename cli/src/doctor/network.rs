@@ -37,7 +37,7 @@ pub fn interfaces() -> Finding {
         })
         .collect();
     let mut listed = addresses.iter().map(|(name, address)| format!("{name} {address}")).collect::<Vec<_>>().join(", ");
-    if let Some(chosen) = std::env::var("NEARWIRE_INTERFACES").ok().filter(|chosen| !chosen.trim().is_empty()) {
+    if let Some(chosen) = nearwire::internals::settings::variable("NEARWIRE_INTERFACES") {
         listed += &format!("\nNEARWIRE_INTERFACES keeps to {chosen:?}");
     }
     if !addresses.iter().any(|(_, address)| address.is_loopback()) {

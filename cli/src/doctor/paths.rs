@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use nearwire::internals::printable;
 use nearwire::{Address, Config, Endpoint, ErrorKind, RegionRoute, Transport};
 use serde_json::{Value, json};
 
@@ -38,10 +39,6 @@ fn introduce(config: &Config) -> Value {
 /// The texts in a list, made safe for a terminal.
 fn texts(list: &Value) -> Vec<String> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str).map(printable).collect()
-}
-
-fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
 /// An endpoint that has only this device, or else only TCP.

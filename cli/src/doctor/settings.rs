@@ -16,13 +16,15 @@ pub fn variables(config: &nearwire::Result<Config>) -> Finding {
 }
 
 /// The exchanges keep to loopback, so only this tries the user's own interfaces and port.
-pub fn endpoint(config: Config) -> Finding {
-    let endpoint = match Endpoint::with_config(config) {
+pub fn endpoint(opened: &nearwire::Result<Endpoint>) -> Finding {
+    let endpoint = match opened {
         Ok(endpoint) => endpoint,
         Err(error) => return Finding::failure(error.to_string()),
     };
     let candidates: Vec<_> = endpoint.address().candidates().iter().map(ToString::to_string).collect();
-    Finding::ok(if candidates.is_empty() {
+    Finding::ok(if endpoint.address().port() == 0 {
+        "opened; it only dials, as NEARWIRE_LISTEN says".to_owned()
+    } else if candidates.is_empty() {
         "opened; only this network namespace can reach it".to_owned()
     } else {
         format!("opened; peers would dial {}, port {}", candidates.join(", "), endpoint.address().port())

@@ -5,6 +5,8 @@ use std::io::IoSliceMut;
 use std::os::fd::{FromRawFd, RawFd};
 use std::path::{Path, PathBuf};
 
+use nearwire::Config;
+use nearwire::internals::settings::shm_dir;
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::libc;
@@ -31,13 +33,8 @@ pub fn needed(ranks: u64) -> u64 {
     ranks * (EACH_ENDPOINT + (ranks - 1) * EACH_PEER.max(page))
 }
 
-pub fn directory(ranks: u64) -> Finding {
-    let setting = std::env::var("NEARWIRE_SHM_DIR").unwrap_or_default();
-    let path = match setting.trim() {
-        "" => PathBuf::from("/dev/shm"),
-        none if none.eq_ignore_ascii_case("none") => return Finding::ok("not used, as NEARWIRE_SHM_DIR says"),
-        path => PathBuf::from(path),
-    };
+pub fn directory(config: &Config, ranks: u64) -> Finding {
+    let Some(path) = shm_dir(config) else { return Finding::ok("not used, as NEARWIRE_SHM_DIR says") };
     let (shown, need) = (path.display(), needed(ranks));
     let size = need.next_power_of_two().max(256 << 20) >> 20;
     let lacking = |problem: String| {
@@ -45,7 +42,7 @@ pub fn directory(ranks: u64) -> Finding {
             .fix(format!("Docker: docker run --shm-size={size}m"))
             .fix(format!("Kubernetes: mount `emptyDir: {{medium: Memory, sizeLimit: {size}Mi}}` at {shown}"))
     };
-    let filesystem = match statfs(&path) {
+    let filesystem = match statfs(path) {
         Ok(filesystem) => filesystem,
         Err(error) => {
             return lacking(format!("{shown}: {}", error.desc()))
@@ -62,7 +59,7 @@ pub fn directory(ranks: u64) -> Finding {
     };
     let state = format!("{shown} {space}; {ranks} ranks take up to {}", bytes(need));
     let remount = format!("host: mount -o remount,rw,size={}m {shown}", size + ((total - free) >> 20));
-    match create_in(&path).and_then(|file| reserve(&file)) {
+    match create_in(path).and_then(|file| reserve(&file)) {
         Err(Errno::EACCES) => Finding::warning(format!("{shown} is not writable by this user"))
             .fix(format!("chmod 1777 {shown}"))
             .fix("NEARWIRE_SHM_DIR=DIRECTORY, on a tmpfs that this user can write"),

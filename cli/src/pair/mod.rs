@@ -60,11 +60,11 @@ impl Pair {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("nearwire").arg("partner").args(partners_cpu.map(|cpu| format!("--cpu={cpu}")));
         command.envs(transport.map(|transport| ("NEARWIRE_ROUTES", transport.to_string())));
-        command
-            .env("NEARWIRE_INTERFACES", "lo")
-            .env_remove("NEARWIRE_PORT")
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped());
+        command.env("NEARWIRE_INTERFACES", "lo").stdin(Stdio::null()).stdout(Stdio::piped());
+        // These say how other hosts find the user's program. The partner must listen, on a port of its own.
+        for name in ["NEARWIRE_PORT", "NEARWIRE_ADVERTISE", "NEARWIRE_LISTEN"] {
+            command.env_remove(name);
+        }
         // SAFETY: the closure makes one system call.
         unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
         let mut partner = Partner(command.spawn().context("cannot start the second process")?);
@@ -117,6 +117,6 @@ pub fn listen(config: Config, port: u16, subcommand: &str, announce: impl Fn(&st
     let (host, port) = (nix::unistd::gethostname()?, endpoint.address().port());
     announce(&format!("On the other host, {shown_key}nearwire {subcommand} --connect {}:{port}", host.display()))?;
     let mut side = Side::await_leader(endpoint, None)?;
-    announce(&format!("Serving {} over {}", side.peer(), side.route().kind()))?;
+    announce(&format!("Serving {} over {}", side.peer(), crate::route::short(side.route())))?;
     side.follow().map(|()| side)
 }

@@ -40,6 +40,9 @@ pub struct Options {
     /// Start each line of output with its rank
     #[arg(long)]
     label: bool,
+    /// When a rank fails, let the others go on
+    #[arg(long)]
+    keep_going: bool,
     /// After a rank fails, how long the others have between SIGTERM and SIGKILL
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = parse_seconds)]
     grace: Duration,

@@ -1,5 +1,6 @@
 //! The line between the `run`s of a job across nodes, by which a failure on one node ends the ranks on all.
 
+use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -24,6 +25,15 @@ pub enum Failure {
     },
     /// The node's `run` has gone or is out of reach, and its ranks had not all ended.
     Node(u32),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rank { rank, pid, ending } => write!(f, "rank {rank} (pid {pid}) {ending}"),
+            Self::Node(node) => write!(f, "node {node} was lost: its `run` ended or is out of reach"),
+        }
+    }
 }
 
 impl Failure {

@@ -9,6 +9,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::Options;
 use crate::{cpus, key};
+use nearwire::internals::settings;
 
 pub struct Plan {
     /// The ranks on this node.
@@ -30,7 +31,7 @@ impl Plan {
         let (nodes, node) = (u32::from(options.nodes.unwrap_or(1)), u32::from(options.node.unwrap_or(0)));
         ensure!(node < nodes, "--node-index is {node}, but with --nodes {nodes} it takes 0 to {}", nodes - 1);
 
-        let inherited_root = || options.nodes.and(std::env::var("NEARWIRE_ROOT").ok().filter(|root| !root.is_empty()));
+        let inherited_root = || options.nodes.and(settings::variable("NEARWIRE_ROOT"));
         let (root, reserved_port) = match options.root.clone().or_else(inherited_root) {
             Some(root) => (checked_root(&root)?, None),
             None => {

@@ -41,6 +41,7 @@ struct Job {
     failures: Vec<Failure>,
     phase: Phase,
     grace: Duration,
+    keeps_going: bool,
     /// How many ranks were still running when the job was told to end.
     cut_short: usize,
     interrupted: bool,
@@ -60,7 +61,7 @@ pub fn main(options: &Options, plan: &Plan, launcher: Pid, terminal: Option<Term
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).context("cannot read RLIMIT_NOFILE")?;
     setrlimit(Resource::RLIMIT_NOFILE, descriptors.1, descriptors.1).context("cannot raise RLIMIT_NOFILE")?;
 
-    let mut job = Job::new(options.grace, nodes, shared_group);
+    let mut job = Job::new(options, nodes, shared_group);
     let mut output = Output::new(options.label, plan.ranks.len(), terminal);
     for rank in plan.ranks.clone() {
         match start(options, plan, rank, descriptors, terminal) {
@@ -169,9 +170,18 @@ fn explain_failed_start(options: &Options, rank: u32, error: &io::Error, descrip
 }
 
 impl Job {
-    fn new(grace: Duration, nodes: Option<Nodes>, shared_group: Option<(Pid, Witness)>) -> Self {
-        let (running, failures) = Default::default();
-        Self { running, failures, phase: Phase::Running, grace, cut_short: 0, interrupted: false, nodes, shared_group }
+    fn new(options: &Options, nodes: Option<Nodes>, shared_group: Option<(Pid, Witness)>) -> Self {
+        Self {
+            running: HashMap::new(),
+            failures: Vec::new(),
+            phase: Phase::Running,
+            grace: options.grace,
+            keeps_going: options.keep_going,
+            cut_short: 0,
+            interrupted: false,
+            nodes,
+            shared_group,
+        }
     }
 
     /// Returns when every rank has ended, or the launcher has.
@@ -237,13 +247,18 @@ impl Job {
     fn record(&mut self, failure: Failure) -> bool {
         let counts = matches!(self.phase, Phase::Running | Phase::Settling { .. }) && !self.failures.contains(&failure);
         self.failures.extend(counts.then_some(failure));
+        if counts && self.keeps_going && !self.interrupted && !self.running.is_empty() {
+            complain!("nearwire run: {failure}. The other ranks go on");
+        }
         counts
     }
 
     fn escalate(&mut self) {
         let now = Instant::now();
         match self.phase {
-            Phase::Running if !self.failures.is_empty() => self.phase = Phase::Settling { until: now + SETTLE },
+            Phase::Running if !self.failures.is_empty() && !self.keeps_going => {
+                self.phase = Phase::Settling { until: now + SETTLE }
+            }
             Phase::Settling { until } if now >= until => {
                 self.cut_short = self.running.len();
                 self.signal(Signal::SIGTERM);
@@ -290,12 +305,7 @@ impl Job {
         const LISTED: usize = 4;
         self.failures.sort_by_key(|failure| matches!(failure, Failure::Rank { ending: Ending::Exited(_), .. }));
         for failure in self.failures.iter().take(LISTED) {
-            match failure {
-                Failure::Rank { rank, pid, ending } => complain!("nearwire run: rank {rank} (pid {pid}) {ending}"),
-                Failure::Node(node) => {
-                    complain!("nearwire run: node {node} was lost: its `run` ended or is out of reach")
-                }
-            }
+            complain!("nearwire run: {failure}");
         }
         if self.failures.len() > LISTED {
             complain!("nearwire run: {} more failed with them", self.failures.len() - LISTED);

@@ -73,7 +73,7 @@ fn peers(sample: &Sample, seen: &Sighting, snapshot: &Snapshot) -> Vec<String> {
         let rate = |pick: fn(Rates) -> f64| rates.map_or_else(|| "-".to_owned(), |rates| short(pick(rates)));
         let route = match (&peer.ending, &peer.route) {
             (Some(ending), _) => format!("{:?}", ending.kind()).to_lowercase(),
-            (None, Some(route)) => route.kind().to_string(),
+            (None, Some(route)) => crate::route::short(route),
             (None, None) => "not connected".to_owned(),
         };
         vec![

@@ -12,7 +12,7 @@ use crate::{endpoint_of, open, top};
 
 /// The rows of the tables under a heading of the manual, without their backticks.
 fn documented(heading: &str) -> Vec<Vec<String>> {
-    let section = include_str!("../../../docs/command.md").split_once(&format!("\n### {heading}\n")).unwrap().1;
+    let section = include_str!("../../../docs/monitoring.md").split_once(&format!("\n## {heading}\n")).unwrap().1;
     let rows = section.lines().take_while(|line| !line.starts_with("##")).filter(|line| line.starts_with("| `"));
     rows.map(|row| row.trim_matches('|').split('|').map(|cell| cell.trim().replace('`', "")).collect()).collect()
 }

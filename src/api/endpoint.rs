@@ -587,7 +587,7 @@ impl Endpoint {
     /// Lets a request go on with nobody to collect it, as `MPI_Request_free` does. Its buffer is dropped when it ends.
     /// False if there is no such request.
     pub fn forget(&mut self, request: Request) -> bool {
-        let is_known = self.raw().is_kept(request.0);
+        let is_known = super::binding::is_kept(self, request.0);
         if is_known {
             self.engine.ops().disown(request.0);
         }

@@ -1,5 +1,6 @@
 //! The front ends: checks, locks and wakers over the [engine](crate::engine), and no protocol.
 
+pub mod binding;
 mod collective;
 mod endpoint;
 mod group;

@@ -6,6 +6,7 @@ use bytemuck::Pod;
 
 use super::{
     Collective, Endpoint, Finished, Group, Next, Region, RemoteRegion, Request, Scope,
+    binding::RunRaw,
     group::{self, Survivors},
     raw::{Raw, Until},
 };
@@ -210,12 +211,10 @@ impl Timed<'_> {
         let found = wait_alone(self.endpoint, goal, self.deadline, look);
         found.map_err(|stop| stopped(&mut self.endpoint.engine, stop, "a condition"))
     }
+}
 
-    /// Runs one [raw](crate::raw) operation as a blocking call, so its memory is lent only until this returns.
-    ///
-    /// `start` starts exactly one operation and gives its id. A send is then always
-    /// [`Pending`](crate::raw::Posted::Pending), and no operation has a completion.
-    pub fn run(self, start: impl FnOnce(Raw<'_>) -> Result<OpId>) -> Result<Status> {
+impl RunRaw for Timed<'_> {
+    fn run(self, start: impl FnOnce(Raw<'_>) -> Result<OpId>) -> Result<Status> {
         self.blocking().run(|engine| Raw::start_for_call(engine, start))
     }
 }

@@ -1,7 +1,12 @@
-//! What the libfabric provider needs to use a NIC for one-sided operations and for registered memory.
+//! What the libfabric provider needs beyond the raw calls: a NIC for registered memory, and labels on completions.
 
 pub use crate::memory::{KeptRegistration, Residence};
-use crate::{Endpoint, Target, proto::rma::Regime, transport::verbs};
+use crate::{
+    Endpoint, Target,
+    proto::rma::Regime,
+    raw::{Completion, OpId},
+    transport::verbs,
+};
 
 /// No shorter transfer gains by a [`KeptRegistration`].
 pub const SHORTEST_REGISTERED: usize = verbs::SHORTEST_REGISTERED;
@@ -34,4 +39,27 @@ pub fn watch_rings(endpoint: &Endpoint, spins: usize) {
 #[inline(always)]
 pub fn take_success(endpoint: &mut Endpoint, accepts: impl FnOnce(u64) -> bool) -> Option<(u64, crate::Status, u64)> {
     endpoint.engine.ops().completions.pop_success(accepts)
+}
+
+/// How many bytes the endpoint has copied, as a count that wraps around. With this a loop of rounds can bound its copying.
+#[inline(always)]
+pub fn bytes_copied(endpoint: &mut Endpoint) -> usize {
+    endpoint.engine.tagged().copied.total()
+}
+
+/// Gives the operation that was just started a second word of the caller's. It is 0 otherwise.
+#[inline(always)]
+pub fn set_label(endpoint: &mut Endpoint, operation: OpId, label: u64) {
+    endpoint.engine.ops().set_label(operation, label);
+}
+
+/// Takes the oldest completion, with its operation's label.
+#[inline(always)]
+pub fn take_labelled(endpoint: &mut Endpoint) -> Option<(Completion, u64)> {
+    endpoint.engine.ops().completions.pop()
+}
+
+/// The id, the context and the label of each operation whose completion is still to come.
+pub fn operations(endpoint: &Endpoint) -> impl Iterator<Item = (OpId, u64, u64)> {
+    endpoint.engine.table().awaiting_completion()
 }

@@ -1,5 +1,5 @@
-//! Ways into private code for the command, the fuzz targets and the benchmarks, which are crates of their own. Not part
-//! of the API.
+//! Ways into private code for the command, the bindings, the fuzz targets and the benchmarks, which are crates of their
+//! own. Not part of the API.
 
 #[cfg(feature = "internals")]
 pub mod bench;
@@ -7,10 +7,13 @@ pub mod cgroup;
 #[cfg(any(test, feature = "internals"))]
 pub mod fuzz;
 pub mod libfabric;
+pub mod log;
 pub mod settings;
 
 pub use crate::{
+    api::binding,
     log::printable,
+    sys::host::spawn_without_signals,
     sys::{headroom::available_memory, verbs::locked_memory_limit},
     transport::verbs::report::rdma_devices,
 };

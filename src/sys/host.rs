@@ -97,7 +97,7 @@ pub(crate) fn preemptions() -> i64 {
 }
 
 /// Starts a thread that never takes one of the program's signals.
-pub(crate) fn spawn_without_signals(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub fn spawn_without_signals(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let thread = std::thread::Builder::new().name(name.into()).spawn(run);
     before.thread_set_mask()?;

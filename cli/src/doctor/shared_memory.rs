@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::IoSliceMut;
 use std::os::fd::{FromRawFd, RawFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nearwire::Config;
 use nearwire::internals::settings::shm_dir;

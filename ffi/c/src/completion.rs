@@ -1,6 +1,6 @@
 //! Collecting requests: by name, or in the order in which they ended.
 
-use nearwire::raw::{OpId, Raw};
+use nearwire::{Endpoint, internals::binding, raw::OpId};
 
 use crate::{
     args::{NW_FOREVER, Timeout, inputs, output, tell},
@@ -116,13 +116,15 @@ pub unsafe extern "C" fn nw_poll(
                 return Err(Failure::invalid("`capacity` is 0, so nothing could be collected"));
             }
             let (count, first) = (output(count, "count")?.write(0), Report::required(statuses, "statuses")?);
-            if timeout == NW_FOREVER && it.shared().is_none() && it.with(|endpoint, _| endpoint.raw().kept_count() == 0)
+            if timeout == NW_FOREVER
+                && it.shared().is_none()
+                && it.with(|endpoint, _| binding::kept_count(endpoint) == 0)
             {
                 return Err(Failure::invalid("there is no request to wait for"));
             }
             let found = it.wait_for(Timeout(timeout), |endpoint, tables| {
                 while *count < capacity
-                    && let Some(oldest) = endpoint.raw().oldest_kept()
+                    && let Some(oldest) = binding::oldest_kept(endpoint)
                     && let Some(Ok(result)) = collect(it, (endpoint, tables), oldest.to_bits(), first.element(*count))
                 {
                     *count += 1;
@@ -148,9 +150,12 @@ pub unsafe extern "C" fn nw_poll(
 /// Threads: the endpoint's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_cancel(endpoint: *mut nw_endpoint_t, request: nw_request_t) -> nw_result_t {
-    let cancel = |mut raw: Raw<'_>, operation| {
-        raw.is_kept(operation).then(|| raw.cancel(operation)).map(|()| NW_OK).ok_or_else(no_such_request)
+    let cancel = |endpoint: &mut Endpoint, operation| {
+        binding::is_kept(endpoint, operation)
+            .then(|| endpoint.raw().cancel(operation))
+            .map(|()| NW_OK)
+            .ok_or_else(no_such_request)
     };
     // SAFETY: the header's rules for pointers and threads.
-    unsafe { on(endpoint, |it| it.with(|endpoint, _| cancel(endpoint.raw(), OpId::from_bits(request)))) }
+    unsafe { on(endpoint, |it| it.with(|endpoint, _| cancel(endpoint, OpId::from_bits(request)))) }
 }

@@ -12,6 +12,7 @@ use std::{ffi::c_void, slice};
 
 use nearwire::{
     Endpoint, Filter, PeerId, Tag,
+    internals::binding,
     raw::{OpId, Raw},
 };
 
@@ -153,7 +154,7 @@ fn await_request(report: Report, endpoint: &mut Endpoint, request: nw_request_t)
 /// The status is written where the completion is found, so that only a result has to be handed out.
 #[inline(always)]
 fn collect_into(report: Report, endpoint: &mut Endpoint, request: nw_request_t) -> Option<Result> {
-    match endpoint.raw().collect(OpId::from_bits(request)) {
+    match binding::collect(endpoint, OpId::from_bits(request)) {
         Ok(None) => None,
         Ok(Some(completion)) => Some(report.ended(request, completion)),
         Err(_) => Some(Err(no_such_request())),

@@ -6,7 +6,7 @@ use std::{
     ptr,
 };
 
-use nearwire::{Event, Filter, Finished, Next, Operation, Peer, Tag};
+use nearwire::{Event, Filter, Finished, Next, Operation, Peer, Tag, internals::binding};
 
 use crate::{
     args::{Timeout, output, tell},
@@ -180,7 +180,7 @@ pub unsafe extern "C" fn nw_endpoint_fd(endpoint: *mut nw_endpoint_t, fd: *mut c
 /// Threads: the endpoint's. Any other call on the endpoint undoes the arming, whichever thread makes it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_arm(endpoint: *mut nw_endpoint_t) -> nw_result_t {
-    let arm = |endpoint: &mut nearwire::Endpoint| !endpoint.raw().take_kept_news() && endpoint.arm();
+    let arm = |endpoint: &mut nearwire::Endpoint| !binding::take_kept_news(endpoint) && endpoint.arm();
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
         on(endpoint, |endpoint| {

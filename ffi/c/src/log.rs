@@ -3,7 +3,6 @@
 use std::{
     cell::Cell,
     ffi::{c_char, c_void},
-    fmt::{self, Write},
     ptr,
     sync::{
         Once,
@@ -11,7 +10,7 @@ use std::{
     },
 };
 
-use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
+use nearwire::{internals::log::forward_to, raw::Severity};
 
 use crate::error::{Failure, NW_OK, guard, nw_result_t};
 
@@ -49,43 +48,24 @@ pub(crate) fn forget_other_threads() {
     LOGGING.store(IS_LOGGING.get().into(), SeqCst);
 }
 
-struct Forwarder;
-
-impl Subscriber for Forwarder {
-    fn event(&self, event: &Event<'_>) {
-        let level = match *event.metadata().level() {
-            Level::ERROR => NW_LOG_ERROR,
-            Level::WARN => NW_LOG_WARN,
-            Level::INFO => NW_LOG_INFO,
-            _ => NW_LOG_DEBUG,
-        };
-        let mut line = String::new();
-        event.record(&mut |_: &Field, value: &dyn fmt::Debug| _ = write!(line, "{value:?}"));
-        line.push('\0');
-        let was_logging = IS_LOGGING.replace(true);
-        LOGGING.fetch_add(1, SeqCst);
-        // SAFETY: the sink is not freed while this thread is counted, and its owner vouches for the function.
-        unsafe {
-            if let Some(sink) = SINK.load(SeqCst).as_ref().filter(|sink| level <= sink.most) {
-                (sink.callback)(sink.context, level, line.as_ptr().cast());
-            }
+fn forward(severity: Severity, mut line: String) {
+    let level = match severity {
+        Severity::Error => NW_LOG_ERROR,
+        Severity::Warn => NW_LOG_WARN,
+        Severity::Info => NW_LOG_INFO,
+        _ => NW_LOG_DEBUG,
+    };
+    line.push('\0');
+    let was_logging = IS_LOGGING.replace(true);
+    LOGGING.fetch_add(1, SeqCst);
+    // SAFETY: the sink is not freed while this thread is counted, and its owner vouches for the function.
+    unsafe {
+        if let Some(sink) = SINK.load(SeqCst).as_ref().filter(|sink| level <= sink.most) {
+            (sink.callback)(sink.context, level, line.as_ptr().cast());
         }
-        LOGGING.fetch_sub(1, SeqCst);
-        IS_LOGGING.set(was_logging);
     }
-
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event()
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
+    LOGGING.fetch_sub(1, SeqCst);
+    IS_LOGGING.set(was_logging);
 }
 
 /// Sends the process's log, from `NW_LOG_ERROR` down to `level`, to `callback`; or with NULL, to no callback.
@@ -110,8 +90,7 @@ pub unsafe extern "C" fn nw_set_log_callback(
         }
         crate::fork::watch();
         static SUBSCRIBED: Once = Once::new();
-        // The library has a copy of `tracing` to itself, so there is no other subscriber.
-        SUBSCRIBED.call_once(|| _ = tracing::subscriber::set_global_default(Forwarder));
+        SUBSCRIBED.call_once(|| forward_to(forward));
         let sink = callback.map(|callback| Box::into_raw(Box::new(Sink { most: level, callback, context })));
         let old = SINK.swap(sink.unwrap_or(ptr::null_mut()), SeqCst);
         while LOGGING.load(SeqCst) > 0 {

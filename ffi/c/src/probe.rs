@@ -5,6 +5,7 @@ use std::{ffi::c_void, ptr};
 use libc::iovec;
 use nearwire::{
     Filter, Message,
+    internals::binding,
     raw::{Part, Raw},
 };
 
@@ -200,13 +201,13 @@ pub unsafe extern "C" fn nw_recv_alloc(
 
 fn receive_into_new(endpoint: &nw_endpoint_t, message: Message, report: Report) -> Result<*mut c_void> {
     let refused = |error| report.error(error, NW_NO_REQUEST, ptr::null_mut()).for_lack_of_memory();
-    let message = endpoint.alone(|endpoint| endpoint.raw().admit(message)).map_err(refused)?;
+    let message = endpoint.alone(|endpoint| binding::admit(endpoint, message)).map_err(refused)?;
     let len = message.status().len();
     // SAFETY: the memory is as long as is said, and is freed only after the receive has ended.
     unsafe {
         let start = libc::malloc(len.max(1));
         if start.is_null() {
-            return Err(refused(endpoint.alone(|endpoint| endpoint.raw().refuse_for_memory(message))));
+            return Err(refused(endpoint.alone(|endpoint| binding::refuse_for_memory(endpoint, message))));
         }
         let received =
             endpoint.run(Timeout(NW_FOREVER), report, receive(message, &[Part { start: start.cast(), len }]));

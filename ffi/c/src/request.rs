@@ -4,6 +4,7 @@ use std::{ffi::c_void, ptr};
 
 use nearwire::{
     Endpoint, Finished, PeerId, Request,
+    internals::binding,
     raw::{OpId, Posted, Raw},
 };
 
@@ -40,7 +41,7 @@ pub(crate) unsafe fn start_request(
     request: *mut nw_request_t,
     start: impl Start,
 ) -> Result {
-    let started = start(endpoint.raw().kept(), context.expose_provenance() as u64);
+    let started = start(binding::keeping(endpoint), context.expose_provenance() as u64);
     // SAFETY: the caller's promise.
     unsafe { tell(request, started.as_ref().map_or(NW_NO_REQUEST, |operation| operation.to_bits())) };
     Ok(started.map(|_| NW_OK)?)
@@ -60,7 +61,7 @@ pub(crate) unsafe fn start_owned(
     peer.map(|peer| endpoint.peer(PeerId::from_bits(peer)).ok_or_else(no_such_peer)).transpose()?;
     let started = start(endpoint);
     endpoint.set_context(started, context.expose_provenance() as u64);
-    let number = OpId::from(started).to_bits();
+    let number = binding::id_of(started).to_bits();
     // SAFETY: the caller's promise.
     unsafe { tell(request, number) };
     Ok(number)
@@ -82,11 +83,11 @@ pub(crate) fn collect(
     request: nw_request_t,
     report: Report,
 ) -> Option<Result<Result>> {
-    let (mut raw, operation) = (endpoint.raw(), OpId::from_bits(request));
+    let operation = OpId::from_bits(request);
     let ended = if tables.deliveries.is_empty() {
-        raw.collect(operation).transpose()?.map(|ended| report.ended(request, ended))
+        binding::collect(endpoint, operation).transpose()?.map(|ended| report.ended(request, ended))
     } else {
-        raw.collect_owned(operation).transpose()?.map(|ended| deliver(it, tables, ended, report))
+        binding::collect_owned(endpoint, operation).transpose()?.map(|ended| deliver(it, tables, ended, report))
     };
     Some(ended.map_err(|_| no_such_request()))
 }
@@ -94,7 +95,7 @@ pub(crate) fn collect(
 /// Reports a request that has been collected. The caller gets its reply or its shared buffer, if it has one.
 #[inline(never)]
 pub(crate) fn deliver(it: &nw_endpoint_t, tables: &mut Tables, mut ended: Finished, report: Report) -> Result {
-    if let Some(place) = tables.deliveries.remove(&OpId::from(ended.request).to_bits()) {
+    if let Some(place) = tables.deliveries.remove(&binding::id_of(ended.request).to_bits()) {
         // SAFETY: the caller has lent the place until now.
         unsafe {
             match place {

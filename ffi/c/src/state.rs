@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use nearwire::{Endpoint, ErrorKind, Interrupter, SharedEndpoint};
+use nearwire::{Endpoint, ErrorKind, Interrupter, SharedEndpoint, internals::binding::RunRaw};
 
 use crate::{
     args::{Timeout, input},

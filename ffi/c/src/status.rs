@@ -2,10 +2,7 @@
 
 use std::{ffi::c_void, ptr};
 
-use nearwire::{
-    Error, Filter, Finished, Status, Tag,
-    raw::{Completion, OpId},
-};
+use nearwire::{Error, Filter, Finished, Status, Tag, internals::binding, raw::Completion};
 
 use crate::{
     error::{Failure, NW_OK, Result, code_of, nw_result_t},
@@ -115,7 +112,7 @@ impl Report {
 
     pub fn finished(self, Finished { request, context, result, .. }: Finished) -> Result {
         let context = ptr::with_exposed_provenance_mut(context as usize);
-        self.tell(OpId::from(request).to_bits(), context, result.map(Envelope::from))
+        self.tell(binding::id_of(request).to_bits(), context, result.map(Envelope::from))
     }
 
     #[inline(always)]

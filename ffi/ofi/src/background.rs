@@ -13,10 +13,12 @@ use std::{
 };
 
 use nearwire::{
-    internals::wait::{Waiter, wait},
+    internals::{
+        spawn_without_signals,
+        wait::{Waiter, wait},
+    },
     raw::Severity,
 };
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use crate::{
     abi::*,
@@ -63,7 +65,7 @@ impl Background {
         let orders = Arc::new(Orders { must_stop: false.into(), doorbell: Doorbell::new()?.into() });
         // SAFETY: the thread is joined when `self` is dropped, and the caller keeps the domain until then.
         let (domain, its_orders) = (unsafe { &*std::ptr::from_ref(domain) }, orders.clone());
-        let thread = spawn_without_signals(move || run(domain, &its_orders)).map_err(|error| {
+        let thread = spawn_without_signals("nearwire-auto", move || run(domain, &its_orders)).map_err(|error| {
             host::log(Severity::Error, format_args!("cannot start the thread that FI_PROGRESS_AUTO needs: {error}"));
             Errno(FI_ENOMEM)
         })?;
@@ -85,14 +87,6 @@ impl Drop for Background {
         // A panic has printed its own message.
         let _ = running.thread.join();
     }
-}
-
-fn spawn_without_signals(run: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
-    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = thread::Builder::new().name("nearwire-auto".into()).spawn(run);
-    // Only an unknown `how` is refused.
-    let _ = before.thread_set_mask();
-    thread
 }
 
 fn run(domain: &Domain, orders: &Orders) {

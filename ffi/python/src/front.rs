@@ -10,7 +10,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use nearwire::{AsyncEndpoint, ErrorKind, Finished, PeerId, Ranks, SharedEndpoint, SharedTimed};
+use nearwire::{AsyncEndpoint, ErrorKind, Finished, PeerId, Ranks, SharedEndpoint, SharedTimed, internals::binding};
 use pyo3::prelude::*;
 use tokio::{runtime, task::AbortHandle};
 
@@ -145,7 +145,8 @@ pub fn block<T: Send>(
     call: impl FnOnce(SharedTimed<'_>) -> Result<T, Fault> + Send,
 ) -> PyResult<T> {
     let timed = endpoint.until(timeout.deadline());
-    let timed = if Process::current().is_main_thread() { timed.interruptible(has_a_handler_raised) } else { timed };
+    let timed =
+        if Process::current().is_main_thread() { binding::interruptible(timed, has_a_handler_raised) } else { timed };
     let result = py.detach(|| call(timed));
     RAISED.take().map_or_else(|| Ok(result?), Err)
 }

@@ -10,8 +10,8 @@ use crate::{
     endpoint::{Endpoint, Settings},
     error::{self, Failure, invalid},
     group::Group,
-    life::Promise,
     lock, log,
+    promise::Promise,
 };
 
 #[pyclass(module = "nearwire._native", frozen)]

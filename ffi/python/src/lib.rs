@@ -10,7 +10,7 @@
 //! | `endpoint` | The calls, each written once for the blocking endpoint and for asyncio's |
 //! | `front`, `future`, `request` | The three ways to wait for a call: blocked, in a task, or later |
 //! | `pieces`, `gate` | Long copies that let asyncio's loop run, and the order among its receives |
-//! | `life`, `process`, `callback`, `log` | Closing, exit and fork, and the way to `logging` |
+//! | `life`, `promise`, `process`, `callback`, `log` | Closing, exit and fork, and the way to `logging` |
 //! | `call`, `claim`, `group`, `job`, `region` | The objects that those calls give |
 //! | `memory`, `dlpack`, `buffer` | Python's memory as nearwire's, and the reverse |
 //! | `arguments`, `collective`, `values`, `error` | Conversions |
@@ -34,6 +34,7 @@ mod log;
 mod memory;
 mod pieces;
 mod process;
+mod promise;
 mod region;
 mod request;
 mod values;

@@ -1,12 +1,9 @@
 //! Queues the library's `tracing` events for a Python thread, as those that log must not wait for the GIL.
 
-use std::{
-    fmt::{self, Write},
-    sync::{Condvar, Mutex, PoisonError},
-};
+use std::sync::{Condvar, Mutex, PoisonError};
 
+use nearwire::{internals::log::forward_to, raw::Severity};
 use pyo3::prelude::*;
-use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
 
 use crate::{callback::call_in_package, error, lock, process::Process};
 
@@ -86,39 +83,17 @@ pub fn next_records(py: Python<'_>) -> Vec<(u8, String)> {
     })
 }
 
-/// The module has a copy of `tracing` to itself, so only a forked child finds a subscriber, which is this one.
 pub fn subscribe() {
-    let _ = tracing::subscriber::set_global_default(Forwarder);
-}
-
-struct Forwarder;
-
-impl Subscriber for Forwarder {
-    fn event(&self, event: &Event<'_>) {
-        let level = match *event.metadata().level() {
-            Level::ERROR => ERROR,
-            Level::WARN => WARNING,
-            Level::INFO => INFO,
+    forward_to(|severity, line| {
+        let level = match severity {
+            Severity::Error => ERROR,
+            Severity::Warn => WARNING,
+            Severity::Info => INFO,
             _ => DEBUG,
         };
-        let mut line = String::new();
-        event.record(&mut |_: &Field, value: &dyn fmt::Debug| _ = write!(line, "{value:?}"));
         Process::current().log.change(|state| match state.records.len() {
             MOST_RECORDS => state.dropped += 1,
             _ => state.records.push((level, line)),
         });
-    }
-
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event()
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
+    });
 }

@@ -1,28 +1,16 @@
 //! The async calls that would copy much at once, cut into pieces so that they do not hold the loop up.
 
-use std::{future::poll_fn, task::Poll};
-
-use nearwire::{AsyncEndpoint, Filter, Payload, PeerId, RemoteRegion, Result, Source, Status, Tag};
-use tokio::time::{Instant, timeout_at};
+use nearwire::{AsyncEndpoint, Filter, Payload, PeerId, RemoteRegion, Result, Source, Status, Tag, internals::binding};
+use tokio::{
+    task::yield_now,
+    time::{Instant, timeout_at},
+};
 
 use crate::{arguments::Timeout, gate::Gate, memory::Memory};
 
 const PIECE: usize = 1 << 20;
 /// A send of up to this much takes a copy, which frees its buffer at once.
 const LONGEST_COPIED: usize = 64 << 10;
-
-/// Lets the loop run its other tasks.
-async fn pause() {
-    let mut has_paused = false;
-    poll_fn(|context| match std::mem::replace(&mut has_paused, true) {
-        true => Poll::Ready(()),
-        false => {
-            context.waker().wake_by_ref();
-            Poll::Pending
-        }
-    })
-    .await;
-}
 
 pub async fn send(end: &AsyncEndpoint, peer: PeerId, tag: Tag, mut parts: Vec<Memory>) -> Result<()> {
     match &parts[..] {
@@ -61,7 +49,7 @@ pub async fn recv_into(
         return by(deadline, place.pass(end.recv(source, filter, room))).await;
     }
     loop {
-        let Some((message, status)) = by(deadline, place.pass(end.peek_buffer(source, filter))).await? else {
+        let Some((message, status)) = by(deadline, place.pass(binding::peek_buffer(end, source, filter))).await? else {
             return Ok(None);
         };
         let (sender, tag) = (status.source(), status.tag());
@@ -71,7 +59,7 @@ pub async fn recv_into(
         let copying = place.begin_copy();
         for (from, to) in message.chunks(PIECE).zip(room[..message.len()].chunks_mut(PIECE)) {
             to.copy_from_slice(from);
-            pause().await;
+            yield_now().await;
         }
         drop(copying);
         // Unless it has been discarded meanwhile.

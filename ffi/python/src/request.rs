@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use nearwire::{ErrorKind, Finished, SharedEndpoint};
+use nearwire::{ErrorKind, Finished, SharedEndpoint, internals::binding};
 use pyo3::{IntoPyObjectExt, prelude::*};
 
 use crate::{
@@ -70,7 +70,7 @@ impl Request {
 
     /// True once the request has ended. Another thread may have collected it, and not yet have said so.
     fn collect(&self, endpoint: &mut nearwire::Endpoint) -> bool {
-        match endpoint.raw().collect_owned(self.id.into()) {
+        match binding::collect_owned(endpoint, binding::id_of(self.id)) {
             Ok(None) => return false,
             Ok(finished) => *lock(&self.finished) = finished,
             Err(_) => {}

@@ -17,7 +17,7 @@ use std::{fmt, sync::Arc, time::Instant};
 
 pub use backoff::Backoff;
 
-use super::{Finished, Region, RemoteRegion, Request, request::no_such_request};
+use super::{Region, RemoteRegion};
 use crate::{
     Access, AtomicOp, Error, Filter, Message, PeerId, Result, ScalarKind, Source, Status, Tag, Target, View,
     buffer::{Buffer, RawSlice},
@@ -89,7 +89,7 @@ fn delivered(engine: &mut Engine, status: Status, owner: Owner) -> Posted {
 
 impl<'a> Raw<'a> {
     #[inline(always)]
-    pub(super) fn new(engine: &'a mut Engine, notify: Notify) -> Self {
+    pub(crate) fn new(engine: &'a mut Engine, notify: Notify) -> Self {
         Self { engine, notify }
     }
 
@@ -243,36 +243,11 @@ impl Raw<'_> {
         self.engine.tagged().claim(source, filter.into())
     }
 
-    /// Checks a claimed message against the limits of [`recv_vec`](crate::Endpoint::recv_vec), for a caller that will
-    /// allocate for it. If it is over one, it is refused, and this gives that receive's error.
-    pub fn admit(&mut self, message: Message) -> Result<Message> {
-        self.engine.admit(message)
-    }
-
-    /// Refuses an [admitted](Self::admit) message for which the caller got no memory, and gives the receive's error.
-    pub fn refuse_for_memory(&mut self, message: Message) -> Error {
-        // Admitting it again checks that it is this endpoint's.
-        let message = match self.engine.admit(message) {
-            Ok(message) => message,
-            Err(error) => return error,
-        };
-        let error = self.engine.tagged().refuse_for_memory(message);
-        self.engine.progress();
-        error
-    }
-
     /// The [spaces](crate::Tag::in_space) in which a message has arrived and found no receive since the last call, as
     /// bit `space % 64` of a word. A loop that serves some space by probing need only probe when its bit is set.
     #[inline(always)]
     pub fn take_held_spaces(&mut self) -> u64 {
         std::mem::take(&mut self.engine.tagged().unexpected_spaces)
-    }
-
-    /// How many bytes the endpoint has copied, as a count that wraps around. Each round of progress bounds its own
-    /// copying, and with this a loop of rounds can bound the sum.
-    #[inline(always)]
-    pub fn bytes_copied(&mut self) -> usize {
-        self.engine.tagged().copied.total()
     }
 
     /// Says whether cores are short, which the endpoint otherwise learns in its own waits. If they are, it reads large
@@ -423,7 +398,7 @@ impl Raw<'_> {
     /// Takes the oldest completion, and makes no progress.
     #[inline(always)]
     pub fn take_completion(&mut self) -> Option<Completion> {
-        self.take_labelled().map(|(completion, _)| completion)
+        self.engine.ops().completions.pop().map(|(completion, _)| completion)
     }
 
     /// Takes the oldest completion, after making progress if there is none.
@@ -444,97 +419,11 @@ impl Raw<'_> {
         }
         self.take_completion()
     }
-
-    /// Gives the operation that was just started a second word of the caller's. It is 0 otherwise.
-    #[inline(always)]
-    pub fn set_label(&mut self, operation: OpId, label: u64) {
-        self.engine.ops().set_label(operation, label);
-    }
-
-    /// As [`take_completion`](Self::take_completion), with the operation's [label](Self::set_label).
-    #[inline(always)]
-    pub fn take_labelled(&mut self) -> Option<(Completion, u64)> {
-        self.engine.ops().completions.pop()
-    }
-
-    /// The id, the context and the [label](Self::set_label) of each operation whose completion is still to come.
-    pub fn operations(&self) -> impl Iterator<Item = (OpId, u64, u64)> {
-        self.engine.table().awaiting_completion()
-    }
 }
 
 fn await_completion(engine: &mut Engine, deadline: Option<Moment>) {
     let has_one = |engine: &mut Engine| (!engine.table().completions.is_empty()).then_some(Ok(()));
     let _ = Call { driver: engine, deadline }.wait_uncounted("a completion", None, has_one);
-}
-
-/// Operations that are collected by their ids, for a binding whose users name their requests.
-impl Raw<'_> {
-    /// The same calls, but an operation that they start is *kept*: its completion is not queued, and waits to be
-    /// [collected](Self::collect). Its memory is lent until then. A send is always [`Posted::Pending`].
-    ///
-    /// Such an operation counts as a [`Request`](crate::Request), so [`finished`](crate::Endpoint::finished) and
-    /// [`wait_any`](crate::Endpoint::wait_any) collect it too.
-    #[inline(always)]
-    #[must_use]
-    pub fn kept(self) -> Self {
-        Self { notify: Notify::List, ..self }
-    }
-
-    /// Whether this is a kept operation that has not been collected.
-    #[inline(always)]
-    pub fn is_kept(&self, operation: OpId) -> bool {
-        self.engine.table().notify_of(operation) == Some(Notify::List)
-    }
-
-    /// How many kept operations have not been collected.
-    pub fn kept_count(&self) -> usize {
-        self.engine.table().listed_count()
-    }
-
-    /// Whether a kept operation has ended since the last call. [`arm`](crate::Endpoint::arm) does not look at those, so
-    /// an event loop asks this first.
-    pub fn take_kept_news(&mut self) -> bool {
-        self.engine.ops().take_listed_news()
-    }
-
-    /// Collects a kept operation if it has ended, and makes no progress. An error means that there is no such one.
-    #[inline(always)]
-    pub fn collect(&mut self, operation: OpId) -> Result<Option<Completion>> {
-        if self.is_kept(operation) {
-            Ok(self.engine.ops().collect_completion(operation))
-        } else {
-            Err(no_such_request())
-        }
-    }
-
-    /// As [`collect`](Self::collect), for a [`Request`] that owns a vector, such as a call with its reply.
-    pub fn collect_owned(&mut self, operation: OpId) -> Result<Option<Finished>> {
-        if self.is_kept(operation) {
-            Request(operation).collect(self.engine).transpose()
-        } else {
-            Err(no_such_request())
-        }
-    }
-
-    /// The kept operation that ended first, which stays to be collected.
-    #[inline]
-    pub fn oldest_kept(&mut self) -> Option<OpId> {
-        self.engine.ops().oldest_listed()
-    }
-
-    /// Collects the kept operation that ended first, and makes no progress.
-    #[inline]
-    pub fn collect_oldest(&mut self) -> Option<(OpId, Completion)> {
-        let operation = self.oldest_kept()?;
-        Some((operation, self.engine.ops().collect_completion(operation)?))
-    }
-}
-
-impl From<Request> for OpId {
-    fn from(request: Request) -> Self {
-        request.0
-    }
 }
 
 impl<'a> fmt::Debug for Raw<'a> {

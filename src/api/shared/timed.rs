@@ -11,6 +11,7 @@ use crate::{
     AtomicOp, Collective, Element, Endpoint, Event, Filter, Finished, Group, IncomingCall, Message, Next, Payload,
     Peer, PeerId, Region, RemoteRegion, Request, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status,
     Tag, Target,
+    api::binding::RunRaw,
     api::{
         group::{self, Survivors},
         raw::{Raw, Until},
@@ -37,12 +38,7 @@ pub struct SharedTimed<'a> {
 }
 
 impl<'a> SharedTimed<'a> {
-    /// Asks `check` every 50 ms, while the call waits, whether to give up. It suits a language whose signal handlers
-    /// run later, on the interrupted thread. `check` runs on that thread without the lock, and may use the endpoint.
-    ///
-    /// If it says yes, this call alone ends as at an [interrupt](crate::Interrupter::interrupt), but within half a
-    /// second. An operation that has neither been withdrawn nor finished by then costs its link.
-    pub fn interruptible(self, check: fn() -> bool) -> Self {
+    pub(in crate::api) fn with_check(self, check: fn() -> bool) -> Self {
         Self { check: Some(check), ..self }
     }
 
@@ -213,9 +209,10 @@ impl SharedTimed<'_> {
         });
         found.unwrap_or_else(|stop| Err(stopped(turn.engine(), stop, "a condition")))
     }
+}
 
-    /// See [`Timed::run`]. `start` runs as in [`with`](SharedEndpoint::with).
-    pub fn run(self, start: impl FnOnce(Raw<'_>) -> Result<OpId>) -> Result<Status> {
+impl RunRaw for SharedTimed<'_> {
+    fn run(self, start: impl FnOnce(Raw<'_>) -> Result<OpId>) -> Result<Status> {
         self.blocking(|call| call.run(|engine| Raw::start_for_call(engine, start)))
     }
 }

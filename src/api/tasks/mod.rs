@@ -540,14 +540,8 @@ impl AsyncEndpoint {
         self.receive(source.into(), filter.into(), Form::Any).await.and_then(buffers::into_shared)
     }
 
-    /// As [`recv_buffer`](Self::recv_buffer), and the message stays for a receive, which gives these very bytes if it is
-    /// a long one. So a task can work through it in steps, and lose nothing if it is dropped between two.
-    pub async fn peek_buffer(
-        &self,
-        source: impl Into<Source>,
-        filter: impl Into<Filter>,
-    ) -> Result<(SharedBuffer, Status)> {
-        self.receive(source.into(), filter.into(), Form::Peek).await.and_then(buffers::into_shared)
+    pub(super) async fn peek_buffer(&self, source: Source, filter: Filter) -> Result<(SharedBuffer, Status)> {
+        self.receive(source, filter, Form::Peek).await.and_then(buffers::into_shared)
     }
 
     /// See [`Endpoint::recv_claimed_buffer`]. It starts before its first poll, and dropping it refuses the message.

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use nearwire::{ErrorKind, Payload, PeerId, SharedEndpoint, Source};
+use nearwire::{ErrorKind, Payload, PeerId, SharedEndpoint, Source, internals::binding};
 
 use super::connected;
 use crate::{
@@ -38,13 +38,13 @@ fn a_check_may_use_the_endpoint_and_ends_only_its_own_call() {
         |side| {
             let (shared, peer) = share(side);
             ITSELF.set(Some((shared.clone(), shared.connect(shared.address()).unwrap().id())));
-            let (bytes, _) = shared.within(patience()).interruptible(go_on).recv_vec(Source::Any, 1).unwrap();
+            let (bytes, _) = binding::interruptible(shared.within(patience()), go_on).recv_vec(Source::Any, 1).unwrap();
             assert_eq!((&bytes[..], CHECKS.get()), (&b"from the check"[..], 3));
             ITSELF.take();
 
             std::thread::scope(|scope| {
                 let other = scope.spawn(|| shared.recv_vec(peer, 4).unwrap().0);
-                fails(shared.until(None).interruptible(|| true).recv_vec(peer, 4), ErrorKind::Interrupted);
+                fails(binding::interruptible(shared.until(None), || true).recv_vec(peer, 4), ErrorKind::Interrupted);
                 side.meet_idle();
                 assert_eq!(other.join().unwrap(), b"for the other");
             });
@@ -63,7 +63,7 @@ fn a_check_ends_a_send_that_its_receiver_never_answers() {
         |side| {
             let (end, peer) = connected(side, |config| config);
             let shared = SharedEndpoint::new(end);
-            let sent = shared.until(None).interruptible(|| true).send(peer, 1, &vec![0; LARGE]);
+            let sent = binding::interruptible(shared.until(None), || true).send(peer, 1, &vec![0; LARGE]);
             mentions(fails(sent, ErrorKind::Abandoned), &["was given up"]);
             side.meet_idle();
         },
@@ -108,7 +108,7 @@ fn a_peek_leaves_the_message_and_the_last_handle_makes_it_writable() {
     pair!(
         |side| in_tokio(side, async |side, end, peer| {
             for len in KINDS {
-                let (peeked, status) = end.peek_buffer(peer, 1).await.unwrap();
+                let (peeked, status) = binding::peek_buffer(&end, peer.into(), 1.into()).await.unwrap();
                 pattern::check(1, len, &peeked);
                 let (mut taken, again) = end.recv_buffer(peer, 1).await.unwrap();
                 assert_eq!(status, again);

@@ -2,6 +2,7 @@
 
 use nearwire::{
     Error, Status,
+    internals::libfabric,
     internals::libfabric::{is_unlinked, take_success},
     raw::Completion,
 };
@@ -36,9 +37,9 @@ impl Port {
 
     /// One round takes in only some of what has arrived. This takes in all, unless `is_enough` or a bound comes first.
     pub(super) fn catch_up(&mut self, shared: &mut Shared, mut is_enough: impl FnMut(&mut Self) -> bool) {
-        let before = self.endpoint.raw().bytes_copied();
+        let before = libfabric::bytes_copied(&mut self.endpoint);
         for _ in 0..CATCH_UP_ROUNDS {
-            let has_copied_enough = self.endpoint.raw().bytes_copied().wrapping_sub(before) >= CATCH_UP_BYTES;
+            let has_copied_enough = libfabric::bytes_copied(&mut self.endpoint).wrapping_sub(before) >= CATCH_UP_BYTES;
             if has_copied_enough || is_enough(self) || !self.progress(shared) {
                 return;
             }
@@ -73,7 +74,7 @@ impl Port {
 
     #[inline(never)]
     fn finish_next(&mut self, shared: &mut Shared) {
-        if let Some((Completion { context, result, .. }, label)) = self.endpoint.raw().take_labelled() {
+        if let Some((Completion { context, result, .. }, label)) = libfabric::take_labelled(&mut self.endpoint) {
             self.finish(shared, context, Label(label), result);
         }
     }
@@ -137,7 +138,7 @@ impl Port {
             return;
         }
         let is_it = |&(_, word, label): &(_, u64, u64)| word == context as u64 && Label(label).can_be_cancelled();
-        let found = self.endpoint.raw().operations().find(is_it);
+        let found = libfabric::operations(&self.endpoint).find(is_it);
         if let Some((id, ..)) = found {
             self.endpoint.raw().cancel(id);
         }

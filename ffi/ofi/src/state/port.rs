@@ -7,6 +7,7 @@ use std::{
 
 use nearwire::{
     Config, Endpoint, Message, Region,
+    internals::libfabric,
     internals::libfabric::Residence,
     raw::{OpId, Severity},
 };
@@ -150,20 +151,20 @@ impl Port {
         if self.residence.is_some() {
             return self.label_resident(id, ticket, detail);
         }
-        self.endpoint.raw().set_label(id, Label::new(ticket, detail).0);
+        libfabric::set_label(&mut self.endpoint, id, Label::new(ticket, detail).0);
     }
 
     #[cold]
     fn label_resident(&mut self, id: OpId, ticket: Ticket, detail: Detail) {
         let key = self.residence.take().map(|residence| self.residences.insert((residence, detail)));
-        self.endpoint.raw().set_label(id, Label::new(ticket, key.map_or(detail, Detail::Resident)).0);
+        libfabric::set_label(&mut self.endpoint, id, Label::new(ticket, key.map_or(detail, Detail::Resident)).0);
     }
 
     /// Waits until peers have what was reported as sent, and drops the rest with no completion.
     pub fn close(mut self) {
         self.reporter = Reporter::default();
         self.send_last_notices();
-        let pending: Vec<_> = self.endpoint.raw().operations().map(|(id, _, label)| (id, Label(label))).collect();
+        let pending: Vec<_> = libfabric::operations(&self.endpoint).map(|(id, _, label)| (id, Label(label))).collect();
         let discards_sends = pending.iter().any(|(_, label)| label.is_outbound());
         for &(id, _) in pending.iter().filter(|(_, label)| label.can_be_cancelled()) {
             self.endpoint.raw().cancel(id);

@@ -62,7 +62,7 @@ fn answer(endpoint: &mut Endpoint, client: PeerId, style: Style, len: usize, cou
                 }
             },
         };
-        endpoint.reply(call.responder, call.bytes).unwrap();
+        endpoint.reply(call.responder, call.payload).unwrap();
     }
 }
 

@@ -89,8 +89,8 @@ pub fn serve(index: u32, count: u32) -> Result<(), Box<dyn Error>> {
     }
     let mut shard = Shard { index, count, rows: (index..ROWS).step_by(count as usize).map(initial_row).collect() };
     let handlers = Handlers::new()
-        .on(LOOK_UP, |shard: &mut Shard, call| shard.look_up(&call.bytes).into())
-        .on(UPDATE, |shard, call| shard.update(&call.bytes).into());
+        .on(LOOK_UP, |shard: &mut Shard, call| shard.look_up(&call.payload).into())
+        .on(UPDATE, |shard, call| shard.update(&call.payload).into());
 
     let mut endpoint = Endpoint::with_config(Config::from_env()?.recv_limit(LONGEST_CALL))?;
     println!("shard {index} of {count} listens on port {}", endpoint.address().port());

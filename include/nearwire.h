@@ -55,7 +55,7 @@
 #define NW_VERSION_MAJOR 0
 
 // The second.
-#define NW_VERSION_MINOR 1
+#define NW_VERSION_MINOR 2
 
 // The third.
 #define NW_VERSION_PATCH 0
@@ -115,7 +115,7 @@ typedef struct nw_endpoint_t nw_endpoint_t;
 typedef struct nw_job_t nw_job_t;
 
 // A shared buffer: one from an endpoint's pool, or a message that was received as one. It may outlive the endpoint.
-typedef struct nw_shared_t nw_shared_t;
+typedef struct nw_shared_buffer_t nw_shared_buffer_t;
 
 // `NW_OK`, `NW_AGAIN` or an `NW_ERR_` number. The numbers never change, and later versions may add errors.
 typedef int32_t nw_result_t;
@@ -195,7 +195,7 @@ typedef uint64_t nw_message_t;
 typedef uint64_t nw_call_t;
 
 // A call or a notification that a server has taken.
-typedef struct nw_incoming_t {
+typedef struct nw_incoming_call_t {
     uint32_t struct_size;
     // The number that the client gave, which says what it wants.
     uint32_t method;
@@ -210,12 +210,14 @@ typedef struct nw_incoming_t {
     uint32_t flags;
     // It is 0.
     uint32_t reserved;
-} nw_incoming_t;
+} nw_incoming_call_t;
 
 // Serves one call for `nw_dispatch`. It may use the endpoint in any way but to close it, and must not throw.
 //
 // It returns `NW_AGAIN` to keep the call for later. After any other result, a call that it has not answered is dropped.
-typedef nw_result_t (*nw_handler_t)(void *context, struct nw_endpoint_t *endpoint, const struct nw_incoming_t *incoming);
+typedef nw_result_t (*nw_handler_t)(void *context,
+                                    struct nw_endpoint_t *endpoint,
+                                    const struct nw_incoming_call_t *incoming);
 
 // What `nw_watch` or `nw_wait_next` found: an `NW_EVENT_` number. Later versions may add some, which are safe to ignore.
 typedef uint32_t nw_event_t;
@@ -238,9 +240,9 @@ typedef struct nw_endpoint_info_t {
     uint64_t calls_waiting;
     // Calls that the program has taken, and has neither answered nor dropped.
     uint64_t calls_taken;
-    // The memory that the pool of shared buffers has reserved, and the private memory of long `nw_shared_recv` copies.
+    // The memory that the pool of shared buffers has reserved, and the private memory of long `nw_recv_buffer` copies.
     uint64_t pool_bytes;
-    uint64_t warm_bytes;
+    uint64_t recv_buffer_bytes;
     // How often it has registered the program's memory with an RDMA NIC.
     uint64_t registrations;
 } nw_endpoint_info_t;
@@ -713,7 +715,7 @@ extern "C" {
 // Threads: any.
 uint32_t nw_version(void);
 
-// The same as text, such as "0.1.0".
+// The same as text, such as "0.2.0".
 //
 // Ownership: the text is static.
 // Threads: any.
@@ -1174,11 +1176,11 @@ nw_result_t nw_cancel(struct nw_endpoint_t *endpoint, nw_request_t request);
 // If the pool is at its "pool_limit" setting, this waits for buffers to come back, and the text of `NW_ERR_TIMED_OUT` says
 // which peers hold how much. A length over that limit gives `NW_ERR_TOO_LARGE`.
 //
-// Ownership: the caller frees `*buffer` with `nw_shared_free`. Both outputs are NULL after an error.
+// Ownership: the caller frees `*buffer` with `nw_shared_buffer_free`. Both outputs are NULL after an error.
 // Threads: the endpoint's.
-nw_result_t nw_shared_take(struct nw_endpoint_t *endpoint,
+nw_result_t nw_take_buffer(struct nw_endpoint_t *endpoint,
                            size_t length,
-                           struct nw_shared_t **buffer,
+                           struct nw_shared_buffer_t **buffer,
                            void **start,
                            int64_t timeout);
 
@@ -1189,22 +1191,22 @@ nw_result_t nw_shared_take(struct nw_endpoint_t *endpoint,
 //
 // Ownership: borrows `peers`, `buffer` and `options`. Nobody may write the buffer again, even after an error.
 // Threads: the endpoint's. A buffer's first send must not overlap another use of it.
-nw_result_t nw_shared_send(struct nw_endpoint_t *endpoint,
+nw_result_t nw_send_buffer(struct nw_endpoint_t *endpoint,
                            const nw_peer_t *peers,
                            size_t count,
                            struct nw_tag_t tag,
-                           struct nw_shared_t *buffer,
+                           struct nw_shared_buffer_t *buffer,
                            const struct nw_send_options_t *options,
                            int64_t timeout);
 
-// Starts an `nw_shared_send` to one peer. See `nw_isend` for `context` and `request`.
+// Starts an `nw_send_buffer` to one peer. See `nw_isend` for `context` and `request`.
 //
-// Ownership: as for `nw_shared_send`. The request has a hold of its own on the buffer, until it is collected.
+// Ownership: as for `nw_send_buffer`. The request has a hold of its own on the buffer, until it is collected.
 // Threads: the endpoint's. A buffer's first send must not overlap another use of it.
-nw_result_t nw_shared_isend(struct nw_endpoint_t *endpoint,
+nw_result_t nw_isend_buffer(struct nw_endpoint_t *endpoint,
                             nw_peer_t peer,
                             struct nw_tag_t tag,
-                            struct nw_shared_t *buffer,
+                            struct nw_shared_buffer_t *buffer,
                             const struct nw_send_options_t *options,
                             void *context,
                             nw_request_t *request);
@@ -1214,25 +1216,25 @@ nw_result_t nw_shared_isend(struct nw_endpoint_t *endpoint,
 // A copy has the limits of `nw_recv_alloc`. A long one goes to the warm memory of those that were freed lately, and so is
 // faster.
 //
-// Ownership: the caller frees `*buffer` with `nw_shared_free`. It is NULL after an error. Borrows `status`.
+// Ownership: the caller frees `*buffer` with `nw_shared_buffer_free`. It is NULL after an error. Borrows `status`.
 // Threads: the endpoint's.
-nw_result_t nw_shared_recv(struct nw_endpoint_t *endpoint,
+nw_result_t nw_recv_buffer(struct nw_endpoint_t *endpoint,
                            nw_peer_t source,
                            struct nw_tag_t tag,
                            struct nw_tag_t mask,
-                           struct nw_shared_t **buffer,
+                           struct nw_shared_buffer_t **buffer,
                            struct nw_status_t *status,
                            int64_t timeout);
 
-// Starts an `nw_shared_recv`. Collecting the request sets `*buffer`. See `nw_isend` for `context` and `request`.
+// Starts an `nw_recv_buffer`. Collecting the request sets `*buffer`. See `nw_isend` for `context` and `request`.
 //
 // Ownership: lends the pointer at `buffer`, which is NULL until then and after an error. The caller frees `*buffer`.
 // Threads: the endpoint's.
-nw_result_t nw_shared_irecv(struct nw_endpoint_t *endpoint,
+nw_result_t nw_irecv_buffer(struct nw_endpoint_t *endpoint,
                             nw_peer_t source,
                             struct nw_tag_t tag,
                             struct nw_tag_t mask,
-                            struct nw_shared_t **buffer,
+                            struct nw_shared_buffer_t **buffer,
                             void *context,
                             nw_request_t *request);
 
@@ -1243,14 +1245,17 @@ nw_result_t nw_shared_irecv(struct nw_endpoint_t *endpoint,
 //
 // Ownership: borrows `buffer`.
 // Threads: any.
-nw_result_t nw_shared_data(const struct nw_shared_t *buffer, const void **start, size_t *length, uint32_t *is_in_place);
+nw_result_t nw_shared_buffer_data(const struct nw_shared_buffer_t *buffer,
+                                  const void **start,
+                                  size_t *length,
+                                  uint32_t *is_in_place);
 
 // Lets go of a shared buffer. It goes back to its pool once every reader has done so, with no further call. NULL is
 // ignored.
 //
 // Ownership: takes `buffer`.
 // Threads: any.
-void nw_shared_free(struct nw_shared_t *buffer);
+void nw_shared_buffer_free(struct nw_shared_buffer_t *buffer);
 
 // Calls a method of the peer's program, and waits for the reply. The peer gets one client's calls in their order.
 //
@@ -1321,7 +1326,7 @@ nw_result_t nw_inotify(struct nw_endpoint_t *endpoint,
 // Ownership: the caller gives `incoming->call` back once, also for a notification: by `nw_reply`, `nw_reply_error`,
 // `nw_drop_call` or `nw_dispatch`. That frees the payload. It is `NW_NO_CALL` unless one was taken.
 // Threads: the endpoint's. Each call goes to one thread.
-nw_result_t nw_next_call(struct nw_endpoint_t *endpoint, struct nw_incoming_t *incoming, int64_t timeout);
+nw_result_t nw_next_call(struct nw_endpoint_t *endpoint, struct nw_incoming_call_t *incoming, int64_t timeout);
 
 // Answers a call, and never waits. Calls may be answered in any order.
 //
@@ -1354,7 +1359,7 @@ nw_result_t nw_drop_call(struct nw_endpoint_t *endpoint, nw_call_t call);
 // Ownership: takes `incoming->call`, unless an argument is at fault or the handler keeps it. Borrows its arguments.
 // Threads: the endpoint's. Handlers on several threads run at once.
 nw_result_t nw_dispatch(struct nw_endpoint_t *endpoint,
-                        const struct nw_incoming_t *incoming,
+                        const struct nw_incoming_call_t *incoming,
                         const nw_handler_t *handlers,
                         size_t count,
                         void *context);
@@ -1393,7 +1398,7 @@ nw_result_t nw_wait_next(struct nw_endpoint_t *endpoint,
                          const struct nw_tag_t *mask,
                          nw_event_t *event,
                          struct nw_status_t *status,
-                         struct nw_incoming_t *incoming,
+                         struct nw_incoming_call_t *incoming,
                          int64_t timeout);
 
 // Gives a descriptor for `poll` or `epoll`, to be used with `nw_arm`.

@@ -20,15 +20,15 @@ def train(address: nearwire.Address, seed: int) -> None:
             endpoint.call_object(store, PUSH, (rows, np.ones_like(embeddings)), timeout=60)
 
 
-def answer(call: nearwire.Call, table: np.ndarray) -> None:
+def answer(call: nearwire.IncomingCall, table: np.ndarray) -> None:
     try:
         if call.method == PULL:
-            call.reply(table[call.data.array(np.int64)])
+            call.reply(table[call.payload.array(np.int64)])
         else:
-            np.add.at(table, *call.data.load())
+            np.add.at(table, *call.payload.load())
             call.reply_object(None)
     except (IndexError, ValueError) as error:  # One client's mistake must not end the service.
-        call.fail(400, str(error))
+        call.reply_error(400, str(error))
 
 
 def main() -> None:
@@ -38,7 +38,7 @@ def main() -> None:
             multiprocessing.get_context("spawn").Process(target=train, args=(endpoint.address, seed)).start()
         while finished < CLIENTS:
             news = endpoint.wait_next(timeout=120)
-            if isinstance(news, nearwire.Call):
+            if isinstance(news, nearwire.IncomingCall):
                 answer(news, table)
             elif news.kind == "ended":
                 finished += 1

@@ -525,7 +525,7 @@ impl Endpoint {
         self.start_recv_into(source.into(), filter.into(), buffer)
     }
 
-    /// Starts a [`recv`](Self::recv) into any owned slice, such as a `Vec<f32>`. [`Finished::take_buffer`] gives it back.
+    /// Starts a [`recv`](Self::recv) into any owned slice, such as a `Vec<f32>`. [`Finished::take_owned`] gives it back.
     pub fn start_recv_owned<T: Pod>(
         &mut self,
         source: impl Into<Source>,
@@ -685,7 +685,7 @@ impl Endpoint {
         self.forever().collective(collective)
     }
 
-    /// Starts a [`collective`](Self::collective) that owns its buffers. [`Finished::take_buffer`] gives the `D` back.
+    /// Starts a [`collective`](Self::collective) that owns its buffers. [`Finished::take_owned`] gives the `D` back.
     ///
     /// To [`cancel`](Self::cancel) it fails its group.
     pub fn start_collective<T: Element, D: AsMut<[T]> + Send + Sync + 'static>(

@@ -16,7 +16,7 @@ type Handler<S> = Box<dyn for<'a> Fn(&'a mut S, &mut IncomingCall) -> Reply<'a> 
 /// # let me = server.connect(&server.address().clone())?;
 /// const APPEND: u32 = 1;
 /// let handlers = Handlers::new().on(APPEND, |log: &mut Vec<u8>, call| {
-///     log.extend(&call.bytes);
+///     log.extend(&call.payload);
 ///     (&log[..]).into()
 /// });
 /// # let request = server.start_call(&me, APPEND, "x");

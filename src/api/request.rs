@@ -96,7 +96,7 @@ impl Finished {
 
     /// Takes back the buffer of a [`start_recv_owned`](Endpoint::start_recv_owned) or a
     /// [`start_collective`](Endpoint::start_collective). `None` if that was no `B`.
-    pub fn take_buffer<B: Send + Sync + 'static>(&mut self) -> Option<B> {
+    pub fn take_owned<B: Send + Sync + 'static>(&mut self) -> Option<B> {
         unwrap_keeper(self.owner.take_if(|owner| owner.is::<B>())?)
     }
 }

@@ -213,6 +213,7 @@ impl Timed<'_> {
     }
 }
 
+#[doc(hidden)]
 impl RunRaw for Timed<'_> {
     fn run(self, start: impl FnOnce(Raw<'_>) -> Result<OpId>) -> Result<Status> {
         self.blocking().run(|engine| Raw::start_for_call(engine, start))

@@ -13,8 +13,8 @@ pub struct IncomingCall {
     pub source: PeerId,
     /// The number that the client gave, which says what it wants.
     pub method: u32,
-    /// Its payload.
-    pub bytes: Vec<u8>,
+    /// The bytes that the client gave.
+    pub payload: Vec<u8>,
     /// What [`reply`](crate::Endpoint::reply) needs.
     pub responder: Responder,
 }
@@ -22,7 +22,7 @@ pub struct IncomingCall {
 impl IncomingCall {
     #[inline(always)]
     pub(super) fn new(Taken { source, method, number, bytes }: Taken, engine: WeakEngine) -> Self {
-        Self { source, method, bytes, responder: Responder { engine, client: source, number } }
+        Self { source, method, payload: bytes, responder: Responder { engine, client: source, number } }
     }
 }
 

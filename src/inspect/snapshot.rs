@@ -55,7 +55,7 @@ pub struct Snapshot {
     /// The [most](crate::Config::pool_limit) that it may.
     pub pool_limit: u64,
     /// The private memory of long messages that were [received as buffers](crate::Endpoint::recv_buffer), in use or idle.
-    pub warm_bytes: u64,
+    pub recv_buffer_bytes: u64,
     /// How often the endpoint has registered the program's memory with an RDMA NIC. If this rises with each message, a
     /// [`RegisteredBuffer`](crate::RegisteredBuffer) would save time.
     pub registrations: u64,
@@ -192,7 +192,7 @@ impl Snapshot {
             calls_waiting: stats.calls_waiting.get(),
             pool_bytes: stats.pool_bytes.get(),
             pool_limit: stats.pool_limit.get(),
-            warm_bytes: stats.warm_bytes.get(),
+            recv_buffer_bytes: stats.recv_buffer_bytes.get(),
             registrations: stats.registrations.get(),
         }
     }

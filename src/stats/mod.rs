@@ -171,7 +171,7 @@ pub(crate) struct Stats {
     pub strangers: Gauge,
     /// The memory of the pool of shared buffers, and of the warm one for receives. Each changes under its pool's lock.
     pub pool_bytes: Gauge,
-    pub warm_bytes: Gauge,
+    pub recv_buffer_bytes: Gauge,
     pub pool_limit: Gauge,
     /// How often the program's memory has been registered with a NIC.
     pub registrations: Gauge,
@@ -199,7 +199,7 @@ impl Stats {
                     kept: Kept([const { AtomicUsize::new(0) }; _]),
                     strangers: Gauge::new(),
                     pool_bytes: Gauge::new(),
-                    warm_bytes: Gauge::new(),
+                    recv_buffer_bytes: Gauge::new(),
                     pool_limit: Gauge::new(),
                     registrations: Gauge::new(),
                     unexpected: Roster::new(),

@@ -25,7 +25,7 @@ fn calls_that_are_dropped_at_random_harm_no_other_and_leave_nothing() {
         for turn in 0.. {
             let Some(call) = or_drop(worker << 32 | turn, end.next_call()).await else { continue };
             let call = call.unwrap();
-            let reply = if call.method % 7 == 0 { Reply::error(call.method, "no") } else { call.bytes.into() };
+            let reply = if call.method % 7 == 0 { Reply::error(call.method, "no") } else { call.payload.into() };
             end.reply(call.responder, reply).unwrap();
         }
     }

@@ -36,8 +36,8 @@ fn typed_slices_go_and_come_in_every_style() {
                 let place = third.as_ptr();
                 let request = side.end.start_recv_owned(side.peer, 1, third);
                 let mut done = side.end.wait(request).unwrap();
-                assert!(done.take_buffer::<Vec<f64>>().is_none());
-                let third: Vec<f32> = done.take_buffer().unwrap();
+                assert!(done.take_owned::<Vec<f64>>().is_none());
+                let third: Vec<f32> = done.take_owned().unwrap();
                 assert_eq!(third.as_ptr(), place);
                 assert!([first, second, third].iter().all(|got| *got == weights(count)));
             }

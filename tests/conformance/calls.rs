@@ -20,7 +20,7 @@ const WINDOW: u64 = 1024;
 fn serve(end: &mut Endpoint, count: usize) {
     for _ in 0..count {
         let call = end.next_call().unwrap();
-        let len = usize::from_le_bytes(call.bytes[..].try_into().unwrap());
+        let len = usize::from_le_bytes(call.payload[..].try_into().unwrap());
         end.reply(call.responder, pattern::make(call.method.into(), len)).unwrap();
     }
 }
@@ -49,7 +49,7 @@ fn calls_and_replies_of_every_size_arrive_whole_and_pass_receives_by() {
             for (method, (len, back)) in (0..).zip(SIZES.into_iter().zip(SIZES.into_iter().rev())) {
                 let call = side.end.next_call().unwrap();
                 assert_eq!((call.source, call.method, call.responder.expects_reply()), (side.peer, method, true));
-                pattern::check(1, len, &call.bytes);
+                pattern::check(1, len, &call.payload);
                 assert_eq!(side.end.try_probe(Source::Any, Filter::ANY).unwrap(), None);
                 side.end.reply(call.responder, &pattern::make(method.into(), back)[..]).unwrap();
             }
@@ -80,7 +80,7 @@ fn ten_windows_of_calls_are_taken_in_order_and_answered_in_any() {
             let mut responders = Vec::new();
             for method in 0..scaled(10 * WINDOW as usize) as u64 {
                 let call = side.end.next_call().unwrap();
-                pattern::check(method, if method % 500 == 0 { LARGE } else { 8 }, &call.bytes);
+                pattern::check(method, if method % 500 == 0 { LARGE } else { 8 }, &call.payload);
                 responders.push((method, call.responder));
             }
             for (method, responder) in responders.into_iter().rev() {
@@ -109,7 +109,7 @@ fn a_long_run_of_blocking_calls_and_notifications_keeps_its_order() {
             for number in 0..scaled(5000) as u32 {
                 let call = side.end.next_call().unwrap();
                 assert_eq!((call.method, call.responder.expects_reply()), (number, number % 3 != 0));
-                side.end.reply(call.responder, &call.bytes).unwrap();
+                side.end.reply(call.responder, &call.payload).unwrap();
             }
         },
     );
@@ -133,7 +133,7 @@ fn an_error_a_missing_handler_and_a_dropped_call_each_reach_the_client() {
             let handlers = Handlers::new()
                 .on(1, |_: &mut Vec<u8>, _| Reply::error(404, format!("no such key\x1b[2J{}", "é".repeat(MIB))))
                 .on(4, |text, call| {
-                    text.extend(&call.bytes);
+                    text.extend(&call.payload);
                     (&*text).into()
                 });
             let mut text = b"a".to_vec();
@@ -253,7 +253,7 @@ fn long_calls_that_nobody_takes_stay_within_the_bound_on_both_sides() {
             assert!(side.counters().bytes_kept <= 6 * MIB as u64, "{:?}", side.counters());
             for seed in 0..40 {
                 let call = side.end.next_call().unwrap();
-                pattern::check(seed, MIB + 1, &call.bytes);
+                pattern::check(seed, MIB + 1, &call.payload);
                 side.end.reply(call.responder, "").unwrap();
             }
             await_rest(side);
@@ -337,7 +337,7 @@ fn notifications_outlive_their_sender_and_a_close_sees_them_all_out() {
                 }
                 let call = end.next_call().unwrap();
                 assert_eq!(call.method, method);
-                pattern::check(1, if method % 1000 == 0 { LARGE } else { 8 }, &call.bytes);
+                pattern::check(1, if method % 1000 == 0 { LARGE } else { 8 }, &call.payload);
             }
             side.meet();
         },
@@ -410,7 +410,7 @@ fn threads_call_and_serve_through_shared_endpoints() {
                     threads.spawn(|| {
                         for _ in 0..scaled(200) {
                             let call = end.next_call().unwrap();
-                            let len = usize::from_le_bytes(call.bytes[..].try_into().unwrap());
+                            let len = usize::from_le_bytes(call.payload[..].try_into().unwrap());
                             end.reply(call.responder, pattern::make(call.method.into(), len)).unwrap();
                         }
                     });

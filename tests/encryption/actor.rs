@@ -54,7 +54,7 @@ fn act(test: &mut Test) {
         }
         if let Ok(call) = endpoint.within(Duration::from_millis(2)).next_call() {
             let name = endpoint.peer(call.source).unwrap().certified_name().unwrap_or("nobody").as_bytes().to_vec();
-            let _ = endpoint.reply(call.responder, if call.method == ECHO { call.bytes } else { name });
+            let _ = endpoint.reply(call.responder, if call.method == ECHO { call.payload } else { name });
         }
     }
 }

@@ -36,7 +36,7 @@ fn endpoint(sample: &Sample, seen: &Sighting) -> Value {
         "calls_waiting": tells_all.then_some(snapshot.calls_waiting),
         "pool_bytes": tells_all.then_some(snapshot.pool_bytes),
         "pool_limit": tells_all.then_some(snapshot.pool_limit),
-        "warm_bytes": tells_all.then_some(snapshot.warm_bytes),
+        "recv_buffer_bytes": tells_all.then_some(snapshot.recv_buffer_bytes),
         "registrations": tells_all.then_some(snapshot.registrations),
         "waiting": Value::from_iter(snapshot.waiting.iter().map(|operation| waiting(operation, tells_all))),
         "unexpected": tells_all.then(|| Value::from_iter(snapshot.unexpected.iter().map(unexpected))),

@@ -20,7 +20,9 @@ const OF_ENDPOINTS: [Metric<Snapshot>; 12] = [
     ("strangers_total", "Connections dropped for not knowing the address or the key.", |it| Some(it.strangers)),
     ("pool_bytes", "The memory in the pool of shared buffers.", |it| tells_all(it).then_some(it.pool_bytes)),
     ("pool_limit_bytes", "The most that the pool may take.", |it| tells_all(it).then_some(it.pool_limit)),
-    ("warm_bytes", "The memory of long messages received as buffers.", |it| tells_all(it).then_some(it.warm_bytes)),
+    ("recv_buffer_bytes", "The memory of long messages received as buffers.", |it| {
+        tells_all(it).then_some(it.recv_buffer_bytes)
+    }),
     ("registrations_total", "How often memory was registered with a NIC.", |it| {
         tells_all(it).then_some(it.registrations)
     }),

@@ -138,9 +138,9 @@ fn kept(snapshot: &Snapshot) -> Vec<String> {
 
 /// Nothing for an endpoint whose pools are empty.
 fn pools(snapshot: &Snapshot) -> Vec<String> {
-    let [pool, limit, warm] = [snapshot.pool_bytes, snapshot.pool_limit, snapshot.warm_bytes].map(units::bytes);
+    let [pool, limit, warm] = [snapshot.pool_bytes, snapshot.pool_limit, snapshot.recv_buffer_bytes].map(units::bytes);
     let pool = (snapshot.pool_bytes > 0).then(|| format!("shared buffers: {pool} of {limit}"));
-    pool.into_iter().chain((snapshot.warm_bytes > 0).then(|| format!("received buffers: {warm}"))).collect()
+    pool.into_iter().chain((snapshot.recv_buffer_bytes > 0).then(|| format!("received buffers: {warm}"))).collect()
 }
 
 /// The links that have been resumed or have failed over, those with most changes first. A route's detail has the reason.

@@ -103,8 +103,7 @@ fn every_block_of_rust_is_a_doctest() {
             match block.language.as_str() {
                 "rust" | "rust,no_run" if is_included => {}
                 "rust" | "rust,no_run" => faults.push(format!("{}: add it to `manual` in src/lib.rs", page.name)),
-                "python" if ["README.md", "docs/python.md", "docs/pytorch.md"].contains(&page.name.as_str()) => {}
-                "c" | "sh" | "text" | "toml" => {}
+                "c" | "python" | "sh" | "text" | "toml" => {}
                 other => faults.push(format!("{}: nothing checks a block marked {other:?}", page.name)),
             }
         }

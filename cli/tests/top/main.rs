@@ -83,9 +83,18 @@ fn a_hung_process_shows_whom_it_waits_for() {
             peer["messages_received"] == 2 && peer["bytes_received"] == 20 && peer["messages_held"] == 1,
             "{seen:#}"
         );
+        assert_eq!(peer["route"]["encrypted"], false);
         assert_eq!(peer["per_second"]["messages_received"], 0.0);
         assert_eq!(peer["route"]["refusals"].as_array().unwrap().is_empty(), route == "shm");
     }
+}
+
+#[test]
+fn an_encrypted_link_is_shown_as_one() {
+    let (server, _client, _) =
+        hung_pair(|name| Spawn::new(name).env("NEARWIRE_ROUTES", "tcp").env("NEARWIRE_ENCRYPT", "on"));
+    assert_eq!(endpoint_of(&server)["peers"][0]["route"]["encrypted"], true);
+    assert!(top(&server, "").stdout.contains("tcp+tls"));
 }
 
 #[test]

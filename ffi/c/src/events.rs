@@ -13,7 +13,7 @@ use crate::{
     error::{Failure, NW_AGAIN, NW_OK, nw_result_t},
     ids::NW_NO_REQUEST,
     request::deliver,
-    serve::{self, nw_incoming_t},
+    serve::{self, nw_incoming_call_t},
     state::{nw_endpoint_t, on, timed},
     status::{Envelope, Report, nw_status_t, nw_tag_t},
 };
@@ -114,7 +114,7 @@ pub unsafe extern "C" fn nw_wait_next(
     mask: *const nw_tag_t,
     event: *mut nw_event_t,
     status: *mut nw_status_t,
-    incoming: *mut nw_incoming_t,
+    incoming: *mut nw_incoming_call_t,
     timeout: i64,
 ) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn nw_wait_next(
                 Some(Next::Event(found)) => report_event(&found, report),
                 Some(Next::Finished(ended)) => report_request(it, ended, report),
                 Some(Next::Call(call)) => {
-                    let (peer, tag, length) = (call.source.to_bits(), Tag::new(call.method.into()), call.bytes.len());
+                    let (peer, tag, length) = (call.source.to_bits(), Tag::new(call.method.into()), call.payload.len());
                     report.set(|| Envelope { peer, tag, length }.status(NW_OK, NW_NO_REQUEST, ptr::null_mut()));
                     serve::hand_out(it, call, incoming);
                     NW_EVENT_CALL

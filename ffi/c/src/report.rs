@@ -63,9 +63,9 @@ pub struct nw_endpoint_info_t {
     pub calls_waiting: u64,
     /// Calls that the program has taken, and has neither answered nor dropped.
     pub calls_taken: u64,
-    /// The memory that the pool of shared buffers has reserved, and the private memory of long `nw_shared_recv` copies.
+    /// The memory that the pool of shared buffers has reserved, and the private memory of long `nw_recv_buffer` copies.
     pub pool_bytes: u64,
-    pub warm_bytes: u64,
+    pub recv_buffer_bytes: u64,
     /// How often it has registered the program's memory with an RDMA NIC.
     pub registrations: u64,
 }
@@ -172,7 +172,7 @@ pub unsafe extern "C" fn nw_endpoint_info(endpoint: *mut nw_endpoint_t, info: *m
                 calls_waiting: now.calls_waiting,
                 calls_taken: calls_taken as u64,
                 pool_bytes: now.pool_bytes,
-                warm_bytes: now.warm_bytes,
+                recv_buffer_bytes: now.recv_buffer_bytes,
                 registrations: now.registrations,
             });
             Ok(NW_OK)

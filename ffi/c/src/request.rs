@@ -14,7 +14,7 @@ use crate::{
     error::{Failure, NW_OK, Result},
     ids::{NW_NO_REQUEST, nw_peer_t, nw_request_t},
     malloc::hand_over,
-    shared::nw_shared_t,
+    shared::nw_shared_buffer_t,
     state::nw_endpoint_t,
     status::Report,
     tables::Tables,
@@ -23,7 +23,7 @@ use crate::{
 /// Where the caller wants what a request allocates.
 pub(crate) enum Delivery {
     Reply(*mut *mut c_void),
-    Shared(*mut *mut nw_shared_t),
+    Shared(*mut *mut nw_shared_buffer_t),
 }
 
 /// Starts one operation, with the context word that it is given.
@@ -102,7 +102,7 @@ pub(crate) fn deliver(it: &nw_endpoint_t, tables: &mut Tables, mut ended: Finish
                 _ if ended.result.is_err() => {}
                 Delivery::Reply(place) => place.write(hand_over(std::mem::take(&mut ended.buffer))),
                 Delivery::Shared(place) => {
-                    place.write(ended.take_shared().map_or(ptr::null_mut(), nw_shared_t::hand_over))
+                    place.write(ended.take_shared().map_or(ptr::null_mut(), nw_shared_buffer_t::hand_over))
                 }
             }
         }

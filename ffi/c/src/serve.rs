@@ -22,7 +22,7 @@ pub const NW_INCOMING_NOTIFICATION: u32 = 1;
 /// A call or a notification that a server has taken.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct nw_incoming_t {
+pub struct nw_incoming_call_t {
     pub struct_size: u32,
     /// The number that the client gave, which says what it wants.
     pub method: u32,
@@ -40,11 +40,11 @@ pub struct nw_incoming_t {
 }
 
 // SAFETY: it is such a struct.
-unsafe impl Growing for nw_incoming_t {
+unsafe impl Growing for nw_incoming_call_t {
     const FIRST_SIZE: usize = 48;
 }
 
-const NONE: nw_incoming_t = nw_incoming_t {
+const NONE: nw_incoming_call_t = nw_incoming_call_t {
     struct_size: 0,
     method: 0,
     call: NW_NO_CALL,
@@ -62,7 +62,7 @@ pub type nw_handler_t = Option<
     unsafe extern "C" fn(
         context: *mut c_void,
         endpoint: *mut nw_endpoint_t,
-        incoming: *const nw_incoming_t,
+        incoming: *const nw_incoming_call_t,
     ) -> nw_result_t,
 >;
 
@@ -70,16 +70,16 @@ pub type nw_handler_t = Option<
 ///
 /// # Safety
 /// As for [`Output::required`].
-pub(crate) unsafe fn cleared(incoming: *mut nw_incoming_t) -> Result<Output<nw_incoming_t>> {
+pub(crate) unsafe fn cleared(incoming: *mut nw_incoming_call_t) -> Result<Output<nw_incoming_call_t>> {
     // SAFETY: the caller's promise.
     unsafe { Output::required(incoming, "incoming") }.inspect(|incoming| incoming.set(|| NONE))
 }
 
-pub(crate) fn hand_out(endpoint: &nw_endpoint_t, mut taken: IncomingCall, incoming: Output<nw_incoming_t>) {
-    let (method, peer, length) = (taken.method, taken.source.to_bits(), taken.bytes.len());
+pub(crate) fn hand_out(endpoint: &nw_endpoint_t, mut taken: IncomingCall, incoming: Output<nw_incoming_call_t>) {
+    let (method, peer, length) = (taken.method, taken.source.to_bits(), taken.payload.len());
     let flags = if taken.responder.expects_reply() { 0 } else { NW_INCOMING_NOTIFICATION };
-    let (payload, call) = (start_of(&mut taken.bytes), endpoint.with(|_, tables| tables.calls.insert(taken)));
-    incoming.set(|| nw_incoming_t { method, call, peer, payload, length, flags, ..NONE });
+    let (payload, call) = (start_of(&mut taken.payload), endpoint.with(|_, tables| tables.calls.insert(taken)));
+    incoming.set(|| nw_incoming_call_t { method, call, peer, payload, length, flags, ..NONE });
 }
 
 #[cold]
@@ -120,7 +120,7 @@ fn drop_call(endpoint: &nw_endpoint_t, call: nw_call_t) -> bool {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_next_call(
     endpoint: *mut nw_endpoint_t,
-    incoming: *mut nw_incoming_t,
+    incoming: *mut nw_incoming_call_t,
     timeout: i64,
 ) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
@@ -191,7 +191,7 @@ pub unsafe extern "C" fn nw_drop_call(endpoint: *mut nw_endpoint_t, call: nw_cal
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_dispatch(
     endpoint: *mut nw_endpoint_t,
-    incoming: *const nw_incoming_t,
+    incoming: *const nw_incoming_call_t,
     handlers: *const nw_handler_t,
     count: usize,
     context: *mut c_void,
@@ -202,7 +202,7 @@ pub unsafe extern "C" fn nw_dispatch(
             if incoming.is_null() {
                 return Err(null("incoming"));
             }
-            let nw_incoming_t { call, method, .. } = growing::read(incoming)?;
+            let nw_incoming_call_t { call, method, .. } = growing::read(incoming)?;
             let handler = inputs(handlers, count, "handlers")?.get(method as usize).copied().flatten();
             let Some(handler) = handler else { return answer_unknown_method(it, call) };
             it.with(|_, tables| tables.calls.get(call).map(drop)).ok_or_else(no_such_call)?;

@@ -15,13 +15,13 @@ use crate::{
 };
 
 /// A shared buffer: one from an endpoint's pool, or a message that was received as one. It may outlive the endpoint.
-pub struct nw_shared_t {
+pub struct nw_shared_buffer_t {
     /// Until its first send.
     writable: Option<SharedBufferMut>,
     frozen: Option<SharedBuffer>,
 }
 
-impl nw_shared_t {
+impl nw_shared_buffer_t {
     pub(crate) fn hand_over(buffer: SharedBuffer) -> *mut Self {
         Box::into_raw(Box::new(Self { writable: None, frozen: Some(buffer) }))
     }
@@ -53,13 +53,13 @@ unsafe fn tag_of(tag: nw_tag_t, options: *const nw_send_options_t) -> Result<Tag
 /// If the pool is at its "pool_limit" setting, this waits for buffers to come back, and the text of `NW_ERR_TIMED_OUT` says
 /// which peers hold how much. A length over that limit gives `NW_ERR_TOO_LARGE`.
 ///
-/// Ownership: the caller frees `*buffer` with `nw_shared_free`. Both outputs are NULL after an error.
+/// Ownership: the caller frees `*buffer` with `nw_shared_buffer_free`. Both outputs are NULL after an error.
 /// Threads: the endpoint's.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nw_shared_take(
+pub unsafe extern "C" fn nw_take_buffer(
     endpoint: *mut nw_endpoint_t,
     length: usize,
-    buffer: *mut *mut nw_shared_t,
+    buffer: *mut *mut nw_shared_buffer_t,
     start: *mut *mut c_void,
     timeout: i64,
 ) -> nw_result_t {
@@ -71,7 +71,7 @@ pub unsafe extern "C" fn nw_shared_take(
             let (buffer, start) = (output(buffer, "buffer")?, output(start, "start")?);
             let mut taken = timed!(endpoint, Timeout(timeout), take_buffer(length))?;
             start.write(taken.as_mut_ptr().cast());
-            buffer.write(Box::into_raw(Box::new(nw_shared_t { writable: Some(taken), frozen: None })));
+            buffer.write(Box::into_raw(Box::new(nw_shared_buffer_t { writable: Some(taken), frozen: None })));
             Ok(NW_OK)
         })
     }
@@ -85,12 +85,12 @@ pub unsafe extern "C" fn nw_shared_take(
 /// Ownership: borrows `peers`, `buffer` and `options`. Nobody may write the buffer again, even after an error.
 /// Threads: the endpoint's. A buffer's first send must not overlap another use of it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nw_shared_send(
+pub unsafe extern "C" fn nw_send_buffer(
     endpoint: *mut nw_endpoint_t,
     peers: *const nw_peer_t,
     count: usize,
     tag: nw_tag_t,
-    buffer: *mut nw_shared_t,
+    buffer: *mut nw_shared_buffer_t,
     options: *const nw_send_options_t,
     timeout: i64,
 ) -> nw_result_t {
@@ -98,23 +98,23 @@ pub unsafe extern "C" fn nw_shared_send(
     unsafe {
         on(endpoint, |endpoint| {
             let peers = inputs(peers, count, "peers")?.iter().map(|&peer| PeerId::from_bits(peer));
-            let (tag, buffer) = (tag_of(tag, options)?, nw_shared_t::frozen(buffer)?);
+            let (tag, buffer) = (tag_of(tag, options)?, nw_shared_buffer_t::frozen(buffer)?);
             timed!(endpoint, Timeout(timeout), send_buffer_to_all(peers, tag, buffer))?;
             Ok(NW_OK)
         })
     }
 }
 
-/// Starts an `nw_shared_send` to one peer. See `nw_isend` for `context` and `request`.
+/// Starts an `nw_send_buffer` to one peer. See `nw_isend` for `context` and `request`.
 ///
-/// Ownership: as for `nw_shared_send`. The request has a hold of its own on the buffer, until it is collected.
+/// Ownership: as for `nw_send_buffer`. The request has a hold of its own on the buffer, until it is collected.
 /// Threads: the endpoint's. A buffer's first send must not overlap another use of it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nw_shared_isend(
+pub unsafe extern "C" fn nw_isend_buffer(
     endpoint: *mut nw_endpoint_t,
     peer: nw_peer_t,
     tag: nw_tag_t,
-    buffer: *mut nw_shared_t,
+    buffer: *mut nw_shared_buffer_t,
     options: *const nw_send_options_t,
     context: *mut c_void,
     request: *mut nw_request_t,
@@ -123,7 +123,7 @@ pub unsafe extern "C" fn nw_shared_isend(
     unsafe {
         tell(request, NW_NO_REQUEST);
         on(endpoint, |it| {
-            let (tag, buffer) = (tag_of(tag, options)?, nw_shared_t::frozen(buffer)?);
+            let (tag, buffer) = (tag_of(tag, options)?, nw_shared_buffer_t::frozen(buffer)?);
             let send = |endpoint: &mut Endpoint| endpoint.start_send_buffer(PeerId::from_bits(peer), tag, buffer);
             it.alone(|endpoint| start_owned(endpoint, Some(peer), context, request, send)).map(|_| NW_OK)
         })
@@ -135,15 +135,15 @@ pub unsafe extern "C" fn nw_shared_isend(
 /// A copy has the limits of `nw_recv_alloc`. A long one goes to the warm memory of those that were freed lately, and so is
 /// faster.
 ///
-/// Ownership: the caller frees `*buffer` with `nw_shared_free`. It is NULL after an error. Borrows `status`.
+/// Ownership: the caller frees `*buffer` with `nw_shared_buffer_free`. It is NULL after an error. Borrows `status`.
 /// Threads: the endpoint's.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nw_shared_recv(
+pub unsafe extern "C" fn nw_recv_buffer(
     endpoint: *mut nw_endpoint_t,
     source: nw_peer_t,
     tag: nw_tag_t,
     mask: nw_tag_t,
-    buffer: *mut *mut nw_shared_t,
+    buffer: *mut *mut nw_shared_buffer_t,
     status: *mut nw_status_t,
     timeout: i64,
 ) -> nw_result_t {
@@ -154,24 +154,24 @@ pub unsafe extern "C" fn nw_shared_recv(
             let (buffer, report) = (output(buffer, "buffer")?, Report::optional(status)?);
             let received = timed!(endpoint, Timeout(timeout), recv_buffer(source_of(source), tag.under(mask)));
             report.outcome(received.map(|(received, status)| {
-                buffer.write(nw_shared_t::hand_over(received));
+                buffer.write(nw_shared_buffer_t::hand_over(received));
                 Envelope::from(status)
             }))
         })
     }
 }
 
-/// Starts an `nw_shared_recv`. Collecting the request sets `*buffer`. See `nw_isend` for `context` and `request`.
+/// Starts an `nw_recv_buffer`. Collecting the request sets `*buffer`. See `nw_isend` for `context` and `request`.
 ///
 /// Ownership: lends the pointer at `buffer`, which is NULL until then and after an error. The caller frees `*buffer`.
 /// Threads: the endpoint's.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nw_shared_irecv(
+pub unsafe extern "C" fn nw_irecv_buffer(
     endpoint: *mut nw_endpoint_t,
     source: nw_peer_t,
     tag: nw_tag_t,
     mask: nw_tag_t,
-    buffer: *mut *mut nw_shared_t,
+    buffer: *mut *mut nw_shared_buffer_t,
     context: *mut c_void,
     request: *mut nw_request_t,
 ) -> nw_result_t {
@@ -202,15 +202,15 @@ pub unsafe extern "C" fn nw_shared_irecv(
 /// Ownership: borrows `buffer`.
 /// Threads: any.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nw_shared_data(
-    buffer: *const nw_shared_t,
+pub unsafe extern "C" fn nw_shared_buffer_data(
+    buffer: *const nw_shared_buffer_t,
     start: *mut *const c_void,
     length: *mut usize,
     is_in_place: *mut u32,
 ) -> nw_result_t {
     // SAFETY: the header's rules for pointers.
     guard(|| unsafe {
-        let nw_shared_t { writable, frozen } = input(buffer, "buffer")?;
+        let nw_shared_buffer_t { writable, frozen } = input(buffer, "buffer")?;
         let bytes = writable.as_deref().or(frozen.as_deref()).unwrap_or_default();
         tell(start, bytes.as_ptr().cast());
         tell(length, bytes.len());
@@ -225,7 +225,7 @@ pub unsafe extern "C" fn nw_shared_data(
 /// Ownership: takes `buffer`.
 /// Threads: any.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nw_shared_free(buffer: *mut nw_shared_t) {
+pub unsafe extern "C" fn nw_shared_buffer_free(buffer: *mut nw_shared_buffer_t) {
     guard(|| {
         // SAFETY: it came from a box, and the caller gives it up.
         drop((!buffer.is_null()).then(|| unsafe { Box::from_raw(buffer) }));

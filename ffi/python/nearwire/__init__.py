@@ -27,14 +27,13 @@ from ._errors import (
 )
 from ._group import Group
 from ._job import Job
-from ._native import Address, Buffer, Call, Event, Filter, Peer, Route, Status, Tag, __version__
+from ._native import Address, Buffer, Event, Filter, IncomingCall, Peer, Route, Status, Tag, __version__
 from ._region import Region, RemoteRegion
 from ._request import Request, wait_any
 
 __all__ = [
     "Address",
     "Buffer",
-    "Call",
     "Denied",
     "Endpoint",
     "EndpointClosed",
@@ -43,6 +42,7 @@ __all__ = [
     "Filter",
     "Group",
     "GroupError",
+    "IncomingCall",
     "InvalidInput",
     "Job",
     "Message",

@@ -7,7 +7,7 @@ from typing import Any, Self
 from . import _objects, _process
 from ._base import BaseEndpoint, BaseMessage, Label, Memory, Wanted, filter_of
 from ._group import Group
-from ._native import Address, Buffer, Call, Event, Peer, Route, Status
+from ._native import Address, Buffer, Event, IncomingCall, Peer, Route, Status
 from ._region import Access, Region, RemoteRegion, create
 from ._request import Request
 
@@ -133,18 +133,18 @@ class Endpoint(BaseEndpoint):
         return self._core.call(peer, method, data, timeout)
 
     def call_object(self, peer: Peer, method: int, value: object = None, *, timeout: float | None = None) -> Any:
-        """As `call`, with objects. The server uses `call.data.load` and `call.reply_object`."""
+        """As `call`, with objects. The server uses `call.payload.load` and `call.reply_object`."""
         return _objects.loads(self._core.call(peer, method, _objects.dumps(value), timeout))
 
     def notify(self, peer: Peer, method: int, data: Memory = b"", *, timeout: float | None = None) -> None:
         """As `call`, with no reply."""
         self._core.notify(peer, method, data, timeout)
 
-    def next_call(self, *, timeout: float | None = None) -> Call:
+    def next_call(self, *, timeout: float | None = None) -> IncomingCall:
         """Waits for a call or a notification. Clients take turns."""
         return self._core.next_call(timeout)
 
-    def wait_next(self, messages: bool | Wanted = False, *, timeout: float | None = None) -> Call | Event:
+    def wait_next(self, messages: bool | Wanted = False, *, timeout: float | None = None) -> IncomingCall | Event:
         """The one wait of a service: for a call, or for what `watch` would find."""
         return self._core.wait_next(filter_of(messages), timeout)
 

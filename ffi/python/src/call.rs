@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use nearwire::{IncomingCall, Reply, Responder};
+use nearwire::{Reply, Responder};
 use pyo3::{prelude::*, sync::PyOnceLock};
 
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 /// A call or a notification that a peer has made. Answer it once, now or later, from any thread.
 ///
 /// No answer waits for the client. If the call is dropped instead, the client gets a RemoteError.
-#[pyclass(module = "nearwire", frozen)]
+#[pyclass(module = "nearwire", name = "IncomingCall", frozen)]
 pub struct Call {
     endpoint: Py<Endpoint>,
     /// The peer that made it.
@@ -40,8 +40,8 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(endpoint: Py<Endpoint>, front: &Front, call: IncomingCall) -> Self {
-        let IncomingCall { source, method, bytes, responder, .. } = call;
+    pub fn new(endpoint: Py<Endpoint>, front: &Front, call: nearwire::IncomingCall) -> Self {
+        let nearwire::IncomingCall { source, method, payload: bytes, responder, .. } = call;
         let (source, expects_reply, data) = (front.peer(source), responder.expects_reply(), PyOnceLock::new());
         Self { endpoint, source, method, expects_reply, bytes: bytes.into(), data, responder: Some(responder).into() }
     }
@@ -55,9 +55,9 @@ impl Call {
 
 #[pymethods]
 impl Call {
-    /// Its payload. `data.load()` gives the value of a `call_object`.
+    /// The bytes that the client gave. `payload.load()` gives the value of a `call_object`.
     #[getter]
-    fn data(&self, py: Python<'_>) -> PyResult<&Py<Buffer>> {
+    fn payload(&self, py: Python<'_>) -> PyResult<&Py<Buffer>> {
         self.data.get_or_try_init(py, || {
             let bytes = std::mem::take(&mut *lock(&self.bytes));
             Py::new(py, Buffer::from(bytes))
@@ -76,11 +76,11 @@ impl Call {
     }
 
     /// Answers with an error. The client's RemoteError has this `code` and `reason`.
-    fn fail(&self, py: Python<'_>, code: &Bound<'_, PyAny>, reason: &str) -> PyResult<()> {
+    fn reply_error(&self, py: Python<'_>, code: &Bound<'_, PyAny>, reason: &str) -> PyResult<()> {
         self.answer(py, Reply::error(number(code, "a code")?, reason))
     }
 
     fn __repr__(&self) -> String {
-        format!("<nearwire.Call of method {} from {}>", self.method, self.source.__str__())
+        format!("<nearwire.IncomingCall of method {} from {}>", self.method, self.source.__str__())
     }
 }

@@ -102,7 +102,7 @@ macro_rules! fields {
 pub type Counters = BTreeMap<&'static str, u64>;
 
 pub fn counters_of(snapshot: &Snapshot) -> Counters {
-    fields!(snapshot; operations, messages_held, bytes_held, bytes_kept, calls_waiting, pool_bytes, warm_bytes, strangers,
+    fields!(snapshot; operations, messages_held, bytes_held, bytes_kept, calls_waiting, pool_bytes, recv_buffer_bytes, strangers,
         registrations)
 }
 
@@ -168,7 +168,7 @@ impl Peer {
     fn __repr__(&self) -> String {
         let has_ended = self.record.as_ref().is_none_or(|peer| peer.ending().is_some());
         let state =
-            if has_ended { "ended".into() } else { self.route().map_or("not connected".into(), |it| it.kind()) };
+            if has_ended { "ended".into() } else { self.route().map_or("not connected".into(), |it| it.transport()) };
         format!("<nearwire.Peer: {}, {state}>", self.__str__())
     }
 }
@@ -182,8 +182,20 @@ pub struct Route(pub nearwire::Route);
 impl Route {
     /// "shm", "rdma", "tcp", or "loopback" for the endpoint itself.
     #[getter]
-    fn kind(&self) -> String {
+    fn transport(&self) -> String {
         self.0.kind().transport().map_or_else(|| self.0.kind().to_string(), |transport| transport.to_string())
+    }
+
+    /// The particulars, for people: the directory, the device or the addresses.
+    #[getter]
+    fn detail(&self) -> &str {
+        self.0.detail()
+    }
+
+    /// Whether messages on this route go through TLS.
+    #[getter]
+    fn encrypted(&self) -> bool {
+        self.0.is_encrypted()
     }
 
     /// Why each better route was not taken.
@@ -227,9 +239,10 @@ impl Tag {
     }
 }
 
-/// Accepts the tags that agree with `bits` wherever `mask` has a 1, in one `space` or else in any.
+/// Accepts the tags that agree with `bits` wherever `mask` has a 1, and with `space` wherever `space_mask` has one.
 ///
-/// With no `mask`, all bits must agree if they are given. So `Filter()` accepts every tag.
+/// Like a plain int, `bits` are compared in full and in space 0 unless you say otherwise. `Filter(space=9)` accepts a whole
+/// space, and `Filter()` every tag.
 #[pyclass(module = "nearwire", frozen)]
 pub struct Filter {
     pub filter: nearwire::Filter,
@@ -239,18 +252,21 @@ pub struct Filter {
 #[pymethods]
 impl Filter {
     #[new]
-    #[pyo3(signature = (bits=None, *, mask=None, space=None))]
+    #[pyo3(signature = (bits=None, *, mask=None, space=None, space_mask=None))]
     fn new(
         bits: Option<Bound<'_, PyAny>>,
         mask: Option<Bound<'_, PyAny>>,
         space: Option<Bound<'_, PyAny>>,
+        space_mask: Option<Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
+        let names_a_space = bits.is_some() || mask.is_some() || space.is_some();
+        let space_mask = optional(space_mask, "a space's mask")?.unwrap_or(if names_a_space { u32::MAX } else { 0 });
         let mask = optional(mask, "a mask")?.unwrap_or(if bits.is_some() { u64::MAX } else { 0 });
-        let (bits, space) = (optional(bits, "a tag")?.unwrap_or(0), optional::<u32>(space, "a space")?);
-        let filter = nearwire::Filter::masked(nearwire::Tag::new(bits).in_space(space.unwrap_or(0)), mask);
-        let shown = space.map_or_else(String::new, |space| format!(", space={space}"));
-        let text = format!("nearwire.Filter({bits:#x}, mask={mask:#x}{shown})");
-        Ok(Self { filter: if space.is_some() { filter } else { filter.with_space_mask(0) }, text })
+        let (bits, space) = (optional(bits, "a tag")?.unwrap_or(0), optional(space, "a space")?.unwrap_or(0));
+        let filter =
+            nearwire::Filter::masked(nearwire::Tag::new(bits).in_space(space), mask).with_space_mask(space_mask);
+        let text = format!("nearwire.Filter({bits:#x}, mask={mask:#x}, space={space}, space_mask={space_mask:#x})");
+        Ok(Self { filter, text })
     }
 
     fn __repr__(&self) -> &str {

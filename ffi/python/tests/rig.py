@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
+COMMAND = Path(sysconfig.get_path("scripts")) / "nearwire"
 PATIENCE = 60
 MIB = 1 << 20
 PRELUDE = """
@@ -42,7 +44,7 @@ def pattern(length, seed=0):
 
 def connected(a, b, route):
     to_b, to_a = a.connect(b.address), b.connect(a.address)
-    assert a.establish(to_b, timeout=PATIENCE).kind == b.establish(to_a, timeout=PATIENCE).kind == route
+    assert a.establish(to_b, timeout=PATIENCE).transport == b.establish(to_a, timeout=PATIENCE).transport == route
     return to_b, to_a
 
 
@@ -111,7 +113,7 @@ class Children:
         child = self.python(CONNECT + textwrap.dedent(code), ADDRESS=endpoint.address, NEARWIRE_ROUTES=route)
         eventually(lambda: any(peer.pid == child.pid and peer.route for peer in endpoint.peers))
         (peer,) = (peer for peer in endpoint.peers if peer.pid == child.pid)
-        assert peer.route.kind == route
+        assert peer.route.transport == route
         return child, peer
 
     def job(self, size, code, route="shm"):

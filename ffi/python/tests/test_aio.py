@@ -26,7 +26,7 @@ def in_a_loop(test):
 async def two(route):
     async with aio.Endpoint(routes=route) as a, aio.Endpoint(routes=route) as b:
         to_b, to_a = await a.connect(b.address), await b.connect(a.address)
-        assert (await a.establish(to_b)).kind == route
+        assert (await a.establish(to_b)).transport == route
         yield a, b, to_b, to_a
 
 
@@ -65,9 +65,9 @@ async def test_messages_calls_buffers_and_regions_work(route):
             await sends
 
         asking = asyncio.create_task(a.call_object(to_b, 3, "ping"))
-        while not isinstance(call := await b.wait_next(), nearwire.Call):
+        while not isinstance(call := await b.wait_next(), nearwire.IncomingCall):
             pass
-        call.reply_object(call.data.load() + " pong")
+        call.reply_object(call.payload.load() + " pong")
         assert await asking == "ping pong"
 
         (buffer := await a.take_buffer(100)).array()[:] = 7

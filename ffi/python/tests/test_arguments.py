@@ -145,4 +145,4 @@ def test_settings_override_the_environment_in_any_natural_form(settings, monkeyp
         b.send(peer := b.connect(a.address), bytes(1025), timeout=PATIENCE)
         with pytest.raises(nearwire.Error) as caught:
             a.recv(timeout=PATIENCE)
-        assert (peer.route.kind, caught.value.kind) == ("tcp", "too_large") and peer.route.refusals
+        assert (peer.route.transport, caught.value.kind) == ("tcp", "too_large") and peer.route.refusals

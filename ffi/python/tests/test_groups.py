@@ -34,7 +34,7 @@ COLLECTIVES = """
     assert part is None if rank == 1 else (part.size, part.rank) == (2, 1 - rank // 2)
     await group.barrier()
     await job.barrier()
-    say(*{peer.route.kind for peer in job.peers if peer != job.peers[rank]})
+    say(*{peer.route.transport for peer in job.peers if peer != job.peers[rank]})
 """
 
 

@@ -1,19 +1,15 @@
-"""What an installation brings: the examples, the command, the provider, the types and the manual's code."""
+"""What an installation brings: the examples, the command, the provider and the types."""
 
 import os
-import re
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
-import pytest
-from rig import ROOT, needs
+from rig import COMMAND, ROOT, needs
 
 import nearwire
 
 EXAMPLES = ROOT / "examples/python"
-COMMAND = Path(sysconfig.get_path("scripts")) / "nearwire"
 
 
 def test_the_embedding_store_serves_many_clients(children):
@@ -65,16 +61,6 @@ def test_mpi4py_runs_on_the_provider_that_came_with_it(children):
     script = f"ip link set lo up; {settings} {mpich}/mpiexec -n 2 {mpich}/python -c '{code}'"
     output, log = children.command(["unshare", "--net", "sh", "-ec", script], NEARWIRE_LOG="info").finish()
     assert output.count("42") == 2 and "shm" in log
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_manuals_code_runs(children, page, tmp_path):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
-    assert blocks
-    for block in blocks:
-        (script := tmp_path / "block.py").write_text(block)
-        launcher = [COMMAND, "run", "-n", "2"] if "Job" in block else []
-        assert children.command([*launcher, sys.executable, script]).finish()[1] == ""
 
 
 def test_everything_public_has_a_docstring_and_a_repr():

@@ -51,7 +51,7 @@ def work(rounds):
                 try: fail()
                 except nearwire.Error: pass
 check(work, 1_000_000, a, b, peer, data, room)
-assert peer.route.kind == "shm" and peer.counters["messages_sent"] > 1_000_000
+assert peer.route.transport == "shm" and peer.counters["messages_sent"] > 1_000_000
 """
 
 TASKS = """

@@ -97,9 +97,21 @@ def test_a_list_goes_as_one_message(pair):
 def test_tags_have_spaces_data_and_masks(alone):
     endpoint, me = alone
     endpoint.send(me, b"", nearwire.Tag(0x1234, space=9, data=2**64 - 1))
-    for other in (0x1234, nearwire.Filter(space=8), nearwire.Filter(0x1300, mask=0xFF00)):
+    for other in (
+        0x1234,
+        nearwire.Filter(space=8),
+        nearwire.Filter(0x1200, mask=0xFF00),
+        nearwire.Filter(0x1300, mask=0xFF00, space=9),
+    ):
         assert endpoint.try_probe(tag=other) is None
-    for wanted in (None, nearwire.Tag(0x1234, space=9), nearwire.Filter(0x1200, mask=0xFF00), nearwire.Filter(space=9)):
+    for wanted in (
+        None,
+        nearwire.Tag(0x1234, space=9),
+        nearwire.Filter(0x1200, mask=0xFF00, space=9),
+        nearwire.Filter(0x1234, space_mask=0),
+        nearwire.Filter(space=9),
+        nearwire.Filter(),
+    ):
         status = endpoint.probe(me, wanted, timeout=PATIENCE)
         assert (status.tag, status.space, status.data) == (0x1234, 9, 2**64 - 1)
     assert (endpoint.counters["messages_held"], endpoint.discard(), endpoint.try_probe()) == (1, 1, None)

@@ -61,7 +61,7 @@ def test_ctrl_c_ends_a_script_whose_peer_has_stopped(children, route, wait):
     code = f"""
         with nearwire.Endpoint(timeout="1h") as endpoint:
             peer, data = endpoint.connect(input()), bytearray(64 * MIB)
-            say(endpoint.establish(peer).kind)
+            say(endpoint.establish(peer).transport)
             input()
             threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
             {wait}

@@ -10,9 +10,9 @@ import nearwire
 
 SERVER = """
     while (call := endpoint.next_call()).method:
-        if call.method == 1: call.reply(call.data)
-        if call.method == 2: call.reply_object(call.data.load() * 2)
-        if call.method == 3: call.fail(404, "no such\\nrow")
+        if call.method == 1: call.reply(call.payload)
+        if call.method == 2: call.reply_object(call.payload.load() * 2)
+        if call.method == 3: call.reply_error(404, "no such\\nrow")
         call = None
     """
 
@@ -39,7 +39,7 @@ def test_a_reply_has_the_bytes_that_its_buffer_had(pair):
     a, b, to_b, _ = pair
     asking, table = a.start_call(to_b, 7, b"rows"), pattern(8 * MIB)
     call = b.next_call(timeout=PATIENCE)
-    assert (call.method, call.data, call.expects_reply) == (7, b"rows", True)
+    assert (call.method, call.payload, call.expects_reply) == (7, b"rows", True)
     call.reply(table)
     table[:] = 0
     assert asking.wait(PATIENCE) == pattern(8 * MIB)
@@ -87,4 +87,4 @@ def test_the_manuals_certificates_prove_a_name(tmp_path, route):
     with nearwire.Endpoint(routes=route, **files) as a, nearwire.Endpoint(routes=route, **files) as b:
         to_b, to_a = connected(a, b, route)
         assert to_b.certified_name == to_a.certified_name == "node1"
-        assert ("encrypted" in str(to_b.route)) == (route == "tcp")
+        assert to_b.route.encrypted == (route == "tcp")

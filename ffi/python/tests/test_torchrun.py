@@ -94,7 +94,7 @@ def test_two_nodes_with_a_small_dev_shm_and_a_name_for_loopback(isolated, saved)
         assert (model.module.weight.grad == 6).all()
         dist.all_to_all_single(torch.empty(1_000_000), torch.ones(1_000_000))
         peers = enumerate(dist.group.WORLD.member.group.peers)
-        routes = ["-" if rank == dist.get_rank() else peer.route.kind for rank, peer in peers]
+        routes = ["-" if rank == dist.get_rank() else peer.route.transport for rank, peer in peers]
         os.write(1, f"{dist.get_rank()} {' '.join(routes)}\\n".encode())
         dist.barrier()
         """)

@@ -50,7 +50,7 @@ class Rank:
 
 def routes_taken():
     endpoint = dist.group.WORLD._get_backend(torch.device("cpu")).member.endpoint
-    return {peer.route.kind for peer in endpoint.peers if peer.route} - {"loopback"}
+    return {peer.route.transport for peer in endpoint.peers if peer.route} - {"loopback"}
 
 
 def run_rank(place, me, joins, arguments):

@@ -211,6 +211,7 @@ impl SharedTimed<'_> {
     }
 }
 
+#[doc(hidden)]
 impl RunRaw for SharedTimed<'_> {
     fn run(self, start: impl FnOnce(Raw<'_>) -> Result<OpId>) -> Result<Status> {
         self.blocking(|call| call.run(|engine| Raw::start_for_call(engine, start)))

@@ -110,7 +110,10 @@ fn write_summary_additions(out: &mut Writer, snapshot: &Snapshot) {
         out.word(message.peer.to_bits()).word(message.tag).fixed(&message.space.to_le_bytes()).word(message.len);
         out.word(message.age.as_secs()).byte(u8::from(message.is_rendezvous) | u8::from(message.is_internal) << 1);
     });
-    out.word(snapshot.pool_bytes).word(snapshot.pool_limit).word(snapshot.warm_bytes).word(snapshot.registrations);
+    out.word(snapshot.pool_bytes)
+        .word(snapshot.pool_limit)
+        .word(snapshot.recv_buffer_bytes)
+        .word(snapshot.registrations);
 }
 
 fn read_summary(from: &mut Reader<'_>) -> Option<Snapshot> {
@@ -168,7 +171,7 @@ fn read_summary_additions(from: &mut Reader<'_>, snapshot: &mut Snapshot) -> Opt
             is_internal: flags & 2 != 0,
         })
     })?;
-    (snapshot.pool_bytes, snapshot.pool_limit, snapshot.warm_bytes) = (from.word()?, from.word()?, from.word()?);
+    (snapshot.pool_bytes, snapshot.pool_limit, snapshot.recv_buffer_bytes) = (from.word()?, from.word()?, from.word()?);
     snapshot.registrations = from.word()?;
     Some(())
 }

@@ -134,7 +134,7 @@ fn snapshot_with_additions() -> Snapshot {
         calls_waiting: 9,
         pool_bytes: 17,
         pool_limit: 18,
-        warm_bytes: 19,
+        recv_buffer_bytes: 19,
         registrations: 22,
         ..snapshot
     }

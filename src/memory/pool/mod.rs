@@ -198,7 +198,7 @@ impl BufferPool {
     }
 
     fn gauge(&self) -> &Gauge {
-        if self.files.is_some() { &self.stats.pool_bytes } else { &self.stats.warm_bytes }
+        if self.files.is_some() { &self.stats.pool_bytes } else { &self.stats.recv_buffer_bytes }
     }
 
     /// As [`with_stock`](Self::with_stock), for work that may give a waiter its room.

@@ -24,7 +24,7 @@ fn receiver(test: &mut Test) {
     drop(done);
 
     let call = endpoint.next_call().unwrap();
-    assert_eq!(call.bytes.len(), SHARE);
+    assert_eq!(call.payload.len(), SHARE);
     endpoint.reply(call.responder, "").unwrap();
 }
 

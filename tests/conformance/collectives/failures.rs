@@ -120,7 +120,7 @@ fn a_rank_that_cancels_fails_the_others_by_name_and_gets_its_buffer_back() {
             let request = rank.end.start_collective(call(&all));
             rank.end.cancel(request);
             let mut finished = rank.end.wait(request).unwrap();
-            assert!(finished.take_buffer() == Some(vec![1_u64; LONG]));
+            assert!(finished.take_owned() == Some(vec![1_u64; LONG]));
             fails(finished.result, ErrorKind::Cancelled);
         }
         rank.meet();

@@ -41,7 +41,7 @@ fn groups_are_independent_of_each_other_and_of_the_programs_messages() {
         drop(groups);
         for (request, expected) in started.into_iter().rev() {
             let mut finished = end.wait(request).unwrap();
-            assert!(finished.take_buffer() == Some(expected), "{:?}", finished.result);
+            assert!(finished.take_owned() == Some(expected), "{:?}", finished.result);
         }
         assert!(end.test(anything).unwrap().is_none());
         end.collective(all.barrier()).unwrap();
@@ -86,7 +86,7 @@ fn bad_arguments_get_a_clear_error_and_leave_the_group_sound() {
         refusals.into_iter().for_each(|(outcome, words)| mentions(fails(outcome, ErrorKind::InvalidInput), &[words]));
         let request = end.start_collective(all.broadcast(vec![5_u8], 2));
         let mut finished = end.wait(request).unwrap();
-        assert_eq!(finished.take_buffer(), Some(vec![5_u8]));
+        assert_eq!(finished.take_owned(), Some(vec![5_u8]));
         fails(finished.result, ErrorKind::InvalidInput);
         assert_eq!(members_of(end, all, all), [0, 1]);
     });

@@ -31,7 +31,7 @@ fn use_groups(rank: &mut Rank<'_>, count: usize, lengths: &[usize]) {
         groups.iter().for_each(|group| _ = end.start_collective(group.allreduce(vec![1_u64; len], Reduction::Sum)));
     }
     for _ in 0..lengths.len() * count {
-        let sums: Vec<u64> = end.wait_any().unwrap().take_buffer().unwrap();
+        let sums: Vec<u64> = end.wait_any().unwrap().take_owned().unwrap();
         assert_eq!((sums[0], sums[sums.len() - 1]), (all.size() as u64, all.size() as u64));
         assert!(end.snapshot().pool_bytes as usize <= STAGED);
     }

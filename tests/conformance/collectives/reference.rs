@@ -207,7 +207,7 @@ impl Case {
                     false => timed.start_collective(call.input(input.clone())),
                 };
                 let mut finished = end.wait(request).unwrap();
-                let data = finished.take_buffer::<Vec<u8>>().unwrap();
+                let data = finished.take_owned::<Vec<u8>>().unwrap();
                 finished.result.map(|_| data)
             }
         };

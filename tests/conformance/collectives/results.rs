@@ -100,7 +100,7 @@ fn every_rank_gets_the_same_bits_and_the_same_again() {
                 let input = Vec::from_iter((0..count).map(|at| awkward(at << 8 | group.rank() as u64)));
                 let blocking = rank.end.collective(group.allreduce(input.clone(), reduction)).unwrap();
                 let request = rank.end.start_collective(group.allreduce(input, reduction));
-                let started: Vec<f32> = rank.end.wait(request).unwrap().take_buffer().unwrap();
+                let started: Vec<f32> = rank.end.wait(request).unwrap().take_owned().unwrap();
                 let own = crc32fast::hash(bytemuck::cast_slice(&blocking));
                 assert_eq!(crc32fast::hash(bytemuck::cast_slice(&started)), own);
                 let all = rank.end.collective(group.allgather(vec![0; size]).input([own])).unwrap();

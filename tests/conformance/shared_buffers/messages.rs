@@ -177,7 +177,7 @@ fn a_long_copy_goes_to_warm_memory_within_the_receive_limit() {
             let held = receive(0);
             let places = [1, 2, 3].map(|tag| receive(tag).as_ptr());
             assert!(places == [places[0]; 3] && places[0] != held.as_ptr());
-            assert_eq!(end.snapshot().warm_bytes, 4 * MIB as u64);
+            assert_eq!(end.snapshot().recv_buffer_bytes, 4 * MIB as u64);
             fails(end.recv_buffer(&peer, 4), ErrorKind::TooLarge);
             pattern::check(0, 2 * MIB, &held);
         },

@@ -148,7 +148,7 @@ fn idle_memory_goes_back_with_no_call_and_readers_unmap_it() {
             side.end.recv_buffer(side.peer, 2).unwrap();
             side.meet_idle();
             assert!(shared_kibibytes() < 4 << 10);
-            eventually("no memory is warm", || side.end.snapshot().warm_bytes == 0);
+            eventually("no memory is warm", || side.end.snapshot().recv_buffer_bytes == 0);
             side.await_state(|_| mapped_files("r--s") == 0);
         },
     );

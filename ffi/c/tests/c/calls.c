@@ -11,29 +11,29 @@ static nw_endpoint_info_t state_of(nw_endpoint_t *endpoint) {
     return info;
 }
 
-static nw_result_t echo(void *context, nw_endpoint_t *endpoint, const nw_incoming_t *incoming) {
+static nw_result_t echo(void *context, nw_endpoint_t *endpoint, const nw_incoming_call_t *incoming) {
     (void)context;
     return nw_reply(endpoint, incoming->call, incoming->payload, incoming->length);
 }
 
-static nw_result_t fail_with_404(void *context, nw_endpoint_t *endpoint, const nw_incoming_t *incoming) {
+static nw_result_t fail_with_404(void *context, nw_endpoint_t *endpoint, const nw_incoming_call_t *incoming) {
     (void)context;
     return nw_reply_error(endpoint, incoming->call, 404, "no\nrow");
 }
 
-static nw_result_t drop(void *context, nw_endpoint_t *endpoint, const nw_incoming_t *incoming) {
+static nw_result_t drop(void *context, nw_endpoint_t *endpoint, const nw_incoming_call_t *incoming) {
     (void)context, (void)endpoint, (void)incoming;
     return NW_OK;
 }
 
-static nw_result_t keep(void *kept, nw_endpoint_t *endpoint, const nw_incoming_t *incoming) {
+static nw_result_t keep(void *kept, nw_endpoint_t *endpoint, const nw_incoming_call_t *incoming) {
     (void)endpoint;
     *(nw_call_t *)kept = incoming->call;
     return NW_AGAIN;
 }
 
 // Answers the kept call with this one's payload.
-static nw_result_t release(void *kept, nw_endpoint_t *endpoint, const nw_incoming_t *incoming) {
+static nw_result_t release(void *kept, nw_endpoint_t *endpoint, const nw_incoming_call_t *incoming) {
     CHECK(incoming->flags == NW_INCOMING_NOTIFICATION && state_of(endpoint).calls_taken == 2);
     OK(nw_reply(endpoint, *(nw_call_t *)kept, incoming->payload, incoming->length));
     REFUSES("no such call", nw_drop_call(endpoint, *(nw_call_t *)kept));
@@ -45,7 +45,7 @@ static void serve(side_t *side) {
     nw_call_t kept = NW_NO_CALL;
     for (nw_event_t event = NW_EVENT_NONE; event != NW_EVENT_ENDED;) {
         nw_status_t status = NW_INIT(nw_status_t);
-        nw_incoming_t incoming = NW_INIT(nw_incoming_t);
+        nw_incoming_call_t incoming = NW_INIT(nw_incoming_call_t);
         OK(nw_wait_next(side->endpoint, NULL, NULL, &event, &status, &incoming, PATIENCE));
         CHECK(status.peer == side->peer && (event == NW_EVENT_CALL) == (incoming.call != NW_NO_CALL));
         if (event == NW_EVENT_CALL) CHECK(nw_dispatch(side->endpoint, &incoming, handlers, COUNT(handlers), &kept) >= 0);
@@ -76,7 +76,7 @@ static void many_are_in_flight_and_collected_in_every_way(side_t *side) {
     }
     for (size_t turn = 0; turn < COUNT(SIZES); turn++) {
         nw_status_t status = NW_INIT(nw_status_t);
-        nw_incoming_t incoming = NW_INIT(nw_incoming_t);
+        nw_incoming_call_t incoming = NW_INIT(nw_incoming_call_t);
         nw_event_t event = NW_EVENT_NONE;
         size_t count;
         if (turn == 0) OK(nw_wait(side->endpoint, requests[COUNT(SIZES) - 1], &status, PATIENCE));
@@ -121,7 +121,7 @@ static void a_late_reply_is_dropped_and_the_link_lives(side_t *side) {
 }
 
 static void take_one_and_close(side_t *side) {
-    nw_incoming_t incoming = NW_INIT(nw_incoming_t);
+    nw_incoming_call_t incoming = NW_INIT(nw_incoming_call_t);
     GIVES(NW_AGAIN, nw_next_call(side->endpoint, &incoming, 0));
     meet(side);
     OK(nw_next_call(side->endpoint, &incoming, PATIENCE));

@@ -17,7 +17,7 @@
 typedef uint8_t address_bytes[64];
 typedef void (*log_callback)(void *, nw_log_level_t, const char *);
 typedef uint8_t ip_bytes[16];
-typedef nw_result_t (*handler)(void *, nw_endpoint_t *, const nw_incoming_t *);
+typedef nw_result_t (*handler)(void *, nw_endpoint_t *, const nw_incoming_call_t *);
 
 KEEPS(NW_ADDRESS_SIZE, 64)
 KEEPS(NW_ADDRESS_TEXT_SIZE, 128)
@@ -187,7 +187,7 @@ FIELD(nw_endpoint_info_t, bytes_kept, uint64_t, 40)
 FIELD(nw_endpoint_info_t, calls_waiting, uint64_t, 48)
 FIELD(nw_endpoint_info_t, calls_taken, uint64_t, 56)
 FIELD(nw_endpoint_info_t, pool_bytes, uint64_t, 64)
-FIELD(nw_endpoint_info_t, warm_bytes, uint64_t, 72)
+FIELD(nw_endpoint_info_t, recv_buffer_bytes, uint64_t, 72)
 FIELD(nw_endpoint_info_t, registrations, uint64_t, 80)
 
 FIELD(nw_peer_info_t, struct_size, uint32_t, 0)
@@ -208,14 +208,14 @@ FIELD(nw_peer_info_t, ip, ip_bytes, 88)
 FIELD(nw_peer_info_t, bytes_lent, uint64_t, 104)
 FIELD(nw_peer_info_t, resumptions, uint64_t, 112)
 
-FIELD(nw_incoming_t, struct_size, uint32_t, 0)
-FIELD(nw_incoming_t, method, uint32_t, 4)
-FIELD(nw_incoming_t, call, nw_call_t, 8)
-FIELD(nw_incoming_t, peer, nw_peer_t, 16)
-FIELD(nw_incoming_t, payload, void *, 24)
-FIELD(nw_incoming_t, length, size_t, 32)
-FIELD(nw_incoming_t, flags, uint32_t, 40)
-FIELD(nw_incoming_t, reserved, uint32_t, 44)
+FIELD(nw_incoming_call_t, struct_size, uint32_t, 0)
+FIELD(nw_incoming_call_t, method, uint32_t, 4)
+FIELD(nw_incoming_call_t, call, nw_call_t, 8)
+FIELD(nw_incoming_call_t, peer, nw_peer_t, 16)
+FIELD(nw_incoming_call_t, payload, void *, 24)
+FIELD(nw_incoming_call_t, length, size_t, 32)
+FIELD(nw_incoming_call_t, flags, uint32_t, 40)
+FIELD(nw_incoming_call_t, reserved, uint32_t, 44)
 
 FIELD(nw_job_info_t, struct_size, uint32_t, 0)
 FIELD(nw_job_info_t, rank, uint32_t, 4)
@@ -312,30 +312,30 @@ CALL(nw_test, nw_result_t, nw_endpoint_t *, nw_request_t, nw_status_t *)
 CALL(nw_wait_any, nw_result_t, nw_endpoint_t *, const nw_request_t *, size_t, size_t *, nw_status_t *, int64_t)
 CALL(nw_poll, nw_result_t, nw_endpoint_t *, nw_status_t *, size_t, size_t *, int64_t)
 CALL(nw_cancel, nw_result_t, nw_endpoint_t *, nw_request_t)
-CALL(nw_shared_take, nw_result_t, nw_endpoint_t *, size_t, nw_shared_t **, void **, int64_t)
-CALL(nw_shared_send, nw_result_t, nw_endpoint_t *, const nw_peer_t *, size_t, nw_tag_t, nw_shared_t *,
+CALL(nw_take_buffer, nw_result_t, nw_endpoint_t *, size_t, nw_shared_buffer_t **, void **, int64_t)
+CALL(nw_send_buffer, nw_result_t, nw_endpoint_t *, const nw_peer_t *, size_t, nw_tag_t, nw_shared_buffer_t *,
      const nw_send_options_t *, int64_t)
-CALL(nw_shared_isend, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_shared_t *, const nw_send_options_t *,
+CALL(nw_isend_buffer, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_shared_buffer_t *, const nw_send_options_t *,
      void *, nw_request_t *)
-CALL(nw_shared_recv, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, nw_shared_t **, nw_status_t *,
+CALL(nw_recv_buffer, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, nw_shared_buffer_t **, nw_status_t *,
      int64_t)
-CALL(nw_shared_irecv, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, nw_shared_t **, void *,
+CALL(nw_irecv_buffer, nw_result_t, nw_endpoint_t *, nw_peer_t, nw_tag_t, nw_tag_t, nw_shared_buffer_t **, void *,
      nw_request_t *)
-CALL(nw_shared_data, nw_result_t, const nw_shared_t *, const void **, size_t *, uint32_t *)
-CALL(nw_shared_free, void, nw_shared_t *)
+CALL(nw_shared_buffer_data, nw_result_t, const nw_shared_buffer_t *, const void **, size_t *, uint32_t *)
+CALL(nw_shared_buffer_free, void, nw_shared_buffer_t *)
 CALL(nw_call, nw_result_t, nw_endpoint_t *, nw_peer_t, uint32_t, const void *, size_t, void **, size_t *, int64_t)
 CALL(nw_icall, nw_result_t, nw_endpoint_t *, nw_peer_t, uint32_t, const void *, size_t, void **, int64_t, void *,
      nw_request_t *)
 CALL(nw_notify, nw_result_t, nw_endpoint_t *, nw_peer_t, uint32_t, const void *, size_t, int64_t)
 CALL(nw_inotify, nw_result_t, nw_endpoint_t *, nw_peer_t, uint32_t, const void *, size_t, int64_t, void *,
      nw_request_t *)
-CALL(nw_next_call, nw_result_t, nw_endpoint_t *, nw_incoming_t *, int64_t)
+CALL(nw_next_call, nw_result_t, nw_endpoint_t *, nw_incoming_call_t *, int64_t)
 CALL(nw_reply, nw_result_t, nw_endpoint_t *, nw_call_t, const void *, size_t)
 CALL(nw_reply_error, nw_result_t, nw_endpoint_t *, nw_call_t, uint32_t, const char *)
 CALL(nw_drop_call, nw_result_t, nw_endpoint_t *, nw_call_t)
-CALL(nw_dispatch, nw_result_t, nw_endpoint_t *, const nw_incoming_t *, const nw_handler_t *, size_t, void *)
+CALL(nw_dispatch, nw_result_t, nw_endpoint_t *, const nw_incoming_call_t *, const nw_handler_t *, size_t, void *)
 CALL(nw_wait_next, nw_result_t, nw_endpoint_t *, const nw_tag_t *, const nw_tag_t *, nw_event_t *, nw_status_t *,
-     nw_incoming_t *, int64_t)
+     nw_incoming_call_t *, int64_t)
 CALL(nw_progress, nw_result_t, nw_endpoint_t *)
 CALL(nw_watch, nw_result_t, nw_endpoint_t *, const nw_tag_t *, const nw_tag_t *, nw_event_t *, nw_status_t *, int64_t)
 CALL(nw_endpoint_fd, nw_result_t, nw_endpoint_t *, int *)

@@ -105,7 +105,7 @@ static void several_groups_work_at_once(void) {
 
     nw_request_t barrier = start(world, BARRIER, NULL);
     nw_status_t status = NW_INIT(nw_status_t);
-    nw_incoming_t incoming = NW_INIT(nw_incoming_t);
+    nw_incoming_call_t incoming = NW_INIT(nw_incoming_call_t);
     nw_event_t event;
     do OK(nw_wait_next(me.endpoint, NULL, NULL, &event, &status, &incoming, PATIENCE));
     while (event == NW_EVENT_ARRIVED);

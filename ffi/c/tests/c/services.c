@@ -87,7 +87,7 @@ static void the_one_wait_says_what_each_completion_was(side_t *side) {
     for (int turn = 0; turn < 5; turn++) {
         nw_event_t event;
         nw_status_t status = NW_INIT(nw_status_t);
-        nw_incoming_t incoming = NW_INIT(nw_incoming_t);
+        nw_incoming_call_t incoming = NW_INIT(nw_incoming_call_t);
         OK(nw_wait_next(side->endpoint, &TAG(3), NULL, &event, &status, &incoming, PATIENCE));
         CHECK(status.context == (event == NW_EVENT_SEND_DONE ? &sent : event == NW_EVENT_RECV_DONE ? &received : NULL));
         if (event == NW_EVENT_MESSAGE) recv_word(side, 3);

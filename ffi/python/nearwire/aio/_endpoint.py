@@ -8,7 +8,7 @@ from typing import Any, Self
 from .. import _objects, _process
 from .._base import BaseEndpoint, BaseMessage, Label, Memory, Wanted, filter_of
 from .._errors import make
-from .._native import Address, Buffer, Call, Event, Peer, Route, Status
+from .._native import Address, Buffer, Event, IncomingCall, Peer, Route, Status
 from .._region import Access, create
 from ._driver import in_thread, run, until
 from ._group import Group
@@ -104,18 +104,18 @@ class Endpoint(BaseEndpoint):
         return await run(self._core.call, peer, method, data, timeout)
 
     async def call_object(self, peer: Peer, method: int, value: object = None, *, timeout: float | None = None) -> Any:
-        """As `call`, with objects. The server uses `call.data.load` and `call.reply_object`."""
+        """As `call`, with objects. The server uses `call.payload.load` and `call.reply_object`."""
         return _objects.loads(await run(self._core.call, peer, method, _objects.dumps(value), timeout))
 
     async def notify(self, peer: Peer, method: int, data: Memory = b"", *, timeout: float | None = None) -> None:
         """As `call`, with no reply."""
         await run(self._core.notify, peer, method, data, timeout)
 
-    async def next_call(self, *, timeout: float | None = None) -> Call:
+    async def next_call(self, *, timeout: float | None = None) -> IncomingCall:
         """Waits for a call or a notification. Clients take turns."""
         return await run(self._core.next_call, timeout)
 
-    async def wait_next(self, messages: bool | Wanted = False, *, timeout: float | None = None) -> Call | Event:
+    async def wait_next(self, messages: bool | Wanted = False, *, timeout: float | None = None) -> IncomingCall | Event:
         """The one wait of a service: for a call, or for what `watch` would find."""
         return await run(self._core.wait_next, filter_of(messages), timeout)
 

@@ -13,8 +13,8 @@ from .._endpoint import Endpoint
 from .._errors import Error
 from .._process import HURRIED_CLOSE, logger
 from ._errors import listed, translate
-from ._queue import WorkQueue
 from ._meeting import Meeting
+from ._queue import WorkQueue
 
 # Collectives that a script has left under way get this many seconds when it ends.
 TIME_AT_EXIT = 5.0
@@ -44,7 +44,7 @@ class Member:
             meeting.tidy()
             # The barrier's links join all ranks, so they share a node if each of those is local.
             routes = (peer.route for peer in self.group.peers)
-            is_local = array.array("B", [not any(route and route.kind in ("tcp", "rdma") for route in routes)])
+            is_local = array.array("B", [not any(route and route.transport in ("tcp", "rdma") for route in routes)])
             self.group.allreduce(is_local, "and", timeout=timeout)
         except BaseException as error:
             self._release_endpoint(HURRIED_CLOSE)

@@ -15,8 +15,8 @@ from torch._C import _distributed_c10d as c10d
 from torch.distributed import DistBackendError
 from torch.futures import Future
 
-from ._queue import Task
 from ._member import Member
+from ._queue import Task
 
 _lock = threading.Lock()
 

@@ -5,7 +5,10 @@ use std::{fs::File, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use proptest::{collection::vec, prelude::*};
 
-use super::specimens::{Frames, frame};
+use super::{
+    decoders::recorded::ring::bytes_of,
+    specimens::{Frames, frame},
+};
 use crate::{
     ErrorKind,
     internals::fuzz,
@@ -15,11 +18,12 @@ use crate::{
         LocalPeer, ShmLink,
         layout::{FULL_LEN, Side},
     },
-    wire::Sent,
+    wire::{Sent, recordings::assert_recorded},
 };
 
-/// As docs/formats.md has them: the first side's cell after its longest ring, and the second side's small ring.
+/// As docs/formats.md has them: the first side's cell after its longest ring, and each side's small ring.
 const FIRST_CELL: usize = (64 + 1216) << 10;
+const FIRST_SMALL_RING: usize = 1024;
 const SECOND_SMALL_RING: usize = 8704;
 
 struct Pair {
@@ -86,6 +90,15 @@ fn a_reply_goes_in_the_cell_that_has_just_come_and_a_stream_does_not() {
         assert!(pair.pass(1, len) && pair.pass(0, len), "{len} bytes");
     }
     assert!(!pair.pass(0, 4096) && !pair.pass(1, 1024) && pair.pass(1, 4096));
+}
+
+#[test]
+fn the_recorded_cells_hold() {
+    let mut pair = Pair::new(true);
+    assert!(pair.pass(0, CELL_LEN) && pair.pass(1, 2048));
+    let first_slot = |ring: usize| bytes_of(&pair.segment, ring..ring + 40);
+    assert_recorded("ring.switch-with-cell", &first_slot(FIRST_SMALL_RING));
+    assert_recorded("ring.in-cell", &first_slot(SECOND_SMALL_RING));
 }
 
 #[test]

@@ -133,6 +133,17 @@ def test_the_job_can_be_made_again_on_the_same_store(me):
     eventually(lambda: resources()[0] == before[0])
 
 
+def test_the_recorded_format_of_the_store_holds():
+    from nearwire.torch._meeting import Meeting
+
+    store = dist.HashStore()
+    host, guest = (Meeting(store, rank, [0, 1], PATIENCE, "here") for rank in (0, 1))
+    store.set(f"nearwire/1/meeting/{host.token}/1", f"{guest.token}:nw-b")
+    assert len(bytes.fromhex(host.token)) == 8 and host.swap("nw-a") == ["nw-a", "nw-b"]
+    assert store.get("nearwire/1/meeting").decode() == f"{host.token} {host.token}:nw-a {guest.token}:nw-b"
+    assert guest.swap("nw-b") == ["nw-a", "nw-b"]
+
+
 @pytest.mark.parametrize("left", ["old", "old old:nw1-a old:nw1-b"])
 @on_ranks(2, joins=False)
 def test_what_a_failed_start_left_in_the_store_is_ignored(me, left):

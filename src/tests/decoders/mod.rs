@@ -3,7 +3,7 @@
 mod address;
 mod collectives;
 mod frames;
-mod recorded;
+pub(super) mod recorded;
 mod settings;
 mod setup;
 

@@ -4,5 +4,5 @@
 
 mod collectives;
 mod frames;
-mod ring;
+pub(in crate::tests) mod ring;
 mod setup;

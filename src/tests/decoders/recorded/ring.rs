@@ -17,7 +17,7 @@ use crate::{
 
 const RING: Placement = Placement { position_at: 0, at: 64, len: 768, slots: 4 };
 
-pub(super) fn bytes_of(mapping: &Mapping, range: Range<usize>) -> Vec<u8> {
+pub(in crate::tests) fn bytes_of(mapping: &Mapping, range: Range<usize>) -> Vec<u8> {
     range.step_by(8).flat_map(|at| mapping.word(at).load(Relaxed).to_le_bytes()).collect()
 }
 

@@ -5,7 +5,7 @@ use std::ffi::c_char;
 /// The first number of this header's version.
 pub const NW_VERSION_MAJOR: u32 = 0;
 /// The second.
-pub const NW_VERSION_MINOR: u32 = 1;
+pub const NW_VERSION_MINOR: u32 = 2;
 /// The third.
 pub const NW_VERSION_PATCH: u32 = 0;
 
@@ -18,7 +18,7 @@ pub extern "C" fn nw_version() -> u32 {
     NW_VERSION_MAJOR * 1_000_000 + NW_VERSION_MINOR * 1000 + NW_VERSION_PATCH
 }
 
-/// The same as text, such as "0.1.0".
+/// The same as text, such as "0.2.0".
 ///
 /// Ownership: the text is static.
 /// Threads: any.

@@ -23,7 +23,7 @@ fn load(job: &mut Job, workers: usize) -> Result<()> {
     for number in (job.rank()..BATCHES).step_by(workers) {
         let mut batch = job.endpoint().take_buffer(SAMPLES * size_of::<f32>())?;
         batch.as_mut_slice::<f32>().fill(number as f32);
-        job.endpoint().send_buffer_to_all(readers.iter().copied(), number as u64, &batch.freeze())?;
+        job.endpoint().send_buffer_to_all(&readers, number as u64, &batch.freeze())?;
     }
     Ok(())
 }

@@ -115,7 +115,13 @@ typedef struct nw_endpoint_t nw_endpoint_t;
 typedef struct nw_job_t nw_job_t;
 
 // A shared buffer: one from an endpoint's pool, or a message that was received as one. It may outlive the endpoint.
+// It is not an `nw_buffer_t`, which is memory that stays registered with a NIC.
 typedef struct nw_shared_buffer_t nw_shared_buffer_t;
+
+// Names a peer of one endpoint. It needs no freeing, and can be compared and hashed.
+//
+// An endpoint remembers the latest 4,096 peers that have ended. It refuses older ones, and another endpoint's.
+typedef uint64_t nw_peer_t;
 
 // `NW_OK`, `NW_AGAIN` or an `NW_ERR_` number. The numbers never change, and later versions may add errors.
 typedef int32_t nw_result_t;
@@ -135,11 +141,6 @@ typedef void (*nw_log_callback_t)(void *context, nw_log_level_t level, const cha
 typedef struct nw_address_t {
     uint8_t bytes[NW_ADDRESS_SIZE];
 } nw_address_t;
-
-// Names a peer of one endpoint. It needs no freeing, and can be compared and hashed.
-//
-// An endpoint remembers the latest 4,096 peers that have ended. It refuses older ones, and another endpoint's.
-typedef uint64_t nw_peer_t;
 
 // The 96 bits that receives match on, or a mask over them. `NW_TAG` makes one.
 //
@@ -214,7 +215,7 @@ typedef struct nw_incoming_call_t {
 
 // Serves one call for `nw_dispatch`. It may use the endpoint in any way but to close it, and must not throw.
 //
-// It returns `NW_AGAIN` to keep the call for later. After any other result, a call that it has not answered is dropped.
+// It returns `NW_KEEP_CALL` to keep the call for later. After any other result, a call that it has not answered is dropped.
 typedef nw_result_t (*nw_handler_t)(void *context,
                                     struct nw_endpoint_t *endpoint,
                                     const struct nw_incoming_call_t *incoming);
@@ -362,6 +363,8 @@ typedef struct nw_group_info_t {
 typedef uint32_t nw_collective_kind_t;
 
 // How a collective combines numbers: an `NW_REDUCTION_` number. Each result is rounded to the numbers' own type.
+//
+// The numbers differ from those of `NW_OP_`, so that one of those is refused here.
 typedef uint32_t nw_reduction_t;
 
 // One rank's part in a collective. Every count is of numbers, not of bytes, and the numbers need not be aligned.
@@ -375,18 +378,20 @@ typedef struct nw_collective_t {
     nw_reduction_t reduction;
     // A rank of the group, for a broadcast, a reduce, a gather or a scatter.
     uint32_t root;
-    // Gets the result, and has `count` numbers in all. It may be empty on a rank that has an input and gets no result.
+    // Gets the result, and has `count` numbers in all. Beside an input, it may be empty on the other ranks
+    // than the root of a reduce or a gather.
     void *buffer;
     size_t count;
     // Optional: this rank's `input_count` numbers, which are left as they are and must not overlap the buffer. Without
     // them the collective works in place.
     const void *input;
     size_t input_count;
-    // Optional: the length of each rank's block, for uneven blocks that follow each other with no gap. Either all ranks
-    // give them or none does. In a gather or a scatter only the root's values count. In an alltoall they are what this
-    // rank gets from each.
+    // Optional: the length of each rank's block, for uneven blocks that follow each other with no gap. If one rank gives
+    // an array, all must. In a gather or a scatter, the other ranks than the root may fill theirs with zeros. In an
+    // alltoall they are what this rank gets from each.
     const size_t *counts;
-    // Optional, for an alltoall that is not in place: what this rank sends to each, if that differs from `counts`.
+    // Optional, for an alltoall that is not in place: what this rank sends to each, if that differs from `counts`. With
+    // these, a NULL `input` is an empty one.
     const size_t *input_counts;
 } nw_collective_t;
 
@@ -395,6 +400,9 @@ typedef struct nw_collective_t {
 
 // Not an error: there is nothing yet, and nothing has been lost. Call again.
 #define NW_AGAIN 1
+
+// Only what a handler returns to `nw_dispatch`: it will answer the call later.
+#define NW_KEEP_CALL 2
 
 // An argument, handle, address or setting is not valid.
 #define NW_ERR_INVALID -1
@@ -447,7 +455,7 @@ typedef struct nw_collective_t {
 // The connection broke while the peer lived. The two can connect again.
 #define NW_ERR_RESET -17
 
-// The receiver refused or discarded the message, or had no memory for it.
+// The receiver declined or discarded the message, or had no memory for it.
 #define NW_ERR_DECLINED -18
 
 // The message is longer than the receiver's `NEARWIRE_RECV_LIMIT`, or the shared buffer than `NEARWIRE_POOL_LIMIT`.
@@ -682,28 +690,28 @@ typedef struct nw_collective_t {
 #define NW_COLLECTIVE_ALLTOALL 9
 
 // The sum. Integers wrap around.
-#define NW_REDUCTION_SUM 1
+#define NW_REDUCTION_SUM 101
 
 // The product. Integers wrap around.
-#define NW_REDUCTION_PRODUCT 2
+#define NW_REDUCTION_PRODUCT 102
 
 // The least. A NaN wins over any number.
-#define NW_REDUCTION_MIN 3
+#define NW_REDUCTION_MIN 103
 
 // The greatest. A NaN wins over any number.
-#define NW_REDUCTION_MAX 4
+#define NW_REDUCTION_MAX 104
 
 // The sum, divided by the number of ranks. Integers round towards zero.
-#define NW_REDUCTION_AVERAGE 5
+#define NW_REDUCTION_AVERAGE 105
 
 // Bitwise and, for integers.
-#define NW_REDUCTION_AND 6
+#define NW_REDUCTION_AND 106
 
 // Bitwise or, for integers.
-#define NW_REDUCTION_OR 7
+#define NW_REDUCTION_OR 107
 
 // Bitwise exclusive or, for integers.
-#define NW_REDUCTION_XOR 8
+#define NW_REDUCTION_XOR 108
 
 #ifdef __cplusplus
 extern "C" {
@@ -734,6 +742,12 @@ const char *nw_last_error(void);
 // Ownership: nothing.
 // Threads: any; each has its own.
 int32_t nw_last_errno(void);
+
+// The peer that this thread's last error concerns, such as the rank that a group has lost. Otherwise `NW_NO_PEER`.
+//
+// Ownership: nothing.
+// Threads: any; each has its own.
+nw_peer_t nw_last_peer(void);
 
 // The code that the server gave to `nw_reply_error`, if that was this thread's last error. Otherwise `NW_NO_CODE`.
 //
@@ -1042,7 +1056,7 @@ nw_result_t nw_probe(struct nw_endpoint_t *endpoint,
 
 // A matched probe: as `nw_probe`, and no other receive or probe will see the message.
 //
-// Ownership: the caller must receive or refuse `*message`. It is `NW_NO_MESSAGE` unless the result is `NW_OK`.
+// Ownership: the caller must receive or decline `*message`. It is `NW_NO_MESSAGE` unless the result is `NW_OK`.
 // Threads: the endpoint's.
 nw_result_t nw_mprobe(struct nw_endpoint_t *endpoint,
                       nw_peer_t source,
@@ -1091,7 +1105,7 @@ nw_result_t nw_imrecvv(struct nw_endpoint_t *endpoint,
 // as long as its sender lives.
 //
 // A message over the "recv_limit" setting gives `NW_ERR_TOO_LARGE`. One for which the cgroup or `malloc` has no room
-// gives `NW_ERR_SYSTEM`. Either way `status` has its envelope, and it is dropped as by `nw_refuse`.
+// gives `NW_ERR_SYSTEM`. Either way `status` has its envelope, and it is dropped as by `nw_decline`.
 //
 // Ownership: the caller gives `*buffer` to `free`. It is NULL after an error. Borrows `status`.
 // Threads: the endpoint's.
@@ -1107,9 +1121,9 @@ nw_result_t nw_recv_alloc(struct nw_endpoint_t *endpoint,
 //
 // Ownership: takes `message`.
 // Threads: the endpoint's.
-nw_result_t nw_refuse(struct nw_endpoint_t *endpoint, nw_message_t message);
+nw_result_t nw_decline(struct nw_endpoint_t *endpoint, nw_message_t message);
 
-// As `nw_refuse`, of every message that such an `nw_recv` could get now. The optional `count` gets how many there were.
+// As `nw_decline`, of every message that such an `nw_recv` could get now. The optional `count` gets how many there were.
 //
 // Ownership: borrows `count`.
 // Threads: the endpoint's.
@@ -1133,7 +1147,7 @@ nw_result_t nw_wait(struct nw_endpoint_t *endpoint, nw_request_t request, struct
 // Threads: as `nw_wait`.
 nw_result_t nw_test(struct nw_endpoint_t *endpoint, nw_request_t request, struct nw_status_t *status);
 
-// As `nw_wait`, for any one of `count` requests. Those that are `NW_NO_REQUEST` are skipped, and not all may be.
+// As `nw_wait`, for any one of `count` requests. Those that are `NW_NO_REQUEST` are skipped. At least one must remain.
 //
 // `*index` is the place of the request that was collected, or `count` if none was.
 //
@@ -1184,9 +1198,16 @@ nw_result_t nw_take_buffer(struct nw_endpoint_t *endpoint,
                            void **start,
                            int64_t timeout);
 
+// Keeps only the first `length` bytes of a buffer that has not been sent, if it has more.
+//
+// Ownership: borrows `buffer`.
+// Threads: any, but no other may use the buffer meanwhile.
+nw_result_t nw_shared_buffer_truncate(struct nw_shared_buffer_t *buffer, size_t length);
+
 // Sends a shared buffer to `count` peers at once, as an ordinary message that any receive can take.
 //
-// A peer that can map the pool is lent the buffer, and waits for no receive. To any other the bytes go as in `nw_send`.
+// A peer that can map this endpoint's pool reads the buffer in place, and the send waits for no receive. To any other
+// peer the bytes go as in `nw_send`, and so do those of a buffer that came from another endpoint.
 // One peer that fails keeps the buffer from no other. `options` is optional, and cannot have `NW_SEND_SYNC`.
 //
 // Ownership: borrows `peers`, `buffer` and `options`. Nobody may write the buffer again, even after an error.
@@ -1352,7 +1373,8 @@ nw_result_t nw_reply_error(struct nw_endpoint_t *endpoint, nw_call_t call, uint3
 // Threads: as `nw_reply`.
 nw_result_t nw_drop_call(struct nw_endpoint_t *endpoint, nw_call_t call);
 
-// Runs `handlers[incoming->method]` with `context`, on this thread, and gives its result.
+// Runs `handlers[incoming->method]` with `context`, on this thread, and gives its result unchanged. So a handler
+// that returns an error of its own sets no `nw_last_error`.
 //
 // If that is NULL or past `count`, the client gets `NW_ERR_REMOTE` with no code, and this gives `NW_OK`.
 //
@@ -1683,8 +1705,8 @@ nw_result_t nw_iatomic(struct nw_endpoint_t *endpoint,
 // Makes a group of `count` peers, whose places in the list are their ranks. One must be this endpoint, as `nw_add_peers`
 // gives it for its own address.
 //
-// It sends nothing. Each of the peers must make a group of the same list. If they make several of one list, the first of
-// each is one group, and so on.
+// It sends nothing. Each of the peers must make a group of the same list. If each makes several of one list, they are
+// paired in the order in which they were made.
 //
 // Ownership: borrows `peers`. The endpoint has the group, until `*group` is freed or the endpoint closed. After an error
 // the new handle is `NW_NO_GROUP`, here and in the calls below.
@@ -1722,6 +1744,12 @@ nw_result_t nw_group_shrink(struct nw_endpoint_t *endpoint, nw_group_t group, nw
 // Threads: the endpoint's.
 nw_result_t nw_group_info(struct nw_endpoint_t *endpoint, nw_group_t group, struct nw_group_info_t *info);
 
+// Gives a peer's rank in the group, such as that of `nw_last_peer`. A peer that is not in it gets `NW_ERR_INVALID`.
+//
+// Ownership: nothing.
+// Threads: the endpoint's.
+nw_result_t nw_group_rank_of(struct nw_endpoint_t *endpoint, nw_group_t group, nw_peer_t peer, uint32_t *rank);
+
 // Frees a handle. It sends nothing, and the group's collectives that are under way go on. `NW_NO_GROUP` is ignored.
 //
 // Ownership: takes `group`.
@@ -1734,7 +1762,8 @@ nw_result_t nw_group_free(struct nw_endpoint_t *endpoint, nw_group_t group);
 // the result half written:
 //
 // - `NW_ERR_MISMATCH`: two ranks made different calls, and the text names both.
-// - `NW_ERR_DIED`, or another ending of a peer: the group has lost a rank. `nw_group_shrink` makes one without it.
+// - `NW_ERR_DIED`, or another ending of a peer: the group has lost the rank that `nw_last_peer` gives.
+//   `nw_group_shrink` makes one without it.
 // - `NW_ERR_TIMED_OUT`: some rank's time-out passed. The text lists the ranks that had not entered, which can take a
 //   second or two more to find out.
 // - `NW_ERR_INTERRUPTED`, or `NW_ERR_CANCELLED` for a request. The other ranks then get `NW_ERR_ABORTED`.
@@ -1746,7 +1775,8 @@ nw_result_t nw_collective(struct nw_endpoint_t *endpoint,
                           const struct nw_collective_t *collective,
                           int64_t timeout);
 
-// Starts an `nw_collective`. See `nw_icall` for the time-out, and `nw_isend` for `context` and `request`.
+// Starts an `nw_collective`. Its time-out fails the group, whether or not anybody waits for the request. See `nw_isend`
+// for `context` and `request`.
 //
 // A group's collectives run in the order in which they were started, and other groups never hold them up. If the root,
 // the lengths, the counts or the reduction do not suit the collective, the request ends at once with `NW_ERR_INVALID`.

@@ -43,7 +43,7 @@ pub enum ErrorKind {
     Disconnected,
     /// The connection broke while the peer lived, as when a firewall resets it. The two can connect again.
     Reset,
-    /// The receiver refused or discarded the message, or had no memory for it.
+    /// The receiver declined or discarded the message, or had no memory for it.
     Declined,
     /// The message is longer than the receiver's [limit](crate::Config::recv_limit), and [`Error::status`] has its
     /// length. Or the shared buffer is longer than its [pool's](crate::Config::pool_limit).

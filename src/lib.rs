@@ -76,7 +76,7 @@ pub use api::{
     Collective, Endpoint, Finished, Group, Handlers, Next, Operation, Region, RegionRoute, RemoteRegion, Request,
     Scope, Scoped, SharedEndpoint, SharedTimed, Timed, TrySend, raw,
 };
-pub use buffer::{Element, ElementKind, Payload, Reduction};
+pub use buffer::{Element, ElementKind, Payload, Reduction, slice_of};
 pub use config::Config;
 pub use engine::{Event, IncomingCall, Interrupter, Responder};
 pub use error::{Error, ErrorKind, Result};

@@ -10,7 +10,7 @@ use std::{
     },
 };
 
-use crate::{Error, Route, RouteKind, address::Identity, stats::Traffic};
+use crate::{Error, Route, RouteKind, address::Identity, log::printable, stats::Traffic};
 
 /// Names a peer of one endpoint. It costs nothing to copy; [`Endpoint::peer`](crate::Endpoint::peer) has the details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -63,6 +63,13 @@ impl From<&Peer> for Source {
     #[inline]
     fn from(peer: &Peer) -> Self {
         Self::Peer(peer.id())
+    }
+}
+
+impl From<&PeerId> for PeerId {
+    #[inline]
+    fn from(peer: &PeerId) -> Self {
+        *peer
     }
 }
 
@@ -220,9 +227,12 @@ impl Hash for Peer {
 
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.profile.get() {
-            Some(profile) => write!(f, "peer {profile}"),
-            None => write!(f, "peer {}", self.0.identity),
+        match (self.0.profile.get(), self.certified_name()) {
+            (Some(Profile { name, host, pid }), Some(certified)) => {
+                write!(f, "peer \"{name}\" (host {host}, pid {pid}, certified as \"{}\")", printable(certified))
+            }
+            (Some(profile), None) => write!(f, "peer {profile}"),
+            (None, _) => write!(f, "peer {}", self.0.identity),
         }
     }
 }

@@ -137,6 +137,22 @@ impl Filter {
     pub const fn with_space_mask(self, mask: u32) -> Self {
         Self { space_mask: mask, ..self }
     }
+
+    pub(crate) fn in_words(self) -> String {
+        let (bits, space) = (self.tag.bits, self.tag.space);
+        let tags = match self.bits_mask {
+            0 => "any tag".into(),
+            u64::MAX => format!("tag {bits:#x}"),
+            mask => format!("tag {bits:#x} under the mask {mask:#x}"),
+        };
+        match (self.space_mask, self.bits_mask) {
+            (0, 0) => tags,
+            (0, _) => format!("{tags} in any space"),
+            (u32::MAX, 1..) if space == 0 => tags,
+            (u32::MAX, _) => format!("{tags} in space {space:#x}"),
+            (mask, _) => format!("{tags} in space {space:#x} under the mask {mask:#x}"),
+        }
+    }
 }
 
 impl From<Tag> for Filter {

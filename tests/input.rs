@@ -2,7 +2,7 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, time::Duration};
 
-use nearwire::{Address, Config, Endpoint, Error, ErrorKind, PeerId, Result, RouteKind, Source, Transport};
+use nearwire::{Address, Config, Endpoint, Error, ErrorKind, Filter, PeerId, Result, RouteKind, Source, Transport};
 use nearwire_testbed::{DEADLINE, Spawn};
 
 fn loopback() -> Config {
@@ -213,4 +213,19 @@ fn handles_of_another_endpoint_are_refused() {
     let _own_message = ours.within(DEADLINE).claim(&own_peer, 1).unwrap();
     invalid(ours.recv_claimed_vec(theirs.within(DEADLINE).claim(&peer, 1).unwrap()), &["another endpoint"]);
     invalid(ours.wait(theirs.start_recv_vec(&peer, 2)), &["another endpoint"]);
+}
+
+#[test]
+fn a_receive_that_times_out_says_which_tags_it_accepts() {
+    let (mut end, tag) = (open(), nearwire::Tag::new(0x1200));
+    for (filter, words) in [
+        (Filter::from(0), "tag 0x0"),
+        (Filter::ANY, "any tag"),
+        (Filter::space(0), "any tag in space 0x0"),
+        (Filter::masked(tag.in_space(9), 0xff00), "tag 0x1200 under the mask 0xff00 in space 0x9"),
+        (Filter::from(tag).with_space_mask(0), "tag 0x1200 in any space"),
+    ] {
+        let error = end.within(Duration::ZERO).recv_vec(Source::Any, filter).unwrap_err();
+        assert_eq!(error.to_string(), format!("the deadline passed for a receive of {words} from any peer"));
+    }
 }

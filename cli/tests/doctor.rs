@@ -72,7 +72,7 @@ fn quoted_settings_count_as_they_do_for_the_library() {
 
 #[test]
 fn settings_that_say_how_other_hosts_find_the_program_break_no_local_check() {
-    let behind_nat = [("NEARWIRE_PORT", "27000-27100"), ("NEARWIRE_ADVERTISE", "127.0.0.1:17000")];
+    let behind_nat = [("NEARWIRE_PORT", "27000-27100"), ("NEARWIRE_ADVERTISE", "192.0.2.1:17000")];
     for (settings, said) in [(&behind_nat[..], "peers would dial"), (&[("NEARWIRE_LISTEN", "off")], "only dials")] {
         let spawn = settings.iter().fold(Spawn::new("doctor"), |spawn, (name, value)| spawn.env(name, value));
         let report = examine(spawn, "");

@@ -46,7 +46,7 @@ const CLOSE_WHILE_PANICKING: Duration = Duration::from_secs(1);
 /// | `InvalidInput` | A peer, request or message that is stale or another endpoint's; a call in a forked child |
 /// | `Closed`, `Disconnected`, `Died`, `Reset`, `Unreachable`, `Refused`, `Protocol`, `Corrupt` | A call that names a peer that has ended so |
 /// | `Truncated`, `TooLarge` | A receive whose buffer is too short, or an allocation that is over its limit |
-/// | `Declined` | A send or a call that its receiver has refused |
+/// | `Declined` | A send or a call that its receiver has declined |
 /// | `Remote`, `Unsupported` | A [call](Self::call) that gets an error for a reply, or goes to a peer of release 1 |
 /// | `Denied` | An access that its region does not allow |
 /// | `Cancelled` | An operation that was [withdrawn](Self::cancel) |
@@ -246,7 +246,7 @@ impl Endpoint {
 
     /// Receives a message of any length, into a new vector. For long ones [`recv_buffer`](Self::recv_buffer) is faster.
     ///
-    /// A message that is over the [limit](Config::recv_limit) or would not fit the cgroup is [refused](Self::refuse), and
+    /// A message that is over the [limit](Config::recv_limit) or would not fit the cgroup is [declined](Self::decline), and
     /// this fails with [`TooLarge`](ErrorKind::TooLarge) or [`System`](ErrorKind::System).
     pub fn recv_vec(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<(Vec<u8>, Status)> {
         self.forever().recv_vec(source, filter)
@@ -296,11 +296,11 @@ impl Endpoint {
     }
 
     /// Drops a claimed message. If its sender still waits, that fails with [`Declined`](ErrorKind::Declined).
-    pub fn refuse(&mut self, message: Message) -> Result<()> {
-        self.engine.refuse(message)
+    pub fn decline(&mut self, message: Message) -> Result<()> {
+        self.engine.decline(message)
     }
 
-    /// [Refuses](Self::refuse) every message that such a receive could get now, and says how many there were.
+    /// [Declines](Self::decline) every message that such a receive could get now, and says how many there were.
     pub fn discard(&mut self, source: impl Into<Source>, filter: impl Into<Filter>) -> Result<usize> {
         self.engine.discard(source.into(), filter.into())
     }
@@ -464,7 +464,7 @@ impl Endpoint {
     }
 
     /// As [`wait_next`](Self::wait_next), without waiting.
-    pub fn try_next(&mut self, messages: impl Into<Option<Filter>>) -> Option<Next> {
+    pub fn try_wait_next(&mut self, messages: impl Into<Option<Filter>>) -> Option<Next> {
         self.progress();
         self.engine.next_news(messages.into(), true).map(|news| Next::collect(&mut self.engine, news))
     }

@@ -16,9 +16,9 @@ use bytemuck::Pod;
 pub(crate) use charge::Charge;
 pub(crate) use copier::Copier;
 pub(crate) use operands::{Area, Extent, Operands, Scratch};
-pub use payload::Payload;
 #[cfg(feature = "tokio")]
-pub(crate) use payload::no_memory_for_copy;
+pub(crate) use payload::copy_items;
+pub use payload::{Payload, slice_of};
 pub(crate) use prefetch::{prefetch, prefetch_to_write};
 pub(crate) use reduce::Reducer;
 pub use reduce::{Element, ElementKind, Reduction};

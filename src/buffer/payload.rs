@@ -33,6 +33,14 @@ impl<'a> Payload<'a> {
         Self(Held::Owned(unsafe { Buffer::shared(bytes.as_ptr().cast_mut(), bytes.len(), owner.clone()) }))
     }
 
+    /// The items of a vector that others share, such as a snapshot of weights. They are never copied to be sent.
+    pub fn from_arc<T: Pod + Send + Sync>(items: Arc<Vec<T>>) -> Self {
+        // SAFETY: a vector does not change while a handle to it is shared. It is only read.
+        Self(Held::Owned(unsafe {
+            Buffer::shared(items.as_ptr().cast_mut().cast(), size_of_val(&items[..]), items.clone())
+        }))
+    }
+
     /// The length in bytes.
     #[inline]
     pub fn len(&self) -> usize {
@@ -77,6 +85,32 @@ impl<'a> Payload<'a> {
     }
 }
 
+/// The numbers in a call's payload or reply, which is the reverse of [`Payload::from_slice`].
+///
+/// It borrows the bytes if they are aligned, as those from the system's allocator are, and otherwise copies them.
+///
+/// ```
+/// let reply = [0.5_f32, 2.0].map(f32::to_ne_bytes).concat();
+/// assert_eq!(*nearwire::slice_of::<f32>(&reply)?, [0.5, 2.0]);
+/// assert_eq!(nearwire::slice_of::<f32>(&reply[1..5])?.len(), 1);
+/// assert!(nearwire::slice_of::<f32>(&reply[..7]).is_err());
+/// # Ok::<(), nearwire::Error>(())
+/// ```
+pub fn slice_of<T: Pod>(bytes: &[u8]) -> Result<Cow<'_, [T]>> {
+    bytemuck::try_cast_slice(bytes).map(Cow::Borrowed).or_else(|_| copy_items(bytes).map(Cow::Owned))
+}
+
+pub(crate) fn copy_items<T: Pod>(bytes: &[u8]) -> Result<Vec<T>> {
+    let (len, size) = (bytes.len(), size_of::<T>());
+    if !len.is_multiple_of(size) {
+        return Err(Error::invalid(format!("{len} bytes are no whole number of items of {size} bytes")));
+    }
+    let mut items =
+        bytemuck::try_zeroed_vec(len.checked_div(size).unwrap_or(0)).map_err(|()| no_memory_for_copy(len))?;
+    bytemuck::cast_slice_mut(&mut items).copy_from_slice(bytes);
+    Ok(items)
+}
+
 fn copy_of(parts: &[impl std::ops::Deref<Target = [u8]>]) -> Result<Vec<u8>> {
     let (mut copy, len) = (Vec::new(), parts.iter().fold(0, |len: usize, part| len.saturating_add(part.len())));
     copy.try_reserve_exact(len).map_err(|_| no_memory_for_copy(len))?;
@@ -85,7 +119,7 @@ fn copy_of(parts: &[impl std::ops::Deref<Target = [u8]>]) -> Result<Vec<u8>> {
 }
 
 #[cold]
-pub(crate) fn no_memory_for_copy(len: usize) -> Error {
+fn no_memory_for_copy(len: usize) -> Error {
     Error::new(ErrorKind::System, format!("cannot allocate {len} bytes for a copy of a payload"))
 }
 
@@ -128,8 +162,7 @@ impl<'a, const N: usize> From<&'a [u8; N]> for Payload<'a> {
 /// `Arc::new` makes one with no copy, unlike an `Arc<[u8]>`.
 impl From<Arc<Vec<u8>>> for Payload<'_> {
     fn from(bytes: Arc<Vec<u8>>) -> Self {
-        // SAFETY: a vector does not change while a handle to it is shared. It is only read.
-        Self(Held::Owned(unsafe { Buffer::shared(bytes.as_ptr().cast_mut(), bytes.len(), bytes.clone()) }))
+        Self::from_arc(bytes)
     }
 }
 

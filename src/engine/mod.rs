@@ -470,10 +470,10 @@ impl Engine {
     }
 
     /// Drops a claimed message, and lets its sender know.
-    pub fn refuse(&mut self, message: Message) -> Result<()> {
+    pub fn decline(&mut self, message: Message) -> Result<()> {
         check_not_inherited(self.birth)?;
         let index = message.status().peer.index;
-        self.path.tagged.refuse(message).map(|()| self.path.pump(index))
+        self.path.tagged.decline(message).map(|()| self.path.pump(index))
     }
 
     /// See [`Tagged::admit`].

@@ -13,7 +13,7 @@ pub struct IncomingCall {
     pub source: PeerId,
     /// The number that the client gave, which says what it wants.
     pub method: u32,
-    /// The bytes that the client gave.
+    /// The bytes that the client gave. [`slice_of`](crate::slice_of) reads them as numbers.
     pub payload: Vec<u8>,
     /// What [`reply`](crate::Endpoint::reply) needs.
     pub responder: Responder,

@@ -11,7 +11,7 @@ use crate::{
     sys::{
         Interest, Moment, Socket, barrier, cgroup::Memory, clock::HEARTBEAT, host::coarse_now, poller::SLEEP_WHEN_BLIND,
     },
-    transport::{AnyLink, Link, verbs::CompletionChannels},
+    transport::{AnyLink, verbs::CompletionChannels},
     wire::LastFrame,
 };
 use foldhash::HashMap;

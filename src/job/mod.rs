@@ -17,7 +17,7 @@ use self::{
     pmi::{AddressMask, Pmi},
 };
 use crate::{
-    Address, Config, Endpoint, Group, PeerId, Result, Tag, inspect::BARRIER_SPACE, stats::JobRanks, sys::host,
+    Address, Config, Endpoint, Group, Peer, PeerId, Result, Tag, inspect::BARRIER_SPACE, stats::JobRanks, sys::host,
 };
 
 /// The spaces of a job's own messages.
@@ -144,6 +144,11 @@ impl Job {
         self.ranks.rank_of(peer)
     }
 
+    /// The peers, in the order of their ranks.
+    pub fn peers(&self) -> &[Peer] {
+        self.ranks.peers()
+    }
+
     /// All the ranks.
     pub fn ranks(&self) -> &Ranks {
         &self.ranks
@@ -157,6 +162,19 @@ impl Job {
     /// The endpoint that the peers belong to.
     pub fn endpoint(&mut self) -> &mut Endpoint {
         &mut self.endpoint
+    }
+
+    /// The endpoint and the ranks at once, for a call on the one whose arguments come from the other.
+    ///
+    /// ```
+    /// let mut job = nearwire::Job::from_env()?;
+    /// let (endpoint, ranks) = job.parts();
+    /// endpoint.send(ranks.peer(ranks.rank())?, 7, b"hello")?;
+    /// assert_eq!(endpoint.recv_vec(ranks.peer(ranks.rank())?, 7)?.0, b"hello");
+    /// # Ok::<(), nearwire::Error>(())
+    /// ```
+    pub fn parts(&mut self) -> (&mut Endpoint, &mut Ranks) {
+        (&mut self.endpoint, &mut self.ranks)
     }
 
     /// Waits until every rank has entered the barrier. No receive, probe or watch sees its messages.

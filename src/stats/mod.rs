@@ -226,6 +226,16 @@ impl Stats {
         }
     }
 
+    /// What a receive with this tag accepts, unless there are too many operations to list it.
+    pub fn filter_of(&self, slot: u32, tag: Tag) -> Option<Filter> {
+        let (kind, [bits_mask, space_mask]) = self.operations.listed.amendment(slot)?;
+        Some(if kind & Operations::MASKED == 0 {
+            tag.into()
+        } else {
+            Filter { tag, bits_mask, space_mask: space_mask as u32 }
+        })
+    }
+
     #[inline(always)]
     pub fn operation_ended(&self, slot: u32) {
         if !self.operations.listed.leave(slot) {

@@ -90,6 +90,13 @@ impl<const EXTRA: usize> Roster<EXTRA> {
         }
     }
 
+    /// The kind and the further words, if the slot is listed.
+    pub fn amendment(&self, slot: u32) -> Option<(u8, [u64; EXTRA])> {
+        let (entry, extra) = (&self.entries[slot as usize % ENTRIES], &self.extras[slot as usize % ENTRIES]);
+        (entry.slot.load(Relaxed) == slot)
+            .then(|| (entry.kind.load(Relaxed), extra.each_ref().map(|word| word.load(Relaxed))))
+    }
+
     /// False if the slot was not listed.
     #[inline(always)]
     pub fn leave(&self, slot: u32) -> bool {

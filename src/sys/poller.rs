@@ -72,12 +72,19 @@ impl Poller {
         self.0.check()
     }
 
+    /// If the program has put another file under the number, the kernel says only that an argument is invalid.
+    #[cold]
+    fn cause(&self, errno: Errno) -> io::Error {
+        self.check().err().unwrap_or(errno.into())
+    }
+
     pub fn add(&self, fd: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
-        self.check().and_then(|()| Ok(self.epoll().add(fd, interest.event(token))?))
+        self.check().and_then(|()| self.epoll().add(fd, interest.event(token)).map_err(|errno| self.cause(errno)))
     }
 
     pub fn change(&self, fd: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
-        self.check().and_then(|()| Ok(self.epoll().modify(fd, &mut interest.event(token))?))
+        self.check()
+            .and_then(|()| self.epoll().modify(fd, &mut interest.event(token)).map_err(|errno| self.cause(errno)))
     }
 
     /// It does nothing to a descriptor that is not watched.
@@ -98,7 +105,7 @@ impl Poller {
         let mut events = [EpollEvent::empty(); 64];
         let count = match self.epoll().wait(&mut events, milliseconds(timeout)) {
             Err(Errno::EINTR) => 0,
-            count => count?,
+            count => count.map_err(|errno| self.cause(errno))?,
         };
         Ok((0..count).map(move |index| events[index].data()))
     }
@@ -178,5 +185,19 @@ impl Doorbell {
 impl AsFd for Doorbell {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_look_at_a_poller_that_the_program_has_replaced_says_so() {
+        use std::os::fd::AsRawFd;
+        let (poller, file) = (Poller::new().unwrap(), std::fs::File::open("/").unwrap());
+        // SAFETY: the number is this test's own, and a poller does not close one that is no longer its own.
+        assert!(unsafe { libc::dup2(file.as_raw_fd(), poller.as_fd().as_raw_fd()) } >= 0);
+        assert_eq!(poller.wait(Duration::ZERO).err().unwrap().raw_os_error(), Some(libc::EBADF));
     }
 }

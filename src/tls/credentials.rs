@@ -102,7 +102,7 @@ fn stamps(files: &TlsFiles) -> Stamps {
     found.map(|file| file.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))).collect()
 }
 
-/// It is deprecated for its lack of a post-quantum key exchange. `docs/architecture.md` says why it is used all the same.
+/// It is deprecated for its lack of a post-quantum key exchange. `docs/design.md` says why it is used all the same.
 #[allow(deprecated)]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())

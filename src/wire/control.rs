@@ -42,8 +42,8 @@ pub(crate) struct FileOffer {
 pub(crate) enum Decline {
     /// Release 1 takes every other cause for this one.
     Closing = 0,
-    /// Its program has refused or discarded the message. A later version's cause reads as this.
-    Refused = 1,
+    /// Its program has declined or discarded the message. A later version's cause reads as this.
+    ByProgram = 1,
     OverLimit = 2,
     NoMemory = 3,
 }
@@ -53,7 +53,7 @@ impl Decline {
         [Self::Closing, Self::OverLimit, Self::NoMemory]
             .into_iter()
             .find(|&it| it as u64 == number)
-            .unwrap_or(Self::Refused)
+            .unwrap_or(Self::ByProgram)
     }
 }
 

@@ -83,7 +83,7 @@ fn short_messages_fill_a_long_link() {
             assert!(Instant::now() < deadline, "the credit has no end");
         };
         let received = std::iter::from_fn(|| (0..100).find_map(|_| hub.try_claim(Source::Any, 1).unwrap()));
-        let received = Vec::from_iter(received).into_iter().map(|message| hub.refuse(message).unwrap()).count();
+        let received = Vec::from_iter(received).into_iter().map(|message| hub.decline(message).unwrap()).count();
         finish(&mut client, first_to_wait, &mut hub);
         received
     };

@@ -18,7 +18,7 @@ fn a_peers_calls_and_messages_come_between_its_arrival_and_its_ending() {
             end.until(None).wait_for(|_| client.ending().map(drop)).unwrap();
             side.assert_route(&client);
             let mut seen = Vec::new();
-            while let Some(next) = end.try_next(Filter::ANY) {
+            while let Some(next) = end.try_wait_next(Filter::ANY) {
                 seen.push(match next {
                     Next::Event(Event::Arrived(_)) => "arrived".to_owned(),
                     Next::Call(call) => format!("call {}", call.method),

@@ -145,9 +145,7 @@ fn the_library_has_every_call_that_its_guides_name() {
     }
     let examples = fs::read_dir(root().join("examples")).unwrap().map(|entry| entry.unwrap().file_name());
     let examples: String = examples.map(|name| format!(" {}", name.display())).collect();
-    let source = text_of(&["src"]);
-    let functions = source.lines().filter(|line| line.trim_start().starts_with("pub ") && line.contains("fn "));
-    assert_all_occur(names, &(functions.collect::<String>() + &examples));
+    assert_all_occur(names, &(text_of(&["tests/public-api.txt", "ffi/python/tests/public-api.txt"]) + &examples));
 }
 
 #[test]

@@ -41,23 +41,25 @@ pub const NW_COLLECTIVE_REDUCE_SCATTER: nw_collective_kind_t = 8;
 pub const NW_COLLECTIVE_ALLTOALL: nw_collective_kind_t = 9;
 
 /// How a collective combines numbers: an `NW_REDUCTION_` number. Each result is rounded to the numbers' own type.
+///
+/// The numbers differ from those of `NW_OP_`, so that one of those is refused here.
 pub type nw_reduction_t = u32;
 /// The sum. Integers wrap around.
-pub const NW_REDUCTION_SUM: nw_reduction_t = 1;
+pub const NW_REDUCTION_SUM: nw_reduction_t = 101;
 /// The product. Integers wrap around.
-pub const NW_REDUCTION_PRODUCT: nw_reduction_t = 2;
+pub const NW_REDUCTION_PRODUCT: nw_reduction_t = 102;
 /// The least. A NaN wins over any number.
-pub const NW_REDUCTION_MIN: nw_reduction_t = 3;
+pub const NW_REDUCTION_MIN: nw_reduction_t = 103;
 /// The greatest. A NaN wins over any number.
-pub const NW_REDUCTION_MAX: nw_reduction_t = 4;
+pub const NW_REDUCTION_MAX: nw_reduction_t = 104;
 /// The sum, divided by the number of ranks. Integers round towards zero.
-pub const NW_REDUCTION_AVERAGE: nw_reduction_t = 5;
+pub const NW_REDUCTION_AVERAGE: nw_reduction_t = 105;
 /// Bitwise and, for integers.
-pub const NW_REDUCTION_AND: nw_reduction_t = 6;
+pub const NW_REDUCTION_AND: nw_reduction_t = 106;
 /// Bitwise or, for integers.
-pub const NW_REDUCTION_OR: nw_reduction_t = 7;
+pub const NW_REDUCTION_OR: nw_reduction_t = 107;
 /// Bitwise exclusive or, for integers.
-pub const NW_REDUCTION_XOR: nw_reduction_t = 8;
+pub const NW_REDUCTION_XOR: nw_reduction_t = 108;
 
 /// One rank's part in a collective. Every count is of numbers, not of bytes, and the numbers need not be aligned.
 #[repr(C)]
@@ -72,18 +74,20 @@ pub struct nw_collective_t {
     pub reduction: nw_reduction_t,
     /// A rank of the group, for a broadcast, a reduce, a gather or a scatter.
     pub root: u32,
-    /// Gets the result, and has `count` numbers in all. It may be empty on a rank that has an input and gets no result.
+    /// Gets the result, and has `count` numbers in all. Beside an input, it may be empty on the other ranks
+    /// than the root of a reduce or a gather.
     pub buffer: *mut c_void,
     pub count: usize,
     /// Optional: this rank's `input_count` numbers, which are left as they are and must not overlap the buffer. Without
     /// them the collective works in place.
     pub input: *const c_void,
     pub input_count: usize,
-    /// Optional: the length of each rank's block, for uneven blocks that follow each other with no gap. Either all ranks
-    /// give them or none does. In a gather or a scatter only the root's values count. In an alltoall they are what this
-    /// rank gets from each.
+    /// Optional: the length of each rank's block, for uneven blocks that follow each other with no gap. If one rank gives
+    /// an array, all must. In a gather or a scatter, the other ranks than the root may fill theirs with zeros. In an
+    /// alltoall they are what this rank gets from each.
     pub counts: *const usize,
-    /// Optional, for an alltoall that is not in place: what this rank sends to each, if that differs from `counts`.
+    /// Optional, for an alltoall that is not in place: what this rank sends to each, if that differs from `counts`. With
+    /// these, a NULL `input` is an empty one.
     pub input_counts: *const usize,
 }
 
@@ -182,7 +186,8 @@ unsafe fn describe(group: &Group, collective: *const nw_collective_t) -> Result<
 /// the result half written:
 ///
 /// - `NW_ERR_MISMATCH`: two ranks made different calls, and the text names both.
-/// - `NW_ERR_DIED`, or another ending of a peer: the group has lost a rank. `nw_group_shrink` makes one without it.
+/// - `NW_ERR_DIED`, or another ending of a peer: the group has lost the rank that `nw_last_peer` gives.
+///   `nw_group_shrink` makes one without it.
 /// - `NW_ERR_TIMED_OUT`: some rank's time-out passed. The text lists the ranks that had not entered, which can take a
 ///   second or two more to find out.
 /// - `NW_ERR_INTERRUPTED`, or `NW_ERR_CANCELLED` for a request. The other ranks then get `NW_ERR_ABORTED`.
@@ -207,7 +212,8 @@ pub unsafe extern "C" fn nw_collective(
     }
 }
 
-/// Starts an `nw_collective`. See `nw_icall` for the time-out, and `nw_isend` for `context` and `request`.
+/// Starts an `nw_collective`. Its time-out fails the group, whether or not anybody waits for the request. See `nw_isend`
+/// for `context` and `request`.
 ///
 /// A group's collectives run in the order in which they were started, and other groups never hold them up. If the root,
 /// the lengths, the counts or the reduction do not suit the collective, the request ends at once with `NW_ERR_INVALID`.

@@ -55,7 +55,7 @@ pub unsafe extern "C" fn nw_test(
     unsafe { nw_wait(endpoint, request, status, 0) }
 }
 
-/// As `nw_wait`, for any one of `count` requests. Those that are `NW_NO_REQUEST` are skipped, and not all may be.
+/// As `nw_wait`, for any one of `count` requests. Those that are `NW_NO_REQUEST` are skipped. At least one must remain.
 ///
 /// `*index` is the place of the request that was collected, or `count` if none was.
 ///

@@ -7,7 +7,9 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use nearwire::{Error, ErrorKind};
+use nearwire::{Error, ErrorKind, PeerId};
+
+use crate::ids::{NW_NO_PEER, nw_peer_t};
 
 /// `NW_OK`, `NW_AGAIN` or an `NW_ERR_` number. The numbers never change, and later versions may add errors.
 pub type nw_result_t = i32;
@@ -16,6 +18,8 @@ pub type nw_result_t = i32;
 pub const NW_OK: nw_result_t = 0;
 /// Not an error: there is nothing yet, and nothing has been lost. Call again.
 pub const NW_AGAIN: nw_result_t = 1;
+/// Only what a handler returns to `nw_dispatch`: it will answer the call later.
+pub const NW_KEEP_CALL: nw_result_t = 2;
 /// An argument, handle, address or setting is not valid.
 pub const NW_ERR_INVALID: nw_result_t = -1;
 /// The operation was withdrawn, and had no effect.
@@ -50,7 +54,7 @@ pub const NW_ERR_INTERRUPTED: nw_result_t = -15;
 pub const NW_ERR_DISCONNECTED: nw_result_t = -16;
 /// The connection broke while the peer lived. The two can connect again.
 pub const NW_ERR_RESET: nw_result_t = -17;
-/// The receiver refused or discarded the message, or had no memory for it.
+/// The receiver declined or discarded the message, or had no memory for it.
 pub const NW_ERR_DECLINED: nw_result_t = -18;
 /// The message is longer than the receiver's `NEARWIRE_RECV_LIMIT`, or the shared buffer than `NEARWIRE_POOL_LIMIT`.
 pub const NW_ERR_TOO_LARGE: nw_result_t = -19;
@@ -113,6 +117,7 @@ impl Failure {
         LAST_ERRNO.set(self.0.errno);
         LAST_TEXT.with_borrow_mut(|room| copy_text(&self.0.text, room));
         let cause = self.0.cause.as_ref();
+        LAST_PEER.set(cause.and_then(Error::peer).map_or(NW_NO_PEER, PeerId::to_bits));
         LAST_CODE.set(cause.and_then(Error::code).map_or(NW_NO_CODE, i64::from));
         LAST_REASON.with_borrow_mut(|room| copy_text(cause.and_then(Error::reason).unwrap_or(""), room));
         self.0.code
@@ -160,6 +165,7 @@ thread_local! {
     static LAST_TEXT: RefCell<[u8; 4096]> = const { RefCell::new([0; 4096]) };
     static LAST_ERRNO: Cell<i32> = const { Cell::new(0) };
     static LAST_CODE: Cell<i64> = const { Cell::new(NW_NO_CODE) };
+    static LAST_PEER: Cell<nw_peer_t> = const { Cell::new(NW_NO_PEER) };
     static LAST_REASON: RefCell<[u8; 2048]> = const { RefCell::new([0; 2048]) };
 }
 
@@ -213,6 +219,15 @@ pub extern "C" fn nw_last_errno() -> i32 {
     LAST_ERRNO.get()
 }
 
+/// The peer that this thread's last error concerns, such as the rank that a group has lost. Otherwise `NW_NO_PEER`.
+///
+/// Ownership: nothing.
+/// Threads: any; each has its own.
+#[unsafe(no_mangle)]
+pub extern "C" fn nw_last_peer() -> nw_peer_t {
+    LAST_PEER.get()
+}
+
 /// The code that the server gave to `nw_reply_error`, if that was this thread's last error. Otherwise `NW_NO_CODE`.
 ///
 /// Ownership: nothing.
@@ -242,6 +257,7 @@ pub extern "C" fn nw_strerror(result: nw_result_t) -> *const c_char {
     let text = match result {
         NW_OK => c"success",
         NW_AGAIN => c"nothing yet",
+        NW_KEEP_CALL => c"call kept",
         NW_ERR_INVALID => c"invalid argument",
         NW_ERR_CANCELLED => c"cancelled",
         NW_ERR_TIMED_OUT => c"timed out",

@@ -124,7 +124,7 @@ pub unsafe extern "C" fn nw_wait_next(
             let (event, report) = (output(event, "event")?, Report::required(status, "status")?);
             let (incoming, filter) = (serve::cleared(incoming)?, filter(tag.as_ref(), mask.as_ref()));
             let block = || timed!(it, Timeout(timeout), wait_next(filter));
-            let found = it.find(Timeout(timeout), block, |endpoint| Ok(endpoint.try_next(filter)))?;
+            let found = it.find(Timeout(timeout), block, |endpoint| Ok(endpoint.try_wait_next(filter)))?;
             let kind = *event.write(match found {
                 Some(Next::Event(found)) => report_event(&found, report),
                 Some(Next::Finished(ended)) => report_request(it, ended, report),

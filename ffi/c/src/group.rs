@@ -71,8 +71,8 @@ pub(crate) unsafe fn make(
 /// Makes a group of `count` peers, whose places in the list are their ranks. One must be this endpoint, as `nw_add_peers`
 /// gives it for its own address.
 ///
-/// It sends nothing. Each of the peers must make a group of the same list. If they make several of one list, the first of
-/// each is one group, and so on.
+/// It sends nothing. Each of the peers must make a group of the same list. If each makes several of one list, they are
+/// paired in the order in which they were made.
 ///
 /// Ownership: borrows `peers`. The endpoint has the group, until `*group` is freed or the endpoint closed. After an error
 /// the new handle is `NW_NO_GROUP`, here and in the calls below.
@@ -161,6 +161,27 @@ pub unsafe extern "C" fn nw_group_info(
                 info.set(|| nw_group_info_t { struct_size: 0, rank, size, reserved: 0, peers: peers.as_ptr() });
                 Ok(NW_OK)
             })
+        })
+    }
+}
+
+/// Gives a peer's rank in the group, such as that of `nw_last_peer`. A peer that is not in it gets `NW_ERR_INVALID`.
+///
+/// Ownership: nothing.
+/// Threads: the endpoint's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_group_rank_of(
+    endpoint: *mut nw_endpoint_t,
+    group: nw_group_t,
+    peer: nw_peer_t,
+    rank: *mut u32,
+) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    unsafe {
+        on(endpoint, |it| {
+            let (rank, found) = (output(rank, "rank")?, held(it, group)?.rank_of(PeerId::from_bits(peer)));
+            rank.write(found.ok_or_else(|| Failure::invalid("the peer is not a rank of this group"))? as u32);
+            Ok(NW_OK)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Probes, and receiving or refusing what they find.
+//! Probes, and receiving or declining what they find.
 
 use std::{ffi::c_void, ptr};
 
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn nw_probe(
 
 /// A matched probe: as `nw_probe`, and no other receive or probe will see the message.
 ///
-/// Ownership: the caller must receive or refuse `*message`. It is `NW_NO_MESSAGE` unless the result is `NW_OK`.
+/// Ownership: the caller must receive or decline `*message`. It is `NW_NO_MESSAGE` unless the result is `NW_OK`.
 /// Threads: the endpoint's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nw_mprobe(
@@ -168,7 +168,7 @@ pub unsafe extern "C" fn nw_imrecvv(
 /// as long as its sender lives.
 ///
 /// A message over the "recv_limit" setting gives `NW_ERR_TOO_LARGE`. One for which the cgroup or `malloc` has no room
-/// gives `NW_ERR_SYSTEM`. Either way `status` has its envelope, and it is dropped as by `nw_refuse`.
+/// gives `NW_ERR_SYSTEM`. Either way `status` has its envelope, and it is dropped as by `nw_decline`.
 ///
 /// Ownership: the caller gives `*buffer` to `free`. It is NULL after an error. Borrows `status`.
 /// Threads: the endpoint's.
@@ -220,18 +220,18 @@ fn receive_into_new(endpoint: &nw_endpoint_t, message: Message, report: Report) 
 /// Ownership: takes `message`.
 /// Threads: the endpoint's.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nw_refuse(endpoint: *mut nw_endpoint_t, message: nw_message_t) -> nw_result_t {
+pub unsafe extern "C" fn nw_decline(endpoint: *mut nw_endpoint_t, message: nw_message_t) -> nw_result_t {
     // SAFETY: the header's rules for pointers and threads.
     unsafe {
         on(endpoint, |endpoint| {
             let message = take(endpoint, message)?;
-            endpoint.alone(|endpoint| endpoint.refuse(message))?;
+            endpoint.alone(|endpoint| endpoint.decline(message))?;
             Ok(NW_OK)
         })
     }
 }
 
-/// As `nw_refuse`, of every message that such an `nw_recv` could get now. The optional `count` gets how many there were.
+/// As `nw_decline`, of every message that such an `nw_recv` could get now. The optional `count` gets how many there were.
 ///
 /// Ownership: borrows `count`.
 /// Threads: the endpoint's.

@@ -9,7 +9,7 @@ use nearwire::{Handlers, IncomingCall, Reply};
 
 use crate::{
     args::{self, Timeout, inputs, null},
-    error::{Failure, NW_AGAIN, NW_OK, Result, nw_result_t},
+    error::{Failure, NW_AGAIN, NW_KEEP_CALL, NW_OK, Result, nw_result_t},
     growing::{self, Growing, Output},
     ids::{NW_NO_CALL, NW_NO_PEER, nw_call_t, nw_peer_t},
     malloc::start_of,
@@ -57,7 +57,7 @@ const NONE: nw_incoming_call_t = nw_incoming_call_t {
 
 /// Serves one call for `nw_dispatch`. It may use the endpoint in any way but to close it, and must not throw.
 ///
-/// It returns `NW_AGAIN` to keep the call for later. After any other result, a call that it has not answered is dropped.
+/// It returns `NW_KEEP_CALL` to keep the call for later. After any other result, a call that it has not answered is dropped.
 pub type nw_handler_t = Option<
     unsafe extern "C" fn(
         context: *mut c_void,
@@ -182,7 +182,8 @@ pub unsafe extern "C" fn nw_drop_call(endpoint: *mut nw_endpoint_t, call: nw_cal
     unsafe { on(endpoint, |it| drop_call(it, call).then_some(NW_OK).ok_or_else(no_such_call)) }
 }
 
-/// Runs `handlers[incoming->method]` with `context`, on this thread, and gives its result.
+/// Runs `handlers[incoming->method]` with `context`, on this thread, and gives its result unchanged. So a handler
+/// that returns an error of its own sets no `nw_last_error`.
 ///
 /// If that is NULL or past `count`, the client gets `NW_ERR_REMOTE` with no code, and this gives `NW_OK`.
 ///
@@ -207,7 +208,7 @@ pub unsafe extern "C" fn nw_dispatch(
             let Some(handler) = handler else { return answer_unknown_method(it, call) };
             it.with(|_, tables| tables.calls.get(call).map(drop)).ok_or_else(no_such_call)?;
             let result = handler(context, endpoint, incoming);
-            if result != NW_AGAIN {
+            if result != NW_KEEP_CALL {
                 // The handler may have forked or met a fault, so the endpoint is checked again.
                 on(endpoint, |it| {
                     drop_call(it, call);

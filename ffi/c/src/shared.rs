@@ -15,6 +15,7 @@ use crate::{
 };
 
 /// A shared buffer: one from an endpoint's pool, or a message that was received as one. It may outlive the endpoint.
+/// It is not an `nw_buffer_t`, which is memory that stays registered with a NIC.
 pub struct nw_shared_buffer_t {
     /// Until its first send.
     writable: Option<SharedBufferMut>,
@@ -77,9 +78,26 @@ pub unsafe extern "C" fn nw_take_buffer(
     }
 }
 
+/// Keeps only the first `length` bytes of a buffer that has not been sent, if it has more.
+///
+/// Ownership: borrows `buffer`.
+/// Threads: any, but no other may use the buffer meanwhile.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nw_shared_buffer_truncate(buffer: *mut nw_shared_buffer_t, length: usize) -> nw_result_t {
+    // SAFETY: the header's rules for pointers and threads.
+    guard(|| match unsafe { buffer.as_mut() }.ok_or_else(|| null("buffer"))?.writable.as_mut() {
+        Some(writable) => {
+            writable.truncate(length);
+            Ok(NW_OK)
+        }
+        None => Err(Failure::invalid("the buffer has been sent or received, so it cannot be truncated")),
+    })
+}
+
 /// Sends a shared buffer to `count` peers at once, as an ordinary message that any receive can take.
 ///
-/// A peer that can map the pool is lent the buffer, and waits for no receive. To any other the bytes go as in `nw_send`.
+/// A peer that can map this endpoint's pool reads the buffer in place, and the send waits for no receive. To any other
+/// peer the bytes go as in `nw_send`, and so do those of a buffer that came from another endpoint.
 /// One peer that fails keeps the buffer from no other. `options` is optional, and cannot have `NW_SEND_SYNC`.
 ///
 /// Ownership: borrows `peers`, `buffer` and `options`. Nobody may write the buffer again, even after an error.

@@ -12,6 +12,7 @@ from . import _arrays, _process  # noqa: F401
 from ._base import Settings
 from ._endpoint import Endpoint, Message
 from ._errors import (
+    Declined,
     Denied,
     EndpointClosed,
     Error,
@@ -19,10 +20,12 @@ from ._errors import (
     InvalidInput,
     PeerClosed,
     PeerDied,
+    PeerDisconnected,
     PeerError,
     RemoteError,
     ResourceError,
     Timeout,
+    TooLarge,
     Truncated,
 )
 from ._group import Group
@@ -34,6 +37,7 @@ from ._request import Request, wait_any
 __all__ = [
     "Address",
     "Buffer",
+    "Declined",
     "Denied",
     "Endpoint",
     "EndpointClosed",
@@ -49,6 +53,7 @@ __all__ = [
     "Peer",
     "PeerClosed",
     "PeerDied",
+    "PeerDisconnected",
     "PeerError",
     "Region",
     "RemoteError",
@@ -60,6 +65,7 @@ __all__ = [
     "Status",
     "Tag",
     "Timeout",
+    "TooLarge",
     "Truncated",
     "__version__",
     "wait_any",

@@ -6,13 +6,14 @@ from datetime import timedelta
 from typing import ClassVar, Self, TypeAlias, TypedDict, Unpack
 
 from . import _native
-from ._errors import make
+from ._errors import Error, make
 from ._native import Address, Filter, Peer, Status, Tag
 
 # Before Python 3.12 no type says "has the buffer protocol".
 Memory: TypeAlias = object
 Label: TypeAlias = int | Tag
 Wanted: TypeAlias = int | Tag | Filter | None
+Watched: TypeAlias = bool | int | Tag | Filter
 
 
 class Settings(TypedDict, total=False):
@@ -74,13 +75,17 @@ def _text_of(name: str, value: object) -> str | bytes:
     raise make("invalid_input", f"the setting `{name}` cannot be this {type(value).__name__}")
 
 
-def filter_of(messages: bool | Wanted) -> Wanted:
-    """For the calls in which None stands for no message, and True for any."""
+def filter_of(messages: Watched) -> Wanted:
+    """For the native calls in which None stands for no message."""
+    if messages is None:
+        raise TypeError("`messages` must be False, True, a tag or a Filter, not None")
     return Filter() if messages is True else None if messages is False else messages
 
 
 class BaseEndpoint:
     _IS_ASYNC: ClassVar[bool]
+    # So that the end of a `with` does not raise again what an explicit close has raised.
+    _has_reported_close = False
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         self._core = _native.Endpoint(as_text(settings), self._IS_ASYNC)
@@ -112,7 +117,10 @@ class BaseEndpoint:
         return self._core.counters()
 
     def try_probe(self, source: Peer | None = None, tag: Wanted = None) -> Status | None:
-        """The envelope of the message that a receive would get now, or None."""
+        """The envelope of the message that a receive would get now, or None.
+
+        If `source` has ended and left no such message, it raises that ending, as a receive would.
+        """
         return self._core.try_probe(source, tag)
 
     def discard(self, source: Peer | None = None, tag: Wanted = None) -> int:
@@ -122,6 +130,13 @@ class BaseEndpoint:
     def disconnect(self, peer: Peer, reason: str = "") -> None:
         """Ends a peer and drops its messages. It learns the reason, and may connect again as a new peer."""
         self._core.disconnect(peer, reason)
+
+    def _await_close(self, timeout: float) -> bool:
+        try:
+            return self._core.await_close(timeout)
+        except Error:
+            self._has_reported_close = True
+            raise
 
     def __repr__(self) -> str:
         kind = type(self)
@@ -137,9 +152,9 @@ class BaseMessage:
         """Its envelope."""
         return self._core.status
 
-    def refuse(self) -> None:
-        """Drops it. If its sender still waits, that gets an Error of the kind "declined"."""
-        self._core.refuse()
+    def decline(self) -> None:
+        """Drops it. If its sender still waits, that gets Declined."""
+        self._core.decline()
 
     def __repr__(self) -> str:
         return repr(self.status).replace("nearwire.Status", f"{type(self).__module__}.Message", 1)

@@ -5,7 +5,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from . import _objects, _process
-from ._base import BaseEndpoint, BaseMessage, Label, Memory, Wanted, filter_of
+from ._base import BaseEndpoint, BaseMessage, Label, Memory, Wanted, Watched, filter_of
 from ._group import Group
 from ._native import Address, Buffer, Event, IncomingCall, Peer, Route, Status
 from ._region import Access, Region, RemoteRegion, create
@@ -15,7 +15,10 @@ from ._request import Request
 class Endpoint(BaseEndpoint):
     """One participant: it has an address, and sends to and receives from any number of peers.
 
-    The keywords are the `Settings`. Any thread may call, and a thread of its own moves messages while Python computes.
+    The keywords are the NEARWIRE_ variables in lower case, such as `name`, `port`, `key`, `interfaces`, `timeout`
+    and `tls_cert`. `Settings` has them all.
+
+    Any thread may call, and a thread of its own moves messages while Python computes.
     It closes at the end of a `with`, once it is garbage, or at exit.
 
     Data is anything with the buffer protocol or DLPack, contiguous in C order. A `timeout` is in seconds. A receive
@@ -31,7 +34,7 @@ class Endpoint(BaseEndpoint):
         """
         self._core.begin_close(timeout)
         try:
-            _process.check_closed(self._core.await_close(_process.time_to_close(timeout)))
+            _process.check_closed(self._await_close(_process.time_to_close(timeout)))
         finally:
             _process.finish_logging()
 
@@ -40,7 +43,8 @@ class Endpoint(BaseEndpoint):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         with _process.leaving(error) as timeout:
-            self.close(timeout)
+            if not self._has_reported_close:
+                self.close(timeout)
 
     # Peers
 
@@ -52,7 +56,7 @@ class Endpoint(BaseEndpoint):
         """Connects to the peer now, and gives the route."""
         return self._core.establish(peer, timeout)
 
-    def watch(self, messages: bool | Wanted = False, *, timeout: float | None = None) -> Event:
+    def watch(self, *, messages: Watched = False, timeout: float | None = None) -> Event:
         """Waits for a peer to arrive or end, or for a message if `messages` is True or a tag.
 
         A message is reported until it has been received.
@@ -144,7 +148,7 @@ class Endpoint(BaseEndpoint):
         """Waits for a call or a notification. Clients take turns."""
         return self._core.next_call(timeout)
 
-    def wait_next(self, messages: bool | Wanted = False, *, timeout: float | None = None) -> IncomingCall | Event:
+    def wait_next(self, *, messages: Watched = False, timeout: float | None = None) -> IncomingCall | Event:
         """The one wait of a service: for a call, or for what `watch` would find."""
         return self._core.wait_next(filter_of(messages), timeout)
 
@@ -185,7 +189,7 @@ class Endpoint(BaseEndpoint):
 
 
 class Message(BaseMessage):
-    """A message that has been claimed. If it is dropped, it is refused."""
+    """A message that has been claimed. If it is dropped, it is declined."""
 
     def recv(self, *, timeout: float | None = None) -> Buffer:
         """Receives it into private and writable memory."""

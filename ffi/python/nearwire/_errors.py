@@ -1,14 +1,40 @@
 """The exceptions."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from ._native import Peer, Status
+
+Kind: TypeAlias = Literal[
+    "abandoned",
+    "aborted",
+    "cancelled",
+    "closed",
+    "corrupt",
+    "declined",
+    "denied",
+    "died",
+    "disconnected",
+    "endpoint_closed",
+    "interrupted",
+    "invalid_input",
+    "mismatch",
+    "protocol",
+    "refused",
+    "remote",
+    "reset",
+    "system",
+    "timed_out",
+    "too_large",
+    "truncated",
+    "unreachable",
+    "unsupported",
+]
 
 
 class Error(Exception):
     """A failure, whose text says which peer, which step, and what to change."""
 
-    kind: str = ""
+    kind: Kind = "system"
     """The cause, more finely than the class gives it, such as "reset" or "too_large"."""
     peer: Peer | None = None
     """The peer that it concerns."""
@@ -41,6 +67,14 @@ class Truncated(Error, BufferError):
     """The buffer was too short. It holds the start of the message, and `status.nbytes` is the full length."""
 
 
+class Declined(Error):
+    """The receiver declined or discarded the message, or could not take one so long. The link goes on."""
+
+
+class TooLarge(Error):
+    """A message is longer than the setting `recv_limit`, or a shared buffer than `pool_limit`."""
+
+
 class PeerError(Error, ConnectionError):
     """A peer has ended, or could not be reached."""
 
@@ -51,6 +85,10 @@ class PeerClosed(PeerError):
 
 class PeerDied(PeerError):
     """The peer went away without closing."""
+
+
+class PeerDisconnected(PeerError):
+    """One side's program removed the other, and gave this `reason`."""
 
 
 class RemoteError(Error):
@@ -76,7 +114,10 @@ _CLASSES: dict[str, type[Error]] = {
     "truncated": Truncated,
     "closed": PeerClosed,
     "died": PeerDied,
-    **dict.fromkeys(("unreachable", "refused", "protocol", "corrupt", "abandoned", "disconnected", "reset"), PeerError),
+    **dict.fromkeys(("unreachable", "refused", "protocol", "corrupt", "abandoned", "reset"), PeerError),
+    "disconnected": PeerDisconnected,
+    "declined": Declined,
+    "too_large": TooLarge,
     "remote": RemoteError,
     "mismatch": GroupError,
     "aborted": GroupError,
@@ -86,7 +127,7 @@ _CLASSES: dict[str, type[Error]] = {
 
 
 def make(
-    kind: str,
+    kind: Kind,
     message: str,
     errno: int | None = None,
     peer: Peer | None = None,

@@ -1,6 +1,13 @@
 //! nearwire's memory as a Python object.
 
-use std::{any::Any, ffi::c_int, sync::Mutex};
+use std::{
+    any::Any,
+    ffi::c_int,
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use nearwire::{SharedBuffer, SharedBufferMut, View};
 use pyo3::{
@@ -11,6 +18,7 @@ use pyo3::{
 };
 
 use crate::{
+    arguments::Length,
     callback::call_in_package,
     error::invalid,
     lock,
@@ -23,7 +31,7 @@ use crate::{
 #[pyclass(module = "nearwire", frozen, weakref)]
 pub struct Buffer {
     start: usize,
-    len: usize,
+    len: AtomicUsize,
     /// It is locked only with the GIL held, and no Python runs meanwhile.
     store: Mutex<Store>,
 }
@@ -46,19 +54,27 @@ impl From<Vec<u8>> for Buffer {
 
 impl From<SharedBuffer> for Buffer {
     fn from(buffer: SharedBuffer) -> Self {
-        Self { start: buffer.as_ptr() as usize, len: buffer.len(), store: Store::Shared(buffer).into() }
+        Self { start: buffer.as_ptr() as usize, len: buffer.len().into(), store: Store::Shared(buffer).into() }
     }
 }
 
 impl From<SharedBufferMut> for Buffer {
     fn from(mut buffer: SharedBufferMut) -> Self {
-        Self { start: buffer.as_mut_ptr() as usize, len: buffer.len(), store: Store::Taken(buffer, Vec::new()).into() }
+        Self {
+            start: buffer.as_mut_ptr() as usize,
+            len: buffer.len().into(),
+            store: Store::Taken(buffer, Vec::new()).into(),
+        }
     }
 }
 
 impl Buffer {
     fn kept(start: *mut u8, len: usize, is_writable: bool, keeper: impl Any + Send + Sync) -> Self {
-        Self { start: start as usize, len, store: Store::Other { is_writable, _keeper: Box::new(keeper) }.into() }
+        Self {
+            start: start as usize,
+            len: len.into(),
+            store: Store::Other { is_writable, _keeper: Box::new(keeper) }.into(),
+        }
     }
 
     /// A received message as memory that is this process's alone. One that was lent is copied.
@@ -126,13 +142,24 @@ impl Buffer {
         Ok(array)
     }
 
+    /// Keeps only the first `nbytes` of a buffer from `take_buffer` that has not been sent, as for a short last batch.
+    fn truncate(&self, nbytes: Length) -> PyResult<()> {
+        if let Store::Taken(buffer, _) = &mut *lock(&self.store) {
+            // Its memory stays whole, for the views that were made before.
+            buffer.truncate(nbytes.0);
+            self.len.store(buffer.len(), Relaxed);
+            return Ok(());
+        }
+        Err(invalid("only a buffer from `take_buffer` that has not been sent can be truncated"))
+    }
+
     /// Unpickles what `send_object`, `call_object` or `reply_object` has sent. Its arrays lie in this buffer.
     fn load<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         call_in_package(this.py(), ("nearwire._objects", "loads"), (this,))
     }
 
     /// Copies these bytes to the start of a writable buffer or tensor.
-    fn copy_to(this: &Bound<'_, Self>, mut buffer: Room) -> PyResult<()> {
+    fn _copy_to(this: &Bound<'_, Self>, mut buffer: Room) -> PyResult<()> {
         let (own, room) = (this.extract::<Memory>()?, buffer.0.len());
         if own.len() > room || own.overlaps(&buffer.0) {
             return Err(invalid(format_args!("{} bytes cannot be copied to {room}, nor over themselves", own.len())));
@@ -144,7 +171,7 @@ impl Buffer {
     /// Its length.
     #[getter]
     fn nbytes(&self) -> usize {
-        self.len
+        self.len.load(Relaxed)
     }
 
     /// Whether it cannot be written.
@@ -160,7 +187,7 @@ impl Buffer {
     }
 
     unsafe fn __getbuffer__(this: Bound<'_, Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
-        let (start, len, readonly) = (this.get().start as *mut _, this.get().len as isize, this.get().readonly());
+        let (start, len, readonly) = (this.get().start as *mut _, this.get().nbytes() as isize, this.get().readonly());
         // SAFETY: Python gives a view to fill. That holds this object, whose store holds the bytes until it is dropped.
         match unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), start, len, readonly.into(), flags) } {
             0 => Ok(()),
@@ -169,7 +196,7 @@ impl Buffer {
     }
 
     fn __len__(&self) -> usize {
-        self.len
+        self.nbytes()
     }
 
     fn __getitem__<'py>(this: &Bound<'py, Self>, index: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
@@ -194,7 +221,7 @@ impl Buffer {
     fn __repr__(&self) -> String {
         let manner = [(self.readonly(), ", read-only"), (self.in_place(), ", in place")];
         let manner = String::from_iter(manner.into_iter().filter_map(|(holds, words)| holds.then_some(words)));
-        format!("<nearwire.Buffer: {} bytes{manner}>", self.len)
+        format!("<nearwire.Buffer: {} bytes{manner}>", self.nbytes())
     }
 }
 

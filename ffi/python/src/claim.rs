@@ -30,7 +30,7 @@ impl Claim {
     }
 
     fn take(&self) -> PyResult<Message> {
-        lock(&self.message).take().ok_or_else(|| invalid("the message has been received or refused already"))
+        lock(&self.message).take().ok_or_else(|| invalid("the message has been received or declined already"))
     }
 }
 
@@ -53,9 +53,9 @@ impl Claim {
         })
     }
 
-    fn refuse(&self, py: Python<'_>) -> PyResult<()> {
+    fn decline(&self, py: Python<'_>) -> PyResult<()> {
         let (front, message) = (self.endpoint.get().life.front()?, self.take()?);
-        front.run(py, || either!(front, |end| end.refuse(message)))
+        front.run(py, || either!(front, |end| end.decline(message)))
     }
 }
 
@@ -64,7 +64,7 @@ impl Drop for Claim {
     fn drop(&mut self) {
         let message = lock(&self.message).take();
         if let Some((message, front)) = message.zip(self.endpoint.get().life.front_if_open()) {
-            let _ = Python::attach(|py| py.detach(|| either!(front, |end| end.refuse(message))));
+            let _ = Python::attach(|py| py.detach(|| either!(front, |end| end.decline(message))));
         }
     }
 }

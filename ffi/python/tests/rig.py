@@ -1,6 +1,7 @@
 """Endpoints and processes for the tests."""
 
 import os
+import re
 import select
 import signal
 import socket
@@ -53,6 +54,12 @@ def eventually(is_so):
     while not is_so():
         assert time.monotonic() < deadline, "it has not come about"
         time.sleep(0.002)
+
+
+def make_certificates(folder):
+    """By the manual's commands."""
+    script = re.findall(r"^```sh\n(new=.*?)^```", (ROOT / "docs/encryption.md").read_text(), re.DOTALL | re.MULTILINE)
+    subprocess.run(["sh", "-ec", *script], cwd=folder, check=True, capture_output=True, timeout=PATIENCE)
 
 
 def reserve_port():

@@ -186,6 +186,20 @@ async def test_a_stopped_peer_delays_no_cancellation_and_keeps_its_link(children
 
 
 @in_a_loop
+async def test_a_send_that_is_cancelled_twice_still_warns_of_its_buffer(children, caplog):
+    async with aio.Endpoint() as endpoint:
+        child, peer = children.peer_of(endpoint, "endpoint.recv(tag=2)")
+        child.stop()
+        sending = asyncio.create_task(endpoint.send(peer, bytearray(4 * MIB), 1))
+        while not sending.done():
+            await asyncio.sleep(0.01)
+            sending.cancel()
+        assert sending.cancelled() and "Leave its buffer unchanged" in caplog.text
+        child.go_on()
+        await endpoint.send(peer, b"", 2)
+
+
+@in_a_loop
 async def test_cancelled_waits_lose_no_call_event_or_claimed_message(route):
     async with two(route) as (a, b, to_b, _):
         turns = itertools.cycle(range(5))

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from rig import COMMAND, ROOT, eventually
+from rig import COMMAND, ROOT, eventually, make_certificates
 
 # PyTorch's page has a test among those that start torchrun.
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if page.name != "pytorch.md"]
@@ -24,6 +24,8 @@ PROGRAMS = {
 def start(children, folder, name):
     code, command, _ = PROGRAMS[name]
     (folder / name).write_text(code)
+    if "tls_cert" in code:
+        make_certificates(folder)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     return children.command(["env", f"--chdir={folder}", *shlex.split(command or f"python {name}")], PATH=path)
 

@@ -144,7 +144,7 @@ def test_a_claimed_message_is_hidden_until_it_is_received_or_refused(pair):
     assert first.recv() == pattern(2 * MIB, 0) and room == pattern(2 * MIB, 1).tobytes()
     with pytest.raises(ValueError, match="already"):
         first.recv()
-    third.refuse()
+    third.decline()
     del fourth
     for send in sends[2:]:
         with pytest.raises(nearwire.Error) as caught:

@@ -1,10 +1,8 @@
-import re
 import signal
-import subprocess
 
 import numpy as np
 import pytest
-from rig import MIB, PATIENCE, ROOT, connected, eventually, pattern
+from rig import MIB, PATIENCE, connected, eventually, make_certificates, pattern
 
 import nearwire
 
@@ -57,7 +55,9 @@ def test_one_wait_gives_a_peers_life_in_order(children, route, is_killed):
         assert (arrival.kind, arrival.peer, call.source, call.method) == ("arrived", peer, peer, 5)
         dropped.cancel()
         child.tell()
-        assert endpoint.wait_next(True, timeout=PATIENCE).status.tag == endpoint.watch(2).status.tag == 2
+        assert (
+            endpoint.wait_next(messages=True, timeout=PATIENCE).status.tag == endpoint.watch(messages=2).status.tag == 2
+        )
         # That wait has collected both requests.
         assert request.wait(PATIENCE)[1].source == peer and dropped.done()
         endpoint.discard()
@@ -81,10 +81,47 @@ def test_a_disconnected_peer_learns_why(pair):
 
 
 def test_the_manuals_certificates_prove_a_name(tmp_path, route):
-    script = re.findall(r"^```sh\n(new=.*?)^```", (ROOT / "docs/encryption.md").read_text(), re.DOTALL | re.MULTILINE)
-    subprocess.run(["sh", "-ec", *script], cwd=tmp_path, check=True, capture_output=True, timeout=PATIENCE)
+    make_certificates(tmp_path)
     files = {"tls_cert": tmp_path / "node1.pem", "tls_key": tmp_path / "node1.key", "tls_ca": tmp_path / "ca.pem"}
     with nearwire.Endpoint(routes=route, **files) as a, nearwire.Endpoint(routes=route, **files) as b:
         to_b, to_a = connected(a, b, route)
         assert to_b.certified_name == to_a.certified_name == "node1"
+        assert 'certified as "node1"' in str(to_b)
         assert to_b.route.encrypted == (route == "tcp")
+
+
+def test_a_declined_message_a_long_one_and_a_disconnection_have_their_own_errors(route):
+    with nearwire.Endpoint(routes=route) as a, nearwire.Endpoint(routes=route, recv_limit="1M") as b:
+        to_b, to_a = connected(a, b, route)
+        sending = a.start_send(to_b, bytes(2 * MIB))
+        with pytest.raises(nearwire.TooLarge):
+            b.recv(timeout=PATIENCE)
+        with pytest.raises(nearwire.Declined):
+            sending.wait(PATIENCE)
+        with pytest.raises(TypeError, match="not None"):
+            b.watch(messages=None)
+        b.disconnect(to_a, "enough")
+        with pytest.raises(nearwire.PeerDisconnected, match="enough"):
+            a.recv(to_b, timeout=PATIENCE)
+
+
+def test_the_end_of_a_with_does_not_raise_again_what_a_close_has_raised(children):
+    with nearwire.Endpoint() as endpoint:
+        child, peer = children.peer_of(endpoint, "time.sleep(600)")
+        child.stop()
+        endpoint.start_send(peer, bytes(2 * MIB))
+        with pytest.raises(nearwire.Timeout):
+            endpoint.close(0.05)
+
+
+def test_a_short_last_batch_is_truncated_before_it_is_sent(pair):
+    a, b, to_b, _ = pair
+    batch = a.take_buffer(MIB)
+    batch.array()[:] = pattern(MIB)
+    batch.truncate(1000)
+    with pytest.raises(nearwire.InvalidInput, match="1000 bytes hold no such array"):
+        batch.array(shape=1001)
+    a.send_buffer(to_b, batch)
+    assert b.recv_buffer(timeout=PATIENCE)[0] == pattern(MIB)[:1000]
+    with pytest.raises(nearwire.InvalidInput, match="not been sent"):
+        batch.truncate(1)

@@ -315,9 +315,9 @@ impl SharedEndpoint {
         self.until(None).recv_claimed_vec(message)
     }
 
-    /// See [`Endpoint::refuse`].
-    pub fn refuse(&self, message: Message) -> Result<()> {
-        self.try_with(|endpoint| endpoint.refuse(message))?
+    /// See [`Endpoint::decline`].
+    pub fn decline(&self, message: Message) -> Result<()> {
+        self.try_with(|endpoint| endpoint.decline(message))?
     }
 
     /// See [`Endpoint::discard`].

@@ -75,7 +75,7 @@ pub(super) enum IfDropped {
     /// For a flush, whose failure is an earlier access's, and must not be dropped with it.
     KeepFailure,
     /// For a receive that has matched.
-    Refuse,
+    Decline,
 }
 
 /// A listed operation that owns its buffer.
@@ -117,8 +117,8 @@ impl Drop for Underway<'_> {
         let State { endpoint: Endpoint { engine, .. }, awaiting, dropped, .. } = &mut *state;
         awaiting.remove(&id);
         engine.note_move();
-        if self.if_dropped == IfDropped::Refuse {
-            return engine.tagged().abandon_receive(id, Decline::Refused);
+        if self.if_dropped == IfDropped::Decline {
+            return engine.tagged().abandon_receive(id, Decline::ByProgram);
         }
         // A close lets sends go on to their end.
         if engine.check_open().is_ok() {

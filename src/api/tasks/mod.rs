@@ -33,7 +33,7 @@ use crate::{
     Access, Address, AtomicOp, Config, Element, Error, ErrorKind, Event, Filter, IncomingCall, Message, Payload, Peer,
     PeerId, RegionMemory, Reply, Responder, Result, Route, Scalar, SharedBuffer, SharedBufferMut, Source, Status, Tag,
     Target,
-    buffer::{Buffer, Room, no_memory_for_copy, unwrap_keeper},
+    buffer::{Buffer, Room, copy_items, unwrap_keeper},
     config::LONGEST_TIMEOUT,
     connect::{Caller, Name},
     engine::{
@@ -302,7 +302,7 @@ impl AsyncEndpoint {
 /// | [`recv_buffer`](Self::recv_buffer) | No, if it is long | No message is lost or reordered. |
 /// | [`recv_vec`](Self::recv_vec) | Only that of a shared buffer | Likewise |
 /// | [`recv`](Self::recv), and the others that borrow a buffer or make a typed one | Once, from memory that it allocates within the [limit](Config::recv_limit) | Likewise |
-/// | [`recv_owned`](Self::recv_owned) | No | A message that it has matched is [refused](Endpoint::refuse). |
+/// | [`recv_owned`](Self::recv_owned) | No | A message that it has matched is [declined](Endpoint::decline). |
 impl AsyncEndpoint {
     /// See [`Endpoint::recv_vec`].
     ///
@@ -330,10 +330,7 @@ impl AsyncEndpoint {
         filter: impl Into<Filter>,
     ) -> Result<(Vec<T>, Status)> {
         let (bytes, status) = self.recv_vec(source, filter).await?;
-        let count = check_whole_items::<T>(status)?.len().checked_div(size_of::<T>()).unwrap_or(0);
-        let mut items = bytemuck::try_zeroed_vec(count).map_err(|()| no_memory_for_copy(bytes.len()))?;
-        bytemuck::cast_slice_mut(&mut items).copy_from_slice(&bytes);
-        Ok((items, status))
+        check_whole_items::<T>(status).and_then(|status| Ok((copy_items(&bytes)?, status)))
     }
 
     /// See [`Endpoint::recv`].
@@ -388,7 +385,7 @@ impl AsyncEndpoint {
         }
         let into = Destination::Buffer(Buffer::of_owner(buffer));
         let id = self.hub().call(|endpoint| endpoint.engine.begin_claimed(message, into, Owner::LISTED))?;
-        let (mut filled, status) = Underway::new(self.hub(), id, IfDropped::Refuse).await?;
+        let (mut filled, status) = Underway::new(self.hub(), id, IfDropped::Decline).await?;
         let buffer = filled.take_owner().1.and_then(unwrap_keeper).expect("a receive gives its own buffer back");
         check_whole_items::<T>(status).map(|status| (buffer, status))
     }
@@ -413,7 +410,7 @@ impl AsyncEndpoint {
         self.hub().call(|endpoint| endpoint.try_claim(source, filter))
     }
 
-    /// See [`Endpoint::recv_claimed_vec`]. It starts before its first poll, and dropping it refuses the message.
+    /// See [`Endpoint::recv_claimed_vec`]. It starts before its first poll, and dropping it declines the message.
     pub fn recv_claimed_vec(&self, message: Message) -> impl Future<Output = Result<(Vec<u8>, Status)>> {
         let receiving = self.receive_claimed(message, Destination::NewVec);
         async { receiving.await.and_then(buffers::into_vec) }
@@ -425,7 +422,7 @@ impl AsyncEndpoint {
             true => Ok(engine.tagged().adopt_prefetch(message)),
             false => engine.begin_claimed(message, into, Owner::LISTED),
         });
-        let underway = started.map(|id| Underway::new(self.hub(), id, IfDropped::Refuse));
+        let underway = started.map(|id| Underway::new(self.hub(), id, IfDropped::Decline));
         async { underway?.await }
     }
 
@@ -435,9 +432,9 @@ impl AsyncEndpoint {
         async { self.copy_out(receiving.await?, &mut [IoSliceMut::new(buffer)]) }
     }
 
-    /// See [`Endpoint::refuse`].
-    pub fn refuse(&self, message: Message) -> Result<()> {
-        self.hub().call(|endpoint| endpoint.refuse(message))
+    /// See [`Endpoint::decline`].
+    pub fn decline(&self, message: Message) -> Result<()> {
+        self.hub().call(|endpoint| endpoint.decline(message))
     }
 
     /// See [`Endpoint::discard`].
@@ -544,7 +541,7 @@ impl AsyncEndpoint {
         self.receive(source, filter, Form::Peek).await.and_then(buffers::into_shared)
     }
 
-    /// See [`Endpoint::recv_claimed_buffer`]. It starts before its first poll, and dropping it refuses the message.
+    /// See [`Endpoint::recv_claimed_buffer`]. It starts before its first poll, and dropping it declines the message.
     pub fn recv_claimed_buffer(&self, message: Message) -> impl Future<Output = Result<(SharedBuffer, Status)>> {
         let receiving = self.receive_claimed(message, Destination::NewShared);
         async { receiving.await.and_then(buffers::into_shared) }

@@ -24,7 +24,6 @@ use super::{
 use crate::{
     Endpoint,
     engine::{
-        driver::HasEngine,
         pacer::{COST_OF_SLEEP, Idle},
         wait::{self, Waiter},
     },

@@ -137,7 +137,11 @@ fn explain(cause: &Cause, members: &Members) -> Error {
         Cause::GaveUp { rank } => {
             let message =
                 format!("{} gave it up, as its call was cancelled or interrupted, or failed there", name(rank));
-            Error::new(ErrorKind::Aborted, message)
+            members
+                .peers
+                .get(rank as usize)
+                .into_iter()
+                .fold(Error::new(ErrorKind::Aborted, message), |it, peer| it.concerning(peer.id()))
         }
         Cause::Late { rank, had_entered, count, ref awaited } => {
             let whose =

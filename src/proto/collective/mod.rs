@@ -364,7 +364,7 @@ impl Collectives {
         let Status { peer, tag, len } = message.status();
         // The tag alone tells of a failure, so nobody hangs if the payload cannot be had.
         let payload = if len > WHOLE_FRAME || !cx.tagged.has_settled(&message) {
-            cx.tagged.refuse(message).map(|()| Vec::new())
+            cx.tagged.decline(message).map(|()| Vec::new())
         } else {
             cx.tagged.take_settled(message)
         };

@@ -47,7 +47,9 @@ impl Blocks {
         let (items, size) = (len / item, size as usize);
         match counts {
             None if items.is_multiple_of(size) => Ok(Self::Even(len / size)),
-            None => Err(format!("its {what} has {items} items, which make no {size} even blocks. Give counts")),
+            None => Err(format!(
+                "its {what} has {items} items, which make no {size} even blocks. It must hold a block for every rank, and uneven ones need counts"
+            )),
             Some(counts) => Self::cut_unevenly(items, what, counts, size, item),
         }
     }
@@ -239,7 +241,7 @@ fn check_own(given: Extent, kept: Extent, item: usize) -> Result<(), String> {
     if given.len == kept.len {
         return Ok(());
     }
-    Err(format!("this rank's share has {} items in the input, and {} in the output", given.len / item, kept.len / item))
+    Err(format!("this rank's share has {} items in the input, and {} in the buffer", given.len / item, kept.len / item))
 }
 
 fn name_of(whole: Extent) -> &'static str {

@@ -34,7 +34,7 @@ use crate::{
     Access, Error, PeerId, Result, Status, Tag, View,
     buffer::Buffer,
     wire::{
-        Interruption, Sink,
+        Interruption,
         rma::{Description, Request, Verb},
     },
 };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Host, Transfer, Transfers, WINDOW, refuse};
+use super::{Context, Host, Transfer, Transfers, WINDOW, decline};
 use crate::{
     Error, ErrorKind, Payload, Peer, PeerId, Result, Status, Tag,
     buffer::Buffer,
@@ -161,7 +161,7 @@ impl Client {
     pub fn answer_arrived(&mut self, tagged: &mut Tagged, transfers: &mut Transfers, number: u64, message: Message) {
         let is_awaited = |call: &&mut Pending| call.wants_reply && call.receive.is_none();
         match self.pending.get_mut(&number).filter(is_awaited).filter(|_| !self.unsent.contains_key(&number)) {
-            None => refuse(tagged, message),
+            None => decline(tagged, message),
             Some(_) if tagged.has_settled(&message) => {
                 let tag = message.status().tag;
                 let answer = tagged.take_settled(message).map(|bytes| (tag, bytes));

@@ -114,12 +114,12 @@ impl Transfers {
     /// Frees a receive, and has its sender stop.
     fn abandon(&mut self, tagged: &mut Tagged, id: OpId) {
         self.0.remove(&id);
-        tagged.abandon_receive(id, crate::wire::Decline::Refused);
+        tagged.abandon_receive(id, crate::wire::Decline::ByProgram);
     }
 }
 
-fn refuse(tagged: &mut Tagged, message: Message) {
-    tagged.refuse(message).expect("the message is this endpoint's");
+fn decline(tagged: &mut Tagged, message: Message) {
+    tagged.decline(message).expect("the message is this endpoint's");
 }
 
 #[derive(Default)]
@@ -164,9 +164,9 @@ impl Rpc {
             }
             Some(Envelope::Taken { count }) => {
                 grown(&mut self.clients, index).hear_of_taken(count);
-                refuse(tagged, message);
+                decline(tagged, message);
             }
-            None => refuse(tagged, message),
+            None => decline(tagged, message),
         }
         index
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Context, Host, Transfer, Transfers, WINDOW, refuse};
+use super::{Context, Host, Transfer, Transfers, WINDOW, decline};
 use crate::{
     Payload, PeerId, Result, Tag,
     buffer::Buffer,
@@ -226,7 +226,7 @@ impl Server {
     pub fn discard(&mut self, tagged: &mut Tagged, transfers: &mut Transfers, index: u32) {
         while let Some(call) = self.pop(tagged, index) {
             match call.body {
-                Body::Stored(message) => refuse(tagged, message),
+                Body::Stored(message) => decline(tagged, message),
                 Body::Fetching(id) => transfers.abandon(tagged, id),
                 Body::Fetched(_) => {}
             }

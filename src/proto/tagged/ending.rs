@@ -9,25 +9,33 @@ use super::{
     ops::{Manner, Op, Stage},
 };
 use crate::{
-    Error, ErrorKind, Peer, PeerId, Tag,
+    Error, ErrorKind, Filter, Peer, PeerId, Tag,
     buffer::Buffer,
     wire::{Control, Decline, Header, Kind, LastFrame},
 };
 
 /// A send or a receive that has not ended.
 pub(crate) struct Summary {
-    /// A send's length.
-    sends: Option<usize>,
-    tag: Tag,
+    what: What,
     peer: Option<Peer>,
     is_connecting: bool,
 }
 
+enum What {
+    Send {
+        len: usize,
+        tag: Tag,
+    },
+    /// With the tags that it accepts, if those are known.
+    Receive(Option<Filter>),
+}
+
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.sends {
-            Some(len) => write!(f, "a send of {len} bytes with {:?} to ", self.tag),
-            None => write!(f, "a receive of {:?} from ", self.tag),
+        match self.what {
+            What::Send { len, tag } => write!(f, "a send of {len} bytes with {tag:?} to "),
+            What::Receive(Some(filter)) => write!(f, "a receive of {} from ", filter.in_words()),
+            What::Receive(None) => f.write_str("a receive from "),
         }?;
         match &self.peer {
             Some(peer) if self.is_connecting => write!(f, "{peer}, which has not connected yet"),
@@ -119,10 +127,16 @@ impl Tagged {
 
     /// What a send or a receive is, for an error.
     pub fn summary(&self, id: OpId) -> Option<Summary> {
-        let op = &self.ops[self.ops.find(id)?];
+        let slot = self.ops.find(id)?;
+        let (op, tag) = (&self.ops[slot], self.ops[slot].status.tag);
+        let what = match op.stage {
+            _ if op.is_send() => What::Send { len: op.status.len, tag },
+            Stage::Posted => What::Receive(self.ops.stats.filter_of(slot, tag)),
+            _ => What::Receive(Some(tag.into())),
+        };
         let peer = self.waits_for(id).map(|peer| self.peer(peer.index).clone());
         let is_connecting = peer.as_ref().is_some_and(|peer| peer.route().is_none());
-        Some(Summary { sends: op.is_send().then_some(op.status.len), tag: op.status.tag, peer, is_connecting })
+        Some(Summary { what, peer, is_connecting })
     }
 
     pub(super) fn fail_cancelled(&mut self, slot: u32) {

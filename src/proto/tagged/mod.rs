@@ -7,6 +7,7 @@ mod arrive;
 mod borrowing;
 mod channel;
 mod credit;
+mod decline;
 mod ending;
 mod expected;
 mod fifo;
@@ -19,7 +20,6 @@ mod ops;
 #[cfg_attr(not(feature = "tokio"), allow(dead_code, reason = "only async receives can vanish"))]
 pub(crate) mod prefetch;
 mod receive;
-mod refuse;
 mod rendezvous;
 mod send;
 mod tracking;

@@ -56,7 +56,7 @@ impl UnexpectedMessage {
 
 /// A message that a matched probe took out of matching. Only this handle can receive it.
 ///
-/// To be rid of it, [refuse](crate::Endpoint::refuse) it. One that is only dropped keeps its share of the memory budget until the endpoint closes.
+/// To be rid of it, [refuse](crate::Endpoint::decline) it. One that is only dropped keeps its share of the memory budget until the endpoint closes.
 #[derive(Debug)]
 #[must_use = "a claimed message must be received or refused"]
 pub struct Message {

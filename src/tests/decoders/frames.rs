@@ -24,7 +24,7 @@ fn control() -> impl Strategy<Value = Control> {
             Control::Fin { send },
             Control::Withdraw { tag, send },
             Control::Withdrawn { send },
-            Control::Declined { send, why: if flag { Decline::NoMemory } else { Decline::Refused } },
+            Control::Declined { send, why: if flag { Decline::NoMemory } else { Decline::ByProgram } },
             Control::Credit(Credit::Request { len, behind: word }),
             Control::Credit(Credit::Cancel),
             Control::Credit(Credit::Grant { bytes: len, envelopes: word, answer: flag }),

@@ -1,9 +1,10 @@
-//! A mesh of processes exchanges checked messages while faults are put on it.
+//! A mesh of processes exchanges checked messages, calls, atomics and collectives while faults are put on it.
 //!
 //! It runs for 20 s, or for `CHAOS_FAULTS` faults. `CHAOS_SEED` repeats a run's faults and messages, but not its timing.
 //! `CHAOS_ENCRYPT=on` encrypts the links between nodes.
 
 mod dice;
+mod groups;
 mod member;
 mod mesh;
 

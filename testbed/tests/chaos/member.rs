@@ -1,13 +1,19 @@
-//! A rank of the mesh. It panics at a wrong byte, a held buffer that changes, a message out of order,
-//! or an ending that the test did not cause.
+//! A rank of the mesh. It panics at a wrong byte, a held buffer that changes, a message or a call out of
+//! order, an atomic that is lost or repeated, or an ending that the test did not cause.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use nearwire::{Config, Endpoint, Error, ErrorKind, Filter, Finished, Peer, Request, SharedBuffer, Tag};
+use nearwire::{
+    AtomicOp, Config, Endpoint, Error, ErrorKind, Filter, Finished, IncomingCall, Next, Operation, Peer, PeerId,
+    Request, SharedBuffer, Tag, Target,
+};
 use nearwire_testbed::Test;
 
-use crate::dice::Dice;
+use crate::{
+    dice::Dice,
+    groups::{Failure, Groups},
+};
 
 const TICK: Duration = Duration::from_millis(15);
 const SENDS_IN_FLIGHT: usize = 8;
@@ -18,12 +24,18 @@ const PERIOD: usize = 4099;
 const POOL_LIMIT: usize = 2 * LONGEST;
 /// How many received buffers a member holds, so that faults find it holding some.
 const HELD: usize = 12;
+/// A member's region has a counter for each of so many others.
+const COUNTERS: u64 = 1 << 16;
 
 /// What a member knows of another.
 struct Other {
     peer: Peer,
+    region_key: u64,
     sent: u64,
+    calls: u32,
+    atomics: u64,
     received: u64,
+    /// Its sends, calls and atomics that have not ended.
     sending: usize,
     is_receiving: bool,
     /// The latest audit that it had heard of when it sent a message.
@@ -37,6 +49,13 @@ struct Other {
 enum Task {
     Send,
     Receive,
+    /// A call of this method, whose server sends the payload back.
+    Call {
+        method: u32,
+        has_deadline: bool,
+    },
+    /// An addition of 1, which must find this number.
+    Atomic(u64),
 }
 
 struct Member<'a> {
@@ -45,6 +64,11 @@ struct Member<'a> {
     endpoint: Endpoint,
     others: BTreeMap<u64, Other>,
     tasks: HashMap<Request, (u64, Task)>,
+    groups: Groups,
+    /// The members that the test has said will end.
+    doomed: BTreeSet<u64>,
+    /// The method of each client's latest call.
+    latest_calls: HashMap<PeerId, u32>,
     source: Vec<u8>,
     /// With the sender's number and the serial number.
     held: VecDeque<(u64, u64, SharedBuffer)>,
@@ -57,12 +81,15 @@ struct Member<'a> {
     messages: usize,
     bytes: usize,
     in_place: usize,
+    replies: usize,
+    atomics: usize,
 }
 
 pub fn run(test: &mut Test) {
-    let (number, endpoint) =
+    let (number, mut endpoint) =
         (test.read(), Endpoint::with_config(Config::from_env().unwrap().pool_limit(POOL_LIMIT)).unwrap());
-    test.say(endpoint.address());
+    let region = endpoint.create_region(8 * COUNTERS as usize).unwrap();
+    test.say(format_args!("{} {}", endpoint.address(), region.key()));
     let mut dice = Dice(number);
     let mut noise = Dice(0);
     let source = (0..PERIOD).map(|_| noise.below(256) as u8).collect::<Vec<_>>().repeat(LONGEST / PERIOD + 2);
@@ -73,6 +100,11 @@ pub fn run(test: &mut Test) {
         endpoint,
         others,
         tasks,
+        groups: Groups::default(),
+        doomed: BTreeSet::new(),
+        latest_calls: HashMap::new(),
+        replies: 0,
+        atomics: 0,
         source,
         audit: 0,
         owes_report: false,
@@ -85,6 +117,10 @@ pub fn run(test: &mut Test) {
     };
     while !member.must_close {
         member.send_burst(&mut dice);
+        // A collective takes memory of the pool, which an audit must find free.
+        if member.pool_audit == member.audit {
+            member.groups.start_idle(&mut member.endpoint);
+        }
         member.work_until(Instant::now() + TICK);
         member.listen();
         member.report_if_well();
@@ -128,7 +164,10 @@ impl Member<'_> {
                     let peer = self.endpoint.connect(&words[2].parse().unwrap()).unwrap();
                     let other = Other {
                         peer,
+                        region_key: words[3].parse().unwrap(),
                         sent: 0,
+                        calls: 0,
+                        atomics: 0,
                         received: 0,
                         sending: 0,
                         is_receiving: true,
@@ -139,8 +178,15 @@ impl Member<'_> {
                     self.others.insert(number, other);
                     self.receive_from(number);
                 }
-                "dies" => self.other(number).fate = Some(ErrorKind::Died),
-                "closes" => self.other(number).fate = Some(ErrorKind::Closed),
+                "group" => {
+                    let own = self.endpoint.connect(&self.endpoint.address().clone()).unwrap();
+                    let peer = |number| self.others.get(&number).map_or(&own, |other| &other.peer).clone();
+                    let ranks =
+                        words[1..].iter().map(|word| word.parse().unwrap()).map(|number| (number, peer(number)));
+                    self.groups.add(&mut self.endpoint, ranks.collect());
+                }
+                "dies" => self.doom(number, ErrorKind::Died),
+                "closes" => self.doom(number, ErrorKind::Closed),
                 "audit" => (self.audit, self.owes_report) = (number, true),
                 "close" => self.must_close = true,
                 _ => panic!("cannot follow {line:?}"),
@@ -148,8 +194,9 @@ impl Member<'_> {
         }
     }
 
-    fn other(&mut self, number: u64) -> &mut Other {
-        self.others.get_mut(&number).unwrap()
+    fn doom(&mut self, number: u64, fate: ErrorKind) {
+        self.others.get_mut(&number).unwrap().fate = Some(fate);
+        self.doomed.insert(number);
     }
 
     fn receive_from(&mut self, number: u64) {
@@ -188,38 +235,95 @@ impl Member<'_> {
             other.sent += 1;
             other.sending += 1;
         }
+        if other.is_receiving && other.sending < SENDS_IN_FLIGHT {
+            let (request, task) = if dice.below(2) == 0 {
+                other.calls += 1;
+                let deadline =
+                    (dice.below(4) == 0).then(|| Instant::now() + Duration::from_millis(dice.below(5) as u64));
+                let (method, has_deadline) = (other.calls, deadline.is_some());
+                let bytes = payload(&self.source, self.number, number, method.into());
+                (
+                    self.endpoint.until(deadline).start_call(&other.peer, method, bytes),
+                    Task::Call { method, has_deadline },
+                )
+            } else {
+                other.atomics += 1;
+                let counter = Target::new(&other.peer, other.region_key, self.number % COUNTERS * 8);
+                (self.endpoint.start_fetch_atomic(counter, AtomicOp::Add, &[1_u64]), Task::Atomic(other.atomics - 1))
+            };
+            self.tasks.insert(request, (number, task));
+            other.sending += 1;
+        }
     }
 
     fn work_until(&mut self, deadline: Instant) {
-        if self.tasks.is_empty() {
-            return std::thread::sleep(Duration::from_millis(1));
-        }
-        while let Ok(mut finished) = self.endpoint.until(deadline).wait_any() {
-            let (shared, Finished { request, result, buffer, .. }) = (finished.take_shared(), finished);
-            let buffer = shared.as_deref().unwrap_or(&buffer);
-            let (number, task) = self.tasks.remove(&request).expect("a request ends once");
-            if let Err(error) = &result {
-                self.check_ending(number, error);
-            }
-            let other = self.others.get_mut(&number).unwrap();
-            match (task, result) {
-                (Task::Send, _) => other.sending -= 1,
-                (Task::Receive, Err(_)) => other.is_receiving = false,
-                (Task::Receive, Ok(status)) => {
-                    assert_eq!(status.tag().bits(), other.received, "out of order, from {}", other.peer);
-                    let expected = payload(&self.source, number, self.number, other.received);
-                    assert!(buffer == expected, "wrong bytes in {status:?}, from {}", other.peer);
-                    (other.received, other.audit) = (other.received + 1, status.tag().data().unwrap());
-                    (self.messages, self.bytes) = (self.messages + 1, self.bytes + buffer.len());
-                    self.in_place += usize::from(shared.as_ref().is_some_and(SharedBuffer::is_in_place));
-                    self.held.extend(shared.map(|shared| (number, status.tag().bits(), shared)));
-                    self.receive_from(number);
+        while let Ok(next) = self.endpoint.until(deadline).wait_next(None) {
+            match next {
+                Next::Finished(finished) if finished.operation == Operation::Collective => {
+                    self.groups.finish(finished).unwrap_or_else(|failure| self.check_group_failure(failure));
                 }
+                Next::Finished(finished) => self.check(finished),
+                Next::Call(call) => self.serve(call),
+                _ => {}
             }
-            let excess = self.held.len().saturating_sub(HELD);
-            self.held.drain(..excess).for_each(|held| check_held(&self.source, self.number, held));
         }
         self.others.retain(|_, other| other.is_receiving || other.sending > 0);
+    }
+
+    /// A call whose deadline has passed may never come, but none comes twice or late.
+    fn serve(&mut self, call: IncomingCall) {
+        assert!(self.latest_calls.insert(call.source, call.method) < Some(call.method), "a call is out of order");
+        self.endpoint.reply(call.responder, call.payload).unwrap();
+    }
+
+    fn check(&mut self, mut finished: Finished) {
+        let (shared, Finished { request, result, buffer, .. }) = (finished.take_shared(), finished);
+        let buffer = shared.as_deref().unwrap_or(&buffer);
+        let (number, task) = self.tasks.remove(&request).expect("a request ends once");
+        let may_time_out = matches!(task, Task::Call { has_deadline: true, .. });
+        if let Some(error) = result.as_ref().err().filter(|error| !may_time_out || error.kind() != ErrorKind::TimedOut)
+        {
+            self.check_ending(number, error);
+        }
+        let other = self.others.get_mut(&number).unwrap();
+        other.sending -= usize::from(!matches!(task, Task::Receive));
+        match (task, result) {
+            (Task::Receive, Err(_)) => other.is_receiving = false,
+            (Task::Send, _) | (_, Err(_)) => {}
+            (Task::Call { method, .. }, Ok(_)) => {
+                assert!(
+                    buffer == payload(&self.source, self.number, number, method.into()),
+                    "a wrong reply from {}",
+                    other.peer
+                );
+                self.replies += 1;
+            }
+            (Task::Atomic(expected), Ok(_)) => {
+                assert_eq!(buffer, expected.to_ne_bytes(), "a wrong count at {}", other.peer);
+                self.atomics += 1;
+            }
+            (Task::Receive, Ok(status)) => {
+                assert_eq!(status.tag().bits(), other.received, "out of order, from {}", other.peer);
+                let expected = payload(&self.source, number, self.number, other.received);
+                assert!(buffer == expected, "wrong bytes in {status:?}, from {}", other.peer);
+                (other.received, other.audit) = (other.received + 1, status.tag().data().unwrap());
+                (self.messages, self.bytes) = (self.messages + 1, self.bytes + buffer.len());
+                self.in_place += usize::from(shared.as_ref().is_some_and(SharedBuffer::is_in_place));
+                self.held.extend(shared.map(|shared| (number, status.tag().bits(), shared)));
+                self.receive_from(number);
+            }
+        }
+        let excess = self.held.len().saturating_sub(HELD);
+        self.held.drain(..excess).for_each(|held| check_held(&self.source, self.number, held));
+    }
+
+    fn check_group_failure(&mut self, Failure { error, members, named }: Failure) {
+        self.listen();
+        let is_explained =
+            named.map_or(members.iter().any(|it| self.doomed.contains(it)), |it| self.doomed.contains(&it));
+        let is_an_ending =
+            matches!(error.kind(), ErrorKind::Died | ErrorKind::Closed | ErrorKind::Refused | ErrorKind::Aborted);
+        assert!(is_explained && is_an_ending, "a false failure of the group of {members:?}: {error:?}");
     }
 
     fn check_ending(&mut self, number: u64, error: &Error) {
@@ -231,12 +335,12 @@ impl Member<'_> {
         assert_eq!(Some(error.kind()), expected, "a false ending of member {number}: {error}");
     }
 
-    /// Every buffer must come back, whether its reader has dropped it, closed or died.
+    /// Every buffer must come back, whether its reader has dropped it, closed or died. Only the latest group may be left.
     fn report_if_well(&mut self) {
         if self.pool_audit < self.audit && self.endpoint.within(Duration::ZERO).take_buffer(POOL_LIMIT).is_ok() {
             self.pool_audit = self.audit;
         }
-        let is_due = self.owes_report && self.pool_audit == self.audit;
+        let is_due = self.owes_report && self.pool_audit == self.audit && self.groups.count() == 1;
         if is_due && self.others.values().all(|other| other.fate.is_none() && other.audit >= self.audit) {
             let routes: BTreeSet<_> =
                 self.others.values().map(|other| format!("{:?}", other.peer.route().unwrap().kind())).collect();
@@ -246,8 +350,17 @@ impl Member<'_> {
                 count - std::mem::replace(&mut other.resumptions, count)
             };
             let resumptions: u64 = self.others.values_mut().map(unreported).sum();
-            self.test.say(format_args!("{} {} {} {resumptions} {routes}", self.messages, self.bytes, self.in_place));
-            (self.owes_report, self.messages, self.bytes, self.in_place) = (false, 0, 0, 0);
+            let counts = [
+                &mut self.messages,
+                &mut self.bytes,
+                &mut self.in_place,
+                &mut self.replies,
+                &mut self.atomics,
+                &mut self.groups.checked,
+            ];
+            let counts = counts.map(|count| std::mem::take(count).to_string()).join(" ");
+            self.test.say(format_args!("{counts} {resumptions} {routes}"));
+            self.owes_report = false;
         }
     }
 }

@@ -28,6 +28,7 @@ enum Fault {
 
 struct Member {
     number: usize,
+    /// Its address, and the key of its region.
     address: String,
     process: Process,
 }
@@ -50,10 +51,8 @@ pub struct Mesh {
     audits: usize,
     struck: BTreeMap<Fault, usize>,
     routes: BTreeSet<String>,
-    messages: u64,
-    bytes: u64,
-    in_place: u64,
-    resumptions: u64,
+    /// What the members have reported, in the order in which they do.
+    totals: [u64; 7],
 }
 
 impl Mesh {
@@ -63,22 +62,10 @@ impl Mesh {
         let c = bed.node("c").shm_of(&a).start();
         let (members, closing, lasting, struck, routes) = Default::default();
         let (nodes, dice) = ([a, b, c], Dice(seed));
-        let mut mesh = Self {
-            members,
-            closing,
-            nodes,
-            lasting,
-            dice,
-            started: 0,
-            audits: 0,
-            struck,
-            routes,
-            messages: 0,
-            bytes: 0,
-            in_place: 0,
-            resumptions: 0,
-        };
+        let mut mesh =
+            Self { members, closing, nodes, lasting, dice, started: 0, audits: 0, struck, routes, totals: [0; 7] };
         (0..MEMBERS).for_each(|place| mesh.join(place));
+        mesh.make_group();
         mesh.audit();
         assert_eq!(Vec::from_iter(&mesh.routes), ["ShmFile", "Tcp"]);
         mesh
@@ -117,7 +104,7 @@ impl Mesh {
         for member in &mut self.members {
             let report = member.process.hear();
             let mut words = report.split(' ');
-            for total in [&mut self.messages, &mut self.bytes, &mut self.in_place, &mut self.resumptions] {
+            for total in &mut self.totals {
                 *total += words.next().unwrap().parse::<u64>().unwrap();
             }
             self.routes.extend(words.map(String::from));
@@ -136,12 +123,19 @@ impl Mesh {
         for node in &self.nodes {
             assert_eq!((node.shm_names(), node.shm_used()), (Vec::new(), 0), "left in /dev/shm");
         }
-        let Self { struck, routes, messages, bytes, in_place, resumptions, audits, .. } = self;
+        let Self {
+            struck,
+            routes,
+            totals: [messages, bytes, in_place, replies, atomics, sums, resumptions],
+            audits,
+            ..
+        } = self;
+        assert!(replies > 0 && atomics > 0 && sums > 0, "{replies} replies, {atomics} atomics and {sums} sums");
         assert!(in_place > 0, "no shared buffer was read in place");
         assert!(resumptions > 0 || !struck.contains_key(&Fault::Reset), "no link was resumed");
         format!(
             "{struck:?}; {audits} audits; at least {messages} messages of {} MiB checked, {in_place} in place, over {routes:?}; \
-             at least {resumptions} ends of links resumed",
+             at least {replies} replies, {atomics} atomics and {sums} sums checked; at least {resumptions} ends of links resumed",
             bytes >> 20
         )
     }
@@ -174,6 +168,12 @@ impl Mesh {
             self.closing.push(process);
         }
         self.join(place);
+        self.make_group();
+    }
+
+    fn make_group(&mut self) {
+        let numbers = Vec::from_iter(self.members.iter().map(|member| member.number.to_string()));
+        self.tell_all(&format!("group {}", numbers.join(" ")));
     }
 
     fn join(&mut self, place: usize) {

@@ -124,7 +124,9 @@ fn a_rank_that_cancels_fails_the_others_by_name_and_gets_its_buffer_back() {
             fails(finished.result, ErrorKind::Cancelled);
         }
         rank.meet();
-        mentions(fails(rank.end.collective(call(&all)), ErrorKind::Aborted), &["rank 1", "gave it up"]);
+        let aborted = fails(rank.end.collective(call(&all)), ErrorKind::Aborted);
+        assert_eq!(aborted.peer().and_then(|peer| all.rank_of(peer)), Some(1));
+        mentions(aborted, &["rank 1", "gave it up"]);
     });
 }
 

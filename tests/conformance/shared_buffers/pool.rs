@@ -121,7 +121,7 @@ fn a_buffer_that_is_refused_or_forgotten_does_no_harm() {
             let (mut end, peer) = limited(side);
             std::mem::forget(hold(&mut end, peer, 3, MIB));
             let message = end.claim(peer, 1).unwrap();
-            end.refuse(message).unwrap();
+            end.decline(message).unwrap();
             assert_eq!(end.discard(peer, 2).unwrap(), 1);
             fails(end.recv(peer, 0, &mut []), ErrorKind::Closed);
         },

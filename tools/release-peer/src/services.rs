@@ -20,7 +20,7 @@ pub fn play(side: &mut Side) -> Result<()> {
 
     let message = side.timed().claim(peer, 1)?;
     assert_eq!(message.status().len(), LONG);
-    side.endpoint.refuse(message)?;
+    side.endpoint.decline(message)?;
     side.take(2, 8)?;
 
     for (tag, len) in [(5, 100), (6, LONG)] {

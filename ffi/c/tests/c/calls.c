@@ -29,7 +29,7 @@ static nw_result_t drop(void *context, nw_endpoint_t *endpoint, const nw_incomin
 static nw_result_t keep(void *kept, nw_endpoint_t *endpoint, const nw_incoming_call_t *incoming) {
     (void)endpoint;
     *(nw_call_t *)kept = incoming->call;
-    return NW_AGAIN;
+    return NW_KEEP_CALL;
 }
 
 // Answers the kept call with this one's payload.

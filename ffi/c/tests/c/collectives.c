@@ -131,11 +131,11 @@ static void each_type_takes_each_reduction(void) {
     const int64_t given[RANKS] = {-2, 3, 11};
     for (nw_type_t type = NW_TYPE_INT8; type <= NW_TYPE_BFLOAT16; type++) {
         bool is_float = type >= NW_TYPE_FLOAT, is_unsigned = !is_float && type % 2 == 0;
-        const int64_t results[] = {0, 12, -66, is_unsigned ? 3 : -2, is_unsigned ? -2 : 11, 4, 2, -1, -10};
+        const int64_t results[] = {12, -66, is_unsigned ? 3 : -2, is_unsigned ? -2 : 11, 4, 2, -1, -10};
         for (nw_reduction_t reduction = NW_REDUCTION_SUM; reduction <= NW_REDUCTION_XOR; reduction++) {
             enum { ITEMS = 37 };
             size_t size = SIZES[type];
-            uint64_t own = encoded(type, given[me.rank]), result = encoded(type, results[reduction]);
+            uint64_t own = encoded(type, given[me.rank]), result = encoded(type, results[reduction - NW_REDUCTION_SUM]);
             unsigned char *memory = malloc(1 + ITEMS * size), *unaligned = memory + 1;
             for (size_t at = 0; at < ITEMS; at++) memcpy(unaligned + at * size, &own, size);
             nw_collective_t call =
@@ -178,6 +178,7 @@ static void bad_input_is_refused_and_leaves_the_group_sound(void) {
     REFUSES_WITH("NW_TYPE_", call.type = 0);
     REFUSES_WITH("NW_TYPE_", call.type = NW_TYPE_BFLOAT16 + 1);
     REFUSES_WITH("NW_REDUCTION_", call.reduction = 0);
+    REFUSES_WITH("NW_REDUCTION_", call.reduction = NW_OP_ADD);
     REFUSES_WITH("NW_REDUCTION_", call.reduction = NW_REDUCTION_XOR + 1);
     REFUSES_WITH("`buffer` is NULL", call.buffer = NULL);
     REFUSES_WITH("`input` is NULL", call.input_count = 4);

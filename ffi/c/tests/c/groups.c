@@ -162,12 +162,17 @@ static void the_survivors_go_on_without_a_dead_rank(void) {
     GIVES(NW_ERR_DIED, run(world, BARRIER));
     SAYS("rank 1");
     nw_status_t status = NW_INIT(nw_status_t);
+    uint32_t lost;
+    OK(nw_group_rank_of(me.endpoint, world, nw_last_peer(), &lost));
+    CHECK(lost == 1);
     GIVES(NW_ERR_DIED, nw_wait(me.endpoint, start(second, BARRIER, NULL), &status, PATIENCE));
     CHECK(status.peer == me.peers[1]);
 
     OK(nw_group_shrink(me.endpoint, world, &survivors, PATIENCE));
     nw_group_info_t info = who_is_in(survivors);
     CHECK(info.size == 2 && info.rank == me.rank / 2 && sum_over(survivors, 10 + me.rank) == 22);
+    REFUSES("not a rank", nw_group_rank_of(me.endpoint, survivors, me.peers[1], &lost));
+    CHECK(nw_last_peer() == NW_NO_PEER);
     leave(survivors);
 }
 

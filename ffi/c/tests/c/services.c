@@ -6,7 +6,7 @@
 static void send_what_is_declined(side_t *side) {
     void *bytes = patterned(LONG, 1);
     GIVES(NW_ERR_DECLINED, nw_send(side->endpoint, side->peer, TAG(1), bytes, LONG, NULL, PATIENCE));
-    SAYS("refused");
+    SAYS("declined");
     nw_request_t request;
     OK(nw_isend(side->endpoint, side->peer, TAG(2), bytes, LONG, NULL, NULL, &request));
     send_word(side, 2, 5);
@@ -19,8 +19,8 @@ static void messages_are_refused_and_discarded(side_t *side) {
     nw_message_t message;
     size_t count;
     OK(nw_mprobe(side->endpoint, side->peer, TAG(1), NW_MATCH_EXACT, &message, NULL, PATIENCE));
-    OK(nw_refuse(side->endpoint, message));
-    GIVES(NW_ERR_INVALID, nw_refuse(side->endpoint, message));
+    OK(nw_decline(side->endpoint, message));
+    GIVES(NW_ERR_INVALID, nw_decline(side->endpoint, message));
     OK(nw_probe(side->endpoint, side->peer, TAG(3), NW_MATCH_EXACT, NULL, PATIENCE));
     OK(nw_discard(side->endpoint, NW_ANY_PEER, TAG(2), NW_MATCH_EXACT, &count));
     CHECK(count == 2 && recv_word(side, 3) == 6);

@@ -5,6 +5,7 @@ static nw_shared_buffer_t *take_patterned(nw_endpoint_t *endpoint, size_t length
     nw_shared_buffer_t *buffer;
     void *start;
     OK(nw_take_buffer(endpoint, length, &buffer, &start, PATIENCE));
+    OK(nw_shared_buffer_truncate(buffer, length + 1));
     for (size_t at = 0; at < length; at++) ((unsigned char *)start)[at] = pattern_at(at, seed);
     return buffer;
 }
@@ -28,6 +29,7 @@ static void lend_three(side_t *side) {
     options.flags = NW_SEND_DATA, options.data = 9;
     nw_peer_t twice[] = {side->peer, side->peer};
     OK(nw_send_buffer(side->endpoint, twice, COUNT(twice), TAG(1), buffer, &options, PATIENCE));
+    REFUSES("has been sent", nw_shared_buffer_truncate(buffer, 1));
     nw_request_t request;
     OK(nw_isend_buffer(side->endpoint, side->peer, TAG(2), buffer, NULL, NULL, &request));
     nw_shared_buffer_free(buffer);
@@ -35,6 +37,14 @@ static void lend_three(side_t *side) {
     nw_endpoint_info_t info = NW_INIT(nw_endpoint_info_t);
     OK(nw_endpoint_info(side->endpoint, &info));
     CHECK(info.pool_bytes == LONG);
+
+    size_t length;
+    const void *start;
+    buffer = take_patterned(side->endpoint, 100, 1);
+    OK(nw_shared_buffer_truncate(buffer, 10));
+    OK(nw_shared_buffer_data(buffer, &start, &length, NULL));
+    CHECK(length == 10);
+    nw_shared_buffer_free(buffer);
 }
 
 static void each_receive_gets_a_buffer_that_outlives_its_sender(side_t *side) {

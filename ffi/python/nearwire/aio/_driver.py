@@ -77,8 +77,12 @@ async def run(call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
 
 
 async def _await_buffers(given_up: _native.Future) -> None:
-    if not await until(lambda: not given_up.is_lending(), TIME_TO_FINISH):
-        logger.warning("a call was given up while its peer stalls, and goes on. Leave its buffer unchanged")
+    try:
+        await until(lambda: not given_up.is_lending(), TIME_TO_FINISH)
+    finally:
+        # A second cancellation ends the wait too.
+        if given_up.is_lending():
+            logger.warning("an operation was given up while its peer stalls, and goes on. Leave its buffer unchanged")
 
 
 async def in_thread(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:

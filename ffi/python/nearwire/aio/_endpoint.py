@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from .. import _objects, _process
-from .._base import BaseEndpoint, BaseMessage, Label, Memory, Wanted, filter_of
+from .._base import BaseEndpoint, BaseMessage, Label, Memory, Wanted, Watched, filter_of
 from .._errors import make
 from .._native import Address, Buffer, Event, IncomingCall, Peer, Route, Status
 from .._region import Access, create
@@ -24,10 +24,13 @@ class Endpoint(BaseEndpoint):
     _IS_ASYNC = True
 
     async def close(self, timeout: float | None = None) -> None:
-        """Finishes sends, and waits until each peer's side has everything. If this is cancelled, the close goes on."""
+        """Finishes sends, and waits until each peer's side has everything. It raises if anything may be lost.
+
+        If this is cancelled, the close goes on.
+        """
         self._core.begin_close(timeout)
         try:
-            _process.check_closed(await until(lambda: self._core.await_close(0), _process.time_to_close(timeout)))
+            _process.check_closed(await until(lambda: self._await_close(0), _process.time_to_close(timeout)))
         finally:
             await until(_process.has_finished_logging, _process.TIME_TO_LOG)
 
@@ -37,7 +40,8 @@ class Endpoint(BaseEndpoint):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         # That is how `asyncio.run` delivers Ctrl-C.
         with _process.leaving(error, asyncio.CancelledError) as timeout:
-            await self.close(timeout)
+            if not self._has_reported_close:
+                await self.close(timeout)
 
     # Peers
 
@@ -49,7 +53,7 @@ class Endpoint(BaseEndpoint):
         """Connects to the peer now, and gives the route."""
         return await run(self._core.establish, peer, timeout)
 
-    async def watch(self, messages: bool | Wanted = False, *, timeout: float | None = None) -> Event:
+    async def watch(self, *, messages: Watched = False, timeout: float | None = None) -> Event:
         """Waits for a peer to arrive or end, or for a message if `messages` is True or a tag.
 
         A message is reported until it has been received.
@@ -59,7 +63,10 @@ class Endpoint(BaseEndpoint):
     # Messages
 
     async def send(self, peer: Peer, data: Memory, tag: Label = 0, *, timeout: float | None = None) -> None:
-        """Sends a buffer, or a list of them as one message. One of more than 64 KiB may wait for its receive."""
+        """Sends a buffer, or a list of them as one message. One of more than 64 KiB may wait for its receive.
+
+        If it is cut short while the peer stalls, it first waits up to half a second for the buffer to be free.
+        """
         await run(self._core.send, peer, data, tag, timeout)
 
     async def send_sync(self, peer: Peer, data: Memory, tag: Label = 0, *, timeout: float | None = None) -> None:
@@ -115,7 +122,7 @@ class Endpoint(BaseEndpoint):
         """Waits for a call or a notification. Clients take turns."""
         return await run(self._core.next_call, timeout)
 
-    async def wait_next(self, messages: bool | Wanted = False, *, timeout: float | None = None) -> IncomingCall | Event:
+    async def wait_next(self, *, messages: Watched = False, timeout: float | None = None) -> IncomingCall | Event:
         """The one wait of a service: for a call, or for what `watch` would find."""
         return await run(self._core.wait_next, filter_of(messages), timeout)
 
@@ -156,7 +163,7 @@ class Endpoint(BaseEndpoint):
 
 
 class Message(BaseMessage):
-    """A message that has been claimed. If it is dropped, it is refused."""
+    """A message that has been claimed. If it is dropped, it is declined."""
 
     _receiving: "asyncio.Task[Buffer] | None" = None
 
@@ -169,4 +176,4 @@ class Message(BaseMessage):
 
     async def recv_into(self, buffer: Memory, *, timeout: float | None = None) -> None:
         """As `recv`, and copies it to the start of `buffer`."""
-        await in_thread((await self.recv(timeout=timeout)).copy_to, buffer)
+        await in_thread((await self.recv(timeout=timeout))._copy_to, buffer)

@@ -54,7 +54,7 @@ fn the_recorded_frames_hold_and_cover_every_kind() {
         ("withdraw", Control::Withdraw { tag: TAG, send: SEND }),
         ("withdrawn", Control::Withdrawn { send: SEND }),
         ("declined", Control::Declined { send: SEND, why: Decline::Closing }),
-        ("refused", Control::Declined { send: SEND, why: Decline::Refused }),
+        ("refused", Control::Declined { send: SEND, why: Decline::ByProgram }),
         ("over-limit", Control::Declined { send: SEND, why: Decline::OverLimit }),
         ("no-memory", Control::Declined { send: SEND, why: Decline::NoMemory }),
         ("ask", Control::Credit(Credit::Request { len: 64 << 10, behind: 0 })),

@@ -215,7 +215,7 @@ impl World {
     fn refuse_claimed(&mut self, at: usize) {
         let Some(place) = self.rng.choice(0..self.nodes[at].claimed.len()) else { return };
         let (message, handle) = self.nodes[at].claimed.remove(place);
-        self.nodes[at].proto.refuse(handle).expect("the claim is this endpoint's");
+        self.nodes[at].proto.decline(handle).expect("the claim is this endpoint's");
         self.refused(message);
         self.reap(at);
     }

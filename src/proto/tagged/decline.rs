@@ -16,17 +16,17 @@ use crate::{
 
 impl Tagged {
     /// Drops a claimed message. Its sender gets an error, if it still waits.
-    pub fn refuse(&mut self, message: Message) -> Result<()> {
-        self.check_claimed(message).map(|message| self.drop_unexpected(message.slot, Decline::Refused))
+    pub fn decline(&mut self, message: Message) -> Result<()> {
+        self.check_claimed(message).map(|message| self.drop_unexpected(message.slot, Decline::ByProgram))
     }
 
-    /// Refuses every message that such a receive could get now, and says how many there were.
+    /// Declines every message that such a receive could get now, and says how many there were.
     pub fn discard(&mut self, source: Option<PeerId>, filter: Filter) -> usize {
         let (want, mut count) = (Want::new(source.map(|peer| peer.index), filter), 0);
         while let Some(slot) = self.unexpected.find(&want) {
             self.unexpected.remove(slot);
             self.end_probes_behind(slot);
-            self.drop_unexpected(slot, Decline::Refused);
+            self.drop_unexpected(slot, Decline::ByProgram);
             count += 1;
         }
         count
@@ -103,8 +103,8 @@ impl fmt::Display for Declined {
         let what = if tag.is_for_calls() { "the call".into() } else { format!("the message with {tag:?}") };
         match why {
             Decline::Closing => write!(f, "{peer} closed its endpoint without receiving {what}"),
-            Decline::Refused => write!(f, "{peer} refused {what}"),
-            Decline::OverLimit => write!(f, "{peer} refused {what}: {len} bytes are over its NEARWIRE_RECV_LIMIT"),
+            Decline::ByProgram => write!(f, "{peer} declined {what}"),
+            Decline::OverLimit => write!(f, "{peer} declined {what}: {len} bytes are over its NEARWIRE_RECV_LIMIT"),
             Decline::NoMemory => write!(f, "{peer} has no memory for the {len} bytes of {what}"),
         }
     }

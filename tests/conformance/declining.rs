@@ -12,7 +12,10 @@ use crate::{
 fn a_refused_message_fails_its_waiting_sender_and_no_other() {
     pair!(
         |side| {
-            mentions(fails(side.end.send(side.peer, 1, &vec![0; LARGE]), ErrorKind::Declined), &["refused", "tag 0x1"]);
+            mentions(
+                fails(side.end.send(side.peer, 1, &vec![0; LARGE]), ErrorKind::Declined),
+                &["declined", "tag 0x1"],
+            );
             fails(side.end.send_sync(side.peer, 1, b"short"), ErrorKind::Declined);
             side.give(1, 8);
             side.give(1, LARGE);
@@ -20,7 +23,7 @@ fn a_refused_message_fails_its_waiting_sender_and_no_other() {
         |side| {
             for _ in 0..3 {
                 let message = side.end.claim(side.peer, 1).unwrap();
-                side.end.refuse(message).unwrap();
+                side.end.decline(message).unwrap();
             }
             side.take(1, LARGE);
             assert_eq!(side.end.snapshot().messages_held + side.end.snapshot().bytes_held, 0);

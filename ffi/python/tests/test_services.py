@@ -74,7 +74,7 @@ def test_a_disconnected_peer_learns_why(pair):
     a.disconnect(to_b, "too chatty")
     eventually(lambda: to_a.ending)
     assert (type(to_a.ending), to_a.ending.kind, to_a.ending.reason) == (
-        nearwire.PeerError,
+        nearwire.PeerDisconnected,
         "disconnected",
         "too chatty",
     )

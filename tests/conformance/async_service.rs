@@ -206,6 +206,34 @@ fn dropped_receives_keep_a_bounded_amount_and_lose_nothing() {
 }
 
 #[test]
+fn a_peer_that_holds_dropped_sends_delays_no_other_reader_of_a_buffer() {
+    pair!(
+        on ["shm", "tcp"];
+        |side| in_tokio(side, async |side, end, busy| {
+            let (other, bytes) = (end.connect(end.address()).unwrap().id(), vec![1; 2 * MIB]);
+            let at = Target::new(busy, side.trade_idle("").parse().unwrap(), 0);
+            for _ in 0..5 {
+                assert!(poll_once(pin!(end.put(at, &bytes))).await.is_none());
+                assert!(poll_once(pin!(end.send(busy, 9, &bytes))).await.is_none());
+            }
+            let buffer = end.take_buffer(8).await.unwrap().freeze();
+            let mut sending = pin!(end.send_buffer_to_all([busy, other], 1, &buffer));
+            assert!(poll_once(sending.as_mut()).await.is_none());
+            assert_eq!(end.recv_buffer(other, 1).await.unwrap().0.len(), 8);
+            side.meet_idle();
+            sending.await.unwrap();
+        }),
+        |side| {
+            let (mut end, peer) = plain(side);
+            let region = end.create_region(2 * MIB).unwrap();
+            side.trade_idle(region.key());
+            side.meet_idle();
+            assert_eq!(end.recv_buffer(peer, 1).unwrap().0.len(), 8);
+        },
+    );
+}
+
+#[test]
 fn dropped_sends_and_puts_to_a_busy_peer_keep_a_bounded_amount_and_later_ones_their_order() {
     const LEN: usize = 2 * MIB;
     pair!(

@@ -181,6 +181,15 @@ impl Drop for Watcher<'_> {
     }
 }
 
+/// Polls all of the futures, and hands each one's output to `take`.
+pub(super) async fn as_each_ends<F: Future + Unpin>(mut futures: Vec<F>, mut take: impl FnMut(F::Output)) {
+    poll_fn(|context| {
+        futures.retain_mut(|future| Pin::new(future).poll(context).map(&mut take).is_pending());
+        if futures.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await
+}
+
 /// Waits for the result of closing. A forked child has nothing to close.
 pub(super) async fn closed(hub: &Hub) -> Result<()> {
     let Ok(ticket) = hub.lock().map(|mut state| state.ticket()) else { return Ok(()) };

@@ -19,7 +19,7 @@ use bytemuck::Pod;
 use tokio::task::{coop::consume_budget, spawn_blocking};
 
 use self::{
-    futures::{IfDropped, OnDrop, Receiving, Underway, closed, watch},
+    futures::{IfDropped, OnDrop, Receiving, Underway, as_each_ends, closed, watch},
     hub::Hub,
     progress::ProgressTask,
     watchers::Topic,
@@ -514,14 +514,18 @@ impl AsyncEndpoint {
         tag: impl Into<Tag>,
         buffer: &SharedBuffer,
     ) -> Result<()> {
-        let (peers, tag) = (Vec::from_iter(peers.into_iter().map(Into::into)), tag.into());
+        let tag = tag.into();
+        let start = |peer| self.start_with_room(peer, move |it| buffers::send(it, peer, tag, buffer, Owner::LISTED));
+        let starts = peers.into_iter().map(|peer| Box::pin(start(peer.into()))).collect();
         let (mut outcome, mut pending) = (Ok(()), Vec::new());
         consume_budget().await;
-        for peer in peers {
-            let started = self.start_with_room(peer, |engine| buffers::send(engine, peer, tag, buffer, Owner::LISTED));
-            let underway = |id| Underway::new(self.hub(), id, IfDropped::Withdraw);
-            outcome = outcome.and(started.await.map(|id| pending.extend(id.map(underway))));
-        }
+        // Together, so that a peer for which there is no room holds up no other.
+        as_each_ends(starts, |started| match started {
+            Ok(id) => pending.extend(id.map(|id| Underway::new(self.hub(), id, IfDropped::Withdraw))),
+            Err(error) if outcome.is_ok() => outcome = Err(error),
+            Err(_) => {}
+        })
+        .await;
         for send in pending {
             outcome = outcome.and(send.await.map(drop));
         }

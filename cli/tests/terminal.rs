@@ -5,6 +5,7 @@ mod common;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Child;
 use std::sync::{Arc, Mutex};
 
@@ -151,6 +152,9 @@ fn ctrl_z_stops_every_rank_and_bg_continues_them() {
 
 #[test]
 fn each_rank_gets_a_signal_once_whether_it_is_sent_to_the_job_or_to_run() {
+    if !Path::new("/usr/bin/python3").exists() {
+        return nearwire_testbed::skip("python3 is not installed");
+    }
     let mut shell = Shell::start();
     // Python counts each signal, where a shell would merge two that come together.
     let rank = "import os, signal, time\nfor it in 2, 10: signal.signal(it, lambda *_: None)\n\

@@ -1,8 +1,11 @@
 //! The cells of a shared-memory link: who sends in them, and when their memory is freed.
 
-use std::{fs::File, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    os::unix::fs::{FileExt, MetadataExt},
+    time::Duration,
+};
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use proptest::{collection::vec, prelude::*};
 
 use super::{
@@ -13,11 +16,8 @@ use crate::{
     ErrorKind,
     internals::fuzz,
     ring::CELL_LEN,
-    sys::{Mapping, Socket, host::coarse_now},
-    transport::shm::{
-        LocalPeer, ShmLink,
-        layout::{FULL_LEN, Side},
-    },
+    sys::{Mapping, host::coarse_now},
+    transport::shm::{ShmLink, layout::FULL_LEN},
     wire::{Sent, recordings::assert_recorded},
 };
 
@@ -36,14 +36,8 @@ struct Pair {
 
 impl Pair {
     fn new(has_cells: bool) -> Self {
-        let file = File::from(memfd_create("cells", MFdFlags::MFD_CLOEXEC).unwrap());
-        file.set_len(FULL_LEN as u64).unwrap();
-        let map = || Mapping::shared(&file, FULL_LEN).unwrap();
-        let socket = Arc::new(Socket::new(socket2::Domain::UNIX).unwrap());
-        let peer = LocalPeer { pid: 0, cookie: Default::default(), fencing: Default::default(), has_cells };
-        let links =
-            [Side::Creator, Side::Opener].map(|side| ShmLink::new(map(), side, socket.clone(), peer, Arc::default()));
-        Self { links, segment: map(), file, sent: 0, now: coarse_now() }
+        let (links, segment, file) = fuzz::link_in_one_process(FULL_LEN, has_cells);
+        Self { links, segment, file, sent: 0, now: coarse_now() }
     }
 
     /// Gives the frame's number, and whether it lies in the first side's cell.
@@ -52,7 +46,7 @@ impl Pair {
         let (header, payload) = frame(self.sent, len);
         assert_eq!(self.links[from].send(header, payload[..].into(), &mut 0), Sent::Delivered);
         let mut start = [0; 8];
-        std::os::unix::fs::FileExt::read_exact_at(&self.file, &mut start, FIRST_CELL as u64).unwrap();
+        self.file.read_exact_at(&mut start, FIRST_CELL as u64).unwrap();
         (self.sent, start == payload[..8])
     }
 

@@ -14,6 +14,8 @@ mod tls;
 pub use address::address;
 pub use frames::frames;
 pub use handshake::handshake;
+#[cfg(test)]
+pub(crate) use ring::link_in_one_process;
 pub use ring::ring;
 #[cfg(test)]
 pub(crate) use session::Recorder;

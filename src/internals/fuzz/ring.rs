@@ -34,6 +34,17 @@ pub fn ring(bytes: &[u8]) {
     }
 }
 
+/// Both ends of a link, a third mapping of its segment, and the segment's file. The doorbell leads nowhere.
+pub(crate) fn link_in_one_process(len: usize, has_cells: bool) -> ([ShmLink; 2], Mapping, File) {
+    let file = File::from(memfd_create("link", MFdFlags::MFD_CLOEXEC).unwrap());
+    file.set_len(len as u64).unwrap();
+    let map = || Mapping::shared(&file, len).unwrap();
+    let socket = Arc::new(Socket::new(socket2::Domain::UNIX).unwrap());
+    let peer = LocalPeer { pid: 0, cookie: Default::default(), fencing: Default::default(), has_cells };
+    let end = |side| ShmLink::new(map(), side, socket.clone(), peer, Arc::default());
+    ([end(Side::Creator), end(Side::Opener)], map(), file)
+}
+
 struct Pair {
     links: [ShmLink; 2],
     segment: Mapping,
@@ -45,15 +56,8 @@ struct Pair {
 
 impl Pair {
     fn new(len: usize, has_cells: bool) -> Self {
-        let file = File::from(memfd_create("fuzz", MFdFlags::MFD_CLOEXEC).unwrap());
-        file.set_len(len as u64).unwrap();
-        let map = || Mapping::shared(&file, len).unwrap();
-        // A doorbell that leads nowhere.
-        let socket = Arc::new(Socket::new(socket2::Domain::UNIX).unwrap());
-        let peer = LocalPeer { pid: 0, cookie: Default::default(), fencing: Default::default(), has_cells };
-        let links =
-            [Side::Creator, Side::Opener].map(|side| ShmLink::new(map(), side, socket.clone(), peer, Arc::default()));
-        Self { links, segment: map(), frames: Default::default(), unfinished: [None; 2] }
+        let (links, segment, _) = link_in_one_process(len, has_cells);
+        Self { links, segment, frames: Default::default(), unfinished: [None; 2] }
     }
 
     fn is_tainted(&self) -> bool {

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from rig import COMMAND, ROOT, eventually, make_certificates
 
+pytestmark = pytest.mark.long
+
 # PyTorch's page has a test among those that start torchrun.
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if page.name != "pytorch.md"]
 BLOCK = r"```{}\n((?:(?!```).*\n)*)```\n"

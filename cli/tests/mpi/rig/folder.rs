@@ -14,7 +14,8 @@ const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mpi/programs"
 static PROVIDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("provider");
     let mut cargo = nearwire_testbed::cargo();
-    cargo.args(["build", "--locked", "--package", "nearwire-ofi", "--config", "profile.dev.opt-level=1"]);
+    cargo.args(["build", "--locked", "--package", "nearwire-ofi"]);
+    cargo.args(["nearwire", "nearwire-ofi"].map(|name| format!("--config=profile.dev.package.{name}.opt-level=1")));
     output_of(cargo.arg("--target-dir").arg(&target));
     target.join("debug/libnearwire_fi.so")
 });

@@ -109,18 +109,21 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// What the detail of an encrypted route has. That is how the fact reaches `nearwire top`.
-pub(crate) const ENCRYPTED: &str = ", encrypted with TLS 1.3";
-
 /// The kind of route that was chosen, and the refusal of each better kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
     pub(crate) kind: RouteKind,
     pub(crate) detail: String,
+    pub(crate) is_encrypted: bool,
     pub(crate) refusals: Vec<Refusal>,
 }
 
 impl Route {
+    /// A route in clear text.
+    pub(crate) fn new(kind: RouteKind, detail: String, refusals: Vec<Refusal>) -> Self {
+        Self { kind, detail, is_encrypted: false, refusals }
+    }
+
     /// The kind of route that was chosen.
     pub fn kind(&self) -> RouteKind {
         self.kind
@@ -133,7 +136,7 @@ impl Route {
 
     /// Whether messages on this route go through TLS.
     pub fn is_encrypted(&self) -> bool {
-        self.kind == RouteKind::Tcp && self.detail.contains(ENCRYPTED)
+        self.is_encrypted
     }
 
     /// Why each better kind of route was refused, best first.

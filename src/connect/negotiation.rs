@@ -12,7 +12,6 @@ use crate::{
     Address, Error, ErrorKind, Refusal, Route, RouteKind,
     log::{log, printable},
     proto::{Grant, Terms},
-    route::ENCRYPTED,
     sys::host,
     transport::{AnyLink, Carrier, tcp::TcpLink},
     wire::setup::{Intro, Setup},
@@ -154,8 +153,9 @@ impl Negotiation<'_, '_> {
 
     fn linked(&mut self, kind: RouteKind, (link, mut detail): NewLink) -> Box<Established> {
         let certified_name = self.control.certified_name();
-        if kind == RouteKind::Tcp && self.control.session.is_some() {
-            detail += ENCRYPTED;
+        let is_encrypted = kind == RouteKind::Tcp && self.control.session.is_some();
+        if is_encrypted {
+            detail += ", encrypted with TLS 1.3";
         }
         detail.extend(certified_name.iter().map(|name| format!(", certified as \"{}\"", printable(name))));
         let (config, theirs, sizes) = (&self.context.common.config, self.theirs, link.sizes());
@@ -165,7 +165,7 @@ impl Negotiation<'_, '_> {
         Box::new(Established {
             place: self.place(),
             profile: theirs.profile.clone(),
-            route: Route { kind, detail, refusals: std::mem::take(&mut self.refusals) },
+            route: Route { kind, detail, is_encrypted, refusals: std::mem::take(&mut self.refusals) },
             certified_name,
             terms: Terms {
                 eager_limit: sizes.eager,

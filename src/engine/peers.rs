@@ -163,7 +163,7 @@ impl Peers {
         let detail = "the peer is this endpoint".into();
         let record = &path.tagged.peer(index).0;
         let _ = record.profile.set(self.common.profile.clone());
-        let _ = record.route.set(Route { kind: RouteKind::Loopback, detail, refusals: Vec::new() });
+        let _ = record.route.set(Route::new(RouteKind::Loopback, detail, Vec::new()));
         let _ = self.common.tls.as_ref().and_then(Credentials::own_name).map(|name| record.certified_name.set(name));
         path.attach(index, link, terms);
     }

@@ -33,7 +33,7 @@ fn a_stored_goodbye_lets_a_send_that_has_arrived_end_first() {
     let goodbye = Header::new(Kind::Bye, 0, 0, 0);
     handle.replayed(&goodbye.to_bytes()).unwrap();
     let (carrier, socket, _second_peer) = connect();
-    let route = Route { kind: RouteKind::Tcp, detail: String::new(), refusals: Vec::new() };
+    let route = Route::new(RouteKind::Tcp, String::new(), Vec::new());
     handle.install(carrier, socket, (Header::LEN + payload.len()) as u64, route);
 
     let mut frames = Frames::default();

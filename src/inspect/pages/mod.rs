@@ -204,6 +204,7 @@ fn write_peer(peer: &PeerSnapshot) -> Vec<u8> {
     out.word(counters.bytes_pulled).word(counters.messages_held);
     write_who(out, &peer.identity, peer.rank);
     out.word(counters.calls_waiting).word(counters.bytes_kept).word(counters.bytes_lent).word(counters.resumptions);
+    out.byte(peer.route.as_ref().is_some_and(Route::is_encrypted).into());
     record.0
 }
 
@@ -231,6 +232,8 @@ fn read_peer(from: &mut Reader<'_>) -> Option<PeerSnapshot> {
         (peer.identity, peer.rank) = read_who(from)?;
         (peer.counters.calls_waiting, peer.counters.bytes_kept) = (from.word()?, from.word()?);
         (peer.counters.bytes_lent, peer.counters.resumptions) = (from.word()?, from.word()?);
+        let flags = from.byte()?;
+        peer.route.iter_mut().for_each(|route| route.is_encrypted = flags & 1 != 0);
     }
     Some(peer)
 }
@@ -238,7 +241,7 @@ fn read_peer(from: &mut Reader<'_>) -> Option<PeerSnapshot> {
 fn read_route(from: &mut Reader<'_>) -> Option<Route> {
     let kind = |from: &mut Reader<'_>| ROUTE_KINDS.get(usize::from(from.byte()?)).copied();
     let refusal = |from: &mut Reader<'_>| Some(Refusal::new(kind(from)?, from.text()?, from.byte()? != 0));
-    Some(Route { kind: kind(from)?, detail: from.text()?, refusals: read_list(from, refusal)? })
+    Some(Route::new(kind(from)?, from.text()?, read_list(from, refusal)?))
 }
 
 fn write_error(out: &mut Writer, error: &Error) {

@@ -15,7 +15,7 @@ fn stats_of_many_peers() -> Arc<Stats> {
     for index in (0..600).step_by(2) {
         let peer = Peer::new(PeerId::fresh(index), Identity([index as u8; 16]));
         let refusals = vec![Refusal::new(RouteKind::ShmFile, "full ".repeat(200), true)];
-        peer.0.route.set(Route { kind: RouteKind::Tcp, detail: "there".into(), refusals }).unwrap();
+        peer.0.route.set(Route::new(RouteKind::Tcp, "there".into(), refusals)).unwrap();
         peer.0.profile.set(Profile { host: "node".into(), pid: 7, name: "worker".into() }).unwrap();
         peer.0.ending.set(Error::new(ErrorKind::Reset, "reset")).unwrap();
         peer.0.traffic.bytes_received.add(index);
@@ -91,7 +91,7 @@ fn snapshot_of_release_1() -> Snapshot {
             name: "client".into(),
             host: Some("a".into()),
             pid: Some(41),
-            route: Some(Route { kind: RouteKind::Tcp, detail: "there".into(), refusals }),
+            route: Some(Route::new(RouteKind::Tcp, "there".into(), refusals)),
             ending: Some(Error::new(ErrorKind::Closed, "closed")),
             counters: Counters {
                 messages_sent: 1,
@@ -116,6 +116,7 @@ fn snapshot_with_additions() -> Snapshot {
     (peer.identity, peer.rank, peer.counters.calls_waiting, peer.counters.bytes_kept) =
         (Some("cd".into()), Some(2), 7, 8);
     (peer.counters.bytes_lent, peer.counters.resumptions) = (20, 21);
+    peer.route.as_mut().unwrap().is_encrypted = true;
     let (peer, age) = (peer.id, Duration::from_secs(16));
     Snapshot {
         identity: Some("ab".into()),

@@ -45,7 +45,7 @@ pub(super) struct Pair {
 
 impl Pair {
     pub fn new(tagged: &mut Tagged) -> Self {
-        let route = Route { kind: RouteKind::Tcp, detail: String::new(), refusals: Vec::new() };
+        let route = Route::new(RouteKind::Tcp, String::new(), Vec::new());
         tagged.peer(BAD).0.route.get_or_init(|| route);
         let (mut collectives, peers) = (Collectives::default(), [BAD, GOOD].map(|index| tagged.peer(index).clone()));
         let members =

@@ -112,7 +112,7 @@ impl Endpoint {
     pub fn attach(&mut self, peer: usize) {
         let Some(terms) = self.dialled.get_mut(&peer).and_then(Option::take) else { return };
         let kind = if self.links.is_local[peer] { RouteKind::Memfd } else { RouteKind::Tcp };
-        self.peer(peer).0.route.get_or_init(|| Route { kind, detail: String::new(), refusals: Vec::new() });
+        self.peer(peer).0.route.get_or_init(|| Route::new(kind, String::new(), Vec::new()));
         self.tagged.connected(peer as u32, terms);
         self.with_collectives(|all, cx| all.review_peer(cx, peer as u32));
     }

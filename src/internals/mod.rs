@@ -12,6 +12,7 @@ pub mod settings;
 
 pub use crate::{
     api::binding,
+    lock::lock,
     log::printable,
     sys::host::spawn_without_signals,
     sys::{headroom::available_memory, verbs::locked_memory_limit},

@@ -2,11 +2,14 @@
 
 use std::{
     ffi::c_int,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
-pub use nearwire::internals::wait::{Doorbell, Moment, sleep_on};
+pub use nearwire::internals::{
+    lock,
+    wait::{Doorbell, Moment, sleep_on},
+};
 
 /// Each sleeper has a doorbell of its own, so that none can clear another's.
 #[derive(Default)]
@@ -30,10 +33,4 @@ impl Sleepers {
 /// When a call with this time-out in milliseconds gives up.
 pub fn deadline(timeout: c_int) -> Option<Moment> {
     u64::try_from(timeout).ok().map(|milliseconds| Moment::now() + Duration::from_millis(milliseconds))
-}
-
-/// A call that panicked has already failed, and the others go on.
-#[inline]
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

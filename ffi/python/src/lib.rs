@@ -39,11 +39,7 @@ mod region;
 mod request;
 mod values;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use nearwire::internals::lock;
 
 #[pyo3::pymodule(gil_used = true)]
 mod _native {

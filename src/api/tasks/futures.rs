@@ -2,8 +2,8 @@
 
 use std::{
     future::poll_fn,
-    pin::Pin,
-    task::{Context, Poll},
+    pin::{Pin, pin},
+    task::{Context, Poll, Waker},
 };
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     watchers::Topic,
 };
 use crate::{
-    Endpoint, ErrorKind, Result, Status,
+    Endpoint, ErrorKind, PeerId, Result, Status,
     buffer::Buffer,
     engine::closed_here,
     proto::{Form, OpId, Outcome},
@@ -181,10 +181,17 @@ impl Drop for Watcher<'_> {
     }
 }
 
-/// Polls all of the futures, and hands each one's output to `take`.
-pub(super) async fn as_each_ends<F: Future + Unpin>(mut futures: Vec<F>, mut take: impl FnMut(F::Output)) {
+/// Runs `start` for all of the peers at once, and hands each output to `take`. A start that has to wait is made anew, so
+/// that only those are boxed.
+pub(super) async fn as_each_ends<F: Future>(
+    mut peers: Vec<PeerId>,
+    start: impl Fn(PeerId) -> F,
+    mut take: impl FnMut(F::Output),
+) {
+    peers.retain(|&peer| pin!(start(peer)).poll(&mut Context::from_waker(Waker::noop())).map(&mut take).is_pending());
+    let mut futures = Vec::from_iter(peers.into_iter().map(|peer| Box::pin(start(peer))));
     poll_fn(|context| {
-        futures.retain_mut(|future| Pin::new(future).poll(context).map(&mut take).is_pending());
+        futures.retain_mut(|future| future.as_mut().poll(context).map(&mut take).is_pending());
         if futures.is_empty() { Poll::Ready(()) } else { Poll::Pending }
     })
     .await

@@ -516,11 +516,11 @@ impl AsyncEndpoint {
     ) -> Result<()> {
         let tag = tag.into();
         let start = |peer| self.start_with_room(peer, move |it| buffers::send(it, peer, tag, buffer, Owner::LISTED));
-        let starts = peers.into_iter().map(|peer| Box::pin(start(peer.into()))).collect();
+        let peers = Vec::from_iter(peers.into_iter().map(Into::into));
         let (mut outcome, mut pending) = (Ok(()), Vec::new());
         consume_budget().await;
         // Together, so that a peer for which there is no room holds up no other.
-        as_each_ends(starts, |started| match started {
+        as_each_ends(peers, start, |started| match started {
             Ok(id) => pending.extend(id.map(|id| Underway::new(self.hub(), id, IfDropped::Withdraw))),
             Err(error) if outcome.is_ok() => outcome = Err(error),
             Err(_) => {}

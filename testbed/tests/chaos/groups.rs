@@ -1,6 +1,6 @@
 //! A member's groups. Each makes one allreduce after another, until it loses a rank.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use nearwire::{Endpoint, Error, Finished, Group, Peer, Reduction, Request};
 
@@ -27,6 +27,8 @@ impl Run {
 pub struct Groups {
     idle: Vec<Run>,
     running: HashMap<Request, Run>,
+    /// The group that was made last, and its members.
+    latest: Option<(Group, Vec<u64>)>,
     /// How many allreduces have been checked since this was last taken.
     pub checked: usize,
 }
@@ -42,7 +44,24 @@ pub struct Failure {
 impl Groups {
     pub fn add(&mut self, endpoint: &mut Endpoint, ranks: Vec<(u64, Peer)>) {
         let (members, peers): (_, Vec<_>) = ranks.into_iter().unzip();
-        self.idle.push(Run { group: endpoint.group(&peers).unwrap(), members, round: 0 });
+        let group = endpoint.group(&peers).unwrap();
+        self.latest = Some((group.clone(), Vec::clone(&members)));
+        self.idle.push(Run { group, members, round: 0 });
+    }
+
+    /// Shrinks the latest group until the `doomed` have died. It must then have all the others, and work.
+    pub fn shrink(&self, endpoint: &mut Endpoint, doomed: &BTreeSet<u64>) {
+        let (whole, members) = self.latest.as_ref().unwrap();
+        let members_of =
+            |group: &Group| Vec::from_iter(group.peers().iter().map(|it| members[whole.rank_of(it).unwrap()]));
+        let mut group = whole.clone();
+        while members_of(&group).iter().any(|it| doomed.contains(it)) {
+            group = endpoint.shrink_group(&group).unwrap();
+        }
+        let survivors = Vec::from_iter(members.iter().copied().filter(|it| !doomed.contains(it)));
+        assert_eq!(members_of(&group), survivors);
+        let sum = endpoint.collective(group.allreduce([members[whole.rank()]], Reduction::Sum)).unwrap();
+        assert_eq!(sum, [survivors.iter().sum()], "a wrong sum after shrinking");
     }
 
     /// How many have not failed.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nearwire::{
     AtomicOp, Config, Endpoint, Error, ErrorKind, Filter, Finished, IncomingCall, Next, Operation, Peer, PeerId,
-    Request, SharedBuffer, Tag, Target,
+    Request, RouteKind, SharedBuffer, Tag, Target,
 };
 use nearwire_testbed::Test;
 
@@ -26,6 +26,7 @@ const POOL_LIMIT: usize = 2 * LONGEST;
 const HELD: usize = 12;
 /// A member's region has a counter for each of so many others.
 const COUNTERS: u64 = 1 << 16;
+const EVICTED: &str = "evicted";
 
 /// What a member knows of another.
 struct Other {
@@ -67,6 +68,8 @@ struct Member<'a> {
     groups: Groups,
     /// The members that the test has said will end.
     doomed: BTreeSet<u64>,
+    /// Of those, the ones that the others disconnect.
+    evicted: BTreeSet<u64>,
     /// The method of each client's latest call.
     latest_calls: HashMap<PeerId, u32>,
     source: Vec<u8>,
@@ -102,6 +105,7 @@ pub fn run(test: &mut Test) {
         tasks,
         groups: Groups::default(),
         doomed: BTreeSet::new(),
+        evicted: BTreeSet::new(),
         latest_calls: HashMap::new(),
         replies: 0,
         atomics: 0,
@@ -128,11 +132,20 @@ pub fn run(test: &mut Test) {
     member.test.say("closing");
     // Peers may die, or close, before they have everything.
     if let Err(error) = member.endpoint.close() {
-        assert!(matches!(error.kind(), ErrorKind::Died | ErrorKind::Closed | ErrorKind::Refused), "{error:?}");
+        assert!(is_an_ending(&error, member.evicted.contains(&number)), "{error:?}");
     }
     // Their senders have had time to fill their pools again.
     std::thread::sleep(TICK);
     member.held.drain(..).for_each(|held| check_held(&member.source, number, held));
+}
+
+/// A link that is broken when one side disconnects is not resumed, so the other side sees only that it was reset.
+fn is_an_ending(error: &Error, is_evicted: bool) -> bool {
+    match error.kind() {
+        ErrorKind::Died | ErrorKind::Closed | ErrorKind::Refused => true,
+        ErrorKind::Disconnected | ErrorKind::Reset => is_evicted,
+        _ => false,
+    }
 }
 
 /// The bytes of the message with this serial number between these members. Most are short.
@@ -187,6 +200,11 @@ impl Member<'_> {
                 }
                 "dies" => self.doom(number, ErrorKind::Died),
                 "closes" => self.doom(number, ErrorKind::Closed),
+                "evict" => self.evict(number),
+                "shrink" => {
+                    self.groups.shrink(&mut self.endpoint, &self.doomed);
+                    self.test.say("shrunk");
+                }
                 "audit" => (self.audit, self.owes_report) = (number, true),
                 "close" => self.must_close = true,
                 _ => panic!("cannot follow {line:?}"),
@@ -195,8 +213,18 @@ impl Member<'_> {
     }
 
     fn doom(&mut self, number: u64, fate: ErrorKind) {
-        self.others.get_mut(&number).unwrap().fate = Some(fate);
+        if number != self.number {
+            self.others.get_mut(&number).unwrap().fate = Some(fate);
+        }
         self.doomed.insert(number);
+    }
+
+    /// One that has not linked yet would come back as a new peer, whose messages nobody takes.
+    fn evict(&mut self, number: u64) {
+        self.evicted.insert(number);
+        if let Some(other) = self.others.get(&number).filter(|other| other.peer.route().is_some()) {
+            self.endpoint.disconnect(&other.peer, EVICTED).unwrap();
+        }
     }
 
     fn receive_from(&mut self, number: u64) {
@@ -321,14 +349,22 @@ impl Member<'_> {
         self.listen();
         let is_explained =
             named.map_or(members.iter().any(|it| self.doomed.contains(it)), |it| self.doomed.contains(&it));
-        let is_an_ending =
-            matches!(error.kind(), ErrorKind::Died | ErrorKind::Closed | ErrorKind::Refused | ErrorKind::Aborted);
-        assert!(is_explained && is_an_ending, "a false failure of the group of {members:?}: {error:?}");
+        // An evicted rank has lost the others, and may tell them so.
+        let has_evicted = members.iter().any(|it| self.evicted.contains(it));
+        let is_a_loss = is_an_ending(&error, has_evicted) || error.kind() == ErrorKind::Aborted;
+        assert!((is_explained || has_evicted) && is_a_loss, "a false failure of the group of {members:?}: {error:?}");
     }
 
     fn check_ending(&mut self, number: u64, error: &Error) {
         self.listen();
+        if error.kind() == ErrorKind::Disconnected && [number, self.number].iter().any(|it| self.evicted.contains(it)) {
+            return assert_eq!(error.reason(), Some(EVICTED), "{error}");
+        }
         let Other { peer, fate, .. } = &self.others[&number];
+        let is_tcp = peer.route().is_some_and(|route| route.kind() == RouteKind::Tcp);
+        if error.kind() == ErrorKind::Reset && is_tcp && self.evicted.contains(&self.number) {
+            return;
+        }
         // A member may link and die before this one hears that it has joined. Its death then stands for the refused dial.
         let is_as_linked = peer.route().is_some() || error.kind() == ErrorKind::Died;
         let expected = if is_as_linked { *fate } else { fate.and(Some(ErrorKind::Refused)) };

@@ -18,6 +18,10 @@ enum Fault {
     Kill,
     /// The member closes in order, and another starts in its place.
     Close,
+    /// The others disconnect the member. Then it closes, and another starts in its place.
+    Evict,
+    /// The member is killed, and a second one while the others shrink their group. Then both are replaced.
+    Shrink,
     Stop,
     Cut,
     /// The node's TCP links are reset, and so is each new one once it has been accepted.
@@ -31,6 +35,13 @@ struct Member {
     /// Its address, and the key of its region.
     address: String,
     process: Process,
+}
+
+impl Member {
+    fn kill(mut self) {
+        assert_eq!(self.process.status(), None, "member {} ended by itself", self.number);
+        self.process.kill();
+    }
 }
 
 /// What is to be undone, and after how many more faults.
@@ -74,16 +85,17 @@ impl Mesh {
     /// Puts one fault on the mesh, while some earlier ones last.
     pub fn strike(&mut self) {
         use Fault::*;
-        std::thread::sleep(Duration::from_millis(self.dice.below(60) as u64));
+        self.pause();
         self.lasting.iter_mut().for_each(|lasting| lasting.left -= 1);
         self.undo(|lasting| lasting.left == 0);
-        let faults = [Kill, Kill, Kill, Close, Stop, Stop, Cut, Reset, Reset, FillShm, WipeShm];
+        let faults = [Kill, Kill, Close, Evict, Shrink, Stop, Stop, Cut, Reset, Reset, FillShm, WipeShm];
         let (fault, place) = (faults[self.dice.below(faults.len())], self.dice.below(MEMBERS));
         let (number, node) = (self.members[place].number, &self.nodes[place % NODES]);
         println!("{fault:?}: member {number}, node {}", place % NODES);
         *self.struck.entry(fault).or_default() += 1;
         match fault {
-            Kill | Close => return self.replace(place, fault),
+            Kill | Close | Evict => return self.replace(place, fault),
+            Shrink => return self.shrink(place),
             WipeShm => {
                 node.wipe_shm();
                 return;
@@ -154,21 +166,46 @@ impl Mesh {
     }
 
     fn replace(&mut self, place: usize, fault: Fault) {
+        let mut member = self.members.remove(place);
         // Members hear of it first, so they can tell a true ending from a false one.
-        let ending = if fault == Fault::Kill { "dies" } else { "closes" };
-        let Member { number, mut process, .. } = self.members.remove(place);
-        self.tell_all(&format!("{ending} {number}"));
+        self.tell_all(&format!("{} {}", if fault == Fault::Kill { "dies" } else { "closes" }, member.number));
+        if fault == Fault::Evict {
+            let line = format!("evict {}", member.number);
+            member.process.say(&line);
+            self.tell_all(&line);
+            self.pause();
+        }
         if fault == Fault::Kill {
-            assert_eq!(process.status(), None, "member {number} ended by itself");
-            process.kill();
+            member.kill();
         } else {
-            process.say("close 0");
-            process.resume();
-            process.expect("closing");
-            self.closing.push(process);
+            member.process.say("close 0");
+            member.process.resume();
+            member.process.expect("closing");
+            self.closing.push(member.process);
         }
         self.join(place);
         self.make_group();
+    }
+
+    fn shrink(&mut self, place: usize) {
+        // Shrinking waits for every rank that lives.
+        self.undo(|lasting| matches!(lasting.fault, Fault::Stop | Fault::Cut | Fault::Reset));
+        let other = (place + 1 + self.dice.below(MEMBERS - 1)) % MEMBERS;
+        let (low, high) = (place.min(other), place.max(other));
+        self.tell_all(&format!("dies {}", self.members[high].number));
+        self.members.remove(high).kill();
+        self.tell_all(&format!("dies {}", self.members[low].number));
+        self.tell_all("shrink 0");
+        self.pause();
+        self.members.remove(low).kill();
+        self.members.iter_mut().for_each(|member| member.process.expect("shrunk"));
+        self.join(low);
+        self.join(high);
+        self.make_group();
+    }
+
+    fn pause(&mut self) {
+        std::thread::sleep(Duration::from_millis(self.dice.below(60) as u64));
     }
 
     fn make_group(&mut self) {

@@ -372,6 +372,27 @@ fn a_peers_end_fails_its_calls_and_makes_replies_to_it_harmless() {
 }
 
 #[test]
+fn calls_that_wait_when_their_server_closes_fail_as_closed() {
+    // The server has no room to fetch all of the long ones.
+    const LENGTHS: [usize; 4] = [8, MIB, MIB, MIB];
+    pair!(
+        |side| {
+            let (mut end, server) = side.fresh(|config| config);
+            for request in LENGTHS.map(|len| end.start_call(&server, 1, vec![0; len])) {
+                fails(end.wait(request).unwrap().result, ErrorKind::Closed);
+            }
+            side.meet();
+        },
+        |side| {
+            let (mut end, client) = side.fresh(|config| config.budget(MIB));
+            end.until(None).wait_for(|_| (client.counters().calls_waiting == 4).then_some(())).unwrap();
+            end.close().unwrap();
+            side.meet();
+        },
+    );
+}
+
+#[test]
 fn a_responder_serves_only_its_own_endpoint() {
     let open = || Endpoint::with_config(Config::new().interfaces(["lo"])).unwrap();
     let (mut end, mut other) = (open(), open());

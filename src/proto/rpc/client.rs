@@ -10,7 +10,7 @@ use crate::{
     proto::{Message, OpId, Owner, Tagged},
     stats::Pool,
     wire::{
-        WHOLE_FRAME,
+        Decline, WHOLE_FRAME,
         rpc::{Envelope, Failure},
     },
 };
@@ -161,7 +161,7 @@ impl Client {
     pub fn answer_arrived(&mut self, tagged: &mut Tagged, transfers: &mut Transfers, number: u64, message: Message) {
         let is_awaited = |call: &&mut Pending| call.wants_reply && call.receive.is_none();
         match self.pending.get_mut(&number).filter(is_awaited).filter(|_| !self.unsent.contains_key(&number)) {
-            None => decline(tagged, message),
+            None => decline(tagged, message, Decline::ByProgram),
             Some(_) if tagged.has_settled(&message) => {
                 let tag = message.status().tag;
                 let answer = tagged.take_settled(message).map(|bytes| (tag, bytes));
@@ -196,7 +196,7 @@ impl Client {
             tagged.cancel(send);
             self.untaken = self.untaken.saturating_sub(1);
         }
-        receive.into_iter().for_each(|receive| transfers.abandon(tagged, receive));
+        receive.into_iter().for_each(|receive| transfers.abandon(tagged, receive, Decline::ByProgram));
         self.end(tagged, number, Err(why));
     }
 

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     Error, Payload, PeerId, Result, Status,
     stats::Pool,
-    wire::{Header, Sink, WholeFrames, rpc::Envelope},
+    wire::{Decline, Header, Sink, WholeFrames, rpc::Envelope},
 };
 
 /// A quarter of the credit for reserved tags. So calls that wait for the program never hold up replies or accesses.
@@ -112,14 +112,14 @@ impl Transfers {
     }
 
     /// Frees a receive, and has its sender stop.
-    fn abandon(&mut self, tagged: &mut Tagged, id: OpId) {
+    fn abandon(&mut self, tagged: &mut Tagged, id: OpId, why: Decline) {
         self.0.remove(&id);
-        tagged.abandon_receive(id, crate::wire::Decline::ByProgram);
+        tagged.abandon_receive(id, why);
     }
 }
 
-fn decline(tagged: &mut Tagged, message: Message) {
-    tagged.decline(message).expect("the message is this endpoint's");
+fn decline(tagged: &mut Tagged, message: Message, why: Decline) {
+    tagged.decline_because(message, why).expect("the message is this endpoint's");
 }
 
 #[derive(Default)]
@@ -164,9 +164,9 @@ impl Rpc {
             }
             Some(Envelope::Taken { count }) => {
                 grown(&mut self.clients, index).hear_of_taken(count);
-                decline(tagged, message);
+                decline(tagged, message, Decline::ByProgram);
             }
-            None => decline(tagged, message),
+            None => decline(tagged, message, Decline::ByProgram),
         }
         index
     }
@@ -321,7 +321,7 @@ impl Rpc {
         sent
     }
 
-    /// Drops the calls that wait, with no reply. It is for a peer that has ended or is about to.
+    /// Drops the calls that wait, with no reply. It is for a close, or for a peer that has ended.
     pub fn discard_calls_from(&mut self, tagged: &mut Tagged, index: u32) {
         if let Some(server) = self.servers.get_mut(index as usize) {
             server.discard(tagged, &mut self.transfers, index);

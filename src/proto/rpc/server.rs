@@ -10,7 +10,7 @@ use crate::{
     proto::{Message, OpId, Tagged, tagged::Spare},
     stats::Pool,
     wire::{
-        WHOLE_FRAME, WholeFrames,
+        Decline, WHOLE_FRAME, WholeFrames,
         rpc::{Envelope, Failure},
     },
 };
@@ -226,8 +226,8 @@ impl Server {
     pub fn discard(&mut self, tagged: &mut Tagged, transfers: &mut Transfers, index: u32) {
         while let Some(call) = self.pop(tagged, index) {
             match call.body {
-                Body::Stored(message) => decline(tagged, message),
-                Body::Fetching(id) => transfers.abandon(tagged, id),
+                Body::Stored(message) => decline(tagged, message, Decline::Closing),
+                Body::Fetching(id) => transfers.abandon(tagged, id, Decline::Closing),
                 Body::Fetched(_) => {}
             }
         }

@@ -17,7 +17,11 @@ use crate::{
 impl Tagged {
     /// Drops a claimed message. Its sender gets an error, if it still waits.
     pub fn decline(&mut self, message: Message) -> Result<()> {
-        self.check_claimed(message).map(|message| self.drop_unexpected(message.slot, Decline::ByProgram))
+        self.decline_because(message, Decline::ByProgram)
+    }
+
+    pub fn decline_because(&mut self, message: Message, why: Decline) -> Result<()> {
+        self.check_claimed(message).map(|message| self.drop_unexpected(message.slot, why))
     }
 
     /// Declines every message that such a receive could get now, and says how many there were.

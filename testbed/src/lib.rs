@@ -27,6 +27,7 @@
 //! Everything here panics when it fails, and every wait of the test has a deadline. Whatever a test started ends
 //! with it, even if the test is killed.
 
+pub mod authority;
 mod cargo;
 mod cgroup;
 mod janitor;

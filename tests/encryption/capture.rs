@@ -3,10 +3,10 @@
 use std::io::Read;
 
 use nearwire::{Address, Job, Reduction, RouteKind, Source};
-use nearwire_testbed::{Bed, Node, Spawn, Test};
+use nearwire_testbed::{Bed, Node, Spawn, Test, authority::Authority};
 use socket2::{Domain, Socket, Type};
 
-use crate::{actor::PAYLOAD, authority::Authority, contains};
+use crate::{actor::PAYLOAD, contains};
 
 const REGION: &str = "what a region holds";
 const NUMBERS: &[u8; 16] = b"numbers to unite";

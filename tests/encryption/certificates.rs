@@ -3,10 +3,10 @@
 use std::{fs, process::Command};
 
 use nearwire_testbed::Relay;
+use nearwire_testbed::authority::{A_DAY, Authority, Files, LOCALHOST, P_256};
 
 use crate::{
     actor::{self, Actor},
-    authority::{A_DAY, Authority, Files, LOCALHOST, P_256},
     mentions,
 };
 

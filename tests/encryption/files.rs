@@ -4,11 +4,13 @@ use std::{fs, path::PathBuf};
 
 use nearwire::{Config, Endpoint, ErrorKind, Transport};
 use nearwire_testbed::DEADLINE;
+use nearwire_testbed::authority::{A_DAY, Authority, Files, LOCALHOST};
 
-use crate::{
-    authority::{A_DAY, Authority, Files, LOCALHOST},
-    mentions,
-};
+use crate::mentions;
+
+fn config_with(files: &Files) -> Config {
+    Config::new().interfaces(["lo"]).tls_cert(&files.cert).tls_key(&files.key).tls_ca(&files.ca)
+}
 
 /// Both sides have these settings.
 #[track_caller]
@@ -30,7 +32,7 @@ fn each_common_form_of_key_works() {
     ] {
         let files = authority.issue_with("own", "/CN=own", [keygen, A_DAY], LOCALHOST);
         assert!(fs::read_to_string(&files.key).unwrap().starts_with(&format!("-----BEGIN {first_line}")));
-        assert_links_as("own", files.config());
+        assert_links_as("own", config_with(&files));
     }
 }
 
@@ -64,7 +66,7 @@ fn it_does_not_matter_how_an_editor_has_saved_them() {
     for edit in edits {
         let [cert, key, ca, crl] =
             [0, 1, 2, 3].map(|at| root.write(&format!("{at} saved"), edit(&fs::read_to_string(&paths[at]).unwrap())));
-        assert_links_as("own", Files { cert, key, ca }.config().tls_crl(crl));
+        assert_links_as("own", config_with(&Files { cert, key, ca }).tls_crl(crl));
     }
 }
 
@@ -95,17 +97,17 @@ fn each_wrong_file_has_its_own_error() {
     ];
     for (setting, path, words) in cases {
         let setting = format!("NEARWIRE_TLS_{setting}");
-        mentions(&refusal(own.config().set(&setting, path.to_str().unwrap()).unwrap()), &[&setting, words]);
+        mentions(&refusal(config_with(&own).set(&setting, path.to_str().unwrap()).unwrap()), &[&setting, words]);
     }
     let body = key_text.lines().nth(1).unwrap();
     for contents in [key_text.as_bytes(), &authority.openssl("base64 -A -in own.key"), body.as_bytes()] {
-        let error = refusal(own.config().tls_key(str::from_utf8(contents).unwrap()));
+        let error = refusal(config_with(&own).tls_key(str::from_utf8(contents).unwrap()));
         assert!(error.ends_with("takes the path of a file, and not its contents"), "{error}");
     }
     mentions(&refusal(Config::new().tls_cert(&own.cert).tls_ca(&own.ca)), &["NEARWIRE_TLS_KEY is not set"]);
     mentions(&refusal(Config::new().tls_crl(list)), &["need both NEARWIRE_TLS_CERT and NEARWIRE_TLS_CA"]);
-    mentions(&refusal(own.config().encrypt(false)), &["NEARWIRE_ENCRYPT is off"]);
-    mentions(&refusal(own.config().routes([Transport::Rdma])), &["RDMA, which cannot be encrypted"]);
+    mentions(&refusal(config_with(&own).encrypt(false)), &["NEARWIRE_ENCRYPT is off"]);
+    mentions(&refusal(config_with(&own).routes([Transport::Rdma])), &["RDMA, which cannot be encrypted"]);
 }
 
 #[track_caller]

@@ -1,7 +1,6 @@
 //! Encryption and certificates, between real processes. The conformance suite covers what an encrypted link carries.
 
 mod actor;
-mod authority;
 mod bare;
 mod capture;
 mod certificates;

@@ -1,8 +1,8 @@
 //! A member's groups. Each makes one allreduce after another, until it loses a rank.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use nearwire::{Endpoint, Error, Finished, Group, Peer, Reduction, Request};
+use nearwire::{Endpoint, Error, Finished, Group, Peer, Reduction, Request, SharedEndpoint};
 
 use crate::dice::Dice;
 
@@ -42,23 +42,23 @@ pub struct Failure {
 }
 
 impl Groups {
-    pub fn add(&mut self, endpoint: &mut Endpoint, ranks: Vec<(u64, Peer)>) {
+    pub fn add(&mut self, endpoint: &SharedEndpoint, ranks: Vec<(u64, Peer)>) {
         let (members, peers): (_, Vec<_>) = ranks.into_iter().unzip();
         let group = endpoint.group(&peers).unwrap();
         self.latest = Some((group.clone(), Vec::clone(&members)));
         self.idle.push(Run { group, members, round: 0 });
     }
 
-    /// Shrinks the latest group until the `doomed` have died. It must then have all the others, and work.
-    pub fn shrink(&self, endpoint: &mut Endpoint, doomed: &BTreeSet<u64>) {
+    /// Shrinks the latest group until the doomed members have died. It must then have all the others, and work.
+    pub fn shrink(&self, endpoint: &SharedEndpoint, is_doomed: impl Fn(&u64) -> bool) {
         let (whole, members) = self.latest.as_ref().unwrap();
         let members_of =
             |group: &Group| Vec::from_iter(group.peers().iter().map(|it| members[whole.rank_of(it).unwrap()]));
         let mut group = whole.clone();
-        while members_of(&group).iter().any(|it| doomed.contains(it)) {
+        while members_of(&group).iter().any(&is_doomed) {
             group = endpoint.shrink_group(&group).unwrap();
         }
-        let survivors = Vec::from_iter(members.iter().copied().filter(|it| !doomed.contains(it)));
+        let survivors = Vec::from_iter(members.iter().copied().filter(|it| !is_doomed(it)));
         assert_eq!(members_of(&group), survivors);
         let sum = endpoint.collective(group.allreduce([members[whole.rank()]], Reduction::Sum)).unwrap();
         assert_eq!(sum, [survivors.iter().sum()], "a wrong sum after shrinking");

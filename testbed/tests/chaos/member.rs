@@ -5,21 +5,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use nearwire::{
-    AtomicOp, Config, Endpoint, Error, ErrorKind, Filter, Finished, IncomingCall, Next, Operation, Peer, PeerId,
-    Request, RouteKind, SharedBuffer, Tag, Target,
+    AtomicOp, Config, Error, ErrorKind, Filter, Finished, IncomingCall, Next, Operation, Peer, PeerId, Request,
+    RouteKind, SharedBuffer, SharedEndpoint, Tag, Target,
 };
 use nearwire_testbed::Test;
 
 use crate::{
     dice::Dice,
     groups::{Failure, Groups},
+    payloads::{LONGEST, payload},
+    service::Service,
 };
 
 const TICK: Duration = Duration::from_millis(15);
 const SENDS_IN_FLIGHT: usize = 8;
-const LONGEST: usize = 2 << 20;
-/// Odd, so that bytes which are misplaced by any power of two are wrong.
-const PERIOD: usize = 4099;
 /// Far less than a member sends, so that a buffer which is not held is soon written again.
 const POOL_LIMIT: usize = 2 * LONGEST;
 /// How many received buffers a member holds, so that faults find it holding some.
@@ -41,8 +40,6 @@ struct Other {
     is_receiving: bool,
     /// The latest audit that it had heard of when it sent a message.
     audit: u64,
-    /// How the test has said that it ends.
-    fate: Option<ErrorKind>,
     /// How many of its link's resumptions have been reported.
     resumptions: u64,
 }
@@ -62,17 +59,17 @@ enum Task {
 struct Member<'a> {
     test: &'a mut Test,
     number: u64,
-    endpoint: Endpoint,
+    endpoint: SharedEndpoint,
+    service: Service,
     others: BTreeMap<u64, Other>,
     tasks: HashMap<Request, (u64, Task)>,
     groups: Groups,
-    /// The members that the test has said will end.
-    doomed: BTreeSet<u64>,
+    /// The members that the test has said will end, and how.
+    fates: BTreeMap<u64, ErrorKind>,
     /// Of those, the ones that the others disconnect.
     evicted: BTreeSet<u64>,
     /// The method of each client's latest call.
     latest_calls: HashMap<PeerId, u32>,
-    source: Vec<u8>,
     /// With the sender's number and the serial number.
     held: VecDeque<(u64, u64, SharedBuffer)>,
     /// The audit for which it has found all of its pool free.
@@ -88,28 +85,36 @@ struct Member<'a> {
     atomics: usize,
 }
 
+/// The name in a member's certificate.
+pub fn name(number: u64) -> String {
+    format!("member-{number}")
+}
+
 pub fn run(test: &mut Test) {
-    let (number, mut endpoint) =
-        (test.read(), Endpoint::with_config(Config::from_env().unwrap().pool_limit(POOL_LIMIT)).unwrap());
-    let region = endpoint.create_region(8 * COUNTERS as usize).unwrap();
-    test.say(format_args!("{} {}", endpoint.address(), region.key()));
+    let number = test.read();
+    let endpoint = SharedEndpoint::with_config(Config::from_env().unwrap().pool_limit(POOL_LIMIT)).unwrap();
+    let (region, service) = (endpoint.create_region(8 * COUNTERS as usize).unwrap(), Service::start(number));
+    test.say(format_args!("{} {} {}", endpoint.address(), region.key(), service.address()));
     let mut dice = Dice(number);
-    let mut noise = Dice(0);
-    let source = (0..PERIOD).map(|_| noise.below(256) as u8).collect::<Vec<_>>().repeat(LONGEST / PERIOD + 2);
+    // Such a member is away for part of each tick, and its thread serves the others meanwhile.
+    let computes = number % 2 == 1;
+    if computes {
+        endpoint.start_background_progress().unwrap();
+    }
     let (others, tasks) = Default::default();
     let mut member = Member {
         test,
         number,
         endpoint,
+        service,
         others,
         tasks,
         groups: Groups::default(),
-        doomed: BTreeSet::new(),
+        fates: BTreeMap::new(),
         evicted: BTreeSet::new(),
         latest_calls: HashMap::new(),
         replies: 0,
         atomics: 0,
-        source,
         audit: 0,
         owes_report: false,
         must_close: false,
@@ -123,10 +128,13 @@ pub fn run(test: &mut Test) {
         member.send_burst(&mut dice);
         // A collective takes memory of the pool, which an audit must find free.
         if member.pool_audit == member.audit {
-            member.groups.start_idle(&mut member.endpoint);
+            member.endpoint.with(|endpoint| member.groups.start_idle(endpoint));
         }
-        member.work_until(Instant::now() + TICK);
+        let away = if computes { TICK * dice.below(4) as u32 / 4 } else { Duration::ZERO };
+        std::thread::sleep(away);
+        member.work_until(Instant::now() + TICK - away);
         member.listen();
+        member.check_service();
         member.report_if_well();
     }
     member.test.say("closing");
@@ -134,9 +142,12 @@ pub fn run(test: &mut Test) {
     if let Err(error) = member.endpoint.close() {
         assert!(is_an_ending(&error, member.evicted.contains(&number)), "{error:?}");
     }
+    if let Err(error) = member.service.close() {
+        assert!(is_an_ending(&error, false), "{error:?}");
+    }
     // Their senders have had time to fill their pools again.
     std::thread::sleep(TICK);
-    member.held.drain(..).for_each(|held| check_held(&member.source, number, held));
+    member.held.drain(..).for_each(|held| check_held(number, held));
 }
 
 /// A link that is broken when one side disconnects is not resumed, so the other side sees only that it was reset.
@@ -148,23 +159,8 @@ fn is_an_ending(error: &Error, is_evicted: bool) -> bool {
     }
 }
 
-/// The bytes of the message with this serial number between these members. Most are short.
-fn payload(source: &[u8], from: u64, to: u64, serial: u64) -> &[u8] {
-    let mut dice = Dice(from << 48 ^ to << 32 ^ serial);
-    let limit = match dice.below(64) {
-        0 => LONGEST,
-        1..8 => 200_000,
-        8..24 => 8000,
-        _ => 100,
-    };
-    &source[dice.below(PERIOD)..][..dice.below(limit)]
-}
-
-fn check_held(source: &[u8], to: u64, (from, serial, buffer): (u64, u64, SharedBuffer)) {
-    assert!(
-        buffer[..] == *payload(source, from, to, serial),
-        "buffer {serial} of member {from} changed while it was held"
-    );
+fn check_held(to: u64, (from, serial, buffer): (u64, u64, SharedBuffer)) {
+    assert!(buffer[..] == *payload(from, to, serial), "buffer {serial} of member {from} changed while it was held");
 }
 
 impl Member<'_> {
@@ -185,38 +181,34 @@ impl Member<'_> {
                         sending: 0,
                         is_receiving: true,
                         audit: 0,
-                        fate: None,
                         resumptions: 0,
                     };
                     self.others.insert(number, other);
                     self.receive_from(number);
+                    self.service.talk_to(number, &words[4].parse().unwrap());
                 }
                 "group" => {
-                    let own = self.endpoint.connect(&self.endpoint.address().clone()).unwrap();
+                    let own = self.endpoint.connect(self.endpoint.address()).unwrap();
                     let peer = |number| self.others.get(&number).map_or(&own, |other| &other.peer).clone();
                     let ranks =
                         words[1..].iter().map(|word| word.parse().unwrap()).map(|number| (number, peer(number)));
-                    self.groups.add(&mut self.endpoint, ranks.collect());
+                    self.groups.add(&self.endpoint, ranks.collect());
                 }
-                "dies" => self.doom(number, ErrorKind::Died),
-                "closes" => self.doom(number, ErrorKind::Closed),
+                "dies" => _ = self.fates.insert(number, ErrorKind::Died),
+                "closes" => _ = self.fates.insert(number, ErrorKind::Closed),
                 "evict" => self.evict(number),
                 "shrink" => {
-                    self.groups.shrink(&mut self.endpoint, &self.doomed);
+                    self.groups.shrink(&self.endpoint, |number| self.fates.contains_key(number));
                     self.test.say("shrunk");
                 }
-                "audit" => (self.audit, self.owes_report) = (number, true),
+                "audit" => {
+                    (self.audit, self.owes_report) = (number, true);
+                    self.service.begin_audit(number);
+                }
                 "close" => self.must_close = true,
                 _ => panic!("cannot follow {line:?}"),
             }
         }
-    }
-
-    fn doom(&mut self, number: u64, fate: ErrorKind) {
-        if number != self.number {
-            self.others.get_mut(&number).unwrap().fate = Some(fate);
-        }
-        self.doomed.insert(number);
     }
 
     /// One that has not linked yet would come back as a new peer, whose messages nobody takes.
@@ -229,10 +221,10 @@ impl Member<'_> {
 
     fn receive_from(&mut self, number: u64) {
         let Other { peer, received, .. } = &self.others[&number];
-        let request = match received % 4 {
-            0 => self.endpoint.start_recv_vec(peer, Filter::ANY),
-            _ => self.endpoint.start_recv_buffer(peer, Filter::ANY),
-        };
+        let request = self.endpoint.with(|endpoint| match received % 4 {
+            0 => endpoint.start_recv_vec(peer, Filter::ANY),
+            _ => endpoint.start_recv_buffer(peer, Filter::ANY),
+        });
         self.tasks.insert(request, (number, Task::Receive));
     }
 
@@ -241,44 +233,44 @@ impl Member<'_> {
         let chosen = dice.below(self.others.len().max(1));
         let Some((&number, other)) = self.others.iter_mut().nth(chosen) else { return };
         for _ in (other.sending..SENDS_IN_FLIGHT).take(if other.is_receiving { 1 + dice.below(4) } else { 0 }) {
-            let bytes = payload(&self.source, self.number, number, other.sent).to_vec();
+            let bytes = payload(self.number, number, other.sent).to_vec();
             let tag = Tag::new(other.sent).with_data(self.audit);
             // It lends nothing until an audit has found its pool free.
             let may_lend = self.pool_audit == self.audit;
-            let request = match dice.below(8) {
-                0 => self.endpoint.start_send_sync(&other.peer, tag, bytes),
-                1..5 if may_lend => match self.endpoint.within(Duration::ZERO).take_buffer(bytes.len()) {
+            let request = self.endpoint.with(|endpoint| match dice.below(8) {
+                0 => endpoint.start_send_sync(&other.peer, tag, bytes),
+                1..5 if may_lend => match endpoint.within(Duration::ZERO).take_buffer(bytes.len()) {
                     Ok(mut buffer) => {
                         buffer.copy_from_slice(&bytes);
-                        self.endpoint.start_send_buffer(&other.peer, tag, &buffer.freeze())
+                        endpoint.start_send_buffer(&other.peer, tag, &buffer.freeze())
                     }
-                    Err(full) if full.kind() == ErrorKind::TimedOut => {
-                        self.endpoint.start_send(&other.peer, tag, bytes)
-                    }
+                    Err(full) if full.kind() == ErrorKind::TimedOut => endpoint.start_send(&other.peer, tag, bytes),
                     Err(error) => panic!("{error}"),
                 },
-                _ => self.endpoint.start_send(&other.peer, tag, bytes),
-            };
+                _ => endpoint.start_send(&other.peer, tag, bytes),
+            });
             self.tasks.insert(request, (number, Task::Send));
             other.sent += 1;
             other.sending += 1;
         }
         if other.is_receiving && other.sending < SENDS_IN_FLIGHT {
-            let (request, task) = if dice.below(2) == 0 {
-                other.calls += 1;
-                let deadline =
-                    (dice.below(4) == 0).then(|| Instant::now() + Duration::from_millis(dice.below(5) as u64));
-                let (method, has_deadline) = (other.calls, deadline.is_some());
-                let bytes = payload(&self.source, self.number, number, method.into());
-                (
-                    self.endpoint.until(deadline).start_call(&other.peer, method, bytes),
-                    Task::Call { method, has_deadline },
-                )
-            } else {
-                other.atomics += 1;
-                let counter = Target::new(&other.peer, other.region_key, self.number % COUNTERS * 8);
-                (self.endpoint.start_fetch_atomic(counter, AtomicOp::Add, &[1_u64]), Task::Atomic(other.atomics - 1))
-            };
+            let (request, task) = self.endpoint.with(|endpoint| {
+                if dice.below(2) == 0 {
+                    other.calls += 1;
+                    let deadline =
+                        (dice.below(4) == 0).then(|| Instant::now() + Duration::from_millis(dice.below(5) as u64));
+                    let (method, has_deadline) = (other.calls, deadline.is_some());
+                    let bytes = payload(self.number, number, method.into());
+                    (
+                        endpoint.until(deadline).start_call(&other.peer, method, bytes),
+                        Task::Call { method, has_deadline },
+                    )
+                } else {
+                    other.atomics += 1;
+                    let counter = Target::new(&other.peer, other.region_key, self.number % COUNTERS * 8);
+                    (endpoint.start_fetch_atomic(counter, AtomicOp::Add, &[1_u64]), Task::Atomic(other.atomics - 1))
+                }
+            });
             self.tasks.insert(request, (number, task));
             other.sending += 1;
         }
@@ -319,11 +311,7 @@ impl Member<'_> {
             (Task::Receive, Err(_)) => other.is_receiving = false,
             (Task::Send, _) | (_, Err(_)) => {}
             (Task::Call { method, .. }, Ok(_)) => {
-                assert!(
-                    buffer == payload(&self.source, self.number, number, method.into()),
-                    "a wrong reply from {}",
-                    other.peer
-                );
+                assert!(buffer == payload(self.number, number, method.into()), "a wrong reply from {}", other.peer);
                 self.replies += 1;
             }
             (Task::Atomic(expected), Ok(_)) => {
@@ -332,7 +320,7 @@ impl Member<'_> {
             }
             (Task::Receive, Ok(status)) => {
                 assert_eq!(status.tag().bits(), other.received, "out of order, from {}", other.peer);
-                let expected = payload(&self.source, number, self.number, other.received);
+                let expected = payload(number, self.number, other.received);
                 assert!(buffer == expected, "wrong bytes in {status:?}, from {}", other.peer);
                 (other.received, other.audit) = (other.received + 1, status.tag().data().unwrap());
                 (self.messages, self.bytes) = (self.messages + 1, self.bytes + buffer.len());
@@ -342,13 +330,13 @@ impl Member<'_> {
             }
         }
         let excess = self.held.len().saturating_sub(HELD);
-        self.held.drain(..excess).for_each(|held| check_held(&self.source, self.number, held));
+        self.held.drain(..excess).for_each(|held| check_held(self.number, held));
     }
 
     fn check_group_failure(&mut self, Failure { error, members, named }: Failure) {
         self.listen();
-        let is_explained =
-            named.map_or(members.iter().any(|it| self.doomed.contains(it)), |it| self.doomed.contains(&it));
+        let is_doomed = |number: &u64| self.fates.contains_key(number);
+        let is_explained = named.as_ref().map_or(members.iter().any(is_doomed), is_doomed);
         // An evicted rank has lost the others, and may tell them so.
         let has_evicted = members.iter().any(|it| self.evicted.contains(it));
         let is_a_loss = is_an_ending(&error, has_evicted) || error.kind() == ErrorKind::Aborted;
@@ -360,15 +348,31 @@ impl Member<'_> {
         if error.kind() == ErrorKind::Disconnected && [number, self.number].iter().any(|it| self.evicted.contains(it)) {
             return assert_eq!(error.reason(), Some(EVICTED), "{error}");
         }
-        let Other { peer, fate, .. } = &self.others[&number];
+        let peer = &self.others[&number].peer;
         let is_tcp = peer.route().is_some_and(|route| route.kind() == RouteKind::Tcp);
-        if error.kind() == ErrorKind::Reset && is_tcp && self.evicted.contains(&self.number) {
-            return;
+        if !(error.kind() == ErrorKind::Reset && is_tcp && self.evicted.contains(&self.number)) {
+            self.check_fate(number, peer, error);
         }
+    }
+
+    fn check_service(&mut self) {
+        for (number, peer, error) in self.service.endings() {
+            self.listen();
+            self.check_fate(number, &peer, &error);
+        }
+    }
+
+    fn check_fate(&self, number: u64, peer: &Peer, error: &Error) {
+        let fate = self.fates.get(&number).copied();
         // A member may link and die before this one hears that it has joined. Its death then stands for the refused dial.
         let is_as_linked = peer.route().is_some() || error.kind() == ErrorKind::Died;
-        let expected = if is_as_linked { *fate } else { fate.and(Some(ErrorKind::Refused)) };
+        let expected = if is_as_linked { fate } else { fate.and(Some(ErrorKind::Refused)) };
         assert_eq!(Some(error.kind()), expected, "a false ending of member {number}: {error}");
+    }
+
+    /// The peers of both endpoints, each with its member's number.
+    fn peers(&self) -> impl Iterator<Item = (u64, &Peer)> {
+        self.others.iter().map(|(&number, other)| (number, &other.peer)).chain(self.service.peers())
     }
 
     /// Every buffer must come back, whether its reader has dropped it, closed or died. Only the latest group may be left.
@@ -377,9 +381,18 @@ impl Member<'_> {
             self.pool_audit = self.audit;
         }
         let is_due = self.owes_report && self.pool_audit == self.audit && self.groups.count() == 1;
-        if is_due && self.others.values().all(|other| other.fate.is_none() && other.audit >= self.audit) {
+        let has_heard = self.others.values().all(|other| other.audit >= self.audit) && self.service.passes_audit();
+        if is_due
+            && has_heard
+            && self.groups.checked > 0
+            && self.peers().all(|(number, _)| !self.fates.contains_key(&number))
+        {
+            let is_certified = std::env::var_os("NEARWIRE_TLS_CERT").is_some();
+            for (number, peer) in self.peers() {
+                assert_eq!(peer.certified_name(), is_certified.then(|| name(number)).as_deref());
+            }
             let routes: BTreeSet<_> =
-                self.others.values().map(|other| format!("{:?}", other.peer.route().unwrap().kind())).collect();
+                self.peers().map(|(_, peer)| format!("{:?}", peer.route().unwrap().kind())).collect();
             let routes = Vec::from_iter(routes).join(" ");
             let unreported = |other: &mut Other| {
                 let count = other.peer.counters().resumptions;
@@ -393,6 +406,7 @@ impl Member<'_> {
                 &mut self.replies,
                 &mut self.atomics,
                 &mut self.groups.checked,
+                &mut self.service.take_checked(),
             ];
             let counts = counts.map(|count| std::mem::take(count).to_string()).join(" ");
             self.test.say(format_args!("{counts} {resumptions} {routes}"));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use nearwire_testbed::authority::{Authority, LOCALHOST};
 use nearwire_testbed::{Bed, Node, Process, Shm, eventually};
 
 use crate::{dice::Dice, member};
@@ -30,9 +31,15 @@ enum Fault {
     WipeShm,
 }
 
+pub enum Encryption {
+    Off,
+    On,
+    Certificates(Authority),
+}
+
 struct Member {
-    number: usize,
-    /// Its address, and the key of its region.
+    number: u64,
+    /// Its address, the key of its region, and the address of its service.
     address: String,
     process: Process,
 }
@@ -58,27 +65,39 @@ pub struct Mesh {
     nodes: [Node; NODES],
     lasting: Vec<Lasting>,
     dice: Dice,
-    started: usize,
+    encryption: Encryption,
+    started: u64,
     audits: usize,
     struck: BTreeMap<Fault, usize>,
     routes: BTreeSet<String>,
     /// What the members have reported, in the order in which they do.
-    totals: [u64; 7],
+    totals: [u64; 8],
 }
 
 impl Mesh {
-    pub fn start(bed: &Bed, seed: u64) -> Self {
+    pub fn start(bed: &Bed, seed: u64, encryption: Encryption) -> Self {
         let [a, b] = ["a", "b"].map(|name| bed.node(name).shm(SHM).start());
         // Its segments with `a` have names, as no descriptor can pass between two networks.
         let c = bed.node("c").shm_of(&a).start();
         let (members, closing, lasting, struck, routes) = Default::default();
         let (nodes, dice) = ([a, b, c], Dice(seed));
-        let mut mesh =
-            Self { members, closing, nodes, lasting, dice, started: 0, audits: 0, struck, routes, totals: [0; 7] };
+        let mut mesh = Self {
+            members,
+            closing,
+            nodes,
+            lasting,
+            dice,
+            encryption,
+            started: 0,
+            audits: 0,
+            struck,
+            routes,
+            totals: [0; 8],
+        };
         (0..MEMBERS).for_each(|place| mesh.join(place));
         mesh.make_group();
         mesh.audit();
-        assert_eq!(Vec::from_iter(&mesh.routes), ["ShmFile", "Tcp"]);
+        assert_eq!(Vec::from_iter(&mesh.routes), ["Memfd", "ShmFile", "Tcp"]);
         mesh
     }
 
@@ -138,16 +157,18 @@ impl Mesh {
         let Self {
             struck,
             routes,
-            totals: [messages, bytes, in_place, replies, atomics, sums, resumptions],
+            totals: [messages, bytes, in_place, replies, atomics, sums, awaited, resumptions],
             audits,
             ..
         } = self;
         assert!(replies > 0 && atomics > 0 && sums > 0, "{replies} replies, {atomics} atomics and {sums} sums");
+        assert!(awaited > 0, "no task has received anything");
         assert!(in_place > 0, "no shared buffer was read in place");
         assert!(resumptions > 0 || !struck.contains_key(&Fault::Reset), "no link was resumed");
         format!(
             "{struck:?}; {audits} audits; at least {messages} messages of {} MiB checked, {in_place} in place, over {routes:?}; \
-             at least {replies} replies, {atomics} atomics and {sums} sums checked; at least {resumptions} ends of links resumed",
+             at least {replies} replies, {atomics} atomics and {sums} sums checked; \
+             at least {awaited} messages and replies checked by tasks; at least {resumptions} ends of links resumed",
             bytes >> 20
         )
     }
@@ -225,8 +246,12 @@ impl Mesh {
                 spawn = spawn.env(name, value);
             }
         }
-        let mut process =
-            spawn.env("NEARWIRE_ENCRYPT", std::env::var("CHAOS_ENCRYPT").unwrap_or_default()).run(member::run);
+        let spawn = match &self.encryption {
+            Encryption::Off => spawn,
+            Encryption::On => spawn.env("NEARWIRE_ENCRYPT", "on"),
+            Encryption::Certificates(authority) => authority.issue(&member::name(number), LOCALHOST).give_to(spawn),
+        };
+        let mut process = spawn.run(member::run);
         let address = process.ask(number);
         self.members.iter().for_each(|other| process.say(format_args!("joins {} {}", other.number, other.address)));
         self.tell_all(&format!("joins {number} {address}"));

@@ -7,8 +7,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use nearwire::Config;
-use nearwire_testbed::{Spawn, skip};
+use crate::{Spawn, skip};
 
 pub const P_256: &str = "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256";
 pub const LOCALHOST: &str = "subjectAltName=DNS:localhost";
@@ -31,10 +30,6 @@ impl Files {
     pub fn give_to(&self, spawn: Spawn) -> Spawn {
         spawn.env("NEARWIRE_TLS_CERT", &self.cert).env("NEARWIRE_TLS_KEY", &self.key).env("NEARWIRE_TLS_CA", &self.ca)
     }
-
-    pub fn config(&self) -> Config {
-        Config::new().interfaces(["lo"]).tls_cert(&self.cert).tls_key(&self.key).tls_ca(&self.ca)
-    }
 }
 
 impl Authority {
@@ -50,7 +45,7 @@ impl Authority {
     fn empty() -> Self {
         static MADE: AtomicUsize = AtomicUsize::new(0);
         let name = format!("nearwire-authority-{}-{}", std::process::id(), MADE.fetch_add(1, Relaxed));
-        let authority = Self(Path::new(env!("CARGO_TARGET_TMPDIR")).join(name));
+        let authority = Self(std::env::temp_dir().join(name));
         fs::create_dir_all(&authority.0).unwrap();
         for (name, text) in [("settings", SETTINGS), ("index", ""), ("serial", "01"), ("crlnumber", "01")] {
             authority.write(name, text);

@@ -11,10 +11,12 @@ fn peers() -> String {
     std::env::var("NEARWIRE_PEERS").expect("NEARWIRE_PEERS names the folder that install-peers has filled")
 }
 
-/// Runs `launcher` in a network namespace that has only loopback, and under loopback's name.
+/// Runs `launcher` with only loopback, under loopback's name, and with a /dev/shm of its own.
 fn isolated(launcher: &str) -> Command {
+    let script = "ip link set lo up; hostname localhost; mount -t tmpfs tmpfs /dev/shm; exec \"$@\"";
     let mut command = program("unshare");
-    command.args(["-nu", "sh", "-c", "ip link set lo up; hostname localhost; exec \"$@\"", "sh", launcher]);
+    // Open MPI's jobs share a folder in TMPDIR, and one that ends may remove it under one that starts.
+    command.args(["-mnu", "sh", "-ec", script, "sh", launcher]).env("TMPDIR", "/dev/shm");
     command
 }
 

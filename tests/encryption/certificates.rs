@@ -201,6 +201,8 @@ fn a_peer_that_cannot_be_dialled_back_for_its_certificate_is_not_taken_for_dead(
     let mut client = start(&authority.issue("client", "extendedKeyUsage=clientAuth"));
     let relay = Relay::to(server.address.port());
     mentions(&client.dial(format!("localhost:{}", relay.place.port())), &["linked to server"]);
+    // Until the server has answered, the end of the set-up may still be in the relay.
+    assert_eq!(client.echo(1), "echoed");
     relay.reset();
     assert_ne!(client.echo(1), "echoed");
     mentions(&server.process.await_output("peer \"actor\""), &["lives, but its connection has broken"]);

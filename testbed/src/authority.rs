@@ -9,24 +9,32 @@ use std::{
 
 use crate::{Spawn, skip};
 
+/// The `openssl` command that prints a key on the curve P-256.
 pub const P_256: &str = "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256";
+/// The extension that lets a listener be dialled as `localhost`.
 pub const LOCALHOST: &str = "subjectAltName=DNS:localhost";
+/// The dates of a certificate that is valid now.
 pub const A_DAY: &str = "-days 1";
 const SETTINGS: &str = "[ca]\ndefault_ca=own\n[own]\ndatabase=index\nserial=serial\ncrlnumber=crlnumber\nnew_certs_dir=.\n\
                         certificate=ca.pem\nprivate_key=ca.key\ndefault_md=default\ndefault_crl_days=1\nunique_subject=no\n\
                         policy=any\n[any]\norganizationName=optional\ncommonName=optional\n";
 
+/// A certificate authority. Dropping it removes all that it has issued.
 pub struct Authority(PathBuf);
 
 /// The files of one endpoint.
 #[derive(Clone)]
 pub struct Files {
+    /// Its certificate.
     pub cert: PathBuf,
+    /// Its private key.
     pub key: PathBuf,
+    /// The authority that it trusts.
     pub ca: PathBuf,
 }
 
 impl Files {
+    /// Names the files in the settings of a process.
     pub fn give_to(&self, spawn: Spawn) -> Spawn {
         spawn.env("NEARWIRE_TLS_CERT", &self.cert).env("NEARWIRE_TLS_KEY", &self.key).env("NEARWIRE_TLS_CA", &self.ca)
     }
@@ -53,6 +61,7 @@ impl Authority {
         authority
     }
 
+    /// An authority whose certificate this one has signed.
     pub fn intermediate(&self, name: &str) -> Self {
         let (own, below) = (self.issue(name, "basicConstraints=critical,CA:TRUE"), Self::empty());
         below.write("ca.pem", fs::read(own.cert).unwrap());
@@ -60,6 +69,7 @@ impl Authority {
         below
     }
 
+    /// A certificate with `name` as its common name. `extensions` are lines of OpenSSL's configuration.
     pub fn issue(&self, name: &str, extensions: &str) -> Files {
         self.issue_with(name, &format!("/O=tests/CN={name}"), [P_256, A_DAY], extensions)
     }
@@ -79,16 +89,19 @@ impl Authority {
         self.write("revoked.pem", self.openssl("ca -config settings -gencrl"))
     }
 
+    /// Runs `openssl` in the folder, with `arguments` split at spaces, and gives what it prints.
     pub fn openssl(&self, arguments: &str) -> Vec<u8> {
         let done = Command::new("openssl").args(arguments.split(' ')).current_dir(&self.0).output().unwrap();
         assert!(done.status.success(), "openssl {arguments}: {}", String::from_utf8_lossy(&done.stderr));
         done.stdout
     }
 
+    /// The path of a file in the folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }
 
+    /// Writes a file in the folder, and gives its path.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
         fs::write(self.path(name), contents).unwrap();
         self.path(name)

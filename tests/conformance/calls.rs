@@ -196,8 +196,9 @@ fn each_started_call_fails_at_its_own_deadline_with_no_wait_for_it() {
     pair!(
         |side| {
             let hour = Duration::from_secs(3600);
-            let requests = [hour, 3 * SOON, SOON].map(|limit| side.end.within(limit).start_call(side.peer, 1, &[0; 8]));
-            for request in [requests[2], requests[1]] {
+            // The shorter limit starts first, so that no delay between the two can swap their deadlines.
+            let requests = [hour, SOON, 3 * SOON].map(|limit| side.end.within(limit).start_call(side.peer, 1, &[0; 8]));
+            for request in [requests[1], requests[2]] {
                 let done = side.end.wait_any().unwrap();
                 assert_eq!(done.request, request);
                 mentions(fails(done.result, ErrorKind::TimedOut), &["call of method 1"]);

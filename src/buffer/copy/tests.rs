@@ -111,3 +111,14 @@ fn a_copy_that_races_with_a_writer_gets_only_bytes_that_were_written() {
         }
     }
 }
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn only_amd_cpus_before_zen_5_prefer_vector_moves() {
+    use super::x86_64::is_amd_before_zen_5;
+    let (zen_2, zen_3, zen_5, sapphire_rapids) = (0x0083_0f10, 0x00a0_0f11, 0x00b0_0f21, 0x0008_06f8);
+    assert!(is_amd_before_zen_5(*b"Auth", zen_2));
+    assert!(is_amd_before_zen_5(*b"Auth", zen_3));
+    assert!(!is_amd_before_zen_5(*b"Auth", zen_5));
+    assert!(!is_amd_before_zen_5(*b"Genu", sapphire_rapids));
+}

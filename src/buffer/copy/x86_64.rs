@@ -13,12 +13,19 @@ const VECTOR_LENGTHS: RangeInclusive<usize> = 2 << 10..=1 << 20;
 const VECTOR: usize = 32;
 const BLOCK: usize = 4 * VECTOR;
 
-static IS_AMD_WITH_AVX: LazyLock<bool> = LazyLock::new(|| {
+static PREFERS_VECTORS: LazyLock<bool> = LazyLock::new(|| {
     #[allow(unused_unsafe, reason = "older compilers need it")]
-    // SAFETY: every x86-64 CPU has this leaf.
-    let vendor = unsafe { __cpuid(0) };
-    vendor.ebx.to_le_bytes() == *b"Auth" && is_x86_feature_detected!("avx")
+    // SAFETY: every x86-64 CPU has these leaves.
+    let (vendor, signature) = unsafe { (__cpuid(0).ebx, __cpuid(1).eax) };
+    is_amd_before_zen_5(vendor.to_le_bytes(), signature) && is_x86_feature_detected!("avx")
 });
+
+/// Takes the start of the vendor's name and the processor's signature, as CPUID gives them.
+pub(super) fn is_amd_before_zen_5(vendor: [u8; 4], signature: u32) -> bool {
+    const ZEN_5: u32 = 0x1a;
+    let (base_family, extended_family) = ((signature >> 8) & 0xf, (signature >> 20) & 0xff);
+    vendor == *b"Auth" && base_family + extended_family < ZEN_5
+}
 
 /// Copies short payloads without a call.
 ///
@@ -89,13 +96,14 @@ unsafe fn memmove(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// On AMD's Zen 3, `rep movsb` halves a ring's throughput for many alignments of its two sides.
+/// On AMD's Zen 3, `rep movsb` halves a ring's throughput for many alignments of its two sides. On Zen 5, a ring is up
+/// to half as fast again with it as with vector moves.
 ///
 /// # Safety
 /// As for [`memmove`].
 #[inline(never)]
 unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
-    if VECTOR_LENGTHS.contains(&len) && *IS_AMD_WITH_AVX && !overlap(from, to, len) {
+    if VECTOR_LENGTHS.contains(&len) && *PREFERS_VECTORS && !overlap(from, to, len) {
         // SAFETY: the CPU has AVX, the length is more than a block, and the caller vouches for the ranges.
         unsafe { copy_by_vectors(from, to, len) }
     } else {
